@@ -1,0 +1,42 @@
+/* Time for deadlines and durations. */
+#pragma once
+
+#include <limits.h>
+#include <time.h>
+
+#include "base/macro.h"
+
+#define BH_NS_PER_S INT64_C(1000000000)
+#define BH_NS_PER_MS INT64_C(1000000)
+
+/* As a timeout or as a deadline. */
+#define BH_FOREVER (-1)
+
+static inline int64_t bh_clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * BH_NS_PER_S + now.tv_nsec;
+}
+
+static inline int64_t bh_now_ms(void)
+{
+	return bh_clock_ns(CLOCK_MONOTONIC) / BH_NS_PER_MS;
+}
+
+static inline int64_t bh_deadline_ms(int64_t timeout_ms)
+{
+	return timeout_ms < 0 ? BH_FOREVER : bh_now_ms() + timeout_ms;
+}
+
+/* The timeout, as poll takes it, that ends at a deadline. */
+static inline int bh_left_ms(int64_t deadline_ms)
+{
+	int64_t left_ms;
+
+	if (deadline_ms < 0)
+		return BH_FOREVER;
+	left_ms = deadline_ms - bh_now_ms();
+	return left_ms < 0 ? 0 : (int)bh_min(left_ms, INT_MAX);
+}

@@ -1,0 +1,42 @@
+/* Whole small files, by paths that we trust. For paths from an image or a guest, see path.h. */
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include "base/buffer.h"
+#include "base/err.h"
+
+/* Appends what is left in fd to out. -EFBIG if that is more than max_size. */
+int bh_read_fd(int fd, size_t max_size, struct bh_buf *out, struct bh_err *err);
+int bh_read_file(int dir_fd, const char *path, size_t max_size, struct bh_buf *out,
+		 struct bh_err *err);
+
+/* Writes a setting to a file of the kernel's, in one write. */
+int bh_write_setting(int dir_fd, const char *path, const char *text, struct bh_err *err);
+
+/* Gives path this content by a rename, so that a reader sees all of it or none. */
+int bh_replace_file(int dir_fd, const char *path, const void *data, size_t size, mode_t mode,
+		    struct bh_err *err);
+
+/* path, from the working directory if it is relative; or NULL, with errno. The caller frees it. */
+char *bh_absolute_path(const char *path);
+
+/* mkdir -p. */
+int bh_make_dirs(const char *path, mode_t mode, struct bh_err *err);
+
+/* rm -rf, following no symlink. A missing name is a success. */
+int bh_remove_tree(int dir_fd, const char *name, struct bh_err *err);
+
+/* NULL, with errno, on failure. The last part of path may not be a symlink. */
+DIR *bh_open_dir(int dir_fd, const char *path);
+
+/* The next entry other than "." and "..". */
+struct dirent *bh_next_entry(DIR *dir);
+
+static inline void bh_close_dir(DIR *dir)
+{
+	if (dir)
+		closedir(dir);
+}
+BH_DEFINE_AUTO(DIR *, bh_close_dir)

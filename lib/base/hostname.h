@@ -1,0 +1,12 @@
+/* Host names from untrusted bytes, in the one form in which they are compared. */
+#pragma once
+
+#include "base/macro.h"
+
+#define BH_HOSTNAME_SIZE 254
+
+/*
+ * Lower case, with no final dot. False unless every label has 1 to 63 letters, digits, hyphens
+ * and underscores.
+ */
+bool bh_hostname_parse(const void *text, size_t size, char out[static BH_HOSTNAME_SIZE]);

@@ -1,0 +1,20 @@
+base_dep = declare_dependency(
+  link_with: static_library(
+    'base',
+    'alloc.c',
+    'buffer.c',
+    'err.c',
+    'fd.c',
+    'file.c',
+    'hostname.c',
+    'log.c',
+    'loop.c',
+    'message.c',
+    'path.c',
+    'process.c',
+    'thread.c',
+    include_directories: lib_include,
+  ),
+  include_directories: lib_include,
+  dependencies: [protobuf, threads],
+)
