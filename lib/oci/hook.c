@@ -1,0 +1,115 @@
+#include "oci/hook.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/process.h"
+
+#define QUOTED_SIZE_MAX 700
+
+/* Files in memory, not pipes: a hook that ignores its input, or leaves a daemon, blocks nobody. */
+static int make_stdio(const char *input, struct bh_fds *stdio, struct bh_err *err)
+{
+	for (; stdio->count < 3; stdio->count++) {
+		stdio->fd[stdio->count] = memfd_create("hook", MFD_CLOEXEC);
+		if (stdio->fd[stdio->count] < 0)
+			return bh_fail(err, errno, "make its stdio");
+	}
+	if (pwrite(stdio->fd[STDIN_FILENO], input, strlen(input), 0) != (ssize_t)strlen(input))
+		return bh_fail(err, errno, "write its input");
+	return 0;
+}
+
+static char **null_terminated(char *const *strings, size_t count)
+{
+	return memcpy(bh_alloc(count + 1, sizeof(char *)), strings, count * sizeof(char *));
+}
+
+/* In the child. Returns only on failure, with errno. */
+static void become_hook(const char *path, char **argv, char **envp, const struct bh_fds *stdio,
+			const struct oci_hook_place *place)
+{
+	bh_reset_signals();
+	if (place && place->enter(place->context) < 0)
+		return;
+	for (int fd = 0; fd < 3; fd++)
+		if (dup2(stdio->fd[fd], fd) < 0)
+			return;
+	execve(path, argv, envp);
+}
+
+/* Returns a pidfd. */
+static int spawn(const Oci__Hook *hook, const struct bh_fds *stdio,
+		 const struct oci_hook_place *place, struct bh_err *err)
+{
+	/* args includes argv[0], by which Docker's hook knows what to do. */
+	bh_auto(bh_freep) char **argv = hook->n_args ? null_terminated(hook->args, hook->n_args)
+						     : null_terminated(&hook->path, 1);
+	bh_auto(bh_freep) char **envp =
+		hook->n_env ? null_terminated(hook->env, hook->n_env) : NULL;
+	bh_auto(bh_fds_close) struct bh_fds report = { 0 };
+	bh_auto(bh_closep) int pidfd = -1;
+	int code = 0;
+	pid_t pid;
+
+	if (pipe2(report.fd, O_CLOEXEC) < 0)
+		return bh_fail(err, errno, "make a pipe");
+	report.count = 2;
+	pid = bh_clone(0, &pidfd);
+	if (pid < 0)
+		return bh_fail(err, -pid, "fork/exec %s", hook->path);
+	if (pid == 0) {
+		become_hook(hook->path, argv, envp ?: environ, stdio, place);
+		code = errno;
+		bh_write_all(report.fd[1], &code, sizeof(code));
+		_exit(127);
+	}
+	bh_closep(&report.fd[1]);
+	if (bh_read_full(report.fd[0], &code, sizeof(code)) <= 0)
+		return bh_take_fd(&pidfd);
+	bh_process_reap(pidfd);
+	return bh_fail(err, code, "fork/exec %s", hook->path);
+}
+
+int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook_place *place,
+		 struct bh_err *err)
+{
+	int timeout_ms =
+		hook->timeout > 0 ? bh_min(hook->timeout, INT_MAX / 1000) * 1000 : BH_FOREVER;
+	char out[QUOTED_SIZE_MAX + 1] = "", errors[QUOTED_SIZE_MAX + 1] = "";
+	bh_auto(bh_fds_close) struct bh_fds stdio = { 0 };
+	bh_auto(bh_closep) int pidfd = -1;
+	int status;
+
+	if (make_stdio(input, &stdio, err) < 0)
+		return bh_err_result(err);
+	pidfd = spawn(hook, &stdio, place, err);
+	if (pidfd < 0)
+		return pidfd;
+	if (bh_process_await(pidfd, timeout_ms) < 0) {
+		bh_process_signal(pidfd, SIGKILL);
+		bh_process_reap(pidfd);
+		return bh_refuse(err, EIO, "hook ran past specified timeout of %d.0s",
+				 hook->timeout);
+	}
+	status = bh_process_reap(pidfd);
+	if (status == 0)
+		return 0;
+	if (pread(stdio.fd[STDOUT_FILENO], out, QUOTED_SIZE_MAX, 0) < 0 ||
+	    pread(stdio.fd[STDERR_FILENO], errors, QUOTED_SIZE_MAX, 0) < 0)
+		return bh_fail(err, errno, "exit status %d, and reading its output", status);
+	return bh_refuse(err, EIO, "exit status %d, stdout: %s, stderr: %s", status, out, errors);
+}
+
+int oci_hooks_run(const char *name, Oci__Hook *const *hooks, size_t count, const char *input,
+		  const struct oci_hook_place *place, struct bh_err *err)
+{
+	for (size_t i = 0; i < count; i++)
+		if (oci_hook_run(hooks[i], input, place, err) < 0)
+			return bh_wrap(err, "error running %s hook #%zu", name, i);
+	return 0;
+}

@@ -1,0 +1,41 @@
+/* Apart from spec.c, so that the agent can use these without linking the JSON decoder. */
+#include "oci/spec.h"
+
+#include <limits.h>
+
+Oci__Namespace *oci_find_namespace(const Oci__Spec *spec, const char *type)
+{
+	for (size_t i = 0; spec->linux_ && i < spec->linux_->n_namespaces; i++)
+		if (bh_streq(spec->linux_->namespaces[i]->type, type))
+			return spec->linux_->namespaces[i];
+	return NULL;
+}
+
+const char *oci_find_entry(Oci__StringEntry *const *entries, size_t count, const char *key)
+{
+	for (size_t i = 0; i < count; i++)
+		if (bh_streq(entries[i]->key, key))
+			return entries[i]->value;
+	return NULL;
+}
+
+const char *oci_annotation(const Oci__Spec *spec, const char *key)
+{
+	return oci_find_entry(spec->annotations, spec->n_annotations, key);
+}
+
+int oci_check_id(const char *id, struct bh_err *err)
+{
+	static const char allowed[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-.";
+
+	if (!id || !*id)
+		return bh_refuse(err, EINVAL, "container id cannot be empty");
+	if (id[strspn(id, allowed)] || bh_streq(id, ".") || bh_streq(id, ".."))
+		return bh_refuse(err, EINVAL,
+				 "invalid container ID format: use letters, digits and _+-.");
+	if (strlen(id) > NAME_MAX)
+		return bh_refuse(err, EINVAL, "invalid container ID format: longer than %d bytes",
+				 NAME_MAX);
+	return 0;
+}

@@ -1,0 +1,39 @@
+/*
+ * A bundle's configuration, checked as runc checks it. What cannot be honoured in a virtual machine
+ * is refused by name. Messages are freed with bh_message_free.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/message.h"
+#include "oci/oci.pb-c.h"
+
+#define OCI_VERSION "1.3.0"
+
+/*
+ * Reads config.json. The result has root->path, linux_, hooks and a process as oci_process_check
+ * leaves it. Each mount has an absolute destination, each hook a path, and each device a path and a
+ * type. Every name that names.h has a table for is in its table, and mount options parse.
+ */
+int oci_spec_load(int bundle_fd, Oci__Spec **out, struct bh_err *err);
+
+/* What oci_spec_load does after decoding. */
+int oci_spec_check(Oci__Spec *spec, struct bh_err *err);
+
+/* A process for exec. Once checked it has a user, at least one argument, and an absolute cwd. */
+int oci_process_load(const char *path, Oci__Process **out, struct bh_err *err);
+int oci_process_check(Oci__Process *process, struct bh_err *err);
+
+/* Resources for update. The path "-" is stdin. */
+int oci_resources_load(const char *path, Oci__Resources **out, struct bh_err *err);
+int oci_resources_check(const Oci__Resources *resources, struct bh_err *err);
+
+/* NULL if the spec does not list it. Types are the spec's: "network", "mount". */
+Oci__Namespace *oci_find_namespace(const Oci__Spec *spec, const char *type);
+
+/* NULL if there is none. */
+const char *oci_annotation(const Oci__Spec *spec, const char *key);
+const char *oci_find_entry(Oci__StringEntry *const *entries, size_t count, const char *key);
+
+/* Whether id may name a container, and so a directory. */
+int oci_check_id(const char *id, struct bh_err *err);
