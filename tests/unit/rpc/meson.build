@@ -1,0 +1,1 @@
+unit_tests += [['ttrpc', files('ttrpc.c'), rpc_dep]]
