@@ -1,0 +1,21 @@
+cgroup_proto = custom_target(
+  input: 'cgroup.proto',
+  output: ['cgroup.pb-c.c', 'cgroup.pb-c.h'],
+  command: protoc,
+)
+
+cgroup_dep = declare_dependency(
+  sources: cgroup_proto[1],
+  link_with: static_library(
+    'cgroup',
+    cgroup_proto,
+    'cgroup.c',
+    'hierarchy.c',
+    'intake.c',
+    'oom.c',
+    'settings.c',
+    'systemd.c',
+    dependencies: [oci_dep, dependency('libsystemd').partial_dependency(compile_args: true)],
+  ),
+  dependencies: oci_dep,
+)

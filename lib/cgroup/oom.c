@@ -1,0 +1,163 @@
+#include "cgroup/oom.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "cgroup/hierarchy.h"
+
+#define VICTIM_TIMEOUT_MS 5000
+#define VICTIM_SLACK_BYTES (16 * BH_MIB)
+#define MOVE_ROUNDS 100
+
+/* Moves every process, and then any that those forked meanwhile. */
+static int move_all(const char *from, const char *to, struct bh_err *err)
+{
+	for (int round = 0; round < MOVE_ROUNDS; round++) {
+		bh_auto(bh_buf_free) struct bh_buf list = { 0 };
+		char *rest, *line;
+
+		if (cgroupfs_read(from, "cgroup.procs", &list, err) < 0)
+			return bh_err_result(err);
+		if (list.size == 0)
+			return 0;
+		rest = (char *)list.data;
+		while ((line = strsep(&rest, "\n")))
+			if (!bh_streq(line, "0") &&
+			    cgroupfs_write(to, "cgroup.procs", line, err) < 0 && err->code != ESRCH)
+				return bh_err_result(err);
+	}
+	return bh_refuse(err, EBUSY, "%s does not empty", from);
+}
+
+/* Only system calls: the parent has threads. */
+static _Noreturn void be_victim(int procs_fd, size_t size)
+{
+	int score_fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+	volatile char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (memory == MAP_FAILED || write(score_fd, "1000", 4) < 0 || write(procs_fd, "0", 1) < 0)
+		_exit(EXIT_FAILURE);
+	for (size_t offset = 0; offset < size; offset += 4 * BH_KIB)
+		memory[offset] = 1;
+	_exit(EXIT_FAILURE);
+}
+
+/* Runs a process that outgrows limit_bytes, alone in dir. */
+static int sacrifice(const char *dir, uint64_t limit_bytes, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *procs = bh_format("%s/cgroup.procs", dir);
+	bh_auto(bh_closep) int procs_fd = open(procs, O_WRONLY | O_CLOEXEC);
+	bh_auto(bh_closep) int pidfd = -1;
+	pid_t pid = procs_fd < 0 ? -errno : bh_clone(0, &pidfd);
+	bool late;
+
+	if (pid < 0)
+		return bh_fail(err, -pid, "start a process in %s", dir);
+	if (pid == 0)
+		be_victim(procs_fd, limit_bytes + VICTIM_SLACK_BYTES);
+	late = bh_process_await(pidfd, VICTIM_TIMEOUT_MS) < 0;
+	bh_process_signal(pidfd, SIGKILL);
+	if (bh_process_reap(pidfd) == EXIT_FAILURE || late)
+		return bh_refuse(err, EAGAIN,
+				 "the kernel did not kill a process over the limit of %s", dir);
+	return 0;
+}
+
+/* Puts a setting back after a step that gave result, and keeps the first error. */
+static int undo(int result, const char *dir, const char *file, const char *text, struct bh_err *err)
+{
+	struct bh_err later;
+
+	if (result == 0)
+		return cgroupfs_write(dir, file, text, err);
+	cgroupfs_write(dir, file, text, &later);
+	return result;
+}
+
+/* Pulls the limit down to what is in use. No swapping, or the guest's RAM would give way. */
+static int squeeze_v1(const char *dir, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf swappiness = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf limit = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf usage = { 0 };
+	int result;
+
+	if (cgroupfs_read(dir, "memory.swappiness", &swappiness, err) < 0 ||
+	    cgroupfs_read(dir, "memory.limit_in_bytes", &limit, err) < 0 ||
+	    cgroupfs_read(dir, "memory.usage_in_bytes", &usage, err) < 0 ||
+	    cgroupfs_write(dir, "memory.swappiness", "0", err) < 0)
+		return bh_err_result(err);
+	result = cgroupfs_write(dir, "memory.limit_in_bytes", bh_buf_text(&usage), err);
+	if (result == 0)
+		result = sacrifice(dir, strtoull(bh_buf_text(&usage), NULL, 10), err);
+	result = undo(result, dir, "memory.limit_in_bytes", bh_buf_text(&limit), err);
+	return undo(result, dir, "memory.swappiness", bh_buf_text(&swappiness), err);
+}
+
+static int starve_v2(const char *dir, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *cell = bh_format("%s/oom", dir);
+	int result;
+
+	if (cgroupfs_write(dir, "cgroup.subtree_control", "+memory", err) < 0)
+		return bh_err_result(err);
+	result = mkdir(cell, 0755) < 0 ? bh_fail(err, errno, "mkdir %s", cell) : 0;
+	if (result == 0) {
+		cgroupfs_write(cell, "memory.swap.max", "0", err); /* absent without swap */
+		result = cgroupfs_write(cell, "memory.max", "0", err);
+	}
+	if (result == 0)
+		result = sacrifice(cell, 0, err);
+	rmdir(cell);
+	return undo(result, dir, "cgroup.subtree_control", "-memory", err);
+}
+
+/* Runs stage on dir while its processes wait in shelter. */
+static int while_sheltered(const char *dir, const char *shelter,
+			   int (*stage)(const char *, struct bh_err *), struct bh_err *err)
+{
+	struct bh_err later;
+	int result;
+
+	if (mkdir(shelter, 0755) < 0)
+		return bh_fail(err, errno, "mkdir %s", shelter);
+	result = move_all(dir, shelter, err);
+	if (result == 0)
+		result = stage(dir, err);
+	if (move_all(shelter, dir, result < 0 ? &later : err) < 0)
+		result = bh_err_result(err);
+	rmdir(shelter);
+	return result;
+}
+
+char *oom_shelter_v1(const char *dir)
+{
+	return bh_format("%s.oom", dir);
+}
+
+/*
+ * v1 tells a cgroup's watchers only when it is that cgroup's own limit that is hit. So its
+ * processes wait in a sibling, out of the killer's reach. Their memory stays charged where it was.
+ */
+int oom_stage_v1(const char *dir, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *shelter = oom_shelter_v1(dir);
+
+	return while_sheltered(dir, shelter, squeeze_v1, err);
+}
+
+/*
+ * v2 counts a child's OOM kills in its parent. A parent may hold no process while its children have
+ * memory limits, so the processes wait in a second child.
+ */
+int oom_stage_v2(const char *dir, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *shelter = bh_format("%s/shelter", dir);
+
+	return while_sheltered(dir, shelter, starve_v2, err);
+}

@@ -1,0 +1,14 @@
+/*
+ * A real OOM kill that harms nothing. The runc shim and conmon learn of OOM kills only from the
+ * host's cgroup, and the kernel has no way to write one there. No process may be added meanwhile.
+ */
+#pragma once
+
+#include "base/err.h"
+
+/* dir is the cgroup, in the hierarchy that has the memory controller. */
+int oom_stage_v1(const char *dir, struct bh_err *err);
+int oom_stage_v2(const char *dir, struct bh_err *err);
+
+/* The directory beside dir that oom_stage_v1 leaves if it is killed. The caller frees the name. */
+char *oom_shelter_v1(const char *dir);

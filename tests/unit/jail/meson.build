@@ -1,0 +1,1 @@
+unit_tests += [['jail-steps', files('jail.c'), jail_dep]]
