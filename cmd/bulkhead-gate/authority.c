@@ -1,0 +1,179 @@
+#include <openssl/err.h>
+#include <openssl/rand.h>
+#include <openssl/x509v3.h>
+
+#include "base/alloc.h"
+#include "gate.h"
+
+#define DAY_S (24L * 60 * 60)
+#define VALID_DAYS 800 /* some clients reject a longer life */
+
+BH_DEFINE_AUTO(X509 *, X509_free)
+BH_DEFINE_AUTO(BIO *, BIO_free_all)
+
+static EVP_PKEY *authority_key, *server_key;
+static X509 *authority;
+static SSL_CTX *as_server, *as_client;
+
+static int tls_fail(struct bh_err *err, const char *doing)
+{
+	return bh_refuse(err, EPROTO, "%s: %s", doing,
+			 ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection ended");
+}
+
+static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
+{
+	X509_EXTENSION *extension;
+	X509V3_CTX context;
+	bool added;
+
+	X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+	extension = X509V3_EXT_conf_nid(NULL, &context, nid, value);
+	added = extension && X509_add_ext(certificate, extension, -1);
+	X509_EXTENSION_free(extension);
+	return added;
+}
+
+struct extension {
+	int nid;
+	const char *value;
+};
+
+/* Signed by the authority, or as the authority itself if there is none yet. */
+static X509 *issue(EVP_PKEY *key, const char *title, const struct extension *extensions)
+{
+	bh_auto(X509_freep) X509 *certificate = X509_new();
+	X509 *issuer = authority ?: certificate;
+	uint64_t serial;
+	bool made =
+		certificate && RAND_bytes((uint8_t *)&serial, sizeof(serial)) == 1 &&
+		X509_set_version(certificate, X509_VERSION_3) &&
+		ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial | 1) &&
+		X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY_S) &&
+		X509_gmtime_adj(X509_getm_notAfter(certificate), VALID_DAYS * DAY_S) &&
+		X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
+					   (const uint8_t *)title, -1, -1, 0) &&
+		X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+		X509_set_pubkey(certificate, key) &&
+		add_extension(certificate, issuer, NID_subject_key_identifier, "hash") &&
+		add_extension(certificate, issuer, NID_authority_key_identifier, "keyid:always");
+
+	for (; made && extensions->nid; extensions++)
+		made = add_extension(certificate, issuer, extensions->nid, extensions->value);
+	return made && X509_sign(certificate, authority_key, EVP_sha256()) ? bh_take(&certificate)
+									   : NULL;
+}
+
+/* It can vouch only for the hosts that have secrets. */
+static bool make_authority(void)
+{
+	const Policy__Packed *policy = policy_contents(gate_policy);
+	bh_auto(bh_buf_free) struct bh_buf hosts = { 0 };
+	struct policy_rule rule;
+	struct bh_err err;
+
+	for (size_t i = 0; i < policy->n_injections; i++)
+		if (policy_rule_parse(policy->injections[i]->host, &rule, &err) == 0)
+			bh_buf_printf(&hosts, "%spermitted;DNS:%s", hosts.size ? "," : "",
+				      rule.name);
+	authority_key = EVP_EC_gen("P-256");
+	server_key = EVP_EC_gen("P-256");
+	if (!authority_key || !server_key)
+		return false;
+	authority =
+		issue(authority_key, "bulkhead sandbox authority",
+		      (struct extension[]){ { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
+					    { NID_key_usage, "critical,keyCertSign" },
+					    { NID_name_constraints, bh_buf_text(&hosts) },
+					    { 0 } });
+	return authority;
+}
+
+static SSL_CTX *new_context(void)
+{
+	SSL_CTX *context = SSL_CTX_new(TLS_method());
+
+	if (!context)
+		return NULL;
+	SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+	SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+	SSL_CTX_set_num_tickets(context, 0);
+	SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE |
+					  SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+					  SSL_MODE_RELEASE_BUFFERS);
+	return context;
+}
+
+int authority_create(const char *trust_file, char **pem, struct bh_err *err)
+{
+	const char *roots = trust_file ?: X509_get_default_cert_file();
+	bh_auto(BIO_free_allp) BIO *text = BIO_new(BIO_s_mem());
+	char *data = NULL;
+	long size;
+
+	/* Neither offers ALPN, so both sides speak HTTP/1.1. */
+	as_server = new_context();
+	as_client = new_context();
+	if (!as_server || !as_client || !make_authority() || !PEM_write_bio_X509(text, authority))
+		return tls_fail(err, "make the sandbox's certificate authority");
+	SSL_CTX_set_verify(as_client, SSL_VERIFY_PEER, NULL);
+	if (!SSL_CTX_load_verify_file(as_client, roots))
+		return bh_refuse(
+			err, EINVAL,
+			"found no trusted certificates in %s: install ca-certificates, or set SSL_CERT_FILE",
+			roots);
+	size = BIO_get_mem_data(text, &data);
+	*pem = bh_format("%.*s", (int)size, data);
+	return 0;
+}
+
+static X509 *issue_for(const char *name)
+{
+	bh_auto(bh_freep) char *alternative = bh_format("DNS:%s", name);
+
+	return issue(server_key, "bulkhead gate",
+		     (struct extension[]){ { NID_basic_constraints, "critical,CA:FALSE" },
+					   { NID_key_usage, "critical,digitalSignature" },
+					   { NID_ext_key_usage, "serverAuth" },
+					   { NID_subject_alt_name, alternative },
+					   { 0 } });
+}
+
+int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
+		     struct bh_err *err)
+{
+	bh_auto(X509_freep) X509 *certificate = issue_for(name);
+	bh_auto(BIO_free_allp) BIO *input = BIO_new(BIO_f_buffer());
+
+	guest->tls = SSL_new(as_server);
+	if (!certificate || !input || !guest->tls || !SSL_set_wfd(guest->tls, guest->fd) ||
+	    !SSL_use_cert_and_key(guest->tls, certificate, server_key, NULL, 1) ||
+	    !BIO_push(input, BIO_new_socket(guest->fd, BIO_NOCLOSE)) ||
+	    BIO_set_buffer_read_data(input, hello->data, (long)hello->size) != 1)
+		return tls_fail(err, "make a certificate");
+	SSL_set0_rbio(guest->tls, bh_take(&input));
+	SSL_set_accept_state(guest->tls);
+	if (channel_handshake(guest) < 0)
+		return tls_fail(err,
+				"the client did not accept the sandbox's certificate authority");
+	return 0;
+}
+
+int authority_connect(struct channel *server, const char *name, struct bh_err *err)
+{
+	long verified;
+
+	server->tls = SSL_new(as_client);
+	if (!server->tls || !SSL_set_fd(server->tls, server->fd) ||
+	    !SSL_set_tlsext_host_name(server->tls, name) || !SSL_set1_host(server->tls, name))
+		return tls_fail(err, "start TLS");
+	SSL_set_connect_state(server->tls);
+	if (channel_handshake(server) == 0)
+		return 0;
+	verified = SSL_get_verify_result(server->tls);
+	if (verified != X509_V_OK)
+		return bh_refuse(err, EPROTO, "the certificate of %s is not trusted: %s", name,
+				 X509_verify_cert_error_string(verified));
+	return tls_fail(err, "start TLS with the server");
+}

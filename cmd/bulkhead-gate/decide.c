@@ -1,0 +1,96 @@
+#include "gate.h"
+
+/* to and name may be NULL. */
+static void report(Gate__Event__Kind kind, bool allowed, const struct net_endpoint *to,
+		   const char *name, const char *reason)
+{
+	Gate__Event event = GATE__EVENT__INIT;
+	char address[INET6_ADDRSTRLEN];
+
+	event.kind = kind;
+	event.allowed = allowed;
+	event.name = name && name[0] ? (char *)name : NULL;
+	event.reason = (char *)reason;
+	if (to) {
+		event.address = (char *)net_address_text(to, address);
+		event.has_port = true;
+		event.port = to->port;
+	}
+	gate_send(GATE_FD_CONTROL, &event);
+}
+
+bool decide_lookup(const char *name)
+{
+	struct policy_reason why;
+
+	if (policy_may_look_up(gate_policy, name, &why))
+		return true;
+	report(GATE__EVENT__KIND__LOOKUP, false, NULL, name, why.text);
+	return false;
+}
+
+static bool may_connect(const char *name, const struct net_endpoint *to, struct policy_reason *why)
+{
+	struct policy_address address = policy_address_from(AF_INET6, &to->address);
+
+	return policy_may_connect(gate_policy, name && name[0] ? name : NULL, &address, to->port,
+				  why);
+}
+
+/* Finds a name for the address that may connect, or else gives the latest, or none. */
+static void choose_name(const struct net_endpoint *to, char out[static BH_HOSTNAME_SIZE])
+{
+	struct policy_reason why;
+
+	for (unsigned i = 0; names_of(&to->address, i, out); i++)
+		if (may_connect(out, to, &why))
+			return;
+	if (!names_of(&to->address, 0, out))
+		out[0] = '\0';
+}
+
+bool decide_connection(const struct net_endpoint *to, struct permit *out)
+{
+	struct policy_reason why;
+	bool allowed;
+
+	*out = (struct permit){ .to = *to, .by_address = may_connect(NULL, to, &why) };
+	choose_name(to, out->name);
+	allowed = may_connect(out->name, to, &why);
+	report(GATE__EVENT__KIND__CONNECT, allowed, to, out->name, why.text);
+	return allowed;
+}
+
+static bool leads_to(const char *name, const struct in6_addr *address)
+{
+	char each[BH_HOSTNAME_SIZE];
+
+	for (unsigned i = 0; names_of(address, i, each); i++)
+		if (bh_streq(each, name))
+			return true;
+	return false;
+}
+
+int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name, struct bh_err *err)
+{
+	struct policy_reason why;
+	bool allowed;
+
+	if (name ? bh_streq(name, permit->name) : permit->by_address)
+		return 0;
+	allowed = may_connect(name, &permit->to, &why);
+	if (allowed && !permit->by_address && !leads_to(name, &permit->to.address)) {
+		snprintf(why.text, sizeof(why.text), "%s does not resolve to this address", name);
+		allowed = false;
+	}
+	report(kind, allowed, &permit->to, name, why.text);
+	if (!allowed)
+		return bh_refuse(err, EPERM, "%s", why.text);
+	snprintf(permit->name, sizeof(permit->name), "%s", name);
+	return 0;
+}
+
+void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why)
+{
+	report(kind, false, &permit->to, permit->name, why->text);
+}

@@ -1,0 +1,82 @@
+/*
+ * The gate under a policy. Each lookup and each connection has a thread, so all of this may block
+ * and is thread-safe.
+ */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "base/hostname.h"
+#include "net/gate.h"
+#include "net/http.h"
+#include "net/relay.h"
+#include "policy/policy.h"
+
+/* NULL if everything is allowed, and then none of this runs. */
+extern struct policy *gate_policy;
+
+/* decide.c: asks the policy, and reports to the supervisor. */
+
+bool decide_lookup(const char *name);
+
+/* What a connection was allowed as. */
+struct permit {
+	struct net_endpoint to;
+	char name[BH_HOSTNAME_SIZE]; /* the last one that passed; empty if there is none */
+	bool by_address;	     /* the address is allowed under any name, or none */
+};
+
+bool decide_connection(const struct net_endpoint *to, struct permit *out);
+/* For a name that the client gives on the connection. NULL if it gives an address, or nothing. */
+int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
+		struct bh_err *err);
+/* Reports a refusal that no rule was asked about. */
+void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why);
+
+/* names.c: answers lookups, and remembers which names each address was given for. */
+
+/* Sets up the C library's resolver, in the jail's root. */
+int names_configure(int root_fd, const Gate__Resolver *resolver, struct bh_err *err);
+/* Appends the answer to a query, or nothing if it deserves none. */
+void names_answer(const void *query, size_t size, struct bh_buf *out);
+/* The index-th latest name for an address. False if there are not that many. */
+bool names_of(const struct in6_addr *address, unsigned index, char out[static BH_HOSTNAME_SIZE]);
+
+/* channel.c: one side of a connection, with TLS or without. */
+
+struct channel {
+	int fd;
+	SSL *tls;
+	short waits_for; /* poll events, added whenever a call returns -EAGAIN */
+};
+
+/* These do not block, and return a size or -errno. */
+ssize_t channel_read(struct channel *channel, void *out, size_t size);
+ssize_t channel_write(struct channel *channel, const void *data, size_t size);
+/* Ends what we send. If the source did not end cleanly, a TLS peer can tell. */
+void channel_finish(struct channel *channel, bool clean);
+
+/* These wait, for a limited time, and return 0 or -errno. */
+int channel_handshake(struct channel *channel);
+int channel_read_all(struct channel *channel, void *out, size_t size);
+int channel_write_all(struct channel *channel, const void *data, size_t size);
+
+void channel_close(struct channel *channel);
+
+/* authority.c: TLS for the hosts that have secrets. The key never leaves this process. */
+
+/* Before the jail, since it reads the trusted roots. The caller frees *pem. */
+int authority_create(const char *trust_file, char **pem, struct bh_err *err);
+/* Takes the server's place towards the guest, which has already sent hello. */
+int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
+		     struct bh_err *err);
+/* Verifies the real server. */
+int authority_connect(struct channel *server, const char *name, struct bh_err *err);
+
+/* connection.c: dials, and carries a connection while checking the names in it. */
+
+void connection_serve(struct channel *guest, const struct net_endpoint *to);
+
+/* serve.c: the relay's dial. Each call gets a thread, and DNS is ours whatever its address. */
+
+int serve_call(const struct relay_call *call);

@@ -1,0 +1,17 @@
+gate_uses = [jail_dep, net_dep, policy_dep, dependency('openssl', version: '>= 3.0')]
+gate_dep = declare_dependency(
+  include_directories: '.',
+  link_with: static_library(
+    'gate',
+    'authority.c',
+    'channel.c',
+    'connection.c',
+    'decide.c',
+    'names.c',
+    'serve.c',
+    dependencies: gate_uses,
+  ),
+  dependencies: gate_uses,
+)
+
+executable('bulkhead-gate', 'main.c', dependencies: gate_dep, install: true, install_dir: libexec_dir)

@@ -1,0 +1,21 @@
+net_dep = declare_dependency(
+  link_with: static_library(
+    'net',
+    'dns.c',
+    'endpoint.c',
+    'entry.c',
+    'gate.c',
+    'http.c',
+    'link.c',
+    'listeners.c',
+    'netlink.c',
+    'packet.c',
+    'redirect.c',
+    'relay.c',
+    'settings.c',
+    'tls.c',
+    'worker.c',
+    dependencies: [rpc_dep, libmnl],
+  ),
+  dependencies: [rpc_dep, libmnl.partial_dependency(compile_args: true)],
+)

@@ -1,0 +1,23 @@
+/* The few IP packets that the agent reads and makes by itself. A container wrote those it reads. */
+#pragma once
+
+#include "base/buffer.h"
+#include "net/endpoint.h"
+
+struct net_packet {
+	uint8_t protocol; /* IPPROTO_TCP or IPPROTO_UDP */
+	struct net_endpoint from, to;
+	/* The transport header and what follows it, in the parsed bytes. */
+	const uint8_t *segment;
+	size_t segment_size;
+};
+
+/* Takes TCP and UDP, with no IP option or extension header. Bytes after the packet are ignored. */
+bool net_packet_parse(const void *data, size_t size, struct net_packet *out);
+
+/* Each appends a whole packet, checksum included, for a raw socket. */
+void net_packet_write(const struct net_packet *packet, struct bh_buf *out);
+void net_packet_write_reset(const struct net_packet *syn, struct bh_buf *out);
+void net_packet_write_unreachable(const struct net_packet *datagram, struct bh_buf *out);
+void net_packet_write_reply(const struct net_packet *datagram, const void *data, size_t size,
+			    struct bh_buf *out);

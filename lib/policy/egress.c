@@ -1,0 +1,186 @@
+/* Decisions about names and connections. Every layer's denials come first, then every allowlist. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "policy/layers.h"
+
+struct question {
+	const char *name;		      /* normalized, or NULL */
+	const struct policy_address *address; /* or NULL */
+	uint16_t port;
+	bool lookup; /* then there is no port */
+};
+
+static bh_printf(3) bool answer(struct policy_reason *why, bool allowed, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(why->text, sizeof(why->text), format, args);
+	va_end(args);
+	return allowed;
+}
+
+static bool by_rule(struct policy_reason *why, bool allowed, const struct policy_rule *rule,
+		    const Policy__Layer *layer)
+{
+	char text[POLICY_RULE_TEXT_SIZE];
+
+	return answer(why, allowed, "%s by the rule \"%s\" of %s", allowed ? "allowed" : "denied",
+		      policy_rule_format(rule, text), layer->origin);
+}
+
+static bool denies(const struct policy_rule *rule, const struct question *q)
+{
+	/* A denial of one port leaves the name to be looked up for the others. */
+	if (q->lookup ? rule->first_port > 0 : !policy_rule_has_port(rule, q->port))
+		return false;
+	return (q->name && policy_rule_has_name(rule, q->name)) ||
+	       (q->address && policy_rule_has_address(rule, q->address));
+}
+
+/* A range opens private or special addresses only if it was written for them: 0.0.0.0/0 was not. */
+static bool opens_address(const struct policy_rule *rule, const struct question *q,
+			  bool allow_private)
+{
+	enum policy_scope scope;
+	unsigned block_bits;
+
+	if (!q->address || !policy_rule_has_port(rule, q->port) ||
+	    !policy_rule_has_address(rule, q->address))
+		return false;
+	scope = policy_address_scope(q->address, &block_bits);
+	return scope == POLICY_PUBLIC || (scope == POLICY_PRIVATE && allow_private) ||
+	       (rule->kind == POLICY_RULE_RANGE && rule->bits >= block_bits);
+}
+
+static bool opens_name(const struct policy_rule *rule, const struct question *q)
+{
+	return q->name && policy_rule_has_name(rule, q->name) &&
+	       (q->lookup || policy_rule_has_port(rule, q->port));
+}
+
+/* The narrowest rule for the name, or else for the address. */
+static const char *suggest(const struct question *q, bool by_name,
+			   char out[static POLICY_RULE_TEXT_SIZE])
+{
+	struct policy_rule rule = {
+		.kind = by_name ? POLICY_RULE_NAME : POLICY_RULE_RANGE,
+		.bits = 128,
+		.first_port = q->lookup ? 0 : q->port,
+		.last_port = q->lookup ? UINT16_MAX : q->port,
+	};
+
+	if (by_name)
+		snprintf(rule.name, sizeof(rule.name), "%s", q->name);
+	else
+		rule.network = *q->address;
+	return policy_rule_format(&rule, out);
+}
+
+static bool advise(struct policy_reason *why, const Policy__Layer *layer, const char *problem,
+		   const char *rule, bool or_private)
+{
+	if (layer->role == POLICY__ROLE__COMMAND_LINE)
+		return answer(why, false, "%s: add --allow %s%s", problem, rule,
+			      or_private ? " or --allow-private" : "");
+	return answer(why, false, "%s: add \"%s\" to \"allow\"%s in %s", problem, rule,
+		      or_private ? ", or set \"allow_private\"," : "", layer->origin);
+}
+
+static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
+			 const struct question *q, struct policy_reason *why)
+{
+	const struct policy_rule *named = NULL;
+	bool allow_private = layer->file->allow_private;
+	enum policy_scope scope = POLICY_PUBLIC;
+	char rule[POLICY_RULE_TEXT_SIZE];
+	unsigned block_bits;
+
+	for (size_t i = 0; i < allow->count; i++) {
+		if (opens_address(&allow->items[i], q, allow_private))
+			return by_rule(why, true, &allow->items[i], layer);
+		if (!named && opens_name(&allow->items[i], q))
+			named = &allow->items[i];
+	}
+	if (!named)
+		return advise(why, layer, "no rule allows it", suggest(q, q->name != NULL, rule),
+			      false);
+	if (q->address)
+		scope = policy_address_scope(q->address, &block_bits);
+	if (scope == POLICY_PUBLIC || (scope == POLICY_PRIVATE && allow_private))
+		return by_rule(why, true, named, layer);
+	return advise(why, layer,
+		      scope == POLICY_PRIVATE ? "it resolves to a private or loopback address"
+					      : "it resolves to a link-local or metadata address",
+		      suggest(q, false, rule), scope == POLICY_PRIVATE);
+}
+
+static bool decide(const struct policy *policy, const struct question *q, struct policy_reason *why)
+{
+	const Policy__Packed *contents = policy->contents;
+
+	for (size_t i = 0; i < contents->n_layers; i++)
+		for (size_t k = 0; k < policy->rules[i].deny.count; k++)
+			if (denies(&policy->rules[i].deny.items[k], q))
+				return by_rule(why, false, &policy->rules[i].deny.items[k],
+					       contents->layers[i]);
+	answer(why, true, "no denial holds it, and there is no allowlist");
+	for (size_t i = 0; i < contents->n_layers; i++)
+		if (contents->layers[i]->role != POLICY__ROLE__ADMINISTRATOR &&
+		    !layer_allows(contents->layers[i], &policy->rules[i].allow, q, why))
+			return false;
+	return true;
+}
+
+bool policy_may_look_up(const struct policy *policy, const char *name, struct policy_reason *why)
+{
+	char normal[BH_HOSTNAME_SIZE];
+
+	if (!policy_name_normalize(name, normal))
+		return answer(why, false, "that is not a host name");
+	return decide(policy, &(struct question){ .name = normal, .lookup = true }, why);
+}
+
+bool policy_may_connect(const struct policy *policy, const char *name,
+			const struct policy_address *address, uint16_t port,
+			struct policy_reason *why)
+{
+	char normal[BH_HOSTNAME_SIZE];
+
+	if (name ? !policy_name_normalize(name, normal) : !address)
+		return answer(why, false, "that is not a host name");
+	return decide(policy, &(struct question){ name ? normal : NULL, address, port }, why);
+}
+
+bool policy_gates(const struct policy *policy)
+{
+	for (size_t i = 0; policy && i < policy->contents->n_layers; i++)
+		if (policy->contents->layers[i]->role != POLICY__ROLE__ADMINISTRATOR ||
+		    policy->rules[i].deny.count > 0)
+			return true;
+	return false;
+}
+
+const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
+					  uint16_t port, size_t index)
+{
+	char normal[BH_HOSTNAME_SIZE];
+
+	if (!policy_name_normalize(name, normal))
+		return NULL;
+	for (size_t i = 0; i < policy->contents->n_injections; i++) {
+		const Policy__Injection *injection = policy->contents->injections[i];
+		struct policy_rule rule;
+		struct bh_err err;
+
+		if (policy_rule_parse(injection->host, &rule, &err) < 0 ||
+		    !policy_rule_has_name(&rule, normal))
+			continue;
+		/* No port means HTTPS alone: on another, the secret might go in the clear. */
+		if ((rule.first_port > 0 ? policy_rule_has_port(&rule, port) : port == 443) &&
+		    index-- == 0)
+			return injection;
+	}
+	return NULL;
+}

@@ -1,0 +1,30 @@
+/*
+ * Patterns for protected files. A pattern is a relative path whose parts may hold "*", or be "**"
+ * for any number of folders. It holds at any depth, and covers all that lies beneath a match.
+ * Letter case does not matter, since it may not to the host's file system. These are pure
+ * functions.
+ */
+#pragma once
+
+#include "base/err.h"
+
+/* Files that a shell, git, an agent or an editor on the host would obey. NULL ends the list. */
+extern const char *const policy_default_patterns[];
+
+int policy_pattern_check(const char *pattern, struct bh_err *err);
+
+enum policy_match {
+	POLICY_MATCH_NONE,
+	/* On the way to a protected file, as ".git" is: it must be a folder, and stay put. */
+	POLICY_MATCH_WAY,
+	POLICY_MATCH_PROTECTED,
+};
+
+/* path has no empty part, "." or "..". */
+enum policy_match policy_pattern_match(const char *pattern, const char *path);
+
+/* Whether a "**" of the pattern has got as far as path, so that a match may lie beneath it. */
+bool policy_pattern_spans(const char *pattern, const char *path);
+
+/* Whether an entry of "unprotect" lifts a default: it is that pattern, or a folder at its start. */
+bool policy_pattern_lifts(const char *entry, const char *pattern);

@@ -1,0 +1,63 @@
+/*
+ * What a sandbox may reach. A policy is a stack of layers, and allows only what each of them
+ * allows, so that adding one never loosens it. Names and addresses to decide on come from the
+ * guest. Deciding needs no system call, and is thread-safe.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/err.h"
+#include "policy/policy.pb-c.h"
+#include "policy/rule.h"
+
+struct policy;
+
+struct policy *policy_new(void);
+void policy_free(struct policy *policy);
+BH_DEFINE_AUTO(struct policy *, policy_free)
+
+/* Takes a file that policy_file_check has passed. */
+void policy_add(struct policy *policy, Policy__Role role, const char *origin, Policy__File *file);
+
+/* Its layers, in the order in which they were added, and its secrets once they are read. */
+const Policy__Packed *policy_contents(const struct policy *policy);
+
+/* Reads each secret from the host's file or variable. No message ever holds one. */
+int policy_read_secrets(struct policy *policy, struct bh_err *err);
+
+/* For the gate. The bytes hold the secrets. */
+void policy_pack(const struct policy *policy, struct bh_buf *out);
+int policy_unpack(const void *data, size_t size, struct policy **out, struct bh_err *err);
+
+/* Whether it limits connections at all, and so needs the gate. False for NULL. */
+bool policy_gates(const struct policy *policy);
+
+/* The rule that allowed something; or what refused it, and the rule that would allow it. */
+struct policy_reason {
+	char text[512];
+};
+
+/* Whether a name may be looked up outside. Letter case and a final dot do not matter. */
+bool policy_may_look_up(const struct policy *policy, const char *name, struct policy_reason *why);
+
+/*
+ * name is NULL for a connection to a bare address. address is NULL while the name is not yet
+ * resolved: ask again with each address before dialling it. An address that is allowed with no
+ * name is open to every name that is not denied.
+ */
+bool policy_may_connect(const struct policy *policy, const char *name,
+			const struct policy_address *address, uint16_t port,
+			struct policy_reason *why);
+
+/* The headers to set on requests to a host: index counts from 0, and NULL ends them. */
+const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
+					  uint16_t port, size_t index);
+
+/* Whether a path of the host, with its symlinks resolved, may be shown to a guest. */
+bool policy_may_share(const struct policy *policy, const char *path, struct policy_reason *why);
+
+/* The patterns of pattern.h that hold in a workspace. The caller frees the array alone. */
+size_t policy_protected(const struct policy *policy, const char ***out);
+
+/* The lowest of each limit. 0 is none. */
+Policy__Limits policy_limits(const struct policy *policy);

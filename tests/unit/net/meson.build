@@ -1,0 +1,3 @@
+foreach name : ['dns', 'http', 'packet', 'relay', 'tls']
+  unit_tests += [['net-' + name, files(name + '.c'), net_dep]]
+endforeach
