@@ -1,0 +1,53 @@
+/*
+ * The change feed, between the file server and the agent. virtio-fs has no way to tell a guest that
+ * the host changed a file. So the agent asks, with ioctls on the share's root, and acts each change
+ * out with an ordinary system call. The server knows those calls, and answers them without touching
+ * the host. The guest kernel then updates its caches, and raises inotify events, as for any change.
+ */
+#pragma once
+
+#include <linux/ioctl.h>
+#include <linux/limits.h>
+#include <stdint.h>
+
+enum fs_feed_kind {
+	FS_FEED_REFRESH, /* what the guest knows of a name may be wrong */
+	FS_FEED_CREATE,
+	FS_FEED_REMOVE,
+	FS_FEED_MOVE,
+	FS_FEED_WRITE,
+	FS_FEED_LOST,	 /* changes were missed: drop all that is not in use */
+	FS_FEED_WAITERS, /* these threads wait for a lock, and may have been signalled */
+};
+
+enum fs_feed_flags {
+	FS_FEED_DIR = 1 << 0,
+	/* The rest are for FS_FEED_WRITE. */
+	FS_FEED_DATA = 1 << 1, /* cached pages are wrong */
+	FS_FEED_MODIFY = 1 << 2,
+	FS_FEED_ATTRIB = 1 << 3,
+	FS_FEED_CLOSE = 1 << 4,
+};
+
+#define FS_FEED_WAITERS_MAX 1024
+
+struct fs_feed_change {
+	uint32_t kind;
+	uint32_t flags;
+	union {
+		/* Strings: a directory in the share and a name in it. A move has two such pairs. */
+		char text[2 * (PATH_MAX + NAME_MAX + 1)];
+		uint32_t pids[FS_FEED_WAITERS_MAX + 1]; /* 0 ends them */
+	};
+};
+
+/* Says that the last change has been acted out, and waits for another. */
+#define FS_FEED_NEXT _IOR('b', 0xf0, struct fs_feed_change)
+/* Waits until all that the host has changed so far has been acted out. */
+#define FS_FEED_CATCH_UP _IO('b', 0xf1)
+/* Ends a thread's wait for a lock. */
+#define FS_FEED_INTERRUPT _IOW('b', 0xf2, uint32_t)
+
+/* The process that calls FS_FEED_NEXT says by its file system group what it means by a call. */
+#define FS_FEED_GID_ACT 0xfffffff0     /* the change itself */
+#define FS_FEED_GID_REFRESH 0xfffffff1 /* a mknod that fails, but only after a lookup */

@@ -1,0 +1,30 @@
+#include "fs/held.h"
+
+#include <fcntl.h>
+
+#include "base/alloc.h"
+
+void fs_ranges_apply(struct fs_ranges *ranges, struct fs_held_lock change)
+{
+	bh_auto(bh_freep) struct fs_held_lock *old = ranges->items;
+	struct fs_held_lock *kept = bh_alloc(ranges->count + 2, sizeof(*kept));
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < ranges->count; i++) {
+		if (old[i].start < change.start) {
+			kept[count] = old[i];
+			kept[count++].end = bh_min(old[i].end, change.start - 1);
+		}
+		if (old[i].end > change.end) {
+			kept[count] = old[i];
+			kept[count++].start = bh_max(old[i].start, change.end + 1);
+		}
+	}
+	if (change.type != F_UNLCK)
+		kept[count++] = change;
+	if (change.start == 0 && change.end == INT64_MAX)
+		ranges->overflowed = false;
+	ranges->overflowed |= count > FS_HELD_MAX;
+	ranges->items = kept;
+	ranges->count = bh_min(count, FS_HELD_MAX);
+}

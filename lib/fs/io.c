@@ -1,0 +1,201 @@
+/* Data moves straight between the host's files and the guest's buffers, and nothing is held back.
+ */
+#include <fcntl.h>
+
+#include "fs/caller.h"
+#include "fs/changes.h"
+#include "fs/handle.h"
+#include "fs/ops.h"
+#include "fs/resolve.h"
+
+/* The reply has 32 bits for it. */
+#define COPY_MAX BH_GIB
+/* For each page that tmpfs takes, Linux 6.12 first touches all the pages that are still to come. */
+#define WRITE_STEP (128 * BH_KIB)
+
+/* The guest takes a short read for the end of the file, so only that may cut one short. */
+int fs_op_read(struct fs_request *request)
+{
+	const struct fuse_read_in *in = request->args;
+	const struct fs_buffers *buffers = request->buffers;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+
+	if (result < 0)
+		return result;
+	if (in->size > bh_min(request->room, FS_IO_MAX) || in->offset > INT64_MAX - FS_IO_MAX)
+		return -EINVAL;
+	do {
+		struct iovec parts[FS_IOV_MAX];
+		size_t done = request->reply_size;
+		int count = fs_slice(buffers->out, buffers->out_count,
+				     sizeof(struct fuse_out_header) + done, in->size - done, parts);
+
+		result = fs_result(preadv(fd->fd, parts, count, (off_t)(in->offset + done)));
+		request->reply_size += (size_t)bh_max(result, 0);
+	} while (result > 0 && request->reply_size < in->size);
+	return bh_min(result, 0);
+}
+
+static int reply_written(struct fs_request *request, struct fs_node *node, ssize_t size)
+{
+	struct fuse_write_out out = { .size = (uint32_t)size };
+
+	if (size < 0)
+		return -errno;
+	fs_changes_echo_file(request->server, node, FS_FEED_MODIFY);
+	return fs_reply(request, &out, sizeof(out));
+}
+
+/* An append stays in one piece, lest the host's own get in between. Returns as write(2) does. */
+static ssize_t write_data(const struct fs_request *request, int fd, size_t start)
+{
+	const struct fuse_write_in *in = request->args;
+	const struct fs_buffers *buffers = request->buffers;
+	bool append = in->flags & O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE);
+	size_t step = append ? in->size : WRITE_STEP, done = 0;
+	ssize_t size;
+
+	do {
+		struct iovec parts[FS_IOV_MAX];
+		int count = fs_slice(buffers->in, buffers->in_count, start + done,
+				     bh_min(step, in->size - done), parts);
+
+		size = pwritev2(fd, parts, count, (off_t)(in->offset + done),
+				append ? RWF_APPEND : 0);
+		done += (size_t)bh_max(size, 0);
+	} while (size == (ssize_t)step && done < in->size);
+	return done ? (ssize_t)done : size;
+}
+
+int fs_op_write(struct fs_request *request)
+{
+	const struct fuse_write_in *in = request->args;
+	const size_t start = sizeof(request->header) + sizeof(*in);
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+
+	if (result == 0 && in->write_flags & FUSE_WRITE_KILL_SUIDGID)
+		result = fs_clear_setid_on_write();
+	if (result < 0)
+		return result;
+	if (in->size > bh_min(request->header.len - start, FS_IO_MAX) || in->offset > INT64_MAX)
+		return -EINVAL;
+	return reply_written(request, request->node, write_data(request, fd->fd, start));
+}
+
+/* Unlike a write, these requests do not say whether their caller has CAP_FSETID. */
+static int open_to_fill(struct fs_request *request, const struct fs_node *node, uint64_t handle,
+			struct fs_fd **out)
+{
+	int result = request->header.uid == 0 ? 0 : fs_clear_setid_on_write();
+
+	return result ?: fs_handle_fd(request, node, handle, out);
+}
+
+int fs_op_copy_file_range(struct fs_request *request)
+{
+	const struct fuse_copy_file_range_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *from = NULL;
+	bh_auto(fs_fd_putp) struct fs_fd *to = NULL;
+	off_t from_offset = (off_t)in->off_in, to_offset = (off_t)in->off_out;
+	int result = in->flags ? -EINVAL : fs_request_other(request, in->nodeid_out);
+
+	if (result == 0)
+		result = fs_handle_fd(request, request->node, in->fh_in, &from);
+	if (result == 0)
+		result = open_to_fill(request, request->other, in->fh_out, &to);
+	if (result != 0)
+		return result;
+	return reply_written(request, request->other,
+			     copy_file_range(from->fd, &from_offset, to->fd, &to_offset,
+					     bh_min(in->len, COPY_MAX), 0));
+}
+
+int fs_op_fallocate(struct fs_request *request)
+{
+	const struct fuse_fallocate_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	int result = open_to_fill(request, request->node, in->fh, &fd);
+
+	if (result != 0)
+		return result;
+	if (fallocate(fd->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0)
+		return -errno;
+	fs_changes_echo_file(request->server, request->node, FS_FEED_MODIFY);
+	return 0;
+}
+
+int fs_op_lseek(struct fs_request *request)
+{
+	const struct fuse_lseek_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	off_t offset;
+
+	if (result < 0 || (in->whence != SEEK_DATA && in->whence != SEEK_HOLE))
+		return result ?: -EINVAL;
+	offset = lseek(fd->fd, (off_t)in->offset, (int)in->whence);
+	if (offset < 0)
+		return -errno;
+	return fs_reply(request, &(struct fuse_lseek_out){ (uint64_t)offset },
+			sizeof(struct fuse_lseek_out));
+}
+
+static int sync_fd(int fd, const struct fuse_fsync_in *in)
+{
+	return fs_result(in->fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync(fd) : fsync(fd));
+}
+
+int fs_op_fsync(struct fs_request *request)
+{
+	const struct fuse_fsync_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+
+	return fs_handle_fd(request, request->node, in->fh, &fd) ?: sync_fd(fd->fd, in);
+}
+
+static int open_dir(struct fs_server *server, struct fs_node *dir)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *path = NULL;
+
+	return fs_dir_open(server, dir, &path) ?: fs_reopen(path->fd, O_RDONLY | O_DIRECTORY);
+}
+
+int fs_op_fsyncdir(struct fs_request *request)
+{
+	bh_auto(bh_closep) int fd = open_dir(request->server, request->node);
+
+	return fd < 0 ? fd : sync_fd(fd, request->args);
+}
+
+static struct fs_node *next_writable_mount(struct fs_server *server, uint32_t *cursor)
+{
+	fs_guard(server);
+	struct fs_node *node;
+
+	while ((node = fs_ids_next(&server->nodes, cursor))) {
+		if (fs_is_dir(node) && (node->mount_root || node == server->root) &&
+		    !node->mount.read_only)
+			break;
+	}
+	return fs_node_get(node);
+}
+
+/* The guest's one file system is many of the host's. */
+int fs_op_syncfs(struct fs_request *request)
+{
+	struct fs_server *server = request->server;
+	struct fs_node *dir;
+	int result = 0;
+
+	for (uint32_t cursor = 0; (dir = next_writable_mount(server, &cursor));) {
+		bh_auto(bh_closep) int fd = open_dir(server, dir);
+
+		if (fd >= 0 && syncfs(fd) < 0)
+			result = -errno;
+		fs_guard(server);
+		fs_node_put(server, dir);
+	}
+	return result;
+}

@@ -1,0 +1,137 @@
+#include "fs/keeper.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "fs/changes.h"
+#include "fs/lock.h"
+#include "fs/mount.h"
+#include "fs/watch.h"
+
+/*
+ * Reading events in batches saves a wake-up for each. The guest's own changes raise them too, and
+ * can wait longer, though not until they fill the kernel's queue of 16,384.
+ */
+#define HOST_BATCH_MS 5
+#define OWN_BATCH_MS 40
+#define LOCK_RETRY_MS 20
+#define SIGNAL_CHECK_MS 100
+#define CHORES_MS 250
+
+/* When each job is due, or BH_FOREVER. */
+struct schedule {
+	int64_t events_ms, locks_ms, signals_ms, chores_ms;
+};
+
+static bool is_due(int64_t deadline_ms)
+{
+	return bh_left_ms(deadline_ms) == 0;
+}
+
+static int64_t earlier(int64_t a_ms, int64_t b_ms)
+{
+	return a_ms == BH_FOREVER || (b_ms != BH_FOREVER && b_ms < a_ms) ? b_ms : a_ms;
+}
+
+static void collect_events(struct fs_server *server, struct schedule *due)
+{
+	fs_guard(server);
+	enum fs_news news = fs_watch_collect(server);
+
+	if (news == FS_NEWS_NONE)
+		due->events_ms = BH_FOREVER;
+	else
+		due->events_ms = bh_deadline_ms(news == FS_NEWS_OWN ? OWN_BATCH_MS : HOST_BATCH_MS);
+}
+
+static void tend_locks(struct fs_server *server, struct schedule *due)
+{
+	if (!fs_locks_retry(server)) {
+		due->locks_ms = due->signals_ms = BH_FOREVER;
+		return;
+	}
+	due->locks_ms = bh_deadline_ms(LOCK_RETRY_MS);
+	if (is_due(due->signals_ms)) {
+		fs_guard(server);
+		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
+		fs_changes_deliver(server);
+	}
+	if (due->signals_ms == BH_FOREVER || is_due(due->signals_ms))
+		due->signals_ms = bh_deadline_ms(SIGNAL_CHECK_MS);
+}
+
+/* A request that ends after resting is set wakes us, so none leaves a chore behind. */
+static void do_chores(struct fs_server *server, struct schedule *due)
+{
+	bool more;
+
+	server->resting = true;
+	more = fs_handles_poll(server);
+	fs_guard(server);
+	more |= fs_cache_age(server, bh_now_ms() - CHORES_MS);
+	fs_changes_deliver(server);
+	if (more)
+		server->resting = false;
+	due->chores_ms = more ? bh_deadline_ms(CHORES_MS) : BH_FOREVER;
+}
+
+static void run_once(struct fs_server *server, struct schedule *due)
+{
+	struct pollfd fds[] = {
+		{ server->wake_fd, POLLIN },
+		{ server->config.mountinfo_fd, POLLPRI },
+		{ due->events_ms == BH_FOREVER ? server->fanotify_fd : -1, POLLIN },
+	};
+	eventfd_t count;
+
+	(void)poll(fds, bh_countof(fds),
+		   bh_left_ms(earlier(due->events_ms, earlier(due->locks_ms, due->chores_ms))));
+	if (fds[0].revents && eventfd_read(server->wake_fd, &count) == 0 &&
+	    due->chores_ms == BH_FOREVER)
+		due->chores_ms = bh_deadline_ms(CHORES_MS);
+	if (fds[1].revents)
+		fs_mounts_compare(server);
+	if (fds[1].revents || fds[2].revents || is_due(due->events_ms))
+		collect_events(server, due);
+	if (fds[0].revents || is_due(due->locks_ms))
+		tend_locks(server, due);
+	if (is_due(due->chores_ms))
+		do_chores(server, due);
+}
+
+static void *run(void *argument)
+{
+	struct schedule due = { BH_FOREVER, BH_FOREVER, BH_FOREVER, bh_deadline_ms(CHORES_MS) };
+	struct fs_server *server = argument;
+
+	while (!server->stopping)
+		run_once(server, &due);
+	return NULL;
+}
+
+int fs_keeper_start(struct fs_server *server)
+{
+	struct bh_err err;
+	int result;
+
+	server->stopping = false;
+	result = bh_thread_start(&server->keeper, run, server, &err);
+	server->keeper_started = result == 0;
+	return result;
+}
+
+void fs_keeper_stop(struct fs_server *server)
+{
+	if (!server->keeper_started)
+		return;
+	server->stopping = true;
+	fs_keeper_wake(server);
+	pthread_join(server->keeper, NULL);
+	server->keeper_started = false;
+}
+
+void fs_keeper_wake(struct fs_server *server)
+{
+	(void)eventfd_write(server->wake_fd, 1);
+}

@@ -1,0 +1,9 @@
+/* The server's own thread. It does what no request asks for, and sleeps while the guest is idle. */
+#pragma once
+
+#include "fs/state.h"
+
+/* The thread inherits the caller's capabilities. Returns 0 or -errno. */
+int fs_keeper_start(struct fs_server *server);
+void fs_keeper_stop(struct fs_server *server);
+void fs_keeper_wake(struct fs_server *server);

@@ -1,0 +1,162 @@
+#include "fs/mount.h"
+
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "fs/changes.h"
+#include "fs/descriptor.h"
+
+#define MOUNTINFO_MAX (64 * BH_MIB)
+
+/* Through these, files are controls of the host's kernel. */
+static const uint32_t kernel_types[] = {
+	AAFS_MAGIC,	    ANON_INODE_FS_MAGIC,  BINDERFS_SUPER_MAGIC, BINFMTFS_MAGIC,
+	BPF_FS_MAGIC,	    CGROUP2_SUPER_MAGIC,  CGROUP_SUPER_MAGIC,	DEBUGFS_MAGIC,
+	DEVPTS_SUPER_MAGIC, EFIVARFS_MAGIC,	  NSFS_MAGIC,		PROC_SUPER_MAGIC,
+	PSTOREFS_MAGIC,	    RDTGROUP_SUPER_MAGIC, SECURITYFS_MAGIC,	SELINUX_MAGIC,
+	SMACK_MAGIC,	    SYSFS_MAGIC,	  TRACEFS_MAGIC,	XENFS_SUPER_MAGIC,
+	0x19800202, /* mqueue */
+	0x50494446, /* pidfs */
+	0x62656570, /* configfs */
+	0x65735543, /* fusectl */
+	0x67596969, /* rpc_pipefs */
+	0x6e667364, /* nfsd */
+};
+
+static const uint32_t local_types[] = {
+	BTRFS_SUPER_MAGIC, EROFS_SUPER_MAGIC_V1,  EXT4_SUPER_MAGIC,
+	F2FS_SUPER_MAGIC,  OVERLAYFS_SUPER_MAGIC, SQUASHFS_MAGIC,
+	TMPFS_MAGIC,	   XFS_SUPER_MAGIC,	  0x2fc12fc1, /* zfs */
+	0xca451a4e,					      /* bcachefs */
+};
+
+static bool is_among(uint32_t type, const uint32_t *types, size_t count)
+{
+	while (count > 0 && types[count - 1] != type)
+		count--;
+	return count > 0;
+}
+
+/* The text of mountinfo, with a newline before each line. NULL on failure. Needs mounts_lock. */
+static char *read_mounts(struct fs_server *server)
+{
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	int fd = server->config.mountinfo_fd;
+	struct bh_err err;
+
+	bh_buf_append(&text, "\n", 1);
+	if (lseek(fd, 0, SEEK_SET) < 0 || bh_read_fd(fd, MOUNTINFO_MAX, &text, &err) < 0)
+		return NULL;
+	return (char *)bh_take(&text.data);
+}
+
+/* statfs does not tell devtmpfs from tmpfs. In doubt, it is. */
+static bool is_devtmpfs(struct fs_server *server, const struct statx *stat)
+{
+	bh_guard(&server->mounts_lock);
+	bh_auto(bh_freep) char *mounts = read_mounts(server);
+	const char *line, *type;
+	char start[24];
+
+	snprintf(start, sizeof(start), "\n%llu ", stat->stx_mnt_id);
+	line = mounts ? strstr(mounts, start) : NULL;
+	type = line ? strstr(line, " - ") : NULL;
+	return !type || bh_skip_prefix(type, " - devtmpfs ");
+}
+
+int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
+{
+	struct statfs info;
+	uint32_t type;
+
+	if (fstatfs(fd, &info) < 0)
+		return -errno;
+	type = (uint32_t)info.f_type;
+	if (is_among(type, kernel_types, bh_countof(kernel_types)))
+		return -EACCES;
+	if ((type == TMPFS_MAGIC || type == RAMFS_MAGIC) && fd != server->config.root_fd &&
+	    is_devtmpfs(server, &found->stat))
+		return -EACCES;
+	found->mount = (struct fs_mount){
+		.read_only = info.f_flags & ST_RDONLY,
+		.overlay = type == OVERLAYFS_SUPER_MAGIC,
+		.local = is_among(type, local_types, bh_countof(local_types)),
+	};
+	return 0;
+}
+
+/* Undoes mountinfo's octal escapes in place. */
+static void unescape(char *text)
+{
+	char *out = text;
+
+	while (*text) {
+		if (text[0] == '\\' && strspn(text + 1, "01234567") >= 3) {
+			*out++ = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
+					(text[3] - '0'));
+			text += 4;
+		} else {
+			*out++ = *text++;
+		}
+	}
+	*out = '\0';
+}
+
+/* A name that the guest does not know may be one that it takes for missing. */
+static void refresh_path(struct fs_server *server, char *path)
+{
+	fs_guard(server);
+	struct fs_node *dir = server->root;
+	char *rest;
+
+	fs_cache_age(server, INT64_MAX);
+	for (char *part = strtok_r(path, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
+		struct fs_name *name = fs_name_find(server, dir, part);
+
+		if (name && *rest && fs_is_dir(name->node)) {
+			dir = name->node;
+			continue;
+		}
+		if (name)
+			fs_changes_add(server, FS_FEED_REFRESH, dir, part);
+		return;
+	}
+}
+
+/* A line starts "ID PARENT DEVICE ROOT POINT ", which says where the mount is and what it shows. */
+static void refresh_missing(struct fs_server *server, const char *mounts, const char *others)
+{
+	for (const char *line = mounts; line && line[1]; line = strchr(line + 1, '\n')) {
+		bh_auto(bh_freep) char *start = NULL;
+		int point = 0, end = 0;
+
+		(void)sscanf(line, "%*s %*s %*s %*s %n%*s %n", &point, &end);
+		if (!end)
+			continue;
+		start = bh_format("%.*s", end, line);
+		if (strstr(others, start))
+			continue;
+		start[end - 1] = '\0';
+		unescape(start + point);
+		refresh_path(server, start + point);
+	}
+}
+
+void fs_mounts_compare(struct fs_server *server)
+{
+	bh_guard(&server->mounts_lock);
+	char *mounts = read_mounts(server);
+
+	if (!mounts)
+		return;
+	if (server->mounts && !bh_streq(mounts, server->mounts)) {
+		refresh_missing(server, server->mounts, mounts);
+		refresh_missing(server, mounts, server->mounts);
+	}
+	free(server->mounts);
+	server->mounts = mounts;
+}

@@ -1,0 +1,10 @@
+/* The host's mounts in the share: which of them we serve, and which have come or gone. */
+#pragma once
+
+#include "fs/node.h"
+
+/* Describes the mount whose root fd is. -EACCES for proc, sysfs and the kernel's other own. */
+int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found);
+
+/* Has the guest look again at each place where a mount came or went since the last call. */
+void fs_mounts_compare(struct fs_server *server);

@@ -1,0 +1,274 @@
+/*
+ * The answers that the agent gets while it acts out a change: see feed.h. None of them changes the
+ * host, and none may be cached, so a guest that misuses them only fools itself. A name that the
+ * change needs and the guest does not know is filled by a ghost, a node id that stands for nothing.
+ */
+#include "fs/changes.h"
+#include "fs/ops.h"
+#include "fs/resolve.h"
+
+/* What is known of one name of the change. */
+struct part {
+	struct fs_place place;
+	struct fs_server *server;
+	struct fs_node *known; /* holds a reference */
+	bool current;	       /* the host still has that node there */
+};
+
+static void part_close(struct part *part)
+{
+	fs_place_close(&part->place);
+	if (part->known) {
+		fs_guard(part->server);
+		fs_node_put(part->server, part->known);
+	}
+}
+
+static int part_open(struct fs_request *request, struct fs_node *dir, struct part *part)
+{
+	struct fs_server *server = request->server;
+	struct fs_place *place = &part->place;
+	struct fs_name *name;
+	struct statx stat;
+	int result = fs_is_dir(dir) ? fs_request_name(request, &place->name) : -ENOTDIR;
+
+	if (result < 0)
+		return result;
+	part->server = server;
+	place->dir = dir;
+	fs_lock(server);
+	name = fs_name_find(server, dir, place->name);
+	part->known = name ? fs_node_get(name->node) : NULL;
+	fs_unlock(server);
+	part->current = part->known && fs_dir_open(server, dir, &place->fd) == 0 &&
+			fs_stat(place->fd->fd, place->name, &stat) == 0 &&
+			fs_node_matches(part->known, &stat) && !part->known->by_name;
+	return 0;
+}
+
+static int reply_absent(struct fs_request *request)
+{
+	return fs_reply(request, &(struct fuse_entry_out){ 0 }, sizeof(struct fuse_entry_out));
+}
+
+static struct fuse_attr blank_attr(uint32_t type)
+{
+	return (struct fuse_attr){ .mode = type | S_IRWXU, .nlink = 1 };
+}
+
+/* No real node has 0 in the low half of its id. */
+static int reply_ghost(struct fs_request *request, bool is_dir)
+{
+	struct fuse_entry_out out = {
+		.nodeid = (uint64_t)(++request->server->last_ghost ?: 1) << 32,
+		.attr = blank_attr(is_dir ? S_IFDIR : S_IFREG),
+	};
+
+	return fs_reply(request, &out, sizeof(out));
+}
+
+/* A node that cannot be found is not open either, so false attributes harm no one. */
+static struct fuse_attr_out attr_of(struct fs_server *server, struct fs_node *node)
+{
+	struct fuse_attr_out out = { .attr = blank_attr(node ? node->identity.type : S_IFREG) };
+	struct statx stat;
+
+	if (node && fs_node_stat(server, node, &stat) == 0) {
+		fs_guard(server);
+		fs_attr_fill(server, node, &stat, &out);
+	}
+	return out;
+}
+
+static int reply_known(struct fs_request *request, struct fs_node *node)
+{
+	struct fuse_entry_out out = { .nodeid = node->id,
+				      .attr = attr_of(request->server, node).attr };
+	fs_guard(request->server);
+
+	node->lookups++;
+	return fs_reply(request, &out, sizeof(out));
+}
+
+enum role {
+	ROLE_NONE,
+	ROLE_NEW,    /* about to be made */
+	ROLE_OLD,    /* must exist */
+	ROLE_TARGET, /* of a move */
+};
+
+static bool change_has(struct fs_server *server, unsigned flag)
+{
+	fs_guard(server);
+	return server->replaying && server->replaying->flags & flag;
+}
+
+static enum role role_of(struct fs_server *server, const struct part *part)
+{
+	const struct fs_place *place = &part->place;
+	fs_guard(server);
+	const struct fs_change *change = server->replaying;
+
+	/* The guest may have built on that name since, even mounted on it. */
+	if (change && change->late && change->kind != FS_FEED_WRITE && part->current)
+		return ROLE_NONE;
+	if (change && change->to.dir == place->dir && bh_streq(change->to.name, place->name))
+		return ROLE_TARGET;
+	if (!change || change->at.dir != place->dir || !bh_streq(change->at.name, place->name))
+		return ROLE_NONE;
+	return change->kind == FS_FEED_CREATE ? ROLE_NEW : ROLE_OLD;
+}
+
+static int act_lookup(struct fs_request *request)
+{
+	bh_auto(part_close) struct part part = { 0 };
+	int result = part_open(request, request->node, &part);
+	bool is_dir = change_has(request->server, FS_FEED_DIR);
+
+	if (result < 0)
+		return result;
+	switch (role_of(request->server, &part)) {
+	case ROLE_OLD:
+		return part.known ? reply_known(request, part.known) : reply_ghost(request, is_dir);
+	case ROLE_TARGET:
+		if (part.known && !part.current && fs_is_dir(part.known) == is_dir)
+			return reply_known(request, part.known);
+		return reply_absent(request);
+	case ROLE_NEW:
+		return reply_absent(request);
+	default:
+		return -EINTR; /* the one failure that leaves the guest's entry alone */
+	}
+}
+
+static int act_create(struct fs_request *request)
+{
+	return reply_ghost(request, request->header.opcode == FUSE_MKDIR);
+}
+
+/* Locked. The guest marks a directory as dead for good, though it may only have left our sight. */
+static void bury(struct fs_server *server, const struct part *part)
+{
+	if (part->known && !part->current && fs_is_dir(part->known))
+		fs_node_retire(server, part->known);
+}
+
+/* If the name has come back, and the guest has seen that, acting would kill a live entry. */
+static int act_remove(struct fs_request *request)
+{
+	bh_auto(part_close) struct part part = { 0 };
+	int result = part_open(request, request->node, &part);
+
+	if (result < 0 || part.current)
+		return result ?: -EBUSY;
+	fs_guard(request->server);
+	bury(request->server, &part);
+	fs_name_unset(request->server, part.place.dir, part.place.name);
+	return 0;
+}
+
+static int act_move(struct fs_request *request)
+{
+	const struct fuse_rename_in *in = request->args;
+	bh_auto(part_close) struct part from = { 0 };
+	bh_auto(part_close) struct part to = { 0 };
+	int result = fs_request_other(request, in->newdir);
+
+	if (result == 0)
+		result = part_open(request, request->node, &from);
+	if (result == 0)
+		result = part_open(request, request->other, &to);
+	if (result < 0 || from.current || role_of(request->server, &to) != ROLE_TARGET)
+		return result ?: -EBUSY;
+	fs_guard(request->server);
+	bury(request->server, &to);
+	if (to.current)
+		fs_name_unset(request->server, from.place.dir, from.place.name);
+	else
+		fs_name_move(request->server, from.place.dir, from.place.name, to.place.dir,
+			     to.place.name, false);
+	return 0;
+}
+
+static int act_setattr(struct fs_request *request)
+{
+	struct fuse_attr_out out = attr_of(request->server, request->node);
+
+	if (!request->node && change_has(request->server, FS_FEED_DIR))
+		out.attr = blank_attr(S_IFDIR);
+	return fs_reply(request, &out, sizeof(out));
+}
+
+/* Without FOPEN_KEEP_CACHE, an open drops the file's pages. No handle has the id 0. */
+static int act_open(struct fs_request *request)
+{
+	struct fuse_open_out out = {
+		.open_flags = FOPEN_NOFLUSH |
+			      (change_has(request->server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
+	};
+
+	return fs_reply(request, &out, sizeof(out));
+}
+
+static int act_getxattr(struct fs_request *request)
+{
+	return request->node ? fs_op_getxattr(request) : -ENODATA;
+}
+
+/* The truth, but for a name that the guest does not know: it need not learn it now. */
+static int refresh_lookup(struct fs_request *request)
+{
+	struct bh_reader args = request->rest;
+	bh_auto(part_close) struct part part = { 0 };
+	int result = part_open(request, request->node, &part);
+
+	if (result < 0)
+		return result;
+	request->rest = args;
+	return part.known ? fs_op_lookup(request) : -ECANCELED;
+}
+
+static int refuse(struct fs_request *request)
+{
+	return -ECANCELED;
+}
+
+static fs_handler *act_handler(uint32_t opcode, bool ghost)
+{
+	switch (opcode) {
+	case FUSE_GETATTR:
+	case FUSE_SETATTR:
+		return act_setattr;
+	case FUSE_OPEN:
+		return act_open;
+	case FUSE_GETXATTR:
+		return act_getxattr;
+	case FUSE_LOOKUP:
+		return ghost ? refuse : act_lookup;
+	case FUSE_MKNOD:
+	case FUSE_MKDIR:
+		return act_create;
+	case FUSE_UNLINK:
+	case FUSE_RMDIR:
+		return ghost ? refuse : act_remove;
+	case FUSE_RENAME:
+		return ghost ? refuse : act_move;
+	default:
+		return NULL;
+	}
+}
+
+fs_handler *fs_replay_handler(const struct fs_request *request)
+{
+	const struct fuse_in_header *header = &request->header;
+
+	if (header->pid != request->server->replayer_pid)
+		return NULL;
+	if (header->gid == FS_FEED_GID_ACT)
+		return act_handler(header->opcode, !request->node);
+	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_MKNOD)
+		return refuse;
+	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_LOOKUP && request->node)
+		return refresh_lookup;
+	return NULL;
+}

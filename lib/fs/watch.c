@@ -1,0 +1,344 @@
+#include "fs/watch.h"
+
+#include <fcntl.h>
+#include <sys/fanotify.h>
+#include <sys/statfs.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "fs/changes.h"
+
+#ifndef AT_HANDLE_FID
+#define AT_HANDLE_FID AT_REMOVEDIR /* Linux 6.5 */
+#endif
+
+/* A mark keeps a host inode in memory, and counts against a limit that the user's processes share.
+ */
+#define WATCHES_MAX 65536
+#define MARKS_MAX (2 * WATCHES_MAX)
+/* Enough to empty the kernel's queue, and yet an end if the host never stops. */
+#define READS_MAX 256
+
+#define FILE_EVENTS (FAN_MODIFY | FAN_ATTRIB | FAN_CLOSE_WRITE)
+#define DIR_EVENTS (FILE_EVENTS | FAN_CREATE | FAN_DELETE | FAN_ONDIR | FAN_EVENT_ON_CHILD)
+
+/* How events name an inode: a file system's id and then a struct file_handle. */
+struct key {
+	fsid_t fsid;
+	uint32_t handle_size;
+	int32_t handle_type;
+	uint8_t handle[MAX_HANDLE_SZ];
+};
+
+struct fs_watch {
+	struct fs_link link;
+	struct fs_node *nodes;
+	uint8_t key[];
+};
+
+/* One event, as far as it concerns the guest. */
+struct event {
+	uint64_t mask;
+	struct fs_watch *dir, *to_dir, *file;
+	const char *name, *to;
+};
+
+static size_t key_size(const struct key *key)
+{
+	return offsetof(struct key, handle) + key->handle_size;
+}
+
+static struct fs_watch *find_watch(struct fs_server *server, const struct key *key)
+{
+	uint32_t hash = fs_hash(0, key, key_size(key));
+
+	FS_TABLE_FOREACH(&server->watches, hash, link) {
+		struct fs_watch *watch = bh_container_of(link, struct fs_watch, link);
+
+		if (memcmp(watch->key, key, offsetof(struct key, handle)) == 0 &&
+		    memcmp(watch->key, key, key_size(key)) == 0)
+			return watch;
+	}
+	return NULL;
+}
+
+int fs_new_watch_group(void)
+{
+	return fanotify_init(FAN_CLOEXEC | FAN_NONBLOCK | FAN_REPORT_FID | FAN_REPORT_DFID_NAME,
+			     O_RDONLY);
+}
+
+void fs_watch_open(struct fs_server *server)
+{
+	int given_fd = bh_take_fd(&server->config.watch_group_fd);
+
+	server->fanotify_fd = given_fd > 0 ? given_fd : fs_new_watch_group();
+	if (server->fanotify_fd < 0) {
+		bh_info("cannot watch the host's changes to files: fanotify: %s", strerror(errno));
+		return;
+	}
+	/* FAN_RENAME came with Linux 5.17. A mask is checked before the descriptor is. */
+	(void)fanotify_mark(server->fanotify_fd, FAN_MARK_ADD, FAN_RENAME, -1, NULL);
+	server->watch_mask = DIR_EVENTS | (errno == EINVAL ? FAN_MOVE : FAN_RENAME);
+}
+
+void fs_watch_close(struct fs_server *server)
+{
+	bh_closep(&server->fanotify_fd);
+	server->marks = 0;
+}
+
+/* Directories matter more, so files get only half. */
+bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node)
+{
+	return server->fanotify_fd >= 0 &&
+	       server->watches.count < (fs_is_dir(node) ? WATCHES_MAX : WATCHES_MAX / 2);
+}
+
+static bool read_key(int fd, struct key *key)
+{
+	struct file_handle *handle = (struct file_handle *)&key->handle_size;
+	struct statfs info;
+	int mount_id;
+
+	if (fstatfs(fd, &info) < 0)
+		return false;
+	key->fsid = info.f_fsid;
+	key->handle_size = MAX_HANDLE_SZ;
+	return name_to_handle_at(fd, "", handle, &mount_id, AT_EMPTY_PATH | AT_HANDLE_FID) == 0 ||
+	       (errno == EINVAL &&
+		name_to_handle_at(fd, "", handle, &mount_id, AT_EMPTY_PATH) == 0);
+}
+
+/* Locked. Removing a mark takes a path, so marks outlive their nodes until all are removed. */
+static void start_over(struct fs_server *server)
+{
+	struct fs_node *node;
+
+	(void)fanotify_mark(server->fanotify_fd, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
+	server->marks = 0;
+	server->watch_epoch++;
+	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
+		fs_watch_detach(server, node);
+		node->covered = false;
+	}
+	fs_changes_lost(server);
+	fs_changes_deliver(server);
+}
+
+/* Locked. */
+static void join(struct fs_server *server, struct fs_node *node, const struct key *key)
+{
+	struct fs_watch *watch = find_watch(server, key);
+
+	if (!watch) {
+		watch = bh_alloc(1, sizeof(*watch) + key_size(key));
+		memcpy(watch->key, key, key_size(key));
+		fs_table_add(&server->watches, &watch->link, fs_hash(0, key, key_size(key)));
+		server->marks++;
+	}
+	node->watch = watch;
+	node->covered = true;
+	LL_PREPEND2(watch->nodes, node, next_alias);
+}
+
+bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
+{
+	unsigned epoch = server->watch_epoch;
+	struct key key;
+
+	if (fanotify_mark(server->fanotify_fd, FAN_MARK_ADD,
+			  fs_is_dir(node) ? server->watch_mask : FILE_EVENTS, AT_FDCWD,
+			  fs_fd_path(fd).text) < 0 ||
+	    !read_key(fd, &key))
+		return false;
+	fs_guard(server);
+	if (server->marks >= MARKS_MAX)
+		start_over(server);
+	if (!node->watch && epoch == server->watch_epoch)
+		join(server, node, &key);
+	return node->watch;
+}
+
+void fs_watch_detach(struct fs_server *server, struct fs_node *node)
+{
+	struct fs_watch *watch = bh_take(&node->watch);
+
+	if (!watch)
+		return;
+	LL_DELETE2(watch->nodes, node, next_alias);
+	node->next_alias = NULL;
+	if (!watch->nodes) {
+		fs_table_remove(&server->watches, &watch->link);
+		free(watch);
+	}
+}
+
+struct fs_node *fs_watch_first_alias(const struct fs_node *dir)
+{
+	return dir->watch ? dir->watch->nodes : NULL;
+}
+
+static void read_record(struct fs_server *server, uint8_t type, struct bh_reader *record,
+			struct event *event)
+{
+	struct fs_watch *watch;
+	struct key key;
+
+	bh_read(record, &key, offsetof(struct key, handle));
+	if (key.handle_size > sizeof(key.handle))
+		return;
+	bh_read(record, key.handle, key.handle_size);
+	watch = find_watch(server, &key);
+	if (type == FAN_EVENT_INFO_TYPE_FID) {
+		event->file = watch;
+	} else if (type == FAN_EVENT_INFO_TYPE_NEW_DFID_NAME) {
+		event->to = bh_read_string(record);
+		event->to_dir = event->to && strlen(event->to) <= NAME_MAX ? watch : NULL;
+	} else {
+		event->name = bh_read_string(record);
+		event->dir = event->name && strlen(event->name) <= NAME_MAX ? watch : NULL;
+	}
+}
+
+static struct fs_node *node_in_mount(const struct fs_watch *watch, const struct fs_node *like)
+{
+	struct fs_node *node = watch ? watch->nodes : NULL;
+
+	while (node && node->mount.number != like->mount.number)
+		node = node->next_alias;
+	return node;
+}
+
+static unsigned write_flags(uint64_t mask)
+{
+	/* Writes through a shared mapping raise no event but the close. */
+	return (mask & FAN_MODIFY ? FS_FEED_MODIFY | FS_FEED_DATA : 0) |
+	       (mask & FAN_CLOSE_WRITE ? FS_FEED_CLOSE | FS_FEED_DATA : 0) |
+	       (mask & FAN_ATTRIB ? FS_FEED_ATTRIB : 0);
+}
+
+static void report_write(struct fs_server *server, struct fs_node *dir, const char *name,
+			 uint64_t mask)
+{
+	struct fs_name *known = fs_name_find(server, dir, name);
+	unsigned flags = write_flags(mask);
+
+	if (known && S_ISREG(known->node->identity.type) && flags & FS_FEED_DATA)
+		known->node->version = 0;
+	else if (known && !S_ISREG(known->node->identity.type))
+		flags &= ~(FS_FEED_DATA | FS_FEED_CLOSE);
+	if (flags)
+		fs_changes_add_full(server, FS_FEED_WRITE,
+				    flags | (mask & FAN_ONDIR ? FS_FEED_DIR : 0), dir, name, NULL,
+				    NULL);
+}
+
+/* Events on one name arrive merged, in no order. What the guest knows tells which came first. */
+static void report_name(struct fs_server *server, struct fs_node *dir, const struct event *event)
+{
+	struct fs_node *to_dir = node_in_mount(event->to_dir, dir);
+	unsigned flags = event->mask & FAN_ONDIR ? FS_FEED_DIR : 0;
+	bool removed = event->mask & (FAN_DELETE | FAN_MOVED_FROM | (to_dir ? 0 : FAN_RENAME));
+	bool created = event->mask & (FAN_CREATE | FAN_MOVED_TO);
+	bool removed_first = removed && created && fs_name_find(server, dir, event->name);
+
+	if (removed_first)
+		fs_changes_add_full(server, FS_FEED_REMOVE, flags, dir, event->name, NULL, NULL);
+	if (created)
+		fs_changes_add_full(server, FS_FEED_CREATE, flags, dir, event->name, NULL, NULL);
+	report_write(server, dir, event->name, event->mask);
+	if (removed && !removed_first)
+		fs_changes_add_full(server, FS_FEED_REMOVE, flags, dir, event->name, NULL, NULL);
+	if (to_dir)
+		fs_changes_add_full(server, FS_FEED_MOVE, flags, dir, event->name, to_dir,
+				    event->to);
+}
+
+static void report_self(struct fs_server *server, const struct fs_node *node, uint64_t mask)
+{
+	struct fs_name *name;
+
+	DL_FOREACH(node->names, name)
+		report_write(server, name->dir, name->text, mask);
+}
+
+static void report(struct fs_server *server, const struct event *event)
+{
+	unsigned flags = event->mask & FAN_ONDIR ? FS_FEED_DIR : 0;
+	struct fs_node *node;
+
+	for (node = event->dir ? event->dir->nodes : NULL; node; node = node->next_alias) {
+		if (bh_streq(event->name, "."))
+			report_self(server, node, event->mask);
+		else
+			report_name(server, node, event);
+	}
+	for (node = event->to_dir ? event->to_dir->nodes : NULL; node; node = node->next_alias) {
+		if (!node_in_mount(event->dir, node))
+			fs_changes_add_full(server, FS_FEED_CREATE, flags, node, event->to, NULL,
+					    NULL);
+	}
+	for (node = event->file ? event->file->nodes : NULL; node; node = node->next_alias)
+		report_self(server, node, event->mask);
+}
+
+static void read_event(struct fs_server *server, uint64_t mask, struct bh_reader *records)
+{
+	struct event event = { .mask = mask };
+
+	while (records->left > 0 && !records->overrun) {
+		struct fanotify_event_info_header header;
+		struct bh_reader record = { 0 };
+
+		bh_read(records, &header, sizeof(header));
+		record.left = header.len - sizeof(header);
+		record.next = bh_read_view(records, record.left);
+		if (record.next)
+			read_record(server, header.info_type, &record, &event);
+	}
+	report(server, &event);
+}
+
+/* True if any was the host's. */
+static bool read_events(struct fs_server *server, struct bh_reader *events)
+{
+	pid_t own_pid = getpid();
+	bool foreign = false;
+
+	while (events->left > 0 && !events->overrun) {
+		struct fanotify_event_metadata header;
+		struct bh_reader records = { 0 };
+
+		bh_read(events, &header, sizeof(header));
+		records.left = header.event_len - sizeof(header);
+		records.next = bh_read_view(events, records.left);
+		if (header.mask & FAN_Q_OVERFLOW)
+			fs_changes_lost(server);
+		else if (records.next && header.pid != own_pid)
+			read_event(server, header.mask, &records);
+		foreign |= header.pid != own_pid;
+	}
+	return foreign;
+}
+
+enum fs_news fs_watch_collect(struct fs_server *server)
+{
+	enum fs_news news = FS_NEWS_NONE;
+	uint8_t buffer[16 * BH_KIB];
+
+	for (int i = 0; i < READS_MAX && server->fanotify_fd >= 0; i++) {
+		ssize_t size = read(server->fanotify_fd, buffer, sizeof(buffer));
+		struct bh_reader events = { .next = buffer, .left = (size_t)size };
+
+		if (size <= 0)
+			break;
+		if (read_events(server, &events))
+			news = FS_NEWS_HOST;
+		else if (news == FS_NEWS_NONE)
+			news = FS_NEWS_OWN;
+	}
+	fs_changes_deliver(server);
+	return news;
+}

@@ -1,0 +1,38 @@
+/*
+ * Watching the host's side. fanotify, unlike inotify, says which changes were our own. It needs no
+ * privilege for this from Linux 5.13 on. What cannot be watched is cached only briefly.
+ */
+#pragma once
+
+#include "fs/node.h"
+
+/* Without fanotify, it leaves fanotify_fd at -1. */
+void fs_watch_open(struct fs_server *server);
+void fs_watch_close(struct fs_server *server);
+
+/* Locked. Whether fs_watch_attach is worth a try. */
+bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node);
+
+/* Reports changes to a node from now on, and for a directory, to its names and files. */
+bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd);
+
+/* The rest are Locked. */
+
+void fs_watch_detach(struct fs_server *server, struct fs_node *node);
+
+/* The first of the nodes that are this directory, through different mounts. Follow next_alias. */
+struct fs_node *fs_watch_first_alias(const struct fs_node *dir);
+
+static inline bool fs_watch_is_shared(const struct fs_node *dir)
+{
+	return dir->watch && fs_watch_first_alias(dir)->next_alias;
+}
+
+enum fs_news {
+	FS_NEWS_NONE,
+	FS_NEWS_OWN, /* only of what the guest did */
+	FS_NEWS_HOST,
+};
+
+/* Queues all that the host has changed so far. */
+enum fs_news fs_watch_collect(struct fs_server *server);
