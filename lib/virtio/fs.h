@@ -1,0 +1,26 @@
+/*
+ * virtio-fs (virtio 1.2, section 5.11): carries FUSE requests to a file server. Worker threads wait
+ * for kicks themselves, and one is always left waiting, so a request that blocks stalls no other.
+ */
+#pragma once
+
+#include "fs/server.h"
+#include "virtio/device.h"
+
+#define VIRTIO_FS_TAG "share"
+#define VIRTIO_FS_QUEUES 2
+#define VIRTIO_FS_WORKERS_MAX 128
+
+/*
+ * The device fills in finish and context. Workers descend from a thread that is made here, so they
+ * keep the capabilities that the caller has now. Unless syscalls is NULL, that thread confines
+ * itself and them to it, and to what they and the server need.
+ */
+int virtio_fs_new(struct bh_loop *loop, struct fs_config config,
+		  const struct jail_syscall *syscalls, struct virtio_device **out,
+		  struct bh_err *err);
+
+/* Waits until the first worker is confined. Call it once, before the guest runs. */
+int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err);
+
+struct fs_server *virtio_fs_server(struct virtio_device *device);

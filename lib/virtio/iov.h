@@ -1,0 +1,21 @@
+/* Bytes scattered over iovecs, as a chain's are. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/macro.h"
+
+/* A view of an array of iovecs. Reading, writing, skipping and truncating all edit the array. */
+struct iov_span {
+	struct iovec *iov;
+	size_t count;
+	size_t size; /* bytes in all */
+};
+
+/* Each of these consumes up to size bytes from the front, and returns how many there were. */
+size_t iov_read(struct iov_span *span, void *out, size_t size);
+size_t iov_write(struct iov_span *span, const void *data, size_t size);
+size_t iov_skip(struct iov_span *span, size_t size);
+
+/* Keeps at most the first size bytes. */
+void iov_truncate(struct iov_span *span, size_t size);

@@ -1,0 +1,27 @@
+/*
+ * A virtio network card (virtio 1.2, section 5.1) in front of a tap. Frames move between guest
+ * memory and the tap in one copy, and are never parsed here: the host kernel checks their headers.
+ */
+#pragma once
+
+#include <net/ethernet.h>
+
+#include "jail/jail.h"
+#include "virtio/device.h"
+
+/* The address that a card starts with, by which the guest finds the one in a slot. */
+static inline struct ether_addr virtio_net_address(unsigned slot)
+{
+	return (struct ether_addr){ { 0x02, 'b', 'h', 0, 0, (uint8_t)slot } };
+}
+
+extern const struct jail_syscall virtio_net_syscalls[];
+
+int virtio_net_new(struct bh_loop *loop, unsigned slot, struct virtio_device **out,
+		   struct bh_err *err);
+
+/*
+ * Takes a non-blocking tap whose frames start with a struct virtio_net_hdr_v1, even on failure.
+ * With -1 the card is unplugged: what the guest sends is dropped.
+ */
+int virtio_net_set_tap(struct virtio_device *device, int tap_fd, struct bh_err *err);

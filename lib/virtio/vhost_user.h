@@ -1,0 +1,20 @@
+/*
+ * The back end of vhost-user (QEMU's docs/interop/vhost-user.rst): a transport whose registers are
+ * in another process. That process may be compromised. It runs on the device's event loop.
+ */
+#pragma once
+
+#include "virtio/device.h"
+
+struct vhost_user;
+
+/*
+ * Takes socket_fd. The front end hands over the device's first ring_count queues. A message that
+ * makes no sense stops the device and closes the socket.
+ */
+int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket_fd,
+		   struct vhost_user **out, struct bh_err *err);
+
+/* Stops the device, which stays the caller's. */
+void vhost_user_free(struct vhost_user *back_end);
+BH_DEFINE_AUTO(struct vhost_user *, vhost_user_free)

@@ -1,0 +1,28 @@
+/*
+ * virtio-vsock (virtio 1.2, section 5.10), with each connection ending in a host stream socket.
+ * Half-closes cross in both directions, and what one side sent before it closed reaches the other.
+ * Call everything on the event loop.
+ */
+#pragma once
+
+#include "virtio/device.h"
+
+#define VSOCK_GUEST_CID 3
+#define VSOCK_CONNECTIONS_MAX 8192
+/* Only patient connections go beyond these, so that no network traffic can shut stdio out. */
+#define VSOCK_ACCEPTED_MAX 1536
+/* The event queue, which is never used, comes after these. */
+#define VSOCK_DATA_QUEUES 2
+
+struct virtio_device *virtio_vsock_new(struct bh_loop *loop);
+
+/*
+ * Takes stream_fd, and joins it to a port of the guest's once the driver is up. A refusal closes
+ * it, or with patient leads to another try.
+ */
+int virtio_vsock_connect(struct virtio_device *device, int stream_fd, uint32_t host_port,
+			 uint32_t guest_port, bool patient, struct bh_err *err);
+
+/* Takes listener_fd, a SOCK_SEQPACKET socket, and sends it connections until its peer closes. */
+int virtio_vsock_listen(struct virtio_device *device, int listener_fd, uint32_t host_port,
+			struct bh_err *err);

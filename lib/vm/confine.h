@@ -1,0 +1,15 @@
+/* The jail of bulkhead-vm, which closes in two steps. */
+#pragma once
+
+#include "base/fd.h"
+#include "fs/server.h"
+
+/*
+ * Leaves the process with an empty share as its root, and with what serving files needs. handles
+ * gets the mount namespace and the writable share: send them on, and close them.
+ */
+int vm_confine_process(struct fs_config *files, struct bh_fds *handles, struct bh_err *err);
+
+/* Leaves the event loop's thread with what its devices and its engine need, and no more. */
+int vm_confine_loop(const struct jail_syscall *engine_syscalls,
+		    const struct jail_syscall *template_syscalls /* or NULL */, struct bh_err *err);

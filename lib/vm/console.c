@@ -1,0 +1,72 @@
+#include "vm/console.h"
+
+#include <stdio.h>
+
+#include "base/buffer.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+static void log_new_lines(struct console *console)
+{
+	const char *end;
+
+	while (console->lines_left > 0 && (end = strchr(console->text + console->logged, '\n'))) {
+		const char *line = console->text + console->logged;
+
+		bh_debug("vm: %.*s", (int)(end - line), line);
+		console->logged = end + 1 - console->text;
+		console->lines_left--;
+	}
+}
+
+static void drop_oldest(struct console *console, size_t size)
+{
+	console->size -= size;
+	console->logged -= bh_min(console->logged, size);
+	memmove(console->text, console->text + size, console->size);
+}
+
+void console_append(struct console *console, const char *data, size_t size)
+{
+	bh_guard(&console->lock);
+	size_t start;
+
+	if (size > CONSOLE_SIZE) {
+		data += size - CONSOLE_SIZE;
+		size = CONSOLE_SIZE;
+	}
+	if (size > CONSOLE_SIZE - console->size)
+		drop_oldest(console, size - (CONSOLE_SIZE - console->size));
+	start = console->size;
+	for (size_t i = 0; i < size; i++)
+		if (data[i] != '\r' && data[i] != '\0')
+			console->text[console->size++] = data[i];
+	console->text[console->size] = '\0';
+	bh_defang(console->text + start);
+	log_new_lines(console);
+}
+
+void console_tail(struct console *console, char *out, size_t size)
+{
+	bh_guard(&console->lock);
+	const char *start = console->text, *end = start + console->size;
+
+	while (end > start && end[-1] == '\n')
+		end--;
+	if (size > 0 && (size_t)(end - start) >= size) {
+		const char *newline = memchr(end - size, '\n', size);
+
+		start = (newline ?: end - size) + 1;
+	}
+	snprintf(out, size, "%.*s", (int)(end - start), start);
+}
+
+bool console_find(struct console *console, const char *marker, char *out, size_t size)
+{
+	bh_guard(&console->lock);
+	const char *found = strstr(console->text, marker);
+
+	if (found)
+		snprintf(out, size, "%.*s", (int)strcspn(found, "\n"), found);
+	return found;
+}

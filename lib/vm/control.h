@@ -1,0 +1,88 @@
+/*
+ * What a supervisor and its bulkhead-vm processes say to each other, over a SOCK_SEQPACKET socket.
+ * Both come from one release. Requests are trusted; replies are not.
+ */
+#pragma once
+
+#include "base/fd.h"
+#include "vm/vm.h"
+
+/* Where a new process finds the socket. */
+#define CONTROL_FD 3
+
+/* Raised with every change to this file, since an upgrade can fall between the two execs. */
+#define CONTROL_VERSION 4
+
+enum launch_fd {
+	LAUNCH_KVM,
+	LAUNCH_KERNEL,
+	LAUNCH_INITRAMFS,
+	LAUNCH_TEMPLATE_MEMORY,
+	LAUNCH_TEMPLATE_STATE,
+	LAUNCH_TEMPLATE_PAGES,
+	/* Between bulkhead-vm and QEMU. */
+	LAUNCH_RAM,
+	LAUNCH_SPARE_RAM,
+	LAUNCH_MONITOR,
+	LAUNCH_VSOCK,
+	LAUNCH_FS,
+	LAUNCH_FD_COUNT,
+};
+
+/* The first message. A process does nothing until it has come. */
+struct launch {
+	uint32_t version;
+	enum vm_engine engine;
+	uint32_t vcpus;
+	uint64_t memory_bytes;
+	uint64_t memory_max_bytes;
+	bool mitigations; /* for a guest that boots */
+	bool debug;
+	bool for_template;
+	bool from_template;
+	bool share_pages;
+	int fds[LAUNCH_FD_COUNT]; /* -1 where absent */
+};
+
+/* With no descriptor. */
+struct launch launch_new(const struct vm_config *config);
+void launch_close(struct launch *launch);
+
+int launch_send(int socket_fd, const struct launch *launch, struct bh_err *err);
+int launch_receive(int socket_fd, struct launch *out, struct bh_err *err);
+
+enum control_type {
+	CONTROL_CONNECT,     /* a stream socket */
+	CONTROL_LISTEN,	     /* a SOCK_SEQPACKET socket */
+	CONTROL_SET_NIC,     /* a tap, or nothing */
+	CONTROL_GROW_MEMORY, /* nothing */
+	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
+	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
+	CONTROL_SAVE,	     /* a template's memory and its state */
+	CONTROL_LIST_PAGES,  /* a template's lists of pages */
+};
+
+struct control_request {
+	enum control_type type;
+	uint32_t serial; /* from 1, or 0 for no reply */
+	uint32_t host_port;
+	uint32_t guest_port;
+	uint32_t slot;
+	bool patient;
+	uint64_t total_bytes;
+};
+
+/* The launch has the serial 0. Its reply brings the mount namespace and the writable share. */
+struct control_reply {
+	uint32_t serial;
+	int32_t code; /* an errno, or 0 */
+	char text[512];
+};
+
+/* failure is NULL for a success, and fds may be. */
+void control_send_reply(int socket_fd, uint32_t serial, const struct bh_err *failure,
+			const struct bh_fds *fds);
+
+/* Skips late replies to earlier requests. -EPIPE if the process has gone. */
+int control_await_reply(int socket_fd, uint32_t serial, int timeout_ms, struct bh_fds *fds,
+			struct bh_err *err);

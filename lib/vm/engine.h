@@ -1,0 +1,85 @@
+/*
+ * Inside bulkhead-vm: what runs the guest and carries its devices. All of it runs in the jail,
+ * where no path leads anywhere, so every file comes as a descriptor. The guest's console is stderr.
+ */
+#pragma once
+
+#include "jail/jail.h"
+#include "virtio/device.h"
+#include "vm/vm.h"
+
+/* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
+enum engine_exit {
+	ENGINE_EXIT_FAILED = 1,
+	ENGINE_EXIT_GUEST_STOPPED = 2, /* it panicked, rebooted or powered off */
+};
+
+/* It outlives the engine. Descriptors are -1 where absent, and the engine closes them when done. */
+struct engine_machine {
+	struct bh_loop *loop;
+	unsigned vcpus;
+	uint64_t memory_bytes;
+	uint64_t memory_max_bytes;
+	bool mitigations;
+	bool debug;
+	bool for_template; /* it boots only to be saved, or resumes only to rehearse */
+
+	struct virtio_device *vsock;
+	struct virtio_device *fs;
+
+	int kvm_fd;
+	int kernel_fd;
+	int initramfs_fd;
+
+	/* What save wrote, read-only. With these the guest resumes instead of booting. */
+	int template_memory_fd;
+	int template_state_fd;
+	int template_pages_fd; /* what list_pages wrote; only for the kvm engine */
+	bool share_pages;      /* map the template's memory; otherwise copy it */
+
+	/* For the QEMU engine: the guest's RAM, and sockets whose peers QEMU holds. */
+	struct {
+		int ram_fd;
+		int monitor_fd;
+		int vsock_fd;
+		int fs_fd;
+		bool emulated;
+	} qemu;
+};
+
+/* Embedded in each engine's own structure. */
+struct engine {
+	const struct engine_ops *ops;
+};
+
+/* All are called on the event loop. The process ends by exiting, so nothing is destroyed. */
+struct engine_ops {
+	/*
+	 * Builds the machine, with no capability and before the calling thread has a seccomp
+	 * filter. It makes no thread: those that start makes inherit the loop's filter.
+	 */
+	int (*create)(struct engine_machine *machine, struct engine **out, struct bh_err *err);
+	/* What the event loop's thread needs afterwards, beyond the devices' own calls. */
+	const struct jail_syscall *syscalls;
+	/* And what it needs for save and list_pages, which a tenant's VM may never do. */
+	const struct jail_syscall *template_syscalls;
+
+	int (*start)(struct engine *engine, struct bh_err *err);
+
+	/* Shows the guest a NIC. Once for each slot: the device then lives as long as the process.
+	 */
+	int (*add_nic)(struct engine *engine, unsigned slot, struct virtio_device *nic,
+		       struct bh_err *err);
+	int (*grow_memory)(struct engine *engine, uint64_t total_bytes, struct bh_err *err);
+
+	/*
+	 * Stops the guest for good, and writes a template to two empty files. Pages of zeroes are
+	 * left as holes. The devices are idle, and there is no NIC.
+	 */
+	int (*save)(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err);
+	/* Appends a list of the pages that a rehearsal has needed so far. Optional. */
+	int (*list_pages)(struct engine *engine, int fd, struct bh_err *err);
+};
+
+extern const struct engine_ops kvm_engine_ops;
+extern const struct engine_ops qemu_engine_ops;

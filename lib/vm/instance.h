@@ -1,0 +1,46 @@
+/* A VM beneath the template cache: booted, or resumed from files that the caller chose. */
+#pragma once
+
+#include "vm/control.h"
+#include "vm/keeper.h"
+
+struct template_files {
+	int memory_fd;
+	int state_fd;
+	int pages_fd;
+};
+
+#define TEMPLATE_FILES_NONE ((struct template_files){ -1, -1, -1 })
+
+static inline void template_files_close(struct template_files *files)
+{
+	bh_closep(&files->memory_fd);
+	bh_closep(&files->state_fd);
+	bh_closep(&files->pages_fd);
+}
+
+struct vm {
+	struct keeper *keeper;
+	int control_fd;
+	int mount_namespace_fd;
+	int share_fd;
+
+	pthread_mutex_t call_lock; /* one request at a time awaits its reply */
+	uint32_t serial;
+};
+
+/* With from NULL the guest boots. The files stay the caller's. */
+int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
+	     struct bh_err *err);
+
+/* Stops the guest for good, and writes it to empty files. */
+int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err);
+
+/* Appends a list of the pages that a clone with for_template has needed so far. */
+int vm_list_pages(struct vm *vm, int fd, struct bh_err *err);
+
+/* Replaces err with how the VM ended and the end of its log, if it has ended or is about to. */
+int vm_explain_failure(struct vm *vm, struct bh_err *err);
+
+/* The program that a QEMU engine runs: configured, or else the first found in the usual places. */
+const char *vm_find_qemu(const char *configured, struct bh_err *err);

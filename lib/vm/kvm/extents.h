@@ -1,0 +1,18 @@
+/*
+ * A guest's RAM as a sparse file, and the list of that file's extents. A clone maps only the
+ * extents: a write to a hole through the file is slow, and on tmpfs it grows the file for good.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/err.h"
+
+/*
+ * Writes RAM to an empty file at the same offsets, and appends the list. size is whole 2 MiB, and
+ * fd is open for reading too: RAM keeps its contents, but ends up mapped from the file.
+ */
+int extents_save(uint8_t *ram, uint64_t size, int fd, struct bh_buf *list, struct bh_err *err);
+
+/* Lays the extents over untouched anonymous RAM: mapped copy-on-write if share, else copied. */
+int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_reader *list,
+		    struct bh_err *err);

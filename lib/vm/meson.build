@@ -1,0 +1,38 @@
+# The supervisor's side.
+vm_dep = declare_dependency(
+  link_with: static_library(
+    'vm',
+    'cmdline.c',
+    'console.c',
+    'control.c',
+    'keeper.c',
+    'linger.c',
+    'manifest.c',
+    'probe.c',
+    'rehearsal.c',
+    'spawn.c',
+    'template.c',
+    'template_list.c',
+    'vm.c',
+    dependencies: [base_dep, oci_dep, rpc_dep],
+  ),
+  dependencies: base_dep,
+)
+
+subdir('kvm')
+
+# What runs inside bulkhead-vm.
+vm_serve_dep = declare_dependency(
+  link_with: static_library(
+    'vm_serve',
+    'confine.c',
+    'qemu/command.c',
+    'qemu/engine.c',
+    'qemu/exec.c',
+    'qemu/monitor.c',
+    'qemu/ram.c',
+    'serve.c',
+    dependencies: kvm_dep,
+  ),
+  dependencies: kvm_dep,
+)

@@ -1,0 +1,7 @@
+/* QEMU's command line. No tenant's text ever goes on it. */
+#pragma once
+
+#include "vm/control.h"
+
+/* Names descriptor N as /fd/N. The result is for execve, and is never freed. */
+char **qemu_command(char *program, const struct launch *launch);

@@ -1,0 +1,8 @@
+/* Becomes QEMU, in a jail of its own: no user, no capability, no file but the system's libraries.
+ */
+#pragma once
+
+#include "vm/control.h"
+
+/* For a process with one thread and new namespaces. Returns only on failure. */
+int qemu_exec(const char *qemu_path, const struct launch *launch, struct bh_err *err);

@@ -1,0 +1,166 @@
+#include "vm/rehearsal.h"
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "oci/documents.h"
+#include "oci/json.h"
+#include "oci/spec.h"
+#include "rpc/agent.pb-c.h"
+#include "rpc/ttrpc.h"
+
+#define ROOT "/rehearsal"
+#define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */
+#define RPC_PORT 1
+#define STDIO_PORT 2
+
+/* The only program that every guest has is its agent, which refuses to run twice and exits. */
+static const char request_json[] =
+	"{\"container\": 1, \"rootSharePath\": \"" ROOT "\","
+	" \"stdio\": {\"stdinPort\": 2, \"stdoutPort\": 3, \"stderrPort\": 4},"
+	" \"mounts\": [{\"spec\": {\"source\": \"/\", \"destination\": \"/guest\","
+	"                          \"options\": [\"bind\"]}}],"
+	" \"spec\": %s}";
+
+struct stage {
+	struct vm *vm;
+	struct ttrpc_client *agent;
+	struct bh_fds stdio;
+	int timeout_ms;
+};
+
+static void stage_close(struct stage *stage)
+{
+	bh_fds_close(&stage->stdio);
+	ttrpc_client_free(stage->agent);
+	vm_free(stage->vm);
+}
+
+/* The container of `bulkhead spec`, in the form in which the agent takes it. */
+static int describe_container(Agent__CreateRequest **out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *example = oci_example_json(false);
+	bh_auto(bh_freep) char *json = bh_format(request_json, example);
+	Agent__CreateRequest *request;
+	Oci__Spec *spec;
+
+	if (json_decode(json, strlen(json), &agent__create_request__descriptor, 0, out, err) < 0 ||
+	    oci_spec_check((*out)->spec, err) < 0)
+		return bh_err_result(err);
+	request = *out;
+	spec = request->spec;
+	spec->process->terminal = false;
+	free(spec->process->args[0]);
+	spec->process->args[0] = bh_strdup("/guest/init");
+	request->mounts = bh_realloc(request->mounts, 1 + spec->n_mounts, sizeof(void *));
+	for (size_t i = 0; i < spec->n_mounts; i++) {
+		Agent__Mount *mount = bh_message_new(&agent__mount__descriptor);
+
+		mount->spec = spec->mounts[i];
+		request->mounts[request->n_mounts++] = mount;
+	}
+	spec->n_mounts = 0;
+	return 0;
+}
+
+/* A real program is read from the share. In its place, the agent searches a file for its HOME. */
+static int make_passwd(int root_fd, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd =
+		openat(root_fd, "etc/passwd", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+
+	return fd < 0 || ftruncate(fd, READ_BYTES) < 0 ? bh_fail(err, errno, "make a root") : 0;
+}
+
+static int make_root(struct vm *vm, struct bh_err *err)
+{
+	static const char *const folders[] = { "dev", "etc", "guest", "proc", "sys" };
+	static const char *const links[] = { "guest/lib", "guest/lib64", "guest/usr" };
+	bh_auto(bh_closep) int fd = bh_make_in_root(vm_share_fd(vm), ROOT, S_IFDIR, err);
+
+	if (fd < 0)
+		return fd;
+	for (size_t i = 0; i < bh_countof(folders); i++)
+		if (mkdirat(fd, folders[i], 0755) < 0)
+			return bh_fail(err, errno, "make a root");
+	for (size_t i = 0; i < bh_countof(links); i++)
+		if (symlinkat(links[i], fd, links[i] + strlen("guest/")) < 0)
+			return bh_fail(err, errno, "make a root");
+	return make_passwd(fd, err);
+}
+
+static int connect_all(struct stage *stage, struct bh_err *err)
+{
+	int fd = vm_connect(stage->vm, RPC_PORT, AGENT__PORT__PORT_RPC, true, err);
+
+	if (fd < 0)
+		return fd;
+	stage->agent = ttrpc_client_new(fd);
+	for (uint32_t i = 0; i < 3; i++) {
+		fd = vm_connect(stage->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
+		if (fd < 0)
+			return fd;
+		stage->stdio.fd[stage->stdio.count++] = fd;
+	}
+	return 0;
+}
+
+static int call(struct stage *stage, const char *method, const void *message, struct bh_err *err)
+{
+	const struct ttrpc_request request = { &agent__agent__descriptor, method, message,
+					       .timeout_ms = stage->timeout_ms };
+
+	return ttrpc_call(stage->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
+}
+
+static int run_container(struct stage *stage, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__CreateRequest *create = NULL;
+	Agent__ContainerRef start = AGENT__CONTAINER_REF__INIT;
+	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
+	uint8_t no_entropy[64] = { 0 };
+
+	if (describe_container(&create, err) < 0 || make_root(stage->vm, err) < 0 ||
+	    connect_all(stage, err) < 0)
+		return bh_err_result(err);
+	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
+	create->has_realtime_ns = true;
+	create->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
+	start.container = create->container;
+	if (call(stage, "Setup", &setup, err) < 0 || call(stage, "Create", create, err) < 0 ||
+	    call(stage, "Start", &start, err) < 0)
+		return bh_err_result(err);
+	return call(stage, "NextEvents", NULL, err);
+}
+
+static int list_pages(const struct vm_config *config, const struct template_files *files,
+		      int timeout_ms, struct bh_err *err)
+{
+	bh_auto(stage_close) struct stage stage = { .timeout_ms = timeout_ms };
+
+	if (vm_spawn(config, files, &stage.vm, err) < 0 || run_container(&stage, err) < 0)
+		return bh_err_result(err);
+	return vm_list_pages(stage.vm, files->pages_fd, err);
+}
+
+/*
+ * KVM logs a page when it lets the guest write to it. For a shared page that is at the first write,
+ * and for a private one at the first use of any kind. So two runs give the two lists.
+ */
+int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
+	     struct bh_err *err)
+{
+	struct vm_config sharing = *config, copying = *config;
+
+	if (config->engine != VM_ENGINE_KVM)
+		return 0;
+	sharing.private_pages = false;
+	copying.private_pages = true;
+	if (list_pages(&sharing, files, timeout_ms, err) < 0 ||
+	    list_pages(&copying, files, timeout_ms, err) < 0) {
+		bh_defang(err->text);
+		return bh_wrap(err, "rehearse a start");
+	}
+	return 0;
+}

@@ -1,0 +1,10 @@
+/* The process that holds everything that reads guest memory. Assume that it will be compromised. */
+#pragma once
+
+#include "vm/control.h"
+
+/*
+ * For a process with one thread and new namespaces: enters the jail, starts the guest, and serves
+ * the supervisor's requests until it hangs up. It takes the descriptors of launch.
+ */
+int vm_serve(struct launch *launch, struct bh_err *err);

@@ -1,0 +1,182 @@
+/* Starts a VM's processes, and hands each of them its descriptors. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "vm/cmdline.h"
+#include "vm/instance.h"
+#include "vm/qemu/machine.h"
+
+#define LAUNCH_TIMEOUT_MS 60000
+#define SEND_TIMEOUT_S 10
+
+/* What is made for each process before it starts. */
+struct plan {
+	struct launch launches[KEEPER_PROCESSES_MAX];
+	int our_fds[KEEPER_PROCESSES_MAX];
+	struct keeper_process processes[KEEPER_PROCESSES_MAX];
+};
+
+static void plan_close(struct plan *plan)
+{
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++) {
+		launch_close(&plan->launches[i]);
+		bh_closep(&plan->our_fds[i]);
+		bh_closep(&plan->processes[i].control_fd);
+	}
+}
+
+static int make_pair(int type, int *one, int *other, struct bh_err *err)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return bh_fail(err, errno, "create a socket for the VM");
+	*one = pair[0];
+	*other = pair[1];
+	return 0;
+}
+
+static int copy_fd(int fd, int *out, struct bh_err *err)
+{
+	*out = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return *out < 0 ? bh_fail(err, errno, "copy a descriptor for the VM") : 0;
+}
+
+static int open_image_file(const char *image_dir, const char *name, int *out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("%s/%s", image_dir, name);
+
+	*out = open(path, O_RDONLY | O_CLOEXEC);
+	return *out < 0 ? bh_fail(err, errno, "open the guest image's %s", path) : 0;
+}
+
+static int open_image(const struct vm_config *config, int *fds, struct bh_err *err)
+{
+	if (open_image_file(config->image_dir, "vmlinux", &fds[LAUNCH_KERNEL], err) < 0)
+		return bh_err_result(err);
+	return open_image_file(config->image_dir, "initramfs", &fds[LAUNCH_INITRAMFS], err);
+}
+
+/* Sealed, so that neither process can make the other fault by shrinking it. */
+static int make_ram(uint64_t size, int *out, struct bh_err *err)
+{
+	*out = memfd_create("guest", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (*out < 0 || ftruncate(*out, (off_t)size) < 0 ||
+	    fcntl(*out, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+		return bh_fail(err, errno, "create the guest's memory");
+	return 0;
+}
+
+static int plan_kvm(const struct vm_config *config, const struct template_files *from,
+		    struct plan *plan, struct bh_err *err)
+{
+	struct launch *launch = &plan->launches[KEEPER_VM];
+
+	launch->fds[LAUNCH_KVM] = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+	if (launch->fds[LAUNCH_KVM] < 0)
+		return bh_fail(err, errno, "open /dev/kvm");
+	if (from)
+		return copy_fd(from->pages_fd, &launch->fds[LAUNCH_TEMPLATE_PAGES], err);
+	return open_image(config, launch->fds, err);
+}
+
+static int plan_qemu(const struct vm_config *config, struct plan *plan, struct bh_err *err)
+{
+	static const enum launch_fd sockets[] = { LAUNCH_MONITOR, LAUNCH_VSOCK, LAUNCH_FS };
+	const struct launch *launch = &plan->launches[KEEPER_QEMU];
+	int *ours = plan->launches[KEEPER_VM].fds, *theirs = plan->launches[KEEPER_QEMU].fds;
+
+	for (size_t i = 0; i < bh_countof(sockets); i++)
+		if (make_pair(SOCK_STREAM, &ours[sockets[i]], &theirs[sockets[i]], err) < 0)
+			return bh_err_result(err);
+	if (make_ram(launch->memory_bytes, &ours[LAUNCH_RAM], err) < 0 ||
+	    copy_fd(ours[LAUNCH_RAM], &theirs[LAUNCH_RAM], err) < 0 ||
+	    make_ram(qemu_spare_bytes(launch->memory_bytes, launch->memory_max_bytes),
+		     &theirs[LAUNCH_SPARE_RAM], err) < 0)
+		return bh_err_result(err);
+	return open_image(config, theirs, err);
+}
+
+static int make_plan(const struct vm_config *config, const struct template_files *from,
+		     struct plan *plan, struct bh_err *err)
+{
+	int *fds = plan->launches[KEEPER_VM].fds;
+
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++) {
+		plan->launches[i] = launch_new(config);
+		plan->launches[i].from_template = from;
+		plan->launches[i].mitigations = from || vm_wants_mitigations(config->engine);
+		plan->our_fds[i] = plan->processes[i].control_fd = -1;
+	}
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && plan->processes[i].argv; i++)
+		if (make_pair(SOCK_SEQPACKET, &plan->our_fds[i], &plan->processes[i].control_fd,
+			      err) < 0)
+			return bh_err_result(err);
+	if (from && (copy_fd(from->memory_fd, &fds[LAUNCH_TEMPLATE_MEMORY], err) < 0 ||
+		     copy_fd(from->state_fd, &fds[LAUNCH_TEMPLATE_STATE], err) < 0))
+		return bh_err_result(err);
+	return config->engine == VM_ENGINE_KVM ? plan_kvm(config, from, plan, err)
+					       : plan_qemu(config, plan, err);
+}
+
+static int start_processes(struct vm *vm, const struct vm_config *config,
+			   const struct template_files *from, const char *qemu_path,
+			   struct bh_err *err)
+{
+	char *vm_argv[] = { (char *)config->program_path, NULL };
+	char *qemu_argv[] = { (char *)config->program_path, (char *)qemu_path, NULL };
+	bh_auto(plan_close) struct plan plan = {
+		.processes = { { vm_argv }, { qemu_path ? qemu_argv : NULL } },
+	};
+
+	if (make_plan(config, from, &plan, err) < 0 ||
+	    keeper_start(plan.processes, config->debug, &vm->keeper, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && plan.processes[i].argv; i++)
+		if ((config->adopt &&
+		     config->adopt(config->context, plan.processes[i].pid, err) < 0) ||
+		    launch_send(plan.our_fds[i], &plan.launches[i], err) < 0)
+			return bh_err_result(err);
+	vm->control_fd = bh_take_fd(&plan.our_fds[KEEPER_VM]);
+	return 0;
+}
+
+/* No tenant's code has run yet, so these descriptors are what they are said to be. */
+static int await_launch(struct vm *vm, struct bh_err *err)
+{
+	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
+	struct timeval timeout = { .tv_sec = SEND_TIMEOUT_S };
+
+	if (control_await_reply(vm->control_fd, 0, LAUNCH_TIMEOUT_MS, &fds, err) < 0)
+		return err->code == EPIPE ? vm_explain_failure(vm, err) : bh_err_result(err);
+	if (fds.count != 2)
+		return bh_fail(err, EMFILE, "receive the VM's mount namespace");
+	vm->mount_namespace_fd = bh_take_fd(&fds.fd[0]);
+	vm->share_fd = bh_take_fd(&fds.fd[1]);
+	if (setsockopt(vm->control_fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0)
+		return bh_fail(err, errno, "limit waits for the VM");
+	return 0;
+}
+
+int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
+	     struct bh_err *err)
+{
+	bh_auto(vm_freep) struct vm *vm = bh_new(struct vm);
+	const char *qemu_path = NULL;
+
+	vm->control_fd = vm->mount_namespace_fd = vm->share_fd = -1;
+	pthread_mutex_init(&vm->call_lock, NULL);
+	if (access(config->program_path, X_OK) < 0)
+		return bh_fail(err, errno, "run %s", config->program_path);
+	if (config->engine != VM_ENGINE_KVM) {
+		qemu_path = vm_find_qemu(config->qemu_path, err);
+		if (!qemu_path)
+			return bh_err_result(err);
+	}
+	if (start_processes(vm, config, from, qemu_path, err) < 0 || await_launch(vm, err) < 0)
+		return bh_err_result(err);
+	*out = bh_take(&vm);
+	return 0;
+}

@@ -1,0 +1,223 @@
+#include "vm/vm.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "vm/instance.h"
+#include "vm/template.h"
+
+#define CALL_TIMEOUT_MS 30000
+#define DYING_MS 2000 /* from a closed socket to the exit of its process */
+
+#define MIN_DESCRIPTORS 256
+
+/* QEMU carries on when it runs out of them, with devices that never answer. */
+static int check_descriptor_limit(struct bh_err *err)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < MIN_DESCRIPTORS)
+		return bh_refuse(err, EMFILE,
+				 "a VM needs a limit of at least %d open files, not %d",
+				 MIN_DESCRIPTORS, (int)files.rlim_max);
+	return 0;
+}
+
+int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *err)
+{
+	bh_auto(template_files_close) struct template_files files = TEMPLATE_FILES_NONE;
+
+	if (check_descriptor_limit(err) < 0)
+		return bh_err_result(err);
+	if (config->template_dir) {
+		if (template_obtain(config, &files, err) == 0 &&
+		    vm_spawn(config, &files, out, err) == 0)
+			return 0;
+		bh_info("booting without a template: %s", err->text);
+	}
+	if (vm_spawn(config, NULL, out, err) < 0)
+		return bh_wrap(err, "start the VM");
+	/* Only now is it clear that the template was at fault, and not the host or the limits. */
+	if (files.state_fd >= 0)
+		template_reject(config);
+	return 0;
+}
+
+int vm_explain_failure(struct vm *vm, struct bh_err *err)
+{
+	struct bh_err why;
+	char tail[1024];
+
+	if (!keeper_wait(vm->keeper, DYING_MS, &why))
+		return bh_err_result(err);
+	vm_log_tail(vm, tail, sizeof(tail));
+	return bh_refuse(err, why.code, "%s%s%s", why.text, *tail ? ": " : "", tail);
+}
+
+int vm_mount_namespace_fd(const struct vm *vm)
+{
+	return vm->mount_namespace_fd;
+}
+
+int vm_share_fd(const struct vm *vm)
+{
+	return vm->share_fd;
+}
+
+static int send_request(struct vm *vm, const struct control_request *request,
+			const struct bh_fds *fds, struct bh_err *err)
+{
+	ssize_t sent = bh_send(vm->control_fd, request, sizeof(*request), fds, 0);
+
+	if (sent == -EAGAIN)
+		return bh_refuse(err, ETIMEDOUT, "the VM takes no requests");
+	if (sent == -EPIPE || sent == -ECONNRESET)
+		return bh_refuse(err, EPIPE, "the VM has ended");
+	return sent < 0 ? bh_fail(err, (int)-sent, "send a request to the VM") : 0;
+}
+
+static int call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
+		int timeout_ms, struct bh_err *err)
+{
+	bh_guard(&vm->call_lock);
+
+	request->serial = ++vm->serial;
+	if (send_request(vm, request, fds, err) < 0)
+		return bh_err_result(err);
+	return control_await_reply(vm->control_fd, request->serial, timeout_ms, NULL, err);
+}
+
+/* Sends one end of a new pair of sockets with the request, and returns the other. */
+static int request_socket(struct vm *vm, int type, struct control_request *request, bool wait,
+			  struct bh_err *err)
+{
+	bh_auto(bh_fds_close) struct bh_fds theirs = { 0 };
+	bh_auto(bh_closep) int ours = -1;
+	int pair[2], result;
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return bh_fail(err, errno, "create a socket for the VM");
+	ours = pair[0];
+	theirs.fd[theirs.count++] = pair[1];
+	if (!wait)
+		result = send_request(vm, request, &theirs, err);
+	else
+		result = call(vm, request, &theirs, CALL_TIMEOUT_MS, err);
+	return result < 0 ? result : bh_take_fd(&ours);
+}
+
+static int request_stream(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+			  bool wait, struct bh_err *err)
+{
+	struct control_request request = {
+		.type = CONTROL_CONNECT,
+		.host_port = host_port,
+		.guest_port = guest_port,
+		.patient = patient,
+	};
+
+	return request_socket(vm, SOCK_STREAM, &request, wait, err);
+}
+
+int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+	       struct bh_err *err)
+{
+	return request_stream(vm, host_port, guest_port, patient, false, err);
+}
+
+int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, struct bh_err *err)
+{
+	return request_stream(vm, host_port, guest_port, true, true, err);
+}
+
+int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_LISTEN, .host_port = host_port };
+
+	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
+}
+
+int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
+	       const char *const *patterns, size_t count, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_PROTECT };
+	bh_auto(bh_closep) int fd = memfd_create("patterns", MFD_CLOEXEC);
+	bh_auto(bh_buf_free) struct bh_buf strings = { 0 };
+
+	bh_buf_append(&strings, share_path, strlen(share_path) + 1);
+	bh_buf_append(&strings, host_path, strlen(host_path) + 1);
+	for (size_t i = 0; i < count; i++)
+		bh_buf_append(&strings, patterns[i], strlen(patterns[i]) + 1);
+	if (fd < 0 || pwrite(fd, strings.data, strings.size, 0) != (ssize_t)strings.size)
+		return bh_fail(err, errno, "list the protected files");
+	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, CALL_TIMEOUT_MS, err);
+}
+
+int vm_refusals(struct vm *vm, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_REFUSALS };
+
+	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
+}
+
+int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_SET_NIC, .slot = slot };
+
+	return call(vm, &request, &(struct bh_fds){ tap_fd >= 0, { tap_fd } }, CALL_TIMEOUT_MS,
+		    err);
+}
+
+int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_GROW_MEMORY,
+					   .total_bytes = total_bytes };
+
+	return call(vm, &request, NULL, CALL_TIMEOUT_MS, err);
+}
+
+int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_SAVE };
+
+	return call(vm, &request, &(struct bh_fds){ 2, { to->memory_fd, to->state_fd } },
+		    timeout_ms, err);
+}
+
+int vm_list_pages(struct vm *vm, int fd, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_LIST_PAGES };
+
+	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, CALL_TIMEOUT_MS, err);
+}
+
+void vm_wait(struct vm *vm, struct bh_err *why)
+{
+	keeper_wait(vm->keeper, BH_FOREVER, why);
+}
+
+void vm_log_tail(struct vm *vm, char *out, size_t size)
+{
+	console_tail(keeper_console(vm->keeper), out, size);
+}
+
+void vm_kill(struct vm *vm)
+{
+	keeper_kill(vm->keeper);
+}
+
+void vm_free(struct vm *vm)
+{
+	if (!vm)
+		return;
+	keeper_free(vm->keeper);
+	bh_closep(&vm->control_fd);
+	bh_closep(&vm->mount_namespace_fd);
+	bh_closep(&vm->share_fd);
+	free(vm);
+}

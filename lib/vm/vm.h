@@ -1,0 +1,112 @@
+/*
+ * A virtual machine as its supervisor sees it: jailed processes, and the requests that they take.
+ * Those processes may be compromised, so nothing that they say is trusted and no call here waits
+ * for them without a limit. Thread-safe.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/err.h"
+
+enum vm_engine {
+	VM_ENGINE_AUTO,
+	VM_ENGINE_KVM,
+	VM_ENGINE_QEMU_KVM,
+	VM_ENGINE_QEMU_TCG,
+};
+
+/* "auto", "kvm", "qemu-kvm" or "qemu-tcg". */
+const char *vm_engine_name(enum vm_engine engine);
+int vm_engine_parse(const char *name, enum vm_engine *out, struct bh_err *err);
+
+/* Whether this host can run an engine other than auto. If not, err says why and how to mend it. */
+int vm_engine_probe(enum vm_engine engine, const char *qemu_path, struct bh_err *err);
+
+struct vm_config {
+	enum vm_engine engine;	  /* not auto */
+	const char *program_path; /* bulkhead-vm */
+	const char *qemu_path;	  /* NULL to look in the usual places */
+	const char *image_dir;	  /* holds vmlinux and initramfs */
+	unsigned vcpus;
+	uint64_t memory_bytes;	   /* at boot */
+	uint64_t memory_max_bytes; /* what vm_grow_memory can reach */
+	bool debug;
+
+	const char *template_dir; /* the cache of templates; NULL to boot every time */
+	bool private_pages;	  /* copy a template's memory instead of sharing it */
+	bool for_template;	  /* set only within this layer */
+	int boot_timeout_ms;	  /* for the guest that becomes a template; 0 for a minute */
+
+	/* Called for each new process before it does any work: the moment to put it in a cgroup. */
+	int (*adopt)(void *context, pid_t pid, struct bh_err *err);
+	void *context;
+};
+
+struct vm;
+
+/*
+ * Returns once the jail stands, while the guest is still starting. If its template is missing, that
+ * is made first, by processes that are not adopted. The processes die with the caller's process,
+ * whichever of its threads called.
+ */
+int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *err);
+
+/*
+ * The share is the root of the VM process's mount namespace, and read-only there. vm_share_fd is a
+ * writable handle on that same directory, for making mount points. Both stay the VM's.
+ */
+int vm_mount_namespace_fd(const struct vm *vm);
+int vm_share_fd(const struct vm *vm);
+
+/*
+ * Returns a stream socket that is connected to guest_port, from host_port, or that reaches its end
+ * if the guest refuses. It does not wait for the guest. With patient, a refusal means "not yet".
+ */
+int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+	       struct bh_err *err);
+
+/* A patient vm_connect that waits for the VM's process, and fails if that has no room for it. */
+int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, struct bh_err *err);
+
+/*
+ * Returns a SOCK_SEQPACKET socket. Each connection that the guest makes to host_port arrives on it
+ * as one byte with one stream socket. Closing it ends the listening.
+ */
+int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err);
+
+/*
+ * Has the file server refuse changes to what the patterns of policy/pattern.h match beneath
+ * share_path, where host_path is or will be mounted. Call it before the guest can reach that.
+ */
+int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
+	       const char *const *patterns, size_t count, struct bh_err *err);
+
+/*
+ * Returns a SOCK_SEQPACKET socket, on which each refusal arrives as one packet of its path in the
+ * share. Refusals wait while it is not read.
+ */
+int vm_refusals(struct vm *vm, struct bh_err *err);
+
+#define VM_NICS_MAX 8
+
+/* Puts a tap behind the NIC in a slot, or with -1 takes it away. tap_fd stays the caller's. */
+int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, struct bh_err *err);
+
+#define VM_MEMORY_STEP_BYTES (2 * BH_MIB)
+
+/* Offers the guest memory up to a total, rounded up to that step. It never shrinks. */
+int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);
+
+/* Blocks until the VM has ended and is reaped. why says how: killed, crashed, or stopped. */
+void vm_wait(struct vm *vm, struct bh_err *why);
+
+/* The last lines of the guest kernel's and the processes' log, fit for a terminal. */
+void vm_log_tail(struct vm *vm, char *out, size_t size);
+
+/* Kills every process, and does not wait. */
+void vm_kill(struct vm *vm);
+
+/* Kills and reaps what is left. No other call may be running. */
+void vm_free(struct vm *vm);
+BH_DEFINE_AUTO(struct vm *, vm_free)
