@@ -1,0 +1,12 @@
+/* What a process's spec says about it apart from its credentials: limits, priorities, policies. */
+#pragma once
+
+#include "base/err.h"
+#include "oci/oci.pb-c.h"
+
+/* All that may need the guest's root, or its /proc. first: this is not an exec. */
+int attributes_grant(const Oci__Process *process, const Oci__Linux *config, bool first,
+		     struct bh_err *err);
+
+/* All that would hamper the building of the container. */
+int attributes_restrict(const Oci__Process *process, struct bh_err *err);

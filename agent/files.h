@@ -1,0 +1,22 @@
+/* Keeps the guest's view of the share current, and raises inotify events for the host's changes. */
+#pragma once
+
+#include "base/err.h"
+
+/* Starts the process that will follow the feed, so that no clone has to. */
+int files_boot(struct bh_err *err);
+
+/* Sets it to work. Call it once, when the share has been mounted. */
+int files_start(struct bh_err *err);
+
+/* Call it once a container's program has been executed. */
+void files_widen_read_ahead(void);
+
+/*
+ * Returns once the guest sees all that the host has changed so far. It blocks, so it is for a job
+ * or a new process that is still in the agent's mount namespace.
+ */
+int files_catch_up(struct bh_err *err);
+
+/* The same, for a process that has entered its container. */
+int files_catch_up_inside(struct bh_err *err);

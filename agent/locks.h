@@ -1,0 +1,10 @@
+/* Locks on shared files, for a checkpoint. The host holds them, so criu cannot see them. */
+#pragma once
+
+#include "base/err.h"
+
+/*
+ * While a container's processes are held: adds their locks to criu's own list in the image, from
+ * which it takes them again. Without allowed, any such lock is an error.
+ */
+int locks_save(int group_fd, int images_fd, bool allowed, struct bh_err *err);

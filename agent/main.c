@@ -1,0 +1,77 @@
+/* bulkhead-agent: the first process of a guest. The kernel also runs it as its modprobe. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/reboot.h>
+
+#include "agent.h"
+#include "base/log.h"
+#include "child.h"
+#include "guest.h"
+#include "modules.h"
+#include "net.h"
+#include "prime.h"
+#include "rpc/agent.pb-c.h"
+#include "service.h"
+#include "stream.h"
+#include "volumes.h"
+
+static const struct agent_service *const services[] = {
+	&container_service,
+	&net_service,
+	&prime_service,
+	&volumes_service,
+};
+
+static struct ttrpc_server *server;
+
+static void on_caller(uint32_t host_port, int fd)
+{
+	struct bh_err err;
+
+	if (ttrpc_server_serve(server, fd, &err) < 0)
+		bh_error("agent: %s", err.text);
+}
+
+static int start_services(struct bh_err *err)
+{
+	for (size_t i = 0; i < bh_countof(services); i++) {
+		if (services[i]->boot && services[i]->boot(err) < 0)
+			return bh_err_result(err);
+		if (services[i]->rpc)
+			ttrpc_server_register(server, services[i]->rpc, NULL);
+	}
+	return 0;
+}
+
+/* Returns only on failure. */
+static int serve(struct bh_err *err)
+{
+	static struct agent_listener stdio = { AGENT__PORT__PORT_STDIO, streams_connect };
+	static struct agent_listener rpc = { AGENT__PORT__PORT_RPC, on_caller };
+
+	signal(SIGPIPE, SIG_IGN);
+	if (guest_boot(err) < 0 || bh_loop_new(&agent_loop, err) < 0 || children_start(err) < 0)
+		return bh_err_result(err);
+	server = ttrpc_server_new(agent_loop);
+	if (start_services(err) < 0 || agent_listen(&stdio, err) < 0 || agent_listen(&rpc, err) < 0)
+		return bh_err_result(err);
+	bh_loop_run(agent_loop);
+	return bh_refuse(err, EIO, "the event loop ended");
+}
+
+int main(int argc, char **argv)
+{
+	struct bh_err err;
+
+	if (argc > 1 && bh_streq(argv[0], MODULES_HELPER) && guest_is_running())
+		return agent_load_module(argv[argc - 1], &err) < 0;
+	if (!guest_is_new()) {
+		fputs("bulkhead-agent: runs only as the first process of a bulkhead guest\n",
+		      stderr);
+		return EXIT_FAILURE;
+	}
+	serve(&err);
+	bh_error("agent: %s", err.text);
+	reboot(RB_AUTOBOOT); /* ends the VM, with no panic to bury the message */
+	return EXIT_FAILURE;
+}

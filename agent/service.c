@@ -1,0 +1,139 @@
+#include "service.h"
+
+#include "base/message.h"
+#include "base/process.h"
+#include "cgroup/settings.h"
+#include "container.h"
+#include "dump.h"
+#include "events.h"
+#include "guest.h"
+#include "inspect.h"
+#include "stream.h"
+#include "terminal.h"
+
+static int handle_setup(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	return guest_setup(request, err);
+}
+
+static int handle_abandon(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__Stdio *stdio = message;
+
+	streams_abandon(stdio->stdin_port);
+	streams_abandon(stdio->stdout_port);
+	streams_abandon(stdio->stderr_port);
+	return 0;
+}
+
+static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__SignalRequest *request = message;
+	struct container *container;
+	struct process *process;
+	int result;
+
+	if (request->all) {
+		container = container_find(request->process, err);
+		return container ? group_signal(&container->group, (int)request->signal, err)
+				 : bh_err_result(err);
+	}
+	process = process_find(request->process, err);
+	if (!process)
+		return bh_err_result(err);
+	result = bh_process_signal(process->pidfd, (int)request->signal);
+	return result < 0 ? bh_fail(err, -result, "send signal %u", request->signal) : 0;
+}
+
+static int handle_resize(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__ResizeRequest *request = message;
+	struct process *process = process_find(request->process, err);
+
+	if (!process)
+		return bh_err_result(err);
+	if (process->terminal_fd < 0)
+		return bh_refuse(err, EINVAL, "the process has no terminal");
+	return terminal_resize(process->terminal_fd, request->rows, request->columns, err);
+}
+
+static int update_in_job(const void *message, void **reply, struct bh_err *err)
+{
+	const Agent__UpdateRequest *request = message;
+
+	return cgroup_apply_v2(container_find(request->container, err)->group.fd,
+			       request->resources, err);
+}
+
+/* A lower memory limit reclaims, which may wait for the share. */
+static int handle_update(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__UpdateRequest *request = message;
+	struct container *container = container_find(request->container, err);
+	struct agent_job job = { .run = update_in_job, .argument = request };
+
+	if (!container)
+		return bh_err_result(err);
+	job.keep_fd = container->group.fd;
+	return agent_job_answer(call, &job, err);
+}
+
+static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__ContainerRef *request = message;
+	struct container *container = container_find(request->container, err);
+	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
+
+	if (!container)
+		return bh_err_result(err);
+	stats = inspect_stats(container->group.fd);
+	return ttrpc_reply(call, stats);
+}
+
+static int list_in_job(const void *argument, void **reply, struct bh_err *err)
+{
+	const struct container *container = argument;
+
+	*reply = inspect_processes(container->group.fd,
+				   container->init ? container->init->child.pid : 0);
+	return 0;
+}
+
+static int handle_processes(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__ContainerRef *request = message;
+	struct container *container = container_find(request->container, err);
+	struct agent_job job = { list_in_job, container, &agent__process_list__descriptor };
+
+	if (!container)
+		return bh_err_result(err);
+	job.keep_fd = container->group.fd;
+	return agent_job_answer(call, &job, err);
+}
+
+static const struct ttrpc_method methods[] = {
+	{ "Setup", handle_setup },
+	{ "NextEvents", events_next },
+	{ "Create", container_create },
+	{ "Start", container_start },
+	{ "Exec", container_exec },
+	{ "Delete", container_delete },
+	{ "Signal", handle_signal },
+	{ "Resize", handle_resize },
+	{ "Pause", container_pause },
+	{ "Resume", container_resume },
+	{ "Update", handle_update },
+	{ "Stats", handle_stats },
+	{ "Processes", handle_processes },
+	{ "Dump", dump_begin },
+	{ "EndDump", dump_end },
+	{ "CancelDump", dump_cancel },
+	{ "TakeCriuLog", dump_take_log },
+	{ "Abandon", handle_abandon },
+	{ 0 },
+};
+
+static const struct ttrpc_service rpc = { .descriptor = &agent__agent__descriptor,
+					  .methods = methods };
+
+const struct agent_service container_service = { .rpc = &rpc };

@@ -1,0 +1,229 @@
+#include "stream.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+#include "agent.h"
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/log.h"
+
+#define CHUNK_SIZE (64 * BH_KIB)
+#define CHUNKS_PER_TURN 4
+#define TERMINAL_BACKLOG_MAX (128 * BH_KIB) /* more than the kernel queues for one */
+
+struct stream {
+	uint32_t port;
+	enum stream_direction direction;
+	struct bh_watch host, local;
+	bool terminal;
+	bool connected, claimed, released, ended;
+	size_t budget;	      /* what may still be read */
+	struct bh_buf unsent; /* at most a chunk */
+	struct stream *prev, *next;
+};
+
+enum progress {
+	MOVED,
+	BLOCKED,
+	ENDED,
+};
+
+static struct stream *streams;
+
+static struct bh_watch *source_of(struct stream *stream)
+{
+	return stream->direction == STREAM_INPUT ? &stream->host : &stream->local;
+}
+
+static struct bh_watch *sink_of(struct stream *stream)
+{
+	return stream->direction == STREAM_INPUT ? &stream->local : &stream->host;
+}
+
+static uint32_t events_of(struct stream *stream, const struct bh_watch *watch)
+{
+	return EPOLLET | (watch == source_of(stream) ? EPOLLIN : EPOLLOUT | EPOLLRDHUP);
+}
+
+static enum progress send_unsent(struct stream *stream)
+{
+	ssize_t sent = write(sink_of(stream)->fd, stream->unsent.data, stream->unsent.size);
+
+	if (sent < 0)
+		return errno == EAGAIN ? BLOCKED : ENDED;
+	bh_buf_consume(&stream->unsent, sent);
+	return MOVED;
+}
+
+static enum progress move_chunk(struct stream *stream)
+{
+	static uint8_t chunk[CHUNK_SIZE];
+	ssize_t size = read(source_of(stream)->fd, chunk, bh_min(sizeof(chunk), stream->budget));
+	ssize_t sent;
+
+	/* EIO: nobody has the terminal open, but the process may open it again. */
+	if (size < 0 && (errno == EAGAIN || (errno == EIO && stream->terminal)))
+		return stream->released ? ENDED : BLOCKED;
+	if (size <= 0)
+		return ENDED;
+	stream->budget -= size;
+	sent = write(sink_of(stream)->fd, chunk, size);
+	if (sent < 0 && errno != EAGAIN)
+		return ENDED;
+	sent = bh_max(sent, 0);
+	if (sent < size)
+		bh_buf_append(&stream->unsent, chunk + sent, size - sent);
+	return MOVED;
+}
+
+static enum progress pump(struct stream *stream)
+{
+	for (int i = 0; i < CHUNKS_PER_TURN; i++) {
+		enum progress progress =
+			stream->unsent.size ? send_unsent(stream) : move_chunk(stream);
+
+		if (progress != MOVED)
+			return progress;
+	}
+	/* Others get a turn. This makes the sink, once it has room, report an edge again. */
+	bh_loop_modify(agent_loop, sink_of(stream), events_of(stream, sink_of(stream)));
+	return MOVED;
+}
+
+/* Closing the master would do it, but the other direction and resizing have it open too. */
+static void hang_up(int master_fd)
+{
+	bh_auto(bh_closep) int fd = ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+
+	if (fd >= 0)
+		ioctl(fd, TIOCVHANGUP);
+}
+
+static void close_ends(struct stream *stream)
+{
+	if (stream->terminal && stream->direction == STREAM_OUTPUT && stream->local.fd >= 0 &&
+	    !stream->released)
+		hang_up(stream->local.fd);
+	if (stream->host.fd >= 0) /* a new child may still hold a copy */
+		shutdown(stream->host.fd, SHUT_RDWR);
+	bh_loop_close(agent_loop, &stream->host);
+	bh_loop_close(agent_loop, &stream->local);
+	bh_buf_free(&stream->unsent);
+}
+
+static void advance(struct stream *stream)
+{
+	if (!stream->ended && stream->host.added && stream->local.added)
+		stream->ended = pump(stream) == ENDED;
+	if (!stream->ended)
+		return;
+	close_ends(stream);
+	if (stream->connected && stream->released) {
+		DL_DELETE(streams, stream);
+		free(stream);
+	}
+}
+
+static void host_ready(struct bh_watch *watch, uint32_t events)
+{
+	struct stream *stream = bh_container_of(watch, struct stream, host);
+
+	/* A reader that has only shut down its own sending side is still there. */
+	if (stream->direction == STREAM_OUTPUT && (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) &&
+	    send(watch->fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN)
+		stream->ended = true;
+	advance(stream);
+}
+
+static void local_ready(struct bh_watch *watch, uint32_t events)
+{
+	advance(bh_container_of(watch, struct stream, local));
+}
+
+/* Relaying starts with the first edge that follows the arrival of both ends. */
+static void start_if_whole(struct stream *stream)
+{
+	struct bh_watch *host = &stream->host, *local = &stream->local;
+	struct bh_err err;
+
+	if (!stream->ended && host->fd >= 0 && local->fd >= 0 &&
+	    (bh_loop_add(agent_loop, host, events_of(stream, host), &err) < 0 ||
+	     bh_loop_add(agent_loop, local, events_of(stream, local), &err) < 0)) {
+		bh_warn("relay stdio: %s", err.text);
+		stream->ended = true;
+	}
+	if (stream->ended)
+		advance(stream);
+}
+
+static struct stream *find_or_add(uint32_t port)
+{
+	struct stream *stream;
+
+	DL_SEARCH_SCALAR(streams, stream, port, port);
+	if (stream)
+		return stream;
+	stream = bh_new(struct stream);
+	stream->port = port;
+	stream->host = (struct bh_watch){ .fd = -1, .ready = host_ready };
+	stream->local = (struct bh_watch){ .fd = -1, .ready = local_ready };
+	stream->budget = SIZE_MAX;
+	DL_PREPEND(streams, stream);
+	return stream;
+}
+
+void streams_connect(uint32_t port, int fd)
+{
+	struct stream *stream = find_or_add(port);
+
+	if (stream->connected) {
+		close(fd);
+		return;
+	}
+	stream->connected = true;
+	stream->host.fd = fd;
+	start_if_whole(stream);
+}
+
+struct stream *stream_claim(uint32_t port, enum stream_direction direction)
+{
+	struct stream *stream = find_or_add(port);
+
+	stream->direction = direction;
+	stream->claimed = true;
+	return stream;
+}
+
+void streams_abandon(uint32_t port)
+{
+	struct stream *stream;
+
+	DL_SEARCH_SCALAR(streams, stream, port, port);
+	if (stream && !stream->claimed)
+		stream_release(stream);
+}
+
+void stream_attach(struct stream *stream, int fd)
+{
+	stream->local.fd = fd;
+	stream->terminal = isatty(fd);
+	if (bh_set_nonblocking(fd, true) < 0)
+		stream->ended = true;
+	start_if_whole(stream);
+}
+
+void stream_release(struct stream *stream)
+{
+	int queued = TERMINAL_BACKLOG_MAX;
+
+	stream->released = true;
+	if (stream->direction == STREAM_INPUT || stream->local.fd < 0)
+		stream->ended = true;
+	else if (!stream->terminal) /* what comes after this is from a child left behind */
+		ioctl(stream->local.fd, FIONREAD, &queued);
+	stream->budget = queued;
+	advance(stream);
+}

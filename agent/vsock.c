@@ -1,0 +1,51 @@
+/* Sockets to the host. */
+#include <sys/socket.h>
+
+#include <linux/vm_sockets.h>
+
+#include "agent.h"
+
+/* With the vsock_loopback driver, any process in the guest can connect to these ports. */
+static void on_connection(struct bh_watch *watch, uint32_t events)
+{
+	struct agent_listener *listener = bh_container_of(watch, struct agent_listener, watch);
+	struct sockaddr_vm peer = { 0 };
+	socklen_t size = sizeof(peer);
+	int fd = accept4(watch->fd, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+		listener->connected(peer.svm_port, fd);
+	else
+		bh_closep(&fd);
+}
+
+int agent_listen(struct agent_listener *listener, struct bh_err *err)
+{
+	int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_vm any = { .svm_family = AF_VSOCK,
+				   .svm_cid = VMADDR_CID_ANY,
+				   .svm_port = listener->port };
+
+	listener->watch = (struct bh_watch){ fd, on_connection };
+	if (fd < 0 || bind(fd, (struct sockaddr *)&any, sizeof(any)) < 0 ||
+	    listen(fd, SOMAXCONN) < 0)
+		return bh_fail(err, errno, "listen on vsock port %u", listener->port);
+	return bh_loop_add(agent_loop, &listener->watch, EPOLLIN, err);
+}
+
+int agent_dial_host(uint32_t port, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_vm host = { .svm_family = AF_VSOCK,
+				    .svm_cid = VMADDR_CID_HOST,
+				    .svm_port = port };
+	struct timeval patience = { .tv_sec = 60 }; /* the default, 2 s, is short for a busy host */
+
+	if (fd < 0 ||
+	    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience)) <
+		    0 ||
+	    connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0)
+		return bh_fail(err, errno, "connect to the host's vsock port %u", port);
+	bh_set_nonblocking(fd, true);
+	return bh_take_fd(&fd);
+}

@@ -1,0 +1,166 @@
+/* A socket pair stands for the host's connection. Nothing here depends on time. */
+#include "unit.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "agent.h"
+#include "base/buffer.h"
+#include "stream.h"
+
+#define TURNS_TO_SETTLE 16
+
+struct rig {
+	struct stream *stream;
+	uint32_t port;
+	int host_fd, process_fd;
+};
+
+static void settle(void)
+{
+	for (int i = 0; i < TURNS_TO_SETTLE; i++)
+		bh_loop_run_once(agent_loop, 0);
+}
+
+static void connect_host(struct rig *rig)
+{
+	int pair[2];
+
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+	rig->host_fd = pair[0];
+	streams_connect(rig->port, pair[1]);
+}
+
+static struct rig open_rig(enum stream_direction direction)
+{
+	static uint32_t last_port;
+	struct rig rig = { .port = ++last_port, .host_fd = -1 };
+	int ends[2];
+
+	assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+	rig.stream = stream_claim(rig.port, direction);
+	rig.process_fd = ends[direction == STREAM_OUTPUT];
+	stream_attach(rig.stream, ends[direction != STREAM_OUTPUT]);
+	return rig;
+}
+
+static void close_rig(struct rig *rig)
+{
+	if (rig->stream)
+		stream_release(rig->stream);
+	bh_closep(&rig->host_fd);
+	bh_closep(&rig->process_fd);
+	settle();
+}
+
+/* Writes until the relay takes no more, and keeps a copy. */
+static void fill(int fd, struct bh_buf *copy)
+{
+	for (uint32_t block[256] = { 0 };; block[0]++) {
+		settle();
+		if (write(fd, block, sizeof(block)) != sizeof(block))
+			return;
+		bh_buf_append(copy, block, sizeof(block));
+		assert_true(copy->size < 16 * BH_MIB);
+	}
+}
+
+static void assert_delivers_then_ends(int fd, const void *data, size_t size)
+{
+	bh_auto(bh_buf_free) struct bh_buf received = { 0 };
+	ssize_t got;
+
+	for (settle(); (got = read(fd, bh_buf_reserve(&received, 5000), 5000)) > 0; settle())
+		bh_buf_commit(&received, got);
+	assert_int_equal(got, 0);
+	assert_int_equal(received.size, size);
+	assert_memory_equal(received.data, data, size);
+}
+
+static void output_outlives_a_process_that_exits_before_the_host_connects(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+
+	assert_int_equal(write(rig.process_fd, "bye", 3), 3);
+	bh_closep(&rig.process_fd);
+	stream_release(bh_take(&rig.stream));
+	settle();
+	connect_host(&rig);
+	assert_delivers_then_ends(rig.host_fd, "bye", 3);
+}
+
+static void a_slow_host_holds_the_writer_back_and_loses_nothing(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+	bh_auto(bh_buf_free) struct bh_buf sent = { 0 };
+
+	connect_host(&rig);
+	fill(rig.process_fd, &sent);
+	bh_closep(&rig.process_fd);
+	assert_delivers_then_ends(rig.host_fd, sent.data, sent.size);
+}
+
+static void a_child_that_keeps_the_pipe_does_not_delay_the_end(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+	bh_auto(bh_buf_free) struct bh_buf sent = { 0 };
+
+	connect_host(&rig);
+	fill(rig.process_fd, &sent);
+	stream_release(bh_take(&rig.stream));
+	assert_delivers_then_ends(rig.host_fd, sent.data, sent.size);
+}
+
+static void the_pipe_breaks_when_the_host_closes_but_not_when_it_half_closes(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+
+	connect_host(&rig);
+	shutdown(rig.host_fd, SHUT_WR);
+	settle();
+	assert_int_equal(write(rig.process_fd, "x", 1), 1);
+	settle();
+	bh_closep(&rig.host_fd);
+	settle();
+	assert_int_equal(write(rig.process_fd, "x", 1), -1);
+	assert_int_equal(errno, EPIPE);
+}
+
+static void input_that_the_host_has_closed_still_arrives_whole(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+	bh_auto(bh_buf_free) struct bh_buf sent = { 0 };
+
+	connect_host(&rig);
+	fill(rig.host_fd, &sent);
+	bh_closep(&rig.host_fd);
+	assert_delivers_then_ends(rig.process_fd, sent.data, sent.size);
+}
+
+static void a_connection_for_a_process_that_never_ran_is_closed(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = { .port = UINT32_MAX, .process_fd = -1 };
+
+	stream_release(stream_claim(rig.port, STREAM_OUTPUT));
+	connect_host(&rig);
+	assert_delivers_then_ends(rig.host_fd, "", 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(output_outlives_a_process_that_exits_before_the_host_connects),
+		cmocka_unit_test(a_slow_host_holds_the_writer_back_and_loses_nothing),
+		cmocka_unit_test(a_child_that_keeps_the_pipe_does_not_delay_the_end),
+		cmocka_unit_test(the_pipe_breaks_when_the_host_closes_but_not_when_it_half_closes),
+		cmocka_unit_test(input_that_the_host_has_closed_still_arrives_whole),
+		cmocka_unit_test(a_connection_for_a_process_that_never_ran_is_closed),
+	};
+	struct bh_err err;
+
+	signal(SIGPIPE, SIG_IGN);
+	if (bh_loop_new(&agent_loop, &err) < 0)
+		return EXIT_FAILURE;
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
