@@ -1,0 +1,16 @@
+/* Calls to the guest's agent, whose words are hostile. */
+#pragma once
+
+#include "base/buffer.h"
+#include "rpc/ttrpc.h"
+
+/* ttrpc_call, with an error that is fit for a terminal. */
+static inline int agent_call(struct ttrpc_client *agent, const struct ttrpc_request *request,
+			     void *reply, struct bh_err *err)
+{
+	int result = ttrpc_call(agent, request, reply, err);
+
+	if (result < 0)
+		bh_defang(err->text);
+	return result;
+}

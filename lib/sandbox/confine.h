@@ -1,0 +1,57 @@
+/* What a policy makes of a container's spec. */
+#pragma once
+
+#include "oci/oci.pb-c.h"
+#include "policy/policy.h"
+
+/* In /dev, so that the container's root file system needs no mount point for it. */
+#define CONFINE_TRUST_PATH "/dev/.bulkhead-ca.pem"
+
+/*
+ * Lowers the limits in *resources to the policy's. With fill, one that is unset gets the policy's
+ * too, and *resources is made if it is NULL.
+ */
+void confine_resources(const struct policy *policy, Oci__Resources **resources, bool fill);
+
+/* Replaces every entry of that name. */
+void confine_set_variable(Oci__Process *process, const char *name, const char *value);
+
+/* Adds the secrets' placeholders, and has TLS clients trust the bundle at CONFINE_TRUST_PATH. */
+void confine_environment(const struct policy *policy, Oci__Process *process);
+
+/* Writes the host's roots and the sandbox's authority into dir, and mounts that at its path. */
+int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
+
+/*
+ * Makes the mounts that the gate reads read-only. Engines keep them across a restart, so a guest
+ * could otherwise choose where its allowed names lead the next time.
+ */
+void confine_resolver_files(Oci__Spec *spec);
+
+/*
+ * Refuses a root or a bind that holds a denied path or a secret, or lies within one; and one that
+ * would let the guest write what is protected, or the container's state.
+ */
+int confine_check_shares(const struct policy *policy, const Oci__Spec *spec, const char *bundle,
+			 const char *state_path, struct bh_err *err);
+
+/* The same for a folder that the guest reads beneath an overlay. */
+int confine_check_image(const struct policy *policy, const char *path, struct bh_err *err);
+
+/* Where the source of a bind leads, or NULL. The caller frees it. */
+char *confine_real_source(const char *bundle, const char *source);
+
+/* Strings that the list owns. */
+struct confine_patterns {
+	char **items;
+	size_t count;
+};
+
+/*
+ * What is protected in a shared folder of the host: the policy's patterns, and whichever of the
+ * policies, the audit logs and cache_dir lie in it, since a later sandbox depends on those. folder
+ * is NULL for a file system that has no path on the host.
+ */
+struct confine_patterns confine_patterns(const struct policy *policy, const char *folder,
+					 const char *cache_dir);
+void confine_patterns_free(struct confine_patterns *patterns);

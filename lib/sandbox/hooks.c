@@ -1,0 +1,32 @@
+#include "sandbox/hooks.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+
+#include "oci/hook.h"
+#include "sandbox/namespace.h"
+
+static int enter(const void *context)
+{
+	const struct hook_place *place = context;
+
+	if (place->network_fd >= 0 &&
+	    (namespace_enter(place->network_fd, CLONE_NEWNET) < 0 || unshare(CLONE_NEWNS) < 0 ||
+	     mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0))
+		return -1;
+	/* A bundle may be removed before its poststop hooks run. */
+	return place->cwd && chdir(place->cwd) < 0 && errno != ENOENT ? -1 : 0;
+}
+
+int hook_run(const Oci__Hook *hook, const char *input, const struct hook_place *place,
+	     struct bh_err *err)
+{
+	return oci_hook_run(hook, input, &(struct oci_hook_place){ enter, place }, err);
+}
+
+int hooks_run(const char *name, Oci__Hook *const *hooks, size_t count, const char *input,
+	      const struct hook_place *place, struct bh_err *err)
+{
+	return oci_hooks_run(name, hooks, count, input, &(struct oci_hook_place){ enter, place },
+			     err);
+}

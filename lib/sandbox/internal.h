@@ -1,0 +1,152 @@
+/*
+ * What the files of lib/sandbox share. A container's operation lock comes before the sandbox's
+ * lock, and the sandbox's lock is never held across a call that blocks.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/thread.h"
+#include "rpc/ttrpc.h"
+#include "sandbox/network.h"
+#include "sandbox/resources.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/tree.h"
+#include "sandbox/warden.h"
+
+/* For a request that runs none of the tenant's programs. A starved guest is slow, not dead. */
+#define AGENT_TIMEOUT_MS 120000
+
+enum guest_phase {
+	GUEST_ABSENT,
+	GUEST_BOOTING,
+	GUEST_READY,
+	GUEST_ENDED,
+};
+
+struct sandbox {
+	struct sandbox_config config;
+
+	/* Set while the first container is created, and constant afterwards. */
+	struct container *first; /* holds a reference */
+	enum vm_engine engine;
+	struct warden *warden;
+	struct resources *resources;
+	struct vm *vm;
+	struct ttrpc_client *agent;
+	int network_fd;
+	struct network *network;
+
+	pthread_mutex_t stop_lock;
+	pthread_t threads[2];
+	size_t thread_count;
+
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	enum guest_phase phase;
+	bool stopping;	       /* we are ending the VM, so its end is no failure */
+	struct bh_err failure; /* once there is one */
+	uint32_t last_number;
+	struct container *containers; /* from their creation until their deletion */
+	struct process *processes;
+};
+
+struct container {
+	struct sandbox *sandbox;
+	atomic_uint references;
+	uint32_t number;
+	Oci__Spec *spec;
+	struct tree *tree;
+
+	pthread_mutex_t operation; /* for a change of status or resources, and for these: */
+	struct state *state;
+	bool in_guest;
+	bool has_pod_volumes;
+	struct restore *restore; /* until it is started */
+	enum container_status status_before_pause;
+
+	/* Under the sandbox's lock. */
+	enum container_status status;
+	uint64_t oom_kills;
+	struct container *prev, *next;
+};
+
+/* A process in the guest and its stand-in. It lasts until the stand-in has ended. */
+struct process {
+	struct container *container; /* holds a reference */
+	uint32_t number;
+	pid_t standin_pid;
+	int link_fd;
+	Agent__Stdio stdio;
+
+	/* Under the sandbox's lock. */
+	bool followed;
+	bool exited;
+	int status;
+	struct process *prev, *next;
+};
+
+/* guest.c: the VM's life, and the conversation with its agent. */
+
+/* Returns while the guest is still booting. */
+int guest_launch(struct sandbox *sandbox, struct bh_err *err);
+int guest_await_ready(struct sandbox *sandbox, struct bh_err *err);
+
+/* Calls a method of agent.Agent. If the guest has ended, the error says how. timeout_ms may be 0.
+ */
+int guest_call(struct sandbox *sandbox, const char *method, const void *request, void *reply,
+	       int timeout_ms, struct bh_err *err);
+
+/* After a failure to reach the VM: if that has ended, replaces err with how. */
+int guest_explain(struct sandbox *sandbox, struct bh_err *err);
+
+/* guest_call for a method that takes a ContainerRef. */
+int guest_call_on(const struct container *container, const char *method, void *reply,
+		  struct bh_err *err);
+
+/* Kills the VM, and waits for it and for our threads. */
+void guest_stop(struct sandbox *sandbox);
+
+/* process.c */
+
+uint32_t process_next_number(struct sandbox *sandbox);
+
+/* Takes the stand-in's link, opens the streams, and has the stand-in enter the container's tree. */
+int process_new(struct container *container, uint32_t number, struct standin *standin,
+		bool terminal, struct process **out, struct bh_err *err);
+
+/* Waits until the stand-in has entered. */
+int process_await_standin(struct process *process, struct bh_err *err);
+
+/* Once the agent knows the process: hands it to a thread that serves its stand-in and frees it. */
+int process_follow(struct process **process, struct bh_err *err);
+
+/* For a process that is not followed. Its stand-in ends without a word. */
+void process_free(struct process *process);
+BH_DEFINE_AUTO(struct process *, process_free)
+
+/* Tells the stand-in of one process, or with number 0 of every one. failure may be NULL. */
+void process_report_exit(struct sandbox *sandbox, uint32_t number, int status, const char *failure);
+
+/*
+ * Lets go of the stand-ins of a container, or of every one, and waits for our threads that serve
+ * them. They end as if by SIGKILL, unless they know better, once their output is written.
+ */
+void process_dismiss(struct sandbox *sandbox, const struct container *container);
+
+/* Waits for the stand-ins of a container, or of every one. False if some are left. */
+bool process_await_all(struct sandbox *sandbox, const struct container *container, int timeout_ms);
+
+/* container.c */
+
+/* Returns a reference, or NULL. */
+struct container *container_find(struct sandbox *sandbox, uint32_t number);
+
+/* Saves it too. A container that has stopped stays so. Needs the operation lock. */
+int container_set_status(struct container *container, enum container_status status,
+			 struct bh_err *err);
+
+/* translate.c: the spec in the guest's terms. */
+
+/* Refuses what cannot be honoured in this sandbox. Fills in all but stdio and resources. */
+int translate_spec(struct container *container, Agent__CreateRequest **out, struct bh_err *err);

@@ -1,0 +1,24 @@
+/* Work in the host's namespaces, from a process that has threads. */
+#pragma once
+
+#include "base/err.h"
+
+/*
+ * Runs work on a thread that ends with it. That thread has its own root, working directory and
+ * umask, so it may change namespaces freely. Returns what work does.
+ */
+int namespace_run(int (*work)(void *argument, struct bh_err *err), void *argument,
+		  struct bh_err *err);
+
+/* Returns the descriptor of the network namespace at path, or with NULL of a new one. */
+int namespace_open_network(const char *path, struct bh_err *err);
+
+/* setns for CLONE_NEWNET or CLONE_NEWUTS, which needs no privilege if the caller is there already.
+ */
+int namespace_enter(int fd, int type);
+
+/* Whether both paths exist and name one namespace. */
+bool namespace_same(const char *a, const char *b);
+
+/* The host name in the UTS namespace at path. The caller frees it. */
+int namespace_hostname(const char *path, char **out, struct bh_err *err);

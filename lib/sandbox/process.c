@@ -1,0 +1,377 @@
+/* Ties each process in the guest to its stand-in. */
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "sandbox/internal.h"
+#include "virtio/vsock.h"
+
+/* The host's vsock ports for a process's streams follow from its number. */
+#define FIRST_STDIO_PORT 0x10000
+#define PORTS_PER_PROCESS 3
+#define NUMBER_MAX ((UINT32_MAX - FIRST_STDIO_PORT) / PORTS_PER_PROCESS - 1)
+
+/* Beyond these the vsock device would drop a process's streams, and tell nobody. */
+#define PROCESSES_MAX ((VSOCK_CONNECTIONS_MAX - VSOCK_ACCEPTED_MAX) / PORTS_PER_PROCESS - 1)
+
+#define TIMEOUT_STATUS 124 /* as from timeout(1) */
+
+#define STANDIN_START_MS 60000
+#define SIGNAL_TIMEOUT_MS 30000
+#define KILL_TIMEOUT_MS 5000
+
+uint32_t process_next_number(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->lock);
+
+	return ++sandbox->last_number;
+}
+
+/* Needs the lock. */
+static struct process *find(struct sandbox *sandbox, uint32_t number)
+{
+	struct process *process;
+
+	DL_SEARCH_SCALAR(sandbox->processes, process, number, number);
+	return process;
+}
+
+/* The agent keeps a stream until a request names it. A first container takes its guest along. */
+static void abandon_streams(const struct process *process)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	struct bh_err ignored;
+
+	if (process->stdio.stdin_port && process->number != sandbox->first->number)
+		guest_call(sandbox, "Abandon", &process->stdio, NULL, KILL_TIMEOUT_MS, &ignored);
+}
+
+void process_free(struct process *process)
+{
+	struct sandbox *sandbox;
+
+	if (!process)
+		return;
+	if (!process->followed)
+		abandon_streams(process);
+	sandbox = process->container->sandbox;
+	pthread_mutex_lock(&sandbox->lock);
+	standin_send(process->link_fd, STANDIN_EXIT, 128 + SIGKILL, NULL, NULL);
+	standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL);
+	close(process->link_fd);
+	if (process->number == process->container->number)
+		process->container->status = CONTAINER_STOPPED;
+	DL_DELETE(sandbox->processes, process);
+	pthread_cond_broadcast(&sandbox->changed);
+	pthread_mutex_unlock(&sandbox->lock);
+
+	container_release(process->container);
+	free(process);
+}
+
+static void name_streams(struct process *process, bool terminal)
+{
+	uint32_t port = FIRST_STDIO_PORT + process->number * PORTS_PER_PROCESS;
+
+	agent__stdio__init(&process->stdio);
+	process->stdio.stdin_port = port;
+	process->stdio.stdout_port = port + 1;
+	process->stdio.stderr_port = port + 2;
+	process->stdio.has_stderr_port = !terminal;
+}
+
+/* A stream that the VM dropped would read as one with no output. A new VM has room for certain. */
+static int connect_stream(const struct process *process, uint32_t port, struct bh_err *err)
+{
+	struct vm *vm = process->container->sandbox->vm;
+
+	return process->number == 1 ? vm_connect(vm, port, AGENT__PORT__PORT_STDIO, true, err)
+				    : vm_connect_checked(vm, port, AGENT__PORT__PORT_STDIO, err);
+}
+
+static int attach_standin(struct process *process, struct bh_err *err)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
+	struct bh_fds all = { .count = STANDIN_FD_STDIN };
+	int result;
+
+	all.fd[STANDIN_FD_MOUNTS] = process->container->tree->namespace_fd;
+	all.fd[STANDIN_FD_NETWORK] = sandbox->network_fd;
+	while (streams.count < (process->stdio.has_stderr_port ? 3 : 2)) {
+		int fd = connect_stream(process, process->stdio.stdin_port + streams.count, err);
+
+		if (fd < 0)
+			return guest_explain(sandbox, err);
+		streams.fd[streams.count++] = all.fd[all.count++] = fd;
+	}
+	result = standin_send(process->link_fd, STANDIN_ATTACH, 0, NULL, &all);
+	return result < 0 ? bh_fail(err, -result, "reach the stand-in") : 0;
+}
+
+int process_new(struct container *container, uint32_t number, struct standin *standin,
+		bool terminal, struct process **out, struct bh_err *err)
+{
+	bh_auto(process_freep) struct process *process = bh_new(struct process);
+	struct sandbox *sandbox = container->sandbox;
+	const struct process *other;
+	int count;
+
+	process->container = container_hold(container);
+	process->number = number;
+	process->standin_pid = standin->pid;
+	process->link_fd = bh_take_fd(&standin->link_fd);
+	pthread_mutex_lock(&sandbox->lock);
+	DL_APPEND(sandbox->processes, process);
+	DL_COUNT(sandbox->processes, other, count);
+	pthread_mutex_unlock(&sandbox->lock);
+
+	if (count > PROCESSES_MAX)
+		return bh_refuse(err, EAGAIN,
+				 "a sandbox runs at most %d containers and execs at once",
+				 PROCESSES_MAX);
+	if (number > NUMBER_MAX)
+		return bh_refuse(err, EOVERFLOW,
+				 "this sandbox has run all the processes that it can");
+	name_streams(process, terminal);
+	if (resources_adopt(sandbox->resources, standin->pid, err) < 0 ||
+	    attach_standin(process, err) < 0)
+		return bh_err_own(err);
+	*out = bh_take(&process);
+	return 0;
+}
+
+int process_await_standin(struct process *process, struct bh_err *err)
+{
+	struct standin_message message;
+
+	if (bh_wait_fd(process->link_fd, POLLIN, STANDIN_START_MS) < 0 ||
+	    !standin_receive(process->link_fd, &message, NULL) || message.type != STANDIN_READY)
+		return bh_refuse(err, ECHILD, "the stand-in did not start");
+	if (message.value == 0)
+		return 0;
+	bh_defang(message.text);
+	bh_err_set(err, EIO, false, "start the stand-in: %s", message.text);
+	return bh_err_own(err);
+}
+
+/* Needs the lock. A second verdict is for the stand-in to weigh, if output is still on its way. */
+static void conclude(struct process *process, int status, const char *failure)
+{
+	if (!process->exited)
+		process->status = status;
+	process->exited = true;
+	if (process->number == process->container->number)
+		process->container->status = CONTAINER_STOPPED;
+	standin_send(process->link_fd, STANDIN_EXIT, status, process->followed ? failure : NULL,
+		     NULL);
+}
+
+void process_report_exit(struct sandbox *sandbox, uint32_t number, int status, const char *failure)
+{
+	bh_guard(&sandbox->lock);
+	struct process *process;
+
+	DL_FOREACH(sandbox->processes, process)
+		if (number == 0 || (process->number == number && !process->exited))
+			conclude(process, status, failure);
+	pthread_cond_broadcast(&sandbox->changed);
+}
+
+static bool is_live(struct sandbox *sandbox, uint32_t number)
+{
+	bh_guard(&sandbox->lock);
+	const struct process *process = find(sandbox, number);
+
+	return process && !process->exited;
+}
+
+/* False if there is no stand-in left to hurry. */
+static bool hurry(struct sandbox *sandbox, uint32_t number)
+{
+	bh_guard(&sandbox->lock);
+	const struct process *process = find(sandbox, number);
+
+	return process && standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL) == 0;
+}
+
+static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, bool all,
+		       struct bh_err *err)
+{
+	Agent__SignalRequest request = AGENT__SIGNAL_REQUEST__INIT;
+	bool hurried = signal == SIGKILL && hurry(sandbox, number);
+	int result = -ESRCH;
+
+	request.process = number;
+	request.signal = signal;
+	request.has_all = request.all = all;
+	if (all || is_live(sandbox, number))
+		result = guest_call(sandbox, "Signal", &request, NULL,
+				    hurried ? KILL_TIMEOUT_MS : SIGNAL_TIMEOUT_MS, err);
+	/* SIGKILL needs no consent from the guest: the stand-in ends, and so does the container. */
+	if (result == 0 || hurried || (all && !is_live(sandbox, number)))
+		return 0;
+	if (result == -ESRCH || !is_live(sandbox, number))
+		return bh_refuse(err, ESRCH, "container not running");
+	return result;
+}
+
+int sandbox_signal(struct sandbox *sandbox, uint32_t number, int signal, struct bh_err *err)
+{
+	return send_signal(sandbox, number, signal, false, err);
+}
+
+int container_signal(struct container *container, int signal, bool all, struct bh_err *err)
+{
+	return send_signal(container->sandbox, container->number, signal, all, err);
+}
+
+int sandbox_resize(struct sandbox *sandbox, uint32_t number, uint16_t rows, uint16_t columns,
+		   struct bh_err *err)
+{
+	Agent__ResizeRequest request = AGENT__RESIZE_REQUEST__INIT;
+
+	if (!is_live(sandbox, number))
+		return bh_refuse(err, ESRCH, "the process has exited");
+	request.process = number;
+	request.rows = rows;
+	request.columns = columns;
+	return guest_call(sandbox, "Resize", &request, NULL, SIGNAL_TIMEOUT_MS, err);
+}
+
+static void audit_process(const struct process *process, enum audit_kind kind)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	struct audit_event event = { kind, container_id(process->container), process->number };
+
+	pthread_mutex_lock(&sandbox->lock);
+	event.status = process->exited ? process->status : 128 + SIGKILL;
+	pthread_mutex_unlock(&sandbox->lock);
+	audit_record(container_audit(process->container), &event);
+}
+
+/* The status is settled here, so that the guest has no say in it. */
+static void time_out(struct process *process)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	struct bh_err ignored;
+
+	audit_process(process, AUDIT_TIMEOUT);
+	pthread_mutex_lock(&sandbox->lock);
+	conclude(process, TIMEOUT_STATUS, NULL);
+	pthread_cond_broadcast(&sandbox->changed);
+	pthread_mutex_unlock(&sandbox->lock);
+	container_signal(process->container, SIGKILL, true, &ignored);
+}
+
+/* False once the stand-in has ended. */
+static bool serve_message(struct process *process)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	struct standin_message message;
+	struct bh_err ignored; /* as for a signal to a process that is just exiting */
+
+	if (!standin_receive(process->link_fd, &message, NULL)) {
+		sandbox_signal(sandbox, process->number, SIGKILL, &ignored);
+		return false;
+	}
+	if (message.type == STANDIN_SIGNAL && message.value < NSIG)
+		sandbox_signal(sandbox, process->number, (int)message.value, &ignored);
+	else if (message.type == STANDIN_RESIZE)
+		sandbox_resize(sandbox, process->number, message.value >> 16,
+			       message.value & UINT16_MAX, &ignored);
+	return true;
+}
+
+static void *serve_standin(void *argument)
+{
+	bh_auto(process_freep) struct process *process = argument;
+	int64_t timeout_s = warden_timeout_s(process->container->sandbox->warden);
+	bool limited = timeout_s > 0 && process->number == process->container->number;
+	int64_t deadline_ms = bh_deadline_ms(limited ? timeout_s * 1000 : BH_FOREVER);
+
+	for (bool open = true; open;) {
+		if (bh_left_ms(deadline_ms) == 0) {
+			deadline_ms = BH_FOREVER;
+			time_out(process);
+		} else if (bh_wait_fd(process->link_fd, POLLIN, bh_left_ms(deadline_ms)) > 0) {
+			open = serve_message(process);
+		}
+	}
+	audit_process(process, AUDIT_EXIT);
+	return NULL;
+}
+
+int process_follow(struct process **process, struct bh_err *err)
+{
+	struct sandbox *sandbox = (*process)->container->sandbox;
+	struct bh_err ignored;
+
+	/* Until now a failure was for our caller to report. */
+	pthread_mutex_lock(&sandbox->lock);
+	(*process)->followed = true;
+	pthread_mutex_unlock(&sandbox->lock);
+	if (bh_thread_start(NULL, serve_standin, *process, err) < 0) {
+		sandbox_signal(sandbox, (*process)->number, SIGKILL, &ignored);
+		return bh_err_result(err);
+	}
+	*process = NULL;
+	return 0;
+}
+
+/* Needs the lock. */
+static bool any_left(struct sandbox *sandbox, const struct container *container)
+{
+	const struct process *process;
+
+	DL_FOREACH(sandbox->processes, process)
+		if (!container || process->container == container)
+			return true;
+	return false;
+}
+
+bool process_await_all(struct sandbox *sandbox, const struct container *container, int timeout_ms)
+{
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
+	bh_guard(&sandbox->lock);
+
+	while (any_left(sandbox, container))
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
+			return false;
+	return true;
+}
+
+void process_dismiss(struct sandbox *sandbox, const struct container *container)
+{
+	struct process *process;
+
+	pthread_mutex_lock(&sandbox->lock);
+	DL_FOREACH(sandbox->processes, process)
+		if (!container || process->container == container)
+			shutdown(process->link_fd, SHUT_RD);
+	pthread_mutex_unlock(&sandbox->lock);
+	/* An exec waits for the guest without a limit, and a guest may withhold its answer. */
+	if (!process_await_all(sandbox, container, AGENT_TIMEOUT_MS))
+		guest_stop(sandbox);
+	process_await_all(sandbox, container, BH_FOREVER);
+}
+
+size_t container_standins(struct container *container, pid_t **out)
+{
+	bh_guard(&container->sandbox->lock);
+	const struct process *process;
+	size_t count = 0;
+
+	*out = NULL;
+	DL_FOREACH(container->sandbox->processes, process) {
+		if (process->container != container || process->exited)
+			continue;
+		*out = bh_realloc(*out, count + 1, sizeof(pid_t));
+		(*out)[count++] = process->standin_pid;
+	}
+	return count;
+}

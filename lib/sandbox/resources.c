@@ -1,0 +1,435 @@
+#include "sandbox/resources.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "cgroup/intake.h"
+#include "oci/names.h"
+#include "sandbox/agent.h"
+#include "sandbox/quota.h"
+#include "sandbox/sizing.h"
+#include "sandbox/stats.h"
+
+#define UPDATE_TIMEOUT_MS 60000
+#define GROWTH_STEP_BYTES (128 * BH_MIB) /* Linux adds memory a section at a time */
+
+struct member {
+	uint32_t container;
+	bool pause;		 /* a pod's first container, which only holds its namespaces */
+	bool zero_pids_is_unset; /* before spec 1.3 */
+	int oom_score_adj;	 /* INT_MIN if the spec has none */
+	Oci__Resources *quota;
+	cpu_set_t vcpus;
+	struct member *next;
+};
+
+struct resources {
+	struct cgroup *cgroup;
+	struct intake intake;
+	enum vm_engine engine;
+	bool pod;
+	bool fitted; /* to the cgroup above ours */
+	unsigned vcpus;
+	uint64_t default_bytes, boot_bytes, max_bytes;
+	atomic_flag oom_reported;
+
+	pthread_mutex_t lock; /* for the rest */
+	struct member *members;
+	uint64_t ram_bytes;
+	bool enforcing; /* the first container has been created */
+	bool capped;	/* the host's cgroup has a memory limit */
+};
+
+static uint64_t host_memory_bytes(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void add_demand(const struct resources *r, struct sizing_demand *demand, int64_t limit)
+{
+	if (limit > 0)
+		demand->limited_bytes += bh_min((uint64_t)limit, r->max_bytes);
+	else
+		demand->unlimited_bytes = r->default_bytes;
+}
+
+/*
+ * The kubelet limits a pod's cgroup to its containers' limits and a fixed overhead. A guest that
+ * outgrew that would be killed whole, whereas one that runs short kills one process.
+ */
+static uint64_t most_ram_bytes(const struct resources *r)
+{
+	uint64_t ceiling = r->fitted ? cgroup_memory_ceiling(r->cgroup) : UINT64_MAX;
+
+	return bh_min(sizing_ram_within(ceiling, r->engine), r->max_bytes);
+}
+
+static int size_for_boot(struct resources *r, const Oci__Spec *spec, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
+	bh_auto(bh_message_freep) Oci__Resources *quota = NULL;
+	struct sizing_demand demand = { .vcpus = r->vcpus };
+	uint64_t most_bytes;
+
+	if (quota_merge(blank, spec->linux_->resources, &quota, err) < 0)
+		return bh_wrap(err, "linux.resources");
+	/* A tenant may write annotations, so they count only where there is no limit to loosen. */
+	r->pod = sizing_is_pod(spec) && quota->memory->limit <= 0 && quota->cpu->quota <= 0;
+	add_demand(r, &demand,
+		   r->pod ? (int64_t)bh_min(sizing_pod_bytes(spec), r->max_bytes)
+			  : quota->memory->limit);
+	r->fitted = sizing_is_pod(spec);
+	most_bytes = most_ram_bytes(r);
+	r->ram_bytes = r->boot_bytes = sizing_boot_bytes(&demand, most_bytes);
+	if (r->boot_bytes > most_bytes)
+		bh_warn("the pod's memory limit leaves no room for a guest of %" PRIu64
+			" MiB: raise the RuntimeClass's overhead",
+			r->boot_bytes / BH_MIB);
+	return 0;
+}
+
+int resources_new(const struct resources_config *config, struct resources **out, struct bh_err *err)
+{
+	bh_auto(resources_freep) struct resources *r = bh_new(struct resources);
+	struct cgroup_config cgroup = { config->spec->linux_->cgroups_path, config->id,
+					config->systemd_cgroup };
+	unsigned host_cpus = (unsigned)bh_min(sysconf(_SC_NPROCESSORS_ONLN), CPU_SETSIZE);
+
+	pthread_mutex_init(&r->lock, NULL);
+	r->intake = INTAKE_OPEN;
+	r->engine = config->engine;
+	r->vcpus = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
+	r->max_bytes = sizing_class_bytes(host_memory_bytes());
+	r->default_bytes = config->default_memory_bytes ?: SIZING_DEFAULT_BYTES;
+	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0 || size_for_boot(r, config->spec, err) < 0)
+		return bh_err_result(err);
+	*out = bh_take(&r);
+	return 0;
+}
+
+static void drop_member(struct resources *r, struct member *member)
+{
+	LL_DELETE(r->members, member);
+	bh_message_free(member->quota);
+	free(member);
+}
+
+void resources_free(struct resources *r)
+{
+	struct bh_err ignored;
+
+	if (!r)
+		return;
+	intake_close(&r->intake, &ignored);
+	while (r->members)
+		drop_member(r, r->members);
+	cgroup_free(r->cgroup);
+	pthread_mutex_destroy(&r->lock);
+	free(r);
+}
+
+const Cgroup__Record *resources_record(const struct resources *r)
+{
+	return cgroup_record(r->cgroup);
+}
+
+void resources_size_vm(const struct resources *r, struct vm_config *config)
+{
+	config->vcpus = r->vcpus;
+	config->memory_bytes = r->boot_bytes;
+	config->memory_max_bytes = r->max_bytes;
+}
+
+uint64_t resources_guest_memory(struct resources *r)
+{
+	bh_guard(&r->lock);
+
+	return r->ram_bytes;
+}
+
+int resources_adopt(void *context, pid_t pid, struct bh_err *err)
+{
+	struct resources *r = context;
+
+	return intake_add(&r->intake, r->cgroup, pid, err);
+}
+
+/*
+ * To the host, the guest's page cache is anonymous memory, so the container's own limit here would
+ * kill the VM. Without a limit there is no cap: files on a tmpfs volume are charged here too.
+ */
+static int cap_host_memory(struct resources *r, uint64_t ram_bytes, bool limited,
+			   struct bh_err *err)
+{
+	Oci__Memory memory = *r->members->quota->memory;
+	Oci__Resources limits = { .memory = &memory };
+	int64_t cap = limited	  ? (int64_t)sizing_host_bytes(ram_bytes, r->engine)
+		      : r->capped ? -1
+				  : 0;
+
+	if (memory.swap > 0 &&
+	    (!limited || __builtin_add_overflow(memory.swap - memory.limit, cap, &memory.swap)))
+		memory.swap = -1;
+	memory.limit = cap;
+	if (!cgroup_has(r->cgroup, "memory"))
+		return 0;
+	r->capped |= limited;
+	return cgroup_set(r->cgroup, &limits, err);
+}
+
+/* Gives the guest the RAM that its containers now need. With vm NULL, it keeps what it has. */
+static int fit_memory(struct resources *r, struct vm *vm, struct bh_err *err)
+{
+	struct sizing_demand demand = { .vcpus = r->vcpus };
+	uint64_t ram_bytes;
+
+	for (const struct member *member = r->members; member; member = member->next)
+		if (!member->pause)
+			add_demand(r, &demand, member->quota->memory->limit);
+	ram_bytes = bh_min(bh_round_up(sizing_ram_bytes(&demand), GROWTH_STEP_BYTES),
+			   most_ram_bytes(r));
+	ram_bytes = vm ? bh_max(ram_bytes, r->ram_bytes) : r->ram_bytes;
+	if (cap_host_memory(r, ram_bytes, demand.limited_bytes && !demand.unlimited_bytes, err) < 0)
+		return bh_err_result(err);
+	if (ram_bytes > r->ram_bytes && vm_grow_memory(vm, ram_bytes, err) < 0)
+		return bh_wrap(err, "grow the guest to %" PRIu64 " MiB", ram_bytes / BH_MIB);
+	r->ram_bytes = ram_bytes;
+	return 0;
+}
+
+static int set_host_limits(struct resources *r, const struct member *member, const char *pod_cpus,
+			   struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *limits = quota_for_host(member->quota);
+	Oci__Cpu *cpu = limits->cpu;
+
+	/* The guest still holds to these, and the kubelet's cgroup bounds a pod as a whole. */
+	if (member != r->members || !cgroup_has(r->cgroup, "cpu"))
+		*cpu = (Oci__Cpu){ cpu->base, .cpus = cpu->cpus, .mems = cpu->mems };
+	if (r->pod) {
+		free(cpu->cpus);
+		cpu->cpus = bh_strdup(pod_cpus);
+	}
+	return cgroup_set(r->cgroup, limits, err);
+}
+
+/* The host's CPUs that a pod's containers name between them; NULL if one of them names none. */
+static char *pod_cpuset(const struct resources *r)
+{
+	cpu_set_t all, own;
+	struct bh_err err;
+
+	CPU_ZERO(&all);
+	for (const struct member *member = r->members; member; member = member->next) {
+		const char *list = member->quota->cpu->cpus;
+
+		if (list && oci_cpu_list_parse(list, &own, &err) == 0)
+			CPU_OR(&all, &all, &own);
+		else if (!member->pause)
+			return NULL;
+	}
+	return sizing_format_cpus(&all);
+}
+
+static int enforce(struct resources *r, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *pod_cpus = r->pod ? pod_cpuset(r) : NULL;
+
+	for (const struct member *member = r->members; member; member = member->next)
+		if (set_host_limits(r, member, pod_cpus, err) < 0)
+			return bh_err_result(err);
+	return 0;
+}
+
+/* To the host's OOM killer the VM is its most expendable container, not a child of the engine. */
+static void rank_for_oom_killer(struct resources *r)
+{
+	int highest = INT_MIN;
+
+	for (const struct member *member = r->members; member; member = member->next)
+		highest = bh_max(highest, member->oom_score_adj);
+	if (highest != INT_MIN)
+		cgroup_set_oom_score(r->cgroup, highest);
+}
+
+int resources_enforce(struct resources *r, struct bh_err *err)
+{
+	bh_guard(&r->lock);
+
+	/* The guest booted with room for its first container, so there is no VM to grow. */
+	if (!r->enforcing && (intake_close(&r->intake, err) < 0 || fit_memory(r, NULL, err) < 0))
+		return bh_err_result(err);
+	r->enforcing = true;
+	rank_for_oom_killer(r);
+	return enforce(r, err);
+}
+
+/* Places the container on the least used vCPUs, and says what its cgroup in the guest needs. */
+static Oci__Resources *guest_limits(const struct resources *r, struct member *member)
+{
+	bool was_narrowed = CPU_COUNT(&member->vcpus) % r->vcpus != 0;
+	bh_auto(bh_freep) char *cpus = NULL;
+	unsigned users[CPU_SETSIZE] = { 0 };
+
+	for (const struct member *other = r->members; other; other = other->next)
+		for (unsigned i = 0; i < r->vcpus; i++)
+			users[i] += other != member && CPU_ISSET(i, &other->vcpus);
+	sizing_choose_vcpus(member->quota->cpu, r->vcpus, users, &member->vcpus);
+	if (was_narrowed || (unsigned)CPU_COUNT(&member->vcpus) < r->vcpus)
+		cpus = sizing_format_cpus(&member->vcpus);
+	return quota_for_guest(member->quota, cpus);
+}
+
+static int merge(const struct member *member, const Oci__Resources *changes, Oci__Resources **out,
+		 struct bh_err *err)
+{
+	Oci__Resources known = changes ? *changes : (Oci__Resources)OCI__RESOURCES__INIT;
+
+	if (member->zero_pids_is_unset && known.pids && known.pids->limit == 0)
+		known.pids = NULL;
+	return quota_merge(member->quota, &known, out, err);
+}
+
+static void copy_device_rules(Oci__Resources *to, const Oci__Resources *from)
+{
+	to->n_devices = from ? from->n_devices : 0;
+	to->devices = bh_alloc(to->n_devices + 1, sizeof(void *));
+	for (size_t i = 0; i < to->n_devices; i++)
+		to->devices[i] = bh_message_copy(from->devices[i]);
+}
+
+/* Such a hook may look for the stand-in's cgroup. */
+static bool has_early_hooks(const Oci__Hooks *hooks)
+{
+	return hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container;
+}
+
+int resources_add(struct resources *r, struct vm *vm, uint32_t container, const Oci__Spec *spec,
+		  Oci__Resources **guest, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
+	struct member first = {
+		.container = container,
+		.zero_pids_is_unset = strverscmp(spec->oci_version ?: "", "1.3") < 0,
+		.oom_score_adj =
+			spec->process->has_oom_score_adj ? spec->process->oom_score_adj : INT_MIN,
+		.quota = blank,
+	};
+	struct member *member;
+	bh_guard(&r->lock);
+
+	if ((r->members || has_early_hooks(spec->hooks)) && intake_close(&r->intake, err) < 0)
+		return bh_err_result(err);
+	if (merge(&first, spec->linux_->resources, &first.quota, err) < 0)
+		return bh_wrap(err, "linux.resources");
+	member = bh_new(struct member);
+	*member = first;
+	member->pause = r->pod && sizing_is_pod(spec) && !r->members;
+	LL_APPEND(r->members, member);
+	if ((r->enforcing || member != r->members) && fit_memory(r, vm, err) < 0) {
+		drop_member(r, member);
+		return bh_err_result(err);
+	}
+	*guest = guest_limits(r, member);
+	copy_device_rules(*guest, spec->linux_->resources);
+	return 0;
+}
+
+static int update_guest(const struct resources *r, struct ttrpc_client *agent,
+			struct member *member, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *limits = guest_limits(r, member);
+	Agent__UpdateRequest update = AGENT__UPDATE_REQUEST__INIT;
+	struct ttrpc_request request = { &agent__agent__descriptor, "Update", &update,
+					 .timeout_ms = UPDATE_TIMEOUT_MS };
+
+	update.container = member->container;
+	update.resources = limits;
+	return agent_call(agent, &request, NULL, err);
+}
+
+static int check_usage(struct ttrpc_client *agent, uint32_t container, const Oci__Memory *memory,
+		       struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
+	uint64_t usage;
+
+	if (!memory->check_before_update || memory->limit <= 0)
+		return 0;
+	if (stats_fetch(agent, container, &stats, err) < 0)
+		return bh_err_result(err);
+	usage = stats_counter(stats, "memory.current");
+	if ((uint64_t)memory->limit <= usage)
+		return bh_refuse(err, EBUSY, "rejecting memory limit %" PRId64 " <= usage %" PRIu64,
+				 memory->limit, usage);
+	return 0;
+}
+
+/* The guest comes last: a lower memory limit there may kill, and that cannot be undone. */
+static int apply(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+		 struct member *member, struct bh_err *err)
+{
+	if (enforce(r, err) < 0 || fit_memory(r, vm, err) < 0)
+		return bh_err_result(err);
+	return update_guest(r, agent, member, err);
+}
+
+int resources_update(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+		     uint32_t container, const Oci__Resources *changes, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *merged = NULL;
+	bh_auto(bh_message_freep) Oci__Resources *before = NULL;
+	struct member *member;
+	struct bh_err later;
+	bh_guard(&r->lock);
+
+	LL_SEARCH_SCALAR(r->members, member, container, container);
+	if (!member)
+		return bh_refuse(err, ESRCH, "container not running");
+	if (merge(member, changes, &merged, err) < 0 ||
+	    check_usage(agent, container, merged->memory, err) < 0)
+		return bh_err_result(err);
+	before = member->quota;
+	member->quota = bh_take(&merged);
+	if (apply(r, vm, agent, member, err) == 0)
+		return 0;
+	bh_message_free(member->quota);
+	member->quota = quota_for_undo(before);
+	if (apply(r, vm, agent, member, &later) < 0)
+		bh_warn("restore the limits after a failed update: %s", later.text);
+	return bh_err_result(err);
+}
+
+void resources_remove(struct resources *r, uint32_t container)
+{
+	struct member *member;
+	struct bh_err ignored;
+	bh_guard(&r->lock);
+
+	intake_close(&r->intake, &ignored);
+	LL_SEARCH_SCALAR(r->members, member, container, container);
+	if (member)
+		drop_member(r, member);
+}
+
+/* Once is enough for the engines' sticky flag, and a guest cannot make us do it over and over. */
+void resources_report_oom(struct resources *r)
+{
+	struct bh_err err;
+
+	if (!atomic_flag_test_and_set(&r->oom_reported) && cgroup_stage_oom(r->cgroup, &err) < 0)
+		bh_warn("show an OOM kill in the host's cgroup: %s", err.text);
+}
+
+bool resources_host_killed(struct resources *r)
+{
+	if (!cgroup_ran_out_of_memory(r->cgroup))
+		return false;
+	atomic_flag_test_and_set(&r->oom_reported); /* those who watch have seen the real one */
+	return true;
+}

@@ -1,0 +1,62 @@
+/*
+ * A container's folder, ROOT/ID. Its record holds all that is needed to report on the container
+ * and to clean up after it, even when its supervisor is gone. runc may keep its own containers in
+ * the same root; those are left alone.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "sandbox/state.pb-c.h"
+
+#define STATE_VERSION 1
+
+enum container_status {
+	CONTAINER_CREATING,
+	CONTAINER_CREATED,
+	CONTAINER_RUNNING,
+	CONTAINER_PAUSED,
+	CONTAINER_STOPPED,
+};
+
+const char *container_status_name(enum container_status status);
+
+struct state {
+	char *path;
+	int dir_fd;
+	State__Record *record;
+};
+
+/* Claims an id: makes its folder, with a record that is not yet saved. -EEXIST if it is taken. */
+int state_create(const char *root, const char *id, struct state **out, struct bh_err *err);
+
+/* -ENOENT, in runc's words, if there is no such container of ours. */
+int state_load(const char *root, const char *id, struct state **out, struct bh_err *err);
+
+/* Reads the record again. It stays as it was on failure. */
+int state_reload(struct state *state, struct bh_err *err);
+
+int state_save(const struct state *state, struct bh_err *err);
+int state_save_status(struct state *state, enum container_status status, struct bh_err *err);
+
+void state_free(struct state *state);
+BH_DEFINE_AUTO(struct state *, state_free)
+
+enum container_status state_status(const struct state *state);
+
+/* A new description of a live process, for the record. */
+int state_describe_process(pid_t pid, State__HostProcess **out, struct bh_err *err);
+
+/* Returns a pidfd, or -ESRCH if process is NULL or has exited. */
+int state_find_process(const State__HostProcess *process);
+
+/* The spec's state document, which hooks read. pid is left out if it is 0. The caller frees it. */
+char *state_for_hooks(const struct state *state, enum container_status status, pid_t pid);
+
+/*
+ * Ends the recorded processes, removes the cgroup, runs the poststop hooks and removes the folder.
+ * It can be repeated after a failure, and several callers may race.
+ */
+int state_destroy(const struct state *state, struct bh_err *err);
+
+/* Removes the folder of an id whose record was never saved or is damaged, unless it is runc's. */
+int state_discard(const char *root, const char *id, struct bh_err *err);

@@ -1,0 +1,43 @@
+/*
+ * A sandbox's policy in force: its layers, its audit log, and what it tells the gate and the file
+ * server. A sandbox with no policy has no warden, and each function here takes NULL for that.
+ */
+#pragma once
+
+#include "rpc/gate.pb-c.h"
+#include "sandbox/audit.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/tree.h"
+
+struct warden;
+
+/* Gathers the layers for a sandbox whose first container this is. */
+int warden_new(const struct settings *settings, const struct container_config *config,
+	       struct warden **out, struct bh_err *err);
+
+/* After the network and the VM have ended. */
+void warden_free(struct warden *warden);
+BH_DEFINE_AUTO(struct warden *, warden_free)
+
+const struct policy *warden_policy(const struct warden *warden);
+struct audit *warden_audit(const struct warden *warden);
+
+/* How long a container may live. 0 for ever. */
+uint32_t warden_timeout_s(const struct warden *warden);
+
+/* Refuses a container that the policy forbids, and brings the spec of any other under it. */
+int warden_admit(const struct warden *warden, const struct container_config *config,
+		 struct bh_err *err);
+
+/* Has the file server guard the protected files in a tree's volumes. Call it before that is shared.
+ */
+int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
+		   const char *bundle, struct bh_err *err);
+
+/* Each gives a copy that is under the policy, for the caller to free. */
+Oci__Process *warden_admit_process(const struct warden *warden, const Oci__Process *process);
+int warden_admit_update(const struct warden *warden, const Oci__Resources *changes,
+			Oci__Resources **out, struct bh_err *err);
+
+/* Records what the gate decided. */
+void warden_note_decision(const struct warden *warden, const Gate__Event *decision);
