@@ -1,0 +1,198 @@
+#include "caller.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/file.h"
+#include "base/message.h"
+#include "base/process.h"
+#include "sandbox/supervisor.h"
+
+static int check_args(const struct caller_args *args, bool terminal, struct bh_err *err)
+{
+	if (args->preserve_fds != 0)
+		return bh_refuse(err, ENOTSUP,
+				 "--preserve-fds: descriptors cannot enter a virtual machine");
+	if (terminal && args->detach && !args->console_socket)
+		return bh_refuse(
+			err, EINVAL,
+			"cannot allocate tty if bulkhead will detach without setting console socket");
+	if (args->console_socket && !(terminal && args->detach))
+		return bh_refuse(
+			err, EINVAL,
+			"cannot use console socket if bulkhead will not detach or allocate tty");
+	return 0;
+}
+
+/* Returns its other end. It is raw: the terminal that edits lines is the guest's. */
+static int open_terminal(struct caller *caller, const Oci__ConsoleSize *size, struct bh_err *err)
+{
+	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+	bh_auto(bh_closep) int fd = -1;
+	struct termios modes;
+
+	caller->master_fd = posix_openpt(flags);
+	if (caller->master_fd < 0 || unlockpt(caller->master_fd) < 0 ||
+	    (fd = ioctl(caller->master_fd, TIOCGPTPEER, flags)) < 0 || tcgetattr(fd, &modes) < 0)
+		return bh_fail(err, errno, "open a terminal");
+	cfmakeraw(&modes);
+	if (tcsetattr(fd, TCSANOW, &modes) < 0 ||
+	    (size && ioctl(fd, TIOCSWINSZ, &(struct winsize){ size->height, size->width }) < 0))
+		return bh_fail(err, errno, "set up a terminal");
+	return bh_take_fd(&fd);
+}
+
+static void inherit_size(Oci__Process *process)
+{
+	struct winsize size;
+
+	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+		if (ioctl(fd, TIOCGWINSZ, &size) < 0 || size.ws_row == 0)
+			continue;
+		if (!process->console_size)
+			process->console_size = bh_message_new(&oci__console_size__descriptor);
+		process->console_size->has_height = process->console_size->has_width = true;
+		process->console_size->height = size.ws_row;
+		process->console_size->width = size.ws_col;
+		return;
+	}
+}
+
+int caller_open(struct caller *caller, const struct caller_args *args, Oci__Process *process,
+		struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = -1;
+
+	caller->args = args;
+	if (check_args(args, process->terminal, err) < 0)
+		return bh_err_result(err);
+	if (args->console_socket) {
+		fd = open_terminal(caller, process->console_size, err);
+		if (fd < 0)
+			return bh_err_own(err);
+		return standin_spawn((int[]){ fd, fd, fd }, process, &caller->standin, err);
+	}
+	if (process->terminal) {
+		inherit_size(process);
+		caller->raw_wanted = tcgetattr(STDIN_FILENO, &caller->cooked) == 0;
+	}
+	return standin_spawn((int[]){ STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO }, process,
+			     &caller->standin, err);
+}
+
+static int send_descriptor(const char *path, const char *name, int sent_fd, struct bh_err *err)
+{
+	bh_auto(bh_closep) int socket_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	bh_auto(bh_closep) int path_fd = open(path, O_PATH | O_CLOEXEC);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	ssize_t sent;
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path_fd);
+	if (socket_fd < 0 || path_fd < 0 ||
+	    connect(socket_fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+		return bh_fail(err, errno, "dial unix %s", path);
+	sent = bh_send(socket_fd, name, strlen(name), &(struct bh_fds){ 1, { sent_fd } }, 0);
+	return sent < 0 ? bh_fail(err, (int)-sent, "send a descriptor to %s", path) : 0;
+}
+
+int caller_announce(struct caller *caller, struct bh_err *err)
+{
+	const struct caller_args *args = caller->args;
+	char text[32] = "/dev/ptmx";
+
+	if (args->console_socket) {
+		ptsname_r(caller->master_fd, text, sizeof(text));
+		if (send_descriptor(args->console_socket, text, caller->master_fd, err) < 0)
+			return bh_err_own(err);
+	}
+	if (args->pidfd_socket &&
+	    send_descriptor(args->pidfd_socket, "standard", caller->standin.pidfd, err) < 0)
+		return bh_err_own(err);
+	snprintf(text, sizeof(text), "%d", caller->standin.pid); /* callers do not trim a newline */
+	if (args->pid_file &&
+	    bh_replace_file(AT_FDCWD, args->pid_file, text, strlen(text), 0666, err))
+		return bh_err_own(err);
+	return 0;
+}
+
+int caller_take_foreground(struct caller *caller, struct bh_err *err)
+{
+	struct termios raw = caller->cooked;
+	sigset_t forwarded;
+
+	if (caller->args->detach)
+		return 0;
+	sigfillset(&forwarded);
+	sigdelset(&forwarded, SIGCHLD);
+	caller->signal_fd = signalfd(-1, &forwarded, SFD_CLOEXEC);
+	if (caller->signal_fd < 0)
+		return bh_fail(err, errno, "catch signals");
+	sigprocmask(SIG_BLOCK, &forwarded, NULL);
+	cfmakeraw(&raw);
+	caller->raw = caller->raw_wanted && tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
+	return 0;
+}
+
+static void restore_terminal(struct caller *caller)
+{
+	if (caller->raw)
+		tcsetattr(STDIN_FILENO, TCSANOW, &caller->cooked);
+	caller->raw = false;
+}
+
+static void signal_job(const struct state *job, int signal)
+{
+	Supervisor__V1__KillRequest request = SUPERVISOR__V1__KILL_REQUEST__INIT;
+	struct bh_err ignored; /* it is ending */
+
+	request.signal = signal;
+	request.has_all = request.all = true;
+	supervisor_call(job, "Kill", &request, NULL, NULL, &ignored);
+}
+
+static void pass_on(const struct caller *caller, const struct signalfd_siginfo *info)
+{
+	int signal = (int)info->ssi_signo;
+	bool from_terminal = info->ssi_code == SI_KERNEL && signal != SIGWINCH;
+
+	if (caller->job && signal == SIGTSTP && !caller->raw) {
+		signal_job(caller->job, SIGSTOP);
+		raise(SIGSTOP);
+	} else if (caller->job && (from_terminal || signal == SIGCONT)) {
+		signal_job(caller->job, signal);
+	} else {
+		bh_process_signal(caller->standin.pidfd, signal);
+	}
+}
+
+int caller_wait(struct caller *caller, struct bh_err *err)
+{
+	struct pollfd watched[] = {
+		{ .fd = caller->standin.pidfd, .events = POLLIN },
+		{ .fd = caller->signal_fd, .events = POLLIN },
+	};
+	struct signalfd_siginfo info;
+	int status;
+
+	if (caller->args->detach)
+		return 0;
+	while (TEMP_FAILURE_RETRY(poll(watched, bh_countof(watched), -1)) > 0 &&
+	       !watched[0].revents)
+		if (read(caller->signal_fd, &info, sizeof(info)) == sizeof(info))
+			pass_on(caller, &info);
+	status = bh_process_reap(caller->standin.pidfd);
+	restore_terminal(caller);
+	return status < 0 ? bh_fail(err, -status, "wait for the stand-in") : status;
+}
+
+void caller_close(struct caller *caller)
+{
+	restore_terminal(caller);
+	standin_close(&caller->standin);
+	bh_closep(&caller->master_fd);
+	bh_closep(&caller->signal_fd);
+}

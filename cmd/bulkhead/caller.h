@@ -1,0 +1,56 @@
+/* What the caller of create, run or exec gets: a stand-in, its pid, and perhaps a terminal. */
+#pragma once
+
+#include <termios.h>
+
+#include "cli.h"
+#include "sandbox/standin.h"
+#include "sandbox/state.h"
+
+struct caller_args {
+	bool detach;
+	const char *console_socket;
+	const char *pid_file;
+	const char *pidfd_socket;
+	int64_t preserve_fds;
+};
+
+/* For the option table of a command whose arguments hold a struct caller_args named caller. */
+#define CALLER_OPTIONS(type)                                                     \
+	CLI_STRING("console-socket", 0, type, caller.console_socket, "PATH",     \
+		   "send the terminal's master to this unix socket"),            \
+		CLI_STRING("pid-file", 0, type, caller.pid_file, "FILE",         \
+			   "write the stand-in's pid here"),                     \
+		CLI_STRING("pidfd-socket", 0, type, caller.pidfd_socket, "PATH", \
+			   "send a pidfd of the stand-in to this unix socket"),  \
+		CLI_INTEGER("preserve-fds", 0, type, caller.preserve_fds, "N",   \
+			    "must be 0: descriptors cannot enter a virtual machine")
+
+struct caller {
+	const struct caller_args *args;
+	struct standin standin;
+	int master_fd;	 /* of the terminal that is to be sent */
+	int signal_fd;	 /* in the foreground */
+	bool raw_wanted; /* the process has a terminal, and so do we */
+	bool raw;
+	/* If set, the container is a shell's job: our terminal signals all its processes. */
+	const struct state *job;
+	struct termios cooked;
+};
+#define CALLER_NONE ((struct caller){ .standin = STANDIN_NONE, .master_fd = -1, .signal_fd = -1 })
+
+/* Starts the stand-in. In the foreground, process gets the size of our terminal. */
+int caller_open(struct caller *caller, const struct caller_args *args, Oci__Process *process,
+		struct bh_err *err);
+
+/* Once the process exists: hands over the terminal, the pidfd and the pid. */
+int caller_announce(struct caller *caller, struct bh_err *err);
+
+/* From now on signals are kept for the process, and our terminal is raw. Nothing if detached. */
+int caller_take_foreground(struct caller *caller, struct bh_err *err);
+
+/* Passes signals on until the stand-in ends, and returns its status. 0 at once if detached. */
+int caller_wait(struct caller *caller, struct bh_err *err);
+
+/* Restores our terminal. The stand-in lives on. Suits bh_auto. */
+void caller_close(struct caller *caller);

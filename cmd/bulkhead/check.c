@@ -1,0 +1,129 @@
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/utsname.h>
+
+#include "base/process.h"
+#include "cgroup/cgroup.h"
+#include "commands.h"
+#include "policy/file.h"
+#include "sandbox/settings.h"
+
+static void say(const char *verdict, const char *subject, const char *detail)
+{
+	printf("%-9s%-14s%s\n", verdict, subject, detail);
+}
+
+static bool verdict(bool good, const char *subject, const char *if_good, const char *if_bad)
+{
+	say(good ? "ok" : "MISSING", subject, good ? if_good : if_bad);
+	return good;
+}
+
+static bool check_kernel(void)
+{
+	struct utsname host = { 0 };
+	bool has_mount_api = mount_setattr(-1, "", 0, NULL, 0) == 0 || errno != ENOSYS;
+
+	uname(&host);
+	return verdict(has_mount_api, "host kernel", host.release,
+		       "it lacks mount_setattr: boot Linux 5.12 or later");
+}
+
+static bool check_namespaces(void)
+{
+	bh_auto(bh_closep) int pidfd = -1;
+	pid_t pid = bh_clone((geteuid() ? CLONE_NEWUSER : 0) | CLONE_NEWNS | CLONE_NEWPID |
+				     CLONE_NEWNET,
+			     &pidfd);
+
+	if (pid == 0)
+		_exit(0);
+	return verdict(
+		pid > 0 && bh_process_reap(pidfd) == 0, "namespaces", "we may make them",
+		"we may not make them: run as root, or turn on unprivileged user namespaces");
+}
+
+static bool check_files(const struct settings *settings)
+{
+	struct bh_err err;
+
+	if (settings_check_files(settings, &err) == 0)
+		return verdict(true, "guest image", settings->image_dir, NULL);
+	bh_err_prepend(&err, "install bulkhead again, or mend \"guest_image\" in the settings");
+	return verdict(false, "guest image", NULL, err.text);
+}
+
+static bool check_policy(const char *name)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+	struct bh_err err;
+	bool good = policy_add_denials(policy, &err) == 0 &&
+		    (!name || policy_add_installed(policy, name, &err) == 0);
+
+	if (!good || policy_contents(policy)->n_layers > 0)
+		verdict(good, "policy", name ?: POLICY_DENIALS_PATH, err.text);
+	return good;
+}
+
+/* Containers without a network run all the same. */
+static void check_tap(void)
+{
+	bh_auto(bh_closep) int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+
+	say(fd >= 0 ? "ok" : "no", "tap devices",
+	    fd >= 0 ? "/dev/net/tun opens" : "bridged networks need /dev/net/tun: modprobe tun");
+}
+
+static void check_engines(const struct settings *settings)
+{
+	for (enum vm_engine engine = VM_ENGINE_KVM; engine <= VM_ENGINE_QEMU_TCG; engine++) {
+		struct bh_err err;
+		bool usable = vm_engine_probe(engine, settings->file->qemu, &err) == 0;
+
+		say(usable ? "ok" : "no", vm_engine_name(engine), usable ? "usable" : err.text);
+	}
+}
+
+static const char *reason(const struct settings *settings, enum vm_engine engine)
+{
+	if (settings->engine != VM_ENGINE_AUTO)
+		return "it was asked for by name";
+	if (engine == VM_ENGINE_KVM)
+		return "KVM is usable";
+	return "KVM is unusable and the settings allow emulation";
+}
+
+static int check_run(const struct cli_call *call, struct bh_err *err)
+{
+	bh_auto(settings_freep) struct settings *settings = NULL;
+	enum vm_engine engine;
+	bool good = true;
+
+	if (settings_load(call->globals->config, call->globals->engine, &settings, err) < 0)
+		return bh_err_result(err);
+	say("ok", "settings", settings->path ?: "the defaults");
+	good &= check_policy(call->globals->policy ?: settings->policy);
+	good &= check_kernel();
+	good &= check_namespaces();
+	good &= check_files(settings);
+	say("ok", "cgroups", cgroup_is_unified() ? "v2" : "v1");
+	check_tap();
+	check_engines(settings);
+
+	if (settings_choose_engine(settings, &engine, err) < 0) {
+		printf("\nengine: none, since %s\n", err->text);
+		return 1;
+	}
+	printf("\nengine: %s, since %s\n", vm_engine_name(engine), reason(settings, engine));
+	if (engine == VM_ENGINE_QEMU_TCG)
+		puts("Emulation is slow, and QEMU does not promise that it is a security boundary: the jail around QEMU is.");
+	return good ? 0 : 1;
+}
+
+const struct cli_command cmd_check = {
+	.name = "check",
+	.summary =
+		"say what this host can do, which engine it will use, and how to mend what is missing",
+	.run = check_run,
+};

@@ -1,0 +1,37 @@
+/* Every command, in the order of --help. Each is defined in the file of its name. */
+#pragma once
+
+#include "cli.h"
+
+/* clang-format off */
+#define COMMANDS(X) \
+	X(check) \
+	X(checkpoint) \
+	X(create) \
+	X(delete) \
+	X(do) \
+	X(events) \
+	X(exec) \
+	X(features) \
+	X(kill) \
+	X(list) \
+	X(manual) \
+	X(pause) \
+	X(policy) \
+	X(ps) \
+	X(restore) \
+	X(resume) \
+	X(run) \
+	X(setup) \
+	X(spec) \
+	X(start) \
+	X(state) \
+	X(template) \
+	X(update)
+/* clang-format on */
+
+#define DECLARE_COMMAND(name) extern const struct cli_command cmd_##name;
+COMMANDS(DECLARE_COMMAND)
+
+extern const struct cli_command *const commands[]; /* ends with NULL */
+extern const struct cli_option global_options[];

@@ -1,0 +1,134 @@
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/message.h"
+#include "commands.h"
+#include "creation.h"
+#include "do/plan.h"
+
+/* As in the shell, and in env(1) and timeout(1). */
+#define OWN_FAILURE_STATUS 125
+#define CANNOT_RUN_STATUS 126
+#define NOT_FOUND_STATUS 127
+
+#define OVERFLOW_ID 65534 /* what an owner is shown as, if our user namespace lacks it */
+
+/* As the workspace's owner, so that what the command makes there is theirs even under sudo. */
+static int choose_user(struct do_plan *plan, struct bh_err *err)
+{
+	struct stat workspace;
+
+	if (stat(plan->workspace, &workspace) < 0)
+		return bh_fail(err, errno, "stat %s", plan->workspace);
+	plan->uid = workspace.st_uid == OVERFLOW_ID ? 0 : workspace.st_uid;
+	plan->gid = workspace.st_gid == OVERFLOW_ID ? 0 : workspace.st_gid;
+	return 0;
+}
+
+static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, struct bh_err *err)
+{
+	if (do_unshare(err) < 0 || choose_user(plan, err) < 0 ||
+	    do_mount_root(plan->dir, plan->args->rootfs, memory_mib, err) < 0 ||
+	    (!plan->args->rootfs && do_furnish_root(plan->dir, plan->uid, plan->gid, err) < 0) ||
+	    do_write_names(plan->dir, err) < 0)
+		return bh_err_result(err);
+	return do_spec(plan, spec, err);
+}
+
+/* The agent words these as runc does. */
+static int fail_as_a_shell(struct bh_err *err)
+{
+	const char *cause = strstr(err->text, "exec: \"");
+
+	if (!cause)
+		return bh_err_result(err);
+	fprintf(stderr, "bulkhead: %s\n", cause + strlen("exec: "));
+	return strstr(cause, "not found") || strstr(cause, "no such file") ? NOT_FOUND_STATUS
+									   : CANNOT_RUN_STATUS;
+}
+
+static int run_sandbox(const struct cli_call *call, struct container_config *config,
+		       struct bh_err *err)
+{
+	bh_auto(creation_close) struct creation creation = CREATION_NONE;
+	static const struct caller_args foreground;
+	uint64_t random = 0;
+	char id[32];
+
+	if (getrandom(&random, sizeof(random), 0) < 0)
+		return bh_fail(err, errno, "choose an id");
+	snprintf(id, sizeof(id), "do-%012llx", (unsigned long long)random >> 16);
+	if (creation_supervise(&creation, call->globals, id, &foreground, config, err) < 0)
+		return fail_as_a_shell(err);
+	creation.caller.job = creation.state;
+	return creation_run(&creation, false, err);
+}
+
+static int do_run(const struct cli_call *call, struct bh_err *err)
+{
+	/* Every sandbox mounts its own root here, each in its own namespace. */
+	bh_auto(bh_freep) char *dir = bh_format("%s/.do", call->globals->root);
+	struct do_plan plan = { .args = call->args, .command = call->operands, .dir = dir };
+	bh_auto(bh_message_freep) Policy__File *rules = NULL;
+	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
+	bh_auto(bh_freep) char *workspace = NULL;
+	bh_auto(bh_freep) char *origin = NULL;
+	bh_auto(bh_freep) char *image = NULL;
+	bh_auto(bh_closep) int notice_fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+	struct one_command command;
+
+	if (do_rules(plan.args, &rules, &origin, err) < 0 ||
+	    do_workspace(plan.args, &workspace, err) < 0)
+		return bh_err_result(err);
+	plan.workspace = workspace;
+	if (prepare(&plan, rules->limits->memory_mib, &spec, err) < 0)
+		return bh_err_result(err);
+	image = plan.args->rootfs ? realpath(plan.args->rootfs, NULL) : NULL;
+	command = (struct one_command){ rules, origin, image, notice_fd };
+	return run_sandbox(
+		call,
+		&(struct container_config){ .spec = spec, .bundle = dir, .command = &command },
+		err);
+}
+
+static const struct cli_option do_options[] = {
+	CLI_LIST("allow", 0, struct do_args, allow, "HOST[:PORT]",
+		 "allow connections to a host, *.domain or address range"),
+	CLI_FLAG("allow-private", 0, struct do_args, allow_private,
+		 "let allowed names resolve to private and loopback addresses"),
+	CLI_STRING("workspace", 'w', struct do_args, workspace, "DIR",
+		   "the writable folder (default: the current directory)"),
+	CLI_LIST("protect", 0, struct do_args, protect, "PATTERN",
+		 "keep these files from changing, besides the defaults"),
+	CLI_LIST("mount", 0, struct do_args, mounts, "SRC[:DEST][:rw]",
+		 "show a host's file or folder, read-only unless :rw"),
+	CLI_STRING("rootfs", 0, struct do_args, rootfs, "DIR",
+		   "see this root file system instead of the host's programs"),
+	CLI_LIST("env", 'e', struct do_args, env, "NAME[=VALUE]",
+		 "set a variable, or pass ours on"),
+	CLI_STRING("memory", 'm', struct do_args, memory, "SIZE", "the memory limit, such as 512m"),
+	CLI_STRING("cpus", 0, struct do_args, cpus, "N", "the CPU limit, such as 1.5"),
+	CLI_STRING("pids", 0, struct do_args, pids, "N", "the most processes and threads"),
+	CLI_STRING("timeout", 0, struct do_args, timeout, "DURATION",
+		   "end it after this long, such as 90s or 10m, with status 124"),
+	CLI_STRING("audit", 0, struct do_args, audit, "FILE", "append the audit log here"),
+	CLI_STRING("policy", 0, struct do_args, policy, "FILE",
+		   "start from this policy, to which the flags add"),
+	CLI_END,
+};
+
+const struct cli_command cmd_do = {
+	.name = "do",
+	.operands = "-- PROGRAM [ARGUMENT...]",
+	.summary = "run one command in a throwaway sandbox that reaches only what it is given",
+	.min_operands = 1,
+	.max_operands = CLI_ANY_NUMBER,
+	.options_first = true,
+	.options = do_options,
+	.args_size = sizeof(struct do_args),
+	.usage_status = OWN_FAILURE_STATUS,
+	.failure_status = OWN_FAILURE_STATUS,
+	.run = do_run,
+};

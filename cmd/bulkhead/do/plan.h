@@ -1,0 +1,58 @@
+/* What `bulkhead do` makes of its options: a policy, a root file system and a spec. */
+#pragma once
+
+#include "cli.h"
+#include "oci/oci.pb-c.h"
+#include "policy/policy.pb-c.h"
+
+struct do_args {
+	const char *rootfs, *workspace;
+	struct cli_list mounts, env;
+
+	const char *policy, *audit;
+	struct cli_list allow, protect;
+	bool allow_private;
+	const char *memory, *cpus, *pids, *timeout;
+};
+
+/* rules.c: the --policy file, with what the other flags add. The caller frees both. */
+int do_rules(const struct do_args *args, Policy__File **file, char **origin, struct bh_err *err);
+
+/* root.c */
+
+/* Gives us a mount namespace, and without privilege a user namespace in which we are root. */
+int do_unshare(struct bh_err *err);
+
+/* Mounts at dir a root whose changes vanish with us: empty, or with image beneath it. */
+int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, struct bh_err *err);
+
+/* Where it put that root. The caller frees it. */
+char *do_root_path(const char *dir);
+
+/* Gives an empty root its folders, its links into /usr, and the files of /etc that are its own. */
+int do_furnish_root(const char *dir, uid_t uid, gid_t gid, struct bh_err *err);
+
+/* Gives either kind of root the sandbox's resolv.conf and hosts. */
+int do_write_names(const char *dir, struct bh_err *err);
+
+/* bundle.c */
+
+/* Where the host keeps its programs. NULL ends the list. */
+extern const char *const do_program_dirs[];
+
+/* The workspace's real path. The caller frees it. */
+int do_workspace(const struct do_args *args, char **out, struct bh_err *err);
+
+#define DO_HOME "/home/sandbox"
+#define DO_HOSTNAME "sandbox"
+
+struct do_plan {
+	const struct do_args *args;
+	char **command;
+	const char *workspace;
+	const char *dir; /* as given to do_mount_root */
+	uid_t uid;
+	gid_t gid;
+};
+
+int do_spec(const struct do_plan *plan, Oci__Spec **out, struct bh_err *err);

@@ -1,0 +1,63 @@
+commit_header = vcs_tag(
+  command: ['git', 'describe', '--always'],
+  fallback: 'unknown',
+  input: 'commit.h.in',
+  output: 'commit.h',
+)
+
+bulkhead = executable(
+  'bulkhead',
+  'caller.c',
+  'check.c',
+  'checkpoint.c',
+  'cli.c',
+  'create.c',
+  'creation.c',
+  'criu_args.c',
+  'delete.c',
+  'do/bundle.c',
+  'do/do.c',
+  'do/root.c',
+  'do/rules.c',
+  'events.c',
+  'exec.c',
+  'features.c',
+  'kill.c',
+  'list.c',
+  'main.c',
+  'manual.c',
+  'pause.c',
+  'policy.c',
+  'ps.c',
+  'restore.c',
+  'resume.c',
+  'rootless.c',
+  'run.c',
+  'setup.c',
+  'setup_clients.c',
+  'spec.c',
+  'start.c',
+  'state.c',
+  'summary.c',
+  'template.c',
+  'units.c',
+  'update.c',
+  commit_header,
+  dependencies: [libseccomp, sandbox_dep],
+  install: true,
+)
+
+foreach manual : [
+  ['man', 'bulkhead.8', get_option('mandir') / 'man8'],
+  ['bash', 'bulkhead.bash', get_option('datadir') / 'bash-completion/completions'],
+  ['fish', 'bulkhead.fish', get_option('datadir') / 'fish/vendor_completions.d'],
+  ['zsh', '_bulkhead', get_option('datadir') / 'zsh/site-functions'],
+]
+  custom_target(
+    command: [bulkhead, 'manual', manual[0]],
+    output: manual[1],
+    capture: true,
+    install: true,
+    install_dir: manual[2],
+  )
+endforeach

@@ -1,0 +1,255 @@
+#include "setup_clients.h"
+
+#include <yajl/yajl_gen.h>
+#include <yajl/yajl_tree.h>
+
+#include "base/alloc.h"
+
+#define SHIM "containerd-shim-bulkhead-v2"
+
+/* Our part of a TOML file lies between these lines, so that a later run can replace it. */
+#define BLOCK_START "# Start of the settings from `bulkhead setup`, which rewrites them."
+#define BLOCK_END "# End of the settings from `bulkhead setup`."
+
+BH_DEFINE_AUTO(yajl_val, yajl_tree_free)
+BH_DEFINE_AUTO(yajl_gen, yajl_gen_free)
+
+static bool put_text(yajl_gen gen, const char *text)
+{
+	return yajl_gen_string(gen, (const uint8_t *)text, strlen(text)) == yajl_gen_status_ok;
+}
+
+/* False if the value is nested more deeply than yajl can write. */
+static bool put_value(yajl_gen gen, yajl_val value)
+{
+	if (YAJL_IS_OBJECT(value)) {
+		if (yajl_gen_map_open(gen) != yajl_gen_status_ok)
+			return false;
+		for (size_t i = 0; i < value->u.object.len; i++)
+			if (!put_text(gen, value->u.object.keys[i]) ||
+			    !put_value(gen, value->u.object.values[i]))
+				return false;
+		yajl_gen_map_close(gen);
+	} else if (YAJL_IS_ARRAY(value)) {
+		if (yajl_gen_array_open(gen) != yajl_gen_status_ok)
+			return false;
+		for (size_t i = 0; i < value->u.array.len; i++)
+			if (!put_value(gen, value->u.array.values[i]))
+				return false;
+		yajl_gen_array_close(gen);
+	} else if (YAJL_IS_STRING(value)) {
+		put_text(gen, value->u.string);
+	} else if (YAJL_IS_NUMBER(value)) {
+		yajl_gen_number(gen, value->u.number.r, strlen(value->u.number.r));
+	} else if (YAJL_IS_NULL(value)) {
+		yajl_gen_null(gen);
+	} else {
+		yajl_gen_bool(gen, YAJL_IS_TRUE(value));
+	}
+	return true;
+}
+
+/* The member of that name, which is added, empty, if it is missing. NULL if it has another type. */
+static yajl_val member(yajl_val object, const char *key, yajl_type type)
+{
+	yajl_val value;
+	size_t count;
+
+	if (!YAJL_IS_OBJECT(object))
+		return NULL;
+	value = yajl_tree_get(object, (const char *[]){ key, NULL }, yajl_t_any);
+	if (value)
+		return value->type == type ? value : NULL;
+	value = bh_alloc(1, sizeof(*value));
+	value->type = type;
+	count = ++object->u.object.len;
+	object->u.object.keys = bh_realloc(object->u.object.keys, count, sizeof(char *));
+	object->u.object.values = bh_realloc(object->u.object.values, count, sizeof(yajl_val));
+	object->u.object.keys[count - 1] = bh_strdup(key);
+	object->u.object.values[count - 1] = value;
+	return value;
+}
+
+static int merge_docker(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+{
+	char why[256] = "";
+	bool blank = !old[strspn(old, " \t\r\n")];
+	bh_auto(yajl_tree_freep) yajl_val root =
+		yajl_tree_parse(blank ? "{}" : old, why, sizeof(why));
+	yajl_val runtime =
+		member(member(root, "runtimes", yajl_t_object), "bulkhead", yajl_t_object);
+	yajl_val value = member(runtime, "path", yajl_t_string);
+	bh_auto(yajl_gen_freep) yajl_gen gen = yajl_gen_alloc(NULL);
+	const uint8_t *text;
+	size_t size;
+
+	if (!root)
+		return bh_refuse(err, EINVAL, "not JSON: %.*s", (int)strcspn(why, "\n"), why);
+	if (!value)
+		return bh_refuse(err, EINVAL, "runtimes.bulkhead.path cannot be a string there");
+	if (yajl_tree_get(runtime, (const char *[]){ "runtimeType", NULL }, yajl_t_any))
+		return bh_refuse(err, EEXIST, "runtimes.bulkhead already has a runtimeType");
+	free(value->u.string);
+	value->u.string = bh_strdup(path);
+
+	yajl_gen_config(gen, yajl_gen_beautify, 1);
+	yajl_gen_config(gen, yajl_gen_indent_string, "  ");
+	if (!put_value(gen, root))
+		return bh_refuse(err, EINVAL, "it is nested too deeply");
+	yajl_gen_get_buf(gen, &text, &size);
+	bh_buf_append(out, text, size);
+	return 0;
+}
+
+/* Whether a line has these whole parts of a dotted key, however they are quoted or spaced. */
+static bool toml_mentions(const char *text, const char *parts)
+{
+	bh_auto(bh_freep) char *wanted = bh_format(".%s.", parts);
+	bh_auto(bh_buf_free) struct bh_buf keys = { 0 };
+
+	bh_buf_append(&keys, ".", 1);
+	for (; *text; text++) {
+		if (*text == '#')
+			text += strcspn(text, "\n") - 1;
+		else if (strchr("[]=\n", *text))
+			bh_buf_append(&keys, "..", 2);
+		else if (!strchr(" \t\r\"'", *text))
+			bh_buf_append(&keys, text, 1);
+	}
+	return strstr(bh_buf_text(&keys), wanted);
+}
+
+/* A TOML file, around our block. */
+struct toml {
+	char *before;
+	const char *after;
+};
+
+static void toml_free(struct toml *toml)
+{
+	free(toml->before);
+}
+
+static bool toml_has(const struct toml *toml, const char *parts)
+{
+	return toml_mentions(toml->before, parts) || toml_mentions(toml->after, parts);
+}
+
+/* The rest of the file may not define the table that the block will. */
+static int toml_split(const char *old, const char *table, struct toml *out, struct bh_err *err)
+{
+	const char *start = strstr(old, BLOCK_START),
+		   *end = start ? strstr(start, BLOCK_END) : NULL;
+	int size = (int)(start ? (size_t)(start - old) : strlen(old));
+
+	if (start && !end)
+		return bh_refuse(err, EINVAL, "the settings from an earlier setup have no end");
+	out->before = bh_format("%.*s%s", size, old, size && old[size - 1] != '\n' ? "\n" : "");
+	out->after = end ? end + strcspn(end, "\n") : "\n";
+	if (toml_has(out, table))
+		return bh_refuse(err, EEXIST, "it already has settings for %s: edit those", table);
+	return 0;
+}
+
+/* The block keeps its place: keys that follow it belong to its last table. */
+static void toml_join(const struct toml *toml, const char *block, struct bh_buf *out)
+{
+	bh_buf_printf(out, "%s" BLOCK_START "\n%s" BLOCK_END "%s", toml->before, block,
+		      toml->after);
+}
+
+static int merge_toml(const char *old, const char *table, const char *block, struct bh_buf *out,
+		      struct bh_err *err)
+{
+	bh_auto(toml_free) struct toml toml = { 0 };
+
+	if (toml_split(old, table, &toml, err) < 0)
+		return bh_err_result(err);
+	toml_join(&toml, block, out);
+	return 0;
+}
+
+static int merge_podman(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *block = bh_format("[engine.runtimes]\nbulkhead = [\"%s\"]\n", path);
+
+	return merge_toml(old, "engine.runtimes", block, out, err);
+}
+
+static int merge_crio(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *block = bh_format("[crio.runtime.runtimes.bulkhead]\n"
+						  "runtime_type = \"vm\"\n"
+						  "runtime_path = \"%s\"\n"
+						  "privileged_without_host_devices = true\n",
+						  path);
+
+	return merge_toml(old, "runtimes.bulkhead", block, out, err);
+}
+
+/* Without the key, a file is of version 1. */
+static long containerd_version(const char *text)
+{
+	for (const char *line = text; *line; line += strcspn(line, "\n")) {
+		const char *rest;
+
+		line += strspn(line, " \t\r\n");
+		if (*line == '[')
+			break;
+		rest = bh_skip_prefix(line, "version");
+		if (rest && rest[strspn(rest, " \t")] == '=')
+			return strtol(strchr(rest, '=') + 1, NULL, 10);
+	}
+	return 1;
+}
+
+static int merge_containerd(const char *old, const char *path, struct bh_buf *out,
+			    struct bh_err *err)
+{
+	const char *runc = "containerd.runtimes.runc";
+	const char *text = *old ? old : "version = 2\n";
+	long version = containerd_version(text);
+	const char *plugin = version == 1   ? "cri"
+			     : version == 2 ? "\"io.containerd.grpc.v1.cri\""
+					    : "\"io.containerd.cri.v1.runtime\"";
+	bh_auto(bh_buf_free) struct bh_buf block = { 0 };
+	bh_auto(toml_free) struct toml toml = { 0 };
+
+	if (toml_split(text, "runtimes.bulkhead", &toml, err) < 0)
+		return bh_err_result(err);
+	/* Before 2.0, naming any runtime drops the built-in one. What we once added stays. */
+	if (version < 3 && (!toml_has(&toml, "containerd.runtimes") ||
+			    (toml_mentions(text, runc) && !toml_has(&toml, runc))))
+		bh_buf_printf(&block,
+			      "[plugins.%s.containerd.runtimes.runc]\n"
+			      "runtime_type = \"io.containerd.runc.v2\"\n",
+			      plugin);
+	bh_buf_printf(&block,
+		      "[plugins.%s.containerd.runtimes.bulkhead]\n"
+		      "runtime_type = \"io.containerd.bulkhead.v2\"\n"
+		      "runtime_path = \"%s\"\n"
+		      "pod_annotations = [\"io.bulkhead.*\"]\n"
+		      "privileged_without_host_devices = true\n",
+		      plugin, path);
+	toml_join(&toml, bh_buf_text(&block), out);
+	return 0;
+}
+
+static const struct setup_client clients[] = {
+	{ "containerd", "/etc/containerd/config.toml", SHIM, "systemctl restart containerd",
+	  merge_containerd },
+	{ "crio", "/etc/crio/crio.conf.d/50-bulkhead.conf", SHIM, "systemctl restart crio",
+	  merge_crio },
+	{ "docker", "/etc/docker/daemon.json", "bulkhead", "systemctl reload docker",
+	  merge_docker },
+	{ "podman", "/etc/containers/containers.conf.d/50-bulkhead.conf", "bulkhead", NULL,
+	  merge_podman },
+};
+
+const struct setup_client *setup_find_client(const char *name)
+{
+	for (size_t i = 0; i < bh_countof(clients); i++)
+		if (bh_streq(clients[i].name, name))
+			return &clients[i];
+	return NULL;
+}

@@ -1,0 +1,21 @@
+#include "commands.h"
+#include "sandbox/supervisor.h"
+
+static int start_run(const struct cli_call *call, struct bh_err *err)
+{
+	bh_auto(state_freep) struct state *state = NULL;
+
+	if (state_load(call->globals->root, call->operands[0], &state, err) < 0 ||
+	    container_refuse_start(state_status(state), err) < 0)
+		return bh_err_result(err);
+	return supervisor_call(state, "Start", NULL, NULL, NULL, err);
+}
+
+const struct cli_command cmd_start = {
+	.name = "start",
+	.operands = "ID",
+	.summary = "run the program of a created container",
+	.min_operands = 1,
+	.max_operands = 1,
+	.run = start_run,
+};

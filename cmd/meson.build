@@ -1,0 +1,3 @@
+subdir('bulkhead')
+subdir('bulkhead-gate')
+subdir('bulkhead-vm')
