@@ -1,0 +1,90 @@
+#include "address.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+
+#define SCHEME "unix://"
+
+/* FNV-1a of 128 bits. The names are the caller's own, and too long for a socket's path. */
+char *address_of(const struct invocation *invocation, const char *sandbox_id)
+{
+	const char *names[] = { invocation->caller_address, invocation->name_space, sandbox_id };
+	const __uint128_t prime = (__uint128_t)1 << 88 | 0x13b;
+	__uint128_t hash = (__uint128_t)0x6c62272e07bb0142 << 64 | 0x62b821756295c58d;
+
+	for (size_t i = 0; i < bh_countof(names); i++)
+		for (size_t at = 0, size = strlen(names[i]) + 1; at < size; at++)
+			hash = (hash ^ (uint8_t)names[i][at]) * prime;
+	return bh_format(SCHEME ADDRESS_DIR "/%016" PRIx64 "%016" PRIx64, (uint64_t)(hash >> 64),
+			 (uint64_t)hash);
+}
+
+static const char *path_of(const char *address)
+{
+	return bh_skip_prefix(address, SCHEME) ?: address;
+}
+
+static int open_socket(const char *address, struct sockaddr_un *name, struct bh_err *err)
+{
+	const char *path = path_of(address);
+	int fd;
+
+	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	if (strlen(path) >= sizeof(name->sun_path))
+		return bh_fail(err, ENAMETOOLONG, "%s", address);
+	memcpy(name->sun_path, path, strlen(path));
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	return fd < 0 ? bh_fail(err, errno, "make a socket") : fd;
+}
+
+int address_connect(const char *address, struct bh_err *err)
+{
+	struct sockaddr_un name;
+	bh_auto(bh_closep) int fd = open_socket(address, &name, err);
+
+	if (fd < 0)
+		return fd;
+	if (connect(fd, (struct sockaddr *)&name, sizeof(name)) < 0)
+		return bh_fail(err, errno, "connect to %s", address);
+	return bh_take_fd(&fd);
+}
+
+int address_listen(const char *address, struct bh_err *err)
+{
+	struct sockaddr_un name;
+	bh_auto(bh_closep) int fd = open_socket(address, &name, err);
+
+	if (fd < 0 || bh_make_dirs(ADDRESS_DIR, 0700, err) < 0)
+		return bh_err_result(err);
+	if (bind(fd, (struct sockaddr *)&name, sizeof(name)) < 0 || listen(fd, SOMAXCONN) < 0)
+		return bh_fail(err, errno, "listen on %s", address);
+	return bh_take_fd(&fd);
+}
+
+void address_remove(const char *address)
+{
+	if (bh_skip_prefix(path_of(address), ADDRESS_DIR "/"))
+		unlink(path_of(address));
+}
+
+int address_save(const char *bundle, const char *address, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("%s/address", bundle);
+
+	return bh_replace_file(AT_FDCWD, path, address, strlen(address), 0644, err);
+}
+
+int address_load(const char *bundle, char **out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("%s/address", bundle);
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+
+	if (bh_read_file(AT_FDCWD, path, BH_KIB, &text, err) < 0)
+		return bh_err_result(err);
+	*out = bh_strdup(bh_buf_text(&text));
+	return 0;
+}

@@ -1,0 +1,315 @@
+/* The task service. State, Pids, Connect and Shutdown have short deadlines, and ask no guest. */
+#include <utlist.h>
+
+#include "cgroup/cgroup.h"
+#include "metrics.h"
+#include "oci/json.h"
+#include "oci/spec.h"
+#include "shim.h"
+
+static int find(struct ttrpc_call *call, const char *id, const char *exec_id, struct proc **out,
+		struct bh_err *err)
+{
+	return proc_find(ttrpc_context(call), id, exec_id, false, out, err);
+}
+
+static int reply_with_pid(struct ttrpc_call *call, const struct proc *proc)
+{
+	Task__PidReply reply = TASK__PID_REPLY__INIT;
+
+	reply.pid = proc->pid;
+	return ttrpc_reply(call, &reply);
+}
+
+static int handle_create(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+
+	if (task_create(ttrpc_context(call), request, &first, err) < 0)
+		return bh_err_result(err);
+	return reply_with_pid(call, first);
+}
+
+static int handle_start(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__Ref *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0 ||
+	    (proc_is_first(proc) ? task_start : exec_start)(proc, err) < 0)
+		return bh_err_result(err);
+	return reply_with_pid(call, proc);
+}
+
+static int handle_wait(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__Ref *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0)
+		return bh_err_result(err);
+	proc_add_waiter(proc, call);
+	return TTRPC_LATER;
+}
+
+static int handle_delete(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	Task__DeleteReply reply = TASK__DELETE_REPLY__INIT;
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__Ref *request = message;
+
+	if (proc_find(ttrpc_context(call), request->id, request->exec_id, true, &proc, err) < 0 ||
+	    (proc_is_first(proc) ? task_delete(proc, false, err) : exec_delete(proc, err)) < 0)
+		return bh_err_result(err);
+	reply.pid = proc->pid;
+	reply.exit_status = proc->exit_status;
+	reply.exited_at = &proc->exited_at;
+	return ttrpc_reply(call, &reply);
+}
+
+/* Needs the lock. */
+static Task__Status status_of(const struct proc *proc)
+{
+	if (proc->phase == PROC_EXITED)
+		return TASK__STATUS__STOPPED;
+	if (container_status(proc->task->container) == CONTAINER_PAUSED)
+		return TASK__STATUS__PAUSED;
+	return proc->phase == PROC_RUNNING ? TASK__STATUS__RUNNING : TASK__STATUS__CREATED;
+}
+
+static int handle_state(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	Task__StateReply reply = TASK__STATE_REPLY__INIT;
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__Ref *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0)
+		return bh_err_result(err);
+	reply.id = proc_is_first(proc) ? request->id : request->exec_id;
+	reply.exec_id = request->exec_id;
+	reply.bundle = proc->task->bundle;
+	reply.input = proc->io->input;
+	reply.output = proc->io->output;
+	reply.errors = proc->io->errors;
+	reply.terminal = proc->io->terminal;
+
+	bh_guard(&proc->task->shim->lock);
+	reply.pid = proc->pid;
+	reply.status = status_of(proc);
+	reply.exit_status = proc->exit_status;
+	reply.exited_at = proc->phase == PROC_EXITED ? &proc->exited_at : NULL;
+	return ttrpc_reply(call, &reply);
+}
+
+static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__ExecRequest *request = message;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	return exec_add(first, request, err);
+}
+
+static int handle_kill(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__KillRequest *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0)
+		return bh_err_result(err);
+	return proc_signal(proc, request->signal, request->all, err);
+}
+
+static int handle_close_io(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__CloseRequest *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0)
+		return bh_err_result(err);
+
+	bh_guard(&proc->operation);
+	if (request->input)
+		streams_end_input(&proc->streams);
+	return 0;
+}
+
+static int handle_resize(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	const Task__ResizeRequest *request = message;
+
+	if (find(call, request->id, request->exec_id, &proc, err) < 0)
+		return bh_err_result(err);
+	return proc_resize(proc, request->height, request->width, err);
+}
+
+static int handle_update(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Resources *changes = NULL;
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__UpdateRequest *request = message;
+	const Task__Any *json = request->resources;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	if (!json || json->value.len == 0)
+		return bh_refuse(err, EINVAL, "the update has no resources");
+	if (json_decode((const char *)json->value.data, json->value.len,
+			&oci__resources__descriptor, 0, &changes, err) < 0 ||
+	    oci_resources_check(changes, err) < 0)
+		return bh_wrap(err, "the update's resources");
+	return container_update(first->task->container, changes, err);
+}
+
+static int handle_pause(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	return task_pause(first, err);
+}
+
+static int handle_checkpoint(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__CheckpointRequest *request = message;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	return task_checkpoint(first, request, err);
+}
+
+static int handle_resume(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	return task_resume(first, err);
+}
+
+static void add_process(Task__PidsReply *reply, const struct proc *proc)
+{
+	Task__ProcessInfo *process = bh_message_new(&task__process_info__descriptor);
+	Task__ProcessDetails details = TASK__PROCESS_DETAILS__INIT;
+
+	process->pid = proc->pid;
+	details.exec_id = proc->exec_id;
+	if (!proc_is_first(proc))
+		process->info = protocol_any("containerd.runc.v1.ProcessDetails", &details);
+	reply->processes = bh_realloc(reply->processes, reply->n_processes + 1, sizeof(void *));
+	reply->processes[reply->n_processes++] = process;
+}
+
+/*
+ * Callers look these up on the host, so they are the stand-ins'. The first is listed even after its
+ * exit: containerd 1.7 and later, on a restart, delete a task that has none, and lose its status.
+ */
+static int handle_pids(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Task__PidsReply *reply =
+		bh_message_new(&task__pids_reply__descriptor);
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+	const struct proc *proc;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+
+	bh_guard(&first->task->shim->lock);
+	DL_FOREACH(first->task->shim->procs, proc)
+		if (proc == first || (proc->task == first->task && proc->phase == PROC_RUNNING))
+			add_process(reply, proc);
+	return ttrpc_reply(call, reply);
+}
+
+/* containerd 2.3 asks after an exit whether it was an OOM kill, which may have ended the guest. */
+static Task__Any *last_metrics(const struct task *task)
+{
+	Agent__ContainerStats stats = AGENT__CONTAINER_STATS__INIT;
+	Agent__Counter kills = AGENT__COUNTER__INIT;
+
+	kills.name = "memory.events/oom_kill";
+	kills.value = task->had_oom;
+	stats.n_counters = 1;
+	stats.counters = (Agent__Counter *[]){ &kills };
+	return metrics_encode(&stats, cgroup_is_unified());
+}
+
+static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
+	bh_auto(bh_message_freep) Task__Any *metrics = NULL;
+	Task__StatsReply reply = TASK__STATS_REPLY__INIT;
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+
+	if (find(call, request->id, "", &first, err) < 0)
+		return bh_err_result(err);
+	if (container_stats(first->task->container, &stats, err) == 0)
+		metrics = metrics_encode(stats, cgroup_is_unified());
+	else if (proc_phase(first) == PROC_EXITED)
+		metrics = last_metrics(first->task);
+	else
+		return bh_err_result(err);
+	reply.stats = metrics;
+	return ttrpc_reply(call, &reply);
+}
+
+static int handle_connect(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	Task__ConnectReply reply = TASK__CONNECT_REPLY__INIT;
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+
+	reply.shim_pid = getpid();
+	reply.version = BULKHEAD_VERSION;
+	if (find(call, request->id, "", &first, err) == 0)
+		reply.task_pid = first->pid;
+	return ttrpc_reply(call, &reply);
+}
+
+/* It follows the Delete of each container in a pod. */
+static int handle_shutdown(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	shim_close_if_idle(ttrpc_context(call));
+	return 0;
+}
+
+static int handle_dismiss(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(proc_releasep) struct proc *first = NULL;
+	const Task__TaskRef *request = message;
+	int result = proc_find(ttrpc_context(call), request->id, "", true, &first, err)
+			     ?: task_delete(first, true, err);
+
+	shim_close_if_idle(ttrpc_context(call));
+	return result;
+}
+
+const struct ttrpc_method service_methods[] = {
+	{ "Create", handle_create },
+	{ "Start", handle_start },
+	{ "Wait", handle_wait },
+	{ "Delete", handle_delete },
+	{ "State", handle_state },
+	{ "Exec", handle_exec },
+	{ "Kill", handle_kill },
+	{ "CloseIO", handle_close_io },
+	{ "ResizePty", handle_resize },
+	{ "Update", handle_update },
+	{ "Pause", handle_pause },
+	{ "Resume", handle_resume },
+	{ "Checkpoint", handle_checkpoint },
+	{ "Pids", handle_pids },
+	{ "Stats", handle_stats },
+	{ "Connect", handle_connect },
+	{ "Shutdown", handle_shutdown },
+	{ "Dismiss", handle_dismiss },
+	{ 0 },
+};

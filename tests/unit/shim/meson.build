@@ -1,0 +1,3 @@
+unit_tests += [
+  ['shim-requests', files('requests.c'), shim_dep],
+]
