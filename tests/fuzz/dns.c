@@ -1,0 +1,17 @@
+#include <assert.h>
+
+#include "fuzz.h"
+#include "net/dns.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	const struct net_endpoint addresses[] = { net_endpoint_ipv4(1, 0), { in6addr_loopback } };
+	bh_auto(bh_buf_free) struct bh_buf answer = { 0 };
+	struct dns_query query;
+	int code = dns_query_parse(data, size, &query);
+
+	if (code >= 0)
+		dns_answer_write(&query, code, addresses, bh_countof(addresses), &answer);
+	assert(answer.size <= NS_PACKETSZ);
+	return 0;
+}

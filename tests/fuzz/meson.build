@@ -1,0 +1,37 @@
+# One libFuzzer target for each parser of untrusted bytes: [name, sources, dependencies].
+# Its seeds are the files in corpus/NAME, and its dictionary is NAME.dict; both are optional.
+no_network = declare_dependency(
+  link_args: '-Wl,--wrap=getaddrinfo,--wrap=freeaddrinfo,--wrap=net_dial,--wrap=gate_send,--wrap=bh_thread_start',
+)
+fuzz_targets = [
+  ['agent', files('agent.c'), shim_dep],
+  ['config', files('config.c'), sandbox_dep],
+  ['dns', files('dns.c'), net_dep],
+  ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
+  ['gate', files('gate.c'), [gate_dep, no_network]],
+  ['http', files('http.c'), net_dep],
+  ['mmio', files('mmio.c'), virtio_dep],
+  ['nic', files('nic.c'), virtio_dep],
+  ['packet', files('packet.c'), net_dep],
+  ['policy', files('policy.c'), policy_dep],
+  ['relay', files('relay.c'), net_dep],
+  ['tls', files('tls.c'), net_dep],
+  ['ttrpc', files('ttrpc.c'), rpc_dep],
+  ['vhost-user', files('vhost_user.c'), virtio_dep],
+  ['virtqueue', files('virtqueue.c'), virtio_dep],
+  ['vsock', files('vsock.c'), virtio_dep],
+]
+
+fuzzing = cc.get_id() == 'clang' and get_option('b_sanitize') != 'none'
+foreach target : fuzz_targets
+  # Other builds have the sources as a library, which tells clang-tidy how to read them.
+  build_target(
+    'fuzz-' + target[0],
+    target[1],
+    target_type: fuzzing ? 'executable' : 'static_library',
+    dependencies: target[2],
+    include_directories: '..',
+    link_args: fuzzing ? '-fsanitize=fuzzer' : [],
+    build_by_default: false,
+  )
+endforeach

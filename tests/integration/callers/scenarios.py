@@ -1,0 +1,301 @@
+"""Usage: scenarios.py SCENARIO [ARGUMENT...]. shim.bats says what each one shows."""
+
+import json
+import os
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import wire
+from caller import CREATED, OVERHEAD_MIB, RUNNING, SHIM, SPEC_TYPES, STOPPED, Pod, limit_pod
+from wire import EXISTS, INVALID, NOT_FOUND, PATIENCE_S, PRECONDITION, UNIMPLEMENTED, Message
+
+MIB = 1 << 20
+
+
+def equal(actual, expected):
+    assert actual == expected, f"expected {expected!r}, found {actual!r}"
+
+
+@contextmanager
+def refused(code, words=""):
+    try:
+        yield
+    except wire.Refusal as refusal:
+        assert refusal.code == code and words in str(refusal), refusal
+    else:
+        raise AssertionError("the call succeeded")
+
+
+def limit_memory(size):
+    return lambda spec: spec["linux"]["resources"].update(memory={"limit": size, "swap": size})
+
+
+def share_pids(pod):
+    return lambda spec: spec["linux"]["namespaces"][0].update(path=f"/proc/{pod.pause.pid}/ns/pid")
+
+
+def figures(process):
+    """The memory limit and OOM kills. Like CRI-O, it takes every part to be there."""
+    stats = process.call("Stats")[1]
+    metrics = stats[2]
+    if stats.text(1) == "io.containerd.cgroups.v2.Metrics":
+        assert metrics[1] and metrics[2].number(1)
+        return metrics[4].number(33), metrics[8].number(5)
+    equal(stats.text(1), "io.containerd.cgroups.v1.Metrics")
+    assert metrics[2] and metrics[3][1].number(1) and metrics[3][2] and all(metrics[4][n] for n in (34, 35, 36))
+    return metrics[4][33].number(1), metrics[9].number(3)
+
+
+def probe(habits):
+    if habits.asks_info:
+        info = Message(subprocess.check_output([SHIM, "-info"], input=b""))
+        equal((info.text(1), info[4].text(1)), ("io.containerd.bulkhead.v2", SPEC_TYPES + "features/Features"))
+        assert "rbind" in json.loads(info[4].text(2))["mountOptions"]
+    if habits.crio:
+        assert b" version " in subprocess.check_output([SHIM, "--version"])
+        assert "ociVersionMin" in json.loads(subprocess.check_output([SHIM, "features"]))
+
+
+def lifecycle(caller):
+    pod = Pod(caller)
+    probe(pod.habits)
+    pod.start()
+    place = os.environ["POD_CGROUP"].replace(":", "/", 1).replace(":", "-")
+    assert place + "pod" in Path(f"/proc/{pod.pause.pid}/cgroup").read_text()
+    member = pod.create("member", 'read -r line; echo "$line $(hostname)"; exec dd if=/dev/zero bs=64M count=1',
+                        limit_memory(16 * MIB))
+    assert Path(f"/proc/{member.pid}/stat").exists()
+    equal(member.status(), CREATED)
+    member.start().kill(0)
+
+    pod.restart(member)
+    equal(member.call("Connect").number(2), member.pid)
+    equal([entry.number(1) for entry in member.call("Pids").each(1)], [member.pid])
+    state = member.call("State")
+    equal((state.number(4), state.text(5), state.text(6)), (RUNNING, str(member.input), str(member.output)))
+
+    member.input.write_text("hello\n")
+    equal(member.call("Wait").number(1), 137)
+    assert (member.bundle / "oom").exists()
+    equal(figures(member), (16 * MIB, 1))
+    assert member.status() == STOPPED and member.call("Pids").each(1)
+    member.kill(signal.SIGTERM)
+    with refused(NOT_FOUND):
+        member.kill(0)
+    equal(member.finish(), (137, "hello box\n"))
+    equal(pod.pause.status(), RUNNING)
+    pod.stop()
+    if pod.sink:
+        equal(pod.sink.topics("member"), ["create", "start", "oom", "exit", "delete"])
+        equal(pod.sink.topics("pod"), ["create", "start", "exit", "delete"])
+
+
+def sharing():
+    pod = Pod().start()
+    look = "cd /proc/self/ns; readlink ipc; readlink uts; readlink net; readlink pid; cat /proc/sys/kernel/random/boot_id"
+    pause = pod.pause.run(look).split()
+    own = pod.create("own", look).start().finish()[1].split()
+    equal([a == b for a, b in zip(pause, own)], [True, True, True, False, True])
+
+    # What a container leaves in the pod's pid namespace ends with it, and its execs end first.
+    joined = pod.create("joined", f"{look}; sleep 4242 & read -r line", share_pids(pod)).start()
+    straggler = joined.add_exec("straggler", "exec sleep 4243").start()
+    joined.input.write_text("\n")
+    equal(joined.call("Wait").number(1), 0)
+    equal(straggler.status(), STOPPED)
+    equal(joined.finish()[1].split(), pause)
+    assert "sleep 424" not in pod.pause.run("ps")
+
+    # The guest grows for a container that joins, and again when its limit is raised.
+    total = "awk '/MemTotal/ { print $2 }' /proc/meminfo"
+    small = Pod(name="small", annotations={"io.kubernetes.cri.sandbox-memory": str(64 * MIB)}).start()
+    assert int(small.pause.run(total)) < 256 << 10
+    big = small.create("big", "exec sleep 1000", limit_memory(300 * MIB)).start()
+    big.run("dd if=/dev/zero of=/dev/null bs=260M count=1")
+    limit = {"memory": {"limit": 700 * MIB, "swap": 700 * MIB}}
+    small.client.call("Update", {1: "big", 2: {1: SPEC_TYPES + "LinuxResources", 2: json.dumps(limit)}})
+    equal(figures(big), (700 * MIB, 0))
+    assert int(big.run(total)) > 700 << 10
+
+    # The sandbox takes its members along.
+    small.pause.kill(9)
+    small.pause.finish()
+    equal(big.finish()[0], 137)
+    pod.stop()
+    exits = [event for _, kind, event in pod.sink.events if kind == "containerd.events.TaskExit"]
+    equal([event.text(2) for event in exits if event.text(1) == "joined"], ["straggler", "joined"])
+
+
+def fitting():
+    os.environ["POD_CGROUP"] += "kubepod/"
+    limit_pod(64 + OVERHEAD_MIB)
+    pod = Pod(annotations={"io.kubernetes.cri.sandbox-memory": str(64 * MIB)}).start()
+    member = pod.create("member", "exec sleep 1000", limit_memory(64 * MIB)).start()
+    member.run("dd if=/dev/zero of=/dev/null bs=56M count=1")
+
+    # One with no limit, as an ephemeral container is, runs the guest out of memory and not the pod's cgroup.
+    hog = pod.create("hog", "exec dd if=/dev/zero of=/dev/null bs=1000M count=1").start()
+    equal(hog.call("Wait").number(1), 137)
+    equal(figures(hog)[1], 1)
+    hog.finish()
+
+    # The kubelet raises the pod's limit before the container's.
+    limit_pod(300 + OVERHEAD_MIB)
+    limit = {"memory": {"limit": 300 * MIB, "swap": 300 * MIB}}
+    pod.client.call("Update", {1: "member", 2: {1: SPEC_TYPES + "LinuxResources", 2: json.dumps(limit)}})
+    member.run("dd if=/dev/zero of=/dev/null bs=290M count=1")
+    member.kill(9)
+    member.finish()
+    pod.stop()
+
+
+def layers():
+    """More layers than the kernel's page of options can name, and a mount beneath the root."""
+    folders = [Path.cwd() / "snapshots" / str(number) / "fs" for number in range(100)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / folder.parent.name).touch()
+    shutil.copytree(os.environ["ROOTFS"], folders[0], symlinks=True, dirs_exist_ok=True)
+    (folders[1] / "link").symlink_to("/root")
+    for name in "upper", "work":
+        os.mkdir(name)
+    options = [f"upperdir={Path.cwd()}/upper", f"workdir={Path.cwd()}/work", "lowerdir=" + ":".join(map(str, folders))]
+    assert len(options[2]) > 4096
+    mounts = [{1: "overlay", 2: "overlay", 4: options}, {1: "bind", 2: str(folders[7]), 3: "link", 4: ["bind", "ro"]}]
+    pod = Pod()
+    process = pod.create(pod.name, "ls -d /[0-9]* | wc -l; ls /root; touch /root/x 2>&1", fields={3: mounts})
+    equal(process.start().finish(), (1, "100\n7\ntouch: /root/x: Read-only file system\n"))
+
+
+def streams():
+    pod = Pod().start()
+    cat = pod.pause.add_exec("cat", "cat").start()
+    cat.input.write_text("first ")
+    cat.input.write_text("x" * MIB)
+    cat.call("CloseIO", {3: 1})
+    equal(cat.finish(), (0, "first " + "x" * MIB))
+
+    logger = Path("logger").absolute()
+    logger.write_text('#!/bin/sh\necho >&5\n{ echo "$CONTAINER_NAMESPACE $CONTAINER_ID $1"; cat <&3; cat <&4; } >"$2"\n')
+    logger.chmod(0o755)
+    for scheme in "binary", "binary-v2":
+        uri = f"{scheme}://{logger}?to+file={Path.cwd()}%2Flog"
+        member = pod.create("logged", "echo out; echo err >&2", fields={6: uri, 7: uri}).start()
+        member.output.write_text("")
+        member.finish()
+        equal(Path("log").read_text(), "tests logged to file\nout\nerr\n")
+    member = pod.prepare("unlogged", "true")
+    with refused(2, "did not confirm"):
+        pod.send_create(member, {6: "binary-v2:///bin/true"}).result()
+    pod.stop()
+
+
+def refusals():
+    pod = Pod().start()
+    pause, client = pod.pause, pod.client
+    for method in "Start", "Wait", "State", "Kill", "Delete", "Stats", "Pids":
+        with refused(NOT_FOUND, "nobody"):
+            client.call(method, {1: "nobody"})
+    with refused(UNIMPLEMENTED):
+        client.call("Teleport", {})
+    with refused(EXISTS):
+        pod.send_create(pause).result()
+    with refused(PRECONDITION):
+        pause.call("Delete")
+    with refused(PRECONDITION):
+        pause.start()
+    with refused(INVALID, "signal"):
+        pause.kill(1000)
+    with refused(INVALID, "process"):
+        client.call("Exec", {1: pod.name, 2: "bad", 7: {2: "{"}})
+
+    member = pod.prepare("member", "true")
+    for fields, code, words in [
+        ({2: "relative"}, INVALID, "absolute"),
+        ({6: "gopher:///hole"}, INVALID, "gopher"),
+        ({6: "/run/x.sock?streaming_id=1"}, UNIMPLEMENTED, "streaming"),
+        ({3: [{1: "tmpfs", 2: "tmpfs"}, {1: "nofs"}]}, 2, "nofs"),
+        ({10: {1: "runtimeoptions.v1.Options", 2: {3: 'Engine = "kvm"\n'}}}, INVALID, "Engine"),
+    ]:
+        with refused(code, words):
+            pod.send_create(member, fields).result()
+        assert str(member.bundle) not in Path("/proc/self/mountinfo").read_text()
+
+    member = pod.create("short", "read -r line").start()
+    late = member.add_exec("late", "true")
+    with refused(EXISTS):
+        late.call("Exec", {7: {2: json.dumps(member.spec["process"])}})
+    member.input.write_text("\n")
+    member.call("Wait")
+    with refused(PRECONDITION):
+        late.start()
+    member.finish()
+    with refused(NOT_FOUND):
+        member.call("Delete")
+
+    # A container that never started can be deleted, and one that containerd gave up on is too.
+    equal(pod.create("unstarted", "true").call("Delete").number(2), 137)
+    member = pod.create("abandoned", "exec sleep 1000").start()
+    pod.invoke(member, "delete")
+    pod.stop()
+
+
+def frames():
+    pod = Pod().start()
+    waiting = pod.client.send("Wait", {1: pod.name})
+    for garbage in [
+        struct.pack(">IIBB", 4 * MIB + 1, 1, wire.REQUEST, 0),
+        struct.pack(">IIBB", 2**32 - 1, 1, wire.REQUEST, 0),
+        wire.frame(1, wire.REQUEST, b"\xff" * 64),
+        wire.frame(1, 77, b""),
+        b"GET / HTTP/1.1\r\n\r\n",
+    ]:
+        with wire.connect(pod.address) as connection:
+            connection.settimeout(PATIENCE_S)
+            connection.sendall(garbage)
+            try:
+                equal(connection.recv(1), b"")
+            except ConnectionResetError:
+                pass
+    with wire.connect(pod.address) as stalled:
+        stalled.sendall(wire.frame(1, wire.REQUEST, b"x" * 100)[:20])
+        equal(pod.pause.run("echo unharmed"), "unharmed\n")
+    assert not waiting.done()
+    pod.stop()
+
+
+def stuck_guest():
+    pod = Pod().start()
+    vms = subprocess.check_output(["pgrep", "--parent", str(pod.shim_pid()), "bulkhead-vm|qemu"]).split()
+    for pid in vms:
+        os.kill(int(pid), signal.SIGSTOP)
+    member = pod.prepare("member", "true")
+    creating, stats = pod.send_create(member), pod.client.send("Stats", {1: pod.name})
+    for method in "State", "Pids", "Connect", "Shutdown":
+        pod.pause.call(method)
+    assert not creating.done() and not stats.done()
+
+    # A caller that gives up on a Create deletes the task, which must wait for it.
+    deleting = pod.client.send("Delete", member.ref)
+    for pid in vms:
+        os.kill(int(pid), signal.SIGCONT)
+    creating.result(PATIENCE_S)
+    if deleting.exception(PATIENCE_S):  # it overtook the Create
+        member.call("Delete")
+
+    member = pod.create("witness", "exec sleep 1000").start()
+    os.kill(int(vms[0]), signal.SIGKILL)
+    member.call("Wait")
+    member.call("Stats")
+    for process in member, pod.pause:
+        status, text = process.finish()
+        assert status == 255 and text.startswith("bulkhead: "), (status, text)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

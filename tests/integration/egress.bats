@@ -1,0 +1,121 @@
+# The gate under a policy, with real clients. Every server is in this file's own namespace.
+
+load lib/helpers
+load lib/clients
+
+# certificate NAME HOST...: NAME.pem, self-signed, with its key.
+certificate() {
+	local hosts
+	hosts=$(printf ',DNS:%s' "${@:2}")
+	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/CN=$1" \
+		-addext "subjectAltName=${hosts#,}" -keyout "$1.key" -out "$1.crt" 2>/dev/null
+	cat "$1.crt" "$1.key" >"$1.pem"
+}
+
+make_site() {
+	mkdir -p site/simple/tiny wheel/tiny-1.0.dist-info
+	echo hello >site/index.html
+	head -c 2000000 /dev/urandom >site/large
+	git init --quiet --bare site/repo.git
+	git init --quiet work
+	git -C work -c user.name=a -c user.email=a@good.test commit --quiet --allow-empty -m cloned
+	git -C work push --quiet ../site/repo.git "HEAD:$(git -C site/repo.git symbolic-ref HEAD)"
+	git -C site/repo.git update-server-info
+	printf 'Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n' >wheel/tiny-1.0.dist-info/METADATA
+	echo 'Wheel-Version: 1.0' >wheel/tiny-1.0.dist-info/WHEEL
+	python3 -m zipfile -c site/simple/tiny/tiny-1.0-py3-none-any.whl wheel/*
+}
+
+setup_file() {
+	local name
+	cd "$SCRATCH" || return
+	ip address add 192.0.2.1/32 dev lo
+	ip address add 192.0.2.2/32 dev lo
+	ip address add 10.8.0.1/32 dev lo
+	echo 'search corp.test' >>/etc/resolv.conf
+	make_site
+	certificate trusted good.test other.test api.test
+	certificate impostor api.test
+	daemon dns net-peer dns 127.0.0.1 {good,other,api,a.wild}.test=192.0.2.1 inner.test=10.8.0.1
+	daemon raw net-peer serve 7000
+	daemon http web-peer 80 site
+	daemon https web-peer 443 site trusted.pem
+	daemon impostor web-peer 8443 site impostor.pem
+	for name in dns raw http https impostor; do
+		await_line "$name.log" listening
+	done
+}
+
+setup() {
+	common_setup
+	truncate -s 0 "$SCRATCH"/{dns,http,https,impostor}.log
+	mkdir work
+	cd work || return
+	cp "$SCRATCH/trusted.crt" "$LIB/bin/net-peer" .
+}
+
+# sandbox [OPTION...] <SCRIPT. In the script, `get` prints a page or how curl failed.
+sandbox() {
+	local script
+	script='get() { curl -sS "$@" 2>/dev/null || echo "curl $?"; }; '$(cat)
+	rt 'do' --audit ../audit "$@" -- bash -c "$script" </dev/null 2>../stderr
+}
+
+@test "curl, git, pip and raw TCP reach an allowed host with no settings" {
+	run -0 sandbox --allow good.test <<-'END'
+		set -e
+		get http://good.test/
+		get --cacert trusted.crt https://good.test/large >large
+		GIT_SSL_CAINFO=trusted.crt git clone --quiet https://good.test/repo.git /tmp/clone
+		git -C /tmp/clone log --format=%s
+		./net-peer send good.test 7000 500000
+		python3 -m pip download --quiet --no-deps --no-cache-dir --disable-pip-version-check \
+			--cert trusted.crt --index-url https://good.test/simple tiny
+	END
+	assert_lines "$output" hello cloned 192.0.2.1
+	cmp large "$SCRATCH/site/large"
+	[[ -f tiny-1.0-py3-none-any.whl ]]
+}
+
+@test "an allowed name opens nothing but itself" {
+	run -0 sandbox --allow good.test:80 --allow good.test:443 --allow '*.wild.test' \
+		--allow inner.test --allow 192.0.2.2:80 <<-'END'
+			get http://192.0.2.1/
+			get http://192.0.2.2/
+			get http://secret.other.test/
+			get http://inner.test/
+			RES_OPTIONS=use-vc get http://good.test/
+			get http://good.test:7000/
+			get -k --connect-to ::good.test: https://other.test/
+			get -k https://192.0.2.1/
+			get http://a.wild.test/
+			get http://good.test/ --next -H 'Host: other.test' http://good.test/
+		END
+	assert_lines "$(head -n -1 <<<"$output")" 'curl 7' hello 'curl 6' 'curl 7' hello 'curl 7' 'curl 35' 'curl 35' hello hello
+	assert_contains "${lines[-1]}" '--allow other.test'
+	assert_contains "$(<../stderr)" '--allow secret.other.test'
+	assert_contains "$(<../stderr)" '--allow-private'
+	assert_lines "$(sort -u "$SCRATCH/dns.log")" a.wild.test good.test inner.test
+	assert_lacks "$(cat "$SCRATCH"/http{,s}.log)" other.test
+}
+
+@test "a secret reaches its host over verified TLS, and nothing else" {
+	echo real-key >../key
+	jq -n --arg key "$BATS_TEST_TMPDIR/key" '{version: 1, allow: ["api.test", "good.test"], secrets: [
+		{host: ("api.test", "api.test:8443", "api.test:80"), header: "X-Key", from_file: $key, placeholder_env: "KEY"}]}' \
+		>../policy.json
+	SSL_CERT_FILE=$SCRATCH/trusted.crt run -0 sandbox --policy ../policy.json <<-'END'
+		env >environment
+		get -H "X-Key: $KEY" https://api.test/ https://api.test/large -o /dev/stdout -o large
+		get -H 'X-Key: mine' http://api.test/ https://good.test/
+		get -H 'Host: good.test' https://api.test/
+		get https://api.test:8443/
+	END
+	assert_lines "$output" hello hello hello \
+		'bulkhead: a request for good.test may not use a connection to api.test' \
+		'bulkhead: the certificate of api.test is not trusted: self-signed certificate'
+	cmp large "$SCRATCH/site/large"
+	assert_lines "$(grep '^[a-z]*.test' "$SCRATCH/https.log")" \
+		'api.test / real-key' 'api.test /large real-key' 'good.test / mine'
+	assert_lacks "$(cat environment ../audit ../stderr "$SCRATCH"/{http,impostor}.log)" real-key
+}

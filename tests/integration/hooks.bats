@@ -1,0 +1,71 @@
+# The spec's six hooks.
+load lib/helpers
+
+# hook KIND SCRIPT [TIMEOUT]
+hook() {
+	spec --arg kind "$1" --arg script "$2" --argjson timeout "${3:-null}" \
+		'.hooks[$kind] += [{path: "/bin/sh", args: ["sh", "-c", $script], env: ["PATH=/usr/bin:/bin"], $timeout}
+			| del(.timeout | nulls)]'
+}
+
+# bats test_tags=kvm
+@test "all six hooks run in order, each with the container's state" {
+	local kind
+	bundle
+	for kind in poststop poststart createContainer createRuntime prestart; do
+		hook "$kind" "cat >$ROOTFS/$kind.json; echo $kind >>$ROOTFS/order"
+	done
+	hook prestart "echo second prestart >>$ROOTFS/order"
+	hook startContainer 'cat >/startContainer.json; echo startContainer >>/order'
+	spec '.annotations.note = "kept"'
+
+	rt create --bundle "$BUNDLE" --pid-file pid c1 </dev/null &>out
+	assert_lines "$(<"$ROOTFS/order")" prestart 'second prestart' createRuntime createContainer
+	rt start c1
+	rt delete --force c1
+	assert_lines "$(tail -n +5 "$ROOTFS/order")" startContainer poststart poststop
+
+	cd "$ROOTFS"
+	run -0 jq -r --arg bundle "$BUNDLE" 'select(.id == "c1" and .bundle == $bundle and .annotations.note == "kept") | .status' \
+		{prestart,createRuntime,createContainer,startContainer,poststart,poststop}.json
+	assert_lines "$output" creating creating creating created running stopped
+	assert_equal "$(jq .pid {prestart,createRuntime,poststart}.json | uniq)" "$(<"$BATS_TEST_TMPDIR/pid")"
+}
+
+hook_surroundings() {
+	bundle
+	args true
+	spec --arg out "$PWD/seen" '.hooks.prestart = [{path: "/bin/sh", env: ["A=b c"],
+		args: ["chosen-name", "-c", "{ echo $0 $A $HOME; pwd; } >\($out); echo noise; echo noise >&2"]}]'
+	hook poststop 'exit 1'
+	hook poststop "touch $PWD/last"
+	rt run --bundle "$BUNDLE" c1 2>/dev/null
+	cat seen
+}
+
+@test "a hook gets its own argv[0] and environment, and its output is not the container's" {
+	same_as_runc hook_surroundings
+	# runc stops at the poststop hook that fails. The spec says to go on.
+	[[ -e case/last ]]
+}
+
+@test "a hook that fails or outlasts its timeout fails the container, and poststop still runs" {
+	local kind
+	for kind in prestart createContainer startContainer; do
+		bundle busybox "$kind"
+		shell 'touch /ran'
+		hook poststop "touch $ROOTFS/stopped"
+		if [[ $kind == createContainer ]]; then
+			hook "$kind" 'echo it broke >&2; exit 3'
+			run -1 rt run --bundle "$BUNDLE" c1
+			assert_contains "$output" 'it broke'
+		else
+			hook "$kind" 'exec sleep 100001' 1
+			run -1 rt run --bundle "$BUNDLE" c1
+			assert_contains "$output" 'timeout'
+			refute grep -qsa 10000[1] /proc/[0-9]*/cmdline
+		fi
+		[[ -e $ROOTFS/stopped && ! -e $ROOTFS/ran ]]
+		assert_nothing_left
+	done
+}

@@ -1,0 +1,109 @@
+# Whatever its agent does, a sandbox stays bounded on the host, tells no lie of its own, and can be
+# deleted. liar/liar.c has the lies.
+load lib/helpers
+
+setup_file() {
+	[[ -x $TOP/build/tests/integration/lying-agent ]] || ninja -C "$TOP/build" tests/integration/lying-agent
+	"$TOP/hack/guest-image" "$TOP/build/tests/integration/lying-agent" "$SCRATCH/liar"
+}
+
+setup() {
+	common_setup
+	settings --arg image "$SCRATCH/liar" '.guest_image = $image'
+	bundle
+}
+
+begin_lie() {
+	echo "lie: $1"
+	spec --arg lie "$1" '.hostname = $lie'
+	rt --log "$PWD/log" --log-format json run --detach --bundle "$BUNDLE" --pid-file pid c1 </dev/null >out 2>err
+	# The reply may be lost in what follows it.
+	timeout 30 bulkhead --root "$STATE" kill c1 USR1 || true
+}
+
+assert_bounded() {
+	local pid name descriptors
+	while read -r pid name; do
+		[[ $name != qemu* ]] || continue
+		descriptors=$(find "/proc/$pid/fd" -mindepth 1 | wc -l)
+		((descriptors < 1200)) || fail "$name holds $descriptors descriptors"
+		[[ $name == bulkhead-vm* || -n ${SANITIZED-} ]] ||
+			awk -v name="$name" '/^VmHWM/ && $2 > 65536 { print name, $0; exit 1 }' "/proc/$pid/status"
+	done < <(our_processes)
+	(($(cat log err | wc -c) < 100000)) || fail "the log has grown to $(wc -c log err)"
+}
+
+assert_deletable() {
+	timeout 60 bulkhead --root "$STATE" delete --force c1
+	assert_nothing_left
+}
+
+assert_printable() {
+	refute grep -aP '[\x00-\x08\x0b-\x1f]' "$@"
+}
+
+@test "an agent that breaks the protocol ends its container with a message" {
+	for lie in disconnect garbage; do
+		begin_lie "$lie"
+		await has_status c1 stopped
+		assert_contains "$(<err)" 'bulkhead: '
+		assert_deletable
+	done
+}
+
+@test "an agent that stalls cannot hold off SIGKILL or delete" {
+	begin_lie stall
+	timeout 60 bulkhead --root "$STATE" kill c1 KILL
+	await has_status c1 stopped
+	assert_deletable
+
+	begin_lie half-frame
+	has_status c1 running || has_status c1 stopped
+	assert_deletable
+}
+
+@test "a create that its agent never answers can be deleted" {
+	spec '.hostname = "stall-create"'
+	rt --debug --log "$PWD/log" create --bundle "$BUNDLE" c1 </dev/null &>out &
+	await_line log stalling
+	timeout 60 bulkhead --root "$STATE" delete --force c1
+	refute wait $!
+}
+
+@test "floods of events, replies, connections and console output stay bounded" {
+	for lie in flood-{events,replies,connections,console}; do
+		begin_lie "$lie"
+		sleep 2 # of flooding
+		assert_bounded
+		assert_printable log err
+		assert_deletable
+	done
+}
+
+@test "an exit status out of range never reads as success" {
+	spec '.hostname = "claim-exit"'
+	run drive --pid-file pid "run:bulkhead --root $STATE kill c1 USR1; sleep 1; bulkhead --root $STATE delete --force c1" -- \
+		bulkhead --root "$STATE" run --detach --bundle "$BUNDLE" --pid-file "$PWD/pid" c1
+	((status != 0 && status != 99))
+}
+
+@test "an agent's text reaches no terminal or log as it is, and its pids never pass for the host's" {
+	spec '.hostname = "escapes-create"'
+	refute rt --log log --log-format json create --bundle "$BUNDLE" c1 2>err
+	assert_printable err log
+	assert_equal "$(jq -s 'map(select(.msg == "forged")) | length' log)" 0
+
+	spec '.hostname = "escapes-network" | del(.linux.namespaces[] | select(.type == "network"))'
+	refute rt run --detach --bundle "$BUNDLE" c1 </dev/null &>err
+	assert_contains "$(<err)" forged
+	assert_printable err
+
+	bundle
+	begin_lie none
+	rt ps c1 >table
+	rt events --stats c1 >stats
+	assert_printable table stats
+	assert_equal "$(wc -l <table)" 3
+	jq -e '.type == "stats"' stats
+	rt ps --format json c1 | jq -e --argjson pid "$(<pid)" '. == [$pid]'
+}

@@ -1,0 +1,67 @@
+# A real Podman, set up as docs/docker.md says.
+load lib/helpers
+load lib/clients
+
+setup_file() {
+	start_podman
+}
+
+teardown() {
+	remove_containers podman
+	common_teardown
+}
+
+@test "podman run carries stdin, stdout, stderr and the status, in a guest" {
+	run -3 --separate-stderr podman_run --rm -i "$IMAGE" \
+		sh -c 'cat; cat /proc/sys/kernel/random/boot_id; echo complaint >&2; exit 3' <<<typed
+	assert_equal "${lines[0]}" typed
+	[[ ${lines[1]} =~ ^[0-9a-f-]{36}$ && ${lines[1]} != "$(host_boot_id)" ]]
+	assert_equal "$stderr" complaint
+}
+
+@test "podman tells a missing program from one that cannot run" {
+	run -127 podman_run --rm "$IMAGE" absent
+	run -126 podman_run --rm "$IMAGE" /etc/passwd
+}
+
+manage() {
+	podman_run -d --name c1 -e A=b -h box -p 8080:80 "$IMAGE" \
+		sh -c 'trap "echo stopping; exit 4" TERM; echo served >/tmp/index.html; httpd -f -h /tmp & wait' >/dev/null
+	await curl -sf --noproxy '*' --max-time 10 http://127.0.0.1:8080/
+	try podman exec c1 sh -c 'echo $A; hostname; id; grep -E "^(CapEff|Seccomp):" /proc/self/status; exit 3'
+	try podman exec c1 absent | tail -n 1
+	drive --terminal 'expect:/ # ' 'send:exit 0\n' -- podman exec -it c1 sh >/dev/null
+	podman pause c1 >/dev/null
+	podman inspect --format '{{.State.Status}}' c1
+	podman unpause c1 >/dev/null
+	podman stop --time 100 c1
+	podman inspect --format '{{.State.Status}} {{.State.ExitCode}}' c1
+	podman logs c1
+	podman rm c1 >/dev/null
+}
+
+@test "exec, a published port, pause and stop work as under runc" {
+	same_as_runc manage
+}
+
+@test "podman cp copies to and from the container, and never touches the host's files" {
+	mkdir volume
+	echo host >twin
+	echo host >host-only
+	echo sent >sent
+	podman_run -d --name c1 -v "$PWD/volume:/volume" "$IMAGE" sleep 100000
+	podman exec c1 sh -c "mkdir -p $PWD && echo container >$PWD/twin && ln -s /../..$PWD /link"
+
+	podman cp "c1:$PWD/twin" fetched
+	assert_equal "$(<fetched)" container
+	refute podman cp "c1:$PWD/host-only" leaked
+	refute podman cp c1:/link/host-only leaked
+	podman cp sent "c1:$PWD/twin"
+	podman cp sent c1:/link/through-link
+	podman cp sent c1:/volume/
+
+	assert_equal "$(<twin)" host
+	[[ ! -e leaked && ! -e through-link ]]
+	assert_lines "$(podman exec c1 cat "$PWD"/{twin,through-link} /volume/sent)" sent sent sent
+	cmp sent volume/sent
+}

@@ -1,0 +1,125 @@
+# Installed policies, the administrator's denials, and `policy check`.
+
+load lib/helpers
+
+setup() {
+	common_setup
+	mkdir -p /etc/bulkhead/policies
+}
+
+teardown() {
+	rm -rf /etc/bulkhead/{policies,denials.json}
+	common_teardown
+}
+
+# policy NAME JQ-OBJECT: installs it.
+policy() {
+	jq -n --arg here "$PWD" "{version: 1} + $2" >"/etc/bulkhead/policies/$1.json"
+}
+
+denials() {
+	jq -n --arg here "$PWD" "{version: 1} + $1" >/etc/bulkhead/denials.json
+}
+
+annotate() {
+	spec --arg name "$1" '.annotations["io.bulkhead.policy"] = $name'
+}
+
+@test "policy check shows a policy as it was understood, and explains decisions" {
+	printf '\xef\xbb\xbf{"version": 1,\r\n"allow": ["HTTPS://Pkg.Example./simple/", "*.a.example"]}\r\n' >saved.json
+	denials '{deny: ["bad.a.example"], deny_paths: [$here]}'
+	run -0 bulkhead policy check saved.json
+	assert_contains "$output" $'saved.json is valid\n  allow     pkg.example:443\n'
+
+	run -0 bulkhead policy check saved.json --host X.a.example:22 --path src/main.c
+	assert_contains "$output" 'x.a.example:22: allowed: allowed by the rule "*.a.example" of saved.json'
+	run -2 bulkhead policy check saved.json --host pkg.example:80 --host bad.a.example --path a/.git/hooks/x --share .
+	assert_lines "$output" \
+		'pkg.example:80: refused: no rule allows it: add "pkg.example:80" to "allow" in saved.json' \
+		'bad.a.example:443: refused: denied by the rule "bad.a.example" of /etc/bulkhead/denials.json' \
+		"$PWD: refused: $PWD is in \"deny_paths\" of /etc/bulkhead/denials.json" \
+		'a/.git/hooks/x: refused: protected by the pattern ".git/hooks"'
+	run -2 bulkhead policy check saved.json --host pkg.example --address 10.0.0.1
+	assert_contains "$output" 'private or loopback'
+}
+
+@test "a policy that is missing or wrong stops the start, naming the line and the key" {
+	bundle
+	run -1 rt --policy absent run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'no policy "absent" is installed'
+	policy wrong '{allow: ["a.example", "b..example"]}'
+	annotate wrong
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'policies/wrong.json: line 5: allow: "b..example"'
+	annotate ../config
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" "io.bulkhead.policy: a policy's name has"
+}
+
+@test "a guest is never shown a denied path or a secret's file, nor given the audit log in its root" {
+	bundle
+	mkdir keys && echo token >keys/token
+	bind_mount keys /keys ro
+	policy secret '{secrets: [{host: "a.example", header: "X-Key", from_file: "\($here)/keys/token"}]}'
+	run -1 rt --policy secret run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'the guest could read the secret'
+	policy logged '{audit: "\($here)/bundle/rootfs/log"}'
+	run -1 rt --policy logged run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'the guest could write the audit log'
+	denials '{deny_paths: ["\($here)/keys/token"]}'
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" "$PWD/keys cannot be shared"
+	run -125 rt "do" --workspace keys true
+	assert_contains "$output" "$PWD/keys cannot be shared"
+}
+
+@test "an annotation and an update only tighten the operator's policy, and violations reach events" {
+	policy operator '{allow: ["a.example"], limits: {pids: 30}, audit: "\($here)/audit"}'
+	policy tenant '{allow: ["a.example", "b.example"], limits: {pids: 99, memory_mib: 100}}'
+	settings '.policy = "operator"'
+	bundle
+	echo 'nameserver 127.0.0.53' >"$ROOTFS/etc/resolv.conf"
+	spec '.mounts += [{destination: "/sys/fs/cgroup", type: "cgroup", source: "cgroup"}]'
+	annotate tenant
+	launch c1
+	rt events --interval 1h c1 >reported &
+	rt update --pids-limit -1 --memory 1g --memory-swap 1g c1
+	run -1 rt exec c1 sh -c 'cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/memory.max; nslookup b.example >/dev/null'
+	assert_lines "$output" 30 $((100 << 20))
+	await_line reported violation
+	rt delete --force c1
+	wait $!
+
+	assert_equal "$(jq -r '"\(.id) \(.data.event) \(.data.host)"' reported | uniq)" 'c1 lookup_refused b.example'
+	assert_lines "$(jq -r '"\(.event) \(.args[0] // .status // .host)"' audit | uniq)" \
+		'start sleep' 'exec sh' 'lookup_refused b.example' 'exit 1' 'exit 137'
+	assert_contains "$(jq -r .reason audit)" 'add "b.example" to "allow" in /etc/bulkhead/policies/operator.json'
+}
+
+@test "check finds a policy or denials that would stop every start" {
+	settings '.policy = "checked"'
+	run -1 bulkhead check
+	assert_contains "$output" 'no policy "checked" is installed'
+	policy checked '{}'
+	run -0 bulkhead check
+	run -0 bulkhead --policy checked policy check
+	assert_contains "$output" 'checked.json is valid'
+
+	ln -sf /moved/away.json /etc/bulkhead/denials.json
+	run -1 bulkhead check
+	assert_contains "$output" 'open /etc/bulkhead/denials.json'
+}
+
+@test "a guest cannot rewrite the files by which the gate finds names after a restart" {
+	policy closed '{}'
+	bundle
+	annotate closed
+	touch resolv.conf hosts
+	bind_mount resolv.conf /etc/resolv.conf rw
+	bind_mount hosts /etc/hosts
+	add_capabilities CAP_SYS_ADMIN
+	shell 'for file in /etc/resolv.conf /etc/hosts; do mount -o remount,bind,rw $file; echo changed >$file; done'
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'Read-only file system'
+	[[ ! -s resolv.conf && ! -s hosts ]]
+}

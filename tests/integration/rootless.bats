@@ -1,0 +1,76 @@
+# A user other than root, with a copy of bulkhead that they can reach.
+
+load lib/helpers
+load lib/clients
+
+USER_ID=61234
+PLACE=/opt/rootless
+
+# Opens a device to everyone, in this file's mount namespace only.
+lend_device() {
+	cp -a "$1" "/dev/shm/${1##*/}"
+	chmod 666 "/dev/shm/${1##*/}"
+	mount --bind "/dev/shm/${1##*/}" "$1"
+}
+
+setup_file() {
+	mkdir -p $PLACE/{home,run}
+	cp -r "$BULKHEAD_PREFIX" $PLACE/prefix
+	chmod -R a+rX $PLACE/prefix /etc/bulkhead
+	chown $USER_ID:$USER_ID $PLACE/{home,run}
+	echo "tester:x:$USER_ID:$USER_ID::$PLACE/home:/bin/sh" >>/etc/passwd
+	echo "tester:x:$USER_ID:" >>/etc/group
+	lend_device /dev/net/tun
+	[[ $BULKHEAD_ENGINE != kvm ]] || lend_device /dev/kvm
+}
+
+setup() {
+	STATE=$PLACE/run/bulkhead
+	mkdir "$PLACE/home/$BATS_TEST_NUMBER"
+	cd "$PLACE/home/$BATS_TEST_NUMBER" || return
+	chown $USER_ID:$USER_ID .
+}
+
+as_user() {
+	setpriv --reuid $USER_ID --regid $USER_ID --clear-groups \
+		env -u TMPDIR HOME=$PLACE/home XDG_RUNTIME_DIR=$PLACE/run PATH="$PLACE/prefix/bin:$PATH" "$@" 3>&- 4>&-
+}
+
+# bats test_tags=kvm
+@test "do works without root, and what it makes belongs to the user" {
+	run -3 as_user bulkhead "do" --memory 128m --pids 50 -- sh -c 'mkdir dir; echo hi >dir/file; cat /sys/fs/cgroup/pids.max; exit 3'
+	assert_equal "$output" 50
+	assert_lines "$(stat -c %u:%g dir dir/file)" $USER_ID:$USER_ID $USER_ID:$USER_ID
+}
+
+@test "a bundle from spec --rootless runs, takes an exec and is deleted" {
+	bundle
+	rm "$BUNDLE/config.json"
+	chown -hR $USER_ID:$USER_ID "$BUNDLE"
+	as_user bulkhead spec --rootless --bundle "$BUNDLE"
+	spec '.process.terminal = false | .root.readonly = false'
+	shell 'id -u; touch /made; echo ready; exec sleep 9999'
+	as_user bulkhead run --detach --bundle "$BUNDLE" c1 </dev/null >out
+	await_line out ready
+	run -0 as_user bulkhead exec c1 stat -c %u /made
+	assert_equal "$output" 0
+	as_user bulkhead delete --force c1
+	assert_lines "$(<out)" 0 ready
+	assert_equal "$(stat -c %u "$ROOTFS/made")" $USER_ID
+}
+
+@test "rootless Podman runs a container, with several ids and a published port" {
+	mount_clients
+	echo "tester:200000:65536" | tee /etc/subuid >/etc/subgid
+	install -m 644 "$(image_archive busybox)" image.tar
+	podman=(as_user podman --cgroup-manager cgroupfs --storage-driver vfs --runtime "$PLACE/prefix/bin/bulkhead")
+	"${podman[@]}" load --quiet --input image.tar
+	"${podman[@]}" run --detach --name c1 --pull never --publish 127.0.0.1:8080:80 --volume "$PWD:/work" "$IMAGE" \
+		sh -c 'cat /proc/sys/kernel/random/boot_id >/work/id; exec httpd -f -h /work'
+	await curl -sf -o served http://127.0.0.1:8080/id
+	"${podman[@]}" exec c1 sh -c 'touch /work/other; chown 5 /work/other'
+	"${podman[@]}" rm --force --time 0 c1
+	assert_equal "$(<served)" "$(<id)"
+	refute test "$(<id)" = "$(host_boot_id)"
+	assert_lines "$(stat -c %u id other)" $USER_ID 200004
+}

@@ -1,0 +1,105 @@
+# The shim under fake callers, which do what containerd 1.7 to 2.3 and CRI-O do. See callers/.
+load lib/helpers
+load lib/shim
+
+setup_file() {
+	export ROOTFS=$SCRATCH/busybox
+	mkdir "$ROOTFS"
+	tar -C "$ROOTFS" -xf "$(fixture image_folder busybox)/rootfs.tar"
+}
+
+teardown() {
+	assert_no_shim_left
+}
+
+fake() {
+	POD_CGROUP=${POD_CGROUP:-$CGROUP/$BATS_SUITE_TEST_NUMBER.} python3 -B "$BATS_TEST_DIRNAME/callers/$1.py" "${@:2}" 3>&- 4>&-
+}
+
+@test "containerd 1.7 runs a pod, and finds its tasks again after a restart" {
+	fake scenarios lifecycle containerd-1.7
+}
+
+@test "containerd 2.0 runs a pod over the v3 service, with no start for its members" {
+	fake scenarios lifecycle containerd-2.0
+}
+
+@test "containerd 2.3 runs a pod, whether or not flags come with its parameters" {
+	fake scenarios lifecycle containerd-2.3
+	fake scenarios lifecycle containerd-without-flags
+}
+
+@test "CRI-O runs a pod with no events and no delete invocation" {
+	fake scenarios lifecycle cri-o
+}
+
+# bats test_tags=lab
+@test "a pod runs in a systemd scope, with figures in cgroup v2's form" {
+	POD_CGROUP=system.slice:bulkhead-test: fake scenarios lifecycle cri-o
+	await test ! -e /sys/fs/cgroup/system.slice/bulkhead-test-pod.scope
+}
+
+@test "a pod's containers share what they ask to, in a guest that grows for them" {
+	fake scenarios sharing
+}
+
+@test "a pod's guest fits in the pod's cgroup, and its containers still reach their limits" {
+	fake scenarios fitting
+	find /sys/fs/cgroup{,/*}"$CGROUP" -depth -name '*.kubepod' -exec rmdir {} + 2>/dev/null || true
+}
+
+@test "a root file system may have a hundred layers, and mounts that follow no symlink out" {
+	fake scenarios layers
+}
+
+@test "input ends only with CloseIO, and a logger gets all output" {
+	fake scenarios streams
+}
+
+@test "a call that cannot be honoured gets the code that callers act on, and leaves nothing" {
+	fake scenarios refusals
+}
+
+@test "a malformed or oversized frame closes its connection and harms no container" {
+	fake scenarios frames
+}
+
+@test "a guest that hangs delays no other call, and one that dies ends its tasks" {
+	fake scenarios stuck_guest
+}
+
+@test "a crash loop and probes leave the shim and the agent flat" {
+	fake soak 8 20
+}
+
+@test "start refuses a member of a pod that is not running, and misuse prints the usage" {
+	echo '{"annotations": {"io.kubernetes.cri.container-type": "container", "io.kubernetes.cri.sandbox-id": "gone"}}' >config.json
+	run -1 "$SHIM" -namespace tests -address /run/none -id member start
+	assert_contains "$output" "its pod's sandbox, gone, is not running"
+	run -2 "$SHIM" -id member dance </dev/null
+	assert_contains "$output" Usage:
+}
+
+@test "with sched_core a pod gets cores of its own, or a kernel that cannot do that is named" {
+	# Prints a process's cookie, or the error: PR_SCHED_CORE, PR_SCHED_CORE_GET.
+	cookie() {
+		python3 -c 'import ctypes as c, errno, sys; n = c.c_uint64()
+failed = c.CDLL(None, use_errno=True).prctl(62, 0, int(sys.argv[1]), 0, c.byref(n))
+print(errno.errorcode[c.get_errno()] if failed else n.value)' "$1"
+	}
+	start() {
+		SCHED_CORE=1 "$SHIM" -namespace tests -address /run/none -id apart start 3>&- 4>&-
+	}
+	local ours
+	ours=$(cookie 0)
+	echo '{}' >config.json
+	if [[ $ours == EINVAL ]]; then
+		run -1 start
+		assert_contains "$output" CONFIG_SCHED_CORE
+		return
+	fi
+	run -0 start
+	[[ $ours == ENODEV || $(cookie "$(shim_pids)") != "$ours" ]]
+	kill "$(shim_pids)"
+	rm "${output#unix://}"
+}

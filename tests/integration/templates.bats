@@ -1,0 +1,125 @@
+load lib/helpers
+
+setup() {
+	common_setup
+	CACHE=$PWD/cache/templates
+	settings --arg dir "$PWD/cache" '.cache_dir = $dir'
+}
+
+# templates FILTER: what jq finds in the list.
+templates() {
+	rt template list --format json | jq -r "$1"
+}
+
+# bats test_tags=kvm
+@test "racing starts make one template, and its clones share no entropy, boot id or clock" {
+	local id pids=()
+	for id in a b c; do
+		bundle busybox $id
+		shell 'cat /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | md5sum; date +%s'
+		rt --debug --log $id.log run --bundle "$BUNDLE" $id >$id.out &
+		pids+=($!)
+	done
+	for id in "${pids[@]}"; do
+		wait "$id"
+	done
+	assert_equal "$(cat ./*.log | grep -c 'made template')" 1
+	refute grep -e 'without a template' -e 'one by one' ./*.log
+	assert_equal "$(templates '.[].status')" ready
+	assert_equal "$(head -qn2 ./*.out | sort -u | wc -l)" 6
+
+	local before=$EPOCHSECONDS
+	run -0 rt run --bundle "$BUNDLE" d
+	((before <= lines[2] && lines[2] <= EPOCHSECONDS))
+}
+
+@test "a damaged template is made again, and a guest that runs from it is not disturbed" {
+	local name
+	name=$(rt template build)
+	assert_equal "$(templates '.[] | .name + " " + .status')" "$name ready"
+	bundle
+	launch old
+	assert_equal "$(templates '.[].name')" "$name"
+
+	printf x | dd of="$CACHE/$name/state" bs=1 seek=100 conv=notrunc status=none
+	assert_equal "$(templates '.[].status')" damaged
+	bundle busybox second
+	args echo new
+	run -0 rt run --bundle "$BUNDLE" new
+	assert_equal "$output" new
+	assert_equal "$(templates '.[].status')" ready
+
+	assert_equal "$(rt template prune)" ""
+	assert_equal "$(rt template prune --all)" "$name"
+	assert_equal "$(ls "$CACHE")" ""
+	assert_equal "$(rt exec old echo alive)" alive
+}
+
+@test "a template is stale once its guest image changes, and prune removes only what is ours" {
+	local image name
+	image=$(rt check | awk '$2 == "guest" { print $4 }')
+	mkdir image
+	ln -s "$image"/{vmlinux,extras} image
+	install -m 600 "$image/initramfs" image # which QEMU's user cannot open
+	settings --arg image "$PWD/image" '.guest_image = $image'
+	name=$(rt template build --memory-mib 64)
+	assert_equal "$(templates '.[].ram_bytes')" $((256 << 20))
+
+	touch image/initramfs
+	mkdir "$CACHE/notes"
+	run -0 rt template list
+	[[ ${lines[1]} =~ ^$name\ +stale\  ]]
+	assert_equal "$(rt template prune)" "$name"
+	assert_equal "$(ls "$CACHE")" notes
+}
+
+@test "a cache with no room costs a boot and not a failure, and build says what is wrong" {
+	mkdir cache
+	mount -t tmpfs -o size=1m,mode=700 full cache
+	bundle
+	args echo ran
+	run -0 rt run --bundle "$BUNDLE" c1
+	assert_equal "$output" ran
+	assert_equal "$(templates '.[].size_bytes')" 0
+
+	chmod o+w "$CACHE"
+	run -1 rt template build
+	assert_contains "$output" "another user can write to $CACHE"
+	umount cache
+}
+
+@test "with no template, input that ends while the guest boots still arrives, and ends" {
+	settings '.templates = false'
+	bundle
+	args timeout 30 cat
+	run -0 rt run --bundle "$BUNDLE" c1 <<<early
+	assert_equal "$output" early
+}
+
+@test "template refuses what it does not understand" {
+	assert_equal "$(rt template list --format json)" '[]'
+	run -1 rt template rebuild
+	assert_contains "$output" 'choose list, build or prune'
+	run -1 rt template list --all
+	assert_contains "$output" '--all goes only with prune'
+	run -1 rt template build --memory-mib -1
+	assert_contains "$output" 'out of range'
+	settings '.templates = false'
+	run -1 rt template build
+	assert_contains "$output" 'is false in the settings'
+}
+
+# bats test_tags=kvm-only
+@test "clones map their template, unless page sharing is off" {
+	bundle
+	launch shared
+	grep -qF "$CACHE" "/proc/$(vm_pids)/maps"
+	(($(stat -c %s "$CACHE"/*/pages) > 1000))
+	assert_lacks "$(ls -l "/proc/$(vm_pids)/fd")" "$CACHE"
+	rt delete --force shared
+
+	settings '.share_pages = false'
+	launch private
+	refute grep -F "$CACHE" "/proc/$(vm_pids)/maps"
+	assert_equal "$(rt exec private echo alive)" alive
+}

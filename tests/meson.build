@@ -1,0 +1,7 @@
+cmocka = dependency('cmocka', required: false)
+if cmocka.found()
+  subdir('unit')
+endif
+subdir('fuzz')
+subdir('tools')
+subdir('integration')
