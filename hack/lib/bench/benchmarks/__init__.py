@@ -1,0 +1,1 @@
+"""One module for each benchmark. The first line of its docstring describes it."""

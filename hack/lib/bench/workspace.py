@@ -1,0 +1,60 @@
+"""Writes rootfs.tar: the Python image, with git, GNU tar and a source tree in /work.
+
+hack/bench runs it once, outside the lab, in which this would take minutes.
+"""
+
+import os
+import random
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from bench import call
+
+FILES = 5000
+MODIFIED_S = 1_700_000_000
+
+
+def make_tree(tree: Path) -> None:
+    """Five folders of 50 folders of 20 files, of 4 KiB on average."""
+    sizes = random.Random(1)
+    for number in range(FILES):
+        path = tree / f"{number // 1000}/{number // 20}/{number}.c"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(sizes.randbytes(int(sizes.expovariate(1 / 4096))))
+        os.utime(path, (MODIFIED_S, MODIFIED_S))
+
+
+def commit(tree: Path) -> None:
+    git = ["git", "-C", str(tree), "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    call(*git, "init")
+    # So that the index is still right for a copy, whose files have other inodes.
+    call(*git, "config", "core.checkStat", "minimal")
+    call(*git, "config", "core.trustCtime", "false")
+    call(*git, "add", ".")
+    call(*git, "-c", "gc.auto=0", "commit", "-m", "first")
+    call(*git, "repack", "-ad")
+
+
+def add_program(rootfs: Path, program: str) -> None:
+    for path in [program, *re.findall(r"=> (/\S+)", call("ldd", program))]:
+        if not (rootfs / path[1:]).exists():
+            shutil.copy(path, rootfs / path[1:])
+
+
+def main(python_image: str) -> None:
+    rootfs = Path("rootfs")
+    rootfs.mkdir()
+    call("tar", "-C", rootfs, "-xf", python_image)
+    add_program(rootfs, "/usr/bin/git")
+    add_program(rootfs, "/usr/bin/tar")
+    make_tree(rootfs / "work/tree")
+    call("tar", "-C", rootfs / "work/tree/0", "-cf", rootfs / "work/source.tar", *map(str, range(10)))
+    commit(rootfs / "work/tree")
+    call("tar", "-C", rootfs, "-cf", "rootfs.tar", "--sort=name", ".")
+    shutil.rmtree(rootfs)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

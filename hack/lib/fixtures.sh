@@ -1,0 +1,121 @@
+# Root file systems, images and container engines for demonstrations, tests and benchmarks. All are
+# made from Debian's packages, in the cache. A number in a name counts changes to its recipe.
+# shellcheck shell=bash
+
+PYTHON_PACKAGES=(libbz2-1.0 libc6 libcrypt1 libexpat1 libffi8 libgcc-s1 liblzma5 libpython3.11-minimal
+	libpython3.11-stdlib libsqlite3-0 libssl3 libuuid1 python3-minimal python3.11-minimal zlib1g)
+CLIENT_PACKAGES=(aardvark-dns catatonit conmon containerd containernetworking-plugins docker.io
+	golang-github-containers-common golang-github-containers-image iptables libassuan0
+	libdevmapper1.02.1 libglib2.0-0 libgpg-error0 libgpgme11 libip4tc2 libip6tc2
+	libnetfilter-conntrack3 libnfnetlink0 libnftnl11 libsubid4 libxtables12 netavark podman tini
+	libslirp0 slirp4netns uidmap)
+
+static_busybox() {
+	local dir
+	dir=$(cached busybox-static unpack_debs busybox-static)
+	find "$dir" -type f -path '*/bin/busybox'
+}
+
+# Adds busybox and the files of a minimal system to the current folder.
+add_base_system() {
+	local busybox applet
+	busybox=$(static_busybox)
+	mkdir -p bin dev etc proc root sys tmp
+	chmod 1777 tmp
+	cp "$busybox" bin/
+	for applet in $("$busybox" --list); do
+		[[ -e bin/$applet ]] || ln -s busybox "bin/$applet"
+	done
+	printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/:/bin/false >etc/passwd
+	printf '%s\n' root:x:0: tty:x:5: nogroup:x:65534: >etc/group
+}
+
+add_python() {
+	unpack_debs "${PYTHON_PACKAGES[@]}"
+	rm -rf usr/share usr/lib/*/gconv
+	chroot . /usr/bin/python3 -m compileall -q /usr/lib/python3.11
+}
+
+# What the example's Containerfile makes, without a registry to pull its base from.
+add_interpreter() {
+	local example=$TOP/docs/examples/interpreter packages
+	mapfile -t packages < <(grep -o 'python3-[a-z-]*' "$example/Containerfile" |
+		xargs apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null |
+		awk '$1 == "Inst" { print $2 }')
+	unpack_debs "${packages[@]}"
+	rm -rf usr/share/{doc,locale,man}
+	install -D -m 644 "$example/server.py" app/server.py
+	chroot . /usr/bin/python3 -m compileall -qq /usr/lib/python3{,.11} || true
+}
+
+# make_image NAME: writes rootfs.tar, and image.tar for `docker load` and its kin.
+make_image() {
+	local config='{"Cmd": ["sh"]}' digest
+	umask 022
+	mkdir rootfs
+	case $1 in
+	busybox) ;;
+	pause) config='{"User": "65535:65535", "Entrypoint": ["sleep", "2147483647"]}' ;;
+	python) (cd rootfs && add_python) ;;
+	interpreter) (cd rootfs && add_interpreter) ;;
+	*) die "no image is called $1" ;;
+	esac
+	(cd rootfs && add_base_system)
+	tar -C rootfs -cf rootfs.tar --sort=name --owner=0 --group=0 --numeric-owner .
+	digest=$(sha256sum rootfs.tar)
+	jq -n --argjson config "$config" --arg layer "sha256:${digest%% *}" '"2024-01-01T00:00:00Z" as $time | {
+		architecture: "amd64", os: "linux", created: $time, history: [{created: $time}],
+		config: ($config + {Env: ["PATH=/usr/bin:/bin"]}), rootfs: {type: "layers", diff_ids: [$layer]}
+	}' >config.json
+	jq -n --arg tag "localhost/$1:1" '[{Config: "config.json", RepoTags: [$tag], Layers: ["rootfs.tar"]}]' >manifest.json
+	tar -cf image.tar manifest.json config.json rootfs.tar
+	rm -r rootfs manifest.json config.json
+}
+
+# image_folder busybox|pause|python
+image_folder() {
+	cached "image-$1-1" make_image "$1"
+}
+
+unpack_clients() {
+	local tool
+	say "Fetching containerd, Docker and Podman"
+	mkdir -p usr/{bin,lib,sbin}
+	ln -s usr/{bin,lib,sbin} .
+	unpack_debs "${CLIENT_PACKAGES[@]}"
+	# The packages' install scripts would make these links.
+	for tool in ip{,6}tables{,-save,-restore}; do
+		ln -s xtables-nft-multi "usr/sbin/$tool"
+	done
+}
+
+# Prints a folder whose usr/ and etc/ hold containerd, Docker and Podman.
+clients_folder() {
+	cached "clients-$(cksum <<<"${CLIENT_PACKAGES[*]}" | cut -d' ' -f1)" unpack_clients
+}
+
+unpack_kubernetes() {
+	say "Fetching Kubernetes"
+	MAMBA_ROOT_PREFIX=$PWD/mamba micromamba create --yes --quiet --prefix "$PWD/all" --channel conda-forge \
+		kubernetes-{client,node,server}=1.34 etcd
+	cp -L all/bin/{etcd,kube-apiserver,kubectl,kubelet} .
+	rm -r all mamba
+}
+
+# Prints a folder with a kubelet and what it needs. Debian has none, so this takes micromamba.
+kubernetes_folder() {
+	cached kubernetes-1.34 unpack_kubernetes
+}
+
+# fetch_fixtures [TEST FILE...]: for tests that will have no network. Kubernetes is large, so it
+# comes only if one of the files needs it.
+fetch_fixtures() {
+	local name
+	for name in busybox pause python; do
+		image_folder "$name"
+	done
+	clients_folder
+	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
+		kubernetes_folder
+	fi
+} >/dev/null

@@ -1,0 +1,37 @@
+# The two builds: build/ is what ships, and build/sanitize is for unit tests and fuzzing.
+# shellcheck shell=bash
+
+SANITIZE_BUILD=$TOP/build/sanitize
+
+# configure FOLDER [OPTION...]: sets up a build, or brings it up to date with meson.build.
+configure() {
+	local log
+	if [[ -f $1/build.ninja ]]; then
+		log=$(ninja -C "$1" build.ninja 2>&1) || die "$log"
+	else
+		log=$(meson setup "$1" "$TOP" "${@:2}" 2>&1) || die "$log"
+	fi
+}
+
+configure_sanitized() {
+	# clang 14 calls a variable unused when only its cleanup attribute uses it. gcc checks the rest.
+	local flags='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -Wno-unused-variable'
+	flags+=' -D__SANITIZE_ADDRESS__' # as gcc does
+	CC=clang configure "$SANITIZE_BUILD" -Db_sanitize=address,undefined -Db_lundef=false \
+		-Doptimization=1 -Dc_args="$flags"
+}
+
+# compile_and_stage FOLDER: makes what would be installed, and nothing else, in FOLDER/root.
+compile_and_stage() {
+	local from to plan targets
+	plan=$(jq -r '.[] | to_entries[] | "\(.value.destination | gsub("[{]|dir}"; "") |
+		ltrimstr("prefix/") | sub("^data/"; "share/") | sub("^man/"; "share/man/")) \(.key)"' \
+		"$1/meson-info/intro-install_plan.json")
+	[[ -n $plan ]] || return 0
+	mapfile -t targets < <(cut -d' ' -f2- <<<"$plan" | xargs -d'\n' realpath -m --relative-base="$1" | grep -v ^/)
+	ninja -C "$1" "${targets[@]}"
+	while read -r to from; do
+		cmp -s "$from" "$1/root/$to" && continue
+		install -Dm "$([[ -x $from ]] && echo 755 || echo 644)" "$from" "$1/root/$to"
+	done <<<"$plan"
+}
