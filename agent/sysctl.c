@@ -4,47 +4,28 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-
-#define ROOT "/proc/sys/"
-
-/* The first that matches counts. */
-static const struct {
-	const char *pattern;
-	enum sysctl_stage stage;
-} stages[] = {
-	{ ROOT "net/ipv[46]/@(conf|neigh)/@(all|default|lo)/*", SYSCTL_GUEST },
-	{ ROOT "net/ipv[46]/@(conf|neigh)/*", SYSCTL_INTERFACE },
-	{ ROOT "kernel/@(msg|sem|shm)*", SYSCTL_IPC },
-	{ ROOT "fs/mqueue/*", SYSCTL_IPC },
-};
-
-char *sysctl_path(const char *key)
-{
-	char *path = bh_format(ROOT "%s", key);
-
-	if (key[strcspn(key, "./")] == '/')
-		return path;
-	for (char *next = path + strlen(ROOT); (next = strpbrk(next, "./")); next++)
-		*next = *next == '.' ? '/' : '.';
-	return path;
-}
+#include "oci/sysctl.h"
 
 enum sysctl_stage sysctl_stage_of(const char *path)
 {
-	for (size_t i = 0; i < bh_countof(stages); i++)
-		if (fnmatch(stages[i].pattern, path, FNM_EXTMATCH) == 0)
-			return stages[i].stage;
-	return SYSCTL_GUEST;
+	const char *interface = oci_sysctl_interface(path);
+
+	if (interface && !bh_skip_prefix(interface, "lo/"))
+		return SYSCTL_INTERFACE;
+	return fnmatch("@(kernel/@(msg|sem|shm)|fs/mqueue/)*", path, FNM_EXTMATCH) == 0
+		       ? SYSCTL_IPC
+		       : SYSCTL_GUEST;
 }
 
 int sysctl_apply(const Oci__Spec *spec, enum sysctl_stage stage, struct bh_err *err)
 {
 	for (size_t i = 0; i < spec->linux_->n_sysctl; i++) {
 		const Oci__StringEntry *entry = spec->linux_->sysctl[i];
-		bh_auto(bh_freep) char *path = sysctl_path(entry->key);
+		bh_auto(bh_freep) char *path = oci_sysctl_path(entry->key);
+		bh_auto(bh_freep) char *file = bh_format("/proc/sys/%s", path);
 
 		if (sysctl_stage_of(path) == stage &&
-		    bh_write_setting(AT_FDCWD, path, entry->value, err) < 0)
+		    bh_write_setting(AT_FDCWD, file, entry->value, err) < 0)
 			return bh_wrap(err, "sysctl %s", entry->key);
 	}
 	return 0;

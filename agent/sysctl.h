@@ -10,9 +10,7 @@ enum sysctl_stage {
 	SYSCTL_INTERFACE, /* left to the network service, since interfaces appear at start */
 };
 
-/* The file that a key names, in either of sysctl(8)'s spellings. The caller frees it. */
-char *sysctl_path(const char *key);
-
+/* Of a path as oci_sysctl_path gives it. */
 enum sysctl_stage sysctl_stage_of(const char *path);
 
 int sysctl_apply(const Oci__Spec *spec, enum sysctl_stage stage, struct bh_err *err);

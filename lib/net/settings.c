@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/message.h"
+#include "oci/sysctl.h"
 
 #define VALUE_SIZE 64
 
@@ -70,8 +71,7 @@ static void add_changed(Net__Link *link, const char *family)
 static void add_ipv6_switch(Net__Link *link, const Oci__Linux *spec)
 {
 	bh_auto(bh_freep) char *path = conf_path("ipv6", link->name, "disable_ipv6");
-	const char *wanted =
-		oci_find_entry(spec->sysctl, spec->n_sysctl, "net.ipv6.conf.all.disable_ipv6");
+	const char *wanted = oci_sysctl_value(spec, "net/ipv6/conf/all/disable_ipv6");
 	char host[VALUE_SIZE] = "1";
 
 	net_setting_read(path, host, sizeof(host));
@@ -83,32 +83,11 @@ static void add_ipv6_switch(Net__Link *link, const Oci__Linux *spec)
 	add_ipv6(link, "disable_ipv6", wanted ?: host);
 }
 
-/* "net.ipv4.conf.eth0.rp_filter" as "ipv4/conf/eth0/rp_filter". A key may have slashes already. */
-static char *sysctl_path(const char *key)
-{
-	char *path = bh_strdup(strlen(key) > strlen("net.") ? key + strlen("net.") : "");
-
-	if (bh_skip_prefix(key, "net/"))
-		return path;
-	for (char *c = path; *c; c++)
-		if (*c == '.' || *c == '/')
-			*c = *c == '.' ? '/' : '.';
-	return path;
-}
-
 static bool belongs_to(const char *path, const char *link)
 {
-	static const char *const folders[] = { "ipv4/conf/", "ipv4/neigh/", "ipv6/conf/",
-					       "ipv6/neigh/" };
+	const char *rest = bh_skip_prefix(oci_sysctl_interface(path) ?: "", link);
 
-	for (size_t i = 0; i < bh_countof(folders); i++) {
-		const char *rest = bh_skip_prefix(path, folders[i]);
-
-		rest = rest ? bh_skip_prefix(rest, link) : NULL;
-		if (rest && *rest == '/')
-			return true;
-	}
-	return false;
+	return rest && *rest == '/';
 }
 
 void net_settings_collect(Net__Link *link, const Oci__Linux *spec)
@@ -119,9 +98,9 @@ void net_settings_collect(Net__Link *link, const Oci__Linux *spec)
 	}
 	add_ipv6_switch(link, spec);
 	for (size_t i = 0; i < spec->n_sysctl; i++) {
-		bh_auto(bh_freep) char *path = sysctl_path(spec->sysctl[i]->key);
+		bh_auto(bh_freep) char *path = oci_sysctl_path(spec->sysctl[i]->key);
 
 		if (belongs_to(path, link->name))
-			net_settings_add(link, path, spec->sysctl[i]->value);
+			net_settings_add(link, path + strlen("net/"), spec->sysctl[i]->value);
 	}
 }

@@ -1,8 +1,10 @@
 #include <fnmatch.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "oci/check.h"
 #include "oci/names.h"
+#include "oci/sysctl.h"
 
 #define ID_MAPPINGS_MAX 340 /* user_namespaces(7) */
 
@@ -85,23 +87,24 @@ static int check_time_offsets(const Oci__Spec *spec, struct bh_err *err)
 static int check_sysctl(const Oci__Spec *spec, const char *key, struct bh_err *err)
 {
 	static const char *const owners[][2] = {
-		{ "net[./]*", "network" },
-		{ "fs[./]mqueue[./]*", "ipc" },
-		{ "kernel[./]msgm[an][xbi]", "ipc" },
-		{ "kernel[./]sem", "ipc" },
-		{ "kernel[./]shm*", "ipc" },
-		{ "kernel[./]domainname", "uts" },
-		{ "user[./]*", "user" },
+		{ "net/*", "network" },
+		{ "fs/mqueue/*", "ipc" },
+		{ "kernel/msgm[an][xbi]", "ipc" },
+		{ "kernel/sem", "ipc" },
+		{ "kernel/shm*", "ipc" },
+		{ "kernel/domainname", "uts" },
+		{ "user/*", "user" },
 	};
+	bh_auto(bh_freep) char *path = oci_sysctl_path(key);
 
-	if (bh_streq(key, "kernel.hostname"))
+	if (bh_streq(path, "kernel/hostname"))
 		return bh_refuse(
 			err, EINVAL,
 			"sysctl \"%s\" is not allowed as it conflicts with the OCI \"hostname\" field",
 			key);
 	for (size_t i = 0; i < bh_countof(owners); i++) {
 		/* Either character separates the parts of a path, so two in a row could climb. */
-		if (fnmatch(owners[i][0], key, 0) != 0 || fnmatch("*[./][./]*", key, 0) == 0)
+		if (fnmatch(owners[i][0], path, 0) != 0 || fnmatch("*[./][./]*", key, 0) == 0)
 			continue;
 		if (oci_find_namespace(spec, owners[i][1]))
 			return 0;

@@ -11,17 +11,12 @@ Oci__Namespace *oci_find_namespace(const Oci__Spec *spec, const char *type)
 	return NULL;
 }
 
-const char *oci_find_entry(Oci__StringEntry *const *entries, size_t count, const char *key)
-{
-	for (size_t i = 0; i < count; i++)
-		if (bh_streq(entries[i]->key, key))
-			return entries[i]->value;
-	return NULL;
-}
-
 const char *oci_annotation(const Oci__Spec *spec, const char *key)
 {
-	return oci_find_entry(spec->annotations, spec->n_annotations, key);
+	for (size_t i = 0; i < spec->n_annotations; i++)
+		if (bh_streq(spec->annotations[i]->key, key))
+			return spec->annotations[i]->value;
+	return NULL;
 }
 
 int oci_check_id(const char *id, struct bh_err *err)

@@ -25,6 +25,7 @@ oci_dep = declare_dependency(
     'seccomp.c',
     'seccomp_cache.c',
     'spec.c',
+    'sysctl.c',
     dependencies: [base_dep, libseccomp, libyajl],
     implicit_include_directories: false, # or our seccomp.h would hide libseccomp's
   ),

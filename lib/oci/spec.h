@@ -33,7 +33,6 @@ Oci__Namespace *oci_find_namespace(const Oci__Spec *spec, const char *type);
 
 /* NULL if there is none. */
 const char *oci_annotation(const Oci__Spec *spec, const char *key);
-const char *oci_find_entry(Oci__StringEntry *const *entries, size_t count, const char *key);
 
 /* Whether id may name a container, and so a directory. */
 int oci_check_id(const char *id, struct bh_err *err);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "net/entry.h"
 #include "net/settings.h"
+#include "oci/sysctl.h"
 #include "sandbox/net_parts.h"
 
 /* Changes come in bursts: a link, its addresses, its routes. */
@@ -104,8 +105,7 @@ static void *copy_bytes(const void *data, size_t size)
 /* The guest must not pick a port whose packets stay on the host side. */
 static void reserve_guest_ports(Net__Link *loopback, const Oci__Linux *spec)
 {
-	const char *own =
-		oci_find_entry(spec->sysctl, spec->n_sysctl, "net.ipv4.ip_local_reserved_ports");
+	const char *own = oci_sysctl_value(spec, "net/ipv4/ip_local_reserved_ports");
 	bh_auto(bh_freep) char *ports =
 		bh_format("%d-%d%s%s", NET_RESERVED_PORT_FIRST, NET_RESERVED_PORT_LAST,
 			  own ? "," : "", own ?: "");

@@ -60,8 +60,10 @@ guest_links() {
 describe_network() {
 	bundle
 	join /run/netns/pod
-	spec '.linux.sysctl["net.ipv4.conf.eth0.arp_announce"] = "2"'
+	spec '.linux.sysctl["net.ipv4.conf.eth0.arp_announce"] = "2" |
+		.linux.sysctl["net/ipv4/ip_local_reserved_ports"] = "4321"'
 	shell 'cd /sys/class/net; grep . */address eth*/mtu; cd /proc/sys/net/ipv4/conf
+		grep -ow 4321 ../ip_local_reserved_ports
 		grep . eth1/arp_ignore eth0/arp_announce; ip -o address | cut -d " " -f 2-7 | sort
 		ip route | sort; ip route show table 7; ip rule; ip -6 route | sort; grep 10.9.0.77 /proc/net/arp'
 	rt run --bundle "$BUNDLE" c1

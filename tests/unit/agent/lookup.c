@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "modules.h"
+#include "oci/sysctl.h"
 #include "program.h"
 #include "sysctl.h"
 
@@ -103,7 +104,7 @@ static void modules_load_after_those_that_they_need(void **unused)
 
 static void assert_sysctl(const char *key, const char *expected, enum sysctl_stage stage)
 {
-	bh_auto(bh_freep) char *path = sysctl_path(key);
+	bh_auto(bh_freep) char *path = oci_sysctl_path(key);
 
 	assert_string_equal(path, expected);
 	assert_int_equal(sysctl_stage_of(path), stage);
@@ -111,10 +112,12 @@ static void assert_sysctl(const char *key, const char *expected, enum sysctl_sta
 
 static void sysctls_have_two_spellings_and_a_stage(void **unused)
 {
-	assert_sysctl("kernel.shmmax", "/proc/sys/kernel/shmmax", SYSCTL_IPC);
-	assert_sysctl("net.ipv6.conf.all.mtu", "/proc/sys/net/ipv6/conf/all/mtu", SYSCTL_GUEST);
-	assert_sysctl("net.ipv6.conf.a/1.mtu", "/proc/sys/net/ipv6/conf/a.1/mtu", SYSCTL_INTERFACE);
-	assert_sysctl("net/ipv6/conf/a.1/mtu", "/proc/sys/net/ipv6/conf/a.1/mtu", SYSCTL_INTERFACE);
+	assert_sysctl("kernel.shmmax", "kernel/shmmax", SYSCTL_IPC);
+	assert_sysctl("net.ipv6.conf.all.mtu", "net/ipv6/conf/all/mtu", SYSCTL_GUEST);
+	assert_sysctl("fs/mqueue/msg_max", "fs/mqueue/msg_max", SYSCTL_IPC);
+	assert_sysctl("net.ipv4.neigh.lo.locktime", "net/ipv4/neigh/lo/locktime", SYSCTL_GUEST);
+	assert_sysctl("net.ipv6.conf.a/1.mtu", "net/ipv6/conf/a.1/mtu", SYSCTL_INTERFACE);
+	assert_sysctl("net/ipv6/conf/a.1/mtu", "net/ipv6/conf/a.1/mtu", SYSCTL_INTERFACE);
 }
 
 static int enter_folder(void **unused)

@@ -132,6 +132,7 @@ static void invalid_values_are_refused(void **unused)
 		{ "'linux':{'rootfsPropagation':'x'}", "linux.rootfsPropagation" },
 		{ "'linux':{'sysctl':{'vm.swappiness':'1'}}",
 		  "not in a separate kernel namespace" },
+		{ "'linux':{'sysctl':{'kernel/hostname':'a'}}", "conflicts with the OCI" },
 		{ "'linux':{'sysctl':{'net.core.somaxconn':'1'}}", "not allowed in host network" },
 		{ "'linux':{'namespaces':[{'type':'network'}],'sysctl':{'net/../vm/x':'1'}}",
 		  "not in a separate" },
