@@ -22,14 +22,11 @@ static char *path_of(const struct group *group)
 /* A value in a file of "KEY VALUE" lines. Reading the file also clears its readiness. */
 static uint64_t read_key(const struct bh_watch *watch, const char *key)
 {
-	char text[256], *rest = text, *line;
+	char text[256];
 	ssize_t size = pread(watch->fd, text, sizeof(text) - 1, 0);
 
 	text[bh_max(size, 0)] = '\0';
-	while ((line = strsep(&rest, "\n")))
-		if (bh_streq(strsep(&line, " "), key) && line)
-			return strtoull(line, NULL, 10);
-	return 0;
+	return bh_keyed_number(text, key);
 }
 
 bool group_is_populated(const struct group *group)

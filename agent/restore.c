@@ -131,7 +131,7 @@ static bool ran_out_of_memory(int group_fd)
 	struct bh_err ignored;
 
 	return bh_read_file(group_fd, "memory.events", BH_KIB, &events, &ignored) == 0 &&
-	       !strstr(bh_buf_text(&events), "\noom_kill 0\n");
+	       bh_keyed_number(bh_buf_text(&events), "oom_kill") > 0;
 }
 
 static int set_pids_limit(int group_fd, uint64_t limit, struct bh_err *err)

@@ -85,6 +85,19 @@ void bh_buf_free(struct bh_buf *buf)
 	*buf = (struct bh_buf){ 0 };
 }
 
+uint64_t bh_keyed_number(const char *text, const char *key)
+{
+	for (const char *line = text; *line; line += strcspn(line, "\n")) {
+		const char *rest;
+
+		line += strspn(line, "\n");
+		rest = bh_skip_prefix(line, key);
+		if (rest && *rest == ' ')
+			return strtoull(rest, NULL, 10);
+	}
+	return 0;
+}
+
 void bh_defang(char *text)
 {
 	for (; *text; text++)

@@ -59,6 +59,9 @@ static inline const char *bh_buf_text(const struct bh_buf *buf)
 	return buf->data ? (const char *)buf->data : "";
 }
 
+/* The number after key, in text whose lines are "key number" as in a cgroup's files; or 0. */
+uint64_t bh_keyed_number(const char *text, const char *key);
+
 /* Makes untrusted text safe to print: all but printable ASCII, tab and newline becomes '?'. */
 void bh_defang(char *text);
 

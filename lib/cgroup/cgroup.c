@@ -214,15 +214,14 @@ static const char *directory_of(const struct cgroup *cgroup, const char *control
 
 static uint64_t count_oom_kills(const struct cgroup *cgroup)
 {
-	const char *dir = directory_of(cgroup, "memory"), *found;
+	const char *dir = directory_of(cgroup, "memory");
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 	struct bh_err err;
 
 	if (!dir || cgroupfs_read(dir, cgroup->unified ? "memory.events" : "memory.oom_control",
 				  &text, &err) < 0)
 		return 0;
-	found = strstr(bh_buf_text(&text), "\noom_kill ");
-	return found ? strtoull(found + strlen("\noom_kill "), NULL, 10) : 0;
+	return bh_keyed_number(bh_buf_text(&text), "oom_kill");
 }
 
 /* On v1, systemd manages only some of the hierarchies, so we make the rest. */

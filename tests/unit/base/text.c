@@ -51,6 +51,15 @@ static void timestamps_agree_with_the_c_library(void **unused)
 	}
 }
 
+static void a_keyed_number_is_found_by_its_whole_key(void **unused)
+{
+	const char *text = "oom_kill_disable 1\nunder_oom 2\n\noom_kill 34\noom";
+
+	assert_int_equal(bh_keyed_number(text, "oom_kill_disable"), 1);
+	assert_int_equal(bh_keyed_number(text, "oom_kill"), 34);
+	assert_int_equal(bh_keyed_number(text, "oom"), 0);
+}
+
 static void defanged_text_holds_no_escape(void **unused)
 {
 	char text[] = "a\x1b[2J\x9b\r\n";
@@ -67,6 +76,7 @@ int main(void)
 		cmocka_unit_test(errors_read_outermost_first_in_lower_case),
 		cmocka_unit_test(our_own_failure_does_not_read_as_a_missing_command),
 		cmocka_unit_test(timestamps_agree_with_the_c_library),
+		cmocka_unit_test(a_keyed_number_is_found_by_its_whole_key),
 		cmocka_unit_test(defanged_text_holds_no_escape),
 	};
 
