@@ -27,8 +27,6 @@ static const struct {
 	{ "core", "/proc/kcore" },	 { "ptmx", "pts/ptmx" },
 };
 
-typedef int device_fn(const Oci__Device *device, int root_fd, struct bh_err *err);
-
 static mode_t type_of(const Oci__Device *device)
 {
 	return device->type[0] == 'b' ? S_IFBLK : device->type[0] == 'p' ? S_IFIFO : S_IFCHR;
@@ -45,7 +43,7 @@ static char *lent_path(const Oci__Device *device)
 			 (unsigned)device->minor);
 }
 
-static int lend_device(const Oci__Device *device, int root_fd, struct bh_err *err)
+static int lend_device(const Oci__Device *device, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = lent_path(device);
 
@@ -61,7 +59,7 @@ static int bind_device(const Oci__Device *device, int root_fd, struct bh_err *er
 	bh_auto(bh_freep) char *source = lent_path(device);
 	bh_auto(bh_closep) int fd = -1;
 
-	if (target_fd < 0 || lend_device(device, root_fd, err) < 0)
+	if (target_fd < 0 || lend_device(device, err) < 0)
 		return bh_err_result(err);
 	fd = open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (fd < 0 || move_mount(fd, "", target_fd, "",
@@ -98,47 +96,56 @@ static bool is_listed(const Oci__Linux *config, const char *path)
 	return false;
 }
 
-static int for_each_device(const Oci__Linux *config, device_fn *visit, int root_fd,
-			   struct bh_err *err)
+/* Walks the default devices that the spec does not replace, and then its own. */
+static const Oci__Device *next_device(const Oci__Linux *config, size_t *cursor)
 {
-	for (size_t i = 0; i < bh_countof(default_devices); i++)
-		if (!is_listed(config, default_devices[i].path) &&
-		    visit(&default_devices[i], root_fd, err) < 0)
-			return bh_wrap(err, "create device %s", default_devices[i].path);
-	for (size_t i = 0; i < config->n_devices; i++)
-		if (!bh_streq(config->devices[i]->path, "/dev/ptmx") && /* always a link */
-		    visit(config->devices[i], root_fd, err) < 0)
-			return bh_wrap(err, "create device %s", config->devices[i]->path);
-	return 0;
+	while (*cursor < bh_countof(default_devices)) {
+		const Oci__Device *device = &default_devices[(*cursor)++];
+
+		if (!is_listed(config, device->path))
+			return device;
+	}
+	while (*cursor - bh_countof(default_devices) < config->n_devices) {
+		const Oci__Device *device =
+			config->devices[(*cursor)++ - bh_countof(default_devices)];
+
+		if (!bh_streq(device->path, "/dev/ptmx")) /* always a link */
+			return device;
+	}
+	return NULL;
 }
 
 int dev_lend(const Oci__Linux *config, struct bh_err *err)
 {
-	return for_each_device(config, lend_device, -1, err);
-}
+	const Oci__Device *device;
 
-static void visit_loan(const Oci__Device *device, dev_loan_fn *visit, void *context)
-{
-	bh_auto(bh_freep) char *path = lent_path(device);
-
-	visit(device->path, path, context);
+	for (size_t cursor = 0; (device = next_device(config, &cursor));)
+		if (lend_device(device, err) < 0)
+			return bh_wrap(err, "create device %s", device->path);
+	return 0;
 }
 
 void dev_for_each_loan(const Oci__Linux *config, dev_loan_fn *visit, void *context)
 {
-	for (size_t i = 0; i < bh_countof(default_devices); i++)
-		if (!is_listed(config, default_devices[i].path))
-			visit_loan(&default_devices[i], visit, context);
-	for (size_t i = 0; i < config->n_devices; i++)
-		visit_loan(config->devices[i], visit, context);
+	const Oci__Device *device;
+
+	for (size_t cursor = 0; (device = next_device(config, &cursor));) {
+		bh_auto(bh_freep) char *path = lent_path(device);
+
+		visit(device->path, path, context);
+	}
 }
 
 int dev_populate(const Oci__Linux *config, int root_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int dev_fd = bh_make_in_root(root_fd, "/dev", S_IFDIR, err);
+	const Oci__Device *device;
 
-	if (dev_fd < 0 || for_each_device(config, make_device, root_fd, err) < 0)
+	if (dev_fd < 0)
 		return bh_err_result(err);
+	for (size_t cursor = 0; (device = next_device(config, &cursor));)
+		if (make_device(device, root_fd, err) < 0)
+			return bh_wrap(err, "create device %s", device->path);
 	for (size_t i = 0; i < bh_countof(default_links); i++)
 		if (symlinkat(default_links[i].target, dev_fd, default_links[i].name) < 0 &&
 		    errno != EEXIST)
