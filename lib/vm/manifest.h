@@ -20,6 +20,5 @@ int manifest_add_seal(struct bh_buf *manifest, const struct template_files *file
 /* The name of the template that a recipe makes. */
 void manifest_name(const struct bh_buf *recipe, char out[static MANIFEST_NAME_SIZE]);
 
-/* Finds the settings that a manifest was made from. It cuts text into lines, for out to point at.
- */
+/* Finds the settings that a manifest was made from. It cuts text up, for out to point into. */
 bool manifest_parse(char *text, struct vm_config *out);

@@ -245,7 +245,12 @@ int template_obtain(const struct vm_config *config, struct template_files *out, 
 {
 	bh_auto(slot_close) struct slot slot = { .dir_fd = -1 };
 
-	return obtain(&slot, config, false, out, err);
+	if (obtain(&slot, config, false, out, err) < 0)
+		return bh_err_result(err);
+	/* The folder's access time tells template_prune which to keep. */
+	futimens(slot.dir_fd,
+		 (struct timespec[]){ { .tv_nsec = UTIME_NOW }, { .tv_nsec = UTIME_OMIT } });
+	return 0;
 }
 
 int template_build(const struct vm_config *config, char name[static MANIFEST_NAME_SIZE],

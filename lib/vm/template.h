@@ -43,7 +43,7 @@ struct template_info {
 	unsigned vcpus;
 	uint64_t memory_bytes;
 	uint64_t stored_bytes;
-	time_t created;
+	time_t created, used;
 };
 
 /* Newest first. Starts as { 0 }. */
@@ -58,8 +58,8 @@ void template_list_free(struct template_list *list);
 int template_list(const char *cache_dir, struct template_list *out, struct bh_err *err);
 
 /*
- * Removes what is stale or damaged, and all but the newest keep of the rest, and lists those in
- * removed. Guests that run from a removed template are not disturbed.
+ * Removes what is stale or damaged, and all but the keep most lately used of the rest, and lists
+ * those in removed. Guests that run from a removed template are not disturbed.
  */
 int template_prune(const char *cache_dir, size_t keep, struct template_list *removed,
 		   struct bh_err *err);

@@ -87,6 +87,7 @@ static void survey(int cache_fd, const char *name, struct template_list *list)
 		return;
 	memcpy(info.name, name, sizeof(info.name));
 	info.created = dir.st_mtime;
+	info.used = bh_max(dir.st_atime, dir.st_mtime);
 	info.stored_bytes =
 		stored_bytes(dir_fd, TEMPLATE_MEMORY) + stored_bytes(dir_fd, TEMPLATE_STATE);
 	info.status =
@@ -104,6 +105,21 @@ static int newest_first(const void *a, const void *b)
 	return strcmp(one->name, other->name);
 }
 
+static int last_used_first(const void *a, const void *b)
+{
+	const struct template_info *one = a, *other = b;
+
+	if (one->used != other->used)
+		return one->used > other->used ? -1 : 1;
+	return newest_first(a, b);
+}
+
+static void sort(struct template_list *list, int (*compare)(const void *, const void *))
+{
+	if (list->count > 0)
+		qsort(list->entries, list->count, sizeof(*list->entries), compare);
+}
+
 int template_list(const char *cache_dir, struct template_list *out, struct bh_err *err)
 {
 	bh_auto(bh_close_dirp) DIR *cache = opendir(cache_dir);
@@ -113,8 +129,7 @@ int template_list(const char *cache_dir, struct template_list *out, struct bh_er
 	for (struct dirent *entry; (entry = bh_next_entry(cache));)
 		if (is_template_name(entry->d_name))
 			survey(dirfd(cache), entry->d_name, out);
-	if (out->count > 0)
-		qsort(out->entries, out->count, sizeof(*out->entries), newest_first);
+	sort(out, newest_first);
 	return 0;
 }
 
@@ -144,6 +159,7 @@ int template_prune(const char *cache_dir, size_t keep, struct template_list *rem
 
 	if (template_list(cache_dir, &list, err) < 0)
 		return bh_err_result(err);
+	sort(&list, last_used_first);
 	for (size_t i = 0; i < list.count; i++) {
 		if (list.entries[i].status == TEMPLATE_READY && keep > 0)
 			keep--;
