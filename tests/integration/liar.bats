@@ -62,12 +62,27 @@ assert_printable() {
 	assert_deletable
 }
 
-@test "a create that its agent never answers can be deleted" {
-	spec '.hostname = "stall-create"'
-	rt --debug --log "$PWD/log" create --bundle "$BUNDLE" c1 </dev/null &>out &
+# assert_delete_ends ARGUMENT...: that command, which the agent leaves unanswered.
+assert_delete_ends() {
+	rt --debug --log "$PWD/log" "$@" </dev/null &>out &
 	await_line log stalling
 	timeout 60 bulkhead --root "$STATE" delete --force c1
 	refute wait $!
+	assert_nothing_left
+	rm log
+}
+
+@test "delete ends a create, a start or an exec that the agent never answers" {
+	spec '.hostname = "stall-create"'
+	assert_delete_ends create --bundle "$BUNDLE" c1
+
+	spec '.hostname = "stall-start"'
+	rt --debug --log "$PWD/log" create --bundle "$BUNDLE" c1 </dev/null &>c1.out
+	assert_delete_ends start c1
+
+	spec '.hostname = "stall-exec"'
+	rt --debug --log "$PWD/log" run --detach --bundle "$BUNDLE" c1 </dev/null &>c1.out
+	assert_delete_ends exec c1 true
 }
 
 @test "floods of events, replies, connections and console output stay bounded" {

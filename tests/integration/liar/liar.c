@@ -164,19 +164,36 @@ static const struct {
 	{ "stall", stall },
 };
 
+static void stall_if_named(const char *name)
+{
+	if (!bh_streq(lie, name))
+		return;
+	bh_error("stalling");
+	stall();
+}
+
 static int handle_create(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__CreateRequest *request = message;
 
 	lie = bh_strdup(request->spec->hostname);
 	container = request->container;
-	if (bh_streq(lie, "stall-create")) {
-		bh_error("stalling");
-		stall();
-	}
+	stall_if_named("stall-create");
 	if (bh_streq(lie, "escapes-create"))
 		return bh_refuse(err, EIO, "%s", ESCAPES);
 	return be_honest("Create", call, request, err);
+}
+
+static int handle_start(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	stall_if_named("stall-start");
+	return be_honest("Start", call, request, err);
+}
+
+static int handle_exec(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	stall_if_named("stall-exec");
+	return be_honest("Exec", call, request, err);
 }
 
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
@@ -244,6 +261,7 @@ static const struct ttrpc_method replacements[] = {
 	{ "Create", handle_create },	   { "NextEvents", handle_next_events },
 	{ "Processes", handle_processes }, { "Signal", handle_signal },
 	{ "Stats", handle_stats },	   { "Configure", handle_configure },
+	{ "Start", handle_start },	   { "Exec", handle_exec },
 };
 
 typedef void register_fn(struct ttrpc_server *server, const struct ttrpc_service *service,
