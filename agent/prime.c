@@ -8,7 +8,7 @@
 #include "guest.h"
 
 #define EMPTY_GROUP GUEST_CGROUP_ROOT "/primed"
-#define FIRST_GROUP GUEST_CGROUP_ROOT "/1"
+#define FIRST_GROUP GUEST_CGROUP_ROOT "/1" /* the host numbers containers from 1 */
 
 /*
  * The kernel rewrites its own code when the first cpuset, memory cgroup and device filter appear,
