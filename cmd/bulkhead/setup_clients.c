@@ -4,6 +4,7 @@
 #include <yajl/yajl_tree.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 
 #define SHIM "containerd-shim-bulkhead-v2"
 
@@ -187,8 +188,8 @@ static int merge_crio(const char *old, const char *path, struct bh_buf *out, str
 	return merge_toml(old, "runtimes.bulkhead", block, out, err);
 }
 
-/* Without the key, a file is of version 1. */
-static long containerd_version(const char *text)
+/* The text after "key =" above the first table, or NULL. */
+static const char *toml_top_value(const char *text, const char *key)
 {
 	for (const char *line = text; *line; line += strcspn(line, "\n")) {
 		const char *rest;
@@ -196,19 +197,35 @@ static long containerd_version(const char *text)
 		line += strspn(line, " \t\r\n");
 		if (*line == '[')
 			break;
-		rest = bh_skip_prefix(line, "version");
+		rest = bh_skip_prefix(line, key);
 		if (rest && rest[strspn(rest, " \t")] == '=')
-			return strtol(strchr(rest, '=') + 1, NULL, 10);
+			return strchr(rest, '=') + 1;
 	}
-	return 1;
+	return NULL;
+}
+
+/* Before 2.0, naming any runtime drops the built-in one. What we once added stays. */
+static bool must_define_runc(const char *text, const struct toml *toml)
+{
+	if (!toml_has(toml, "containerd.runtimes"))
+		return true;
+	/* The last dot rules out a table beneath it, such as its options. */
+	return toml_mentions(text, "runtimes.runc.") && !toml_has(toml, "runtimes.runc.");
+}
+
+static void warn_of_imports(const char *text)
+{
+	const char *imports = toml_top_value(text, "imports") ?: "]";
+
+	if (imports[strspn(imports, "[ \t\r\n")] != ']')
+		bh_warn("if a file in \"imports\" has settings for CRI, they may replace these: name that file with --file");
 }
 
 static int merge_containerd(const char *old, const char *path, struct bh_buf *out,
 			    struct bh_err *err)
 {
-	const char *runc = "containerd.runtimes.runc";
 	const char *text = *old ? old : "version = 2\n";
-	long version = containerd_version(text);
+	long version = strtol(toml_top_value(text, "version") ?: "1", NULL, 10);
 	const char *plugin = version == 1   ? "cri"
 			     : version == 2 ? "\"io.containerd.grpc.v1.cri\""
 					    : "\"io.containerd.cri.v1.runtime\"";
@@ -217,9 +234,8 @@ static int merge_containerd(const char *old, const char *path, struct bh_buf *ou
 
 	if (toml_split(text, "runtimes.bulkhead", &toml, err) < 0)
 		return bh_err_result(err);
-	/* Before 2.0, naming any runtime drops the built-in one. What we once added stays. */
-	if (version < 3 && (!toml_has(&toml, "containerd.runtimes") ||
-			    (toml_mentions(text, runc) && !toml_has(&toml, runc))))
+	warn_of_imports(text);
+	if (version < 3 && must_define_runc(text, &toml))
 		bh_buf_printf(&block,
 			      "[plugins.%s.containerd.runtimes.runc]\n"
 			      "runtime_type = \"io.containerd.runc.v2\"\n",

@@ -58,11 +58,19 @@ toml_to_json() {
 		assert_contains "$(<config.toml)" "$old"
 		run -0 bulkhead setup containerd --write --file config.toml
 		assert_contains "$output" 'already set up'
+		assert_lacks "$output" imports
+		grep -q runc.options config.toml ||
+			echo '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]' >>config.toml
+		bulkhead setup containerd --write --file config.toml
 		toml_to_json <config.toml >/dev/null
 		containerd --config config.toml config dump | toml_to_json |
 			jq -e '.plugins["io.containerd.grpc.v1.cri"].containerd.runtimes | map_values(.runtime_type)
 				== {runc: "io.containerd.runc.v2", bulkhead: "io.containerd.bulkhead.v2"}'
 	done
+
+	echo 'imports = ["more/*.toml"]' >config.toml
+	run -0 bulkhead setup containerd --write --file config.toml
+	assert_contains "$output" 'they may replace these'
 
 	echo 'version = 3' >config.toml
 	bulkhead setup containerd --file config.toml | toml_to_json |
