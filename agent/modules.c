@@ -3,13 +3,13 @@
 #include <fnmatch.h>
 #include <linux/module.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include "agent.h"
 #include "base/alloc.h"
 #include "base/file.h"
 
 #define BOOT_DIR "/modules"
-#define EXTRAS_DIR AGENT_SHARE "/extras/modules"
 #define INDEX_MAX_SIZE (16 * BH_MIB)
 
 static int load_file(int dir_fd, const char *path, struct bh_err *err)
@@ -130,9 +130,19 @@ static int load_if_absent(int dir_fd, const char *path, struct bh_err *err)
 
 int agent_load_module(const char *name, struct bh_err *err)
 {
-	bh_auto(bh_closep) int dir_fd = open(EXTRAS_DIR, O_PATH | O_CLOEXEC);
+	/* The second has them if the image has gained another kernel since this guest started. */
+	static const char *const folders[] = { "modules", "earlier-modules" };
+	struct utsname kernel;
 
-	if (dir_fd < 0)
-		return bh_fail(err, errno, "open %s", EXTRAS_DIR);
-	return modules_resolve(dir_fd, name, load_if_absent, err);
+	uname(&kernel);
+	for (size_t i = 0; i < bh_countof(folders); i++) {
+		bh_auto(bh_freep) char *path =
+			bh_format(AGENT_SHARE "/extras/%s/%s", folders[i], kernel.release);
+		bh_auto(bh_closep) int dir_fd = open(path, O_PATH | O_CLOEXEC);
+
+		if (faccessat(dir_fd, "modules.dep", F_OK, 0) == 0)
+			return modules_resolve(dir_fd, name, load_if_absent, err);
+	}
+	return bh_refuse(err, ENOENT, "the guest image has no modules for Linux %s",
+			 kernel.release);
 }

@@ -72,7 +72,7 @@ make_image() {
 	rm -r rootfs manifest.json config.json
 }
 
-# image_folder busybox|pause|python
+# image_folder busybox|pause|python|interpreter
 image_folder() {
 	cached "image-$1-1" make_image "$1"
 }

@@ -66,21 +66,40 @@ prepare_debian_kernel() {
 	rm -r package
 }
 
+# reach_package NAME: Debian 12 has these kernels only in its security suite, which the sources of a
+# bare root lack. If so, this shell's apt uses the one beside its mirror, with lists of its own.
+reach_package() {
+	local mirror folder=$BULKHEAD_BUILD_CACHE/security-suite
+	apt-cache show "$1" &>/dev/null && return
+	# shellcheck disable=SC2016
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n '1s:/$::p')
+	if [[ -n $mirror ]]; then
+		mkdir -p "$folder/lists/partial"
+		echo "deb $mirror-security bookworm-security main" >"$folder/sources.list"
+		export APT_CONFIG=$folder/apt.conf
+		printf 'Dir::%s "%s";\n' Etc::SourceList "$folder/sources.list" Etc::SourceParts /dev/null \
+			State::Lists "$folder/lists" Cache "$folder" >"$APT_CONFIG"
+		apt-get -qq -o APT::Sandbox::User=root update >&2 || true
+	fi
+	apt-cache show "$1" &>/dev/null ||
+		die "apt does not know $1: add bookworm-security to its sources and run apt-get update, or name a kernel in GUEST_KERNEL"
+}
+
 # Prints the folder that holds Debian's current cloud kernel, prepared.
-debian_kernel() {
+debian_kernel() (
 	local package note=$BULKHEAD_BUILD_CACHE/kernel-package
 	# Asking apt takes a second, and its answer changes only with its lists.
-	if [[ -s $note && ! /var/lib/apt/lists -nt $note ]]; then
+	if [[ -s $note && ! /var/lib/apt/lists -nt $note && -d $BULKHEAD_BUILD_CACHE/$(<"$note") ]]; then
 		package=$(<"$note")
 	else
-		package=$(apt-cache depends "$KERNEL_PACKAGE" | awk '/Depends: linux-image/ { print $2; exit }') || true
-		[[ -n $package ]] || die "apt does not know $KERNEL_PACKAGE: run apt-get update, or name a kernel in GUEST_KERNEL"
+		reach_package "$KERNEL_PACKAGE"
+		package=$(apt-cache depends "$KERNEL_PACKAGE" | awk '/Depends: linux-image/ && !seen++ { print $2 }')
 		mkdir -p "$BULKHEAD_BUILD_CACHE"
 		echo "$package" >"$note.$$"
 		mv "$note.$$" "$note"
 	fi
 	cached "$package" prepare_debian_kernel "$package"
-}
+)
 
 # named_kernel IMAGE [MODULES]: the same for a kernel of the user's.
 named_kernel() {

@@ -85,7 +85,6 @@ static void name_streams(struct process *process, bool terminal)
 }
 
 /* A stream that the VM dropped would read as one with no output. A new VM has room for certain. */
-/* A guest's first process is sure of room for its streams, so its start saves the round trips. */
 static int connect_stream(const struct process *process, uint32_t port, struct bh_err *err)
 {
 	struct vm *vm = process->container->sandbox->vm;

@@ -61,3 +61,17 @@ teardown() {
 	ROOTFS=$ROOTFS POD_CGROUP=$CGROUP/$BATS_SUITE_TEST_NUMBER. \
 		python3 -B "$BATS_TEST_DIRNAME/callers/upgrade.py" "${upgrade[@]}" 3>&- 4>&-
 }
+
+@test "a running guest still finds its kernel's modules once the image has another kernel" {
+	local extras=prefix/lib/bulkhead/guest/extras
+	bundle
+	spec '.process.capabilities |= map_values(. + ["CAP_NET_ADMIN"])'
+	launch c1
+	BULKHEAD_PREFIX=$PWD/prefix "$TOP/hack/debian/preinst" upgrade
+	mv "$extras"/modules/* "$extras/modules/9.9"
+	rt exec c1 ip link add left type veth
+
+	rt delete --force c1
+	BULKHEAD_PREFIX=$PWD/prefix "$TOP/hack/debian/preinst" upgrade
+	[[ ! -e $extras/earlier-modules ]]
+}
