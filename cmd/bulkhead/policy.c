@@ -115,6 +115,7 @@ static int explain_host(const struct policy *policy, const char *text, const cha
 static int explain_path(const struct policy *policy, const char *path)
 {
 	bh_auto(bh_freep) const char **patterns = NULL;
+	bh_auto(bh_freep) char *from_top = bh_format("/%s", path);
 	size_t count = policy_protected(policy, &patterns);
 
 	for (size_t i = 0; i < count; i++) {
@@ -124,6 +125,9 @@ static int explain_path(const struct policy *policy, const char *path)
 		if (policy_pattern_match(patterns[i], path) == POLICY_MATCH_PROTECTED)
 			return say(path, false, reason);
 	}
+	if (policy_git_is_guarded(patterns, count) &&
+	    policy_git_match(from_top) != POLICY_MATCH_NONE)
+		return say(path, false, "a file of that name could lead git to another config");
 	return say(path, true, "no pattern protects it");
 }
 

@@ -12,7 +12,7 @@
 #include "fs/ops.h"
 #include "fs/resolve.h"
 
-/* Offsets fit 31 bits, for 32-bit programs. The last entry has this one. */
+/* Offsets fit 31 bits, for 32-bit programs. The last entry is sent with this one. */
 #define END_OFFSET INT32_MAX
 #define LISTINGS_MAX 16
 #define LISTINGS_BYTES_MAX (512 * BH_MIB)
@@ -87,7 +87,6 @@ static void sort(struct fs_listing *listing)
 		if (listing->entries[i].offset <= listing->entries[i - 1].offset)
 			listing->entries[i].offset = listing->entries[i - 1].offset + 1;
 	}
-	listing->entries[listing->count - 1].offset = END_OFFSET;
 }
 
 static int read_listing(const struct fs_place *place, struct fs_listing **out)
@@ -202,7 +201,8 @@ static bool reply_entries(struct fs_request *request, struct fs_place *place,
 		const struct dirent64 *record = record_at(listing, listing->entries[i].record);
 		size_t length = strlen(record->d_name);
 		struct fuse_direntplus out = {
-			.dirent = { .off = listing->entries[i].offset,
+			.dirent = { .off = i + 1 < listing->count ? listing->entries[i].offset
+								  : END_OFFSET,
 				    .namelen = (uint32_t)length },
 		};
 

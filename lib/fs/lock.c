@@ -14,6 +14,7 @@ struct fs_owner {
 	uint64_t id;
 	uint32_t pid;
 	struct fs_fd *fd;
+	bool writable; /* its descriptor, as a write lock needs */
 	struct fs_ranges ranges;
 	struct fs_owner *next;
 };
@@ -58,45 +59,65 @@ static int try_lock(int fd, const struct fuse_lk_in *in)
 	return result == -EBADF ? -ENOLCK : result;
 }
 
-/* Locked. Where the link to an owner is, or NULL. */
-static struct fs_owner **find_owner(const struct fs_node *node, uint64_t id)
+/* Locked. The handle that has an owner's locks on a file, or NULL. */
+static struct fs_handle *find_home(const struct fs_node *node, uint64_t id, struct fs_owner **out)
 {
-	for (struct fs_handle *handle = node->handles; handle; handle = handle->next) {
-		for (struct fs_owner **link = &handle->owners; *link; link = &(*link)->next) {
-			if ((*link)->id == id)
-				return link;
-		}
+	struct fs_handle *handle;
+
+	*out = NULL;
+	DL_FOREACH(node->handles, handle) {
+		LL_SEARCH_SCALAR(handle->owners, *out, id, id);
+		if (*out)
+			break;
 	}
-	return NULL;
+	return handle;
 }
 
 /* Locked. */
+static struct fs_owner *find_owner(const struct fs_node *node, uint64_t id)
+{
+	struct fs_owner *owner;
+
+	find_home(node, id, &owner);
+	return owner;
+}
+
+/*
+ * Locked. We hear of a read-only handle's close only when its last user is done with it, and that
+ * may be another process, much later. So an owner moves on to the handle that it uses now.
+ */
 static void note_granted(struct fs_server *server, const struct fs_node *node,
 			 const struct fuse_lk_in *in)
 {
 	struct fs_held_lock change = { in->lk.start, in->lk.end, .type = (uint16_t)in->lk.type };
-	struct fs_handle *handle = fs_handle_find(server, node, in->fh);
-	struct fs_owner **link = find_owner(node, in->owner);
+	struct fs_owner *owner;
+	struct fs_handle *handle = fs_handle_find(server, node, in->fh),
+			 *home = find_home(node, in->owner, &owner);
 
 	if ((in->lk_flags & FUSE_LK_FLOCK) && handle)
 		fs_ranges_apply(&handle->flock, change);
-	else if (!(in->lk_flags & FUSE_LK_FLOCK) && link)
-		fs_ranges_apply(&(*link)->ranges, change);
+	if ((in->lk_flags & FUSE_LK_FLOCK) || !home)
+		return;
+	if (handle && (handle->writable || !home->writable || owner->ranges.count == 0)) {
+		LL_DELETE(home->owners, owner);
+		LL_PREPEND(handle->owners, owner);
+	}
+	fs_ranges_apply(&owner->ranges, change);
 }
 
 static struct fs_fd *owner_fd(struct fs_server *server, const struct fs_node *node, uint64_t id)
 {
 	fs_guard(server);
-	struct fs_owner **link = find_owner(node, id);
+	struct fs_owner *owner = find_owner(node, id);
 
-	return link ? fs_fd_get((*link)->fd) : NULL;
+	return owner ? fs_fd_get(owner->fd) : NULL;
 }
 
-/* The owner may come back through a handle with other rights. But overlayfs would copy up. */
-static int reopen_for_locks(const struct fs_node *node, int handle_fd)
+/* An owner that can write may come back through a handle that reads. */
+static int reopen_for_locks(int handle_fd)
 {
 	int mode = fcntl(handle_fd, F_GETFL) & O_ACCMODE;
-	int fd = mode == O_RDONLY && node->mount.overlay ? -1 : fs_reopen(handle_fd, O_RDWR);
+	int fd = mode == O_WRONLY ? fs_reopen(handle_fd, O_RDWR) : -1;
 
 	return fd < 0 ? fs_reopen(handle_fd, mode) : fd;
 }
@@ -107,21 +128,108 @@ static struct fs_owner *make_owner(struct fs_server *server, struct fs_handle *h
 {
 	struct fs_owner *owner = bh_new(struct fs_owner);
 
-	*owner = (struct fs_owner){ in->owner, in->lk.pid, fd };
+	*owner = (struct fs_owner){ in->owner, in->lk.pid, fd, handle->writable };
 	LL_PREPEND(handle->owners, owner);
 	server->open_count++;
 	return owner;
 }
 
+/* Without a descriptor's other users, its close is enough, and is all that a reset may do. */
+static void retire(struct fs_fd *fd)
+{
+	if (fd->refs > 1)
+		(void)fcntl(fd->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
+	fs_fd_put(fd);
+}
+
+/* The owner of a request for a write lock, if its descriptor cannot take one. Locked. */
+static struct fs_owner *find_reader(const struct fs_request *request)
+{
+	const struct fuse_lk_in *in = request->args;
+	struct fs_owner *owner = find_owner(request->node, in->owner);
+
+	return owner && !owner->writable && in->lk.type == F_WRLCK &&
+			       !(in->lk_flags & FUSE_LK_FLOCK)
+		       ? owner
+		       : NULL;
+}
+
+static bool list_ranges(struct fs_held_list *list, const struct fs_ranges *ranges,
+			enum fs_held_kind kind, uint32_t pid)
+{
+	if (ranges->overflowed || list->count + ranges->count > FS_HELD_MAX)
+		return false;
+	for (uint32_t i = 0; i < ranges->count; i++) {
+		const struct fs_held_lock *range = &ranges->items[i];
+
+		list->locks[list->count++] =
+			(struct fs_held_lock){ range->start, range->end, kind, range->type, pid };
+	}
+	return true;
+}
+
+/* Takes the reader's locks, which are all shared, on fd as well. */
+static bool copy_locks(struct fs_request *request, int fd)
+{
+	struct fs_held_list list = { 0 };
+	struct fs_owner *owner;
+	bool whole;
+
+	fs_lock(request->server);
+	owner = find_reader(request);
+	whole = owner && list_ranges(&list, &owner->ranges, FS_HELD_POSIX, 0);
+	fs_unlock(request->server);
+	for (size_t i = 0; whole && i < list.count; i++) {
+		struct fuse_lk_in in = { .lk = { list.locks[i].start, list.locks[i].end,
+						 F_RDLCK } };
+
+		whole = try_lock(fd, &in) == 0;
+	}
+	return whole;
+}
+
+/*
+ * Gives an owner that has only read a descriptor that can write. It does not get one at first,
+ * since the host would see a write, and overlayfs would copy the file up.
+ */
+static void promote_owner(struct fs_request *request)
+{
+	const struct fuse_lk_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *handle_fd = NULL;
+	struct fs_server *server = request->server;
+	bh_auto(bh_closep) int fd = -1;
+	struct fs_fd *old = NULL;
+	struct fs_owner *owner;
+
+	fs_lock(server);
+	owner = find_reader(request);
+	fs_unlock(server);
+	if (!owner || fs_handle_fd(request, request->node, in->fh, &handle_fd) < 0)
+		return;
+	fd = reopen_for_locks(handle_fd->fd);
+	pthread_rwlock_wrlock(&server->owners_lock);
+	if (fd >= 0 && copy_locks(request, fd)) {
+		fs_guard(server);
+		owner = find_reader(request);
+		if (owner) {
+			old = owner->fd;
+			owner->fd = fs_fd_new(bh_take_fd(&fd));
+			owner->writable = true;
+		}
+	}
+	if (old)
+		retire(old);
+	pthread_rwlock_unlock(&server->owners_lock);
+}
+
 static int add_owner(struct fs_request *request, int handle_fd, struct fs_fd **out)
 {
 	const struct fuse_lk_in *in = request->args;
-	bh_auto(bh_closep) int fd = reopen_for_locks(request->node, handle_fd);
+	bh_auto(bh_closep) int fd = reopen_for_locks(handle_fd);
 	struct fs_server *server = request->server;
 	fs_guard(server);
 	struct fs_handle *handle = fs_handle_find(server, request->node, in->fh);
-	struct fs_owner **link = find_owner(request->node, in->owner);
-	struct fs_owner *owner = link ? *link : NULL;
+	struct fs_owner *owner = find_owner(request->node, in->owner);
 
 	if (!owner && (fd < 0 || !handle || server->open_count >= server->open_max))
 		return -ENOLCK;
@@ -179,11 +287,12 @@ static int wait_for_lock(struct fs_request *request, struct fs_fd *fd)
 	return FS_LATER;
 }
 
-int fs_op_setlk(struct fs_request *request)
+static int set_lock(struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
-	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct fs_server *server = request->server;
+	bh_guard_shared(&server->owners_lock);
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	int result = open_holder(request, in->lk.type != F_UNLCK, &fd);
 	struct fs_parked *parked;
 
@@ -203,6 +312,12 @@ int fs_op_setlk(struct fs_request *request)
 	if (parked)
 		fs_changes_finish_after(server, parked);
 	return parked ? FS_LATER : 0;
+}
+
+int fs_op_setlk(struct fs_request *request)
+{
+	promote_owner(request);
+	return set_lock(request);
 }
 
 /* The index-th of the guest's owners on a file, or NULL. */
@@ -250,20 +365,6 @@ static void note_tester(struct fs_request *request)
 		handle->last_tester = in->owner;
 }
 
-static bool list_ranges(struct fs_held_list *list, const struct fs_ranges *ranges,
-			enum fs_held_kind kind, uint32_t pid)
-{
-	if (ranges->overflowed || list->count + ranges->count > FS_HELD_MAX)
-		return false;
-	for (uint32_t i = 0; i < ranges->count; i++) {
-		const struct fs_held_lock *range = &ranges->items[i];
-
-		list->locks[list->count++] =
-			(struct fs_held_lock){ range->start, range->end, kind, range->type, pid };
-	}
-	return true;
-}
-
 int fs_locks_list(struct fs_request *request, uint64_t handle_id)
 {
 	struct fs_held_list list = { 0 };
@@ -305,9 +406,7 @@ int fs_op_getlk(struct fs_request *request)
 
 static void free_owner(struct fs_server *server, struct fs_owner *owner)
 {
-	/* A wait by another of the owner's threads may keep the descriptor open. */
-	(void)fcntl(owner->fd->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
-	fs_fd_put(owner->fd);
+	retire(owner->fd);
 	free(owner->ranges.items);
 	free(owner);
 	fs_guard(server);
@@ -316,14 +415,13 @@ static void free_owner(struct fs_server *server, struct fs_owner *owner)
 
 void fs_locks_drop_owner(struct fs_server *server, struct fs_node *node, uint64_t id)
 {
-	struct fs_owner **link, *owner = NULL;
+	struct fs_handle *home;
+	struct fs_owner *owner;
 
 	fs_lock(server);
-	link = find_owner(node, id);
-	if (link) {
-		owner = *link;
-		*link = owner->next;
-	}
+	home = find_home(node, id, &owner);
+	if (home)
+		LL_DELETE(home->owners, owner);
 	fs_unlock(server);
 	if (owner) {
 		free_owner(server, owner);
@@ -359,11 +457,11 @@ static void rejoin_owner(struct fs_server *server, struct fs_waiter *waiter)
 	fs_guard(server);
 	const struct fuse_lk_in *in = &waiter->in;
 	struct fs_handle *handle = fs_handle_find(server, waiter->node, in->fh);
-	struct fs_owner **link = find_owner(waiter->node, in->owner);
+	struct fs_owner *owner = find_owner(waiter->node, in->owner);
 
-	if (link) {
+	if (owner) {
 		old = waiter->fd;
-		waiter->fd = fs_fd_get((*link)->fd);
+		waiter->fd = fs_fd_get(owner->fd);
 	} else if (handle) {
 		make_owner(server, handle, in, fs_fd_get(waiter->fd));
 	}
@@ -372,6 +470,7 @@ static void rejoin_owner(struct fs_server *server, struct fs_waiter *waiter)
 /* Returns the next waiter. Other threads only ever add to the list. */
 static struct fs_waiter *retry(struct fs_server *server, struct fs_waiter *waiter)
 {
+	bh_guard_shared(&server->owners_lock);
 	struct fs_waiter *next;
 	int result;
 

@@ -22,7 +22,7 @@ int fs_place_open_to_change(struct fs_request *request, struct fs_node *dir, mod
 {
 	int result = fs_place_open(request, dir, out);
 
-	return result ?: fs_protect_check_name(request->server, out->fd->fd, out->name, type);
+	return result ?: fs_protect_check_name(request, out->fd->fd, out->name, type);
 }
 
 int fs_open_to_change(struct fs_request *request, struct fs_fd **out)

@@ -250,7 +250,7 @@ static int move_name(struct fs_request *request, uint64_t to_dir_id, unsigned fl
 	if (result == 0)
 		result = fs_place_open(request, request->other, &to);
 	if (result == 0)
-		result = fs_protect_check_move(server, from.fd->fd, from.name, to.fd->fd, to.name);
+		result = fs_protect_check_move(request, from.fd->fd, from.name, to.fd->fd, to.name);
 	if (result != 0)
 		return result;
 	if (!(flags & RENAME_EXCHANGE))

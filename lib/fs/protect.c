@@ -20,6 +20,28 @@ void fs_server_protect(struct fs_server *server, const char *top, const char *ho
 
 	rule->next = server->rules;
 	server->rules = rule;
+	server->protecting = true;
+}
+
+/* It must not wait for a request, so a later call may have to free them. */
+void fs_server_unprotect(struct fs_server *server, const char *folder)
+{
+	bool unused = pthread_rwlock_trywrlock(&server->rules_lock) == 0;
+	struct fs_rule *rule, *next, *kept = NULL;
+	fs_guard(server);
+
+	LL_FOREACH(server->rules, rule)
+		rule->lifted |= bh_path_within(rule->top, folder);
+	if (!unused)
+		return;
+	LL_FOREACH_SAFE(server->rules, rule, next) {
+		if (rule->lifted)
+			fs_rule_free(rule);
+		else
+			LL_PREPEND(kept, rule);
+	}
+	server->rules = kept;
+	pthread_rwlock_unlock(&server->rules_lock);
 }
 
 void fs_server_report_refusals(struct fs_server *server, int socket_fd)
@@ -134,56 +156,109 @@ static char *locate_name(struct fs_server *server, int dir_fd, const char *name)
 	return dir ? bh_format("%s/%s", dir, name) : NULL;
 }
 
-int fs_protect_check_name(struct fs_server *server, int dir_fd, const char *name, mode_t type)
+void fs_protect_end(struct fs_request *request)
+{
+	if (request->holds_rules)
+		pthread_rwlock_unlock(&request->server->rules_lock);
+	request->holds_rules = false;
+}
+
+static void hold_rules(struct fs_request *request, int (*lock)(pthread_rwlock_t *))
+{
+	fs_protect_end(request);
+	lock(&request->server->rules_lock);
+	request->holds_rules = true;
+}
+
+int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type)
 {
 	enum fs_verdict refused = S_ISDIR(type)	  ? FS_PROTECTED
 				  : S_ISLNK(type) ? FS_PASSAGE
 						  : FS_WAY;
+	struct fs_server *server = request->server;
 	bh_auto(bh_freep) char *path = NULL;
+	bool allowed;
 
-	if (!server->rules)
+	if (!server->protecting)
 		return 0;
+	hold_rules(request, pthread_rwlock_rdlock);
 	path = locate_name(server, dir_fd, name);
-	return path && judge(server, path) < refused ? 0 : refuse(server, path ?: name);
+	allowed = path && judge(server, path) < refused;
+	if (!allowed || S_ISREG(type))
+		fs_protect_end(request);
+	return allowed ? 0 : refuse(server, path ?: name);
 }
 
-/* Along a passage only plain files move, as git's lock files do, and only to another such place. */
-static bool may_move(struct fs_server *server, int dir_fd, const char *name, const char *path,
-		     const char *other_path)
+struct move_end {
+	int dir_fd;
+	const char *name;
+	char *path;
+	enum fs_verdict verdict;
+};
+
+/* To, from or along a passage only plain files move, as git's lock files do. */
+static bool may_move(struct fs_server *server, const struct move_end *end, bool by_passage)
 {
-	enum fs_verdict verdict = judge(server, path);
 	struct statx stat = { 0 };
 
-	if (verdict == FS_PASSAGE)
-		return judge(server, other_path) == FS_PASSAGE &&
-		       (fs_stat(dir_fd, name, &stat) == -ENOENT || S_ISREG(stat.stx_mode));
-	for (struct fs_rule *rule = server->rules; rule && verdict == FS_FREE; rule = rule->next) {
-		if (within(rule, path) &&
-		    fs_rule_protects_beneath(rule, dir_fd, name, within(rule, path)))
+	if (end->verdict > FS_PASSAGE)
+		return false;
+	if (by_passage)
+		return fs_stat(end->dir_fd, end->name, &stat) == -ENOENT || S_ISREG(stat.stx_mode);
+	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
+		const char *inside = within(rule, end->path);
+
+		if (inside && fs_rule_protects_beneath(rule, end->dir_fd, end->name, inside))
 			return false;
 	}
-	return verdict == FS_FREE;
+	return true;
 }
 
-int fs_protect_check_move(struct fs_server *server, int from_fd, const char *from, int to_fd,
+/* The path at which a move is refused, or NULL. */
+static const char *check_move(struct fs_request *request, struct move_end *from,
+			      struct move_end *to)
+{
+	struct fs_server *server = request->server;
+	bool by_passage;
+
+	if (!from->path || !to->path)
+		return from->name;
+	from->verdict = judge(server, from->path);
+	to->verdict = judge(server, to->path);
+	by_passage = from->verdict == FS_PASSAGE || to->verdict == FS_PASSAGE;
+	/* Or another request could put a folder or a symlink where we saw a plain file. */
+	if (by_passage)
+		hold_rules(request, pthread_rwlock_wrlock);
+	if (!may_move(server, to, by_passage))
+		return to->path;
+	return may_move(server, from, by_passage) ? NULL : from->path;
+}
+
+int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from, int to_fd,
 			  const char *to)
 {
+	struct fs_server *server = request->server;
 	bh_auto(bh_freep) char *from_path = NULL;
 	bh_auto(bh_freep) char *to_path = NULL;
+	const char *refused;
 
-	if (!server->rules)
+	if (!server->protecting)
 		return 0;
+	hold_rules(request, pthread_rwlock_rdlock);
 	from_path = locate_name(server, from_fd, from);
 	to_path = locate_name(server, to_fd, to);
-	if (!from_path || !to_path)
-		return refuse(server, from);
-	if (!may_move(server, to_fd, to, to_path, from_path))
-		return refuse(server, to_path);
-	return may_move(server, from_fd, from, from_path, to_path) ? 0 : refuse(server, from_path);
+	refused = check_move(request, &(struct move_end){ from_fd, from, from_path },
+			     &(struct move_end){ to_fd, to, to_path });
+	if (!refused)
+		return 0;
+	fs_protect_end(request);
+	return refuse(server, refused);
 }
 
 static bool may_change(struct fs_server *server, const char *path, const struct statx *stat)
 {
+	bh_guard_shared(&server->rules_lock);
+
 	if (judge_content(server, path) >= (S_ISDIR(stat->stx_mode) ? FS_PROTECTED : FS_WAY))
 		return false;
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
@@ -199,7 +274,7 @@ int fs_protect_check_file(struct fs_server *server, int fd)
 	struct statx stat;
 	int result;
 
-	if (!server->rules)
+	if (!server->protecting)
 		return 0;
 	result = fs_stat(fd, "", &stat);
 	if (result < 0 || stat.stx_nlink == 0)

@@ -5,13 +5,16 @@
  */
 #pragma once
 
-#include "fs/state.h"
+#include "fs/request.h"
 
 /* Making or removing a name, for a file of a type. */
-int fs_protect_check_name(struct fs_server *server, int dir_fd, const char *name, mode_t type);
+int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type);
 
-int fs_protect_check_move(struct fs_server *server, int from_fd, const char *from, int to_fd,
+int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from, int to_fd,
 			  const char *to);
+
+/* What those two found stays true, whatever other requests do, until this. */
+void fs_protect_end(struct fs_request *request);
 
 /* A change to a file's content or attributes, or a new link to it. */
 int fs_protect_check_file(struct fs_server *server, int fd);

@@ -20,6 +20,8 @@ struct fs_request {
 	struct fs_node *node;  /* the header's */
 	struct fs_node *other; /* see fs_request_other */
 
+	bool holds_rules; /* the server's rules_lock, until the handler returns */
+
 	size_t room; /* for the reply, after its header */
 	size_t reply_size;
 };

@@ -15,8 +15,7 @@
 /* Symlinks that lead to one another's folders give names without end. */
 #define ALIASES_MAX 4096
 
-/* What lies at and beneath path has a name at and beneath link too. Without link, path is on the
- * way. */
+/* What lies at or beneath path is named by link too. Without link, path is on the way to such. */
 struct alias {
 	char *path;
 	char *link;
@@ -47,10 +46,9 @@ struct fs_rule *fs_rule_new(const char *top, const char *host_top, const char *c
 	rule->top = bh_strdup(top);
 	rule->host_top = bh_strdup(bh_streq(host_top, "/") ? "" : host_top);
 	rule->patterns = bh_alloc(count + 1, sizeof(char *));
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++)
 		rule->patterns[i] = bh_strdup(patterns[i]);
-		rule->guards_git |= bh_streq(patterns[i], ".git/config");
-	}
+	rule->guards_git = policy_git_is_guarded(patterns, count);
 	pthread_mutex_init(&rule->lock, NULL);
 	return rule;
 }
@@ -84,15 +82,13 @@ void fs_rule_free(struct fs_rule *rule)
 	free(rule);
 }
 
-/*
- * git takes any folder with a HEAD for a bare repository, and obeys the config beside it. So a HEAD
- * may only be made within .git, and nothing leaves from there.
- */
 static enum fs_verdict match_git(const char *path)
 {
-	if (strcasestr(path, "/.git/"))
-		return FS_PASSAGE;
-	return bh_streq(strrchr(path, '/'), "/HEAD") ? FS_WAY : FS_FREE;
+	enum policy_match found = *path ? policy_git_match(path) : POLICY_MATCH_NONE;
+
+	if (found != POLICY_MATCH_NONE)
+		return found == POLICY_MATCH_WAY ? FS_WAY : FS_PROTECTED;
+	return strcasestr(path, "/.git/") ? FS_PASSAGE : FS_FREE;
 }
 
 static enum fs_verdict match(const struct fs_rule *rule, const char *path)
@@ -109,9 +105,8 @@ static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 
 		if (found == POLICY_MATCH_PROTECTED)
 			return FS_PROTECTED;
-		if (found == POLICY_MATCH_WAY)
-			verdict = FS_WAY;
-		else if (verdict == FS_FREE && policy_pattern_spans(*pattern, path))
+		if (verdict == FS_FREE &&
+		    (found == POLICY_MATCH_WAY || policy_pattern_spans(*pattern, path)))
 			verdict = FS_PASSAGE;
 	}
 	return verdict;

@@ -14,8 +14,7 @@
 /* From the loosest to the strictest. */
 enum fs_verdict {
 	FS_FREE,
-	FS_PASSAGE, /* a protected path may lead through it: no symlink, and no moving a directory
-		     */
+	FS_PASSAGE, /* a protected path may lead through it: no symlink, and only files move */
 	FS_WAY,	    /* it may only be a directory, and must stay put */
 	FS_PROTECTED,
 };
@@ -25,6 +24,7 @@ struct fs_rule {
 	char *host_top; /* where the host, which follows the symlinks, has it */
 	bool guards_git;
 	char **patterns;
+	bool lifted; /* it is freed when no request is using the rules */
 	struct fs_rule *next;
 
 	pthread_mutex_t lock;

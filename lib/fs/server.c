@@ -154,6 +154,7 @@ static int run_op(struct fs_request *request, const struct op *op)
 		result = stand_in(request);
 	else
 		result = request->node || op->flags & NO_NODE ? op->handle(request) : -ESTALE;
+	fs_protect_end(request);
 	fs_guard(server);
 	fs_note_retry(request, result);
 	fs_node_put(server, request->node);
@@ -233,6 +234,8 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 	server->fanotify_fd = -1;
 	pthread_mutex_init(&server->lock, NULL);
 	pthread_mutex_init(&server->mounts_lock, NULL);
+	pthread_rwlock_init(&server->owners_lock, NULL);
+	pthread_rwlock_init(&server->rules_lock, NULL);
 	pthread_cond_init(&server->renamed, NULL);
 	share_descriptors(server);
 	server->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -44,11 +44,14 @@ BH_DEFINE_AUTO(struct fs_server *, fs_server_free)
 
 /*
  * From now on, refuses changes to what the patterns of policy/pattern.h match beneath top, a mount
- * point in the share that shows the host's host_top. NULL ends the patterns. These two touch no
+ * point in the share that shows the host's host_top. NULL ends the patterns. These three touch no
  * file, and any thread may call them.
  */
 void fs_server_protect(struct fs_server *server, const char *top, const char *host_top,
 		       const char *const *patterns);
+
+/* Forgets what was protected beneath a folder that has left the share. */
+void fs_server_unprotect(struct fs_server *server, const char *folder);
 
 /* Takes a SOCK_SEQPACKET socket, which gets the path of each refusal as one packet. */
 void fs_server_report_refusals(struct fs_server *server, int socket_fd);

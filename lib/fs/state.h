@@ -59,6 +59,7 @@ struct fs_server {
 	unsigned open_count, open_max;
 	struct fs_waiter *waiters;
 	unsigned parked;
+	pthread_rwlock_t owners_lock; /* to write while an owner changes its descriptor */
 
 	/* listing.c */
 	struct fs_listing *listings;
@@ -82,7 +83,9 @@ struct fs_server {
 	atomic_uint last_ghost;
 
 	/* protect.c */
-	struct fs_rule *_Atomic rules; /* only ever grows, at its head */
+	atomic_bool protecting;	       /* for good, since a lifted rule's files may still be open */
+	pthread_rwlock_t rules_lock;   /* taken before lock */
+	struct fs_rule *_Atomic rules; /* grows at its head, without rules_lock */
 	struct fs_fd *refusals;
 
 	/* keeper.c */

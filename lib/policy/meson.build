@@ -11,6 +11,7 @@ policy_dep = declare_dependency(
     'address.c',
     'egress.c',
     'file.c',
+    'git.c',
     'pattern.c',
     'policy.c',
     'rule.c',

@@ -15,7 +15,9 @@ const char *const policy_default_patterns[] = {
 	/* git. A commondir would lead it to another config. */
 	".git/config", ".git/config.worktree", ".git/commondir", ".git/hooks", ".git/modules/**/config",
 	".git/modules/**/config.worktree", ".git/modules/**/commondir", ".git/modules/**/hooks",
-	".git/worktrees/*/config.worktree", ".git/worktrees/*/commondir", ".gitconfig",
+	".git/worktrees/*/config.worktree", ".git/worktrees/*/commondir",
+	".git/worktrees/*/modules/**/config", ".git/worktrees/*/modules/**/config.worktree",
+	".git/worktrees/*/modules/**/commondir", ".git/worktrees/*/modules/**/hooks", ".gitconfig",
 	".config/git", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml",
 
 	/* Agents */

@@ -15,7 +15,7 @@ int policy_pattern_check(const char *pattern, struct bh_err *err);
 
 enum policy_match {
 	POLICY_MATCH_NONE,
-	/* On the way to a protected file, as ".git" is: it must be a folder, and stay put. */
+	/* On the way to a protected file, as ".config" is to ".config/git". */
 	POLICY_MATCH_WAY,
 	POLICY_MATCH_PROTECTED,
 };
@@ -28,3 +28,12 @@ bool policy_pattern_spans(const char *pattern, const char *path);
 
 /* Whether an entry of "unprotect" lifts a default: it is that pattern, or a folder at its start. */
 bool policy_pattern_lifts(const char *entry, const char *pattern);
+
+/* git.c */
+
+/* Whether these patterns protect git's config, so that no second one may appear. */
+bool policy_git_is_guarded(const char *const *patterns, size_t count);
+
+/* Whether a name could make a new repository. WAY may only be a folder. path starts with a slash.
+ */
+enum policy_match policy_git_match(const char *path);

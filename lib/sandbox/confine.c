@@ -192,8 +192,7 @@ static bool holds(const char *folder, const char *path)
 	return part != NULL;
 }
 
-/* A log cannot be protected where it is the whole share, or lies in a root, which has no patterns.
- */
+/* A log cannot be protected if it is the whole share, or lies in a root, which has no patterns. */
 static int check_layer(const Policy__File *file, const char *real, bool writable, bool is_root,
 		       struct bh_err *err)
 {
@@ -223,7 +222,7 @@ static int check_unprotected(const struct policy *policy, const char *real, stru
 		    policy_pattern_spans(patterns[i], real))
 			return bh_refuse(
 				err, EINVAL,
-				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or lift that with \"unprotect\"",
+				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
 				real, patterns[i]);
 	return 0;
 }

@@ -228,3 +228,14 @@ swap() {
 	kill $!
 	assert_lines "$output" merged merged/{dir,kept,moved} one two 111
 }
+
+# bats test_tags=emulation-only
+@test "a guest that stops while it holds a record lock is not taken for a breach of the jail" {
+	with_volume python
+	args python3 -uSc 'import fcntl, time; f = open("f", "w"); fcntl.lockf(f, fcntl.LOCK_EX); print("locked"); time.sleep(1000)'
+	launch c1
+	await_line c1.out locked
+	kill -TERM "$(pid_of qemu)"
+	await has_status c1 stopped
+	assert_contains "$(<c1.err)" 'the guest stopped'
+}

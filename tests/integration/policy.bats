@@ -39,6 +39,9 @@ annotate() {
 		'bad.a.example:443: refused: denied by the rule "bad.a.example" of /etc/bulkhead/denials.json' \
 		"$PWD: refused: $PWD is in \"deny_paths\" of /etc/bulkhead/denials.json" \
 		'a/.git/hooks/x: refused: protected by the pattern ".git/hooks"'
+	run -2 bulkhead policy check saved.json --path .config --path a/HEAD
+	assert_lines "$output" '.config: allowed: no pattern protects it' \
+		'a/HEAD: refused: a file of that name could lead git to another config'
 	run -2 bulkhead policy check saved.json --host pkg.example --address 10.0.0.1
 	assert_contains "$output" 'private or loopback'
 }

@@ -1,8 +1,10 @@
 /* Protected files, against a guest kernel that tries every way round. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "kernel.h"
 #include "policy/pattern.h"
@@ -155,11 +157,75 @@ static void a_handle_for_reading_changes_nothing_protected(void **unused)
 
 static void no_bare_repository_can_be_made(void **unused)
 {
-	prepare("mkdir -p .git/logs; touch free");
+	prepare("mkdir -p .git/logs .git/x .git/refs/heads .git/refs/remotes/o .git/worktrees/w/modules/m; touch free");
+	assert_int_equal(create(at(".git/x"), "HEAD"), -EPERM);
+	assert_int_equal(create(at(".git/refs/heads"), "HEAD"), -EPERM);
+	assert_int_equal(make_dir(at(".git/refs/heads"), "objects")
+				 ?: create(at(".git/refs/heads"), "config"),
+			 0);
+	assert_int_equal(create(at(".git/refs/remotes/o"), "HEAD")
+				 ?: create(at(".git/worktrees/w"), "HEAD"),
+			 0);
+	assert_int_equal(make_dir(at(".git/refs/remotes/o"), "objects"), -EPERM);
+	assert_int_equal(make_dir(at(".git/worktrees/w"), "objects"), -EPERM);
+	assert_int_equal(create(at(".git/logs"), "commondir"), -EPERM);
+	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "HEAD"), 0);
+	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "config"), -EPERM);
 	assert_int_equal(create(work, "HEAD"), -EPERM);
 	assert_int_equal(move(work, "free", work, "HEAD"), -EPERM);
 	assert_int_equal(create(at(".git/logs"), "HEAD") ?: create(work, "head"), 0);
 	assert_int_equal(move(at(".git"), "logs", work, "bare"), -EPERM);
+}
+
+static void a_plain_file_may_have_the_name_of_a_folder_on_the_way(void **unused)
+{
+	prepare("mkdir d; touch .config.tmp");
+	assert_int_equal(move(work, ".config.tmp", work, ".config"), 0);
+	assert_int_equal(open_to_write(at(".config")) ?: move(work, ".config", work, "old"), 0);
+	assert_int_equal(move(work, "d", work, ".config"), -EPERM);
+	assert_int_equal(ask(FUSE_SYMLINK, work, .name = ".config", "d")->error, -EPERM);
+}
+
+static pthread_t racer;
+
+static void *make_late_folder(void *unused)
+{
+	return make_dir(work, "late") == 0 ? &racer : NULL;
+}
+
+/* Takes the C library's place, to send another request between the check and the move. */
+int renameat2(int from_fd, const char *from, int to_fd, const char *to, unsigned flags)
+{
+	if (bh_streq(from, "late")) {
+		assert_int_equal(pthread_create(&racer, NULL, make_late_folder, NULL), 0);
+		usleep(200000); /* for it to get through, if it can */
+	}
+	return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, flags);
+}
+
+static void no_folder_slips_into_a_move_that_was_checked_without_it(void **unused)
+{
+	void *made;
+
+	prepare("mkdir -p .git/modules/m");
+	assert_int_equal(move(work, "late", at(".git/modules/m"), "sub"), -ENOENT);
+	pthread_join(racer, &made);
+	assert_non_null(made);
+}
+
+static void a_lifted_rule_is_forgotten_but_its_open_folders_stay_shut(void **unused)
+{
+	uint64_t dir;
+
+	prepare("mkdir d");
+	dir = at("d");
+	fs_server_unprotect(server, "/11");
+	assert_int_equal(create(dir, ".bashrc"), -EPERM);
+	assert_true(host("umount -l " WORK));
+	fs_server_unprotect(server, "/1");
+	assert_true(create(dir, ".bashrc") < 0);
+	assert_true(host("touch " WORK "/.bashrc"));
+	assert_int_equal(open_to_write(at(".bashrc")), 0);
 }
 
 static void a_deep_folder_stops_only_what_lies_beyond_the_limit(void **unused)
@@ -227,6 +293,9 @@ int main(void)
 		kernel_test(other_names_of_a_protected_file_are_protected),
 		kernel_test(a_handle_for_reading_changes_nothing_protected),
 		kernel_test(no_bare_repository_can_be_made),
+		kernel_test(a_plain_file_may_have_the_name_of_a_folder_on_the_way),
+		kernel_test(no_folder_slips_into_a_move_that_was_checked_without_it),
+		kernel_test(a_lifted_rule_is_forgotten_but_its_open_folders_stay_shut),
 		kernel_test(a_deep_folder_stops_only_what_lies_beyond_the_limit),
 		kernel_test(too_many_symlinks_to_follow_stop_every_change),
 		kernel_test(a_rule_may_come_before_its_mount_and_may_be_for_one_file),

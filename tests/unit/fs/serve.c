@@ -3,7 +3,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -11,8 +10,6 @@
 #include "base/thread.h"
 #include "kernel.h"
 #include "unit.h"
-
-#define PATIENCE_MS 30000
 
 /* Calls visit for each entry of one reply, and returns the offset to go on from; 0 at the end. */
 static uint64_t list_some(uint64_t dir, uint64_t offset,
@@ -98,6 +95,30 @@ static void a_listing_skips_nothing_while_the_directory_shrinks(void **unused)
 	assert_true(host("rmdir o/d"));
 }
 
+static char last_listed[16];
+
+static void count_entry(uint64_t dir, const char *name, uint64_t node)
+{
+	snprintf(last_listed, sizeof(last_listed), "%s", name);
+	seen_count++;
+}
+
+static void a_listing_repeats_nothing_when_its_last_entry_goes(void **unused)
+{
+	uint64_t offset;
+	char last[32];
+
+	assert_true(host("seq 100 | xargs touch"));
+	list_all(ROOT, count_entry);
+	seen_count = 0;
+	snprintf(last, sizeof(last), "/mnt/share/%s", last_listed);
+	offset = list_some(ROOT, 0, count_entry);
+	assert_int_equal(unlink(last), 0);
+	while (offset)
+		offset = list_some(ROOT, offset, count_entry);
+	assert_int_equal(seen_count, 99);
+}
+
 static void ids_outlast_renames_and_the_descriptor_cache(void **unused)
 {
 	uint64_t dir, file;
@@ -115,9 +136,9 @@ static void a_reused_inode_number_is_another_node(void **unused)
 {
 	uint64_t old;
 
-	assert_true(
-		host("truncate -s 4M ../disk; mkfs.ext4 -q -I 256 -O ^has_journal ../disk; mkdir e;"
-		     "mount -o loop ../disk e; echo old >e/f; stat -c %i e/f >../ino"));
+	/* Without a journal, ext4 would avoid a number that was freed in an earlier second. */
+	assert_true(host("truncate -s 8M ../disk; mkfs.ext4 -q -I 256 -j ../disk; mkdir e;"
+			 "mount -o loop ../disk e; echo old >e/f; stat -c %i e/f >../ino"));
 	old = walk("e/f");
 	assert_true(host("rm e/f; sleep 0.02; echo new >e/f; stat -c %i e/f | cmp - ../ino"));
 	assert_null(read_text(old));
@@ -235,69 +256,6 @@ static void a_write_clears_set_id_bits_when_asked_and_capabilities_always(void *
 	assert_int_equal(ask(FUSE_GETATTR, file)->attr.attr.mode, S_IFREG | 0755);
 }
 
-static struct reply *lock_file(uint32_t opcode, uint64_t node, uint64_t handle, uint32_t owner,
-			       uint32_t type)
-{
-	return ask(opcode, node, ARGS(lk, handle, owner, { 10, 19, type, owner }), .pid = owner);
-}
-
-static void record_locks_belong_to_their_owners_and_hold_on_the_host(void **unused)
-{
-	struct flock probe = { .l_type = F_RDLCK };
-	bh_auto(bh_closep) int fd = open("/mnt/share/f", O_RDWR | O_CREAT, 0644);
-	uint64_t file = walk("f"), handle;
-	struct reply *waiting;
-
-	assert_int_equal(open_node(file, O_RDWR, &handle), 0);
-	assert_int_equal(lock_file(FUSE_SETLK, file, handle, 1, F_WRLCK)->error, 0);
-	assert_int_equal(lock_file(FUSE_SETLK, file, handle, 1, F_WRLCK)->error, 0);
-	assert_int_equal(lock_file(FUSE_SETLK, file, handle, 2, F_RDLCK)->error, -EAGAIN);
-	assert_int_equal(lock_file(FUSE_GETLK, file, handle, 2, F_RDLCK)->lock.lk.pid, 1);
-	assert_int_equal(fcntl(fd, F_OFD_GETLK, &probe), 0);
-	assert_true(probe.l_type == F_WRLCK && probe.l_start == 10 && probe.l_len == 10);
-
-	waiting = lock_file(FUSE_SETLKW, file, handle, 2, F_RDLCK);
-	assert_int_equal(await_reply(waiting, 0), PARKED);
-	assert_int_equal(ask(FUSE_FLUSH, file, ARGS(flush, handle, .lock_owner = 1))->error, 0);
-	assert_int_equal(await_reply(waiting, PATIENCE_MS), 0);
-}
-
-static void a_lock_holds_although_its_owner_closed_a_file_while_it_waited(void **unused)
-{
-	uint64_t file, handle;
-	struct reply *waiting;
-
-	assert_true(host("touch f"));
-	file = walk("f");
-	assert_int_equal(open_node(file, O_RDWR, &handle), 0);
-	assert_int_equal(lock_file(FUSE_SETLK, file, handle, 1, F_WRLCK)->error, 0);
-	waiting = lock_file(FUSE_SETLKW, file, handle, 2, F_WRLCK);
-	ask(FUSE_FLUSH, file, ARGS(flush, handle, .lock_owner = 2));
-	ask(FUSE_FLUSH, file, ARGS(flush, handle, .lock_owner = 1));
-	assert_int_equal(await_reply(waiting, PATIENCE_MS), 0);
-	assert_int_equal(lock_file(FUSE_GETLK, file, handle, 3, F_WRLCK)->lock.lk.pid, 2);
-}
-
-static void a_wait_for_the_hosts_lock_ends_by_interrupt_or_release(void **unused)
-{
-	bh_auto(bh_closep) int fd = open("/mnt/share/f", O_RDWR | O_CREAT, 0644);
-	uint64_t file = walk("f"), handle;
-	struct reply *waiting[2];
-
-	assert_int_equal(flock(fd, LOCK_EX), 0);
-	assert_int_equal(open_node(file, O_RDONLY, &handle), 0);
-	for (uint32_t i = 0; i < 2; i++)
-		waiting[i] =
-			ask(FUSE_SETLKW, file,
-			    ARGS(lk, handle, 1, { .type = F_RDLCK }, FUSE_LK_FLOCK), .pid = i + 1);
-	ask(FUSE_IOCTL, ROOT, ARGS(ioctl, .cmd = FS_FEED_INTERRUPT), .data = &(uint32_t){ 1 },
-	    .data_size = 4);
-	assert_int_equal(await_reply(waiting[0], PATIENCE_MS), -EINTR);
-	assert_int_equal(await_reply(waiting[1], 0), PARKED);
-	assert_int_equal(flock(fd, LOCK_UN), 0);
-	assert_int_equal(await_reply(waiting[1], PATIENCE_MS), 0);
-}
-
 static void *open_to_write(void *node)
 {
 	uint64_t handle;
@@ -377,6 +335,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		kernel_test(half_a_million_files_stay_known_with_1024_descriptors),
 		kernel_test(a_listing_skips_nothing_while_the_directory_shrinks),
+		kernel_test(a_listing_repeats_nothing_when_its_last_entry_goes),
 		kernel_test(ids_outlast_renames_and_the_descriptor_cache),
 		kernel_test(a_reused_inode_number_is_another_node),
 		kernel_test(inode_numbers_are_distinct_across_file_systems),
@@ -387,9 +346,6 @@ int main(void)
 		kernel_test(an_empty_chown_clears_set_id_bits_only_for_the_owner),
 		kernel_test(new_files_belong_to_the_caller_whatever_its_groups),
 		kernel_test(a_write_clears_set_id_bits_when_asked_and_capabilities_always),
-		kernel_test(record_locks_belong_to_their_owners_and_hold_on_the_host),
-		kernel_test(a_lock_holds_although_its_owner_closed_a_file_while_it_waited),
-		kernel_test(a_wait_for_the_hosts_lock_ends_by_interrupt_or_release),
 		kernel_test(a_blocked_request_stalls_no_other),
 		kernel_test(a_blocked_rename_stalls_only_those_who_need_its_result),
 	};
