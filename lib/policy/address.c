@@ -101,6 +101,17 @@ enum policy_scope policy_address_scope(const struct policy_address *address, uns
 	return POLICY_PUBLIC;
 }
 
+struct policy_address policy_address_reached(const struct policy_address *address)
+{
+	struct policy_address reached = *address;
+
+	if (within(address, &ipv4_prefix, 128))
+		policy_address_parse("127.0.0.1", &reached);
+	else if (within(address, &(struct policy_address){ 0 }, 128))
+		policy_address_parse("::1", &reached);
+	return reached;
+}
+
 bool policy_rule_has_address(const struct policy_rule *rule, const struct policy_address *address)
 {
 	struct policy_address plain = unwrap(address);

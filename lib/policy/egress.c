@@ -30,13 +30,20 @@ static bool by_rule(struct policy_reason *why, bool allowed, const struct policy
 		      policy_rule_format(rule, text), layer->origin);
 }
 
+static bool denies_address(const struct policy_rule *rule, const struct policy_address *address)
+{
+	struct policy_address reached = policy_address_reached(address);
+
+	return policy_rule_has_address(rule, address) || policy_rule_has_address(rule, &reached);
+}
+
 static bool denies(const struct policy_rule *rule, const struct question *q)
 {
 	/* A denial of one port leaves the name to be looked up for the others. */
 	if (q->lookup ? rule->first_port > 0 : !policy_rule_has_port(rule, q->port))
 		return false;
 	return (q->name && policy_rule_has_name(rule, q->name)) ||
-	       (q->address && policy_rule_has_address(rule, q->address));
+	       (q->address && denies_address(rule, q->address));
 }
 
 /* A range opens private or special addresses only if it was written for them: 0.0.0.0/0 was not. */

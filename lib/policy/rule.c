@@ -97,6 +97,7 @@ static char *strip_url(char *text, struct policy_rule *rule)
 		return text;
 	*host = '\0';
 	host += strlen("://");
+	text = strrchr(text, '+') ? strrchr(text, '+') + 1 : text; /* as in git+https */
 	for (size_t i = 0; i < bh_countof(schemes); i++)
 		if (strcasecmp(text, schemes[i].name) == 0)
 			rule->first_port = rule->last_port = schemes[i].port;
@@ -131,6 +132,9 @@ int policy_rule_parse(const char *text, struct policy_rule *out, struct bh_err *
 		copy[--length] = '\0';
 	host = strip_url(copy, &rule);
 	ports = split_ports(&host);
+	if (strstr(text, "://") && !ports && rule.first_port == 0)
+		return bh_refuse(err, EINVAL,
+				 "\"%s\": give the port, since that scheme's is not known", text);
 	if (parse_host(host, &rule, err) < 0 || (ports && parse_ports(ports, &rule, err) < 0))
 		return bh_wrap(err, "\"%s\"", text);
 	*out = rule;

@@ -19,6 +19,9 @@ bool policy_address_is_ipv4(const struct policy_address *address);
 const char *policy_address_format(const struct policy_address *address,
 				  char out[static POLICY_ADDRESS_TEXT_SIZE]);
 
+/* Where a connection to it goes: Linux takes 0.0.0.0 and :: for loopback. */
+struct policy_address policy_address_reached(const struct policy_address *address);
+
 enum policy_scope {
 	POLICY_PUBLIC,
 	POLICY_PRIVATE, /* loopback too */

@@ -66,6 +66,16 @@ static void private_addresses_need_the_switch_or_their_range(void **unused)
 	assert_false(connects(switched, NULL, "127.0.0.1", 443));
 }
 
+static void a_denial_of_loopback_covers_the_unspecified_address(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+
+	LAYER(policy, ADMINISTRATOR, "denials", "deny": ["127.0.0.0/8:2375", "[::1]:2375"]);
+	assert_false(connects(policy, NULL, "0.0.0.0", 2375));
+	assert_false(connects(policy, "a.test", "::", 2375));
+	assert_true(connects(policy, NULL, "0.0.0.0", 80));
+}
+
 static void link_local_and_metadata_need_their_own_range(void **unused)
 {
 	bh_auto(policy_freep) struct policy *wide = policy_new();
@@ -167,6 +177,7 @@ int main(void)
 		cmocka_unit_test(nothing_is_allowed_by_default_and_a_refusal_names_the_rule),
 		cmocka_unit_test(a_name_opens_its_ports_and_not_its_address),
 		cmocka_unit_test(private_addresses_need_the_switch_or_their_range),
+		cmocka_unit_test(a_denial_of_loopback_covers_the_unspecified_address),
 		cmocka_unit_test(link_local_and_metadata_need_their_own_range),
 		cmocka_unit_test(nothing_overrides_the_administrator),
 		cmocka_unit_test(a_second_policy_only_tightens),
