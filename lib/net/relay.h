@@ -73,7 +73,7 @@ void relay_serve(struct relay_set *set, int stream_fd);
 /* Sends a request that has no answer, and copies. */
 void relay_forward(struct relay_set *set, int stream_fd, const struct relay_request *request,
 		   int socket_fd);
-/* Copies until both directions have ended, or either socket fails. */
+/* Copies until each direction has ended or failed. */
 void relay_join(struct relay_set *set, int stream_fd, int socket_fd);
 
 /* Ends every connection. */

@@ -23,9 +23,6 @@ struct virtio_device_ops {
 	size_t config_size;
 	/* Fills all config_size bytes. Any thread. */
 	void (*read_config)(struct virtio_device *device, void *out);
-	/* Optional. The range lies within config_size. */
-	void (*write_config)(struct virtio_device *device, size_t offset, const void *data,
-			     size_t size);
 
 	/* The driver is ready: features and queues are set, and frozen until reset. */
 	int (*activate)(struct virtio_device *device, struct bh_err *err);

@@ -240,21 +240,18 @@ static void serve_register(struct virtio_mmio *mmio, const struct virtio_mmio_ac
 		write_device_register(mmio, access->offset, le32toh(value));
 }
 
+/* None of our devices has a field that the driver may write. */
 static void serve_config(struct virtio_device *device, const struct virtio_mmio_access *access)
 {
 	const struct virtio_device_ops *ops = device->ops;
 	uint64_t offset = access->offset - VIRTIO_MMIO_CONFIG;
+	bh_auto(bh_freep) uint8_t *config = NULL;
 
-	if (offset >= ops->config_size || access->size > ops->config_size - offset)
+	if (access->write || offset >= ops->config_size || access->size > ops->config_size - offset)
 		return;
-	if (!access->write) {
-		bh_auto(bh_freep) uint8_t *config = bh_alloc(1, ops->config_size);
-
-		ops->read_config(device, config);
-		memcpy(access->data, config + offset, access->size);
-	} else if (ops->write_config) {
-		ops->write_config(device, offset, access->data, access->size);
-	}
+	config = bh_alloc(1, ops->config_size);
+	ops->read_config(device, config);
+	memcpy(access->data, config + offset, access->size);
 }
 
 void virtio_mmio_serve(struct virtio_mmio *mmio, const struct virtio_mmio_access *access)

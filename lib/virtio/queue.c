@@ -263,11 +263,6 @@ int virtqueue_kick_fd(const struct virtqueue *queue)
 	return queue->config.kick_fd;
 }
 
-uint16_t virtqueue_size(const struct virtqueue *queue)
-{
-	return queue->config.layout.size;
-}
-
 struct virtqueue_layout virtqueue_layout(struct virtqueue *queue)
 {
 	bh_guard(&queue->lock);

@@ -77,7 +77,6 @@ void virtqueue_push(struct virtqueue *queue, uint16_t head, size_t written);
 void virtqueue_flush(struct virtqueue *queue);
 
 int virtqueue_kick_fd(const struct virtqueue *queue);
-uint16_t virtqueue_size(const struct virtqueue *queue);
 
 /* With every chain given back and flushed, this is all that virtqueue_new needs to resume. */
 struct virtqueue_layout virtqueue_layout(struct virtqueue *queue);
