@@ -30,6 +30,9 @@ struct agent_listener {
 /* Set port and connected first. It listens for good. */
 int agent_listen(struct agent_listener *listener, struct bh_err *err);
 
+/* Takes the connections that have arrived, without waiting for the loop's next turn. */
+void agent_accept_all(struct agent_listener *listener);
+
 /* Waits for the host's answer, and returns a non-blocking socket. */
 int agent_dial_host(uint32_t port, struct bh_err *err);
 

@@ -11,6 +11,13 @@
 #include "stream.h"
 #include "terminal.h"
 
+static struct agent_listener stdio_listener = { AGENT__PORT__PORT_STDIO, streams_connect };
+
+int service_listen_for_stdio(struct bh_err *err)
+{
+	return agent_listen(&stdio_listener, err);
+}
+
 static int handle_setup(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
 	return guest_setup(request, err);
@@ -20,6 +27,8 @@ static int handle_abandon(struct ttrpc_call *call, const void *message, struct b
 {
 	const Agent__Stdio *stdio = message;
 
+	agent_accept_all(
+		&stdio_listener); /* one that came before this call would be kept for good */
 	streams_abandon(stdio->stdin_port);
 	streams_abandon(stdio->stdout_port);
 	streams_abandon(stdio->stderr_port);

@@ -6,17 +6,31 @@
 #include "agent.h"
 
 /* With the vsock_loopback driver, any process in the guest can connect to these ports. */
-static void on_connection(struct bh_watch *watch, uint32_t events)
+static bool accept_one(struct agent_listener *listener)
 {
-	struct agent_listener *listener = bh_container_of(watch, struct agent_listener, watch);
 	struct sockaddr_vm peer = { 0 };
 	socklen_t size = sizeof(peer);
-	int fd = accept4(watch->fd, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = accept4(listener->watch.fd, (struct sockaddr *)&peer, &size,
+			 SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+	if (fd < 0)
+		return false;
+	if (peer.svm_cid == VMADDR_CID_HOST)
 		listener->connected(peer.svm_port, fd);
 	else
-		bh_closep(&fd);
+		close(fd);
+	return true;
+}
+
+static void on_connection(struct bh_watch *watch, uint32_t events)
+{
+	accept_one(bh_container_of(watch, struct agent_listener, watch));
+}
+
+void agent_accept_all(struct agent_listener *listener)
+{
+	for (int i = 0; i < SOMAXCONN && accept_one(listener); i++)
+		continue;
 }
 
 int agent_listen(struct agent_listener *listener, struct bh_err *err)
