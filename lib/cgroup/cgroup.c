@@ -1,6 +1,7 @@
 #include "cgroup/cgroup.h"
 
 #include <sys/random.h>
+#include <sys/xattr.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -12,6 +13,8 @@
 #include "cgroup/oom.h"
 #include "cgroup/settings.h"
 #include "cgroup/systemd.h"
+
+#define OWNER_SIZE 256
 
 struct cgroup {
 	pthread_mutex_t lock;
@@ -124,15 +127,32 @@ static int plan(struct cgroup *cgroup, const struct cgroup_config *config, struc
 			       : place(cgroup, path, !config->path, err);
 }
 
-static Cgroup__Record *make_record(const struct cgroup *cgroup)
+/* A stopped container's cgroup may pass to another with the same path. This says who had it last.
+ */
+static const char *owner_attribute(void)
+{
+	return cgroup_is_unified() ? "user.bulkhead" : "trusted.bulkhead";
+}
+
+/* Whether a sandbox other than the record's has marked it. */
+static bool is_anothers(const Cgroup__Record *record, const char *dir)
+{
+	char owner[OWNER_SIZE] = "";
+
+	return record->owner && getxattr(dir, owner_attribute(), owner, sizeof(owner) - 1) > 0 &&
+	       !bh_streq(owner, record->owner);
+}
+
+static Cgroup__Record *make_record(const struct cgroup *cgroup, const struct cgroup_config *config)
 {
 	Cgroup__Record *record = bh_message_new(&cgroup__record__descriptor);
 
+	record->owner = config->path ? unique_name(config->id) : NULL;
 	record->directories = bh_alloc(HIERARCHIES_MAX, sizeof(char *));
 	for (size_t i = 0; i < cgroup->hierarchies.count; i++) {
 		const char *path = cgroup->hierarchies.items[i].path;
 
-		if (access(path, F_OK) < 0)
+		if (access(path, F_OK) < 0 || is_anothers(record, path))
 			record->directories[record->n_directories++] = bh_strdup(path);
 	}
 	record->unit = bh_strdup(cgroup->scope.unit);
@@ -148,7 +168,7 @@ int cgroup_plan(const struct cgroup_config *config, struct cgroup **out, struct 
 	cgroup->unified = cgroup_is_unified();
 	if (plan(cgroup, config, err) < 0)
 		return bh_err_own(err);
-	cgroup->record = make_record(cgroup);
+	cgroup->record = make_record(cgroup, config);
 	*out = bh_take(&cgroup);
 	return 0;
 }
@@ -212,6 +232,20 @@ static const char *directory_of(const struct cgroup *cgroup, const char *control
 	return NULL;
 }
 
+char *cgroup_available_cpus(const struct cgroup *cgroup)
+{
+	const char *dir = directory_of(cgroup, "cpuset");
+	bh_auto(bh_freep) char *parent = dir ? cgroupfs_parent(dir) : NULL;
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	struct bh_err ignored;
+
+	if (!parent ||
+	    cgroupfs_read(parent, cgroup->unified ? "cpuset.cpus.effective" : "cpuset.cpus", &text,
+			  &ignored) < 0)
+		return NULL;
+	return bh_strdup(bh_buf_text(&text));
+}
+
 static uint64_t count_oom_kills(const struct cgroup *cgroup)
 {
 	const char *dir = directory_of(cgroup, "memory");
@@ -224,6 +258,13 @@ static uint64_t count_oom_kills(const struct cgroup *cgroup)
 	return bh_keyed_number(bh_buf_text(&text), "oom_kill");
 }
 
+static void mark_as_ours(const Cgroup__Record *record)
+{
+	for (size_t i = 0; record->owner && i < record->n_directories; i++)
+		setxattr(record->directories[i], owner_attribute(), record->owner,
+			 strlen(record->owner), 0);
+}
+
 /* On v1, systemd manages only some of the hierarchies, so we make the rest. */
 static int make(struct cgroup *cgroup, pid_t pid, struct bh_err *err)
 {
@@ -233,6 +274,7 @@ static int make(struct cgroup *cgroup, pid_t pid, struct bh_err *err)
 		if (!(cgroup->scope.unit && cgroup->unified) &&
 		    hierarchy_make(&cgroup->hierarchies.items[i], err) < 0)
 			return bh_err_result(err);
+	mark_as_ours(cgroup->record);
 	cgroup->made = true;
 	cgroup->foreign_oom_kills = count_oom_kills(cgroup);
 	return 0;
@@ -348,15 +390,19 @@ static int remove_directory(const char *dir, struct bh_err *err)
 int cgroup_remove(const Cgroup__Record *record, struct bh_err *err)
 {
 	struct bh_err ignored;
+	bool passed_on = false;
 	int result = 0;
 
 	if (!record)
 		return 0;
-	for (size_t i = 0; i < record->n_directories; i++)
-		if (remove_directory(record->directories[i], result < 0 ? &ignored : err) < 0)
+	for (size_t i = 0; i < record->n_directories; i++) {
+		if (is_anothers(record, record->directories[i]))
+			passed_on = true;
+		else if (remove_directory(record->directories[i], result < 0 ? &ignored : err) < 0)
 			result = bh_err_result(err);
+	}
 	/* systemd drops an empty scope by itself. Stopping it only frees the name sooner. */
-	if (record->unit &&
+	if (record->unit && !passed_on &&
 	    scope_stop(&(struct scope){ .unit = record->unit, .user_bus = record->user_bus },
 		       &ignored) < 0)
 		bh_debug("%s", ignored.text);

@@ -37,6 +37,9 @@ const Cgroup__Record *cgroup_record(const struct cgroup *cgroup);
  */
 uint64_t cgroup_memory_ceiling(const struct cgroup *cgroup);
 
+/* The CPUs that the cgroups above it allow, as a list; or NULL. The caller frees it. */
+char *cgroup_available_cpus(const struct cgroup *cgroup);
+
 /* The first call makes the cgroup. systemd removes it once no process is left in it. */
 int cgroup_add(struct cgroup *cgroup, pid_t pid, struct bh_err *err);
 
