@@ -64,7 +64,7 @@ static int supervise(struct creation *creation, const struct globals *globals, c
 	config->state = creation->state;
 	config->standin = &creation->caller.standin;
 	config->systemd_cgroup = globals->systemd_cgroup;
-	creation->supervisor_pidfd = supervisor_start(settings, config, err);
+	creation->supervisor_pidfd = supervisor_start(settings, config, !args->detach, err);
 	if (creation->supervisor_pidfd < 0)
 		return bh_err_result(err);
 	return caller_announce(&creation->caller, err);

@@ -25,6 +25,13 @@ struct bh_fds *ttrpc_fds(struct ttrpc_call *call)
 	return &call->fds;
 }
 
+bool ttrpc_is_abandoned(struct ttrpc_call *call)
+{
+	bh_guard(&call->connection->lock);
+
+	return call->connection->watch.fd < 0;
+}
+
 static void call_release(struct ttrpc_call *call)
 {
 	if (atomic_fetch_sub(&call->references, 1) > 1)

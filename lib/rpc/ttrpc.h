@@ -91,6 +91,9 @@ void *ttrpc_context(const struct ttrpc_call *call);
 /* The descriptors that came with the request. Those that are not taken close with the call. */
 struct bh_fds *ttrpc_fds(struct ttrpc_call *call);
 
+/* Whether the connection has closed, so that nobody would hear an answer. */
+bool ttrpc_is_abandoned(struct ttrpc_call *call);
+
 /* Each answers and ends the call, from any thread, and returns TTRPC_LATER. NULL is empty. */
 int ttrpc_reply(struct ttrpc_call *call, const void *message);
 int ttrpc_reply_error(struct ttrpc_call *call, const struct bh_err *err);

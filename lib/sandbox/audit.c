@@ -261,13 +261,17 @@ void audit_record(struct audit *audit, const struct audit_event *event)
 			isatty(audit->notice_fd) ? "\r" : "");
 }
 
-Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen)
+Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen,
+						   int timeout_ms)
 {
-	Supervisor__V1__Violations *batch = bh_message_new(&supervisor__v1__violations__descriptor);
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
+	Supervisor__V1__Violations *batch;
 	bh_guard(&audit->lock);
 
 	while (audit->violation_count <= seen && !audit->ended)
-		pthread_cond_wait(&audit->changed, &audit->lock);
+		if (!bh_cond_wait(&audit->changed, &audit->lock, deadline_ms))
+			return NULL;
+	batch = bh_message_new(&supervisor__v1__violations__descriptor);
 	batch->count = audit->violation_count;
 	batch->latest = bh_alloc(REMEMBERED, sizeof(Supervisor__V1__Violation *));
 	if (batch->count > REMEMBERED)

@@ -50,9 +50,10 @@ void audit_record(struct audit *audit, const struct audit_event *event);
 
 /*
  * Blocks until there have been more violations than seen, or audit_end. Returns those after the
- * first seen that are still remembered. The caller frees them.
+ * first seen that are still remembered. The caller frees them. NULL after timeout_ms.
  */
-Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen);
+Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen,
+						   int timeout_ms);
 
 /* audit may be NULL. */
 void audit_end(struct audit *audit);

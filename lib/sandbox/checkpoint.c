@@ -14,6 +14,7 @@
 #include "sandbox/checkpoint_image.h"
 #include "sandbox/internal.h"
 #include "sandbox/namespace.h"
+#include "sandbox/share.h"
 #include "sandbox/source.h"
 
 #define GUARD_INTERVAL_MS 100
@@ -45,13 +46,6 @@ struct guard {
 	bool done; /* under the sandbox's lock */
 };
 
-static int enter_share(struct vm *vm, struct bh_err *err)
-{
-	if (setns(vm_mount_namespace_fd(vm), CLONE_NEWNS) < 0)
-		return bh_fail(err, errno, "enter the VM's mount namespace");
-	return 0;
-}
-
 /* Mounts can be cloned only from the host's namespace, and attached only in the VM's. */
 static int mount_image(struct showing *showing, const struct image *image, const char *path,
 		       int host_namespace_fd, struct bh_err *err)
@@ -61,7 +55,7 @@ static int mount_image(struct showing *showing, const struct image *image, const
 	bh_auto(bh_closep) int fd = source_clone(image->files_fd, "", false, attributes, err);
 	bh_auto(bh_freep) char *parent_path = bh_format("%s/" IMAGE_PARENT_NAME, path);
 
-	if (fd < 0 || enter_share(showing->vm, err) < 0)
+	if (fd < 0 || share_enter(showing->vm, err) < 0)
 		return bh_err_result(err);
 	if (move_mount(fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
 	    setns(host_namespace_fd, CLONE_NEWNS) < 0)
@@ -95,11 +89,10 @@ static int show(struct showing *showing, struct sandbox *sandbox, struct bh_err 
 	return 0;
 }
 
-/* Removing a mount point from outside its namespace detaches whatever is mounted on it. */
 static void showing_close(struct showing *showing)
 {
 	if (showing->vm)
-		unlinkat(vm_share_fd(showing->vm), showing->share_path + 1, AT_REMOVEDIR);
+		share_remove_folder(showing->vm, showing->share_path);
 	bh_closep(&showing->mount_fd);
 	image_close(showing->image);
 }
@@ -114,7 +107,7 @@ static int forbid_writing(void *argument, struct bh_err *err)
 	int64_t deadline_ms = bh_deadline_ms(CLOSE_WAIT_MS);
 	const struct showing *showing = argument;
 
-	if (enter_share(showing->vm, err) < 0)
+	if (share_enter(showing->vm, err) < 0)
 		return bh_err_result(err);
 	while (mount_setattr(showing->mount_fd, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) <
 	       0) {

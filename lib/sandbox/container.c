@@ -49,6 +49,11 @@ const char *container_id(const struct container *container)
 	return container->state->record->id;
 }
 
+bool container_is_first(const struct container *container)
+{
+	return container == container->sandbox->first;
+}
+
 uint32_t container_number(const struct container *container)
 {
 	return container->number;
@@ -245,14 +250,17 @@ int container_update(struct container *container, const Oci__Resources *changes,
 	return guest_explain(sandbox, err);
 }
 
-uint64_t container_await_oom(struct container *container, uint64_t seen)
+bool container_await_oom(struct container *container, uint64_t *count, int timeout_ms)
 {
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
 	struct sandbox *sandbox = container->sandbox;
 	bh_guard(&sandbox->lock);
 
-	while (container->oom_kills <= seen && container->status != CONTAINER_STOPPED)
-		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
-	return container->oom_kills;
+	while (container->oom_kills <= *count && container->status != CONTAINER_STOPPED)
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
+			return false;
+	*count = container->oom_kills;
+	return true;
 }
 
 int container_stats(struct container *container, Agent__ContainerStats **out, struct bh_err *err)
@@ -303,8 +311,8 @@ static void remove_from_guest(struct container *container)
 		network_remove_sockets(sandbox->network, container->number);
 	if (sandbox->resources)
 		resources_remove(sandbox->resources, container->number);
-	if (container->tree)
-		tree_withdraw(container->tree, sandbox->vm);
+	if (container->tree && tree_withdraw(container->tree, sandbox->vm))
+		warden_unprotect(sandbox->warden, sandbox->vm, container->tree);
 }
 
 /* A start has no time limit, but one whose process has been killed must end. */

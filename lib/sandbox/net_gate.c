@@ -22,7 +22,7 @@ static _Noreturn void exec_gate(const char *path, int fds[static GATE_FD_END])
 		dup2(fds[i], i);
 	close_range(GATE_FD_END, ~0U, 0);
 	bh_reset_signals();
-	/* The byte comes once we are in the sandbox's cgroup. */
+	/* The byte comes once the supervisor has begun to move us into the sandbox's cgroup. */
 	if (read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
 		_exit(1);
 	execve(path, (char *[]){ GATE_PROGRAM, NULL }, (char *[]){ NULL });

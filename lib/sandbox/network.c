@@ -8,7 +8,7 @@
 #include "sandbox/agent.h"
 #include "sandbox/net_parts.h"
 
-#define AGENT_TIMEOUT_MS 60000
+#define NETWORK_TIMEOUT_MS 60000
 
 int net_call_agent(struct network *network, const char *method, const void *request,
 		   struct bh_err *err)
@@ -16,7 +16,7 @@ int net_call_agent(struct network *network, const char *method, const void *requ
 	struct ttrpc_request call = { .service = &net__network__descriptor,
 				      .method = method,
 				      .message = request,
-				      .timeout_ms = AGENT_TIMEOUT_MS };
+				      .timeout_ms = NETWORK_TIMEOUT_MS };
 
 	return agent_call(network->config.agent, &call, NULL, err);
 }

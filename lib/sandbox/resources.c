@@ -42,6 +42,7 @@ struct resources {
 	struct member *members;
 	uint64_t ram_bytes;
 	bool enforcing; /* the first container has been created */
+	bool pinned;	/* the host's cgroup has a cpuset, from a pod's containers */
 	bool capped;	/* the host's cgroup has a memory limit */
 };
 
@@ -202,6 +203,17 @@ static int fit_memory(struct resources *r, struct vm *vm, struct bh_err *err)
 	return 0;
 }
 
+/* A pod's first container has a quota only from a policy, which gives each of the others as much.
+ */
+static int64_t pod_quota(const struct resources *r, int64_t each)
+{
+	const struct member *member;
+	int64_t count;
+
+	LL_COUNT(r->members->next, member, count);
+	return each * bh_max(count, 1);
+}
+
 static int set_host_limits(struct resources *r, const struct member *member, const char *pod_cpus,
 			   struct bh_err *err)
 {
@@ -211,6 +223,8 @@ static int set_host_limits(struct resources *r, const struct member *member, con
 	/* The guest still holds to these, and the kubelet's cgroup bounds a pod as a whole. */
 	if (member != r->members || !cgroup_has(r->cgroup, "cpu"))
 		*cpu = (Oci__Cpu){ cpu->base, .cpus = cpu->cpus, .mems = cpu->mems };
+	if (member->pause && cpu->quota > 0)
+		cpu->quota = pod_quota(r, cpu->quota);
 	if (r->pod) {
 		free(cpu->cpus);
 		cpu->cpus = bh_strdup(pod_cpus);
@@ -240,6 +254,12 @@ static int enforce(struct resources *r, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *pod_cpus = r->pod ? pod_cpuset(r) : NULL;
 
+	if (pod_cpus && *pod_cpus) {
+		r->pinned = true;
+	} else if (r->pinned) {
+		free(pod_cpus);
+		pod_cpus = cgroup_available_cpus(r->cgroup);
+	}
 	for (const struct member *member = r->members; member; member = member->next)
 		if (set_host_limits(r, member, pod_cpus, err) < 0)
 			return bh_err_result(err);
@@ -327,6 +347,9 @@ int resources_add(struct resources *r, struct vm *vm, uint32_t container, const 
 		return bh_err_result(err);
 	if (merge(&first, spec->linux_->resources, &first.quota, err) < 0)
 		return bh_wrap(err, "linux.resources");
+	/* Only an engine can add a container, so the first one's annotations were true. */
+	if (r->members && r->fitted && !r->pod)
+		r->pod = r->members->pause = true;
 	member = bh_new(struct member);
 	*member = first;
 	member->pause = r->pod && sizing_is_pod(spec) && !r->members;

@@ -96,8 +96,8 @@ int container_exec(struct container *container, const struct exec_config *config
 int container_update(struct container *container, const Oci__Resources *changes,
 		     struct bh_err *err);
 
-/* Blocks until it has had more OOM kills than seen, or has stopped. Returns how many it has had. */
-uint64_t container_await_oom(struct container *container, uint64_t seen);
+/* Waits until it has had more OOM kills than *count, or has stopped. False after timeout_ms. */
+bool container_await_oom(struct container *container, uint64_t *count, int timeout_ms);
 
 /* The caller frees *out with bh_message_free. */
 int container_stats(struct container *container, Agent__ContainerStats **out, struct bh_err *err);
@@ -113,6 +113,7 @@ struct audit *container_audit(const struct container *container);
 const char *container_id(const struct container *container);
 
 /* The number of its first process. */
+bool container_is_first(const struct container *container); /* of its sandbox */
 uint32_t container_number(const struct container *container);
 
 /*

@@ -28,9 +28,9 @@ int share_make_folder(struct vm *vm, const char *path, struct bh_err *err)
 }
 
 /* From outside its namespace a mount point can be removed, which detaches its mounts. */
-void share_remove_folder(struct vm *vm, const char *path)
+bool share_remove_folder(struct vm *vm, const char *path)
 {
-	unlinkat(vm_share_fd(vm), path + 1, AT_REMOVEDIR);
+	return unlinkat(vm_share_fd(vm), path + 1, AT_REMOVEDIR) == 0;
 }
 
 static int publish(void *argument, struct bh_err *err)

@@ -20,7 +20,7 @@ int share_read_only(struct vm *vm, const char *host_path, const char *path, stru
 int share_make_folder(struct vm *vm, const char *path, struct bh_err *err);
 
 /* Removes one, and with it whatever is mounted there. */
-void share_remove_folder(struct vm *vm, const char *path);
+bool share_remove_folder(struct vm *vm, const char *path);
 
 /* For a thread of namespace_run: makes the share its root. */
 int share_enter(struct vm *vm, struct bh_err *err);

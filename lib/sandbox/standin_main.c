@@ -21,6 +21,7 @@
 
 #define COPY_SIZE (64 * BH_KIB)
 #define HURRY_MS 5000
+#define LAST_WORDS_MS 1000
 
 static struct {
 	bool terminal;
@@ -212,12 +213,27 @@ static void account_for_lost_output(void)
 		self.verdict.value = 128 + SIGKILL;
 }
 
+static void *write_last_words(void *line)
+{
+	bh_write_all(STDERR_FILENO, line, strlen(line));
+	eventfd_write(self.drained_fd, 1);
+	return NULL;
+}
+
+/* They are output like any other: a reader that is stuck must not make us deaf to a kill. */
 static void report(const char *failure)
 {
-	char line[sizeof(self.verdict.text) + sizeof("bulkhead: \n")];
+	static char line[sizeof(self.verdict.text) + sizeof("bulkhead: \n")];
+	struct bh_err ignored;
 
 	snprintf(line, sizeof(line), "bulkhead: %s\n", failure);
-	bh_write_all(STDERR_FILENO, line, strlen(line));
+	if (bh_left_ms(self.deadline_ms) == 0)
+		self.deadline_ms = bh_deadline_ms(LAST_WORDS_MS);
+	self.outputs_left = 1;
+	if (bh_thread_start(NULL, write_last_words, line, &ignored) == 0)
+		serve();
+	else
+		write_last_words(line);
 }
 
 int standin_main(void)

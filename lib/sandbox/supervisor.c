@@ -22,7 +22,8 @@ struct daemon {
 	struct sandbox *sandbox;
 	struct container *container;
 	struct bh_watch standin;
-	struct bh_watch caller; /* of one command, which must not outlive it */
+	struct bh_watch caller; /* one that waits in the foreground */
+	bool one_command;	/* which must not outlive its caller */
 };
 
 /* Through a descriptor, since a socket's path is short and a root's may be long. */
@@ -78,6 +79,11 @@ static void caller_ended(struct bh_watch *watch, uint32_t events)
 	struct daemon *daemon = bh_container_of(watch, struct daemon, caller);
 	struct bh_err ignored;
 
+	/* As under runc, a container that has started outlives a run that is killed. */
+	if (!daemon->one_command && container_status(daemon->container) != CONTAINER_CREATED) {
+		bh_loop_close(daemon->loop, watch);
+		return;
+	}
 	container_delete(daemon->container, &ignored);
 	bh_loop_quit(daemon->loop);
 }
@@ -139,6 +145,7 @@ static _Noreturn void run(const struct settings *settings, const struct containe
 	struct daemon daemon = {
 		.sandbox = sandbox_new(&(struct sandbox_config){ settings }),
 		.caller = { .fd = caller_fd, .ready = caller_ended },
+		.one_command = config->command,
 	};
 	bool log_is_callers = bh_log_config.fd == STDERR_FILENO;
 	struct bh_err err = { 0 };
@@ -163,11 +170,11 @@ static _Noreturn void run(const struct settings *settings, const struct containe
 }
 
 int supervisor_start(const struct settings *settings, const struct container_config *config,
-		     struct bh_err *err)
+		     bool foreground, struct bh_err *err)
 {
 	bh_auto(bh_fds_close) struct bh_fds report = { 0 };
 	bh_auto(bh_closep) int pidfd = -1;
-	bh_auto(bh_closep) int caller_fd = config->command ? bh_process_open(getpid()) : -1;
+	bh_auto(bh_closep) int caller_fd = foreground ? bh_process_open(getpid()) : -1;
 	pid_t pid;
 
 	if (pipe2(report.fd, O_CLOEXEC) < 0)

@@ -12,10 +12,10 @@
 /*
  * Forks it, from a process with one thread, and returns its pidfd once the container is created.
  * What config holds stays the caller's too. After a failure the caller reloads and destroys the
- * state.
+ * state. With foreground, a caller that dies before the start takes the container along.
  */
 int supervisor_start(const struct settings *settings, const struct container_config *config,
-		     struct bh_err *err);
+		     bool foreground, struct bh_err *err);
 
 /* Calls a method of Supervisor. fds and reply may be NULL. -ESRCH if the supervisor has ended. */
 int supervisor_call(const struct state *state, const char *method, const void *message,

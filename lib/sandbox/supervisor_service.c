@@ -5,6 +5,9 @@
 #include "sandbox/checkpoint.h"
 #include "sandbox/supervisor.h"
 
+/* How often a call that waits for news asks whether its caller is still there. */
+#define CALLER_CHECK_MS 2000
+
 static int handle_start(struct ttrpc_call *call, const void *unused, struct bh_err *err)
 {
 	return container_start(ttrpc_context(call), err);
@@ -83,7 +86,9 @@ static int handle_await_oom(struct ttrpc_call *call, const void *message, struct
 {
 	Supervisor__V1__OomKills kills = *(const Supervisor__V1__OomKills *)message;
 
-	kills.count = container_await_oom(ttrpc_context(call), kills.count);
+	while (!container_await_oom(ttrpc_context(call), &kills.count, CALLER_CHECK_MS) &&
+	       !ttrpc_is_abandoned(call))
+		continue;
 	return ttrpc_reply(call, &kills);
 }
 
@@ -91,9 +96,10 @@ static int handle_await_violations(struct ttrpc_call *call, const void *message,
 {
 	struct audit *audit = container_audit(ttrpc_context(call));
 	const Supervisor__V1__Violations *seen = message;
-	bh_auto(bh_message_freep) Supervisor__V1__Violations *batch =
-		audit ? audit_await_violations(audit, seen->count) : NULL;
+	bh_auto(bh_message_freep) Supervisor__V1__Violations *batch = NULL;
 
+	while (audit && !batch && !ttrpc_is_abandoned(call))
+		batch = audit_await_violations(audit, seen->count, CALLER_CHECK_MS);
 	return ttrpc_reply(call, batch ?: seen);
 }
 

@@ -369,14 +369,14 @@ int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char
 	return 0;
 }
 
-void tree_withdraw(const struct tree *tree, struct vm *vm)
+bool tree_withdraw(const struct tree *tree, struct vm *vm)
 {
 	bh_auto(bh_freep) char *folder = bh_format("/%u", tree->number);
 
 	share_remove_folder(vm, tree->root_share_path);
 	for (size_t i = 0; i < tree->part_count; i++)
 		share_remove_folder(vm, tree->parts[i].path);
-	share_remove_folder(vm, folder);
+	return share_remove_folder(vm, folder);
 }
 
 void tree_free(struct tree *tree)

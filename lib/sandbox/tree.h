@@ -30,8 +30,8 @@ struct tree {
 int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
 	       struct tree **out, struct bh_err *err);
 
-/* Takes it out of the share. A VM that is about to end needs no such thing. */
-void tree_withdraw(const struct tree *tree, struct vm *vm);
+/* Takes it out of the share, or returns false. A VM that is about to end needs no such thing. */
+bool tree_withdraw(const struct tree *tree, struct vm *vm);
 
 void tree_free(struct tree *tree);
 BH_DEFINE_AUTO(struct tree *, tree_free)

@@ -152,8 +152,7 @@ static int start_listening(struct warden *warden, struct vm *vm, struct bh_err *
 	return bh_err_result(err);
 }
 
-/* Under a plain "ro", a mount that the host makes later may be writable. Engines make "rro"
- * private. */
+/* Under a plain "ro", a later mount of the host's may be writable. Engines make "rro" private. */
 static bool is_all_read_only(const Oci__Mount *mount)
 {
 	struct oci_mount_options options;
@@ -190,6 +189,15 @@ int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree
 			return bh_err_result(err);
 	}
 	return 0;
+}
+
+void warden_unprotect(const struct warden *warden, struct vm *vm, const struct tree *tree)
+{
+	bh_auto(bh_freep) char *folder = bh_format("/%u", tree->number);
+	struct bh_err ignored; /* the VM has ended */
+
+	if (warden)
+		vm_unprotect(vm, folder, &ignored);
 }
 
 Oci__Process *warden_admit_process(const struct warden *warden, const Oci__Process *process)

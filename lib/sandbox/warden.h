@@ -29,10 +29,12 @@ uint32_t warden_timeout_s(const struct warden *warden);
 int warden_admit(const struct warden *warden, const struct container_config *config,
 		 struct bh_err *err);
 
-/* Has the file server guard the protected files in a tree's volumes. Call it before that is shared.
- */
+/* Has the file server guard the protected files in a tree's volumes, before that is shared. */
 int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
 		   const char *bundle, struct bh_err *err);
+
+/* Lets it forget them, once the tree has been withdrawn. */
+void warden_unprotect(const struct warden *warden, struct vm *vm, const struct tree *tree);
 
 /* Each gives a copy that is under the policy, for the caller to free. */
 Oci__Process *warden_admit_process(const struct warden *warden, const Oci__Process *process);

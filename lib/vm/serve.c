@@ -81,6 +81,9 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return engine->ops->grow_memory(engine, request->total_bytes, err);
 	case CONTROL_PROTECT:
 		return protect(virtio_fs_server(server->machine.fs), fds[0], err);
+	case CONTROL_UNPROTECT:
+		fs_server_unprotect(virtio_fs_server(server->machine.fs), request->folder);
+		return 0;
 	case CONTROL_REFUSALS:
 		fs_server_report_refusals(virtio_fs_server(server->machine.fs),
 					  bh_take_fd(&fds[0]));

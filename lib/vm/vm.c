@@ -1,5 +1,6 @@
 #include "vm/vm.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -156,6 +157,14 @@ int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
 	if (fd < 0 || pwrite(fd, strings.data, strings.size, 0) != (ssize_t)strings.size)
 		return bh_fail(err, errno, "list the protected files");
 	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, CALL_TIMEOUT_MS, err);
+}
+
+int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_UNPROTECT };
+
+	snprintf(request.folder, sizeof(request.folder), "%s", folder);
+	return call(vm, &request, NULL, CALL_TIMEOUT_MS, err);
 }
 
 int vm_refusals(struct vm *vm, struct bh_err *err)

@@ -82,6 +82,9 @@ int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err);
 int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
 	       const char *const *patterns, size_t count, struct bh_err *err);
 
+/* Lets the file server forget the patterns beneath a folder at the share's top, which is gone. */
+int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err);
+
 /*
  * Returns a SOCK_SEQPACKET socket, on which each refusal arrives as one packet of its path in the
  * share. Refusals wait while it is not read.

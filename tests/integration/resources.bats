@@ -221,6 +221,33 @@ check_io_limits() {
 	remove_containers docker
 }
 
+@test "deleting a stopped container spares another that has taken over its cgroupsPath" {
+	bundle
+	args true
+	rt run --keep --bundle "$BUNDLE" first
+	await eval '[[ -z $(our_processes) ]]'
+	args sleep 100000
+	launch second
+	rt delete first
+	assert_equal "$(rt exec second echo alive)" alive
+}
+
+@test "an interrupted events leaves no thread in the supervisor" {
+	threads() {
+		find "/proc/$(pid_of bulkhead-superv)/task" -mindepth 1 -maxdepth 1 | wc -l
+	}
+	local before i
+	bundle
+	launch c1
+	before=$(threads)
+	for i in 1 2 3 4 5; do
+		bulkhead --root "$STATE" events --interval 100ms c1 >"seen$i" 3>&- 4>&- &
+		await_line "seen$i" stats
+		kill $!
+	done
+	await eval '(($(threads) <= before))'
+}
+
 @test "without cgroupsPath the sandbox gets a cgroup of its own, which delete removes" {
 	local made
 	bundle

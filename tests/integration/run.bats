@@ -101,6 +101,34 @@ print(sum(range(1000)))'
 	assert_equal "$status" 7
 }
 
+@test "a run that is ended before its program starts leaves nothing" {
+	bundle
+	spec --arg script "echo held >$PWD/hook; until [ -e $PWD/go ]; do sleep 0.1; done" \
+		'.hooks.prestart = [{path: "/bin/sh", args: ["sh", "-c", $script]}]'
+	bulkhead --root "$STATE" run --bundle "$BUNDLE" c1 </dev/null >out 2>err 3>&- &
+	runner=$!
+	await_line hook held
+	kill -TERM "$runner"
+	await_runner
+	touch go
+	await nothing_is_left
+}
+
+@test "kill ends a stand-in whose last words nobody reads" {
+	local reader
+	bundle
+	shell 'touch /ready; exec yes >&2'
+	mkfifo unread
+	exec {reader}<>unread
+	rt run --detach --bundle "$BUNDLE" c1 </dev/null >/dev/null 2>unread
+	await test -e "$ROOTFS/ready"
+	await eval '! dd if=/dev/zero of=unread bs=1 count=1 oflag=nonblock status=none'
+	kill -KILL "$(pid_of bulkhead-vm)"
+	rt kill c1 KILL
+	await has_status c1 stopped
+	exec {reader}<&-
+}
+
 # bats test_tags=kvm
 @test "a missing program fails create in runc's words, and leaves nothing" {
 	bundle

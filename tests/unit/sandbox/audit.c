@@ -111,7 +111,7 @@ static void a_flood_is_counted_and_hides_no_other_kind(void **state)
 			     &(struct audit_event){ AUDIT_LOOKUP_REFUSED, .host = "a.test" });
 	audit_record(bench->audit,
 		     &(struct audit_event){ AUDIT_CONNECT_REFUSED, .host = "b.test", .port = 1 });
-	batch = audit_await_violations(bench->audit, 0);
+	batch = audit_await_violations(bench->audit, 0, 0);
 	assert_int_equal(batch->count, 20001);
 	assert_string_equal(batch->latest[batch->n_latest - 1]->host, "b.test");
 
