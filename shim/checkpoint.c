@@ -33,13 +33,13 @@ static int parse_options(const Task__Any *any, Task__CheckpointOptions **out, st
 	return 0;
 }
 
+/* Without the operation lock: a dump has no time limit, and must not hold up the task's exit. */
 int task_checkpoint(struct proc *first, const Task__CheckpointRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Task__CheckpointOptions *given = NULL;
 	Task__TaskCheckpointed event = TASK__TASK_CHECKPOINTED__INIT;
 	Checkpoint__Options options = CHECKPOINT__OPTIONS__INIT;
 	Agent__CriuFeatures features = AGENT__CRIU_FEATURES__INIT;
-	bh_guard(&first->operation);
 
 	if (parse_options(request->options, &given, err) < 0)
 		return bh_err_result(err);

@@ -218,6 +218,9 @@ static void *follow(void *argument)
 
 	if (proc_is_first(proc))
 		settle(proc->task);
+	/* A guest that has ignored SIGKILL must not outlast the report that it has stopped. */
+	if (proc_is_first(proc) && container_is_first(proc->task->container))
+		sandbox_stop(proc->task->pod->sandbox, 0);
 	report_exit(proc, status < 0 ? STANDIN_FAILURE_STATUS : status, time);
 	return NULL;
 }

@@ -155,6 +155,10 @@ int task_create(struct shim *shim, const Task__CreateRequest *request, struct pr
 	if (request->bundle[0] != '/')
 		return bh_refuse(err, EINVAL, "the bundle \"%s\" is not an absolute path",
 				 request->bundle);
+	if (*request->parent_checkpoint)
+		return bh_refuse(
+			err, EINVAL,
+			"parent_checkpoint is not supported: a checkpoint names its own parent");
 	first = new_task(shim, request);
 	if (create_or_undo(first, request, err) < 0)
 		return bh_err_result(err);

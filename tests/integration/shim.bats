@@ -68,6 +68,16 @@ fake() {
 	fake scenarios stuck_guest
 }
 
+@test "the end of a pod's first container ends its guest, even one that never answers a checkpoint" {
+	fake scenarios deaf_guest
+}
+
+@test "the host's cgroup follows a pod's containers, under a policy's limits too" {
+	mkdir -p /etc/bulkhead/policies
+	echo '{"version": 1, "limits": {"cpu_millis": 900}}' >/etc/bulkhead/policies/each.json
+	fake scenarios host_limits
+}
+
 @test "a crash loop and probes leave the shim and the agent flat" {
 	fake soak 8 20
 }

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import wire
-from caller import CREATED, OVERHEAD_MIB, RUNNING, SHIM, SPEC_TYPES, STOPPED, Pod, limit_pod
+from caller import CREATED, OVERHEAD_MIB, RUNNING, SHIM, SPEC_TYPES, STOPPED, UNIFIED, Pod, limit_pod
 from wire import EXISTS, INVALID, NOT_FOUND, PATIENCE_S, PRECONDITION, UNIMPLEMENTED, Message
 
 MIB = 1 << 20
@@ -295,6 +295,45 @@ def stuck_guest():
     for process in member, pod.pause:
         status, text = process.finish()
         assert status == 255 and text.startswith("bulkhead: "), (status, text)
+
+
+def deaf_guest():
+    pod = Pod().start()
+    member = pod.create("member", "exec sleep 1000").start()
+    vms = subprocess.check_output(["pgrep", "--parent", str(pod.shim_pid()), "bulkhead-vm|qemu"]).split()
+    for pid in vms:
+        os.kill(int(pid), signal.SIGSTOP)
+    dumping = pod.client.send("Checkpoint", {1: member.id, 2: str(Path.cwd() / "image")})
+    member.kill(9)
+    equal(member.call("Wait").number(1), 137)
+    pod.pause.kill(9)
+    pod.pause.call("Wait")
+    for pid in vms:
+        stat = Path(f"/proc/{int(pid)}/stat")
+        assert not stat.exists() or ") T " not in stat.read_text(), "the VM outlived its pod"
+    assert dumping.exception(PATIENCE_S)
+    member.finish()
+    pod.pause.finish()
+
+
+def host_limits():
+    def host(controller, v1, v2):
+        folder = Path("/sys/fs/cgroup" + ("" if UNIFIED else f"/{controller}") + os.environ["POD_CGROUP"] + "pod")
+        return (folder / (v2 if UNIFIED else v1)).read_text().split()[0]
+
+    def pin(spec):
+        spec["linux"].setdefault("resources", {})["cpu"] = {"cpus": str(min(os.sched_getaffinity(0)))}
+
+    pod = Pod(annotations={"io.bulkhead.policy": "each"}).start()
+    all_cpus = host("cpuset", "cpuset.cpus", "cpuset.cpus.effective")
+    pod.create("init", "true", pin).start().finish()
+    members = [pod.create(name, "exec sleep 1000").start() for name in ("one", "two")]
+    equal(host("cpuset", "cpuset.cpus", "cpuset.cpus.effective"), all_cpus)
+    equal(host("cpu", "cpu.cfs_quota_us", "cpu.max"), "180000")
+    for member in members:
+        member.kill(9)
+        member.finish()
+    pod.stop()
 
 
 if __name__ == "__main__":
