@@ -53,6 +53,12 @@ static bool store(const struct cli_option *option, char *value, void *args)
 
 	if (option->kind == CLI_KIND_FLAG)
 		return parse_flag(value, field);
+	if (option->kind == CLI_KIND_SWITCH) {
+		struct cli_switch *choice = field;
+
+		choice->given = true;
+		return parse_flag(value, &choice->on);
+	}
 	if (option->kind == CLI_KIND_INTEGER)
 		return parse_integer(value, field);
 	if (option->kind == CLI_KIND_LIST)
@@ -80,7 +86,7 @@ static int parse_option(const struct cli_option *options, char **words, void *ar
 	if (!option)
 		return bh_refuse(err, EINVAL, "flag provided but not defined: -%.*s", (int)length,
 				 name);
-	if (!value && option->kind != CLI_KIND_FLAG) {
+	if (!value && option->kind != CLI_KIND_FLAG && option->kind != CLI_KIND_SWITCH) {
 		value = words[taken++];
 		if (!value)
 			return bh_refuse(err, EINVAL, "flag needs an argument: -%s", name);

@@ -7,9 +7,15 @@
 
 enum cli_kind {
 	CLI_KIND_FLAG,	  /* bool */
+	CLI_KIND_SWITCH,  /* struct cli_switch */
 	CLI_KIND_STRING,  /* const char *; the last one given counts */
 	CLI_KIND_INTEGER, /* int64_t */
 	CLI_KIND_LIST,	  /* struct cli_list */
+};
+
+/* A flag for which "=false" differs from leaving it out. */
+struct cli_switch {
+	bool given, on;
 };
 
 struct cli_list {
@@ -29,6 +35,8 @@ struct cli_option {
 /* clang-format off */
 #define CLI_FLAG(name, letter, type, field, help) \
 	{ name, letter, CLI_KIND_FLAG, offsetof(type, field), NULL, help }
+#define CLI_SWITCH(name, letter, type, field, help) \
+	{ name, letter, CLI_KIND_SWITCH, offsetof(type, field), NULL, help }
 #define CLI_STRING(name, letter, type, field, value_name, help) \
 	{ name, letter, CLI_KIND_STRING, offsetof(type, field), value_name, help }
 #define CLI_INTEGER(name, letter, type, field, value_name, help) \

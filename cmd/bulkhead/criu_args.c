@@ -1,6 +1,7 @@
 #include "criu_args.h"
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/message.h"
 
 static bool is_given(const char *value)
@@ -40,12 +41,8 @@ static int refuse_unsupported(const struct criu_args *args, struct bh_err *err)
 /* The supervisor has a working directory of its own. */
 static int make_absolute(const char *path, char **out, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *cwd = path[0] == '/' ? NULL : getcwd(NULL, 0);
-
-	if (path[0] != '/' && !cwd)
-		return bh_fail(err, errno, "find the current directory");
-	*out = cwd ? bh_format("%s/%s", cwd, path) : bh_strdup(path);
-	return 0;
+	*out = bh_absolute_path(path);
+	return *out ? 0 : bh_fail(err, errno, "find the current directory");
 }
 
 int criu_args_read(const struct criu_args *args, Checkpoint__Options **out, struct bh_err *err)

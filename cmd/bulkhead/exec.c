@@ -12,7 +12,8 @@ struct exec_args {
 	const char *process;
 	const char *cwd, *user, *cgroup, *apparmor, *process_label;
 	struct cli_list env, additional_gids, capabilities;
-	bool tty, no_new_privs, ignore_paused;
+	bool tty, ignore_paused;
+	struct cli_switch no_new_privs;
 };
 
 static void override(char **field, const char *text)
@@ -90,7 +91,8 @@ static int apply_options(const struct cli_call *call, Oci__Process *process, str
 	override(&process->selinux_label, args->process_label);
 	process->terminal = args->tty || (args->process && process->terminal);
 	process->has_terminal = true;
-	process->no_new_privileges |= args->no_new_privs;
+	if (args->no_new_privs.given)
+		process->no_new_privileges = args->no_new_privs.on;
 	process->has_no_new_privileges = true;
 	if (process->n_args == 0)
 		return bh_refuse(err, EINVAL, "process args cannot be empty");
@@ -163,7 +165,7 @@ static const struct cli_option exec_options[] = {
 	CLI_LIST("additional-gids", 'g', struct exec_args, additional_gids, "GID",
 		 "add a supplementary group"),
 	CLI_LIST("cap", 'c', struct exec_args, capabilities, "NAME", "add a capability"),
-	CLI_FLAG("no-new-privs", 0, struct exec_args, no_new_privs, "set no_new_privs"),
+	CLI_SWITCH("no-new-privs", 0, struct exec_args, no_new_privs, "set no_new_privs"),
 	CLI_STRING("apparmor", 0, struct exec_args, apparmor, "PROFILE",
 		   "the AppArmor profile, if it is an engine's default"),
 	CLI_STRING("process-label", 0, struct exec_args, process_label, "LABEL",

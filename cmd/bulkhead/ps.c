@@ -27,8 +27,6 @@ static void print_table(const Supervisor__V1__ProcessList *list)
 		const Agent__ProcessInfo *process = list->in_guest[i];
 		uint64_t s = process->cpu_ms / 1000;
 
-		for (char *c = process->command; (c = strpbrk(c, "\t\n"));)
-			*c = ' ';
 		cli_table_row(&table, "%u\t%u\t%u\t%02" PRIu64 ":%02u:%02u\t%s", process->uid,
 			      process->pid, process->parent_pid, s / 3600, (unsigned)(s / 60 % 60),
 			      (unsigned)(s % 60), process->command);

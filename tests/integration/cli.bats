@@ -110,11 +110,12 @@ bad_programs() {
 
 execs() {
 	bundle
-	spec '.process.env += ["FROM=spec", "BOTH=spec"]'
+	spec '.process.env += ["FROM=spec", "BOTH=spec"] | .process.noNewPrivileges = true'
 	launch c1
 	try rt exec c1 sh -c 'echo $FROM $BOTH $HOME $PWD; id; hostname; cat /proc/1/comm'
 	try rt exec -e BOTH=flag -e=NEW=1 --cwd /tmp -u 7:8 -g 9 -g 10 c1 sh -c 'echo $FROM $BOTH $NEW $PWD; id'
 	try rt exec --cap CAP_SYS_ADMIN --no-new-privs c1 grep -E '^(Cap|NoNewPrivs)' /proc/self/status
+	try rt exec --no-new-privs=false c1 grep NoNewPrivs /proc/self/status
 	try rt exec c1 echo --detach -t ''
 	try rt exec c1 cat <<<'from stdin'
 	try rt exec c1 sh -c 'echo complaint >&2; exit 3'
