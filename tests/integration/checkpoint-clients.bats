@@ -46,7 +46,9 @@ count() {
 	count docker 1
 	docker checkpoint create counter first
 	await eval '[[ $(docker inspect --format "{{.State.Status}}" counter) == exited ]]'
-	docker start --checkpoint first counter
+	# Docker cannot upload the checkpoint until containerd has collected its own copy.
+	await eval '[[ $(docker start --checkpoint first counter 2>&1 | tee started) != *"already exists"* ]]'
+	assert_equal "$(<started)" ""
 	count docker 2
 	assert_equal "$(curl -sS "$(docker inspect --format '{{.NetworkSettings.IPAddress}}' counter)")" 2
 	run -0 docker exec counter sh -c 'touch /data/new; grep Seccomp: /proc/1/status; wc -c </proc/keys; touch /proc/sys/vm 2>&1 || :'
