@@ -40,10 +40,13 @@ static size_t known_count;
 static struct reply *parked[PARKED_MAX];
 static size_t parked_count;
 
-static void check(bool condition)
+/* A failure may depend on earlier inputs, so a replay cannot be trusted to show which it was. */
+#define check(condition) ((condition) ? (void)0 : fail_check(#condition))
+
+static void fail_check(const char *condition)
 {
-	if (!condition)
-		abort();
+	perror(condition);
+	abort();
 }
 
 static struct timespec change_time(const char *path)
