@@ -23,7 +23,7 @@ setup() {
 
 @test "signals to an exec's pid reach it, and SIGKILL there ends that process alone" {
 	exec_is_gone() {
-		! rt exec c1 test -e "/proc/$(<"$ROOTFS/exec-pid")"
+		rt exec c1 test ! -e "/proc/$(<"$ROOTFS/exec-pid")"
 	}
 	launch c1
 	rt exec --detach --pid-file pid c1 sh -c \

@@ -80,8 +80,9 @@ host_locks() {
 	await test ! -e checkpoint/.bulkhead-draft
 	assert_equal "$(ls -A checkpoint)" ""
 
-	run -0 drive --terminal -- bulkhead --root "$STATE" checkpoint --pre-dump --image-path early c1
-	assert_contains "$output" "MiB written"
+	signal_guests STOP
+	run -0 drive --terminal 'expect:MiB written' "run:kill -CONT $(vm_pids | xargs)" -- \
+		bulkhead --root "$STATE" checkpoint --pre-dump --image-path early c1
 	rt checkpoint --tcp-established --file-locks --image-path late --parent-path ../early c1
 	(($(du -sm early | cut -f1) > 256 && $(du -sm late | cut -f1) < 32))
 	run -1 restore c2 --image-path early

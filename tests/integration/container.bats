@@ -276,9 +276,9 @@ bad_programs() {
 	add_capabilities CAP_SYS_PTRACE
 	launch c1
 	agent_is_as_before() {
-		[[ $(rt exec c1 sh -c 'ls /proc/1/fd | wc -l; wc -l </proc/1/mounts' </dev/null) == "$before" ]]
+		[[ $(rt exec c1 sh -c 'cat; ls /proc/1/fd | wc -l; wc -l </proc/1/mounts' </dev/null) == "$before" ]]
 	}
-	before=$(rt exec c1 sh -c 'ls /proc/1/fd | wc -l; wc -l </proc/1/mounts' </dev/null)
+	before=$(rt exec c1 sh -c 'cat; ls /proc/1/fd | wc -l; wc -l </proc/1/mounts' </dev/null)
 	run -137 rt exec c1 dd if=/dev/zero of=/dev/null bs=64M count=1
 	run -255 rt exec c1 missing
 	run -0 drive --terminal -- bulkhead --root "$STATE" exec --tty c1 tty

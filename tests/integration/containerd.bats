@@ -138,6 +138,7 @@ task_topics() {
 @test "a shim that is killed leaves nothing behind" {
 	watch_events
 	ctr_run --detach "$IMAGE" one sleep 1000
+	await_line "$SCRATCH/events.log" /tasks/start
 	kill -KILL "$(shim_pids)"
 	await_line "$SCRATCH/events.log" '/tasks/exit .*"exit_status":137'
 	assert_lines "$(task_topics)" /tasks/{create,start,exit,delete}

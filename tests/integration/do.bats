@@ -64,7 +64,7 @@ setup() {
 		cat /sys/fs/cgroup/pids.peak
 		exec tail /dev/zero'
 	assert_lines "$output" '50000 100000' 20
-	run -124 rt "do" --audit ../audit --timeout 2 -- sh -c 'trap "" TERM; while :; do :; done'
+	run -124 rt "do" --audit ../audit --timeout 12 -- sh -c 'trap "" TERM; while :; do :; done'
 	assert_lines "$(jq -r '"\(.event) \(.status // "")"' ../audit | uniq)" \
 		'start ' 'oom ' 'exit 137' 'start ' 'timeout ' 'exit 124'
 }

@@ -31,6 +31,7 @@ descriptors() {
 
 @test "outside a jail, the insider sees everything and survives everything" {
 	sleep 100 3>&- &
+	await grep -q '(sleep) S' "/proc/$!/stat"
 	run -0 views $!
 	kill $!
 	assert_contains "$output" 'sees: files processes lo host0; user 0; capabilities '

@@ -27,8 +27,9 @@ assert_bounded() {
 		[[ $name != qemu* ]] || continue
 		descriptors=$(find "/proc/$pid/fd" -mindepth 1 | wc -l)
 		((descriptors < 1200)) || fail "$name holds $descriptors descriptors"
+		cat "/proc/$pid/status" >status 2>/dev/null || continue # the victim of a staged OOM kill
 		[[ $name == bulkhead-vm* || -n ${SANITIZED-} ]] ||
-			awk -v name="$name" '/^VmHWM/ && $2 > 65536 { print name, $0; exit 1 }' "/proc/$pid/status"
+			awk -v name="$name" '/^VmHWM/ && $2 > 65536 { print name, $0; exit 1 }' status
 	done < <(our_processes)
 	(($(cat log err | wc -c) < 100000)) || fail "the log has grown to $(wc -c log err)"
 }
@@ -97,9 +98,10 @@ assert_delete_ends() {
 
 @test "an exit status out of range never reads as success" {
 	spec '.hostname = "claim-exit"'
-	run drive --pid-file pid "run:bulkhead --root $STATE kill c1 USR1; sleep 1; bulkhead --root $STATE delete --force c1" -- \
+	shell 'exec >/dev/null 2>&1; touch /closed; exec sleep 100000'
+	run -255 drive --pid-file pid "run:until [ -e $ROOTFS/closed ]; do sleep 0.1; done" \
+		"run:bulkhead --root $STATE kill c1 USR1 || true" -- \
 		bulkhead --root "$STATE" run --detach --bundle "$BUNDLE" --pid-file "$PWD/pid" c1
-	((status != 0 && status != 99))
 }
 
 @test "an agent's text reaches no terminal or log as it is, and its pids never pass for the host's" {

@@ -9,10 +9,11 @@ setup_file() {
 }
 
 teardown() {
-	common_teardown
+	local status=0
+	common_teardown || status=$?
 	ip link delete out0 2>/dev/null || true
 	ip link delete out1 2>/dev/null || true
-	ip -all netns delete
+	ip -all netns delete && return "$status"
 }
 
 # wire N NAME: a link into the namespace "pod", which is 10.9.N.2 there and 10.9.N.1 here.

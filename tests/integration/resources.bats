@@ -272,7 +272,7 @@ check_io_limits() {
 	for pid in $(vm_pids); do
 		assert_equal "$(<"/proc/$pid/oom_score_adj")" 300
 	done
-	squeeze_host_cgroup
+	await squeeze_host_cgroup
 	touch "$ROOTFS/go"
 	wait "$runner" || status=$?
 	assert_equal "$status" 137

@@ -42,6 +42,7 @@ print(sum(range(1000)))'
 
 # bats test_tags=kvm
 @test "8 MiB cross stdin and stdout intact and end in EOF, though the reader is slow" {
+	set -o pipefail
 	bundle
 	shell 'touch /started; cat; echo ended >&2'
 	head -c 8M /dev/urandom >sent
@@ -57,6 +58,7 @@ print(sum(range(1000)))'
 
 # bats test_tags=kvm
 @test "all output arrives when the process exits at once, and stderr stays apart" {
+	set -o pipefail
 	bundle
 	head -c 8M /dev/urandom >"$ROOTFS/data"
 	shell 'head -c 100000 /data >&2; exec cat /data'

@@ -17,9 +17,10 @@ assert_jailed() {
 	assert_equal "$(ps -o sid= -p "$1" | xargs)" "$1"
 	assert_equal "$(tail -n +3 "/proc/$1/net/dev" | awk '{ print $1 }' | grep -vE '^(lo|sit0|tunl0):')" ""
 	for task in /proc/"$1"/task/*; do
-		[[ $(<"$task/comm") != kvm-* ]] || continue # the kernel's own
-		assert_equal "$(field "$task/status" Seccomp) $(field "$task/status" NoNewPrivs)" "2 1"
-		assert_equal "$(field "$task/status" Groups)" ""
+		cat "$task/status" >status 2>/dev/null || continue # an idle worker has retired
+		[[ $(field status Name) != kvm-* ]] || continue    # the kernel's own
+		assert_equal "$(field status Seccomp) $(field status NoNewPrivs)" "2 1"
+		assert_equal "$(field status Groups)" ""
 	done
 	assert_equal "$(tr -d '\0' <"/proc/$1/environ")" ""
 	refute touch "/proc/$1/root/new"

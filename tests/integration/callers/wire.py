@@ -113,14 +113,16 @@ class Client:
         self.closed = in_background(self._receive)
 
     def _receive(self):
-        for stream, response in frames(self.connection):
-            status = Message(response.raw(1))
-            if status.number(1):
-                self.pending.pop(stream).set_exception(Refusal(status.number(1), status.text(2)))
-            else:
-                self.pending.pop(stream).set_result(Message(response.raw(2)))
-        for future in self.pending.values():
-            future.set_exception(ConnectionError("the shim closed the connection"))
+        try:
+            for stream, response in frames(self.connection):
+                status = Message(response.raw(1))
+                if status.number(1):
+                    self.pending.pop(stream).set_exception(Refusal(status.number(1), status.text(2)))
+                else:
+                    self.pending.pop(stream).set_result(Message(response.raw(2)))
+        finally:
+            for future in list(self.pending.values()):
+                future.set_exception(ConnectionError("the shim closed the connection"))
 
     def send(self, method, fields):
         self.stream += 2

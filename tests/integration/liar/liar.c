@@ -136,7 +136,7 @@ static void flood_events(void)
 	send_ooms(events_call);
 }
 
-/* Its low byte is 0, and the process still runs with its output open. */
+/* Its low byte is 0, and the process still runs. */
 static void claim_exit(void)
 {
 	Agent__Event event = AGENT__EVENT__INIT;
