@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "fs/resolve.h"
 #include "fs/rule.h"
+#include "policy/pattern.h"
 
 /* A rename may come between reading a path and checking it. */
 #define TRIES_MAX 3
@@ -147,64 +148,131 @@ static enum fs_verdict judge(struct fs_server *server, const char *path)
 	return verdict;
 }
 
-static char *locate_name(struct fs_server *server, int dir_fd, const char *name)
+/* A name in a folder, as the rules see it. */
+struct subject {
+	int dir_fd;
+	const char *name;
+	uint64_t dir_ino;
+	char *path; /* NULL if it has none that can be trusted */
+};
+
+static struct subject locate_name(struct fs_server *server, int dir_fd, const char *name)
 {
-	struct statx stat;
+	struct statx stat = { 0 };
 	bh_auto(bh_freep) char *dir =
 		fs_stat(dir_fd, "", &stat) == 0 ? locate(server, dir_fd, &stat) : NULL;
 
-	return dir ? bh_format("%s/%s", dir, name) : NULL;
+	return (struct subject){ dir_fd, name, stat.stx_ino,
+				 dir ? bh_format("%s/%s", dir, name) : NULL };
+}
+
+static void subject_free(struct subject *subject)
+{
+	free(subject->path);
+}
+
+/* Locked. */
+static bool is_claimed(const struct fs_server *server, uint64_t dir_ino)
+{
+	const struct fs_request *other = server->claimants;
+
+	while (other && other->claimed[0] != dir_ino && other->claimed[1] != dir_ino)
+		other = other->next_claimant;
+	return other;
+}
+
+/*
+ * Some verdicts depend on what a folder holds, which must not change between the check and the
+ * deed. An honest kernel locks the folders itself, and so hardly ever waits here.
+ */
+static void claim(struct fs_request *request, const struct subject *one,
+		  const struct subject *other)
+{
+	struct fs_server *server = request->server;
+	fs_guard(server);
+
+	while (is_claimed(server, one->dir_ino) || is_claimed(server, other->dir_ino))
+		pthread_cond_wait(&server->claim_ended, &server->lock);
+	request->claimed[0] = one->dir_ino;
+	request->claimed[1] = other->dir_ino;
+	request->has_claim = true;
+	LL_PREPEND2(server->claimants, request, next_claimant);
 }
 
 void fs_protect_end(struct fs_request *request)
 {
-	if (request->holds_rules)
-		pthread_rwlock_unlock(&request->server->rules_lock);
-	request->holds_rules = false;
+	if (!request->has_claim)
+		return;
+	fs_guard(request->server);
+	LL_DELETE2(request->server->claimants, request, next_claimant);
+	request->has_claim = false;
+	pthread_cond_broadcast(&request->server->claim_ended);
 }
 
-static void hold_rules(struct fs_request *request, int (*lock)(pthread_rwlock_t *))
+/* 0 if there is no such name. */
+static mode_t type_at(int dir_fd, const char *name)
+{
+	struct statx stat = { .stx_mode = S_IFDIR }; /* the worst, if we cannot tell */
+
+	return fs_stat(dir_fd, name, &stat) == -ENOENT ? 0 : stat.stx_mode & S_IFMT;
+}
+
+/* Whether a name is the one mark of a git repository that its folder lacks. */
+static bool completes_repository(const struct fs_server *server, const struct subject *subject)
+{
+	const struct fs_rule *rule;
+	const char *const *mark = policy_git_marks;
+
+	while (*mark && strcasecmp(*mark, subject->name) != 0)
+		mark++;
+	LL_SEARCH_SCALAR(server->rules, rule, guards_git, true);
+	if (!*mark || !rule || type_at(subject->dir_fd, subject->name))
+		return false;
+	for (const char *const *other = policy_git_marks; *other; other++)
+		if (other != mark && !type_at(subject->dir_fd, *other))
+			return false;
+	return true;
+}
+
+static enum fs_verdict judge_subject(struct fs_server *server, const struct subject *subject)
+{
+	enum fs_verdict verdict = subject->path ? judge(server, subject->path) : FS_PROTECTED;
+
+	return verdict == FS_PASSAGE && completes_repository(server, subject) ? FS_PROTECTED
+									      : verdict;
+}
+
+static int refuse_subject(struct fs_request *request, const struct subject *subject)
 {
 	fs_protect_end(request);
-	lock(&request->server->rules_lock);
-	request->holds_rules = true;
+	return refuse(request->server, subject->path ?: subject->name);
+}
+
+static bool may_name(struct fs_server *server, const struct subject *subject, mode_t type)
+{
+	bh_guard_shared(&server->rules_lock);
+
+	return judge_subject(server, subject) < (S_ISDIR(type)	 ? FS_PROTECTED
+						 : S_ISLNK(type) ? FS_PASSAGE
+								 : FS_WAY);
 }
 
 int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type)
 {
-	enum fs_verdict refused = S_ISDIR(type)	  ? FS_PROTECTED
-				  : S_ISLNK(type) ? FS_PASSAGE
-						  : FS_WAY;
-	struct fs_server *server = request->server;
-	bh_auto(bh_freep) char *path = NULL;
-	bool allowed;
+	bh_auto(subject_free) struct subject subject = { 0 };
 
-	if (!server->protecting)
+	if (!request->server->protecting)
 		return 0;
-	hold_rules(request, pthread_rwlock_rdlock);
-	path = locate_name(server, dir_fd, name);
-	allowed = path && judge(server, path) < refused;
-	if (!allowed || S_ISREG(type))
-		fs_protect_end(request);
-	return allowed ? 0 : refuse(server, path ?: name);
+	subject = locate_name(request->server, dir_fd, name);
+	claim(request, &subject, &subject);
+	return may_name(request->server, &subject, type) ? 0 : refuse_subject(request, &subject);
 }
 
-struct move_end {
-	int dir_fd;
-	const char *name;
-	char *path;
-	enum fs_verdict verdict;
-};
-
 /* To, from or along a passage only plain files move, as git's lock files do. */
-static bool may_move(struct fs_server *server, const struct move_end *end, bool by_passage)
+static bool may_move(struct fs_server *server, const struct subject *end, bool by_passage)
 {
-	struct statx stat = { 0 };
-
-	if (end->verdict > FS_PASSAGE)
-		return false;
 	if (by_passage)
-		return fs_stat(end->dir_fd, end->name, &stat) == -ENOENT || S_ISREG(stat.stx_mode);
+		return S_ISREG(type_at(end->dir_fd, end->name) ?: S_IFREG);
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
 		const char *inside = within(rule, end->path);
 
@@ -214,45 +282,33 @@ static bool may_move(struct fs_server *server, const struct move_end *end, bool 
 	return true;
 }
 
-/* The path at which a move is refused, or NULL. */
-static const char *check_move(struct fs_request *request, struct move_end *from,
-			      struct move_end *to)
+/* The end at which a move is refused, or NULL. */
+static const struct subject *object_to_move(struct fs_server *server, const struct subject *from,
+					    const struct subject *to)
 {
-	struct fs_server *server = request->server;
-	bool by_passage;
+	bh_guard_shared(&server->rules_lock);
+	enum fs_verdict at_to = judge_subject(server, to), at_from = judge_subject(server, from);
+	bool by_passage = at_to == FS_PASSAGE || at_from == FS_PASSAGE;
 
-	if (!from->path || !to->path)
-		return from->name;
-	from->verdict = judge(server, from->path);
-	to->verdict = judge(server, to->path);
-	by_passage = from->verdict == FS_PASSAGE || to->verdict == FS_PASSAGE;
-	/* Or another request could put a folder or a symlink where we saw a plain file. */
-	if (by_passage)
-		hold_rules(request, pthread_rwlock_wrlock);
-	if (!may_move(server, to, by_passage))
-		return to->path;
-	return may_move(server, from, by_passage) ? NULL : from->path;
+	if (at_to > FS_PASSAGE || !may_move(server, to, by_passage))
+		return to;
+	return at_from > FS_PASSAGE || !may_move(server, from, by_passage) ? from : NULL;
 }
 
-int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from, int to_fd,
-			  const char *to)
+int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from_name, int to_fd,
+			  const char *to_name)
 {
-	struct fs_server *server = request->server;
-	bh_auto(bh_freep) char *from_path = NULL;
-	bh_auto(bh_freep) char *to_path = NULL;
-	const char *refused;
+	bh_auto(subject_free) struct subject from = { 0 };
+	bh_auto(subject_free) struct subject to = { 0 };
+	const struct subject *refused;
 
-	if (!server->protecting)
+	if (!request->server->protecting)
 		return 0;
-	hold_rules(request, pthread_rwlock_rdlock);
-	from_path = locate_name(server, from_fd, from);
-	to_path = locate_name(server, to_fd, to);
-	refused = check_move(request, &(struct move_end){ from_fd, from, from_path },
-			     &(struct move_end){ to_fd, to, to_path });
-	if (!refused)
-		return 0;
-	fs_protect_end(request);
-	return refuse(server, refused);
+	from = locate_name(request->server, from_fd, from_name);
+	to = locate_name(request->server, to_fd, to_name);
+	claim(request, &from, &to);
+	refused = object_to_move(request->server, &from, &to);
+	return refused ? refuse_subject(request, refused) : 0;
 }
 
 static bool may_change(struct fs_server *server, const char *path, const struct statx *stat)

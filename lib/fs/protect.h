@@ -10,10 +10,10 @@
 /* Making or removing a name, for a file of a type. */
 int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type);
 
-int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from, int to_fd,
-			  const char *to);
+int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from_name, int to_fd,
+			  const char *to_name);
 
-/* What those two found stays true, whatever other requests do, until this. */
+/* After those two, no other request changes a name in the same folders until this. */
 void fs_protect_end(struct fs_request *request);
 
 /* A change to a file's content or attributes, or a new link to it. */

@@ -20,7 +20,10 @@ struct fs_request {
 	struct fs_node *node;  /* the header's */
 	struct fs_node *other; /* see fs_request_other */
 
-	bool holds_rules; /* the server's rules_lock, until the handler returns */
+	/* The inodes of the folders in which no other request may change a name. See protect.c. */
+	uint64_t claimed[2];
+	struct fs_request *next_claimant;
+	bool has_claim;
 
 	size_t room; /* for the reply, after its header */
 	size_t reply_size;

@@ -236,6 +236,7 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 	pthread_mutex_init(&server->mounts_lock, NULL);
 	pthread_rwlock_init(&server->owners_lock, NULL);
 	pthread_rwlock_init(&server->rules_lock, NULL);
+	pthread_cond_init(&server->claim_ended, NULL);
 	pthread_cond_init(&server->renamed, NULL);
 	share_descriptors(server);
 	server->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -83,9 +83,11 @@ struct fs_server {
 	atomic_uint last_ghost;
 
 	/* protect.c */
-	atomic_bool protecting;	       /* for good, since a lifted rule's files may still be open */
-	pthread_rwlock_t rules_lock;   /* taken before lock */
+	atomic_bool protecting;	     /* for good, since a lifted rule's files may still be open */
+	pthread_rwlock_t rules_lock; /* to write only if it is free, and so never waited for long */
 	struct fs_rule *_Atomic rules; /* grows at its head, without rules_lock */
+	struct fs_request *claimants;
+	pthread_cond_t claim_ended;
 	struct fs_fd *refusals;
 
 	/* keeper.c */

@@ -37,3 +37,7 @@ bool policy_git_is_guarded(const char *const *patterns, size_t count);
 /* Whether a name could make a new repository. WAY may only be a folder. path starts with a slash.
  */
 enum policy_match policy_git_match(const char *path);
+
+/* Within .git, where each is in common use, no folder may come to have all of these. Ends in NULL.
+ */
+extern const char *const policy_git_marks[];

@@ -11,7 +11,7 @@ load lib/helpers
 	git config user.email someone@example.com
 	echo kept | tee docs/rules scripts/deploy notes >/dev/null
 	ln -s docs/rules AGENTS.md
-	listing() { find . -path ./.git/objects -prune -o \( -name config -o -path '*/hooks/*' -o -path './[!.]*' \) -printf '%p %s %m\n' | sort; }
+	listing() { find . -path ./.git/objects -prune -o \( -path ./.git/config -o -path '*/hooks/*' -o -path './[!.]*' \) -printf '%p %s %m\n' | sort; }
 	before=$(listing)
 	run -0 --separate-stderr rt "do" --audit ../audit --protect scripts/deploy -- sh -c '
 		for attempt in "echo x >>.git/config" "touch .git/hooks/pre-commit" "mv .git aside" "rm AGENTS.md" \
@@ -19,7 +19,9 @@ load lib/helpers
 			"mv notes docs/CLAUDE.md" "mkdir .vscode" "ln -s notes .bashrc"; do
 			sh -c "$attempt" 2>/dev/null && echo "could $attempt"
 		done
-		echo edit >notes && git add . && git commit --quiet --message done && echo committed'
+		echo edit >notes && git add . && git commit --quiet --message done &&
+			git branch objects/config && git fetch --quiet . "refs/heads/*:refs/remotes/a/b/*" HEAD:refs/remotes/a/b/HEAD &&
+			git gc --quiet && echo committed'
 	assert_equal "$output" committed
 	assert_equal "$(listing)" "$before"
 	assert_equal "$(git show HEAD:notes)" edit

@@ -157,19 +157,17 @@ static void a_handle_for_reading_changes_nothing_protected(void **unused)
 
 static void no_bare_repository_can_be_made(void **unused)
 {
-	prepare("mkdir -p .git/logs .git/x .git/refs/heads .git/refs/remotes/o .git/worktrees/w/modules/m; touch free");
-	assert_int_equal(create(at(".git/x"), "HEAD"), -EPERM);
-	assert_int_equal(create(at(".git/refs/heads"), "HEAD"), -EPERM);
-	assert_int_equal(make_dir(at(".git/refs/heads"), "objects")
-				 ?: create(at(".git/refs/heads"), "config"),
-			 0);
-	assert_int_equal(create(at(".git/refs/remotes/o"), "HEAD")
-				 ?: create(at(".git/worktrees/w"), "HEAD"),
-			 0);
-	assert_int_equal(make_dir(at(".git/refs/remotes/o"), "objects"), -EPERM);
-	assert_int_equal(make_dir(at(".git/worktrees/w"), "objects"), -EPERM);
-	assert_int_equal(create(at(".git/logs"), "commondir"), -EPERM);
-	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "HEAD"), 0);
+	uint64_t dir;
+
+	prepare("mkdir -p .git/logs .git/objects .git/refs/remotes/o .git/worktrees/w/modules/m; touch free .git/HEAD .git/lock");
+	dir = at(".git/refs/remotes/o");
+	assert_int_equal(create(dir, "HEAD") ?: make_dir(dir, "objects") ?: create(dir, "config"), 0);
+	assert_int_equal(make_dir(dir, "refs"), -EPERM);
+	assert_int_equal(move(dir, "config", dir, "refs"), -EPERM);
+	assert_int_equal(ask(FUSE_UNLINK, dir, .name = "HEAD")->error ?: make_dir(dir, "refs"), 0);
+	assert_int_equal(create(dir, "HEAD"), -EPERM);
+	assert_int_equal(create(dir, "commondir"), -EPERM);
+	assert_int_equal(move(at(".git"), "lock", at(".git"), "HEAD"), 0);
 	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "config"), -EPERM);
 	assert_int_equal(create(work, "HEAD"), -EPERM);
 	assert_int_equal(move(work, "free", work, "HEAD"), -EPERM);
