@@ -3,10 +3,12 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -16,6 +18,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "child.h"
 #include "fs/feed.h"
 
 /*
@@ -215,16 +218,31 @@ void files_widen_read_ahead(void)
 static _Noreturn void await_share(int socket_fd)
 {
 	struct bh_fds fds = { 0 };
+	struct bh_err err;
+	sigset_t all;
 	char byte;
 
+	/* It must outlast a container that the kernel is told to spare, and a `kill -1`. */
+	if (bh_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000", &err) < 0)
+		bh_warn("%s", err.text);
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, NULL);
 	bh_close_others((int[]){ socket_fd, bh_log_config.fd }, 2);
 	if (bh_receive(socket_fd, &byte, 1, &fds, 0) != 1 || fds.count != 2)
 		_exit(EXIT_FAILURE);
 	follow_feed(fds.fd[1]);
 }
 
+/* Without it, every start and every lock would wait for good. */
+static void follower_exited(struct agent_child *child, int status)
+{
+	bh_error("agent: the process that follows the host's files ended with status %d", status);
+	reboot(RB_AUTOBOOT);
+}
+
 int files_boot(struct bh_err *err)
 {
+	static struct agent_child follower = { .exited = follower_exited };
 	int pair[2];
 	pid_t pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
 
@@ -234,6 +252,8 @@ int files_boot(struct bh_err *err)
 		await_share(pair[1]);
 	close(pair[1]);
 	follower_fd = pair[0];
+	follower.pid = pid;
+	agent_child_watch(&follower);
 	return 0;
 }
 

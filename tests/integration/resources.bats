@@ -179,6 +179,31 @@ check_io_limits() {
 	assert_contains "$output" 'container with id c1 is not running'
 }
 
+@test "a guest that runs out of memory kills the hog, even one to be spared, and none of its own helpers" {
+	settings '.default_memory_mib = 192'
+	bundle
+	spec '.process.oomScoreAdj = -997'
+	mkdir volume
+	bind_mount volume /v
+	launch c1
+	rt exec c1 ls /v
+	run -137 rt exec c1 sh -c "exec $(hog 600)"
+	touch volume/new
+	assert_equal "$(timeout 60 bulkhead --root "$STATE" exec c1 ls /v)" new
+}
+
+@test "a guest whose helper is killed ends with a message" {
+	bundle
+	spec 'del(.linux.namespaces[] | select(.type == "pid"))'
+	# The helper is the agent's eldest child, and cannot die until it has a change to hear of.
+	shell 'read -r helper _ </proc/1/task/1/children; kill -KILL "$helper"; touch /v/killed; exec sleep 60'
+	mkdir volume
+	bind_mount volume /v
+	(eventually test -e volume/killed && touch volume/new) 3>&- &
+	run -255 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" "follows the host's files ended with status 137"
+}
+
 @test "page cache kills nothing, and the CPU quota and pids limit hold from the start" {
 	bundle
 	limit "{\"memory\": {\"limit\": $((64 * MIB))}, \"cpu\": {\"quota\": 80000}, \"pids\": {\"limit\": 4}}"
