@@ -207,7 +207,7 @@ static _Noreturn void run(const struct launch *launch)
 	execv(path, arguments);
 	bh_err_set(&err, errno, true, "exec %s", path);
 	dprintf(STDERR_FILENO, "%s\n", err.text);
-	_exit(EXIT_FAILURE);
+	_exit(!launch->container->as_a_shell ? EXIT_FAILURE : err.code == ENOENT ? 127 : 126);
 }
 
 /* The restored process takes our place, and becomes the agent's child when we exit. */

@@ -180,6 +180,7 @@ static int translate(struct creation *c, struct bh_err *err)
 		return bh_err_result(err);
 	c->request->stdio = bh_message_copy(&c->process->stdio);
 	c->request->has_no_new_keyring = c->request->no_new_keyring = c->config->no_new_keyring;
+	c->request->has_as_a_shell = c->request->as_a_shell = c->config->command != NULL;
 	return resources_add(c->sandbox->resources, c->sandbox->vm, c->container->number,
 			     c->container->spec, &c->request->spec->linux_->resources, err);
 }

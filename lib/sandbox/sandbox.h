@@ -112,8 +112,10 @@ struct audit *container_audit(const struct container *container);
 
 const char *container_id(const struct container *container);
 
+/* Of its sandbox. */
+bool container_is_first(const struct container *container);
+
 /* The number of its first process. */
-bool container_is_first(const struct container *container); /* of its sandbox */
 uint32_t container_number(const struct container *container);
 
 /*

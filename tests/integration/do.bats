@@ -46,6 +46,10 @@ setup() {
 @test "do exits as a shell does for a missing command, and with 125 for its own failures" {
 	run -127 rt "do" no-such-program
 	assert_equal "$output" 'bulkhead: "no-such-program": executable file not found in $PATH'
+	install <(echo '#!/no/such/interpreter') stale
+	run -127 rt "do" ./stale
+	install <(echo 'no format') odd
+	run -126 rt "do" ./odd
 	HOME=$PWD run -125 rt "do" true
 	assert_contains "$output" "ask for it with --workspace $PWD"
 	run -125 rt "do" --workspace / true
