@@ -37,12 +37,6 @@ static bool is_ip(uint8_t family)
 	return family == AF_INET || family == AF_INET6;
 }
 
-static bool same_prefix(const uint8_t *a, const uint8_t *b, unsigned bits)
-{
-	return memcmp(a, b, bits / 8) == 0 &&
-	       (bits % 8 == 0 || (a[bits / 8] ^ b[bits / 8]) >> (8 - bits % 8) == 0);
-}
-
 /* Whether the route that the kernel made for an address is still there. CNI's ptp removes it. */
 static bool has_prefix_route(const struct nlmsghdr *message, const struct bh_buf *routes)
 {
@@ -58,8 +52,8 @@ static bool has_prefix_route(const struct nlmsghdr *message, const struct bh_buf
 		    route->rtm_family == address->ifa_family &&
 		    route->rtm_dst_len == address->ifa_prefixlen &&
 		    mnl_attr_get_u32(link) == address->ifa_index &&
-		    same_prefix(mnl_attr_get_payload(to), mnl_attr_get_payload(prefix),
-				address->ifa_prefixlen))
+		    bh_same_bits(mnl_attr_get_payload(to), mnl_attr_get_payload(prefix),
+				 address->ifa_prefixlen))
 			return true;
 	}
 	return false;

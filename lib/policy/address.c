@@ -38,10 +38,7 @@ static const struct block {
 static bool within(const struct policy_address *address, const struct policy_address *network,
 		   unsigned bits)
 {
-	unsigned whole = bits / 8, rest = bits % 8;
-
-	return memcmp(address->bytes, network->bytes, whole) == 0 &&
-	       (rest == 0 || (address->bytes[whole] ^ network->bytes[whole]) >> (8 - rest) == 0);
+	return bh_same_bits(address->bytes, network->bytes, bits);
 }
 
 struct policy_address policy_address_from(int family, const void *bytes)
