@@ -4,7 +4,9 @@
  */
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -74,15 +76,27 @@ static void learn(uint64_t node, uint64_t handle)
 		known[known_count++] = (typeof(known[0])){ node, handle };
 }
 
+/* An input may rightly change the folder itself, and what is made in it would inherit from that. */
+static void empty_work(void)
+{
+	char names[XATTR_LIST_MAX];
+	ssize_t size = listxattr(WORK, names, sizeof(names));
+	struct bh_err err;
+
+	for (ssize_t at = 0; at < size; at += (ssize_t)strlen(names + at) + 1)
+		check(removexattr(WORK, names + at) == 0);
+	check(chown(WORK, 0, 0) == 0 && chmod(WORK, 01777) == 0);
+	bh_remove_tree(AT_FDCWD, WORK, &err);
+}
+
 /* Returns the protected file. */
 static int begin(void)
 {
 	static const char *const paths[] = { "w",     "w/d", "w/d/f", "w/d/l",
 					     "w/d/p", "ro",  "ro/f",  "w/k" };
-	struct bh_err err;
 
 	ask(FUSE_GETATTR, ROOT);
-	bh_remove_tree(AT_FDCWD, WORK, &err);
+	empty_work();
 	check(mkdir(WORK "/d", 0755) == 0 && mknod(WORK "/d/f", S_IFREG | 0644, 0) == 0 &&
 	      mkfifo(WORK "/d/p", 0644) == 0 && symlink("/mnt/outside/secret", WORK "/d/l") == 0);
 	check(mknod(WORK "/k", S_IFREG | 0644, 0) == 0);
@@ -208,12 +222,15 @@ static bool same_time(struct timespec a, struct timespec b)
 static void end(void)
 {
 	static unsigned inputs;
+	struct statfs room;
 
-	for (size_t i = 0; i < known_count; i++) {
+	for (size_t i = 0; i < known_count; i++)
 		release(known[i].node, known[i].handle);
+	for (size_t i = 0; i < known_count; i++)
 		forget(known[i].node);
-	}
-	if (++inputs % INPUTS_PER_RESET == 0) {
+	/* Handles that were not given back keep their inodes. */
+	check(statfs(WORK, &room) == 0);
+	if (++inputs % INPUTS_PER_RESET == 0 || room.f_ffree < room.f_files / 2) {
 		fs_server_reset(server);
 		while (parked_count > 0)
 			free(parked[--parked_count]);
