@@ -210,7 +210,7 @@ static int open_handle_to_change(struct fs_request *request, struct fs_fd **out)
 	const struct fuse_setattr_in *in = request->args;
 	int result = fs_handle_fd(request, request->node, in->fh, out);
 
-	return result ?: fs_protect_check_file(request->server, (*out)->fd);
+	return result ?: fs_protect_check_file(request, (*out)->fd);
 }
 
 int fs_op_setattr(struct fs_request *request)

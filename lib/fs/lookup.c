@@ -37,7 +37,7 @@ int fs_open_to_change(struct fs_request *request, struct fs_fd **out)
 		node = request->other;
 	}
 	result = fs_node_open(request->server, node, purpose, out, NULL);
-	return result ?: fs_protect_check_file(request->server, (*out)->fd);
+	return result ?: fs_protect_check_file(request, (*out)->fd);
 }
 
 /* Names in a directory that the guest sees twice can change without its knowing: by its own hand.

@@ -140,7 +140,7 @@ static int open_existing(struct fs_request *request, const struct fs_place *plac
 	if (fs_find(server, place->dir, place->fd->fd, place->name, &found, &path) != 0 ||
 	    (found.stat.stx_mode & (S_IFMT | S_ISUID | S_ISGID | usable)) != usable ||
 	    found.stat.stx_uid != request->header.uid || fs_is_mount_root(&found.stat) ||
-	    fs_protect_check_file(server, path->fd) < 0)
+	    fs_protect_check_file(request, path->fd) < 0)
 		return -ESTALE;
 	return reply_created(request, place, fs_reopen(path->fd, fs_open_flags(in->flags)),
 			     &found.stat);

@@ -1,6 +1,7 @@
 #include "fs/protect.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
@@ -65,10 +66,12 @@ void fs_protect_clear(struct fs_server *server)
 	fs_fd_put(server->refusals);
 }
 
-static int refuse(struct fs_server *server, const char *path)
+static int refuse(struct fs_request *request, const char *path)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *socket = NULL;
+	struct fs_server *server = request->server;
 
+	fs_protect_end(request); /* the write may block */
 	fs_lock(server);
 	socket = server->refusals ? fs_fd_get(server->refusals) : NULL;
 	fs_unlock(server);
@@ -152,8 +155,8 @@ static enum fs_verdict judge(struct fs_server *server, const char *path)
 struct subject {
 	int dir_fd;
 	const char *name;
-	uint64_t dir_ino;
-	char *path; /* NULL if it has none that can be trusted */
+	uint64_t dir_key; /* folders that share one only wait for each other */
+	char *path;	  /* NULL if it has none that can be trusted */
 };
 
 static struct subject locate_name(struct fs_server *server, int dir_fd, const char *name)
@@ -161,8 +164,9 @@ static struct subject locate_name(struct fs_server *server, int dir_fd, const ch
 	struct statx stat = { 0 };
 	bh_auto(bh_freep) char *dir =
 		fs_stat(dir_fd, "", &stat) == 0 ? locate(server, dir_fd, &stat) : NULL;
+	uint64_t device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
 
-	return (struct subject){ dir_fd, name, stat.stx_ino,
+	return (struct subject){ dir_fd, name, stat.stx_ino ^ device << 32,
 				 dir ? bh_format("%s/%s", dir, name) : NULL };
 }
 
@@ -172,11 +176,11 @@ static void subject_free(struct subject *subject)
 }
 
 /* Locked. */
-static bool is_claimed(const struct fs_server *server, uint64_t dir_ino)
+static bool is_claimed(const struct fs_server *server, uint64_t dir_key)
 {
 	const struct fs_request *other = server->claimants;
 
-	while (other && other->claimed[0] != dir_ino && other->claimed[1] != dir_ino)
+	while (other && other->claimed[0] != dir_key && other->claimed[1] != dir_key)
 		other = other->next_claimant;
 	return other;
 }
@@ -191,10 +195,10 @@ static void claim(struct fs_request *request, const struct subject *one,
 	struct fs_server *server = request->server;
 	fs_guard(server);
 
-	while (is_claimed(server, one->dir_ino) || is_claimed(server, other->dir_ino))
+	while (is_claimed(server, one->dir_key) || is_claimed(server, other->dir_key))
 		pthread_cond_wait(&server->claim_ended, &server->lock);
-	request->claimed[0] = one->dir_ino;
-	request->claimed[1] = other->dir_ino;
+	request->claimed[0] = one->dir_key;
+	request->claimed[1] = other->dir_key;
 	request->has_claim = true;
 	LL_PREPEND2(server->claimants, request, next_claimant);
 }
@@ -234,18 +238,31 @@ static bool completes_repository(const struct fs_server *server, const struct su
 	return true;
 }
 
+static bool protects_sibling(struct fs_server *server, const struct subject *subject,
+			     const char *name)
+{
+	int dir_length = (int)(strlen(subject->path) - strlen(subject->name));
+	bh_auto(bh_freep) char *path = bh_format("%.*s%s", dir_length, subject->path, name);
+
+	return judge(server, path) == FS_PROTECTED;
+}
+
+/* A repository may be made whole only where the guest has no say in what git would obey. */
 static enum fs_verdict judge_subject(struct fs_server *server, const struct subject *subject)
 {
 	enum fs_verdict verdict = subject->path ? judge(server, subject->path) : FS_PROTECTED;
 
-	return verdict == FS_PASSAGE && completes_repository(server, subject) ? FS_PROTECTED
-									      : verdict;
+	if (verdict == FS_FREE || verdict == FS_PROTECTED || !completes_repository(server, subject))
+		return verdict;
+	if (protects_sibling(server, subject, "config") &&
+	    protects_sibling(server, subject, "hooks"))
+		return verdict;
+	return FS_PROTECTED;
 }
 
 static int refuse_subject(struct fs_request *request, const struct subject *subject)
 {
-	fs_protect_end(request);
-	return refuse(request->server, subject->path ?: subject->name);
+	return refuse(request, subject->path ?: subject->name);
 }
 
 static bool may_name(struct fs_server *server, const struct subject *subject, mode_t type)
@@ -324,8 +341,9 @@ static bool may_change(struct fs_server *server, const char *path, const struct 
 	return true;
 }
 
-int fs_protect_check_file(struct fs_server *server, int fd)
+int fs_protect_check_file(struct fs_request *request, int fd)
 {
+	struct fs_server *server = request->server;
 	bh_auto(bh_freep) char *path = NULL;
 	struct statx stat;
 	int result;
@@ -336,5 +354,5 @@ int fs_protect_check_file(struct fs_server *server, int fd)
 	if (result < 0 || stat.stx_nlink == 0)
 		return result;
 	path = locate(server, fd, &stat);
-	return path && may_change(server, path, &stat) ? 0 : refuse(server, path ?: "?");
+	return path && may_change(server, path, &stat) ? 0 : refuse(request, path ?: "?");
 }

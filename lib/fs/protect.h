@@ -13,10 +13,10 @@ int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *na
 int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from_name, int to_fd,
 			  const char *to_name);
 
-/* After those two, no other request changes a name in the same folders until this. */
+/* After those two, no other request changes a name in the same folders until this, or a refusal. */
 void fs_protect_end(struct fs_request *request);
 
 /* A change to a file's content or attributes, or a new link to it. */
-int fs_protect_check_file(struct fs_server *server, int fd);
+int fs_protect_check_file(struct fs_request *request, int fd);
 
 void fs_protect_clear(struct fs_server *server);

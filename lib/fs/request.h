@@ -20,7 +20,7 @@ struct fs_request {
 	struct fs_node *node;  /* the header's */
 	struct fs_node *other; /* see fs_request_other */
 
-	/* The inodes of the folders in which no other request may change a name. See protect.c. */
+	/* The folders in which no other request may change a name. See protect.c. */
 	uint64_t claimed[2];
 	struct fs_request *next_claimant;
 	bool has_claim;

@@ -175,6 +175,21 @@ static void no_bare_repository_can_be_made(void **unused)
 	assert_int_equal(move(at(".git"), "logs", work, "bare"), -EPERM);
 }
 
+static void a_repository_gets_its_head_back(void **unused)
+{
+	prepare("mkdir -p .git/objects .git/refs; touch .git/HEAD");
+	assert_int_equal(move(at(".git"), "HEAD", at(".git"), "old"), 0);
+	assert_int_equal(move(at(".git"), "old", at(".git"), "HEAD"), 0);
+	assert_int_equal(ask(FUSE_UNLINK, at(".git"), .name = "HEAD")->error, 0);
+	assert_int_equal(create(at(".git"), "HEAD"), 0);
+}
+
+static void no_repository_is_completed_at_the_end_of_a_symlink(void **unused)
+{
+	prepare("mkdir -p .git/x/objects; touch .git/x/HEAD; ln -s x/refs .git/l");
+	assert_int_equal(make_dir(at(".git/x"), "refs"), -EPERM);
+}
+
 static void a_plain_file_may_have_the_name_of_a_folder_on_the_way(void **unused)
 {
 	prepare("mkdir d; touch .config.tmp");
@@ -291,6 +306,8 @@ int main(void)
 		kernel_test(other_names_of_a_protected_file_are_protected),
 		kernel_test(a_handle_for_reading_changes_nothing_protected),
 		kernel_test(no_bare_repository_can_be_made),
+		kernel_test(a_repository_gets_its_head_back),
+		kernel_test(no_repository_is_completed_at_the_end_of_a_symlink),
 		kernel_test(a_plain_file_may_have_the_name_of_a_folder_on_the_way),
 		kernel_test(no_folder_slips_into_a_move_that_was_checked_without_it),
 		kernel_test(a_lifted_rule_is_forgotten_but_its_open_folders_stay_shut),
