@@ -199,7 +199,7 @@ check_io_limits() {
 	shell 'read -r helper _ </proc/1/task/1/children; kill -KILL "$helper"; touch /v/killed; exec sleep 60'
 	mkdir volume
 	bind_mount volume /v
-	(eventually test -e volume/killed && touch volume/new) 3>&- &
+	(await test -e volume/killed && touch volume/new) 3>&- &
 	run -255 rt run --bundle "$BUNDLE" c1
 	assert_contains "$output" "follows the host's files ended with status 137"
 }

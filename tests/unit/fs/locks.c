@@ -77,7 +77,8 @@ static void a_lock_outlasts_the_late_release_of_a_handle_that_its_owner_used_bef
 
 	assert_true(host("touch f"));
 	file = walk("f");
-	assert_int_equal(open_node(file, O_RDONLY, &reader) ?: open_node(file, O_RDWR, &writer), 0);
+	assert_int_equal(open_node(file, O_RDONLY, &reader), 0);
+	assert_int_equal(open_node(file, O_RDWR, &writer), 0);
 	assert_int_equal(lock_file(FUSE_SETLK, file, reader, 1, F_RDLCK)->error, 0);
 	assert_int_equal(lock_file(FUSE_SETLK, file, writer, 1, F_WRLCK)->error, 0);
 	assert_int_equal(release(file, reader), 0);
