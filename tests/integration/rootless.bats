@@ -15,7 +15,7 @@ lend_device() {
 
 setup_file() {
 	mkdir -p $PLACE/{home,run}
-	cp -r "$BULKHEAD_PREFIX" $PLACE/prefix
+	cp -rL "$BULKHEAD_PREFIX" $PLACE/prefix
 	chmod -R a+rX $PLACE/prefix /etc/bulkhead
 	chown $USER_ID:$USER_ID $PLACE/{home,run}
 	echo "tester:x:$USER_ID:$USER_ID::$PLACE/home:/bin/sh" >>/etc/passwd
