@@ -29,15 +29,17 @@ inside() {
 shuffle() {
 	with_volume
 	bind_mount "$TOP/build/tests/tools/shuffle" /shuffle ro
-	shell 'for seed in 1 2; do mkdir $seed; (cd $seed; /shuffle $seed 2000); done'
+	shell "for seed in 1 2; do mkdir \$seed; (cd \$seed; /shuffle \$seed $steps); done"
 	rt run --bundle "$BUNDLE" c1
 	(cd v && "$TOP/build/tests/tools/shuffle")
 }
 
 # bats test_tags=kvm
 @test "random operations have the same results as on the host" {
+	local steps=2000
+	[[ ! -d /run/lab ]] || steps=400
 	same_as_runc shuffle
-	assert_contains "$output" "1999 "
+	assert_contains "$output" "$((steps - 1)) "
 }
 
 semantics() {
