@@ -8,7 +8,6 @@
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -18,8 +17,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "child.h"
 #include "fs/feed.h"
+#include "guest.h"
 
 /*
  * In KiB. A file keeps the value that held when it was opened. A fault in a mapping reads this much
@@ -236,8 +235,11 @@ static _Noreturn void await_share(int socket_fd)
 /* Without it, every start and every lock would wait for good. */
 static void follower_exited(struct agent_child *child, int status)
 {
-	bh_error("agent: the process that follows the host's files ended with status %d", status);
-	reboot(RB_AUTOBOOT);
+	struct bh_err err;
+
+	bh_err_set(&err, EIO, false,
+		   "the process that follows the host's files ended with status %d", status);
+	guest_abort(&err);
 }
 
 int files_boot(struct bh_err *err)

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/reboot.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -204,4 +205,11 @@ int guest_setup(const Agent__SetupRequest *request, struct bh_err *err)
 	if (reseed(&request->entropy, err) < 0)
 		return bh_err_result(err);
 	return mount_share(err) ?: files_start(err);
+}
+
+_Noreturn void guest_abort(const struct bh_err *err)
+{
+	bh_error("agent: %s", err->text);
+	reboot(RB_AUTOBOOT);
+	_exit(EXIT_FAILURE);
 }

@@ -1,7 +1,6 @@
 /* bulkhead-agent: the first process of a guest. The kernel also runs it as its modprobe. */
 #include <signal.h>
 #include <stdio.h>
-#include <sys/reboot.h>
 
 #include "agent.h"
 #include "base/log.h"
@@ -71,7 +70,5 @@ int main(int argc, char **argv)
 		return EXIT_FAILURE;
 	}
 	serve(&err);
-	bh_error("agent: %s", err.text);
-	reboot(RB_AUTOBOOT); /* ends the VM, with no panic to bury the message */
-	return EXIT_FAILURE;
+	guest_abort(&err);
 }
