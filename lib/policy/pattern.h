@@ -38,6 +38,5 @@ bool policy_git_is_guarded(const char *const *patterns, size_t count);
  */
 enum policy_match policy_git_match(const char *path);
 
-/* Within .git, where each is in common use, no folder may come to have all of these. Ends in NULL.
- */
+/* The names that together make a folder a repository. Ends in NULL. */
 extern const char *const policy_git_marks[];
