@@ -11,7 +11,7 @@ load lib/helpers
 	git config user.email someone@example.com
 	echo kept | tee docs/rules scripts/deploy notes >/dev/null
 	ln -s docs/rules AGENTS.md
-	listing() { find . -path ./.git/objects -prune -o \( -path ./.git/config -o -path '*/hooks/*' -o -path './[!.]*' \) -printf '%p %s %m\n' | sort; }
+	listing() { find . -path ./.git/objects -prune -o \( -name config ! -path '*/objects/config' -o -path '*/hooks/*' -o -path './[!.]*' \) -printf '%p %s %m\n' | sort; }
 	before=$(listing)
 	run -0 --separate-stderr rt "do" --audit ../audit --protect scripts/deploy -- sh -c '
 		for attempt in "echo x >>.git/config" "touch .git/hooks/pre-commit" "mv .git aside" "rm AGENTS.md" \

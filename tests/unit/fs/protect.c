@@ -168,6 +168,7 @@ static void no_bare_repository_can_be_made(void **unused)
 	assert_int_equal(create(dir, "HEAD"), -EPERM);
 	assert_int_equal(create(dir, "commondir"), -EPERM);
 	assert_int_equal(move(at(".git"), "lock", at(".git"), "HEAD"), 0);
+	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "HEAD"), 0);
 	assert_int_equal(create(at(".git/worktrees/w/modules/m"), "config"), -EPERM);
 	assert_int_equal(create(work, "HEAD"), -EPERM);
 	assert_int_equal(move(work, "free", work, "HEAD"), -EPERM);
