@@ -17,8 +17,8 @@ static const char common[] =
 	"sysctl.vm.percpu_pagelist_high_fraction=256 "
 	/* A new slab is written all through, and each page that a clone writes is a copy. */
 	"slab_max_order=0 "
-	/* For the same reason, nothing is cleared twice, and no name lands on a page of its own. */
-	"init_on_alloc=0 dhash_entries=32768 ihash_entries=16384 "
+	/* For the same reason, no name lands on a page of its own. */
+	"dhash_entries=32768 ihash_entries=16384 "
 	"mhash_entries=512 mphash_entries=512 "
 	/* Unmounting and leaving namespaces wait for grace periods. */
 	"rcupdate.rcu_expedited=1 "
@@ -27,10 +27,15 @@ static const char common[] =
 	"audit=0 lsm=landlock,yama";
 
 static const char *const by_engine[] = {
-	[VM_ENGINE_KVM] = "reboot=acpi,panic_warm pci=off",
-	[VM_ENGINE_QEMU_KVM] = "reboot=t pci=lastbus=0",
-	/* QEMU 7.2 can leave rubbish in the flags after a cmpxchg16b, which crashes the kernel. */
-	[VM_ENGINE_QEMU_TCG] = "reboot=t pci=lastbus=0 clearcpuid=cx16",
+	/* A page that is cleared twice is one more that a clone must copy. */
+	[VM_ENGINE_KVM] = "reboot=acpi,panic_warm pci=off init_on_alloc=0",
+	[VM_ENGINE_QEMU_KVM] = "reboot=t pci=lastbus=0 init_on_alloc=0",
+	/*
+	 * QEMU 7.2 can leave rubbish in the flags after a cmpxchg16b, which crashes the kernel.
+	 * QEMU keeps what it translated from a page until it sees a write there, and it sees none
+	 * by our devices. So the guest clears each page before it gives that a new use.
+	 */
+	[VM_ENGINE_QEMU_TCG] = "reboot=t pci=lastbus=0 clearcpuid=cx16 init_on_alloc=1",
 };
 
 /* Of two settings the last holds. What follows "--" is not the kernel's. */
