@@ -20,6 +20,8 @@ struct virtio_fs {
 	const struct jail_syscall *syscalls;
 	int epoll_fd; /* edge-triggered, so a kick wakes one worker: the last to have slept */
 	int quit_fd;
+	virtio_fs_reply_fn *show_reply;
+	void *show_context;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -93,8 +95,11 @@ static void serve_queue(struct virtio_fs *fs, unsigned index)
 			.out_count = chain.writable.count,
 			.token = index << 16 | chain.head,
 		};
+		size_t reply_size = fs_server_handle(fs->server, &buffers);
 
-		end_request(fs, buffers.token, fs_server_handle(fs->server, &buffers));
+		if (fs->show_reply && reply_size != FS_PARKED)
+			fs->show_reply(fs->show_context, &buffers, reply_size);
+		end_request(fs, buffers.token, reply_size);
 	}
 }
 
@@ -188,6 +193,19 @@ int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err)
 struct fs_server *virtio_fs_server(struct virtio_device *device)
 {
 	return fs_of(device)->server;
+}
+
+void virtio_fs_watch_replies(struct virtio_device *device, virtio_fs_reply_fn *show, void *context)
+{
+	fs_of(device)->show_reply = show;
+	fs_of(device)->show_context = context;
+}
+
+bool virtio_fs_is_serving(struct virtio_device *device)
+{
+	bh_guard(&fs_of(device)->lock);
+
+	return fs_of(device)->serving;
 }
 
 static void fs_read_config(struct virtio_device *device, void *out)

@@ -24,3 +24,11 @@ int virtio_fs_new(struct bh_loop *loop, struct fs_config config,
 int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err);
 
 struct fs_server *virtio_fs_server(struct virtio_device *device);
+
+typedef void virtio_fs_reply_fn(void *context, const struct fs_buffers *buffers, size_t reply_size);
+
+/* Has workers show each reply, unless it was parked, before the guest gets it. Call it early. */
+void virtio_fs_watch_replies(struct virtio_device *device, virtio_fs_reply_fn *show, void *context);
+
+/* False once the device has begun to stop, for which it waits for its workers. Thread-safe. */
+bool virtio_fs_is_serving(struct virtio_device *device);

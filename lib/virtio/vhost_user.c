@@ -365,6 +365,11 @@ int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket
 	return 0;
 }
 
+const struct guest_mem *vhost_user_memory(const struct vhost_user *back_end)
+{
+	return &back_end->mem;
+}
+
 void vhost_user_free(struct vhost_user *back_end)
 {
 	if (!back_end)

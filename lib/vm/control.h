@@ -11,7 +11,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 5
+#define CONTROL_VERSION 6
 
 enum launch_fd {
 	LAUNCH_KVM,
@@ -26,6 +26,7 @@ enum launch_fd {
 	LAUNCH_MONITOR,
 	LAUNCH_VSOCK,
 	LAUNCH_FS,
+	LAUNCH_QTEST, /* only under emulation */
 	LAUNCH_FD_COUNT,
 };
 

@@ -43,6 +43,7 @@ struct engine_machine {
 		int monitor_fd;
 		int vsock_fd;
 		int fs_fd;
+		int qtest_fd;
 		bool emulated;
 	} qemu;
 };

@@ -144,7 +144,7 @@ static struct engine_machine describe_machine(const struct launch *launch)
 		.template_pages_fd = fds[LAUNCH_TEMPLATE_PAGES],
 		.share_pages = launch->share_pages,
 		.qemu = { fds[LAUNCH_RAM], fds[LAUNCH_MONITOR], fds[LAUNCH_VSOCK], fds[LAUNCH_FS],
-			  launch->engine == VM_ENGINE_QEMU_TCG },
+			  fds[LAUNCH_QTEST], launch->engine == VM_ENGINE_QEMU_TCG },
 	};
 }
 

@@ -91,6 +91,9 @@ static int plan_qemu(const struct vm_config *config, struct plan *plan, struct b
 	for (size_t i = 0; i < bh_countof(sockets); i++)
 		if (make_pair(SOCK_STREAM, &ours[sockets[i]], &theirs[sockets[i]], err) < 0)
 			return bh_err_result(err);
+	if (config->engine == VM_ENGINE_QEMU_TCG &&
+	    make_pair(SOCK_STREAM, &ours[LAUNCH_QTEST], &theirs[LAUNCH_QTEST], err) < 0)
+		return bh_err_result(err);
 	if (make_ram(launch->memory_bytes, &ours[LAUNCH_RAM], err) < 0 ||
 	    copy_fd(ours[LAUNCH_RAM], &theirs[LAUNCH_RAM], err) < 0 ||
 	    make_ram(qemu_spare_bytes(launch->memory_bytes, launch->memory_max_bytes),

@@ -56,9 +56,27 @@ assert_jailed() {
 	run -1 rt run --bundle "$BUNDLE" c1
 	assert_contains "$output" 'QEMU made a system call that its jail forbids'
 	assert_contains "$output" 'sees:.'
-	assert_contains "$output" 'holds: 4 files, 3 sockets, 0 others.'
+	assert_contains "$output" 'holds: 4 files, 4 sockets, 0 others.'
 	assert_contains "$output" 'pid 1, root 0, bounding 0, no_new_privs 1.'
 	assert_contains "$output" 'writes: 0.'
+}
+
+# bats test_tags=emulation-only
+@test "the emulator never runs code that a read of a file has replaced" {
+	bundle
+	cc -static -o "$ROOTFS/stale_code" "$LIB/stale_code.c"
+	spec '.root.readonly = false'
+	args /stale_code
+	run -0 rt run --bundle "$BUNDLE" c1
+	assert_lines "$output" 'page cache: 0 wrong' 'direct reads: 0 wrong'
+}
+
+# bats test_tags=emulation-only
+@test "an emulated guest is told how fast its time-stamp counter runs" {
+	bundle
+	args cat /proc/cmdline
+	run -0 rt run --bundle "$BUNDLE" c1
+	[[ $output =~ tsc_early_khz=[1-9][0-9]{5} ]]
 }
 
 guest_ram_mib() {

@@ -6,6 +6,7 @@
 
 #include "vm/cmdline.h"
 #include "vm/qemu/machine.h"
+#include "vm/tsc.h"
 
 #define ARGUMENTS_MAX 80
 
@@ -49,6 +50,8 @@ static void add_board(struct command *command, const struct launch *launch)
 		 * them.
 		 */
 		add(command, "-cpu", "max,-svm,-la57,-erms,-fsrm,-3dnow,-3dnowext,-sse4a");
+		add(command, "-chardev", "socket,id=qtest,fd=%d", launch->fds[LAUNCH_QTEST]);
+		add(command, "-object", "qtest,id=writer,chardev=qtest,log=none");
 	}
 	add(command, "-smp", "%u", launch->vcpus);
 	add(command, "-device", "pci-bridge,id=slots,addr=2,chassis_nr=1,shpc=off,msi=off");
@@ -84,7 +87,11 @@ static void add_guest(struct command *command, const struct launch *launch)
 
 	add(command, "-kernel", "/fd/%d", launch->fds[LAUNCH_KERNEL]);
 	add(command, "-initrd", "/fd/%d", launch->fds[LAUNCH_INITRAMFS]);
-	add(command, "-append", "%s", cmdline);
+	/* The kernel's own measurement is wrong many times over if QEMU is preempted during it. */
+	if (launch->engine == VM_ENGINE_QEMU_TCG && !launch->from_template)
+		add(command, "-append", "%s tsc_early_khz=%" PRIu64, cmdline, tsc_measure_khz());
+	else
+		add(command, "-append", "%s", cmdline);
 	add(command, "-chardev", "socket,id=monitor,fd=%d", launch->fds[LAUNCH_MONITOR]);
 	add(command, "-mon", "monitor,mode=control");
 	add(command, "-chardev", "socket,id=fs,fd=%d", launch->fds[LAUNCH_FS]);

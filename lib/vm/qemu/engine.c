@@ -13,6 +13,7 @@
 #include "virtio/net.h"
 #include "virtio/vhost_user.h"
 #include "virtio/vsock.h"
+#include "vm/qemu/code_cache.h"
 #include "vm/qemu/machine.h"
 #include "vm/qemu/monitor.h"
 #include "vm/qemu/ram.h"
@@ -24,6 +25,7 @@ struct qemu {
 	struct engine_machine *machine;
 	struct monitor monitor;
 	struct vhost_user *vsock, *fs, *nics[VM_NICS_MAX];
+	struct code_cache code_cache;
 	bool resumed;
 	uint64_t added_bytes;
 };
@@ -54,6 +56,28 @@ static int migrate(struct qemu *qemu, const char *command, int state_fd, struct 
 	return monitor_await_event(&qemu->monitor, err);
 }
 
+static bool is_serving(void *fs)
+{
+	return virtio_fs_is_serving(fs);
+}
+
+static void before_reply(void *code_cache, const struct fs_buffers *buffers, size_t reply_size)
+{
+	code_cache_invalidate(code_cache, buffers, reply_size);
+}
+
+static void guard_code_cache(struct qemu *qemu)
+{
+	qemu->code_cache = (struct code_cache){
+		.qtest_fd = bh_take_fd(&qemu->machine->qemu.qtest_fd),
+		.mem = vhost_user_memory(qemu->fs),
+		.is_wanted = is_serving,
+		.context = qemu->machine->fs,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	virtio_fs_watch_replies(qemu->machine->fs, before_reply, &qemu->code_cache);
+}
+
 static int connect_devices(struct qemu *qemu, struct bh_err *err)
 {
 	struct engine_machine *machine = qemu->machine;
@@ -63,6 +87,8 @@ static int connect_devices(struct qemu *qemu, struct bh_err *err)
 	    vhost_user_new(machine->fs, VIRTIO_FS_QUEUES, bh_take_fd(&machine->qemu.fs_fd),
 			   &qemu->fs, err) < 0)
 		return bh_err_result(err);
+	if (machine->qemu.emulated)
+		guard_code_cache(qemu);
 	return monitor_open(&qemu->monitor, machine->loop, bh_take_fd(&machine->qemu.monitor_fd),
 			    err);
 }
