@@ -9,6 +9,7 @@
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/handle.h"
+#include "fs/mapped.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
 #include "fs/watch.h"
@@ -102,6 +103,9 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 		.rdev = (minor & 0xff) | major << 8 | (minor & ~0xffu) << 12,
 		.blksize = stat->stx_blksize,
 	};
+	/* tar and others take a file with no blocks for one hole, and do not read it. */
+	if (!stat->stx_blocks && stat->stx_size && fs_mapped_may_be_dirty(node))
+		out->attr.blocks = FS_PAGE_SIZE / S_BLKSIZE;
 	set_validity(server, node, stat, out);
 }
 
@@ -201,6 +205,8 @@ static int set_all(const struct fs_request *request, const struct fs_fd *fd)
 	result = set_owner(fd->fd, in) ?: set_mode(request->node, fd, in);
 	if (result == 0)
 		result = set_size(request->node, fd->fd, in);
+	if (result == 0 && in->valid & FATTR_SIZE)
+		fs_mapped_erase(request->server, request->node, in->size, UINT64_MAX);
 	return result ?: set_times(fd->fd, in);
 }
 

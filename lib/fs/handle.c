@@ -8,6 +8,7 @@
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/lock.h"
+#include "fs/mapped.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
 
@@ -44,6 +45,18 @@ static bool needs_flush(uint32_t flags)
 	       ((flags & O_ACCMODE) == O_WRONLY && !(flags & O_EXCL));
 }
 
+/*
+ * Through its cache, the guest cuts a write in two at the end of a page that it lacks, and
+ * another's append can get in between. So appends bypass the cache, as does a writer that joins a
+ * file and may turn to appending later.
+ */
+static bool bypasses_cache(const struct fs_server *server, uint32_t flags, bool is_new)
+{
+	if ((flags & O_ACCMODE) == O_WRONLY)
+		return flags & O_APPEND || !(is_new || flags & O_TRUNC);
+	return (flags & O_ACCMODE) == O_RDWR && flags & O_APPEND && server->maps_direct_files;
+}
+
 int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, uint32_t flags,
 		    const struct statx *stat)
 {
@@ -62,6 +75,11 @@ int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, ui
 	server->open_count++;
 	if (!stat || renew_version(node, stat))
 		out.open_flags |= FOPEN_KEEP_CACHE;
+	handle->mappable = (flags & O_ACCMODE) == O_RDWR;
+	if (handle->mappable && fs_mapped_open(server, node))
+		out.open_flags &= ~FOPEN_KEEP_CACHE;
+	if (bypasses_cache(server, flags, !stat))
+		out.open_flags |= FOPEN_DIRECT_IO;
 	if (!needs_flush(flags))
 		out.open_flags |= FOPEN_NOFLUSH;
 	return fs_reply(request, &out, sizeof(out));
@@ -94,8 +112,10 @@ int fs_op_open(struct fs_request *request)
 		fs_node_unite(request->server, node, &stat);
 	}
 	result = fs_reply_opened(request, node, fd, in->flags, &stat);
-	if (flags & O_TRUNC)
+	if (flags & O_TRUNC) {
+		fs_mapped_erase(request->server, node, 0, UINT64_MAX);
 		fs_changes_echo_file(request->server, node, FS_FEED_MODIFY);
+	}
 	return result;
 }
 
@@ -143,6 +163,8 @@ static struct fs_handle *detach(struct fs_server *server, const struct fs_node *
 		fs_ids_remove(&server->handles, id);
 		DL_DELETE(handle->node->handles, handle);
 		server->open_count--;
+		if (handle->mappable)
+			fs_mapped_close(server, handle->node);
 	}
 	return handle;
 }

@@ -9,6 +9,7 @@ struct fs_handle {
 	struct fs_node *node; /* holds a reference */
 	struct fs_fd *fd;
 	bool writable;
+	bool mappable;		 /* for writing */
 	uint32_t mount;		 /* the number of the one that it was opened through */
 	struct fs_owner *owners; /* of the record locks taken through it */
 	struct fs_ranges flock;

@@ -2,16 +2,36 @@
  */
 #include <fcntl.h>
 
+#include "base/alloc.h"
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/handle.h"
+#include "fs/mapped.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
+#include "fs/writeback.h"
 
 /* The reply has 32 bits for it. */
 #define COPY_MAX BH_GIB
 /* For each page that tmpfs takes, Linux 6.12 first touches all the pages that are still to come. */
 #define WRITE_STEP (128 * BH_KIB)
+
+/* Remembers what enters the guest's cache: size bytes from iov, and zeros up to span. */
+static void note_cached(const struct fs_request *request, const struct iovec *iov, size_t count,
+			size_t start, uint64_t offset, size_t size, size_t span)
+{
+	bh_auto(bh_freep) uint8_t *data = bh_realloc(NULL, 1, FS_CHUNK_SIZE);
+
+	for (size_t done = 0, part; done < span; done += part) {
+		size_t filled;
+
+		part = fs_chunk_part(offset + done, span - done);
+		filled = bh_min(part, size - bh_min(size, done));
+		fs_gather(iov, count, start + done, data, filled);
+		memset(data + filled, 0, part - filled);
+		fs_mapped_update(request->server, request->node, offset + done, data, part);
+	}
+}
 
 /* The guest takes a short read for the end of the file, so only that may cut one short. */
 int fs_op_read(struct fs_request *request)
@@ -34,6 +54,11 @@ int fs_op_read(struct fs_request *request)
 		result = fs_result(preadv(fd->fd, parts, count, (off_t)(in->offset + done)));
 		request->reply_size += (size_t)bh_max(result, 0);
 	} while (result > 0 && request->reply_size < in->size);
+	/* Only a read that bypasses the cache names a lock owner, and so for a write. */
+	if (result >= 0 && request->node->mapped && !(in->read_flags & FUSE_READ_LOCKOWNER))
+		note_cached(request, buffers->out, buffers->out_count,
+			    sizeof(struct fuse_out_header), in->offset, request->reply_size,
+			    in->size);
 	return bh_min(result, 0);
 }
 
@@ -52,7 +77,7 @@ static ssize_t write_data(const struct fs_request *request, int fd, size_t start
 {
 	const struct fuse_write_in *in = request->args;
 	const struct fs_buffers *buffers = request->buffers;
-	bool append = in->flags & O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE);
+	bool append = in->flags & O_APPEND;
 	size_t step = append ? in->size : WRITE_STEP, done = 0;
 	ssize_t size;
 
@@ -65,6 +90,8 @@ static ssize_t write_data(const struct fs_request *request, int fd, size_t start
 				append ? RWF_APPEND : 0);
 		done += (size_t)bh_max(size, 0);
 	} while (size == (ssize_t)step && done < in->size);
+	if (done && request->node->mapped && !(in->write_flags & FUSE_WRITE_LOCKOWNER))
+		note_cached(request, buffers->in, buffers->in_count, start, in->offset, done, done);
 	return done ? (ssize_t)done : size;
 }
 
@@ -79,9 +106,13 @@ int fs_op_write(struct fs_request *request)
 		result = fs_clear_setid_on_write();
 	if (result < 0)
 		return result;
-	if (in->size > bh_min(request->header.len - start, FS_IO_MAX) || in->offset > INT64_MAX)
+	if (in->size > bh_min(request->header.len - start, FS_IO_MAX) ||
+	    in->offset > (uint64_t)INT64_MAX - in->size)
 		return -EINVAL;
-	return reply_written(request, request->node, write_data(request, fd->fd, start));
+	if (!(in->write_flags & FUSE_WRITE_CACHE))
+		return reply_written(request, request->node, write_data(request, fd->fd, start));
+	return fs_write_back(request, fd->fd, start)
+		       ?: reply_written(request, request->node, in->size);
 }
 
 /* Unlike a write, these requests do not say whether their caller has CAP_FSETID. */
@@ -91,6 +122,13 @@ static int open_to_fill(struct fs_request *request, const struct fs_node *node, 
 	int result = request->header.uid == 0 ? 0 : fs_clear_setid_on_write();
 
 	return result ?: fs_handle_fd(request, node, handle, out);
+}
+
+static uint64_t seek_mapped(struct fs_server *server, const struct fs_node *node, uint64_t offset,
+			    bool dirty)
+{
+	fs_guard(server);
+	return fs_mapped_seek(node, offset, dirty);
 }
 
 int fs_op_copy_file_range(struct fs_request *request)
@@ -107,6 +145,10 @@ int fs_op_copy_file_range(struct fs_request *request)
 		result = open_to_fill(request, request->other, in->fh_out, &to);
 	if (result != 0)
 		return result;
+	/* The guest would drop stores that race with the copy. Refused, it copies by itself. */
+	if (seek_mapped(request->server, request->other, in->off_out - in->off_out % FS_PAGE_SIZE,
+			true) != UINT64_MAX)
+		return -EOPNOTSUPP;
 	return reply_written(request, request->other,
 			     copy_file_range(from->fd, &from_offset, to->fd, &to_offset,
 					     bh_min(in->len, COPY_MAX), 0));
@@ -122,8 +164,40 @@ int fs_op_fallocate(struct fs_request *request)
 		return result;
 	if (fallocate(fd->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0)
 		return -errno;
+	if (in->mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		fs_mapped_erase(request->server, request->node, in->offset,
+				in->offset + in->length);
 	fs_changes_echo_file(request->server, request->node, FS_FEED_MODIFY);
 	return 0;
+}
+
+/* These two take a page that the guest may have stored into for data. They return as lseek does. */
+static off_t seek_data(const struct fs_request *request, int fd, off_t offset)
+{
+	uint64_t dirty = seek_mapped(request->server, request->node, (uint64_t)offset, true);
+	off_t data = lseek(fd, offset, SEEK_DATA), limit = data;
+
+	if (data < 0 && errno == ENXIO && dirty != UINT64_MAX)
+		limit = lseek(fd, 0, SEEK_END);
+	return limit >= 0 && dirty < (uint64_t)limit ? (off_t)dirty : data;
+}
+
+static off_t seek_hole(const struct fs_request *request, int fd, off_t offset)
+{
+	for (;;) {
+		off_t hole = lseek(fd, offset, SEEK_HOLE), size;
+		uint64_t clean;
+
+		if (hole < 0)
+			return hole;
+		clean = seek_mapped(request->server, request->node, (uint64_t)hole, false);
+		if (clean == (uint64_t)hole)
+			return hole;
+		size = lseek(fd, 0, SEEK_END);
+		if (size < 0 || clean >= (uint64_t)size)
+			return size;
+		offset = (off_t)clean;
+	}
 }
 
 int fs_op_lseek(struct fs_request *request)
@@ -135,7 +209,8 @@ int fs_op_lseek(struct fs_request *request)
 
 	if (result < 0 || (in->whence != SEEK_DATA && in->whence != SEEK_HOLE))
 		return result ?: -EINVAL;
-	offset = lseek(fd->fd, (off_t)in->offset, (int)in->whence);
+	offset = (in->whence == SEEK_DATA ? seek_data : seek_hole)(request, fd->fd,
+								   (off_t)in->offset);
 	if (offset < 0)
 		return -errno;
 	return fs_reply(request, &(struct fuse_lseek_out){ (uint64_t)offset },

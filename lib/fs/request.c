@@ -36,10 +36,10 @@ int fs_slice(const struct iovec *iov, size_t count, size_t offset, size_t size,
 	return used;
 }
 
-static void gather(const struct fs_buffers *buffers, size_t offset, void *out, size_t size)
+void fs_gather(const struct iovec *iov, size_t iov_count, size_t offset, void *out, size_t size)
 {
 	struct iovec parts[FS_IOV_MAX];
-	int count = fs_slice(buffers->in, buffers->in_count, offset, size, parts);
+	int count = fs_slice(iov, iov_count, offset, size, parts);
 
 	for (int i = 0; i < count; i++)
 		out = mempcpy(out, parts[i].iov_base, parts[i].iov_len);
@@ -65,7 +65,7 @@ bool fs_request_init(struct fs_request *request)
 
 	if (in_size < sizeof(*header) || bh_max(buffers->in_count, buffers->out_count) > FS_IOV_MAX)
 		return false;
-	gather(buffers, 0, header, sizeof(*header));
+	fs_gather(buffers->in, buffers->in_count, 0, header, sizeof(*header));
 	header->len = (uint32_t)bh_max(sizeof(*header), bh_min(header->len, in_size));
 	if (out_size < sizeof(struct fuse_out_header))
 		return header->opcode == FUSE_FORGET || header->opcode == FUSE_BATCH_FORGET;
@@ -77,7 +77,8 @@ void *fs_request_copy(const struct fs_request *request, size_t size)
 {
 	void *copy = bh_alloc(1, size);
 
-	gather(request->buffers, sizeof(request->header), copy, size);
+	fs_gather(request->buffers->in, request->buffers->in_count, sizeof(request->header), copy,
+		  size);
 	return copy;
 }
 

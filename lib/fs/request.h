@@ -48,6 +48,9 @@ int fs_request_other(struct fs_request *request, uint64_t id);
 int fs_slice(const struct iovec *iov, size_t count, size_t offset, size_t size,
 	     struct iovec out[static FS_IOV_MAX]);
 
+/* Copies those bytes. */
+void fs_gather(const struct iovec *iov, size_t count, size_t offset, void *out, size_t size);
+
 /* Adds to the reply. Returns 0, or -EINVAL if there is no room. */
 int fs_reply(struct fs_request *request, const void *data, size_t size);
 

@@ -9,6 +9,7 @@
 #include "fs/changes.h"
 #include "fs/keeper.h"
 #include "fs/lock.h"
+#include "fs/mapped.h"
 #include "fs/mount.h"
 #include "fs/ops.h"
 #include "fs/protect.h"
@@ -20,7 +21,8 @@
 /* An extended attribute's name and value, and to spare. */
 #define ARGS_MAX (68 * BH_KIB)
 #define CACHED_MAX 4096
-#define GUEST_PAGE_SIZE 4096
+/* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
+#define DIRECT_IO_ALLOW_MMAP (1 << 4)
 
 /*
  * No writeback cache, so what the guest was told is written is on the host. No AUTO_INVAL_DATA,
@@ -32,7 +34,7 @@
 	 FUSE_DONT_MASK | FUSE_FLOCK_LOCKS | FUSE_HAS_IOCTL_DIR | FUSE_DO_READDIRPLUS | \
 	 FUSE_ASYNC_DIO | FUSE_PARALLEL_DIROPS | FUSE_POSIX_ACL | FUSE_MAX_PAGES |      \
 	 FUSE_CACHE_SYMLINKS | FUSE_NO_OPENDIR_SUPPORT | FUSE_HANDLE_KILLPRIV_V2 |      \
-	 FUSE_SETXATTR_EXT)
+	 FUSE_SETXATTR_EXT | FUSE_INIT_EXT)
 
 enum {
 	NO_NODE = 1 << 0, /* the header's node need not exist */
@@ -63,17 +65,19 @@ static int op_init(struct fs_request *request)
 		.minor = FUSE_KERNEL_MINOR_VERSION,
 		.max_readahead = in->max_readahead,
 		.flags = in->flags & FEATURES,
+		.flags2 = bh_read_le32(&request->rest) & DIRECT_IO_ALLOW_MMAP,
 		.max_background = 64,
 		.congestion_threshold = 48,
 		.max_write = FS_IO_MAX,
 		.time_gran = 1,
-		.max_pages = FS_IO_MAX / GUEST_PAGE_SIZE,
+		.max_pages = FS_IO_MAX / FS_PAGE_SIZE,
 	};
 	int result = 0;
 
 	if (in->major != FUSE_KERNEL_VERSION || in->minor < MINOR_VERSION_MIN)
 		return -EPROTO;
 	if (!atomic_exchange(&server->starting, true)) {
+		server->maps_direct_files = out.flags2 & DIRECT_IO_ALLOW_MMAP;
 		fs_watch_open(server);
 		start_watching(server);
 		result = fs_keeper_start(server);
@@ -284,5 +288,6 @@ void fs_server_free(struct fs_server *server)
 		close(server->config.watch_group_fd);
 	bh_closep(&server->wake_fd);
 	free(server->mounts);
+	free(server->losses);
 	free(server);
 }

@@ -28,6 +28,7 @@ struct fs_server {
 	uint64_t serial; /* unique in the process */
 	pthread_mutex_t lock;
 	atomic_bool starting, mounted;
+	atomic_bool maps_direct_files; /* the guest can map a file that bypasses its cache */
 
 	/* node.c */
 	struct fs_node *root;
@@ -60,6 +61,14 @@ struct fs_server {
 	struct fs_waiter *waiters;
 	unsigned parked;
 	pthread_rwlock_t owners_lock; /* to write while an owner changes its descriptor */
+
+	/* mapped.c and writeback.c */
+	unsigned mappable; /* handles that can read and write */
+	size_t chunk_count, copy_count;
+	struct fs_chunk *copies;
+	uint32_t write_backs;
+	struct fs_loss *losses;
+	size_t loss_count;
 
 	/* listing.c */
 	struct fs_listing *listings;
