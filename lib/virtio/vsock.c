@@ -15,7 +15,7 @@
 #define BATCH_MAX 256	/* packets before the loop's other work has a turn */
 #define REFUSALS_MAX 64 /* beyond these, the guest's packets wait */
 
-/* The first connections get a wide window, which caps the backlogs of the guest's own at 62 MiB. */
+/* The first of each kind get a wide window, which caps the network's backlogs at 62 MiB. */
 #define WIDE_CONNECTIONS 64
 #define WIDE_WINDOW (256 * BH_KIB)
 #define NARROW_WINDOW (32 * BH_KIB)
@@ -46,7 +46,7 @@ struct vsock {
 	struct connection *all;
 	struct connection *by_ports;
 	struct connection *turns; /* those that may have a packet, in the order of their turns */
-	size_t count;
+	size_t counts[2];	  /* by whether they are patient */
 	struct listener *listeners;
 	struct vsock_ports refusals[REFUSALS_MAX]; /* resets owed where there is no connection */
 	size_t refusal_count;
@@ -85,7 +85,7 @@ static void free_connection(struct connection *connection)
 {
 	unlist(connection);
 	DL_DELETE(connection->vsock->all, connection);
-	connection->vsock->count--;
+	connection->vsock->counts[connection->stream.patient]--;
 	vsock_stream_close(&connection->stream);
 	free(connection);
 }
@@ -186,9 +186,15 @@ static bool send_one(struct vsock *vsock)
 
 static void on_stream_changed(struct vsock_stream *stream);
 
+static bool has_room(const struct vsock *vsock, bool patient)
+{
+	return vsock->counts[false] + vsock->counts[true] < VSOCK_CONNECTIONS_MAX &&
+	       (patient || vsock->counts[false] < VSOCK_ACCEPTED_MAX);
+}
+
 /* Takes fd. */
 static struct connection *add_connection(struct vsock *vsock, int fd, struct vsock_ports ports,
-					 enum vsock_state state, struct bh_err *err)
+					 enum vsock_state state, bool patient, struct bh_err *err)
 {
 	struct connection *connection = bh_new(struct connection);
 
@@ -196,13 +202,14 @@ static struct connection *add_connection(struct vsock *vsock, int fd, struct vso
 	connection->stream = (struct vsock_stream){
 		.ports = ports,
 		.state = state,
-		.window = vsock->count < WIDE_CONNECTIONS ? WIDE_WINDOW : NARROW_WINDOW,
+		.patient = patient,
+		.window = vsock->counts[patient] < WIDE_CONNECTIONS ? WIDE_WINDOW : NARROW_WINDOW,
 		.loop = vsock->device.loop,
 		.changed = on_stream_changed,
 		.socket.fd = fd,
 	};
 	DL_APPEND(vsock->all, connection);
-	vsock->count++;
+	vsock->counts[patient]++;
 	if (vsock_stream_open(&connection->stream, err) < 0) {
 		free_connection(connection);
 		return NULL;
@@ -228,14 +235,14 @@ static struct connection *accept_connection(struct vsock *vsock, struct vsock_po
 	struct bh_err err;
 	int pair[2];
 
-	if (!listener || vsock->count >= VSOCK_ACCEPTED_MAX ||
+	if (!listener || !has_room(vsock, false) ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return NULL;
 	ours = pair[0];
 	theirs.fd[theirs.count++] = pair[1];
 	if (bh_send(listener->socket.fd, "", 1, &theirs, MSG_DONTWAIT) < 0)
 		return NULL;
-	return add_connection(vsock, bh_take_fd(&ours), ports, VSOCK_ANSWERING, &err);
+	return add_connection(vsock, bh_take_fd(&ours), ports, VSOCK_ANSWERING, false, &err);
 }
 
 static void route(struct vsock *vsock, const struct vsock_packet *packet, struct iov_span *payload)
@@ -302,15 +309,14 @@ int virtio_vsock_connect(struct virtio_device *device, int stream_fd, uint32_t h
 	bh_auto(bh_closep) int fd = stream_fd;
 	struct connection *connection;
 
-	if (vsock->count >= (patient ? VSOCK_CONNECTIONS_MAX : VSOCK_ACCEPTED_MAX))
+	if (!has_room(vsock, patient))
 		return bh_refuse(err, EMFILE, "too many vsock connections");
 	if (find_connection(vsock, ports))
 		return bh_refuse(err, EADDRINUSE, "vsock port %u is already connected to port %u",
 				 host_port, guest_port);
-	connection = add_connection(vsock, bh_take_fd(&fd), ports, VSOCK_DIALING, err);
+	connection = add_connection(vsock, bh_take_fd(&fd), ports, VSOCK_DIALING, patient, err);
 	if (!connection)
 		return bh_err_result(err);
-	connection->stream.patient = patient;
 	on_stream_changed(&connection->stream);
 	return 0;
 }

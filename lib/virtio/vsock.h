@@ -9,7 +9,7 @@
 
 #define VSOCK_GUEST_CID 3
 #define VSOCK_CONNECTIONS_MAX 8192
-/* Only patient connections go beyond these, so that no network traffic can shut stdio out. */
+/* The network's share: connections that are not patient. The rest is kept for stdio. */
 #define VSOCK_ACCEPTED_MAX 1536
 /* The event queue, which is never used, comes after these. */
 #define VSOCK_DATA_QUEUES 2

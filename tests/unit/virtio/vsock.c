@@ -359,7 +359,8 @@ static void network_traffic_cannot_take_every_connection(void **unused)
 	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++) {
 		usual.src_port++;
 		send_op(OP(REQUEST));
-		expect(OP(RESPONSE));
+		assert_in_range(expect(OP(RESPONSE))->header.buf_alloc, 1,
+				i < 64 ? 256 * BH_KIB : 32 * BH_KIB);
 		streams[i] = accept_on_host();
 	}
 	usual.src_port = GUEST_PORT;
@@ -369,7 +370,37 @@ static void network_traffic_cannot_take_every_connection(void **unused)
 		virtio_vsock_connect(device, dup(streams[0]), HOST_PORT, GUEST_PORT, false, &err),
 		-EMFILE);
 	dial(true);
-	assert_in_range(expect(OP(REQUEST))->header.buf_alloc, 1, 32 * BH_KIB);
+	expect(OP(REQUEST));
+	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++)
+		close(streams[i]);
+}
+
+static void stdio_leaves_the_network_its_connections(void **unused)
+{
+	static int streams[VSOCK_ACCEPTED_MAX];
+	struct rlimit files;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	for (uint32_t i = 0; i < VSOCK_ACCEPTED_MAX; i++) {
+		int pair[2];
+
+		assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+		streams[i] = pair[0];
+		usual.dst_port = HOST_PORT + 1 + i;
+		assert_int_equal(virtio_vsock_connect(device, pair[1], usual.dst_port, GUEST_PORT,
+						      true, &err),
+				 0);
+		expect(OP(REQUEST));
+	}
+	usual.dst_port = HOST_PORT;
+	listen_on_host();
+	send_op(OP(REQUEST));
+	expect(OP(RESPONSE));
+	close(accept_on_host());
+	assert_int_equal(virtio_vsock_connect(device, dup(streams[0]), HOST_PORT, GUEST_PORT + 1,
+					      false, &err),
+			 0);
 	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++)
 		close(streams[i]);
 }
@@ -393,6 +424,7 @@ int main(void)
 		vsock_test(a_guest_that_takes_no_refusals_is_made_to_wait),
 		vsock_test(a_listener_gets_connections_until_it_is_closed),
 		vsock_test(network_traffic_cannot_take_every_connection),
+		vsock_test(stdio_leaves_the_network_its_connections),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
