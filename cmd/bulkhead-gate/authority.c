@@ -144,15 +144,11 @@ int authority_accept(struct channel *guest, const char *name, const struct bh_bu
 		     struct bh_err *err)
 {
 	bh_auto(X509_freep) X509 *certificate = issue_for(name);
-	bh_auto(BIO_free_allp) BIO *input = BIO_new(BIO_f_buffer());
 
-	guest->tls = SSL_new(as_server);
-	if (!certificate || !input || !guest->tls || !SSL_set_wfd(guest->tls, guest->fd) ||
-	    !SSL_use_cert_and_key(guest->tls, certificate, server_key, NULL, 1) ||
-	    !BIO_push(input, BIO_new_socket(guest->fd, BIO_NOCLOSE)) ||
-	    BIO_set_buffer_read_data(input, hello->data, (long)hello->size) != 1)
+	if (!certificate || !channel_start_tls(guest, as_server) ||
+	    !SSL_use_cert_and_key(guest->tls, certificate, server_key, NULL, 1))
 		return tls_fail(err, "make a certificate");
-	SSL_set0_rbio(guest->tls, bh_take(&input));
+	guest->replay = (struct bh_reader){ hello->data, hello->size };
 	SSL_set_accept_state(guest->tls);
 	if (channel_handshake(guest) < 0)
 		return tls_fail(err,
@@ -164,9 +160,8 @@ int authority_connect(struct channel *server, const char *name, struct bh_err *e
 {
 	long verified;
 
-	server->tls = SSL_new(as_client);
-	if (!server->tls || !SSL_set_fd(server->tls, server->fd) ||
-	    !SSL_set_tlsext_host_name(server->tls, name) || !SSL_set1_host(server->tls, name))
+	if (!channel_start_tls(server, as_client) || !SSL_set_tlsext_host_name(server->tls, name) ||
+	    !SSL_set1_host(server->tls, name))
 		return tls_fail(err, "start TLS");
 	SSL_set_connect_state(server->tls);
 	if (channel_handshake(server) == 0)

@@ -1,4 +1,3 @@
-#include <netinet/tcp.h>
 #include <poll.h>
 
 #include "base/alloc.h"
@@ -6,19 +5,27 @@
 #include "gate.h"
 #include "net/tls.h"
 
-#define CHUNK_SIZE (64 * BH_KIB)
+#define CHUNK_SIZE RELAY_FRAME_DATA_MAX
+#define END_POLL_MAX_MS 500
 
 /* One direction. Nothing more is read while something is unsent. */
 struct flow {
 	struct channel *from, *to;
 	struct bh_buf unsent;
-	bool ended;
+	enum {
+		OPEN,
+		ENDING, /* its source has ended cleanly, and the receiver is yet to be told */
+		DONE
+	} state;
 };
 
 struct connection {
 	struct permit permit;
-	struct channel *guest, server;
+	struct relay_link link;
+	struct channel guest, server;
 	struct flow out, in;
+	bool server_hung_up;
+	int end_poll_ms;
 
 	enum {
 		FIRST_BYTE,
@@ -76,7 +83,7 @@ static bool find_secrets(struct connection *c)
 static int end_tls(struct connection *c, struct bh_err *err)
 {
 	c->http.sniff = false;
-	if (authority_accept(c->guest, c->secret_host, &c->hello, err) < 0)
+	if (authority_accept(&c->guest, c->secret_host, &c->hello, err) < 0)
 		return bh_err_result(err);
 	c->phase = FILTERED;
 	return authority_connect(&c->server, c->secret_host, err);
@@ -116,29 +123,24 @@ static int inspect(struct connection *c, size_t size, struct bh_err *err)
 	return 0;
 }
 
-static void end_flow(struct flow *flow, bool clean)
-{
-	flow->ended = true;
-	bh_buf_free(&flow->unsent);
-	channel_finish(flow->to, clean);
-}
-
 /* Returns 1 after progress, 0 if it must wait, or -errno for a refusal. */
-static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
+static int read_chunk(struct connection *c, struct flow *flow, struct bh_err *err)
 {
-	bool writing = flow->unsent.size > 0;
-	ssize_t size;
+	ssize_t size = channel_read(flow->from, c->chunk, sizeof(c->chunk));
 
-	if (flow->ended)
-		return 0;
-	size = writing ? channel_write(flow->to, flow->unsent.data, flow->unsent.size)
-		       : channel_read(flow->from, c->chunk, sizeof(c->chunk));
 	if (size == -EAGAIN)
 		return 0;
+	/* Half a hello or half a head cannot be checked, so the server never gets it. */
+	if (size == 0 && flow == &c->out &&
+	    (c->phase == HELLO || http_filter_holds_bytes(&c->http)))
+		size = -EPROTO;
 	if (size <= 0) {
-		end_flow(flow, size == 0);
-	} else if (writing) {
-		bh_buf_consume(&flow->unsent, size);
+		flow->state = size == 0 ? ENDING : DONE;
+		/* A side that has broken its protocol counts as reset. */
+		if (size == -EPROTO && flow == &c->in)
+			c->link.socket.broken = true;
+		else if (size == -EPROTO)
+			c->link.stream.closed = true;
 	} else if (flow == &c->in) {
 		http_filter_observe(&c->http, c->chunk, size);
 		bh_buf_append(&flow->unsent, c->chunk, size);
@@ -148,39 +150,80 @@ static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
 	return 1;
 }
 
-/* A side that has hung up can be sent nothing more, though what it sent is still to be read. */
-static void await_progress(struct connection *c)
+/* The guest's frames go on after its data, to say what became of ours. */
+static int read_last_frames(struct connection *c)
 {
-	struct flow *flows[] = { &c->out, &c->in };
-	struct pollfd sides[2];
+	ssize_t size = channel_read_raw(&c->guest, c->chunk, sizeof(c->chunk));
 
-	for (int i = 0; i < 2; i++) {
-		const struct channel *to = flows[i]->to;
-
-		sides[i] = (struct pollfd){ to->waits_for || !flows[i]->ended ? to->fd : -1,
-					    to->waits_for };
-	}
-	poll(sides, 2, -1);
-	for (int i = 0; i < 2; i++)
-		if (sides[i].revents & (POLLHUP | POLLERR) && !flows[i]->ended)
-			end_flow(flows[i], false);
+	if (!c->link.stream.closed)
+		c->guest.waits_for |= POLLIN;
+	return size > 0;
 }
 
+/* Returns what read_chunk does. */
+static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
+{
+	if (flow->unsent.size) {
+		ssize_t sent = channel_write(flow->to, flow->unsent.data, flow->unsent.size);
+
+		if (sent == -EAGAIN)
+			return 0;
+		c->link.dropped |= sent < 0 && flow == &c->out;
+		bh_buf_consume(&flow->unsent, sent < 0 ? flow->unsent.size : (size_t)sent);
+		return 1;
+	}
+	if (flow->state == OPEN)
+		return read_chunk(c, flow, err);
+	if (flow->state == DONE)
+		return flow == &c->out ? read_last_frames(c) : 0;
+	if (channel_end(flow->to, flow->from->truncated) == -EAGAIN)
+		return 0;
+	flow->state = DONE;
+	return 1;
+}
+
+/* A side that has hung up is always ready, so it is watched only while something waits for it. */
+static void await_progress(struct connection *c)
+{
+	struct relay_stream *stream = &c->link.stream;
+	struct relay_socket *socket = &c->link.socket;
+	short guest = (short)(c->guest.waits_for | (stream->unsent.size ? POLLOUT : 0));
+	bool server_hung_up = socket->broken || c->server_hung_up;
+	struct pollfd sides[] = {
+		{ guest || !stream->hung_up ? stream->fd : -1, guest },
+		{ c->server.waits_for || !server_hung_up ? socket->fd : -1, c->server.waits_for },
+	};
+	int wait_ms = relay_link_wait_ms(&c->link);
+
+	/* poll, unlike epoll, has no way to wait for the acknowledgement of an end. */
+	if (socket->shut && !c->link.sent_delivered && !socket->broken)
+		wait_ms = c->end_poll_ms = bh_min(2 * c->end_poll_ms + 1, END_POLL_MAX_MS);
+	poll(sides, bh_countof(sides), wait_ms);
+	stream->hung_up |= (sides[0].revents & POLLHUP) != 0;
+	c->server_hung_up |= (sides[1].revents & POLLHUP) != 0;
+	relay_socket_note(socket, sides[1].revents);
+}
+
+/* Returns -errno for a refusal. */
 static int carry(struct connection *c, struct bh_err *err)
 {
-	c->out = (struct flow){ c->guest, &c->server };
-	c->in = (struct flow){ &c->server, c->guest };
-	while (!c->out.ended || !c->in.ended) {
-		int progress;
+	c->out = (struct flow){ &c->guest, &c->server };
+	c->in = (struct flow){ &c->server, &c->guest };
+	for (;;) {
+		int out, in;
 
-		c->guest->waits_for = c->server.waits_for = 0;
-		progress = advance(c, &c->out, err);
-		if (progress < 0)
-			return progress;
-		if (advance(c, &c->in, err) + progress == 0)
+		c->guest.waits_for = c->server.waits_for = 0;
+		out = advance(c, &c->out, err);
+		if (out < 0)
+			return out;
+		in = advance(c, &c->in, err);
+		c->link.output_done = c->out.state == DONE;
+		c->link.input_done = c->in.state == DONE;
+		if (!relay_link_review(&c->link))
+			return 0;
+		if (out + in == 0)
 			await_progress(c);
 	}
-	return 0;
 }
 
 /* Tells the client, in its own protocol. */
@@ -199,43 +242,47 @@ static void refuse(struct connection *c, const struct bh_err *why)
 			      "Connection: close\r\n\r\nbulkhead: %s\n",
 			      is_tls ? "502 Bad Gateway" : "403 Forbidden",
 			      strlen("bulkhead: \n") + strlen(why->text), why->text);
-	else if (!c->guest->tls)
+	else if (!c->guest.tls)
 		bh_buf_append(&answer, access_denied_alert, sizeof(access_denied_alert));
-	channel_close(&c->server);
-	if (channel_write_all(c->guest, answer.data, answer.size) < 0)
+	bh_closep(&c->link.socket.fd);
+	if (channel_write_all(&c->guest, answer.data, answer.size) < 0 ||
+	    channel_finish(&c->guest) < 0)
 		return;
-	channel_finish(c->guest, true);
-	/* Closing on unread bytes would reset the connection, and might lose the answer. */
-	channel_read_all(c->guest, c->chunk, sizeof(c->chunk));
+	/* A client that is still sending would be reset, and might never read the answer. */
+	channel_read_all(&c->guest, c->chunk, sizeof(c->chunk));
 }
 
 static int dial(struct connection *c, const struct net_endpoint *to)
 {
-	int result;
+	int fd, result;
 
 	if (!decide_connection(to, &c->permit))
 		return -EPERM;
-	c->server.fd = net_dial(to, SOCK_STREAM);
-	if (c->server.fd < 0)
-		return c->server.fd;
-	net_set_option(c->server.fd, IPPROTO_TCP, TCP_NODELAY, 1);
-	result = bh_wait_fd(c->server.fd, POLLOUT, RELAY_TIMEOUT_MS);
-	return result < 0 ? result : net_connect_result(c->server.fd);
+	fd = net_dial(to, SOCK_STREAM);
+	if (fd < 0)
+		return fd;
+	relay_socket_init(&c->link.socket, fd);
+	result = bh_wait_fd(fd, POLLOUT, RELAY_TIMEOUT_MS);
+	return result < 0 ? result : relay_socket_dial_result(&c->link.socket);
 }
 
-void connection_serve(struct channel *guest, const struct net_endpoint *to)
+void connection_serve(int stream_fd, const struct net_endpoint *to)
 {
 	struct connection *c = bh_new(struct connection);
 	struct bh_err err;
 	uint8_t status;
 
-	c->guest = guest;
-	c->server.fd = -1;
+	c->link = (struct relay_link){ .stream.fd = stream_fd, .socket.fd = -1 };
+	c->guest.stream = &c->link.stream;
+	c->server.socket = &c->link.socket;
 	c->http = (struct http_filter){ .check_host = check_host, .sniff = true };
 	status = -dial(c, to);
-	if (channel_write_all(guest, &status, 1) == 0 && status == 0 && carry(c, &err) < 0)
+	if (bh_send(stream_fd, &status, 1, NULL, 0) == 1 && status == 0 && carry(c, &err) < 0)
 		refuse(c, &err);
-	channel_close(&c->server);
+	bh_closep(&c->link.socket.fd);
+	SSL_free(c->guest.tls);
+	SSL_free(c->server.tls);
+	bh_buf_free(&c->link.stream.unsent);
 	http_filter_free(&c->http);
 	bh_buf_free(&c->hello);
 	bh_buf_free(&c->out.unsent);

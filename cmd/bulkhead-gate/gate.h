@@ -10,6 +10,7 @@
 #include "net/gate.h"
 #include "net/http.h"
 #include "net/relay.h"
+#include "net/relay_link.h"
 #include "policy/policy.h"
 
 /* NULL if everything is allowed, and then none of this runs. */
@@ -45,23 +46,34 @@ bool names_of(const struct in6_addr *address, unsigned index, char out[static BH
 /* channel.c: one side of a connection, with TLS or without. */
 
 struct channel {
-	int fd;
+	/* One of these is set. */
+	struct relay_stream *stream;
+	struct relay_socket *socket;
+
 	SSL *tls;
+	struct bh_reader replay; /* what TLS reads first, since it was taken before TLS began */
+	ssize_t last_read;	 /* beneath TLS */
+	bool truncated;	 /* TLS came to a clean end of the connection, with no close_notify */
 	short waits_for; /* poll events, added whenever a call returns -EAGAIN */
 };
 
-/* These do not block, and return a size or -errno. */
+/* Puts TLS on the channel, without a handshake. */
+bool channel_start_tls(struct channel *channel, SSL_CTX *context);
+
+/* These do not block, and return a size or -errno. Reading gives 0 only at a clean end. */
 ssize_t channel_read(struct channel *channel, void *out, size_t size);
 ssize_t channel_write(struct channel *channel, const void *data, size_t size);
-/* Ends what we send. If the source did not end cleanly, a TLS peer can tell. */
-void channel_finish(struct channel *channel, bool clean);
+/* Reads what comes beneath TLS, if there is any. */
+ssize_t channel_read_raw(struct channel *channel, void *out, size_t size);
+/* Ends what we send, cleanly. With truncated, TLS sends no close_notify. */
+int channel_end(struct channel *channel, bool truncated);
 
 /* These wait, for a limited time, and return 0 or -errno. */
 int channel_handshake(struct channel *channel);
 int channel_read_all(struct channel *channel, void *out, size_t size);
 int channel_write_all(struct channel *channel, const void *data, size_t size);
-
-void channel_close(struct channel *channel);
+/* Ends what we send, and waits until it is on its way. */
+int channel_finish(struct channel *channel);
 
 /* authority.c: TLS for the hosts that have secrets. The key never leaves this process. */
 
@@ -75,7 +87,7 @@ int authority_connect(struct channel *server, const char *name, struct bh_err *e
 
 /* connection.c: dials, and carries a connection while checking the names in it. */
 
-void connection_serve(struct channel *guest, const struct net_endpoint *to);
+void connection_serve(int stream_fd, const struct net_endpoint *to);
 
 /* serve.c: the relay's dial. Each call gets a thread, and DNS is ours whatever its address. */
 

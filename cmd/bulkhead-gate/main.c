@@ -3,6 +3,7 @@
  * makes them from the sandbox's network namespace. All that it reads is the hostile guest's.
  */
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -17,6 +18,7 @@ static const struct jail_syscall relay_syscalls[] = {
 	JAIL_ALLOW(epoll_ctl),
 	JAIL_ALLOW(epoll_wait),
 	JAIL_ALLOW(getsockopt),
+	JAIL_ALLOW_IF(ioctl, 1, SIOCOUTQ),
 	JAIL_ALLOW(poll),
 	JAIL_ALLOW(recvmsg),
 	JAIL_ALLOW(sendmsg),

@@ -124,6 +124,27 @@ int net_dial(const struct net_endpoint *endpoint, int type)
 	return result < 0 ? result : bh_take_fd(&fd);
 }
 
+int net_accept(int listener_fd, struct net_endpoint *local, struct net_endpoint *remote)
+{
+	union net_sockaddr near = { 0 }, far = { 0 };
+	int fd = accept4(listener_fd, &far.any, &(socklen_t){ sizeof(far) },
+			 SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	net_reset_on_close(fd, true);
+	getsockname(fd, &near.any, &(socklen_t){ sizeof(near) });
+	*local = net_endpoint_from_sockaddr(&near.any);
+	*remote = net_endpoint_from_sockaddr(&far.any);
+	return fd;
+}
+
+void net_reset_on_close(int fd, bool reset)
+{
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = reset },
+		   sizeof(struct linger));
+}
+
 int net_bind(int fd, const struct net_endpoint *endpoint)
 {
 	union net_sockaddr address;

@@ -48,6 +48,12 @@ int net_listen(const struct net_endpoint *endpoint);
 /* The connection may still be in progress. */
 int net_dial(const struct net_endpoint *endpoint, int type);
 
+/* Takes a TCP connection, even one that has been reset. Closing it resets it. */
+int net_accept(int listener_fd, struct net_endpoint *local, struct net_endpoint *remote);
+
+/* Chooses whether closing a TCP socket resets its connection, or ends it cleanly. */
+void net_reset_on_close(int fd, bool reset);
+
 /* These return 0 or -errno. */
 int net_bind(int fd, const struct net_endpoint *endpoint);
 int net_connect(int fd, const struct net_endpoint *endpoint);

@@ -284,6 +284,15 @@ int http_filter_feed(struct http_filter *filter, const void *data, size_t size, 
 	return 0;
 }
 
+bool http_filter_holds_bytes(const struct http_filter *filter)
+{
+	const struct bh_buf *line = &filter->line;
+
+	if (filter->sniff)
+		return line->size && line->data[line->size - 1] == '\r';
+	return filter->head.size || line->size;
+}
+
 /* Responses are not parsed, so only the first can be known for what it is. */
 void http_filter_observe(struct http_filter *filter, const void *data, size_t size)
 {

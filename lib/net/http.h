@@ -52,6 +52,9 @@ struct http_filter {
 int http_filter_feed(struct http_filter *filter, const void *data, size_t size, struct bh_buf *out,
 		     struct bh_err *err);
 
+/* Whether it has been fed bytes that it cannot pass on until more come. */
+bool http_filter_holds_bytes(const struct http_filter *filter);
+
 /* Shows it what the server sends, for it to notice a switch to WebSocket. */
 void http_filter_observe(struct http_filter *filter, const void *data, size_t size);
 

@@ -1,33 +1,30 @@
 #include "net/relay.h"
 
-#include <netinet/tcp.h>
+#include <poll.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "base/buffer.h"
+#include "base/clock.h"
 #include "base/fd.h"
+#include "net/relay_link.h"
 
 /* One read. It is also the most that a direction holds while its receiver is slow. */
-#define CHUNK_SIZE (64 * BH_KIB)
+#define CHUNK_SIZE RELAY_FRAME_DATA_MAX
 /* Reads in one turn, before other connections get theirs. */
 #define CHUNKS_PER_TURN 8
-#define EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
-
-struct end {
-	struct bh_watch watch;
-	struct relay *relay;
-	struct bh_buf unsent; /* read from this end, for the other */
-	bool ended;	      /* nothing more will be read from it */
-	bool hung_up;	      /* nothing more can be sent to it */
-};
+#define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
 struct relay {
 	struct relay_set *set;
+	uint64_t id;
 	/* The current phase. Returns false when the relay is over. */
 	bool (*advance)(struct relay *relay);
-	struct end stream, socket;
+	struct bh_watch stream, socket;
+	struct relay_link link;
+	struct bh_buf received; /* from the stream: the request, and then data for the socket */
 	struct relay_request request;
-	struct bh_timer timeout;
+	struct bh_timer timeout; /* until it copies */
+	struct bh_timer review;
 	struct relay *prev, *next;
 };
 
@@ -36,22 +33,41 @@ static void relay_free(struct relay *relay)
 	struct relay_set *set = relay->set;
 
 	bh_timer_stop(set->loop, &relay->timeout);
-	bh_loop_close(set->loop, &relay->stream.watch);
-	bh_loop_close(set->loop, &relay->socket.watch);
-	bh_buf_free(&relay->stream.unsent);
-	bh_buf_free(&relay->socket.unsent);
+	bh_timer_stop(set->loop, &relay->review);
+	bh_loop_close(set->loop, &relay->stream);
+	bh_loop_close(set->loop, &relay->socket);
+	bh_buf_free(&relay->received);
+	bh_buf_free(&relay->link.stream.unsent);
 	DL_DELETE(set->relays, relay);
 	set->count--;
 	free(relay);
 }
 
-static void on_ready(struct bh_watch *watch, uint32_t events)
+static void take_turn(struct relay *relay)
 {
-	struct end *end = bh_container_of(watch, struct end, watch);
+	if (!relay->advance(relay))
+		relay_free(relay);
+}
 
-	end->hung_up = events & EPOLLHUP;
-	if (!end->relay->advance(end->relay))
-		relay_free(end->relay);
+static void on_stream(struct bh_watch *watch, uint32_t events)
+{
+	struct relay *relay = bh_container_of(watch, struct relay, stream);
+
+	relay->link.stream.hung_up |= events & EPOLLHUP || events & EPOLLRDHUP;
+	take_turn(relay);
+}
+
+static void on_socket(struct bh_watch *watch, uint32_t events)
+{
+	struct relay *relay = bh_container_of(watch, struct relay, socket);
+
+	relay_socket_note(&relay->link.socket, events);
+	take_turn(relay);
+}
+
+static void on_review(struct bh_timer *timer)
+{
+	take_turn(bh_container_of(timer, struct relay, review));
 }
 
 static void on_timeout(struct bh_timer *timer)
@@ -59,82 +75,107 @@ static void on_timeout(struct bh_timer *timer)
 	relay_free(bh_container_of(timer, struct relay, timeout));
 }
 
-static bool attach(struct relay *relay, struct end *end, int fd)
+static bool watch(struct relay *relay, struct bh_watch *end)
 {
 	struct bh_err ignored;
 
-	end->relay = relay;
-	end->watch = (struct bh_watch){ .fd = fd, .ready = on_ready };
-	return bh_loop_add(relay->set->loop, &end->watch, EVENTS, &ignored) == 0;
+	return bh_loop_add(relay->set->loop, end, EVENTS, &ignored) == 0;
 }
 
-/* Returns how much the receiver took, or -errno. */
-static ssize_t offer(struct end *to, const void *data, size_t size)
+/* Sends a short message, outside any frame. */
+static bool send_whole(int fd, const void *data, size_t size)
 {
-	ssize_t sent = bh_send(to->watch.fd, data, size, NULL, MSG_DONTWAIT);
-
-	return sent == -EAGAIN ? 0 : sent;
+	return bh_send(fd, data, size, NULL, MSG_DONTWAIT) == (ssize_t)size;
 }
 
-/* Moves bytes one way until a side would block. Returns 0 or -errno. */
-static int copy(struct end *from, struct end *to)
+/* Returns how much is dealt with. What a broken socket cannot take is dropped. */
+static size_t deliver(struct relay_link *link, const void *data, size_t size)
 {
-	bh_auto(bh_freep) uint8_t *chunk = NULL;
-	ssize_t size, sent;
+	ssize_t sent = relay_socket_write(&link->socket, data, size);
 
-	if (from->unsent.size) {
-		sent = offer(to, from->unsent.data, from->unsent.size);
-		if (sent < 0)
-			return (int)sent;
-		bh_buf_consume(&from->unsent, sent);
-	}
-	for (int turn = 0; !from->unsent.size && !from->ended; turn++) {
-		if (turn == CHUNKS_PER_TURN) {
-			bh_loop_modify(from->relay->set->loop, &from->watch, EVENTS);
-			break;
-		}
-		chunk = chunk ?: bh_realloc(NULL, 1, CHUNK_SIZE);
-		size = bh_receive(from->watch.fd, chunk, CHUNK_SIZE, NULL, MSG_DONTWAIT);
-		if (size < 0)
-			return size == -EAGAIN ? 0 : (int)size;
-		if (size == 0) {
-			from->ended = true;
-			shutdown(to->watch.fd, SHUT_WR);
-			break;
-		}
-		sent = offer(to, chunk, size);
-		if (sent < 0)
-			return (int)sent;
-		if (sent < size)
-			bh_buf_append(&from->unsent, chunk + sent, size - sent);
-	}
-	return 0;
+	link->dropped |= sent == -EPIPE;
+	return sent == -EPIPE ? size : (size_t)bh_max(sent, 0);
+}
+
+/* Moves one chunk from the stream to the socket. Returns whether there may be more. */
+static bool copy_to_socket(struct relay *relay, uint8_t *chunk)
+{
+	struct relay_link *link = &relay->link;
+	struct bh_buf *unsent = &relay->received;
+	ssize_t size;
+	size_t sent;
+
+	if (unsent->size)
+		bh_buf_consume(unsent, deliver(link, unsent->data, unsent->size));
+	if (unsent->size)
+		return false;
+	size = relay_stream_read(&link->stream, chunk, CHUNK_SIZE);
+	if (size == 0 && !link->output_done)
+		relay_socket_end(&link->socket);
+	link->output_done = size == 0 || size == -ECONNRESET || link->output_done;
+	if (size <= 0)
+		return size == -EINTR;
+	sent = deliver(link, chunk, size);
+	if (sent < (size_t)size)
+		bh_buf_append(unsent, chunk + sent, size - sent);
+	return true;
 }
 
 /*
- * A direction that fails is over, but the other runs to its end: a server that answers and closes
- * without reading everything is still heard.
+ * Moves one chunk from the socket to the stream. Returns whether there may be more. It goes on
+ * when nobody is left to read, so that a peer that writes first comes to read what it was sent.
  */
-static void copy_or_end(struct end *from, struct end *to)
+static bool copy_to_stream(struct relay *relay, uint8_t *chunk)
 {
-	if (copy(from, to) == 0 && !to->hung_up)
-		return;
-	from->ended = true;
-	bh_buf_free(&from->unsent);
-	shutdown(to->watch.fd, SHUT_WR);
+	struct relay_link *link = &relay->link;
+	ssize_t size;
+
+	if (link->input_done || relay_stream_flush(&link->stream) == -EAGAIN)
+		return false;
+	if (link->socket.is_unix && link->stream.closed) /* unread bytes are its reset */
+		return false;
+	size = relay_socket_read(&link->socket, chunk, CHUNK_SIZE);
+	if (size > 0)
+		relay_stream_write(&link->stream, chunk, size);
+	if (size == 0)
+		relay_stream_send(&link->stream, RELAY_FRAME_END);
+	link->input_done = size == 0 || size == -ECONNRESET;
+	return size > 0;
+}
+
+/* Returns whether the turn ended with more to do. */
+static bool copy(struct relay *relay, bool (*copy_chunk)(struct relay *relay, uint8_t *chunk))
+{
+	bh_auto(bh_freep) uint8_t *chunk = bh_realloc(NULL, 1, CHUNK_SIZE);
+
+	for (int turn = 0; turn < CHUNKS_PER_TURN; turn++)
+		if (!copy_chunk(relay, chunk))
+			return false;
+	return true;
 }
 
 static bool copy_both_ways(struct relay *relay)
 {
-	copy_or_end(&relay->stream, &relay->socket);
-	copy_or_end(&relay->socket, &relay->stream);
-	return !relay->stream.ended || !relay->socket.ended;
+	struct bh_loop *loop = relay->set->loop;
+	bool more = copy(relay, copy_to_socket), blocked;
+	int wait_ms;
+
+	more |= copy(relay, copy_to_stream);
+	blocked = relay->link.stream.unsent.size > 0;
+	if (!relay_link_review(&relay->link))
+		return false;
+	/* If it was the review that sent the rest of a frame, no event will follow. */
+	more |= blocked && !relay->link.stream.unsent.size && !relay->link.input_done;
+	wait_ms = more ? 0 : relay_link_wait_ms(&relay->link);
+	if (wait_ms == BH_FOREVER)
+		bh_timer_stop(loop, &relay->review);
+	else
+		bh_timer_start(loop, &relay->review, wait_ms);
+	return true;
 }
 
 static bool start_copying(struct relay *relay)
 {
-	/* The sender has already decided when to send. */
-	net_set_option(relay->socket.watch.fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	bh_timer_stop(relay->set->loop, &relay->timeout);
 	relay->advance = copy_both_ways;
 	return copy_both_ways(relay);
@@ -145,77 +186,80 @@ static bool answer(struct relay *relay, int result)
 {
 	uint8_t status = -result;
 
-	if (relay->request.kind == RELAY_CONNECT && offer(&relay->stream, &status, 1) != 1)
+	if (relay->request.kind == RELAY_CONNECT && !send_whole(relay->stream.fd, &status, 1))
 		return false;
 	return result == 0;
 }
 
 static bool await_connection(struct relay *relay)
 {
-	int fd = relay->socket.watch.fd;
-
-	if (bh_wait_fd(fd, EPOLLOUT, 0) == -ETIMEDOUT)
+	if (bh_wait_fd(relay->socket.fd, POLLOUT, 0) == -ETIMEDOUT)
 		return true;
-	return answer(relay, net_connect_result(fd)) && start_copying(relay);
+	return answer(relay, relay_socket_dial_result(&relay->link.socket)) && start_copying(relay);
 }
 
 static bool await_reply(struct relay *relay)
 {
 	bh_auto(bh_freep) uint8_t *reply = bh_realloc(NULL, 1, CHUNK_SIZE);
-	ssize_t size = bh_receive(relay->socket.watch.fd, reply, CHUNK_SIZE, NULL, MSG_DONTWAIT);
+	ssize_t size = bh_receive(relay->socket.fd, reply, CHUNK_SIZE, NULL, MSG_DONTWAIT);
 
 	if (size > 0)
-		offer(&relay->stream, reply, size);
+		send_whole(relay->stream.fd, reply, size);
 	return size == -EAGAIN;
 }
 
 static bool dial(struct relay *relay)
 {
-	struct bh_buf *datagram = &relay->stream.unsent;
-	struct relay_call call = { relay->request, datagram->data, relay->stream.watch.fd };
+	struct bh_buf *datagram = &relay->received;
+	struct relay_call call = { relay->request, datagram->data, relay->stream.fd };
 	int fd = relay->set->dial(relay->set, &call);
 
 	if (fd == RELAY_TAKEN) {
-		bh_loop_remove(relay->set->loop, &relay->stream.watch);
-		relay->stream.watch.fd = -1;
+		bh_loop_remove(relay->set->loop, &relay->stream);
+		relay->stream.fd = -1;
 		return false;
 	}
 	if (fd < 0)
 		return answer(relay, fd);
-	if (!attach(relay, &relay->socket, fd))
-		return false;
-	relay->advance = relay->request.kind == RELAY_DATAGRAM ? await_reply : await_connection;
-	return !datagram->size || offer(&relay->socket, datagram->data, datagram->size) > 0;
+	relay->socket.fd = fd;
+	if (relay->request.kind == RELAY_DATAGRAM) {
+		relay->advance = await_reply;
+		return watch(relay, &relay->socket) &&
+		       send_whole(fd, datagram->data, datagram->size);
+	}
+	relay->advance = await_connection;
+	relay_socket_init(&relay->link.socket, fd);
+	return watch(relay, &relay->socket);
 }
 
-/* Reads until the stream's buffer has size bytes. Returns 0, -EAGAIN or another -errno. */
-static int fill(struct end *stream, size_t size)
+/* Reads until size bytes have been received. Returns 0, -EAGAIN or another -errno. */
+static int fill(struct relay *relay, size_t size)
 {
-	while (stream->unsent.size < size) {
-		size_t wanted = size - stream->unsent.size;
-		ssize_t got = bh_receive(stream->watch.fd, bh_buf_reserve(&stream->unsent, wanted),
+	while (relay->received.size < size) {
+		size_t wanted = size - relay->received.size;
+		ssize_t got = bh_receive(relay->stream.fd, bh_buf_reserve(&relay->received, wanted),
 					 wanted, NULL, MSG_DONTWAIT);
 
 		if (got <= 0)
 			return got < 0 ? (int)got : -EPIPE;
-		bh_buf_commit(&stream->unsent, got);
+		bh_buf_commit(&relay->received, got);
 	}
 	return 0;
 }
 
 static bool read_request(struct relay *relay)
 {
-	int result = fill(&relay->stream, sizeof(relay->request));
+	int result = fill(relay, sizeof(relay->request));
 
 	if (result < 0)
 		return result == -EAGAIN;
-	memcpy(&relay->request, relay->stream.unsent.data, sizeof(relay->request));
+	memcpy(&relay->request, relay->received.data, sizeof(relay->request));
 	if (!relay_request_is_valid(&relay->request))
 		return false;
-	result = fill(&relay->stream, sizeof(relay->request) + relay->request.size);
+	result = fill(relay, sizeof(relay->request) + relay->request.size);
 	if (result < 0)
 		return result == -EAGAIN;
-	bh_buf_consume(&relay->stream.unsent, sizeof(relay->request));
+	bh_buf_consume(&relay->received, sizeof(relay->request));
 	return dial(relay);
 }
 
@@ -225,12 +269,21 @@ static struct relay *relay_new(struct relay_set *set, int stream_fd, int socket_
 {
 	struct relay *relay = bh_new(struct relay);
 
-	*relay = (struct relay){ .set = set, .advance = advance, .timeout.expired = on_timeout };
-	relay->stream.watch.fd = stream_fd;
-	relay->socket.watch.fd = socket_fd;
+	*relay = (struct relay){
+		.set = set,
+		.id = ++set->last_id,
+		.advance = advance,
+		.stream = { stream_fd, on_stream },
+		.socket = { socket_fd, on_socket },
+		.link = { .stream.fd = stream_fd, .quiet = set->quiet },
+		.timeout.expired = on_timeout,
+		.review.expired = on_review,
+	};
+	if (socket_fd >= 0)
+		relay_socket_init(&relay->link.socket, socket_fd);
 	DL_APPEND(set->relays, relay);
-	if (++set->count > RELAY_CONNECTIONS_MAX || !attach(relay, &relay->stream, stream_fd) ||
-	    (socket_fd >= 0 && !attach(relay, &relay->socket, socket_fd))) {
+	if (++set->count > RELAY_CONNECTIONS_MAX || !watch(relay, &relay->stream) ||
+	    (socket_fd >= 0 && !watch(relay, &relay->socket))) {
 		relay_free(relay);
 		return NULL;
 	}
@@ -251,12 +304,27 @@ void relay_forward(struct relay_set *set, int stream_fd, const struct relay_requ
 	struct relay *relay = relay_new(set, stream_fd, socket_fd, start_copying);
 
 	if (relay)
-		bh_buf_append(&relay->socket.unsent, request, sizeof(*request));
+		bh_buf_append(&relay->link.stream.unsent, request, sizeof(*request));
 }
 
 void relay_join(struct relay_set *set, int stream_fd, int socket_fd)
 {
 	relay_new(set, stream_fd, socket_fd, start_copying);
+}
+
+void relay_for_each_sender(const struct relay_set *set,
+			   void (*visit)(const struct relay_sender *sender, void *context),
+			   void *context)
+{
+	const struct relay *relay;
+
+	DL_FOREACH(set->relays, relay) {
+		const struct relay_stream *stream = &relay->link.stream;
+		struct relay_sender sender = { relay->id, &relay->link.socket, stream->progress };
+
+		if (relay->socket.fd >= 0 && !stream->delivered && !stream->closed)
+			visit(&sender, context);
+	}
 }
 
 void relay_set_clear(struct relay_set *set)

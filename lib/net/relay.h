@@ -1,12 +1,14 @@
 /*
  * Carries connections between sockets on the host side and sockets in the guest. Each is a vsock
- * stream of its own, which opens with a request and is then copied in both directions. Both sides
- * run this code; on the host, requests and bytes are the hostile guest's.
+ * stream of its own, which opens with a request and then carries frames (net/relay_stream.h) in
+ * both directions. Both sides run this code; on the host, requests and bytes are the hostile
+ * guest's.
  */
 #pragma once
 
 #include "base/loop.h"
 #include "net/endpoint.h"
+#include "net/relay_socket.h"
 
 /* vsock ports. The guest listens on RELAY_PORT, and the host on both. */
 #define RELAY_PORT 1030
@@ -62,8 +64,10 @@ struct relay_set {
 	struct bh_loop *loop;
 	/* Returns a non-blocking socket, whose connection may be in progress, or -errno. */
 	int (*dial)(struct relay_set *set, const struct relay_call *call);
+	bool quiet; /* see struct relay_link */
 	struct relay *relays;
 	unsigned count;
+	uint64_t last_id;
 };
 
 /* Each takes its descriptors. When the set is full, they are closed. */
@@ -76,7 +80,18 @@ void relay_forward(struct relay_set *set, int stream_fd, const struct relay_requ
 /* Copies until each direction has ended or failed. */
 void relay_join(struct relay_set *set, int stream_fd, int socket_fd);
 
-/* Ends every connection. */
+/* A connection whose other side has yet to deliver all that its socket gives, up to the end. */
+struct relay_sender {
+	uint64_t id;
+	const struct relay_socket *socket;
+	uint64_t progress; /* grows as long as the far peer takes bytes */
+};
+
+void relay_for_each_sender(const struct relay_set *set,
+			   void (*visit)(const struct relay_sender *sender, void *context),
+			   void *context);
+
+/* Closes every connection. Each peer that has not been given a clean end gets a reset. */
 void relay_set_clear(struct relay_set *set);
 
 /* Whether a request's fields are in range. It says nothing of what its sender may do. */

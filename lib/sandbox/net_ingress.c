@@ -31,11 +31,9 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 	struct bh_err err;
 	int fd, stream_fd;
 
-	while ((fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
+	while ((fd = net_accept(watch->fd, &request.to, &request.from)) >= 0) {
 		bh_auto(bh_closep) int socket_fd = fd;
 
-		if (net_socket_ends(socket_fd, &request.to, &request.from) < 0)
-			continue;
 		stream_fd = connect_to_agent(network, &err);
 		if (stream_fd >= 0)
 			relay_forward(&network->relays, stream_fd, &request,

@@ -122,18 +122,21 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	return 0;
 }
 
-/* Returns the gate's end of a stream that holds the bytes. Packets keep the pieces apart. */
-static int open_stream(int type, const uint8_t *data, size_t size, size_t step, int *guest_fd)
+/* Returns the gate's end of a stream that holds the bytes, in frames of step bytes. */
+static int open_stream(const uint8_t *data, size_t size, size_t step, int *guest_fd)
 {
+	struct relay_stream stream = { 0 };
 	int pair[2];
 
-	if (socketpair(AF_UNIX, type, 0, pair) < 0)
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
 		abort();
 	net_set_option(pair[0], SOL_SOCKET, SO_SNDBUF, BH_MIB);
+	stream.fd = *guest_fd = pair[1];
 	for (size_t at = 0; at < size; at += step)
-		bh_send(pair[1], data + at, bh_min(step, size - at), NULL, 0);
+		relay_stream_write(&stream, data + at, bh_min(step, size - at));
+	relay_stream_send(&stream, RELAY_FRAME_END);
+	relay_stream_flush(&stream);
 	shutdown(pair[1], SHUT_WR);
-	*guest_fd = pair[1];
 	return pair[0];
 }
 
@@ -158,8 +161,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	call.request.to = net_endpoint_ipv4(chosen->address, chosen->port);
 	if (chosen->kind == RELAY_DATAGRAM)
 		call.request.size = bh_min(in.left, RELAY_DATAGRAM_MAX);
-	call.stream_fd = open_stream(chosen->port == RELAY_DNS_PORT ? SOCK_STREAM : SOCK_SEQPACKET,
-				     in.next, in.left, step, &guest_fd);
+	call.stream_fd = open_stream(in.next, in.left, step, &guest_fd);
 	if (serve_call(&call) != RELAY_TAKEN)
 		abort();
 	if (chosen->address == NAMED_ADDRESS) {

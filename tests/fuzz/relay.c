@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "fuzz.h"
 #include "net/relay.h"
+#include "net/relay_stream.h"
 
 #define STEPS_MAX 12
 
@@ -42,6 +43,9 @@ static void step(int fd, unsigned choice)
 		shutdown(fd, (int)(choice / 4));
 	else if (choice % 4 == 1)
 		bh_receive(fd, bytes, size, NULL, 0);
+	else if (server_fd >= 0 && fd != server_fd && choice % 4 == 2)
+		bh_send(fd, &(uint32_t){ choice / 4 < 4 ? RELAY_FRAME_END + choice / 4 : size },
+			sizeof(uint32_t), NULL, 0);
 	else if (server_fd >= 0)
 		bh_send(fd, bytes, size, NULL, 0);
 	bh_loop_run_once(set.loop, 0);
@@ -67,7 +71,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		step(data[i] & 1 ? fd : server_fd, data[i] >> 1);
 	close(fd);
 	bh_closep(&server_fd);
-	for (int i = 0; i < 4; i++)
+	/* A turn reads only so many frames. */
+	for (size_t i = 0; set.count && i < 4 + size; i++)
 		bh_loop_run_once(set.loop, 0);
 	assert(set.count == 0);
 	return 0;

@@ -1,3 +1,3 @@
-foreach name : ['dns', 'http', 'packet', 'relay', 'tls']
+foreach name : ['dns', 'http', 'packet', 'relay', 'relay_ends', 'tls']
   unit_tests += [['net-' + name, files(name + '.c'), net_dep]]
 endforeach

@@ -76,24 +76,6 @@ static int ask(struct relay_request request)
 	return fd;
 }
 
-static void each_direction_ends_by_itself(void **unused)
-{
-	bh_auto(bh_closep) int fd = ask((struct relay_request){ RELAY_CONNECT });
-
-	expect(fd, "", 1);
-	say(fd, "ping", 4);
-	shutdown(fd, SHUT_WR);
-	settle();
-	expect(server_fd, "ping", 4);
-	expect(server_fd, NULL, 0);
-	say(server_fd, "pong", 4);
-	bh_closep(&server_fd);
-	settle();
-	expect(fd, "pong", 4);
-	expect(fd, NULL, 0);
-	assert_int_equal(set.count, 0);
-}
-
 static void a_client_that_leaves_frees_its_place(void **unused)
 {
 	close(ask((struct relay_request){ RELAY_UNIX }));
@@ -133,24 +115,15 @@ static void a_request_out_of_range_is_never_dialled(void **unused)
 	assert_int_equal(set.count, 0);
 }
 
-static void a_slow_receiver_stops_the_sender_and_loses_nothing(void **unused)
+static void a_frame_that_makes_no_sense_ends_the_connection(void **unused)
 {
 	bh_auto(bh_closep) int fd = ask((struct relay_request){ RELAY_UNIX });
-	uint32_t words[1024], sent = 0, received = 0;
 
-	for (;; sent += bh_countof(words)) {
-		for (size_t i = 0; i < bh_countof(words); i++)
-			words[i] = sent + i;
-		if (bh_send(fd, words, sizeof(words), NULL, 0) < 0)
-			break;
-		settle();
-		assert_true(sent < 4 * BH_MIB);
-	}
-	for (; received < sent; settle()) {
-		assert_int_equal(read(server_fd, words, sizeof(words)), sizeof(words));
-		for (size_t i = 0; i < bh_countof(words); i++)
-			assert_int_equal(words[i], received++);
-	}
+	say(fd, &(uint32_t){ 2 }, sizeof(uint32_t));
+	say(fd, "hi", 2);
+	say(fd, &(uint32_t){ UINT32_MAX }, sizeof(uint32_t));
+	expect(server_fd, "hi", 2);
+	assert_int_equal(set.count, 0);
 }
 
 static void connections_are_capped(void **unused)
@@ -181,7 +154,6 @@ static void a_guests_list_of_listeners_is_checked(void **unused)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup_teardown(each_direction_ends_by_itself, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(a_client_that_leaves_frees_its_place, set_up,
 						tear_down),
 		cmocka_unit_test_setup_teardown(a_failed_dial_is_answered_with_its_errno, set_up,
@@ -190,7 +162,7 @@ int main(void)
 						tear_down),
 		cmocka_unit_test_setup_teardown(a_request_out_of_range_is_never_dialled, set_up,
 						tear_down),
-		cmocka_unit_test_setup_teardown(a_slow_receiver_stops_the_sender_and_loses_nothing,
+		cmocka_unit_test_setup_teardown(a_frame_that_makes_no_sense_ends_the_connection,
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(connections_are_capped, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(a_guests_list_of_listeners_is_checked, set_up,
