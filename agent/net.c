@@ -2,7 +2,8 @@
 
 #include "base/message.h"
 
-static Net__Config *current;
+/* The last configuration that was applied whole, and a later one that failed. */
+static Net__Config *good, *failed;
 
 static int configure(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
@@ -13,10 +14,11 @@ static int configure(struct ttrpc_call *call, const void *request, struct bh_err
 
 	if (netlink_open(0, &netlink, err) < 0 || net_catch_start(netlink, config->gated, err) < 0)
 		return bh_err_result(err);
-	result = net_links_apply(netlink, current ?: &bare, config, err);
-	/* Even after a failure, this says best what the next one must take away. */
-	bh_message_free(current);
-	current = bh_message_copy(config);
+	result = net_links_apply(netlink, good ?: &bare, failed ?: good ?: &bare, config, err);
+	bh_message_free(bh_take(&failed));
+	if (result == 0)
+		bh_message_free(bh_take(&good));
+	*(result == 0 ? &good : &failed) = bh_message_copy(config);
 	return result;
 }
 
@@ -31,7 +33,7 @@ static int dial_listener(const struct relay_request *request)
 		return fd;
 	net_set_option(fd, SOL_SOCKET, SO_MARK, NET_MARK_PASS);
 	/* The server must not take a stranger for a local client. Only gated mode has strangers. */
-	if (current && current->gated) {
+	if (good && good->gated) {
 		net_set_option(fd, IPPROTO_IP, IP_TRANSPARENT, 1);
 		net_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 		result = net_bind(fd, &client);
@@ -52,7 +54,7 @@ static int dial(struct relay_set *set, const struct relay_call *call)
 	return RELAY_TAKEN;
 }
 
-struct relay_set net_relays = { .dial = dial };
+struct relay_set net_relays = { .dial = dial, .quiet = true };
 
 static void on_stream(uint32_t host_port, int fd)
 {

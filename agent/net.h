@@ -21,9 +21,12 @@ extern const struct agent_service net_service;
 
 extern struct relay_set net_relays;
 
-/* Brings links and entries from one configuration to the next. */
-int net_links_apply(struct mnl_socket *netlink, const Net__Config *old, const Net__Config *new,
-		    struct bh_err *err);
+/*
+ * Brings links and entries to a new configuration. good is the last one that was applied whole, and
+ * tried the last one of all, which is the same or was applied in part.
+ */
+int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const Net__Config *tried,
+		    const Net__Config *new, struct bh_err *err);
 
 /* Returns the index of the card in a slot, once the kernel has found it. */
 int net_nic_attach(struct mnl_socket *netlink, unsigned slot, struct bh_err *err);
@@ -43,6 +46,7 @@ int net_filter_attach(int ring_fd, bool everything, struct bh_err *err);
 
 /* Takes a stream on which to report listening sockets. */
 void net_report_listeners(int stream_fd);
+
 
 int net_socket_add(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int net_socket_remove(struct ttrpc_call *call, const void *request, struct bh_err *err);

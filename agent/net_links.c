@@ -119,25 +119,33 @@ static int send_entry(struct mnl_socket *netlink, const Net__Config *config, siz
 	return netlink_request(netlink, entry);
 }
 
+static bool has_entry(const Net__Config *config, const ProtobufCBinaryData *entry)
+{
+	for (size_t i = 0; i < config->n_entries; i++)
+		if (same_bytes(&config->entries[i], entry))
+			return true;
+	return false;
+}
+
 static void remove_old_entries(struct mnl_socket *netlink, const Net__Config *old,
 			       const Net__Config *new)
 {
-	for (size_t i = old->n_entries; i-- > 0;) {
-		bool stays = false;
-
-		for (size_t k = 0; k < new->n_entries && !stays; k++)
-			stays = same_bytes(&old->entries[i], &new->entries[k]);
-		if (!stays)
+	for (size_t i = old->n_entries; i-- > 0;)
+		if (!has_entry(new, &old->entries[i]))
 			send_entry(netlink, old, i, false);
-	}
 }
 
-/* Returns how many entries the kernel refuses, and leaves one's reason in err. */
-static size_t try_entries(struct mnl_socket *netlink, const Net__Config *config, struct bh_err *err)
+/*
+ * Returns how many entries the kernel refuses, and leaves a new one's reason in err. One that it
+ * took before is refused because of a container's own change, such as a link that it set down.
+ */
+static size_t try_entries(struct mnl_socket *netlink, const Net__Config *good,
+			  const Net__Config *config, struct bh_err *err)
 {
 	bool ipv6_is_off = false;
 	size_t refused = 0;
 
+	err->code = 0;
 	for (size_t i = 0; i < config->n_entries; i++) {
 		const struct nlmsghdr *entry = (const void *)config->entries[i].data;
 		const struct rtgenmsg *header = mnl_nlmsg_get_payload(entry);
@@ -147,8 +155,9 @@ static size_t try_entries(struct mnl_socket *netlink, const Net__Config *config,
 		ipv6_is_off |= is_ipv6 && result == -EACCES; /* by the container's own sysctl */
 		if (result == 0 || result == -EEXIST || (is_ipv6 && ipv6_is_off))
 			continue;
-		bh_err_set(err, -result, true, "copy an IPv%d %s", is_ipv6 ? 6 : 4,
-			   net_entry_kind(entry));
+		if (!has_entry(good, &config->entries[i]))
+			bh_err_set(err, -result, true, "copy an IPv%d %s", is_ipv6 ? 6 : 4,
+				   net_entry_kind(entry));
 		refused++;
 	}
 	return refused;
@@ -158,29 +167,31 @@ static size_t try_entries(struct mnl_socket *netlink, const Net__Config *config,
  * All of them, since taking an address away also takes the routes that used it. A route may need
  * one that comes after it, so this goes on for as long as it makes progress.
  */
-static int add_entries(struct mnl_socket *netlink, const Net__Config *config, struct bh_err *err)
+static int add_entries(struct mnl_socket *netlink, const Net__Config *good,
+		       const Net__Config *config, struct bh_err *err)
 {
 	for (size_t before = SIZE_MAX, refused;; before = refused) {
-		refused = try_entries(netlink, config, err);
-		if (refused == 0)
-			return 0;
-		if (refused >= before)
-			return bh_err_result(err);
+		refused = try_entries(netlink, good, config, err);
+		if (refused == 0 || refused >= before)
+			return err->code ? bh_err_result(err) : 0;
 	}
 }
 
-int net_links_apply(struct mnl_socket *netlink, const Net__Config *old, const Net__Config *new,
-		    struct bh_err *err)
+int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const Net__Config *tried,
+		    const Net__Config *new, struct bh_err *err)
 {
-	remove_old_entries(netlink, old, new);
-	for (size_t i = 0; i < old->n_links; i++)
-		if (old->links[i]->has_slot && !find_link(new, old->links[i]->index))
-			net_nic_detach(old->links[i]->slot);
+	remove_old_entries(netlink, tried, new);
+	for (size_t i = 0; i < tried->n_links; i++)
+		if (tried->links[i]->has_slot && !find_link(new, tried->links[i]->index))
+			net_nic_detach(tried->links[i]->slot);
 	for (size_t i = 0; i < new->n_links; i++) {
 		const Net__Link *link = new->links[i];
 
-		if (apply_link(netlink, find_link(old, link->index), link, err) < 0)
+		/* After a failure, each of a link's settings may be that of either. */
+		if (apply_link(netlink, find_link(tried, link->index), link, err) < 0 ||
+		    (good != tried &&
+		     apply_link(netlink, find_link(good, link->index), link, err) < 0))
 			return bh_wrap(err, "interface %s", link->name);
 	}
-	return add_entries(netlink, new, err);
+	return add_entries(netlink, good, new, err);
 }

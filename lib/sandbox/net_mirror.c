@@ -11,6 +11,8 @@
 
 /* Changes come in bursts: a link, its addresses, its routes. */
 #define SETTLE_MS 10
+/* A failed update is tried again, ever more slowly, and after that only for a change or an exec. */
+#define RETRY_MAX_MS 60000
 /* A guest can cause changes, to the table of neighbours, and then refuse each. */
 #define WARNINGS_MAX 100
 #define ADDRESS_GROUPS (RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR)
@@ -212,14 +214,27 @@ static int copy_to_guest(struct network *network, struct bh_err *err)
 	return net_ingress_start(network, err);
 }
 
+static int follow_changes(struct network *network, struct bh_err *err)
+{
+	struct net_mirror *mirror = &network->mirror;
+
+	if (copy_to_guest(network, err) == 0) {
+		mirror->retry_ms = 0;
+		return 0;
+	}
+	if (!mirror->retry_ms && err->code != ENOTCONN && mirror->warnings++ < WARNINGS_MAX)
+		bh_warn("follow a change of the network: %s", err->text);
+	mirror->retry_ms = bh_min(2 * bh_max(mirror->retry_ms, SETTLE_MS), RETRY_MAX_MS);
+	if (mirror->retry_ms < RETRY_MAX_MS && err->code != ENOTCONN)
+		bh_timer_start(network->loop, &mirror->settled, mirror->retry_ms);
+	return bh_err_result(err);
+}
+
 static void on_settled(struct bh_timer *timer)
 {
-	struct network *network = bh_container_of(timer, struct network, mirror.settled);
-	struct bh_err err;
+	struct bh_err ignored;
 
-	if (copy_to_guest(network, &err) < 0 && err.code != ENOTCONN &&
-	    network->mirror.warnings++ < WARNINGS_MAX)
-		bh_warn("follow a change of the network: %s", err.text);
+	follow_changes(bh_container_of(timer, struct network, mirror.settled), &ignored);
 }
 
 static void on_changed(struct bh_watch *watch, uint32_t events)
@@ -248,9 +263,10 @@ int net_mirror_update(struct network *network, struct bh_err *err)
 	struct net_mirror *mirror = &network->mirror;
 
 	if (network->started) {
-		if (mirror->pending || bh_wait_fd(mirror->changed.fd, EPOLLIN, 0) > 0)
-			on_settled(&mirror->settled);
-		return 0;
+		bool stale = mirror->pending || mirror->retry_ms ||
+			     bh_wait_fd(mirror->changed.fd, EPOLLIN, 0) > 0;
+
+		return stale ? follow_changes(network, err) : 0;
 	}
 	if ((!mirror->changes && subscribe(network, err) < 0) || copy_to_guest(network, err) < 0)
 		return bh_err_result(err);

@@ -15,6 +15,7 @@ struct net_mirror {
 	struct bh_watch changed;
 	struct bh_timer settled;
 	bool pending;
+	int retry_ms;	    /* the wait after the last update, if that failed; or else 0 */
 	struct bh_buf sent; /* the packed configuration that the guest has */
 	struct net_port_range ports;
 	bool ports_reserved;
