@@ -59,6 +59,7 @@ static void destroy(struct container *container)
 		bh_err_set(container->create_failure, EIO, false,
 			   "container init was OOM-killed (memory limit too low?)");
 	DL_DELETE(containers, container);
+	net_drain_stop(&container->drain);
 	reclaim_cancel(&container->reclaim);
 	group_destroy(&container->group);
 	container_answer(&container->create_call, container->create_failure);
@@ -101,7 +102,9 @@ void container_process_exited(struct process *process, int status)
 	container->process_count--;
 	process_free(process);
 	group_check_oom(&container->group);
-	if (announced)
+	if (announced && number == container->number)
+		net_drain_start(&container->drain, number, status);
+	else if (announced)
 		events_post_exit(number, status);
 	settle(container);
 }

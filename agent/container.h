@@ -2,6 +2,7 @@
 #pragma once
 
 #include "group.h"
+#include "net_drain.h"
 #include "process.h"
 #include "reclaim.h"
 
@@ -25,6 +26,7 @@ struct container {
 
 	struct ttrpc_call *pause_call;
 	struct reclaim reclaim;
+	struct net_drain drain;
 	struct container *prev, *next;
 };
 

@@ -33,6 +33,7 @@ agent_dep = declare_dependency(
     'net.c',
     'net_bpf.c',
     'net_catch.c',
+    'net_drain.c',
     'net_filter.c',
     'net_links.c',
     'net_listeners.c',

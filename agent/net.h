@@ -37,6 +37,8 @@ uint32_t net_nic_index(unsigned slot);
 
 /* Starts to carry TCP and DNS to the host: all of it, or what is for Docker's resolver. Once. */
 int net_catch_start(struct mnl_socket *netlink, bool everything, struct bh_err *err);
+/* Takes the connections that have been caught, without waiting for the loop's next turn. */
+void net_catch_accept_all(void);
 
 /*
  * Attaches the filter that takes such packets off lo, and copies them to a ring. Of a connection
@@ -47,6 +49,8 @@ int net_filter_attach(int ring_fd, bool everything, struct bh_err *err);
 /* Takes a stream on which to report listening sockets. */
 void net_report_listeners(int stream_fd);
 
+/* Takes the connections to unix sockets, without waiting for the loop's next turn. */
+void net_sockets_accept_all(void);
 
 int net_socket_add(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int net_socket_remove(struct ttrpc_call *call, const void *request, struct bh_err *err);

@@ -192,12 +192,11 @@ static void on_packet(const void *data, size_t size)
 
 static void on_caught(struct bh_watch *watch, uint32_t events)
 {
+	struct net_endpoint from, to;
 	int fd;
 
-	while ((fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
-		struct net_endpoint from, to;
-		struct held *held =
-			net_socket_ends(fd, &to, &from) == 0 ? find_syn(&from, &to) : NULL;
+	while ((fd = net_accept(watch->fd, &to, &from)) >= 0) {
+		struct held *held = find_syn(&from, &to);
 
 		if (held && held->admitted) {
 			relay_join(&net_relays, bh_take_fd(&held->stream.fd), fd);
@@ -208,10 +207,17 @@ static void on_caught(struct bh_watch *watch, uint32_t events)
 	}
 }
 
+static struct bh_watch catcher = { .ready = on_caught };
+
+void net_catch_accept_all(void)
+{
+	if (waiting)
+		on_caught(&catcher, EPOLLIN);
+}
+
 /* An IPv6 socket on a mapped address, which can take the SYNs of both families. */
 static int open_catcher(struct bh_err *err)
 {
-	static struct bh_watch catcher = { .ready = on_caught };
 	struct sockaddr_in6 address = {
 		.sin6_family = AF_INET6,
 		.sin6_port = htons(NET_CATCHER_PORT),

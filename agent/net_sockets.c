@@ -33,6 +33,14 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 	}
 }
 
+void net_sockets_accept_all(void)
+{
+	struct doorway *doorway;
+
+	LL_FOREACH(doorways, doorway)
+		on_connection(&doorway->watch, EPOLLIN);
+}
+
 static int listen_at(const Net__Socket *wanted, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -38,15 +38,15 @@ static int handle_abandon(struct ttrpc_call *call, const void *message, struct b
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__SignalRequest *request = message;
-	struct container *container;
+	struct container *container = container_find(request->process, err);
 	struct process *process;
 	int result;
 
-	if (request->all) {
-		container = container_find(request->process, err);
+	if (container && net_drain_signal(&container->drain, (int)request->signal) && !request->all)
+		return 0;
+	if (request->all)
 		return container ? group_signal(&container->group, (int)request->signal, err)
 				 : bh_err_result(err);
-	}
 	process = process_find(request->process, err);
 	if (!process)
 		return bh_err_result(err);

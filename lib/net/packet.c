@@ -34,17 +34,19 @@ static bool parse_ipv6(struct bh_reader *r, struct net_packet *out)
 	return !IN6_IS_ADDR_V4MAPPED(&ip.ip6_src) && !IN6_IS_ADDR_V4MAPPED(&ip.ip6_dst);
 }
 
-bool net_packet_parse(const void *data, size_t size, struct net_packet *out)
+/* With head_only, the segment may be cut short after a TCP header. */
+static bool parse(const void *data, size_t size, bool head_only, struct net_packet *out)
 {
 	struct bh_reader r = { data, size };
 	bool is_ipv6 = size > 0 && r.next[0] >> 4 == 6;
 
 	if (!(is_ipv6 ? parse_ipv6 : parse_ipv4)(&r, out))
 		return false;
-	out->segment = bh_read_view(&r, out->segment_size);
+	size = head_only ? sizeof(struct tcphdr) : out->segment_size;
+	out->segment = bh_read_view(&r, size);
 	if (r.overrun)
 		return false;
-	r = (struct bh_reader){ out->segment, out->segment_size };
+	r = (struct bh_reader){ out->segment, size };
 	out->from.port = bh_read_be16(&r);
 	out->to.port = bh_read_be16(&r);
 	if (out->protocol == IPPROTO_TCP)
@@ -52,10 +54,27 @@ bool net_packet_parse(const void *data, size_t size, struct net_packet *out)
 	return out->protocol == IPPROTO_UDP && out->segment_size >= sizeof(struct udphdr);
 }
 
+bool net_packet_parse(const void *data, size_t size, struct net_packet *out)
+{
+	return parse(data, size, false, out);
+}
+
+bool net_packet_parse_tcp_head(const void *data, size_t size, struct net_packet *out)
+{
+	return parse(data, size, true, out) && out->protocol == IPPROTO_TCP;
+}
+
 static uint32_t add_words(uint32_t sum, const uint8_t *data, size_t size)
 {
 	for (size_t i = 0; i < size; i++)
 		sum += i % 2 ? data[i] : data[i] << 8;
+	return sum;
+}
+
+static uint32_t fold(uint32_t sum)
+{
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
 	return sum;
 }
 
@@ -80,8 +99,7 @@ static void set_checksum(const struct net_packet *packet, uint8_t *segment)
 		sum = add_words(sum, packet->from.address.s6_addr, sizeof(struct in6_addr));
 		sum = add_words(sum, packet->to.address.s6_addr, sizeof(struct in6_addr));
 	}
-	while (sum >> 16)
-		sum = (sum & 0xffff) + (sum >> 16);
+	sum = fold(sum);
 	sum = sum == 0xffff ? sum : ~sum; /* to UDP, 0 means none */
 	field[0] = sum >> 8;
 	field[1] = sum;
@@ -95,7 +113,6 @@ void net_packet_write(const struct net_packet *packet, struct bh_buf *out)
 			       .ip6_hlim = HOP_LIMIT,
 			       .ip6_src = packet->from.address,
 			       .ip6_dst = packet->to.address };
-	/* The kernel fills in this header's checksum. */
 	struct iphdr ip = { .version = 4,
 			    .ihl = sizeof(ip) / sizeof(uint32_t),
 			    .tot_len = htons(sizeof(ip) + packet->segment_size),
@@ -104,6 +121,7 @@ void net_packet_write(const struct net_packet *packet, struct bh_buf *out)
 			    .saddr = packet->from.address.s6_addr32[3],
 			    .daddr = packet->to.address.s6_addr32[3] };
 
+	ip.check = htons(~fold(add_words(0, (const uint8_t *)&ip, sizeof(ip))));
 	if (net_endpoint_family(&packet->to) == AF_INET6)
 		bh_buf_append(out, &ip6, sizeof(ip6));
 	else

@@ -1,4 +1,4 @@
-/* The few IP packets that the agent reads and makes by itself. A container wrote those it reads. */
+/* The few IP packets that we read and make by ourselves. Those that are read are hostile. */
 #pragma once
 
 #include "base/buffer.h"
@@ -14,8 +14,10 @@ struct net_packet {
 
 /* Takes TCP and UDP, with no IP option or extension header. Bytes after the packet are ignored. */
 bool net_packet_parse(const void *data, size_t size, struct net_packet *out);
+/* For the start of a TCP packet. Of its segment, only a struct tcphdr may be read. */
+bool net_packet_parse_tcp_head(const void *data, size_t size, struct net_packet *out);
 
-/* Each appends a whole packet, checksum included, for a raw socket. */
+/* Each appends a whole packet, checksum included. */
 void net_packet_write(const struct net_packet *packet, struct bh_buf *out);
 void net_packet_write_reset(const struct net_packet *syn, struct bh_buf *out);
 void net_packet_write_unreachable(const struct net_packet *datagram, struct bh_buf *out);

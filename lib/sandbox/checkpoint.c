@@ -254,6 +254,9 @@ static int write_image(struct container *container, const Checkpoint__Options *o
 	if (result == 0)
 		result = image_commit(showing->image, guard.limit, err);
 	save_log(container, options->work_path, "dump.log"); /* the guest may end with the dump */
+	if (result == 0 && !options->pre_dump && !options->leave_running && options->features &&
+	    options->features->tcp_established)
+		network_keep_connections(container->sandbox->network);
 	if (dumped == 0 && !options->pre_dump && end_dump(container, result == 0, &late) < 0 &&
 	    result == 0 && container_status(container) != CONTAINER_STOPPED) {
 		*err = late;

@@ -278,4 +278,5 @@ void guest_stop(struct sandbox *sandbox)
 		vm_kill(sandbox->vm);
 	while (sandbox->thread_count > 0)
 		pthread_join(sandbox->threads[--sandbox->thread_count], NULL);
+	network_disconnect(sandbox->network);
 }

@@ -180,5 +180,4 @@ void net_gate_stop(struct network *network)
 	while (gate->control.added && bh_wait_fd(gate->control.fd, EPOLLIN, 0) > 0)
 		on_event(&gate->control, EPOLLIN);
 	bh_loop_close(network->loop, &gate->control);
-	free(bh_take(&gate->authority_pem));
 }

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "net/entry.h"
+#include "net/flows.h"
 #include "net/settings.h"
 #include "oci/sysctl.h"
 #include "sandbox/net_parts.h"
@@ -33,7 +34,7 @@ static int add_nic(struct network *network, const struct net_link *link, struct 
 {
 	struct net_mirror *mirror = &network->mirror;
 	int slot = find_slot(mirror, 0);
-	bh_auto(bh_closep) int tap_fd = -1;
+	bh_auto(bh_closep) int tap_fd = -1, flows_fd = -1;
 	uint32_t tap = 0;
 
 	if (link->type != ARPHRD_ETHER)
@@ -43,11 +44,15 @@ static int add_nic(struct network *network, const struct net_link *link, struct 
 	mirror->ports_reserved = true;
 	if (net_ports_reserve(&mirror->ports, err) < 0)
 		return bh_err_result(err);
+	flows_fd = net_flows_create();
+	if (flows_fd < 0)
+		return bh_fail(err, -flows_fd, "make a table of connections");
 	tap_fd = net_tap_open(network->netlink, &tap, err);
-	if (tap_fd < 0 || vm_set_nic(network->config.vm, slot, tap_fd, err) < 0 ||
+	if (tap_fd < 0 || vm_set_nic(network->config.vm, slot, tap_fd, flows_fd, err) < 0 ||
 	    net_redirect_add(network->netlink, link->index, tap, err) < 0)
 		return bh_err_result(err);
-	mirror->nics[slot] = (struct net_nic){ link->index, bh_take_fd(&tap_fd) };
+	mirror->nics[slot] =
+		(struct net_nic){ link->index, bh_take_fd(&tap_fd), bh_take_fd(&flows_fd) };
 	return 0;
 }
 
@@ -59,8 +64,9 @@ static void drop_vanished_nics(struct network *network, const struct net_links *
 
 		if (!nic->link || net_links_find(links, nic->link))
 			continue;
-		vm_set_nic(network->config.vm, slot, -1, &ignored);
+		vm_set_nic(network->config.vm, slot, -1, -1, &ignored);
 		bh_closep(&nic->tap_fd);
+		bh_closep(&nic->flows_fd);
 		nic->link = 0;
 	}
 }
@@ -274,6 +280,16 @@ int net_mirror_update(struct network *network, struct bh_err *err)
 	return 0;
 }
 
+void net_mirror_reset_connections(struct network *network)
+{
+	for (int slot = 0; slot < VM_NICS_MAX; slot++) {
+		const struct net_nic *nic = &network->mirror.nics[slot];
+
+		if (nic->link)
+			net_flows_reset(nic->flows_fd, nic->tap_fd);
+	}
+}
+
 void net_mirror_stop(struct network *network)
 {
 	struct net_mirror *mirror = &network->mirror;
@@ -290,6 +306,7 @@ void net_mirror_stop(struct network *network)
 		if (network->config.origin != NETWORK_NEW)
 			net_redirect_remove(network->netlink, mirror->nics[slot].link);
 		bh_closep(&mirror->nics[slot].tap_fd);
+		bh_closep(&mirror->nics[slot].flows_fd);
 	}
 	if (mirror->ports_reserved)
 		net_ports_restore(&mirror->ports);

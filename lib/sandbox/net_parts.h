@@ -1,6 +1,8 @@
 /* The parts of a sandbox's network. All of their code runs on the worker's thread. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "net/link.h"
 #include "net/listeners.h"
 #include "net/redirect.h"
@@ -24,6 +26,7 @@ struct net_mirror {
 	struct net_nic {
 		uint32_t link; /* 0 for a free slot */
 		int tap_fd;
+		int flows_fd; /* see net/flows.h */
 	} nics[VM_NICS_MAX];
 };
 
@@ -52,6 +55,8 @@ struct network {
 	int claim_fd;
 	bool gated;
 	bool started;
+	bool disconnected;
+	atomic_bool connections_saved;
 
 	struct relay_set relays;
 	struct bh_watch resolver_streams, unix_streams;
@@ -68,6 +73,8 @@ int net_call_agent(struct network *network, const char *method, const void *requ
 
 /* The first call starts to follow the namespace. Later ones apply a change that is pending. */
 int net_mirror_update(struct network *network, struct bh_err *err);
+/* Resets the connections that were open through the NICs of a VM that has ended. */
+void net_mirror_reset_connections(struct network *network);
 void net_mirror_stop(struct network *network);
 
 /* Each start does nothing the second time. */

@@ -128,14 +128,36 @@ int network_start(struct network *network, struct bh_err *err)
 	return net_worker_call(network->worker, start, network, err);
 }
 
+void network_keep_connections(struct network *network)
+{
+	network->connections_saved = true;
+}
+
+static int disconnect(void *argument, struct bh_err *unused)
+{
+	struct network *network = argument;
+
+	if (!network->disconnected && !network->connections_saved)
+		net_mirror_reset_connections(network);
+	network->disconnected = true;
+	net_gate_stop(network);
+	net_ingress_stop(network);
+	relay_set_clear(&network->relays);
+	return 0;
+}
+
+void network_disconnect(struct network *network)
+{
+	if (network)
+		net_worker_call(network->worker, disconnect, network, NULL);
+}
+
 static int stop(void *argument, struct bh_err *unused)
 {
 	struct network *network = argument;
 
-	net_gate_stop(network);
-	net_ingress_stop(network);
+	disconnect(network, NULL);
 	net_services_stop(network);
-	relay_set_clear(&network->relays);
 	net_mirror_stop(network);
 	return 0;
 }
@@ -149,6 +171,7 @@ void network_free(struct network *network)
 	net_worker_free(network->worker);
 	netlink_close(network->netlink);
 	bh_closep(&network->claim_fd);
+	free(network->gate.authority_pem);
 	bh_message_free((void *)network->config.spec);
 	free((void *)network->config.libexec_dir);
 	free(network);

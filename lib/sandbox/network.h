@@ -69,6 +69,15 @@ int network_add_socket(struct network *network, uint32_t container, int path_fd,
 /* Takes away the sockets that were added for a container. */
 void network_remove_sockets(struct network *network, uint32_t container);
 
+/*
+ * Once the VM has ended: resets every connection whose peer has not had a clean end, while the
+ * namespace still leads to it. network may be NULL.
+ */
+void network_disconnect(struct network *network);
+
+/* Says that a checkpoint holds the guest's own TCP connections, so they must not be reset. */
+void network_keep_connections(struct network *network);
+
 /* Leaves the namespace as it was found. Call it after vm_kill and before vm_free. */
 void network_free(struct network *network);
 BH_DEFINE_AUTO(struct network *, network_free)

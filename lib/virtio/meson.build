@@ -13,7 +13,7 @@ virtio_dep = declare_dependency(
     'vhost_user.c',
     'vsock.c',
     'vsock_stream.c',
-    dependencies: [base_dep, fs_dep, jail_dep],
+    dependencies: [base_dep, fs_dep, jail_dep, net_dep],
   ),
-  dependencies: [base_dep, fs_dep, jail_dep],
+  dependencies: [base_dep, fs_dep, jail_dep, net_dep],
 )

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "base/alloc.h"
+#include "net/flows.h"
 
 #define FEATURE(name) (UINT64_C(1) << VIRTIO_NET_F_##name)
 #define QUEUE_SIZE 256
@@ -27,12 +28,14 @@ struct net {
 	struct virtio_device device;
 	struct bh_watch tap;
 	unsigned slot;
+	struct net_flows *flows; /* optional */
 };
 
 /* The driver's empty buffers that one frame may fill. */
 struct room {
 	struct iovec iov[VIRTQUEUE_SIZE_MAX];
 	size_t iov_count;
+	size_t size;
 	struct virtqueue_chain chains[QUEUE_SIZE];
 	unsigned chain_count;
 };
@@ -49,12 +52,24 @@ static struct net *net_of(struct virtio_device *device)
 	return bh_container_of(device, struct net, device);
 }
 
+/* Shows a copy of a frame's headers to the table of connections. */
+static void observe(struct net *net, const struct iovec *iov, size_t size, bool from_guest)
+{
+	uint8_t head[HEADER_SIZE + NET_FLOWS_HEAD_SIZE];
+
+	if (!net->flows || size < HEADER_SIZE)
+		return;
+	size = bh_min(size, sizeof(head));
+	for (size_t done = 0; done < size; done += iov++->iov_len)
+		if (iov->iov_len)
+			memcpy(head + done, iov->iov_base, bh_min(iov->iov_len, size - done));
+	net_flows_observe(net->flows, head + HEADER_SIZE, size - HEADER_SIZE, from_guest);
+}
+
 /* A tap cannot say how long its next frame is, so there must be room for the longest. */
 static bool find_room(struct virtqueue *queue, bool mergeable, struct room *room)
 {
-	size_t size = 0;
-
-	room->iov_count = room->chain_count = 0;
+	room->size = room->iov_count = room->chain_count = 0;
 	do {
 		struct virtqueue_chain *chain = &room->chains[room->chain_count];
 		struct iovec *next = room->iov + room->iov_count;
@@ -68,8 +83,8 @@ static bool find_room(struct virtqueue *queue, bool mergeable, struct room *room
 			memmove(next, chain->writable.iov, chain->writable.count * sizeof(*next));
 		room->iov_count += chain->writable.count;
 		room->chain_count++;
-		size += chain->writable.size;
-	} while (mergeable && size < FRAME_SIZE_MAX);
+		room->size += chain->writable.size;
+	} while (mergeable && room->size < FRAME_SIZE_MAX);
 	return true;
 }
 
@@ -105,6 +120,7 @@ static bool receive_frame(struct net *net, struct virtqueue *queue)
 		virtqueue_unpop(queue, room.chain_count);
 		return false;
 	}
+	observe(net, room.iov, bh_min((size_t)size, room.size), false);
 	deliver(queue, &room, size);
 	return true;
 }
@@ -133,8 +149,10 @@ static void transmit(struct net *net)
 	for (; frames < FRAMES_PER_TURN && virtqueue_pop(queue, iov, bh_countof(iov), &chain);
 	     frames++) {
 		/* A frame that the tap refuses is lost, as on any wire. */
-		if (net->tap.fd >= 0 && chain.readable.size <= FRAME_SIZE_MAX)
+		if (net->tap.fd >= 0 && chain.readable.size <= FRAME_SIZE_MAX) {
+			observe(net, chain.readable.iov, chain.readable.size, true);
 			(void)!writev(net->tap.fd, chain.readable.iov, (int)chain.readable.count);
+		}
 		virtqueue_push(queue, chain.head, 0);
 	}
 	virtqueue_flush(queue);
@@ -197,6 +215,7 @@ static void net_destroy(struct virtio_device *device)
 	struct net *net = net_of(device);
 
 	bh_loop_close(device->loop, &net->tap);
+	net_flows_free(net->flows);
 	free(net);
 }
 
@@ -228,14 +247,17 @@ int virtio_net_new(struct bh_loop *loop, unsigned slot, struct virtio_device **o
 	return 0;
 }
 
-int virtio_net_set_tap(struct virtio_device *device, int tap_fd, struct bh_err *err)
+int virtio_net_set_tap(struct virtio_device *device, int tap_fd, int flows_fd, struct bh_err *err)
 {
 	struct net *net = net_of(device);
 
 	bh_loop_close(device->loop, &net->tap);
 	net->tap.fd = tap_fd;
+	net_flows_free(bh_take(&net->flows));
 	if (tap_fd < 0)
 		return 0;
+	if (flows_fd >= 0 && !(net->flows = net_flows_open(flows_fd)))
+		return bh_fail(err, errno, "map the table of connections");
 	set_offloads(net);
 	return bh_loop_add(device->loop, &net->tap, TAP_EVENTS, err);
 }

@@ -34,7 +34,8 @@ static int add_nic(struct server *server, unsigned slot, struct bh_err *err)
 	return 0;
 }
 
-static int set_nic(struct server *server, unsigned slot, int *tap_fd, struct bh_err *err)
+static int set_nic(struct server *server, unsigned slot, int *tap_fd, int flows_fd,
+		   struct bh_err *err)
 {
 	if (slot >= VM_NICS_MAX)
 		return bh_refuse(err, ENOSPC, "a guest has at most %d NICs", VM_NICS_MAX);
@@ -42,7 +43,7 @@ static int set_nic(struct server *server, unsigned slot, int *tap_fd, struct bh_
 		return 0;
 	if (!server->nics[slot] && add_nic(server, slot, err) < 0)
 		return bh_err_result(err);
-	return virtio_net_set_tap(server->nics[slot], bh_take_fd(tap_fd), err);
+	return virtio_net_set_tap(server->nics[slot], bh_take_fd(tap_fd), flows_fd, err);
 }
 
 static int protect(struct fs_server *files, int fd, struct bh_err *err)
@@ -76,7 +77,7 @@ static int carry_out(struct server *server, const struct control_request *reques
 	case CONTROL_LISTEN:
 		return virtio_vsock_listen(vsock, bh_take_fd(&fds[0]), request->host_port, err);
 	case CONTROL_SET_NIC:
-		return set_nic(server, request->slot, &fds[0], err);
+		return set_nic(server, request->slot, &fds[0], fds[1], err);
 	case CONTROL_GROW_MEMORY:
 		return engine->ops->grow_memory(engine, request->total_bytes, err);
 	case CONTROL_PROTECT:

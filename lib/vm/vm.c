@@ -174,12 +174,12 @@ int vm_refusals(struct vm *vm, struct bh_err *err)
 	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
 }
 
-int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, struct bh_err *err)
+int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_SET_NIC, .slot = slot };
 
-	return call(vm, &request, &(struct bh_fds){ tap_fd >= 0, { tap_fd } }, CALL_TIMEOUT_MS,
-		    err);
+	return call(vm, &request, &(struct bh_fds){ tap_fd >= 0 ? 2 : 0, { tap_fd, flows_fd } },
+		    CALL_TIMEOUT_MS, err);
 }
 
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)

@@ -93,8 +93,11 @@ int vm_refusals(struct vm *vm, struct bh_err *err);
 
 #define VM_NICS_MAX 8
 
-/* Puts a tap behind the NIC in a slot, or with -1 takes it away. tap_fd stays the caller's. */
-int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, struct bh_err *err);
+/*
+ * Puts a tap and a table from net_flows_create behind the NIC in a slot, or with -1 takes them
+ * away. Both stay the caller's.
+ */
+int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err);
 
 #define VM_MEMORY_STEP_BYTES (2 * BH_MIB)
 

@@ -7,6 +7,7 @@ fuzz_targets = [
   ['agent', files('agent.c'), shim_dep],
   ['config', files('config.c'), sandbox_dep],
   ['dns', files('dns.c'), net_dep],
+  ['flows', files('flows.c'), net_dep],
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
   ['gate', files('gate.c'), [gate_dep, no_network]],
   ['http', files('http.c'), net_dep],

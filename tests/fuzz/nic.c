@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "fuzz.h"
+#include "net/flows.h"
 #include "virtio/net.h"
 
 #define RAM_SIZE (128 * BH_KIB)
@@ -27,6 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	bh_auto(bh_freep) uint8_t *ram = memset(aligned_alloc(4096, RAM_SIZE), 0, RAM_SIZE);
 	bh_auto(bh_closep) int receive_fd = eventfd(0, 0), transmit_fd = eventfd(0, 0);
 	bh_auto(bh_loop_freep) struct bh_loop *loop = NULL;
+	bh_auto(bh_closep) int flows_fd = net_flows_create();
 	struct guest_mem mem = { 0 };
 	bh_auto(virtio_device_freep) struct virtio_device *device = NULL;
 	struct virtqueue_config queues[] = { queue_at(0, &mem, receive_fd),
@@ -39,7 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	memcpy(ram, data, bh_min(size, RAM_SIZE));
 	if (bh_loop_new(&loop, &err) || guest_mem_add(&mem, 0, RAM_SIZE, ram, &err) ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, tap) ||
-	    virtio_net_new(loop, 0, &device, &err) || virtio_net_set_tap(device, tap[1], &err) ||
+	    virtio_net_new(loop, 0, &device, &err) ||
+	    virtio_net_set_tap(device, tap[1], flows_fd, &err) ||
 	    virtio_device_start(device, features | (size % 2 ? device->ops->features : 0), queues,
 				&err))
 		abort();

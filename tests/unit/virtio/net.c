@@ -40,7 +40,7 @@ static void plug(void)
 	bh_closep(&card.wire);
 	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, fds), 0);
 	card.wire = fds[0];
-	assert_int_equal(virtio_net_set_tap(card.device, fds[1], &err), 0);
+	assert_int_equal(virtio_net_set_tap(card.device, fds[1], -1, &err), 0);
 }
 
 static int set_up(void **unused)
@@ -172,7 +172,7 @@ static void an_unplugged_card_drops_frames_and_works_again_later(void **unused)
 	struct bh_err err;
 	char frame[100];
 
-	assert_int_equal(virtio_net_set_tap(card.device, -1, &err), 0);
+	assert_int_equal(virtio_net_set_tap(card.device, -1, -1, &err), 0);
 	offer(TRANSMIT, 1, 60);
 	assert_int_equal(card.rings[TRANSMIT].used->idx, 1);
 	plug();
