@@ -11,6 +11,8 @@
 
 /* Where there is no MPX, its instructions do nothing. */
 #define INDISPENSABLE "!(mpx)"
+/* A CPU may list instructions of AMX which nothing can use, as it has no registers for them. */
+#define INDISPENSABLE_WITHOUT_TILES "!(mpx|amx_*)"
 
 enum {
 	EAX,
@@ -109,7 +111,9 @@ static char *find_unmatched(const char *flags, const char *pattern, const char *
 
 int cpu_check_compatible(const char *saved_flags, const char *flags, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *lost = find_unmatched(saved_flags, INDISPENSABLE, flags);
+	const char *needed =
+		strstr(saved_flags, "amx_tile") ? INDISPENSABLE : INDISPENSABLE_WITHOUT_TILES;
+	bh_auto(bh_freep) char *lost = find_unmatched(saved_flags, needed, flags);
 	bh_auto(bh_freep) char *gained = find_unmatched(flags, REGISTERS, saved_flags);
 
 	if (lost)

@@ -10,6 +10,8 @@
 #define LEAF_COUNTERS 0xa
 #define LEAF_TOPOLOGY 0xb
 #define LEAF_XSAVE 0xd
+#define LEAF_TILES 0x1d
+#define LEAF_TILE_MULTIPLIER 0x1e
 #define LEAF_TOPOLOGY_V2 0x1f
 #define LEAF_AMD_FEATURES 0x80000001
 #define LEAF_SIZES 0x80000008
@@ -27,6 +29,14 @@
 #define EDX_HTT BIT(28)
 #define AMD_ECX_SVM BIT(2)
 #define AMD_ECX_PERFCTR_CORE BIT(23)
+#define MORE_EDX_AMX (BIT(22) | BIT(24) | BIT(25))
+#define MORE_1_EAX_AMX BIT(21)
+#define MORE_1_EDX_AMX BIT(8)
+
+#define XSTATE_TILE_CONFIG 17
+#define XSTATE_TILE_DATA 18
+#define XCR0_TILES (BIT(XSTATE_TILE_CONFIG) | BIT(XSTATE_TILE_DATA))
+#define XSAVE_LEGACY_BYTES 576
 
 /* Asynchronous page faults are left out: one in flight would be state that no template can hold. */
 #define PARAVIRT_FEATURES                                                                     \
@@ -54,6 +64,11 @@ struct kvm_cpuid_entry2 cpuid_leaf(const struct cpuid *cpuid, uint32_t function,
 		if (cpuid->leaves[i].function == function && cpuid->leaves[i].index == index)
 			return cpuid->leaves[i];
 	return (struct kvm_cpuid_entry2){ 0 };
+}
+
+static void clear_leaf(struct kvm_cpuid_entry2 *leaf)
+{
+	leaf->eax = leaf->ebx = leaf->ecx = leaf->edx = 0;
 }
 
 /* Cores have the first two levels to themselves, and share the rest. */
@@ -97,7 +112,7 @@ static void shape_leaf(struct kvm_cpuid_entry2 *leaf, unsigned vcpus, bool amd)
 	case LEAF_AMD_IDS:
 	case LEAF_AMD_COUNTERS:
 	case LEAF_AMD_TOPOLOGY:
-		leaf->eax = leaf->ebx = leaf->ecx = leaf->edx = 0;
+		clear_leaf(leaf);
 		break;
 	default:
 		break;
@@ -125,13 +140,60 @@ static void shape_topology(struct cpuid *cpuid, uint32_t function, unsigned vcpu
 	cpuid->count += bh_countof(levels);
 }
 
+/* The size of an XSAVE area that holds these components. */
+static uint32_t xsave_bytes(const struct cpuid *cpuid, uint32_t components)
+{
+	uint32_t size = XSAVE_LEGACY_BYTES;
+
+	for (unsigned i = 2; i < 32; i++) {
+		struct kvm_cpuid_entry2 part = cpuid_leaf(cpuid, LEAF_XSAVE, i);
+
+		if (components & BIT(i))
+			size = bh_max(size, part.ebx + part.eax);
+	}
+	return size;
+}
+
+static void hide_amx(const struct cpuid *cpuid, struct kvm_cpuid_entry2 *leaf)
+{
+	switch (leaf->function) {
+	case LEAF_MORE_FEATURES:
+		if (leaf->index == 0)
+			leaf->edx &= ~MORE_EDX_AMX;
+		if (leaf->index == 1) {
+			leaf->eax &= ~MORE_1_EAX_AMX;
+			leaf->edx &= ~MORE_1_EDX_AMX;
+		}
+		break;
+	case LEAF_XSAVE:
+		if (leaf->index == 0 && leaf->eax & XCR0_TILES) {
+			leaf->eax &= ~XCR0_TILES;
+			leaf->ebx = leaf->ecx = xsave_bytes(cpuid, leaf->eax);
+		}
+		if (leaf->index == XSTATE_TILE_CONFIG || leaf->index == XSTATE_TILE_DATA)
+			clear_leaf(leaf);
+		break;
+	case LEAF_TILES:
+	case LEAF_TILE_MULTIPLIER:
+		clear_leaf(leaf);
+		break;
+	default:
+		break;
+	}
+}
+
 void cpuid_shape(struct cpuid *cpuid, unsigned vcpus)
 {
 	uint32_t vendor = cpuid_leaf(cpuid, 0, 0).ebx;
 	bool amd = !memcmp(&vendor, "Auth", 4) || !memcmp(&vendor, "Hygo", 4);
+	/* Before Linux 6.4, KVM offers one of AMX's two components, and faults a guest that takes it. */
+	bool has_tiles = (cpuid_leaf(cpuid, LEAF_XSAVE, 0).eax & XCR0_TILES) == XCR0_TILES;
 
-	for (uint32_t i = 0; i < cpuid->count; i++)
+	for (uint32_t i = 0; i < cpuid->count; i++) {
 		shape_leaf(&cpuid->leaves[i], vcpus, amd);
+		if (!has_tiles)
+			hide_amx(cpuid, &cpuid->leaves[i]);
+	}
 	shape_topology(cpuid, LEAF_TOPOLOGY, vcpus);
 	shape_topology(cpuid, LEAF_TOPOLOGY_V2, vcpus);
 }
