@@ -13,30 +13,43 @@ static const struct {
 	{ 0x40000000, 0x400001ff },
 	/* DEBUGCTL is zero until a debugger runs, and KVM on AMD may log each write to it. */
 	{ 0x1d9, 0x1d9 },
-	/* It is added at the end, since its meaning depends on the TSC. */
-	{ MSR_TSC_DEADLINE, MSR_TSC_DEADLINE },
 };
 
-static bool is_saved(uint32_t index)
+/* These are saved whether KVM lists them or not. */
+static const uint32_t saved_last[] = {
+	MSR_TSX_CONTROL,       /* Linux 6.1 does not, and a clone would get TSX back */
+	MSR_MTRR_DEFAULT_TYPE, /* no KVM lists the MTRRs */
+	MSR_TSC_DEADLINE,      /* its meaning depends on the TSC */
+};
+
+static bool is_saved_in_place(uint32_t index)
 {
+	for (size_t i = 0; i < bh_countof(saved_last); i++)
+		if (index == saved_last[i])
+			return false;
 	for (size_t i = 0; i < bh_countof(unsaved); i++)
 		if (index >= unsaved[i].first && index <= unsaved[i].last)
 			return false;
 	return true;
 }
 
+void msr_choose_saved(const struct msr_list *listed, struct msr_list *out)
+{
+	out->count = 0;
+	for (uint32_t i = 0; i < listed->count; i++)
+		if (is_saved_in_place(listed->indices[i]))
+			out->indices[out->count++] = listed->indices[i];
+	for (size_t i = 0; i < bh_countof(saved_last); i++)
+		out->indices[out->count++] = saved_last[i];
+}
+
 int msr_list_saved(int kvm_fd, struct msr_list *out, struct bh_err *err)
 {
-	struct msr_list all = { .count = bh_countof(all.indices) - 2 };
+	struct msr_list all = { .count = bh_countof(all.indices) - bh_countof(saved_last) };
 
 	if (kvm_call(kvm_fd, KVM_GET_MSR_INDEX_LIST, &all, err) < 0)
 		return bh_err_result(err);
-	out->count = 0;
-	for (uint32_t i = 0; i < all.count; i++)
-		if (is_saved(all.indices[i]))
-			out->indices[out->count++] = all.indices[i];
-	out->indices[out->count++] = MSR_MTRR_DEFAULT_TYPE; /* KVM never lists the MTRRs */
-	out->indices[out->count++] = MSR_TSC_DEADLINE;
+	msr_choose_saved(&all, out);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 #define MSRS_MAX 255 /* what KVM takes in one call */
 
 #define MSR_TSC 0x10
+#define MSR_TSX_CONTROL 0x122
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
 #define MSR_TSC_DEADLINE 0x6e0
@@ -24,6 +25,9 @@ struct msr_values {
 
 /* Those that a template holds, in the order in which they are restored. */
 int msr_list_saved(int kvm_fd, struct msr_list *out, struct bh_err *err);
+
+/* The same, from those that KVM lists. */
+void msr_choose_saved(const struct msr_list *listed, struct msr_list *out);
 
 /* Leaves out those that this vCPU does not have. */
 int msr_read_all(int vcpu_fd, const struct msr_list *list, struct msr_values *out,
