@@ -2,6 +2,8 @@
 
 #include <asm/kvm_para.h>
 
+#define FAR_OFF_MS UINT64_C(3600000)
+
 static const struct {
 	uint32_t first, last;
 } unsaved[] = {
@@ -96,6 +98,20 @@ int msr_read_all(int vcpu_fd, const struct msr_list *list, struct msr_values *ou
 			return bh_refuse(err, E2BIG, "KVM has more than %d MSRs", MSRS_MAX);
 		out->entries[out->count++] = (struct kvm_msr_entry){ list->indices[i], 0, value };
 	}
+	return 0;
+}
+
+int msr_force_tsc(struct msr_values *values, uint64_t tsc_khz, struct bh_err *err)
+{
+	struct kvm_msr_entry *msr = values->entries, *end = msr + values->count;
+
+	while (msr < end && msr->index != MSR_TSC)
+		msr++;
+	if (msr == end || values->count == MSRS_MAX)
+		return bh_refuse(err, ENOTSUP, "KVM has no TSC, or too many MSRs");
+	memmove(msr + 1, msr, (end - msr) * sizeof(*msr));
+	values->count++;
+	msr->data += FAR_OFF_MS * tsc_khz;
 	return 0;
 }
 

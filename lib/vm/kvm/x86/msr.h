@@ -36,5 +36,11 @@ int msr_read_all(int vcpu_fd, const struct msr_list *list, struct msr_values *ou
 /* Uses up values. One that is read-only has to have its value already. */
 int msr_write_all(int vcpu_fd, struct msr_values *values, struct bh_err *err);
 
+/*
+ * Makes sure that KVM takes the TSC among the first vCPU's values. Before Linux 6.7 it ignores one
+ * that is within a second of its own, which a new VM's is. So one that is far off is written first.
+ */
+int msr_force_tsc(struct msr_values *values, uint64_t tsc_khz, struct bh_err *err);
+
 int msr_read(int vcpu_fd, uint32_t index, uint64_t *out, struct bh_err *err);
 int msr_write(int vcpu_fd, uint32_t index, uint64_t value, struct bh_err *err);

@@ -73,9 +73,11 @@ static int save_vcpu(const struct arch *arch, int fd, uint64_t tsc, struct bh_bu
 	return save_part(fd, &after_msrs, out, err);
 }
 
-static int restore_vcpu(int fd, struct bh_reader *in, struct bh_err *err)
+static int restore_vcpu(const struct vcpu *vcpu, uint64_t tsc_khz, struct bh_reader *in,
+			struct bh_err *err)
 {
 	struct msr_values msrs = { 0 };
+	int fd = vcpu->fd;
 
 	for (size_t i = 0; i < bh_countof(before_msrs); i++)
 		if (restore_part(fd, &before_msrs[i], in, err) < 0)
@@ -84,7 +86,8 @@ static int restore_vcpu(int fd, struct bh_reader *in, struct bh_err *err)
 	if (msrs.count > MSRS_MAX)
 		return bh_refuse(err, EBADMSG, "too many MSRs");
 	bh_read(in, msrs.entries, msrs.count * sizeof(*msrs.entries));
-	if (msr_write_all(fd, &msrs, err) < 0)
+	if ((vcpu->index == 0 && msr_force_tsc(&msrs, tsc_khz, err) < 0) ||
+	    msr_write_all(fd, &msrs, err) < 0)
 		return bh_err_result(err);
 	return restore_part(fd, &after_msrs, in, err);
 }
@@ -146,7 +149,7 @@ int arch_restore(struct machine *machine, struct bh_reader *in, struct bh_err *e
 		return bh_refuse(err, ESTALE, "it was made on a CPU with other features");
 	for (unsigned i = 0; i < machine->config->vcpus; i++)
 		if (restore_tsc_rate(machine->vcpus[i].fd, state.tsc_khz, err) < 0 ||
-		    restore_vcpu(machine->vcpus[i].fd, in, err) < 0)
+		    restore_vcpu(&machine->vcpus[i], state.tsc_khz, in, err) < 0)
 			return bh_wrap(err, "vCPU %u", i);
 	for (unsigned i = 0; i < KVM_NR_IRQCHIPS; i++)
 		if (kvm_call(machine->vm_fd, KVM_SET_IRQCHIP, &state.chips[i], err) < 0)
