@@ -26,10 +26,15 @@ static const char common[] =
 	"memhp_default_state=online swiotlb=noforce "
 	"audit=0 lsm=landlock,yama";
 
+/*
+ * A page that is cleared twice is one more that a clone must copy. The kernel would prefer the bare
+ * TSC, unchecked, but only kvm-clock stays right where the host's TSC is unstable.
+ */
+#define ON_KVM "init_on_alloc=0 clocksource=kvm-clock"
+
 static const char *const by_engine[] = {
-	/* A page that is cleared twice is one more that a clone must copy. */
-	[VM_ENGINE_KVM] = "reboot=acpi,panic_warm pci=off init_on_alloc=0",
-	[VM_ENGINE_QEMU_KVM] = "reboot=t pci=lastbus=0 init_on_alloc=0",
+	[VM_ENGINE_KVM] = "reboot=acpi,panic_warm pci=off " ON_KVM,
+	[VM_ENGINE_QEMU_KVM] = "reboot=t pci=lastbus=0 " ON_KVM,
 	/*
 	 * QEMU 7.2 can leave rubbish in the flags after a cmpxchg16b, which crashes the kernel.
 	 * QEMU keeps what it translated from a page until it sees a write there, and it sees none
