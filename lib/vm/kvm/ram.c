@@ -10,9 +10,9 @@
 #define SPARE_ALIGNMENT (2 * BH_GIB) /* Linux's largest memory block */
 
 /* Aligned like the guest's addresses, or KVM could not use huge pages. */
-static uint8_t *map_aligned(uint64_t size, struct bh_err *err)
+static uint8_t *map_aligned(uint64_t size, int protection, struct bh_err *err)
 {
-	uint8_t *start = mmap(NULL, size + HUGE_PAGE_SIZE, PROT_READ | PROT_WRITE,
+	uint8_t *start = mmap(NULL, size + HUGE_PAGE_SIZE, protection,
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	if (start == MAP_FAILED) {
@@ -56,16 +56,15 @@ static int add_boot_region(struct ram *ram, uint64_t gpa, uint64_t offset, uint6
 	return expose(ram, gpa, size, ram->base + offset, err);
 }
 
+/* A host that does not overcommit charges for all that is writable, so none of this is yet. */
 static int add_spare(struct ram *ram, uint64_t gpa, uint64_t size, uint64_t address_limit,
 		     struct bh_err *err)
 {
 	if (size == 0 || gpa >= address_limit)
 		return 0;
 	size = bh_min(bh_round_up(size, VIRTIO_MEM_SECTION_BYTES), address_limit - gpa);
-	ram->spare = (struct guest_mem_region){ gpa, size, map_aligned(size, err) };
-	if (!ram->spare.host)
-		return bh_err_result(err);
-	return guest_mem_add(&ram->mem, gpa, size, ram->spare.host, err);
+	ram->spare = (struct guest_mem_region){ gpa, size, map_aligned(size, PROT_NONE, err) };
+	return ram->spare.host ? 0 : bh_err_result(err);
 }
 
 int ram_init(struct ram *ram, int vm_fd, uint64_t size, uint64_t spare_size, uint64_t address_limit,
@@ -78,7 +77,8 @@ int ram_init(struct ram *ram, int vm_fd, uint64_t size, uint64_t spare_size, uin
 	if (high > address_limit - LAYOUT_GAP_END)
 		return bh_refuse(err, EINVAL, "this CPU cannot address %" PRIu64 " MiB of memory",
 				 size / BH_MIB);
-	*ram = (struct ram){ .vm_fd = vm_fd, .base = map_aligned(size, err), .size = size };
+	*ram = (struct ram){ .vm_fd = vm_fd, .size = size };
+	ram->base = map_aligned(size, PROT_READ | PROT_WRITE, err);
 	if (!ram->base || add_boot_region(ram, 0, 0, low, err) < 0 ||
 	    add_boot_region(ram, LAYOUT_GAP_END, low, high, err) < 0)
 		return bh_err_result(err);
@@ -96,13 +96,26 @@ int ram_log_pages(struct ram *ram, struct bh_err *err)
 	return 0;
 }
 
+/* It is one region, which grows, so that a buffer may lie across the parts. */
+static int show_spare_to_devices(struct ram *ram, uint64_t size, struct bh_err *err)
+{
+	if (ram->mem.count == ram->boot_memslots)
+		return guest_mem_add(&ram->mem, ram->spare.gpa, size, ram->spare.host, err);
+	__atomic_store_n(&ram->mem.regions[ram->boot_memslots].size, size, __ATOMIC_RELEASE);
+	return 0;
+}
+
 int ram_expose_spare(struct ram *ram, uint64_t size, struct bh_err *err)
 {
 	uint64_t start = ram->spare_exposed, end = bh_round_up(size, VIRTIO_MEM_SECTION_BYTES);
 
 	if (end <= start)
 		return 0;
-	if (expose(ram, ram->spare.gpa + start, end - start, ram->spare.host + start, err) < 0)
+	if (mprotect(ram->spare.host + start, end - start, PROT_READ | PROT_WRITE) < 0)
+		return bh_fail(err, errno, "reserve %" PRIu64 " MiB more for the guest",
+			       (end - start) / BH_MIB);
+	if (show_spare_to_devices(ram, end, err) < 0 ||
+	    expose(ram, ram->spare.gpa + start, end - start, ram->spare.host + start, err) < 0)
 		return bh_err_result(err);
 	ram->spare_exposed = end;
 	return 0;

@@ -13,7 +13,7 @@ struct ram {
 	uint8_t *base;
 	uint64_t size;
 
-	/* What it can be given later; perhaps empty. The guest reaches only the exposed part. */
+	/* What it can be given later; perhaps empty. Only the exposed part can be touched. */
 	struct guest_mem_region spare;
 	uint64_t spare_exposed;
 };
