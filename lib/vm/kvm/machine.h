@@ -23,7 +23,8 @@ enum machine_slot {
  * At each interrupt a driver reads one register and writes another, which costs two exits. So while
  * a busy device runs, the second page of its slot is plain memory, in which a queue always wants
  * attention. Such a device's settings never change. A reset is written there too, and is noticed
- * when the driver next touches the first page.
+ * when the driver next touches the first page. That is too late for a NIC, which would go on
+ * filling buffers that its driver has freed. So a NIC's page is read-only, and a reset traps.
  */
 struct shortcut {
 	uint8_t *page;

@@ -1,5 +1,6 @@
 #include "vm/kvm/slots.h"
 
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #include "base/log.h"
@@ -28,15 +29,21 @@ static volatile uint32_t *shown(const struct shortcut *shortcut, uint64_t offset
 	return (void *)(shortcut->page + offset - LAYOUT_SLOT_SPLIT);
 }
 
+static bool is_nic(enum machine_slot slot)
+{
+	return slot >= SLOT_FIRST_NIC && slot < SLOT_FIRST_NIC + VM_NICS_MAX;
+}
+
 static int set_shortcut(struct machine *machine, enum machine_slot slot, bool open,
 			struct bh_err *err)
 {
 	struct shortcut *shortcut = &machine->shortcuts[slot];
 	struct guest_mem_region page = { LAYOUT_SLOT_GPA(slot) + LAYOUT_SLOT_SPLIT,
 					 open ? LAYOUT_PAGE_SIZE : 0, shortcut->page };
+	uint32_t flags = is_nic(slot) ? KVM_MEM_READONLY : 0;
 
 	if (open != shortcut->open &&
-	    ram_set_memslot(&machine->ram, shortcut->memslot, 0, page, err) < 0)
+	    ram_set_memslot(&machine->ram, shortcut->memslot, flags, page, err) < 0)
 		return bh_err_result(err);
 	shortcut->open = open;
 	return 0;
@@ -117,6 +124,21 @@ static int wire_kicks(struct machine *machine, enum machine_slot slot, struct bh
 	return 0;
 }
 
+/* Has KVM drop acknowledgements of interrupts by itself. It signals an eventfd that nobody reads. */
+static int drop_acknowledgements(struct machine *machine, enum machine_slot slot, struct bh_err *err)
+{
+	struct kvm_ioeventfd sink = {
+		.addr = LAYOUT_SLOT_GPA(slot) + VIRTIO_MMIO_INTERRUPT_ACK,
+		.len = sizeof(uint32_t),
+	};
+	bh_auto(bh_closep) int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+	if (fd < 0)
+		return bh_fail(err, errno, "create an eventfd");
+	sink.fd = fd;
+	return kvm_call(machine->vm_fd, KVM_IOEVENTFD, &sink, err);
+}
+
 int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_device *device,
 	       struct bh_err *err)
 {
@@ -129,7 +151,8 @@ int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_de
 		return bh_err_result(err);
 	line.fd = mmio->interrupt_fd;
 	if (kvm_call(machine->vm_fd, KVM_IRQFD, &line, err) < 0 ||
-	    (is_busy(slot) && wire_kicks(machine, slot, err) < 0)) {
+	    (is_busy(slot) && wire_kicks(machine, slot, err) < 0) ||
+	    (is_nic(slot) && drop_acknowledgements(machine, slot, err) < 0)) {
 		virtio_mmio_detach(mmio);
 		return bh_wrap(err, "connect %s", device->ops->name);
 	}

@@ -5,6 +5,6 @@ unit_tests += [
   ['vm-cpu-flags', files('cpu_flags.c'), agent_dep],
   ['vm-template', files('template.c'), vm_dep],
 ]
-foreach part : ['acpi', 'cpuid', 'extents', 'hosts', 'msr', 'prefetch', 'ram', 'serial', 'vmlinux']
+foreach part : ['acpi', 'cpuid', 'extents', 'hosts', 'msr', 'prefetch', 'ram', 'serial', 'slots', 'vmlinux']
   unit_tests += [['kvm-' + part, files('kvm_@0@.c'.format(part)), kvm_dep]]
 endforeach
