@@ -59,6 +59,7 @@ assert_jailed() {
 	assert_contains "$output" 'holds: 4 files, 4 sockets, 0 others.'
 	assert_contains "$output" 'pid 1, root 0, bounding 0, no_new_privs 1.'
 	assert_contains "$output" 'writes: 0.'
+	assert_contains "$output" 'terminal: 0.'
 }
 
 # bats test_tags=emulation-only

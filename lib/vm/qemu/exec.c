@@ -1,5 +1,6 @@
 #include "vm/qemu/exec.h"
 
+#include <asm/termbits.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <poll.h>
@@ -104,6 +105,7 @@ static const struct jail_syscall qemu_syscalls[] = {
 	JAIL_FAIL(sched_setattr, ENOSYS),
 	JAIL_ALLOW_BITS(ioctl, 1, 0xff00, KVM_REQUESTS),
 	JAIL_ALLOW_IF(ioctl, 1, TCGETS),
+	JAIL_ALLOW_IF(ioctl, 1, TCGETS2), /* isatty, from glibc 2.42 on */
 	JAIL_END,
 };
 

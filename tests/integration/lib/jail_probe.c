@@ -1,9 +1,11 @@
 /* Stands in for QEMU: prints what it can see and do in QEMU's jail, then makes a forbidden call. */
 #include <dirent.h>
+#include <asm/termbits.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -48,6 +50,7 @@ int main(void)
 	printf("pid %d, root %d, bounding %d, no_new_privs %d.\n", getpid(), getuid() == 0,
 	       bounding, prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
 	printf("writes: %d.\n", open("/new", O_CREAT | O_WRONLY, 0600) >= 0 || errno != EROFS);
+	printf("terminal: %d.\n", ioctl(STDOUT_FILENO, TCGETS2, &(struct termios2){ 0 }) == 0);
 	fflush(stdout);
 	return socket(AF_INET, SOCK_STREAM, 0) < 0;
 }
