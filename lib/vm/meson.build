@@ -32,6 +32,7 @@ vm_serve_dep = declare_dependency(
     'qemu/exec.c',
     'qemu/monitor.c',
     'qemu/ram.c',
+    'qemu/state_stream.c',
     'serve.c',
     'tsc.c',
     dependencies: kvm_dep,

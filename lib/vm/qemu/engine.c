@@ -17,6 +17,7 @@
 #include "vm/qemu/machine.h"
 #include "vm/qemu/monitor.h"
 #include "vm/qemu/ram.h"
+#include "vm/qemu/state_stream.h"
 
 #define NIC_QUEUES 2
 
@@ -40,18 +41,30 @@ static int call(struct qemu *qemu, const char *command, const char *arguments, s
 	return monitor_call(&qemu->monitor, command, arguments, -1, err);
 }
 
-/* Moves all but RAM, which QEMU leaves to us, to or from a file. */
-static int migrate(struct qemu *qemu, const char *command, int state_fd, struct bh_err *err)
+/* Takes socket_fd, so that the stream sees its end when QEMU closes it. */
+static int begin_migration(struct qemu *qemu, const char *command, int socket_fd, struct bh_err *err)
 {
+	bh_auto(bh_closep) int fd = socket_fd;
+
 	if (call(qemu, "migrate-set-capabilities",
 		 "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
 		 "{\"capability\":\"events\",\"state\":true}]}",
 		 err) < 0 ||
-	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"state\"}", state_fd, err) < 0)
+	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"state\"}", fd, err) < 0)
 		return bh_err_result(err);
 	qemu->monitor.awaited = "\"completed\"";
 	qemu->monitor.feared = "\"failed\"";
-	if (call(qemu, command, "{\"uri\":\"fd:state\"}", err) < 0)
+	return call(qemu, command, "{\"uri\":\"fd:state\"}", err);
+}
+
+/* Moves all but RAM, which QEMU leaves to us, to or from a file. */
+static int migrate(struct qemu *qemu, bool saving, int state_fd, struct bh_err *err)
+{
+	bh_auto(state_stream_close) struct state_stream stream = { 0 };
+	int fd = state_stream_open(&stream, qemu->machine->loop, state_fd, saving, err);
+
+	if (fd < 0 || begin_migration(qemu, saving ? "migrate" : "migrate-incoming", fd, err) < 0 ||
+	    state_stream_finish(&stream, err) < 0)
 		return bh_err_result(err);
 	return monitor_await_event(&qemu->monitor, err);
 }
@@ -120,7 +133,7 @@ static int qemu_start(struct engine *engine, struct bh_err *err)
 	if (!qemu->resumed)
 		return 0;
 	/* The guest is told of a slot when its function 0 arrives. */
-	if (migrate(qemu, "migrate-incoming", state_fd, err) < 0 ||
+	if (migrate(qemu, false, state_fd, err) < 0 ||
 	    call(qemu, "device_add", QEMU_VSOCK_DEVICE, err) < 0 ||
 	    call(qemu, "device_add", QEMU_FS_DEVICE, err) < 0)
 		return bh_err_result(err);
@@ -220,7 +233,7 @@ static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct 
 	qemu->monitor.awaited = "\"device\": \"fs\"";
 	if (call(qemu, "device_del", "{\"id\":\"fs\"}", err) < 0 ||
 	    monitor_await_event(&qemu->monitor, err) < 0 || call(qemu, "stop", "{}", err) < 0 ||
-	    migrate(qemu, "migrate", state_fd, err) < 0)
+	    migrate(qemu, true, state_fd, err) < 0)
 		return bh_err_result(err);
 	if (ftruncate(memory_fd, (off_t)size) < 0)
 		return bh_fail(err, errno, "size the template");
@@ -231,6 +244,7 @@ static const struct jail_syscall qemu_engine_syscalls[] = {
 	JAIL_ALLOW(dup3),
 	JAIL_ALLOW(eventfd2),
 	JAIL_ALLOW(lseek),
+	JAIL_ALLOW(pread64),
 	JAIL_END,
 };
 
