@@ -104,13 +104,14 @@ static void add_guest(struct command *command, const struct launch *launch)
 	}
 }
 
-char **qemu_command(char *program, const struct launch *launch)
+char **qemu_command(char *program, const char *firmware_dir, const struct launch *launch)
 {
 	static struct command command;
 
 	command =
 		(struct command){ 4, { program, "-nodefaults", "-no-user-config", "-no-reboot" } };
 	add(&command, "-sandbox", "on,spawn=deny");
+	add(&command, "-L", "%s", firmware_dir);
 	add_board(&command, launch);
 	add_memory(&command, launch);
 	add_guest(&command, launch);

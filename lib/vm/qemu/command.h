@@ -4,4 +4,4 @@
 #include "vm/control.h"
 
 /* Names descriptor N as /fd/N. The result is for execve, and is never freed. */
-char **qemu_command(char *program, const struct launch *launch);
+char **qemu_command(char *program, const char *firmware_dir, const struct launch *launch);

@@ -19,6 +19,7 @@
 #include "vm/qemu/command.h"
 
 #define KVM_REQUESTS 0xae00
+#define FIRMWARE_DIR "share/qemu"
 
 static const struct jail_syscall qemu_syscalls[] = {
 	/* To load it. QEMU's own filter then takes execve away. */
@@ -109,13 +110,19 @@ static const struct jail_syscall qemu_syscalls[] = {
 	JAIL_END,
 };
 
+/* A folder of the tree in which QEMU is installed. The caller frees it. */
+static char *installed_dir(const char *qemu_path, const char *name)
+{
+	bh_auto(bh_freep) char *copy = bh_strdup(qemu_path);
+
+	return bh_format("%s/%s", dirname(dirname(copy)), name);
+}
+
 /* QEMU opens memory and kernels only by name, which /fd gives to its descriptors. */
 static int enter_root(char *qemu_path, bool with_kvm, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *copy = bh_strdup(qemu_path);
-	const char *prefix = dirname(dirname(copy));
-	bh_auto(bh_freep) char *libraries = bh_format("%s/lib", prefix);
-	bh_auto(bh_freep) char *firmware = bh_format("%s/share/qemu", prefix);
+	bh_auto(bh_freep) char *libraries = installed_dir(qemu_path, "lib");
+	bh_auto(bh_freep) char *firmware = installed_dir(qemu_path, FIRMWARE_DIR);
 	const struct jail_bind binds[] = {
 		{ "/lib", .optional = true },
 		{ "/lib64", .optional = true },
@@ -184,11 +191,13 @@ static int enter_jail(char *program, const struct launch *launch, struct bh_err 
 int qemu_exec(const char *qemu_path, const struct launch *launch, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *program = realpath(qemu_path, NULL);
+	bh_auto(bh_freep) char *firmware = NULL;
 	char **argv;
 
 	if (!program)
 		return bh_fail(err, errno, "find %s", qemu_path);
-	argv = qemu_command(program, launch);
+	firmware = installed_dir(program, FIRMWARE_DIR);
+	argv = qemu_command(program, firmware, launch);
 	if (enter_jail(program, launch, err) < 0)
 		return bh_wrap(err, "jail QEMU");
 	execve(program, argv, (char *[]){ NULL });
