@@ -16,7 +16,7 @@ static int add_queue(struct virtio_device *device, unsigned index, struct virtqu
 {
 	struct virtio_kick *kick = &device->kicks[index];
 
-	config.size_max = device->ops->queue_size_max;
+	config.size_max = config.size_max ?: device->ops->queue_size_max;
 	config.features = device->features;
 	if (virtqueue_new(&config, &device->queues[index], err) < 0)
 		return bh_wrap(err, "queue %u", index);

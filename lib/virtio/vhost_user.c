@@ -20,6 +20,7 @@ struct ring {
 struct vhost_user {
 	struct virtio_device *device;
 	struct bh_watch socket;
+	void (*failed)(void);
 	uint64_t features;
 	unsigned ring_count;
 	struct ring rings[VIRTIO_QUEUES_MAX];
@@ -192,6 +193,7 @@ static int start_if_complete(struct vhost_user *back_end, struct bh_err *err)
 		queues[i] = (struct virtqueue_config){
 			.layout = ring->layout,
 			.mem = &back_end->mem,
+			.size_max = VIRTQUEUE_SIZE_MAX, /* the front end makes the offer, unasked */
 			.kick_fd = ring->kick_fd,
 			.interrupt = interrupt,
 			.context = ring,
@@ -340,6 +342,8 @@ static void on_socket(struct bh_watch *watch, uint32_t events)
 		if (advance(back_end, &err) == 0)
 			return;
 		bh_warn("vhost-user %s: %s", back_end->device->ops->name, err.text);
+		if (back_end->failed)
+			back_end->failed();
 	}
 	disconnect(back_end);
 }
@@ -363,6 +367,11 @@ int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket
 		return bh_err_result(err);
 	*out = bh_take(&back_end);
 	return 0;
+}
+
+void vhost_user_on_failure(struct vhost_user *back_end, void (*failed)(void))
+{
+	back_end->failed = failed;
 }
 
 const struct guest_mem *vhost_user_memory(const struct vhost_user *back_end)

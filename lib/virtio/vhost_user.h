@@ -15,6 +15,9 @@ struct vhost_user;
 int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket_fd,
 		   struct vhost_user **out, struct bh_err *err);
 
+/* Has failed called after such a message, once the reason is logged. */
+void vhost_user_on_failure(struct vhost_user *back_end, void (*failed)(void));
+
 /* The guest's memory, as far as the front end has shared it. */
 const struct guest_mem *vhost_user_memory(const struct vhost_user *back_end);
 

@@ -69,6 +69,12 @@ static int migrate(struct qemu *qemu, bool saving, int state_fd, struct bh_err *
 	return monitor_await_event(&qemu->monitor, err);
 }
 
+/* QEMU would carry on, with a device that never answers. */
+static _Noreturn void end_vm(void)
+{
+	_exit(ENGINE_EXIT_FAILED);
+}
+
 static bool is_serving(void *fs)
 {
 	return virtio_fs_is_serving(fs);
@@ -100,6 +106,8 @@ static int connect_devices(struct qemu *qemu, struct bh_err *err)
 	    vhost_user_new(machine->fs, VIRTIO_FS_QUEUES, bh_take_fd(&machine->qemu.fs_fd),
 			   &qemu->fs, err) < 0)
 		return bh_err_result(err);
+	vhost_user_on_failure(qemu->vsock, end_vm);
+	vhost_user_on_failure(qemu->fs, end_vm);
 	if (machine->qemu.emulated)
 		guard_code_cache(qemu);
 	return monitor_open(&qemu->monitor, machine->loop, bh_take_fd(&machine->qemu.monitor_fd),
@@ -193,8 +201,10 @@ static int qemu_add_nic(struct engine *engine, unsigned slot, struct virtio_devi
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return bh_fail(err, errno, "create a socket for a NIC");
 	theirs = pair[1];
-	if (vhost_user_new(nic, NIC_QUEUES, pair[0], &back_end, err) < 0 ||
-	    plug_nic(qemu_of(engine), slot, theirs, err) < 0)
+	if (vhost_user_new(nic, NIC_QUEUES, pair[0], &back_end, err) < 0)
+		return bh_err_result(err);
+	vhost_user_on_failure(back_end, end_vm);
+	if (plug_nic(qemu_of(engine), slot, theirs, err) < 0)
 		return bh_err_result(err);
 	qemu_of(engine)->nics[slot] = bh_take(&back_end);
 	return 0;

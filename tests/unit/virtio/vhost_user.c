@@ -134,6 +134,32 @@ static void a_front_end_that_reads_no_reply_cannot_block_us(void **unused)
 	}
 }
 
+static void a_ring_may_be_larger_than_the_device_would_offer(void **unused)
+{
+	front_end_start(&front);
+	front_end_send_number(&front, VHOST_USER_GET_VRING_BASE, 0, -1);
+	front_end_send_number(&front, VHOST_USER_SET_VRING_NUM, (uint64_t)VIRTQUEUE_SIZE_MAX << 32,
+			      -1);
+	for (uint64_t i = 0; i < VSOCK_DATA_QUEUES; i++)
+		front_end_send_number(&front, VHOST_USER_SET_VRING_KICK, i, front.kick_fds[i]);
+	assert_true(front.device->active);
+}
+
+static int failures;
+
+static void count_failure(void)
+{
+	failures++;
+}
+
+static void the_owner_hears_of_a_device_that_cannot_start(void **unused)
+{
+	vhost_user_on_failure(front.back_end, count_failure);
+	for (uint64_t i = 0; i < VSOCK_DATA_QUEUES; i++)
+		front_end_send_number(&front, VHOST_USER_SET_VRING_KICK, i, front.kick_fds[i]);
+	assert_int_equal(failures, 1);
+}
+
 #define front_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -145,6 +171,8 @@ int main(void)
 		front_test(a_region_must_lie_within_its_file),
 		front_test(a_message_that_makes_no_sense_ends_the_connection),
 		front_test(a_front_end_that_reads_no_reply_cannot_block_us),
+		front_test(a_ring_may_be_larger_than_the_device_would_offer),
+		front_test(the_owner_hears_of_a_device_that_cannot_start),
 	};
 
 	bh_log_config.fd = -1;
