@@ -18,7 +18,8 @@
 #define JSON_MAX_VALUES 500000
 
 enum json_flags {
-	JSON_STRICT = 1 << 0, /* decoding: a key that is unknown or given twice is an error */
+	JSON_STRICT =
+		1 << 0, /* decoding: null, and a key that is unknown or given twice, are errors */
 	JSON_CAMEL = 1 << 1,  /* encoding: snake_case names become camelCase */
 	JSON_PRETTY = 1 << 2, /* encoding: indented, with a final newline */
 };

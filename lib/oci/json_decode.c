@@ -107,6 +107,12 @@ static int read_value(struct decoder *d, const struct json_token *token)
 	if (d->depth == 0)
 		return read_root(d, token);
 	top = &d->frames[d->depth - 1];
+	if (top->place == IN_ARRAY)
+		snprintf(top->step, sizeof(top->step), "[%zu]",
+			 *field_count(top->message, top->field));
+	if (token->kind == JSON_NULL && (d->flags & JSON_STRICT))
+		return bh_refuse(d->err, EINVAL,
+				 "null is not allowed: give a value, or leave it out");
 	if (!top->field)
 		return token->kind < JSON_OBJECT ? 0
 						 : push(d, (struct frame){ .place = IN_UNKNOWN });
@@ -116,11 +122,9 @@ static int read_value(struct decoder *d, const struct json_token *token)
 		top->seen[top->field - top->message->descriptor->fields] = true;
 		return read_field(d, token, top->message, top->field);
 	}
-	count = *field_count(top->message, top->field);
-	if (top->place == IN_ARRAY) {
-		snprintf(top->step, sizeof(top->step), "[%zu]", count);
+	if (top->place == IN_ARRAY)
 		return read_single(d, token, top->field, json_append(top->message, top->field));
-	}
+	count = *field_count(top->message, top->field);
 	entry = *(void **)field_element(top->message, top->field, count - 1);
 	return read_field(d, token, entry, entry_value_field(entry));
 }

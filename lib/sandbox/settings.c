@@ -1,6 +1,7 @@
 #include "sandbox/settings.h"
 
 #include <libgen.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -59,6 +60,8 @@ static int check_file(const Settings__File *file, enum vm_engine *engine, struct
 	    check_range("boot_timeout_s", file->boot_timeout_s, BOOT_TIMEOUT_MAX_S, err) < 0 ||
 	    check_range("max_vcpus", file->max_vcpus, VCPUS_MAX, err) < 0)
 		return bh_err_result(err);
+	if (file->has_default_memory_mib)
+		return check_range("default_memory_mib", file->default_memory_mib, UINT32_MAX, err);
 	return 0;
 }
 
@@ -67,8 +70,10 @@ static int load_file(struct settings *settings, const char *named_path, struct b
 	const char *path = named_path ?: SETTINGS_PATH;
 	int result = json_load(AT_FDCWD, path, &settings__file__descriptor, JSON_STRICT,
 			       &settings->file, err);
+	struct stat link;
 
-	if (result == -ENOENT && !named_path) {
+	/* A link whose target has gone does not mean that the operator wants the defaults. */
+	if (result == -ENOENT && !named_path && lstat(path, &link) < 0) {
 		settings->file = bh_message_new(&settings__file__descriptor);
 		return 0;
 	}

@@ -6,7 +6,8 @@ load lib/helpers
 	bundle
 	export BULKHEAD_CONFIG=$PWD/settings.json
 	for case in 'alow_emulation {"alow_emulation": true}' 'allow_emulation {"allow_emulation": "yes"}' \
-		'version {"version": 99}' 'engine {"engine": "steam"}' 'settings.json {"engine": '; do
+		'version {"version": 99}' 'engine {"engine": "steam"}' 'settings.json {"engine": ' \
+		'policy: {"policy": null}' 'share_pages {"share_pages": null}' 'default_memory_mib {"default_memory_mib": 0}'; do
 		echo "${case#* }" >settings.json
 		run -1 rt create --bundle "$BUNDLE" c1
 		assert_contains "$output" "$BULKHEAD_CONFIG"
@@ -16,6 +17,13 @@ load lib/helpers
 	run -1 rt create --bundle "$BUNDLE" c1
 	assert_contains "$output" "$BULKHEAD_CONFIG"
 	unset BULKHEAD_CONFIG
+}
+
+@test "a link to settings that have gone is an error, and not the defaults" {
+	mkdir etc
+	ln -s /moved/away.json etc/config.json
+	run -1 unshare --mount sh -c 'mount --bind etc /etc/bulkhead && bulkhead check'
+	assert_contains "$output" 'open /etc/bulkhead/config.json'
 }
 
 # bats test_tags=kvm
