@@ -42,7 +42,7 @@ static int create_settings(const char *file, const struct bh_buf *new, struct bh
 
 	if (bh_make_dirs(dirname(copy), 0755, err) < 0)
 		return bh_err_result(err);
-	return bh_replace_file(AT_FDCWD, file, new->data, new->size, 0644, err);
+	return bh_replace_file_synced(file, new->data, new->size, 0644, err);
 }
 
 /* The old file itself becomes the backup, and no earlier backup is lost. */
@@ -72,7 +72,7 @@ static int write_settings(const char *file, const struct bh_buf *new, struct bh_
 	if (!target || stat(target, &old) < 0)
 		return create_settings(file, new, err);
 	if (back_up(target, err) < 0 ||
-	    bh_replace_file(AT_FDCWD, target, new->data, new->size, old.st_mode & 0777, err) < 0)
+	    bh_replace_file_synced(target, new->data, new->size, old.st_mode & 0777, err) < 0)
 		return bh_err_result(err);
 	if (chown(target, old.st_uid, old.st_gid) < 0)
 		return bh_fail(err, errno, "restore the owner of %s", target);

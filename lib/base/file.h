@@ -19,13 +19,17 @@ int bh_write_setting(int dir_fd, const char *path, const char *text, struct bh_e
 int bh_replace_file(int dir_fd, const char *path, const void *data, size_t size, mode_t mode,
 		    struct bh_err *err);
 
+/* The same for a file that must outlast a power cut: it is on disk when this returns. */
+int bh_replace_file_synced(const char *path, const void *data, size_t size, mode_t mode,
+			   struct bh_err *err);
+
 /* path, from the working directory if it is relative; or NULL, with errno. The caller frees it. */
 char *bh_absolute_path(const char *path);
 
 /* mkdir -p. */
 int bh_make_dirs(const char *path, mode_t mode, struct bh_err *err);
 
-/* rm -rf, following no symlink. A missing name is a success. */
+/* rm -rf, at any depth and following no symlink. A missing name is a success. */
 int bh_remove_tree(int dir_fd, const char *name, struct bh_err *err);
 
 /* NULL, with errno, on failure. The last part of path may not be a symlink. */

@@ -1,3 +1,3 @@
-foreach name : ['loop', 'path', 'text']
+foreach name : ['file', 'loop', 'path', 'text']
   unit_tests += [['base-' + name, files(name + '.c'), base_dep]]
 endforeach
