@@ -1,5 +1,6 @@
 #include "sandbox/audit.h"
 
+#include <poll.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -14,6 +15,9 @@
 #define REFILL_MS 200
 #define BYTES_MAX (16 * BH_MIB)
 #define TALLY_EVERY_MS 60000
+
+/* How long a line waits for room in a pipe whose reader has kept up so far. */
+#define ROOM_WAIT_MS 1000
 
 #define TEXT_SIZE_MAX 1024
 #define ARGS_MAX 64
@@ -33,10 +37,18 @@ struct allowance {
 	int64_t tallied_ms;
 };
 
+/* A file or a pipe that gets the log. */
+struct sink {
+	int fd;
+	struct bh_buf unwritten; /* the rest of the last line, which goes before any other */
+	uint64_t lost;		 /* events that were dropped since then */
+};
+
 struct audit {
 	const struct policy *policy;
 	char *sandbox_id;
-	struct bh_fds files;
+	struct sink *sinks;
+	size_t sink_count;
 	int notice_fd;
 
 	pthread_mutex_t lock;
@@ -92,32 +104,86 @@ static struct json_writer *begin_line(const struct audit *audit, const char *eve
 	return writer;
 }
 
-static void report_loss(const struct audit *audit, int code)
+/* Says, once, that the log is incomplete. It does not wait: notice_fd may be the stalled pipe. */
+static void report_loss(struct audit *audit, int code)
 {
-	if (audit->notice_fd >= 0)
-		dprintf(audit->notice_fd, "bulkhead: " LOSS_TEXT "\n", strerrordesc_np(code));
-	else
-		bh_warn(LOSS_TEXT, strerrordesc_np(code));
+	const char *cause = code == ETIMEDOUT ? "its reader has stopped" : strerrordesc_np(code);
+
+	if (audit->write_failed)
+		return;
+	audit->write_failed = true;
+	if (audit->notice_fd < 0)
+		bh_warn(LOSS_TEXT, cause);
+	else if (bh_wait_fd(audit->notice_fd, POLLOUT, 0) > 0)
+		dprintf(audit->notice_fd, "bulkhead: " LOSS_TEXT "\n", cause);
 }
 
-/* In one write, so that sandboxes can share a file. Returns the line's size. Needs the lock. */
-static size_t end_line(struct audit *audit, struct json_writer *writer)
+/* The caller frees the line. */
+static char *finish_line(struct json_writer *writer)
 {
 	bh_auto(bh_freep) char *text = NULL;
-	size_t size;
 
 	json_close_object(writer);
 	text = json_writer_finish(writer);
-	size = strlen(text);
-	text[size++] = '\n';
-	for (size_t i = 0; i < audit->files.count; i++) {
-		int result = bh_write_all(audit->files.fd[i], text, size);
+	return bh_format("%s\n", text);
+}
 
-		if (result < 0 && !audit->write_failed)
-			report_loss(audit, -result);
-		audit->write_failed |= result < 0;
+/* Writes the sink's line, in one write where there is room, so that sandboxes can share a file. */
+static int flush(struct sink *sink, int timeout_ms)
+{
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
+
+	while (sink->unwritten.size > 0) {
+		ssize_t written = write(sink->fd, sink->unwritten.data, sink->unwritten.size);
+
+		if (written >= 0)
+			bh_buf_consume(&sink->unwritten, written);
+		else if (errno != EAGAIN && errno != EINTR)
+			return -errno;
+		else if (bh_left_ms(deadline_ms) == 0 ||
+			 bh_wait_fd(sink->fd, POLLOUT, bh_left_ms(deadline_ms)) < 0)
+			return -ETIMEDOUT;
 	}
-	return size;
+	return 0;
+}
+
+/* Finishes the line at which a sink stalled, and says how many were lost. False if it still is. */
+static bool catch_up(const struct audit *audit, struct sink *sink, int timeout_ms)
+{
+	bh_auto(bh_freep) char *line = NULL;
+	struct json_writer *writer;
+
+	if (flush(sink, timeout_ms) < 0)
+		return false;
+	if (sink->lost == 0)
+		return true;
+	writer = begin_line(audit, "lost");
+	json_put_uint(writer, "count", sink->lost);
+	sink->lost = 0;
+	line = finish_line(writer);
+	bh_buf_append(&sink->unwritten, line, strlen(line));
+	return flush(sink, timeout_ms) == 0;
+}
+
+/* Sends a line that stands for some events to every sink, and returns its size. Needs the lock. */
+static size_t end_line(struct audit *audit, struct json_writer *writer, uint64_t events)
+{
+	bh_auto(bh_freep) char *line = finish_line(writer);
+
+	for (size_t i = 0; i < audit->sink_count; i++) {
+		struct sink *sink = &audit->sinks[i];
+		int result;
+
+		if (!catch_up(audit, sink, 0)) {
+			sink->lost += events;
+			continue;
+		}
+		bh_buf_append(&sink->unwritten, line, strlen(line));
+		result = flush(sink, ROOM_WAIT_MS);
+		if (result < 0)
+			report_loss(audit, -result);
+	}
+	return strlen(line);
 }
 
 static void put_program(const struct audit *audit, struct json_writer *writer,
@@ -149,7 +215,7 @@ static size_t write_event(struct audit *audit, const struct audit_event *event)
 		json_put_uint(writer, "port", event->port);
 	put_text(audit, writer, "path", event->path);
 	put_text(audit, writer, "reason", event->reason);
-	return end_line(audit, writer);
+	return end_line(audit, writer, 1);
 }
 
 static void write_tally(struct audit *audit, enum audit_kind kind)
@@ -163,7 +229,7 @@ static void write_tally(struct audit *audit, enum audit_kind kind)
 	writer = begin_line(audit, "flood");
 	json_put_string(writer, "of", kind_names[kind]);
 	json_put_uint(writer, "count", allowance->unwritten);
-	end_line(audit, writer);
+	end_line(audit, writer, allowance->unwritten);
 	allowance->unwritten = 0;
 }
 
@@ -301,7 +367,7 @@ static int add_file(struct audit *audit, const char *path, struct bh_err *err)
 
 	if (fd < 0)
 		return bh_fail(err, errno, "open the audit log %s", path);
-	audit->files.fd[audit->files.count++] = fd;
+	audit->sinks[audit->sink_count++].fd = fd;
 	return 0;
 }
 
@@ -325,7 +391,8 @@ int audit_open(const struct policy *policy, const char *sandbox_id, int notice_f
 	audit->notice_fd = notice_fd;
 	pthread_mutex_init(&audit->lock, NULL);
 	pthread_cond_init(&audit->changed, NULL);
-	for (size_t i = 0; i < bh_min(contents->n_layers, BH_FDS_MAX); i++) {
+	audit->sinks = bh_alloc(contents->n_layers, sizeof(struct sink));
+	for (size_t i = 0; i < contents->n_layers; i++) {
 		const char *path = contents->layers[i]->file->audit;
 
 		if (path && !named_earlier(contents, i) && add_file(audit, path, err) < 0)
@@ -345,7 +412,12 @@ void audit_close(struct audit *audit)
 		bh_message_free(audit->violations[i]);
 	for (size_t i = 0; i < audit->notice_count; i++)
 		free(audit->notices[i]);
-	bh_fds_close(&audit->files);
+	for (size_t i = 0; i < audit->sink_count; i++) {
+		catch_up(audit, &audit->sinks[i], ROOM_WAIT_MS);
+		bh_buf_free(&audit->sinks[i].unwritten);
+		close(audit->sinks[i].fd);
+	}
+	free(audit->sinks);
 	free(audit->sandbox_id);
 	free(audit);
 }

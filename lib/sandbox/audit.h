@@ -45,7 +45,7 @@ struct audit;
 int audit_open(const struct policy *policy, const char *sandbox_id, int notice_fd,
 	       struct audit **out, struct bh_err *err);
 
-/* audit may be NULL. */
+/* Waits a second at most for a pipe, then counts what it has no room for. audit may be NULL. */
 void audit_record(struct audit *audit, const struct audit_event *event);
 
 /*

@@ -260,12 +260,12 @@ static void time_out(struct process *process)
 	struct sandbox *sandbox = process->container->sandbox;
 	struct bh_err ignored;
 
-	audit_process(process, AUDIT_TIMEOUT);
 	pthread_mutex_lock(&sandbox->lock);
 	conclude(process, TIMEOUT_STATUS, NULL);
 	pthread_cond_broadcast(&sandbox->changed);
 	pthread_mutex_unlock(&sandbox->lock);
 	container_signal(process->container, SIGKILL, true, &ignored);
+	audit_process(process, AUDIT_TIMEOUT); /* last, since the log's file system may hang */
 }
 
 /* False once the stand-in has ended. */

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -124,6 +125,44 @@ static void a_flood_is_counted_and_hides_no_other_kind(void **state)
 	assert_contains(log, "\"host\":\"b.test\",\"port\":1}");
 }
 
+static void drain(int fd, struct bh_buf *out)
+{
+	for (ssize_t size; (size = read(fd, bh_buf_reserve(out, BH_KIB), BH_KIB)) > 0;)
+		bh_buf_commit(out, size);
+}
+
+static void a_pipe_that_nobody_reads_holds_nothing_up_and_its_loss_is_counted(void **state)
+{
+	struct bench *bench = *state;
+	bh_auto(bh_freep) char *text = bh_format("%01000d", 0);
+	const struct audit_event longer_than_pipe_buf = {
+		AUDIT_EXIT, text, .host = text, .address = text, .path = text, .reason = text,
+	};
+	bh_auto(bh_closep) int reader_fd = -1;
+	const char *log, *lost;
+	struct bh_err err;
+
+	audit_close(bh_take(&bench->audit));
+	assert_int_equal(unlink(bench->path) || mkfifo(bench->path, 0600), 0);
+	reader_fd = open(bench->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	assert_int_equal(audit_open(bench->policy, "box", bench->notice_fd, &bench->audit, &err),
+			 0);
+	for (int i = 0; i < 500; i++)
+		audit_record(bench->audit, &longer_than_pipe_buf);
+	drain(reader_fd, &bench->log);
+	audit_record(bench->audit, &(struct audit_event){ AUDIT_TIMEOUT });
+	drain(reader_fd, &bench->log);
+
+	log = bh_buf_text(&bench->log);
+	assert_int_equal(occurrences(log, "{\"version\""), occurrences(log, "}\n"));
+	lost = strstr(log, "\"event\":\"lost\",\"count\":");
+	assert_non_null(lost);
+	assert_int_equal(occurrences(log, "\"event\":\"exit\"") +
+				 strtoul(strstr(lost, "count\":") + strlen("count\":"), NULL, 10),
+			 500);
+	assert_contains(lost, "\"event\":\"timeout\"");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -134,6 +173,9 @@ int main(void)
 						open_bench, close_bench),
 		cmocka_unit_test_setup_teardown(a_flood_is_counted_and_hides_no_other_kind,
 						open_bench, close_bench),
+		cmocka_unit_test_setup_teardown(
+			a_pipe_that_nobody_reads_holds_nothing_up_and_its_loss_is_counted,
+			open_bench, close_bench),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
