@@ -59,6 +59,10 @@ static void print_layer(const Policy__Layer *layer)
 		       file->secrets[i]->from_file ?: file->secrets[i]->from_env);
 	if (file->audit)
 		printf("  %-10s%s\n", "audit", file->audit);
+	if (layer->role == POLICY__ROLE__INSTALLED)
+		printf("  %-10sby the operator%s\n", "chosen",
+		       policy_file_allows_annotation(file) ? ", or by any tenant's annotation"
+							   : " alone");
 }
 
 static void print_policy(const struct policy *policy)

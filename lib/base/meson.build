@@ -10,6 +10,7 @@ base_dep = declare_dependency(
     'log.c',
     'loop.c',
     'message.c',
+    'mountinfo.c',
     'path.c',
     'process.c',
     'thread.c',

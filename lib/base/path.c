@@ -128,6 +128,31 @@ bool bh_path_within(const char *path, const char *dir)
 	return rest && (*rest == '\0' || *rest == '/' || bh_streq(dir, "/"));
 }
 
+char *bh_path_beneath(const char *path, const char *folder)
+{
+	bh_auto(bh_freep) char *real = path && path[0] == '/' ? realpath(path, NULL) : NULL;
+	const char *rest;
+
+	if (!real || !folder || !bh_path_within(real, folder))
+		return NULL;
+	rest = real + strlen(folder);
+	return bh_strdup(rest + (*rest == '/'));
+}
+
+char *bh_path_of_fd(int fd)
+{
+	bh_auto(bh_freep) char *link = bh_format("/proc/thread-self/fd/%d", fd);
+	char path[PATH_MAX] = "", *mark;
+	struct stat file;
+
+	if (readlink(link, path, sizeof(path) - 1) < 0 || fstat(fd, &file) < 0)
+		return NULL;
+	mark = file.st_nlink == 0 ? strrchr(path, ' ') : NULL;
+	if (bh_streq(mark, " (deleted)"))
+		*mark = '\0';
+	return bh_strdup(path);
+}
+
 void bh_unescape_mount_path(char *text)
 {
 	char *out = text;

@@ -27,5 +27,14 @@ int bh_make_in_root(int root_fd, const char *path, mode_t type, struct bh_err *e
 /* Whether a resolved path is dir or lies beneath it. */
 bool bh_path_within(const char *path, const char *dir);
 
+/*
+ * What a path of the host adds to a resolved folder, once its symlinks are resolved; or NULL, as
+ * when either is NULL. The caller frees it.
+ */
+char *bh_path_beneath(const char *path, const char *folder);
+
+/* The resolved path at which an open file is, or NULL with errno. The caller frees it. */
+char *bh_path_of_fd(int fd);
+
 /* Undoes the octal escapes of a path in mountinfo. */
 void bh_unescape_mount_path(char *text);

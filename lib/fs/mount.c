@@ -7,25 +7,12 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/mountinfo.h"
+#include "base/path.h"
 #include "fs/changes.h"
 #include "fs/descriptor.h"
 
 #define MOUNTINFO_MAX (64 * BH_MIB)
-
-/* Through these, files are controls of the host's kernel. */
-static const uint32_t kernel_types[] = {
-	AAFS_MAGIC,	    ANON_INODE_FS_MAGIC,  BINDERFS_SUPER_MAGIC, BINFMTFS_MAGIC,
-	BPF_FS_MAGIC,	    CGROUP2_SUPER_MAGIC,  CGROUP_SUPER_MAGIC,	DEBUGFS_MAGIC,
-	DEVPTS_SUPER_MAGIC, EFIVARFS_MAGIC,	  NSFS_MAGIC,		PROC_SUPER_MAGIC,
-	PSTOREFS_MAGIC,	    RDTGROUP_SUPER_MAGIC, SECURITYFS_MAGIC,	SELINUX_MAGIC,
-	SMACK_MAGIC,	    SYSFS_MAGIC,	  TRACEFS_MAGIC,	XENFS_SUPER_MAGIC,
-	0x19800202, /* mqueue */
-	0x50494446, /* pidfs */
-	0x62656570, /* configfs */
-	0x65735543, /* fusectl */
-	0x67596969, /* rpc_pipefs */
-	0x6e667364, /* nfsd */
-};
 
 static const uint32_t local_types[] = {
 	BTRFS_SUPER_MAGIC, EROFS_SUPER_MAGIC_V1,  EXT4_SUPER_MAGIC,
@@ -76,7 +63,7 @@ int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
 	if (fstatfs(fd, &info) < 0)
 		return -errno;
 	type = (uint32_t)info.f_type;
-	if (is_among(type, kernel_types, bh_countof(kernel_types)))
+	if (bh_is_kernel_fs_magic(type))
 		return -EACCES;
 	if ((type == TMPFS_MAGIC || type == RAMFS_MAGIC) && fd != server->config.root_fd &&
 	    is_devtmpfs(server, &found->stat))
@@ -87,23 +74,6 @@ int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
 		.local = is_among(type, local_types, bh_countof(local_types)),
 	};
 	return 0;
-}
-
-/* Undoes mountinfo's octal escapes in place. */
-static void unescape(char *text)
-{
-	char *out = text;
-
-	while (*text) {
-		if (text[0] == '\\' && strspn(text + 1, "01234567") >= 3) {
-			*out++ = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
-					(text[3] - '0'));
-			text += 4;
-		} else {
-			*out++ = *text++;
-		}
-	}
-	*out = '\0';
 }
 
 /* A name that the guest does not know may be one that it takes for missing. */
@@ -141,7 +111,7 @@ static void refresh_missing(struct fs_server *server, const char *mounts, const 
 		if (strstr(others, start))
 			continue;
 		start[end - 1] = '\0';
-		unescape(start + point);
+		bh_unescape_mount_path(start + point);
 		refresh_path(server, start + point);
 	}
 }

@@ -1,5 +1,6 @@
 #include "policy/file.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -60,6 +61,8 @@ static int check_denied_path(const char *path, struct bh_err *err)
 {
 	if (strpbrk(path, "*?"))
 		return bh_refuse(err, EINVAL, "\"%s\" is a pattern: name each path", path);
+	if (*path && isspace((unsigned char)path[strlen(path) - 1]))
+		return bh_refuse(err, EINVAL, "\"%s\" ends with a space or a line break", path);
 	return check_absolute(path, err);
 }
 
@@ -172,6 +175,8 @@ static const char *first_grant(const Policy__File *file)
 		return "allow_private";
 	if (file->n_secrets > 0)
 		return "secrets";
+	if (file->allow_annotation)
+		return "allow_annotation";
 	return file->n_unprotect > 0 ? "unprotect" : NULL;
 }
 
@@ -203,6 +208,11 @@ int policy_file_check(const Policy__File *file, Policy__Role role, const char *t
 	if (file->limits && check_limits(file->limits, text, err) < 0)
 		return bh_err_result(err);
 	return check_strings(lists, bh_countof(lists), text, err);
+}
+
+bool policy_file_allows_annotation(const Policy__File *file)
+{
+	return file->has_allow_annotation ? file->allow_annotation : file->n_secrets == 0;
 }
 
 int policy_file_load(const char *path, Policy__Role role, Policy__File **out, struct bh_err *err)

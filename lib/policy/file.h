@@ -15,6 +15,9 @@ int policy_file_load(const char *path, Policy__Role role, Policy__File **out, st
 int policy_file_check(const Policy__File *file, Policy__Role role, const char *text,
 		      struct bh_err *err);
 
+/* Whether a tenant may choose the policy with POLICY_ANNOTATION. */
+bool policy_file_allows_annotation(const Policy__File *file);
+
 /* Where the installed policy of a name is. The name may be a tenant's. The caller frees *out. */
 int policy_installed_path(const char *name, char **out, struct bh_err *err);
 

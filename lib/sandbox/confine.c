@@ -1,18 +1,14 @@
 #include "sandbox/confine.h"
 
-#include <sys/mount.h>
-
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/path.h"
-#include "oci/mount.h"
-#include "policy/pattern.h"
+#include "sandbox/quota.h"
 
 #define CPU_PERIOD_US 100000
 #define PLACEHOLDER "bulkhead-placeholder"
-#define TRUST_FILE "ca.pem"
 #define TRUST_SIZE_MAX (8 * BH_MIB)
 
 /* Zero or less is no limit, as engines write it. */
@@ -49,7 +45,33 @@ static void confine_cpu(Oci__Cpu *cpu, uint32_t millis, bool fill)
 	lower(&cpu->has_quota, &cpu->quota, (int64_t)(cpu->period * millis / 1000), true);
 }
 
-/* These would be written after the limits, and over them. */
+/* Whether an entry of unified would lift one of the limits, which it is written after. */
+static bool exceeds(Oci__StringEntry *entry, const Policy__Limits *limits)
+{
+	const Oci__Resources change = { PROTOBUF_C_MESSAGE_INIT(&oci__resources__descriptor),
+					.n_unified = 1, .unified = &entry };
+	bh_auto(bh_message_freep) Oci__Resources *none = quota_new();
+	bh_auto(bh_message_freep) Oci__Resources *asked = NULL;
+	int64_t amount, most;
+	struct bh_err err;
+
+	if (quota_merge(none, &change, &asked, &err) < 0)
+		asked = quota_new();
+	if (limits->memory_mib && bh_streq(entry->key, "memory.max")) {
+		amount = asked->memory->limit;
+		most = (int64_t)(limits->memory_mib * BH_MIB);
+	} else if (limits->cpu_millis && bh_streq(entry->key, "cpu.max")) {
+		amount = asked->cpu->quota;
+		most = (int64_t)(asked->cpu->period * limits->cpu_millis / 1000);
+	} else if (limits->pids && bh_streq(entry->key, "pids.max")) {
+		amount = strtoll(entry->value, NULL, 0);
+		most = limits->pids;
+	} else {
+		return false;
+	}
+	return amount <= 0 || amount > most;
+}
+
 static void drop_overrides(Oci__Resources *resources, const Policy__Limits *limits)
 {
 	size_t kept = 0;
@@ -57,9 +79,7 @@ static void drop_overrides(Oci__Resources *resources, const Policy__Limits *limi
 	for (size_t i = 0; i < resources->n_unified; i++) {
 		Oci__StringEntry *entry = resources->unified[i];
 
-		if ((limits->memory_mib && bh_streq(entry->key, "memory.max")) ||
-		    (limits->cpu_millis && bh_streq(entry->key, "cpu.max")) ||
-		    (limits->pids && bh_streq(entry->key, "pids.max"))) {
+		if (exceeds(entry, limits)) {
 			bh_warn("linux.resources.unified: %s gives way to the policy's limit",
 				entry->key);
 			bh_message_free(entry);
@@ -85,6 +105,14 @@ void confine_resources(const struct policy *policy, Oci__Resources **resources, 
 	if (limits.pids && need(&r->pids, &oci__pids__descriptor, fill))
 		lower(&r->pids->has_limit, &r->pids->limit, limits.pids, fill);
 	drop_overrides(r, &limits);
+}
+
+void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib)
+{
+	need(resources, &oci__resources__descriptor, true);
+	need(&(*resources)->memory, &oci__memory__descriptor, true);
+	if ((*resources)->memory->limit <= 0)
+		confine_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
 }
 
 void confine_set_variable(Oci__Process *process, const char *name, const char *value)
@@ -140,7 +168,7 @@ static void read_host_roots(struct bh_buf *out)
 
 int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format("%s/" TRUST_FILE, dir);
+	bh_auto(bh_freep) char *path = bh_format("%s/" CONFINE_TRUST_FILE, dir);
 	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
 	Oci__Mount mount = OCI__MOUNT__INIT;
 
@@ -173,119 +201,6 @@ void confine_resolver_files(Oci__Spec *spec)
 	}
 }
 
-/* What path adds to folder, once its symlinks are resolved; or NULL. The caller frees it. */
-static char *part_beneath(const char *path, const char *folder)
-{
-	bh_auto(bh_freep) char *real = path && path[0] == '/' ? realpath(path, NULL) : NULL;
-	const char *rest;
-
-	if (!real || !folder || !bh_path_within(real, folder))
-		return NULL;
-	rest = real + strlen(folder);
-	return bh_strdup(rest + (*rest == '/'));
-}
-
-static bool holds(const char *folder, const char *path)
-{
-	bh_auto(bh_freep) char *part = part_beneath(path, folder);
-
-	return part != NULL;
-}
-
-/* A log cannot be protected if it is the whole share, or lies in a root, which has no patterns. */
-static int check_layer(const Policy__File *file, const char *real, bool writable, bool is_root,
-		       struct bh_err *err)
-{
-	bh_auto(bh_freep) char *log = writable ? part_beneath(file->audit, real) : NULL;
-
-	if (log && (is_root || !*log))
-		return bh_refuse(err, EINVAL,
-				 "%s cannot be shared: the guest could write the audit log %s",
-				 real, file->audit);
-	for (size_t i = 0; i < file->n_secrets; i++)
-		if (holds(real, file->secrets[i]->from_file))
-			return bh_refuse(
-				err, EINVAL,
-				"%s cannot be shared: the guest could read the secret in %s", real,
-				file->secrets[i]->from_file);
-	return 0;
-}
-
-/* Patterns are matched beneath a share's top, so they would not hold for the top itself. */
-static int check_unprotected(const struct policy *policy, const char *real, struct bh_err *err)
-{
-	bh_auto(bh_freep) const char **patterns = NULL;
-	size_t count = policy_protected(policy, &patterns);
-
-	for (size_t i = 0; i < count; i++)
-		if (policy_pattern_match(patterns[i], real) != POLICY_MATCH_NONE ||
-		    policy_pattern_spans(patterns[i], real))
-			return bh_refuse(
-				err, EINVAL,
-				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
-				real, patterns[i]);
-	return 0;
-}
-
-/* The host runs the hooks that a container's record names. */
-static int check_writable(const struct policy *policy, const char *real, const char *state_path,
-			  bool is_root, struct bh_err *err)
-{
-	if (holds(real, state_path))
-		return bh_refuse(
-			err, EINVAL,
-			"%s cannot be shared for writing: it holds the sandbox's own state, in %s",
-			real, state_path);
-	return is_root ? 0 : check_unprotected(policy, real, err);
-}
-
-/* state_path is NULL for a share that is read-only. */
-static int check_share(const struct policy *policy, const char *bundle, const char *source,
-		       const char *state_path, bool is_root, struct bh_err *err)
-{
-	bh_auto(bh_freep) char *real = confine_real_source(bundle, source);
-	const Policy__Packed *contents = policy_contents(policy);
-	struct policy_reason why;
-
-	if (!real)
-		return 0; /* the mount fails, in runc's words */
-	if (!policy_may_share(policy, real, &why))
-		return bh_refuse(err, EINVAL, "%s cannot be shared: %s", real, why.text);
-	for (size_t i = 0; i < contents->n_layers; i++)
-		if (check_layer(contents->layers[i]->file, real, state_path != NULL, is_root, err) <
-		    0)
-			return bh_err_result(err);
-	return state_path ? check_writable(policy, real, state_path, is_root, err) : 0;
-}
-
-char *confine_real_source(const char *bundle, const char *source)
-{
-	bh_auto(bh_freep) char *joined = bh_format("%s/%s", source[0] == '/' ? "" : bundle, source);
-
-	return realpath(joined, NULL);
-}
-
-int confine_check_shares(const struct policy *policy, const Oci__Spec *spec, const char *bundle,
-			 const char *state_path, struct bh_err *err)
-{
-	for (size_t i = 0; i < spec->n_mounts; i++) {
-		struct oci_mount_options options;
-
-		if (oci_mount_parse(spec->mounts[i], &options, err) < 0 ||
-		    (options.bind &&
-		     check_share(policy, bundle, spec->mounts[i]->source ?: "",
-				 options.set & MS_RDONLY ? NULL : state_path, false, err) < 0))
-			return bh_err_result(err);
-	}
-	return check_share(policy, bundle, spec->root->path,
-			   spec->root->readonly ? NULL : state_path, true, err);
-}
-
-int confine_check_image(const struct policy *policy, const char *path, struct bh_err *err)
-{
-	return check_share(policy, "/", path, NULL, true, err);
-}
-
 /* Takes the pattern, which may be NULL or empty. */
 static void add_pattern(struct confine_patterns *patterns, char *pattern)
 {
@@ -302,14 +217,14 @@ static void add_path(struct confine_patterns *patterns, const char *path, const 
 {
 	bh_auto(bh_freep) char *rest = path && path[0] == '/' ? bh_strdup(path) : NULL;
 
-	add_pattern(patterns, part_beneath(path, folder));
+	add_pattern(patterns, bh_path_beneath(path, folder));
 	for (char *slash; rest && (slash = strrchr(rest, '/'));) {
 		struct stat found;
 		bool is_link = lstat(rest, &found) == 0 && S_ISLNK(found.st_mode);
 		bh_auto(bh_freep) char *parent = NULL;
 
 		*slash = '\0';
-		parent = is_link ? part_beneath(*rest ? rest : "/", folder) : NULL;
+		parent = is_link ? bh_path_beneath(*rest ? rest : "/", folder) : NULL;
 		if (parent)
 			add_pattern(patterns,
 				    bh_format("%s%s%s", parent, *parent ? "/" : "", slash + 1));

@@ -6,12 +6,16 @@
 
 /* In /dev, so that the container's root file system needs no mount point for it. */
 #define CONFINE_TRUST_PATH "/dev/.bulkhead-ca.pem"
+#define CONFINE_TRUST_FILE "ca.pem" /* its name on the host */
 
 /*
  * Lowers the limits in *resources to the policy's. With fill, one that is unset gets the policy's
  * too, and *resources is made if it is NULL.
  */
 void confine_resources(const struct policy *policy, Oci__Resources **resources, bool fill);
+
+/* Sets a limit on memory if *resources, which may be NULL, has none. */
+void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib);
 
 /* Replaces every entry of that name. */
 void confine_set_variable(Oci__Process *process, const char *name, const char *value);
@@ -27,19 +31,6 @@ int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, s
  * could otherwise choose where its allowed names lead the next time.
  */
 void confine_resolver_files(Oci__Spec *spec);
-
-/*
- * Refuses a root or a bind that holds a denied path or a secret, or lies within one; and one that
- * would let the guest write what is protected, or the container's state.
- */
-int confine_check_shares(const struct policy *policy, const Oci__Spec *spec, const char *bundle,
-			 const char *state_path, struct bh_err *err);
-
-/* The same for a folder that the guest reads beneath an overlay. */
-int confine_check_image(const struct policy *policy, const char *path, struct bh_err *err);
-
-/* Where the source of a bind leads, or NULL. The caller frees it. */
-char *confine_real_source(const char *bundle, const char *source);
 
 /* Strings that the list owns. */
 struct confine_patterns {

@@ -2,11 +2,10 @@
 
 #include <sys/mount.h>
 
-#include "base/file.h"
+#include "base/alloc.h"
 #include "base/path.h"
 #include "sandbox/source.h"
 
-#define MOUNTINFO_SIZE_MAX (64 * BH_MIB)
 #define EMPTY_FILE "/empty"
 
 int cover_make_read_only(int mount_fd, struct bh_err *err)
@@ -60,20 +59,31 @@ int cover_with_itself(int target_fd, struct bh_err *err)
 	return source_attach(fd, target_fd, "", err);
 }
 
-/*
- * Takes a mount away, and returns 1 since that may lay another bare. Or covers it, where a user
- * namespace has locked it in place.
- */
-static int hide(struct vm *vm, int root_fd, char *path, uint64_t mount_id, struct bh_err *err)
+int cover_open_mount(int root_fd, const char *path, uint64_t mount_id)
 {
 	bh_auto(bh_closep) int fd = bh_open_in_root(root_fd, path, O_PATH | O_NOFOLLOW);
-	bh_auto(bh_closep) int parent_fd = -1;
-	char *name = strrchr(path, '/');
 	struct statx found;
 
 	if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &found) < 0 ||
 	    found.stx_mnt_id != mount_id)
-		return 0; /* something else hides it already */
+		return -1;
+	return bh_take_fd(&fd);
+}
+
+/*
+ * Takes a mount away, and returns 1 since that may lay another bare. Or covers it, where a user
+ * namespace has locked it in place.
+ */
+static int hide(struct vm *vm, int root_fd, const char *point, uint64_t mount_id,
+		struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = cover_open_mount(root_fd, point, mount_id);
+	bh_auto(bh_freep) char *path = bh_strdup(point);
+	bh_auto(bh_closep) int parent_fd = -1;
+	char *name = strrchr(path, '/');
+
+	if (fd < 0)
+		return 0;
 	*name++ = '\0';
 	parent_fd = bh_open_in_root(root_fd, *path ? path : "/", O_PATH);
 	if (parent_fd >= 0 && fchdir(parent_fd) == 0 &&
@@ -82,39 +92,21 @@ static int hide(struct vm *vm, int root_fd, char *path, uint64_t mount_id, struc
 	return cover_for_good(vm, fd, err);
 }
 
-/* From a line of mountinfo (proc(5)): where under root_path a kernel's interface is, or NULL. */
-static char *interface_path(char *line, const char *root_path)
-{
-	char *type = strstr(line, " - "), *path = NULL;
-
-	if (!type)
-		return NULL;
-	type += strlen(" - ");
-	if (!source_is_kernel_interface(strsep(&type, " ")))
-		return NULL;
-	for (int field = 1; field <= 5; field++)
-		path = strsep(&line, " ");
-	path = path ? (char *)bh_skip_prefix(path, root_path) : NULL;
-	if (!path || *path != '/')
-		return NULL;
-	bh_unescape_mount_path(path);
-	return path;
-}
-
 int cover_kernel_interfaces(struct vm *vm, int thread_fd, int root_fd, const char *root_path,
-			    struct bh_err *err)
+			    struct bh_mounts *mounts, struct bh_err *err)
 {
 	for (bool again = true; again;) {
-		bh_auto(bh_buf_free) struct bh_buf info = { 0 };
-
-		if (bh_read_file(thread_fd, "mountinfo", MOUNTINFO_SIZE_MAX, &info, err) < 0)
+		if (bh_mounts_read(thread_fd, mounts, err) < 0)
 			return bh_err_result(err);
 		again = false;
-		for (char *rest = (char *)info.data, *line; (line = strsep(&rest, "\n"));) {
-			uint64_t mount_id = strtoull(line, NULL, 10);
-			char *path = interface_path(line, root_path);
-			int result = path ? hide(vm, root_fd, path, mount_id, err) : 0;
+		for (size_t i = 0; i < mounts->count; i++) {
+			const struct bh_mount *mount = &mounts->items[i];
+			const char *path = bh_skip_prefix(mount->point, root_path);
+			int result;
 
+			if (!path || *path != '/' || !bh_is_kernel_fs_name(mount->type))
+				continue;
+			result = hide(vm, root_fd, path, mount->id, err);
 			if (result < 0)
 				return bh_wrap(err, "hide the host's kernel interfaces");
 			again |= result;

@@ -153,16 +153,18 @@ static int lend_volumes(struct creation *c, struct bh_err *err)
 static int build_tree(struct creation *c, struct bh_err *err)
 {
 	struct container *container = c->container;
+	const struct share_rules rules = { warden_policy(c->sandbox->warden),
+					   container->state->path };
 
 	return tree_build(c->sandbox->vm, container->number, container->spec, c->config->bundle,
-			  &container->tree, err);
+			  &rules, &container->tree, err);
 }
 
 static int publish_tree(struct creation *c, struct bh_err *err)
 {
 	struct tree *tree = c->container->tree;
 
-	if (warden_protect(c->sandbox->warden, c->sandbox->vm, tree, c->config->bundle, err) < 0 ||
+	if (warden_protect(c->sandbox->warden, c->sandbox->vm, tree, err) < 0 ||
 	    share_publish(c->sandbox->vm, tree->parts, tree->part_count, err) < 0)
 		return bh_err_own(err);
 	return 0;

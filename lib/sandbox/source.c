@@ -8,45 +8,21 @@
 #include <sys/vfs.h>
 
 #include "base/alloc.h"
+#include "base/mountinfo.h"
 #include "base/path.h"
 #include "oci/id_map.h"
+#include "sandbox/confine.h"
+#include "sandbox/mount_flags.h"
 #include "sandbox/namespace.h"
+#include "sandbox/overlay.h"
 #include "sandbox/pod_volume.h"
 
 #define ASIDE "/proc"
 
-#define MQUEUE_MAGIC 0x19800202
-#define CONFIGFS_MAGIC 0x62656570
-#define FUSECTL_MAGIC 0x65735543
-
-static const struct {
-	const char *type;
-	unsigned long magic; /* devtmpfs has none of its own */
-} kernel_interfaces[] = {
-	{ "binfmt_misc", BINFMTFS_MAGIC },   { "bpf", BPF_FS_MAGIC },
-	{ "cgroup", CGROUP_SUPER_MAGIC },    { "cgroup2", CGROUP2_SUPER_MAGIC },
-	{ "configfs", CONFIGFS_MAGIC },	     { "debugfs", DEBUGFS_MAGIC },
-	{ "devpts", DEVPTS_SUPER_MAGIC },    { "devtmpfs", 0 },
-	{ "efivarfs", EFIVARFS_MAGIC },	     { "fusectl", FUSECTL_MAGIC },
-	{ "mqueue", MQUEUE_MAGIC },	     { "nsfs", NSFS_MAGIC },
-	{ "proc", PROC_SUPER_MAGIC },	     { "pstore", PSTOREFS_MAGIC },
-	{ "resctrl", RDTGROUP_SUPER_MAGIC }, { "securityfs", SECURITYFS_MAGIC },
-	{ "selinuxfs", SELINUX_MAGIC },	     { "sysfs", SYSFS_MAGIC },
-	{ "tracefs", TRACEFS_MAGIC },
-};
-
-bool source_is_kernel_interface(const char *type)
-{
-	for (size_t i = 0; i < bh_countof(kernel_interfaces); i++)
-		if (bh_streq(type, kernel_interfaces[i].type))
-			return true;
-	return false;
-}
-
 static bool is_guest_file_system(const char *type)
 {
-	return source_is_kernel_interface(type) || bh_streq(type, "tmpfs") ||
-	       bh_streq(type, "ramfs") || bh_streq(type, "hugetlbfs");
+	return bh_is_kernel_fs_name(type) || bh_streq(type, "tmpfs") || bh_streq(type, "ramfs") ||
+	       bh_streq(type, "hugetlbfs");
 }
 
 static bool belongs_to_kernel(int fd, const struct stat *file, const char *real_path)
@@ -58,9 +34,8 @@ static bool belongs_to_kernel(int fd, const struct stat *file, const char *real_
 		return true;
 	if (fstatfs(fd, &fs) < 0)
 		return false;
-	for (size_t i = 0; i < bh_countof(kernel_interfaces); i++)
-		if (fs.f_type && (unsigned long)fs.f_type == kernel_interfaces[i].magic)
-			return true;
+	if (bh_is_kernel_fs_magic((uint32_t)fs.f_type))
+		return true;
 	return fs.f_type == TMPFS_MAGIC && stat("/dev", &dev) == 0 && stat("/", &root) == 0 &&
 	       file->st_dev == dev.st_dev && dev.st_dev != root.st_dev;
 }
@@ -75,8 +50,8 @@ static int set_attributes(int fd, unsigned flags, uint64_t attributes, uint64_t 
 	return 0;
 }
 
-int source_clone(int dir_fd, const char *path, bool recursive, uint64_t attributes,
-		 struct bh_err *err)
+static int clone_mount(int dir_fd, const char *path, bool recursive, uint64_t attributes,
+		       struct bh_err *err)
 {
 	unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH;
 	bh_auto(bh_closep) int fd = open_tree(dir_fd, path, flags | (recursive ? AT_RECURSIVE : 0));
@@ -84,15 +59,72 @@ int source_clone(int dir_fd, const char *path, bool recursive, uint64_t attribut
 	if (fd < 0)
 		return bh_fail(err, errno, "clone its mount");
 	/* The clone of a shared mount is its peer: what we mount on it would appear on the host. */
-	if (set_attributes(fd, AT_RECURSIVE, MOUNT_ATTR_NODEV | attributes, MS_SLAVE, err) < 0)
+	if (set_attributes(fd, AT_RECURSIVE, attributes, MS_SLAVE, err) < 0)
 		return bh_err_result(err);
 	return bh_take_fd(&fd);
 }
 
+int source_clone(int dir_fd, const char *path, bool recursive, uint64_t attributes,
+		 struct bh_err *err)
+{
+	return clone_mount(dir_fd, path, recursive, MOUNT_ATTR_NODEV | attributes, err);
+}
+
+/* A file system that the host mounts for the guest. */
 struct file_system {
 	const Oci__Mount *mount;
 	const struct oci_mount_options *options;
+	const struct share_rules *rules;
+	struct source *source;
+	int *layer_fds;
+	size_t layer_count;
 };
+
+static void file_system_close(struct file_system *fs)
+{
+	while (fs->layer_count > 0)
+		close(fs->layer_fds[--fs->layer_count]);
+	free(fs->layer_fds);
+}
+
+/* Opens and checks a folder of an overlay, and names it by its descriptor. */
+static int open_layer(void *context, const char *path, enum overlay_role role, struct bh_buf *out,
+		      struct bh_err *err)
+{
+	struct file_system *fs = context;
+	bh_auto(bh_closep) int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bh_auto(bh_freep) char *real_path = fd < 0 ? NULL : bh_path_of_fd(fd);
+	bool writable = role != OVERLAY_LOWER && !(fs->options->set & MS_RDONLY);
+
+	if (!real_path)
+		return bh_fail(err, errno, "open the layer %s", path);
+	if (share_check_path(fs->rules, real_path, writable ? SHARE_WRITABLE : 0, err) < 0)
+		return bh_err_result(err);
+	if (role == OVERLAY_UPPER) {
+		free(fs->source->host_path);
+		fs->source->host_path = bh_take(&real_path);
+	}
+	bh_buf_printf(out, "./%d", fd);
+	fs->layer_fds = bh_realloc(fs->layer_fds, fs->layer_count + 1, sizeof(int));
+	fs->layer_fds[fs->layer_count++] = bh_take_fd(&fd);
+	return 0;
+}
+
+/* Checks the file system against the policy, and gives the options to mount it with. */
+static int admit_file_system(struct file_system *fs, struct bh_buf *data, struct bh_err *err)
+{
+	if (!fs->rules->policy || !bh_streq(fs->mount->type, "overlay")) {
+		bh_buf_printf(data, "%s", fs->options->data);
+		return share_check_file_system(fs->rules, fs->mount->type ?: "", err);
+	}
+	if (overlay_rewrite(fs->options->data, open_layer, fs, data, err) < 0)
+		return bh_err_result(err);
+	if (data->size >= sizeof(fs->options->data))
+		return bh_refuse(err, E2BIG, "the overlay has too many layers");
+	if (chdir("/proc/thread-self/fd") < 0)
+		return bh_fail(err, errno, "chdir /proc/thread-self/fd");
+	return 0;
+}
 
 /*
  * By mount(2), as under runc: fsconfig takes no value above 255 bytes, which an overlay's layers
@@ -100,15 +132,19 @@ struct file_system {
  */
 static int mount_aside(void *argument, struct bh_err *err)
 {
-	const struct file_system *fs = argument;
+	bh_auto(bh_buf_free) struct bh_buf data = { 0 };
+	struct file_system *fs = argument;
 
 	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0)
 		return bh_fail(err, errno, "make a mount namespace");
+	/* Only now: an overlay takes no layer from another namespace. */
+	if (admit_file_system(fs, &data, err) < 0)
+		return bh_err_result(err);
 	if (mount(fs->mount->source, ASIDE, fs->mount->type ?: "", fs->options->set,
-		  fs->options->data) < 0)
+		  bh_buf_text(&data)) < 0)
 		return bh_fail(err, errno, "mount a file system of type \"%s\"",
 			       fs->mount->type ?: "");
-	return source_clone(AT_FDCWD, ASIDE, false, 0, err);
+	return clone_mount(AT_FDCWD, ASIDE, false, 0, err);
 }
 
 int source_attach(int mount_fd, int dir_fd, const char *path, struct bh_err *err)
@@ -117,6 +153,11 @@ int source_attach(int mount_fd, int dir_fd, const char *path, struct bh_err *err
 		       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH))
 		return bh_fail(err, errno == EINVAL ? ENOTDIR : errno, "mount");
 	return 0;
+}
+
+int source_forbid_devices(int mount_fd, struct bh_err *err)
+{
+	return set_attributes(mount_fd, AT_RECURSIVE, MOUNT_ATTR_NODEV, 0, err);
 }
 
 int source_empty_tmpfs(mode_t mode, struct bh_err *err)
@@ -132,39 +173,62 @@ int source_empty_tmpfs(mode_t mode, struct bh_err *err)
 	return fd < 0 ? bh_fail(err, errno, "make a tmpfs") : fd;
 }
 
-static int use_guest_path(const char *path, char **real_path, struct source *out,
-			  struct bh_err *err)
+static int use_guest_path(const char *path, struct source *out, struct bh_err *err)
 {
-	if (!bh_path_within(*real_path, "/proc") && !bh_path_within(*real_path, "/sys") &&
-	    !bh_path_within(*real_path, "/dev"))
+	if (!bh_path_within(out->host_path, "/proc") && !bh_path_within(out->host_path, "/sys") &&
+	    !bh_path_within(out->host_path, "/dev"))
 		return bh_refuse(
 			err, ENOTSUP,
 			"%s is a device or an interface of the host's kernel, which cannot enter a virtual machine",
 			path);
 	out->kind = SOURCE_GUEST_PATH;
-	out->guest_path = bh_take(real_path);
+	out->guest_path = bh_take(&out->host_path);
 	return 0;
 }
 
-static int open_bind(const char *path, bool recursive, struct source *out, struct bh_err *err)
+/* The name is resolved once: what is checked is what is mounted. flags are enum share_flags. */
+static int open_bind(const char *path, const struct share_rules *rules, unsigned flags,
+		     struct source *out, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = open(path, O_PATH | O_CLOEXEC);
-	bh_auto(bh_freep) char *real_path = NULL;
 	struct stat file;
 
-	if (fd < 0 || fstat(fd, &file) < 0)
+	if (fd < 0 || fstat(fd, &file) < 0 || !(out->host_path = bh_path_of_fd(fd)))
 		return bh_fail(err, errno, "stat %s", path);
-	real_path = realpath(path, NULL) ?: bh_strdup(path);
+	if (out->host_path[0] != '/') { /* such as "net:[4026531840]" */
+		free(out->host_path);
+		out->host_path = bh_strdup(path);
+	}
+	if (share_check_path(rules, out->host_path, flags, err) < 0)
+		return bh_err_result(err);
 	out->type = S_ISDIR(file.st_mode) ? S_IFDIR : S_IFREG;
 	if (S_ISSOCK(file.st_mode)) {
 		out->kind = SOURCE_SOCKET;
 		out->socket_fd = bh_take_fd(&fd);
 		return 0;
 	}
-	if (belongs_to_kernel(fd, &file, real_path))
-		return use_guest_path(path, &real_path, out, err);
-	out->mount_fd = source_clone(fd, "", recursive, 0, err);
+	if (belongs_to_kernel(fd, &file, out->host_path))
+		return use_guest_path(path, out, err);
+	out->mount_fd = clone_mount(fd, "", flags & SHARE_RECURSIVE, 0, err);
 	return bh_min(out->mount_fd, 0);
+}
+
+/* The bundle of trusted roots is ours, and is shared even if the folder of our state is denied. */
+static bool is_trust_bundle(const Oci__Mount *mount, const struct share_rules *rules)
+{
+	return bh_streq(bh_skip_prefix(mount->source ?: "", rules->state_path),
+			"/" CONFINE_TRUST_FILE);
+}
+
+static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_options *options,
+			   const struct share_rules *rules, struct source *out, struct bh_err *err)
+{
+	static const struct share_rules none;
+	unsigned flags = (options->recursive ? SHARE_RECURSIVE : 0) |
+			 (mount_flags_asked(options) & MS_RDONLY ? 0 : SHARE_WRITABLE);
+
+	return open_bind(mount->source ?: "", is_trust_bundle(mount, rules) ? &none : rules, flags,
+			 out, err);
 }
 
 /*
@@ -173,7 +237,8 @@ static int open_bind(const char *path, bool recursive, struct source *out, struc
  */
 static int restrict_mount(int fd, const struct oci_mount_options *options, struct bh_err *err)
 {
-	if (((options->set & MS_RDONLY) || (options->recursive_set & MOUNT_ATTR_RDONLY)) &&
+	mount_flags_lift(fd, options);
+	if ((mount_flags_asked(options) & MS_RDONLY) &&
 	    set_attributes(fd, AT_RECURSIVE, MOUNT_ATTR_RDONLY, 0, err) < 0)
 		return bh_err_result(err);
 	if (options->propagation & (MS_PRIVATE | MS_UNBINDABLE))
@@ -203,7 +268,8 @@ static int map_owners(const Oci__Mount *mount, const struct source *source, bool
 	return 0;
 }
 
-int source_open(const Oci__Mount *mount, struct source *out, struct bh_err *err)
+int source_open(const Oci__Mount *mount, const struct share_rules *rules, struct source *out,
+		struct bh_err *err)
 {
 	const char *path = mount->source ?: "";
 	struct oci_mount_options options;
@@ -220,32 +286,44 @@ int source_open(const Oci__Mount *mount, struct source *out, struct bh_err *err)
 		out->type = bh_streq(strrchr(path, '/'), "/") ? S_IFDIR : S_IFREG;
 		out->guest_path = bh_strdup(path);
 	} else if (options.bind) {
-		if (open_bind(path, options.recursive, out, err) < 0)
+		if (open_bind_mount(mount, &options, rules, out, err) < 0)
 			return bh_err_result(err);
 	} else if (is_guest_file_system(mount->type)) {
 		out->kind = SOURCE_GUEST;
 		out->copy_up = options.tmpcopyup;
 	} else {
-		out->mount_fd =
-			namespace_run(mount_aside, &(struct file_system){ mount, &options }, err);
+		bh_auto(file_system_close) struct file_system fs = { mount, &options, rules, out };
+
+		out->mount_fd = namespace_run(mount_aside, &fs, err);
 		if (out->mount_fd < 0)
 			return bh_err_result(err);
 	}
 	if (options.idmap && map_owners(mount, out, options.idmap_recursive, err) < 0)
 		return bh_err_result(err);
-	return out->kind == SOURCE_HOST ? restrict_mount(out->mount_fd, &options, err) : 0;
+	if (out->kind != SOURCE_HOST)
+		return 0;
+	if (restrict_mount(out->mount_fd, &options, err) < 0)
+		return bh_err_result(err);
+	out->host_flags = mount_flags_of_fd(out->mount_fd);
+	out->asked_flags = mount_flags_asked(&options);
+	if (!(options.cleared & MS_NODEV) && !(options.recursive_cleared & MOUNT_ATTR_NODEV))
+		out->asked_flags |= MS_NODEV;
+	return 0;
 }
 
-int source_open_root(const Oci__Spec *spec, struct source *out, struct bh_err *err)
+int source_open_root(const Oci__Spec *spec, const struct share_rules *rules, struct source *out,
+		     struct bh_err *err)
 {
 	const char *propagation = spec->linux_->rootfs_propagation ?: "";
+	unsigned flags = SHARE_ROOT | SHARE_RECURSIVE | (spec->root->readonly ? 0 : SHARE_WRITABLE);
 
 	*out = SOURCE_NONE;
-	if (open_bind(spec->root->path, true, out, err) < 0)
+	if (open_bind(spec->root->path, rules, flags, out, err) < 0)
 		return bh_wrap(err, "invalid rootfs");
 	if (out->kind != SOURCE_HOST || out->type != S_IFDIR)
 		return bh_refuse(err, EINVAL, "invalid rootfs: %s is not a folder of files",
 				 spec->root->path);
+	out->host_flags = mount_flags_of_fd(out->mount_fd);
 	if (strstr(propagation, "private") || strstr(propagation, "unbindable"))
 		return set_attributes(out->mount_fd, AT_RECURSIVE, 0, MS_PRIVATE, err);
 	return 0;
@@ -256,4 +334,5 @@ void source_close(struct source *source)
 	bh_closep(&source->mount_fd);
 	bh_closep(&source->socket_fd);
 	free(bh_take(&source->guest_path));
+	free(bh_take(&source->host_path));
 }

@@ -15,6 +15,7 @@
 #include "base/path.h"
 #include "oci/id_map.h"
 #include "sandbox/cover.h"
+#include "sandbox/mount_flags.h"
 #include "sandbox/namespace.h"
 #include "sandbox/source.h"
 
@@ -27,15 +28,26 @@ struct entry {
 	bool masked;
 };
 
+/* A mount of the host's that came along with the root or a recursive bind. */
+struct submount {
+	char *path;
+	const struct source *parent;
+	unsigned long flags; /* of mount_flags.h, with those that the spec asks of the parent */
+	bool masked;
+};
+
 struct assembly {
 	struct vm *vm;
 	const Oci__Spec *spec;
 	const char *bundle;
+	const struct share_rules *rules;
 	struct tree *tree;
 	int thread_fd; /* our folder in the host's /proc, which the VM's namespace lacks */
 	struct source root;
 	struct entry *entries;
 	size_t count;
+	struct submount *submounts; /* those that need a mount of their own in the guest */
+	size_t submount_count;
 };
 
 static const Oci__Mount dev_mount = {
@@ -56,6 +68,9 @@ static void assembly_close(struct assembly *assembly)
 		free(assembly->entries[i].original);
 	}
 	free(assembly->entries);
+	for (size_t i = 0; i < assembly->submount_count; i++)
+		free(assembly->submounts[i].path);
+	free(assembly->submounts);
 	source_close(&assembly->root);
 	bh_closep(&assembly->thread_fd);
 }
@@ -80,7 +95,7 @@ static int add_entry(struct assembly *assembly, const Oci__Mount *mount, struct 
 	struct entry *entry = &assembly->entries[assembly->count++];
 
 	*entry = (struct entry){ .mount = mount, .cover_fd = -1 };
-	return source_open(mount, &entry->source, err) < 0 ? blame(mount, err) : 0;
+	return source_open(mount, assembly->rules, &entry->source, err) < 0 ? blame(mount, err) : 0;
 }
 
 static int open_sources(struct assembly *assembly, struct bh_err *err)
@@ -92,7 +107,7 @@ static int open_sources(struct assembly *assembly, struct bh_err *err)
 		return bh_fail(err, errno, "open /proc/thread-self");
 	if (chdir(assembly->bundle) < 0)
 		return bh_fail(err, errno, "chdir %s", assembly->bundle);
-	if (source_open_root(spec, &assembly->root, err) < 0)
+	if (source_open_root(spec, assembly->rules, &assembly->root, err) < 0)
 		return bh_err_result(err);
 	assembly->entries = bh_alloc(spec->n_mounts + 1, sizeof(struct entry));
 	if (needs_dev_mount(spec) && add_entry(assembly, &dev_mount, err) < 0)
@@ -118,13 +133,22 @@ static bool covers(const struct entry *entry, const char *path)
 	return entry->source.kind != SOURCE_REMOUNT && bh_path_within(path, entry->destination);
 }
 
-/* By the first count mounts. */
-static bool lies_in_guest_mount(const struct assembly *assembly, size_t count, const char *path)
+/* The last of the first count mounts that covers a path, or NULL for the root. */
+static const struct entry *find_entry(const struct assembly *assembly, size_t count,
+				      const char *path)
 {
 	while (count-- > 0)
 		if (covers(&assembly->entries[count], path))
-			return assembly->entries[count].source.kind != SOURCE_HOST;
-	return false;
+			return &assembly->entries[count];
+	return NULL;
+}
+
+/* By the first count mounts. */
+static bool lies_in_guest_mount(const struct assembly *assembly, size_t count, const char *path)
+{
+	const struct entry *entry = find_entry(assembly, count, path);
+
+	return entry && entry->source.kind != SOURCE_HOST;
 }
 
 /* As under runc, a tmpfs takes the mode of the folder that it hides. The agent copies the cover's.
@@ -234,6 +258,9 @@ static int restrict_path(struct assembly *assembly, const char *path, bool mask,
 	for (size_t i = 0; i < assembly->count; i++)
 		assembly->entries[i].masked |=
 			bh_path_within(assembly->entries[i].destination, resolved);
+	for (size_t i = 0; i < assembly->submount_count; i++)
+		assembly->submounts[i].masked |=
+			bh_path_within(assembly->submounts[i].path, resolved);
 	return cover_for_good(assembly->vm, fd, err);
 }
 
@@ -251,8 +278,58 @@ static int restrict_paths(struct assembly *assembly, struct bh_err *err)
 	return 0;
 }
 
+/* The flags that the guest would give a path that lies in parent, by the submounts so far. */
+static unsigned long inherited_flags(const struct assembly *assembly, const struct source *parent,
+				     const char *path)
+{
+	for (size_t i = assembly->submount_count; i-- > 0;)
+		if (assembly->submounts[i].parent == parent &&
+		    bh_path_within(path, assembly->submounts[i].path))
+			return assembly->submounts[i].flags;
+	return parent->host_flags | parent->asked_flags;
+}
+
+static void note_submount(struct assembly *assembly, const struct bh_mount *mount, const char *path)
+{
+	const struct entry *entry = find_entry(assembly, assembly->count, path);
+	const struct source *parent = entry ? &entry->source : &assembly->root;
+	unsigned long flags = mount_flags_of_entry(mount) | parent->asked_flags;
+	bh_auto(bh_closep) int fd = -1;
+
+	if (parent->kind != SOURCE_HOST || (entry && bh_streq(path, entry->destination)) ||
+	    flags == inherited_flags(assembly, parent, path) || bh_streq(mount->type, "autofs"))
+		return;
+	fd = cover_open_mount(assembly->root.mount_fd, path, mount->id);
+	if (fd < 0 || faccessat(fd, "", F_OK, AT_EMPTY_PATH | AT_EACCESS) < 0)
+		return;
+	assembly->submounts = bh_realloc(assembly->submounts, assembly->submount_count + 1,
+					 sizeof(struct submount));
+	assembly->submounts[assembly->submount_count++] =
+		(struct submount){ bh_strdup(path), parent, flags };
+}
+
+static int compare_points(const void *a, const void *b)
+{
+	return strcmp(((const struct bh_mount *)a)->point, ((const struct bh_mount *)b)->point);
+}
+
+/* Finds the host's mounts whose flags differ from those above them, parents first. */
+static void find_submounts(struct assembly *assembly, struct bh_mounts *mounts)
+{
+	qsort(mounts->items, mounts->count, sizeof(struct bh_mount), compare_points);
+	for (size_t i = 0; i < mounts->count; i++) {
+		const char *path =
+			bh_skip_prefix(mounts->items[i].point, assembly->tree->root_share_path);
+
+		if (path && *path == '/')
+			note_submount(assembly, &mounts->items[i], path);
+	}
+}
+
 static int assemble(struct assembly *assembly, struct bh_err *err)
 {
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
+
 	if (source_attach(assembly->root.mount_fd, AT_FDCWD, assembly->tree->root_share_path, err) <
 	    0)
 		return bh_wrap(err, "rootfs");
@@ -260,7 +337,10 @@ static int assemble(struct assembly *assembly, struct bh_err *err)
 		if (place(assembly, &assembly->entries[i], err) < 0)
 			return blame(assembly->entries[i].mount, err);
 	if (cover_kernel_interfaces(assembly->vm, assembly->thread_fd, assembly->root.mount_fd,
-				    assembly->tree->root_share_path, err) < 0)
+				    assembly->tree->root_share_path, &mounts, err) < 0)
+		return bh_err_result(err);
+	find_submounts(assembly, &mounts);
+	if (source_forbid_devices(assembly->root.mount_fd, err) < 0)
 		return bh_err_result(err);
 	make_working_directory(assembly);
 	for (size_t i = 0; i < assembly->count; i++)
@@ -326,6 +406,7 @@ static struct tree_mount describe(const struct assembly *assembly, struct entry 
 	replace(&mount->spec->destination, entry->destination);
 	if (entry->source.kind == SOURCE_HOST) {
 		replace(&mount->spec->type, "bind");
+		mount_flags_impose(mount->spec, entry->source.host_flags);
 		mount->share_path =
 			bh_format("%s%s", assembly->tree->root_share_path, entry->destination);
 	} else if (entry->source.kind == SOURCE_GUEST_PATH) {
@@ -336,18 +417,66 @@ static struct tree_mount describe(const struct assembly *assembly, struct entry 
 	return (struct tree_mount){
 		.message = mount,
 		.host_folder = entry->source.kind == SOURCE_HOST && entry->source.type == S_IFDIR,
+		.host_path = bh_take(&entry->source.host_path),
 		.socket_fd = bh_take_fd(&entry->source.socket_fd),
 	};
 }
 
+/* Adds a mount that the spec does not list, for the sake of its flags. */
+static Agent__Mount *add_mount(struct tree *tree, const char *destination, const char *option,
+			       unsigned long flags)
+{
+	Agent__Mount *mount = bh_message_new(&agent__mount__descriptor);
+
+	mount->spec = bh_message_new(&oci__mount__descriptor);
+	mount->spec->destination = bh_strdup(destination);
+	bh_strings_add(&mount->spec->options, &mount->spec->n_options, option);
+	mount_flags_impose(mount->spec, flags);
+	tree->mounts[tree->mount_count++] = (struct tree_mount){ mount, .socket_fd = -1 };
+	return mount;
+}
+
+static void describe_submounts(const struct assembly *assembly, const struct source *parent)
+{
+	for (size_t i = 0; i < assembly->submount_count; i++) {
+		const struct submount *submount = &assembly->submounts[i];
+		Agent__Mount *mount;
+
+		if (submount->parent != parent || submount->masked)
+			continue;
+		mount = add_mount(assembly->tree, submount->path, "dev", submount->flags);
+		mount->spec->type = bh_strdup("bind");
+		mount->share_path =
+			bh_format("%s%s", assembly->tree->root_share_path, submount->path);
+	}
+}
+
+static void describe_all(struct assembly *assembly)
+{
+	struct tree *tree = assembly->tree;
+
+	tree->mounts =
+		bh_alloc(1 + assembly->count + assembly->submount_count, sizeof(struct tree_mount));
+	if (assembly->root.host_flags)
+		add_mount(tree, "/", "remount", assembly->root.host_flags);
+	describe_submounts(assembly, &assembly->root);
+	for (struct entry *e = assembly->entries; e < assembly->entries + assembly->count; e++) {
+		if (is_hidden(assembly, e))
+			continue;
+		tree->mounts[tree->mount_count++] = describe(assembly, e);
+		describe_submounts(assembly, &e->source);
+	}
+}
+
 int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
-	       struct tree **out, struct bh_err *err)
+	       const struct share_rules *rules, struct tree **out, struct bh_err *err)
 {
 	bh_auto(tree_freep) struct tree *tree = bh_new(struct tree);
 	bh_auto(assembly_close) struct assembly assembly = {
 		.vm = vm,
 		.spec = spec,
 		.bundle = bundle,
+		.rules = rules,
 		.tree = tree,
 		.thread_fd = -1,
 		.root = SOURCE_NONE,
@@ -360,11 +489,7 @@ int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char
 		tree_withdraw(tree, vm);
 		return bh_err_result(err);
 	}
-	tree->mounts = bh_alloc(assembly.count, sizeof(struct tree_mount));
-	for (size_t i = 0; i < assembly.count; i++)
-		if (!is_hidden(&assembly, &assembly.entries[i]))
-			tree->mounts[tree->mount_count++] =
-				describe(&assembly, &assembly.entries[i]);
+	describe_all(&assembly);
 	*out = bh_take(&tree);
 	return 0;
 }
@@ -385,6 +510,7 @@ void tree_free(struct tree *tree)
 		return;
 	for (size_t i = 0; i < tree->mount_count; i++) {
 		bh_message_free(tree->mounts[i].message);
+		free(tree->mounts[i].host_path);
 		bh_closep(&tree->mounts[i].socket_fd);
 	}
 	for (size_t i = 0; i < tree->part_count; i++) {

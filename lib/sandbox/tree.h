@@ -8,10 +8,12 @@
 #include "base/err.h"
 #include "rpc/agent.pb-c.h"
 #include "sandbox/share.h"
+#include "sandbox/share_check.h"
 
 struct tree_mount {
 	Agent__Mount *message;
 	bool host_folder; /* it is a folder of the host's, whose mount point is its share_path */
+	char *host_path;  /* where that folder is on the host, or NULL if it is nowhere */
 	int socket_fd; /* O_PATH, if the source is a unix socket, for which the guest needs its own
 			*/
 };
@@ -28,7 +30,7 @@ struct tree {
 
 /* The VM sees nothing of it yet. Relative paths in the spec start at the bundle. */
 int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
-	       struct tree **out, struct bh_err *err);
+	       const struct share_rules *rules, struct tree **out, struct bh_err *err);
 
 /* Takes it out of the share, or returns false. A VM that is about to end needs no such thing. */
 bool tree_withdraw(const struct tree *tree, struct vm *vm);

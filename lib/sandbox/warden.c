@@ -16,7 +16,8 @@ struct warden {
 	const struct settings *settings;
 	struct policy *policy;
 	struct audit *audit;
-	char *annotation; /* the first container's */
+	char *annotation;	   /* the first container's */
+	bool tenant_limits_memory; /* the only limit on memory is that of the annotation's policy */
 
 	pthread_mutex_t lock;
 	int refusals_fd; /* from the file server, once something is protected */
@@ -38,6 +39,23 @@ void warden_free(struct warden *warden)
 	free(warden);
 }
 
+static int add_annotated(struct policy *policy, const char *name, struct bh_err *err)
+{
+	const Policy__Packed *contents = policy_contents(policy);
+	const Policy__Layer *added;
+
+	if (policy_add_installed(policy, name, err) < 0)
+		return bh_err_result(err);
+	added = contents->layers[contents->n_layers - 1];
+	if (policy_file_allows_annotation(added->file))
+		return 0;
+	return bh_refuse(
+		err, EINVAL,
+		"the policy \"%s\" %s, so only the operator can choose it: use a runtime or RuntimeClass that names it, or open it to every tenant with \"allow_annotation\": true in %s",
+		name, added->file->has_allow_annotation ? "forbids this" : "has secrets",
+		added->origin);
+}
+
 static int gather(struct warden *warden, const struct one_command *command, struct bh_err *err)
 {
 	const char *operators = warden->settings->policy, *tenants = warden->annotation;
@@ -45,9 +63,14 @@ static int gather(struct warden *warden, const struct one_command *command, stru
 	if (policy_add_denials(warden->policy, err) < 0 ||
 	    (operators && policy_add_installed(warden->policy, operators, err) < 0))
 		return bh_err_result(err);
-	if (tenants && !bh_streq(tenants, operators) &&
-	    policy_add_installed(warden->policy, tenants, err) < 0)
-		return bh_wrap(err, "the annotation " POLICY_ANNOTATION);
+	if (tenants && !bh_streq(tenants, operators)) {
+		bool was_limited = policy_limits(warden->policy).memory_mib;
+
+		if (add_annotated(warden->policy, tenants, err) < 0)
+			return bh_wrap(err, "the annotation " POLICY_ANNOTATION);
+		warden->tenant_limits_memory =
+			!was_limited && policy_limits(warden->policy).memory_mib;
+	}
 	if (command)
 		policy_add(warden->policy, POLICY__ROLE__COMMAND_LINE, command->origin,
 			   bh_message_copy(command->rules));
@@ -73,7 +96,7 @@ int warden_new(const struct settings *settings, const struct container_config *c
 		       &warden->audit, err) < 0)
 		return bh_err_own(err);
 	if (command && command->image &&
-	    confine_check_image(warden->policy, command->image, err) < 0)
+	    share_check_path(&(struct share_rules){ warden->policy }, command->image, 0, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&warden);
 	return 0;
@@ -109,9 +132,10 @@ int warden_admit(const struct warden *warden, const struct container_config *con
 		return 0;
 	if (policy_gates(warden->policy))
 		confine_resolver_files(spec);
-	if (confine_check_shares(warden->policy, spec, config->bundle, config->state->path, err) <
-	    0)
-		return bh_err_result(err);
+	/* The setting caps only containers without a limit, and the policy would give them one. */
+	if (warden->tenant_limits_memory && warden->settings->file->has_default_memory_mib)
+		confine_default_memory(&spec->linux_->resources,
+				       warden->settings->file->default_memory_mib);
 	confine_resources(warden->policy, &spec->linux_->resources, true);
 	confine_environment(warden->policy, spec->process);
 	return 0;
@@ -163,9 +187,8 @@ static bool is_all_read_only(const Oci__Mount *mount)
 }
 
 static int protect(struct warden *warden, struct vm *vm, const Agent__Mount *mount,
-		   const char *bundle, struct bh_err *err)
+		   const char *folder, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *folder = confine_real_source(bundle, mount->spec->source ?: "");
 	bh_auto(confine_patterns_free) struct confine_patterns patterns =
 		confine_patterns(warden->policy, folder, warden->settings->cache_dir);
 
@@ -179,13 +202,13 @@ static int protect(struct warden *warden, struct vm *vm, const Agent__Mount *mou
 }
 
 int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
-		   const char *bundle, struct bh_err *err)
+		   struct bh_err *err)
 {
 	for (size_t i = 0; warden && i < tree->mount_count; i++) {
 		const Agent__Mount *mount = tree->mounts[i].message;
 
 		if (tree->mounts[i].host_folder && !is_all_read_only(mount->spec) &&
-		    protect(warden, vm, mount, bundle, err) < 0)
+		    protect(warden, vm, mount, tree->mounts[i].host_path, err) < 0)
 			return bh_err_result(err);
 	}
 	return 0;

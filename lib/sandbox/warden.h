@@ -31,7 +31,7 @@ int warden_admit(const struct warden *warden, const struct container_config *con
 
 /* Has the file server guard the protected files in a tree's volumes, before that is shared. */
 int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
-		   const char *bundle, struct bh_err *err);
+		   struct bh_err *err);
 
 /* Lets it forget them, once the tree has been withdrawn. */
 void warden_unprotect(const struct warden *warden, struct vm *vm, const struct tree *tree);

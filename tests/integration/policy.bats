@@ -126,3 +126,112 @@ annotate() {
 	assert_contains "$output" 'Read-only file system'
 	[[ ! -s resolv.conf && ! -s hosts ]]
 }
+
+@test "an annotation chooses a policy with secrets only if the policy says so" {
+	local secret='secrets: [{host: "a.example", header: "X-Key", from_file: "\($here)/token", placeholder_env: "KEY"}]'
+	echo token >token
+	bundle
+	shell 'echo $KEY'
+	annotate team
+	policy team "{$secret, audit: \"\\(\$here)/audit\"}"
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'has secrets, so only the operator can choose it'
+	assert_contains "$output" '"allow_annotation": true in /etc/bulkhead/policies/team.json'
+	[[ ! -e audit ]]
+	run -0 rt --policy team run --bundle "$BUNDLE" c1
+	assert_equal "$output" bulkhead-placeholder
+
+	policy team "{$secret, allow_annotation: true}"
+	run -0 rt run --bundle "$BUNDLE" c1
+	assert_equal "$output" bulkhead-placeholder
+	policy team '{allow_annotation: false}'
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'only the operator can choose it'
+}
+
+@test "an annotation's generous limits raise neither the default memory nor a limit in unified" {
+	policy generous '{limits: {memory_mib: 4096, pids: 999}}'
+	settings '.default_memory_mib = 128'
+	bundle
+	annotate generous
+	spec '.mounts += [{destination: "/sys/fs/cgroup", type: "cgroup", source: "cgroup"}] |
+		.linux.resources.unified = {"pids.max": "20", "memory.max": "max"}'
+	args cat /sys/fs/cgroup/{memory,pids}.max
+	run -0 --separate-stderr rt run --bundle "$BUNDLE" c1
+	assert_lines "$output" $((128 << 20)) 20
+}
+
+# only_mount TYPE SOURCE OPTION...: makes it the one mount at /shown.
+only_mount() {
+	spec --arg type "$1" --arg source "$2" --arg options "${*:3}" \
+		'del(.mounts[] | select(.destination == "/shown")) |
+		.mounts += [{$type, $source, destination: "/shown", options: ($options | split(" "))}]'
+}
+
+assert_denied() {
+	only_mount "$@"
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" "$PWD/keys is in \"deny_paths\""
+}
+
+@test "no overlay, other file system or mount of the host's shows a denied path" {
+	mkdir -p keys/inner 'open:1' open2 upper work alias outer/merged
+	touch keys/token open:1/one open2/two
+	ln -s keys link
+	denials '{deny_paths: ["\($here)/keys"]}'
+	bundle
+	shell 'ls /shown; touch /shown/new'
+	assert_denied overlay overlay "lowerdir=$PWD/open2:$PWD/keys"
+	assert_denied overlay overlay 'lowerdir=../open2:../li\nk'
+	assert_denied overlay overlay lowerdir+=../open2 datadir+=../keys/inner
+	assert_denied overlay overlay lowerdir=../open2 upperdir=../keys workdir=../work
+	only_mount ext4 "$PWD/disk" ro
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" 'a file system of type "ext4" could show a path that /etc/bulkhead/denials.json hides'
+
+	mount --bind keys/inner alias
+	mount -t overlay -o "lowerdir=$PWD/open2:$PWD/keys" overlay outer/merged
+	assert_denied bind "$PWD/alias" bind
+	assert_denied bind "$PWD/outer" rbind
+	umount alias outer/merged
+
+	only_mount overlay overlay 'lowerdir=../open\:1:../open2' "upperdir=$PWD/upper" workdir=../work
+	run -0 rt run --bundle "$BUNDLE" c1
+	assert_lines "$output" one two
+	[[ -e upper/new ]]
+}
+
+@test "a source that turns into a link to a denied path during the start is not mounted" {
+	local status=0
+	mkdir keys volume
+	echo token >keys/token
+	policy secret '{secrets: [{host: "a.example", header: "X-Key", from_file: "\($here)/keys/token"}]}'
+	bundle
+	args ls /volume
+	bind_mount volume /volume ro
+	# The start waits for the trusted roots, after it has read the policy and before it mounts.
+	mkfifo roots
+	SSL_CERT_FILE=$PWD/roots rt --policy secret run --bundle "$BUNDLE" c1 &>out &
+	{
+		rmdir volume
+		ln -s keys volume
+		ln -sf /etc/ssl/certs/ca-certificates.crt roots
+		cat roots
+	} >roots
+	wait $! || status=$?
+	assert_contains "$status $(<out)" 'the guest could read the secret'
+	assert_equal "$status" 1
+}
+
+@test "a log that nobody reads does not hold up the timeout" {
+	local status=0
+	mkfifo audit
+	exec 7<>audit
+	dd if=/dev/zero of=audit bs=4096 oflag=nonblock 2>/dev/null || true
+	policy timed '{audit: "\($here)/audit", limits: {timeout_s: 5}}'
+	bundle
+	rt --policy timed run --bundle "$BUNDLE" c1 &>out 7>&- &
+	await is_gone $! || { exec 7>&-; fail 'it outlived its timeout'; }
+	wait $! || status=$?
+	assert_equal "$status" 124
+}

@@ -27,10 +27,11 @@ static int choose_user(struct do_plan *plan, struct bh_err *err)
 	return 0;
 }
 
-static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, struct bh_err *err)
+static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, char **image,
+		   struct bh_err *err)
 {
 	if (do_unshare(err) < 0 || choose_user(plan, err) < 0 ||
-	    do_mount_root(plan->dir, plan->args->rootfs, memory_mib, err) < 0 ||
+	    do_mount_root(plan->dir, plan->args->rootfs, memory_mib, image, err) < 0 ||
 	    (!plan->args->rootfs && do_furnish_root(plan->dir, plan->uid, plan->gid, err) < 0) ||
 	    do_write_names(plan->dir, err) < 0)
 		return bh_err_result(err);
@@ -83,9 +84,8 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	    do_workspace(plan.args, &workspace, err) < 0)
 		return bh_err_result(err);
 	plan.workspace = workspace;
-	if (prepare(&plan, rules->limits->memory_mib, &spec, err) < 0)
+	if (prepare(&plan, rules->limits->memory_mib, &spec, &image, err) < 0)
 		return bh_err_result(err);
-	image = plan.args->rootfs ? realpath(plan.args->rootfs, NULL) : NULL;
 	command = (struct one_command){ rules, origin, image, notice_fd };
 	return run_sandbox(
 		call,

@@ -23,8 +23,12 @@ int do_rules(const struct do_args *args, Policy__File **file, char **origin, str
 /* Gives us a mount namespace, and without privilege a user namespace in which we are root. */
 int do_unshare(struct bh_err *err);
 
-/* Mounts at dir a root whose changes vanish with us: empty, or with image beneath it. */
-int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, struct bh_err *err);
+/*
+ * Mounts at dir a root whose changes vanish with us: empty, or with image beneath it. *image_path
+ * then says where image led, and the caller frees it.
+ */
+int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, char **image_path,
+		  struct bh_err *err);
 
 /* Where it put that root. The caller frees it. */
 char *do_root_path(const char *dir);

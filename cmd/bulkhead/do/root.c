@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "do/plan.h"
 #include "rootless.h"
+#include "sandbox/mount_flags.h"
 
 /* Changes to the root take the host's memory, so they have a limit like the guest's. */
 #define CHANGES_DEFAULT_MIB 2048
@@ -33,24 +34,28 @@ static int make_dir(int dir_fd, const char *name, mode_t mode, struct bh_err *er
 }
 
 /* Its layers are named by descriptor, since the options have no way to quote every path. */
-static int mount_overlay(int dir_fd, const char *image, const char *root, struct bh_err *err)
+static int mount_overlay(int dir_fd, const char *image, const char *root, char **image_path,
+			 struct bh_err *err)
 {
 	bh_auto(bh_closep) int image_fd = open(image, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bh_auto(bh_freep) char *options = NULL;
+	unsigned long flags;
 
-	if (image_fd < 0)
+	if (image_fd < 0 || !(*image_path = bh_path_of_fd(image_fd)))
 		return bh_fail(err, errno, "--rootfs %s", image);
+	flags = MS_NODEV | (mount_flags_of_fd(image_fd) & ~MS_RDONLY);
 	if (make_dir(dir_fd, "changes", 0755, err) < 0 || make_dir(dir_fd, "work", 0700, err) < 0)
 		return bh_err_result(err);
 	options = bh_format(
 		"lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d/changes,workdir=/proc/self/fd/%d/work,userxattr",
 		image_fd, dir_fd, dir_fd);
-	if (mount("overlay", root, "overlay", MS_NODEV, options) < 0)
+	if (mount("overlay", root, "overlay", flags, options) < 0)
 		return bh_fail(err, errno, "lay an overlay on %s", image);
 	return 0;
 }
 
-int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, struct bh_err *err)
+int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, char **image_path,
+		  struct bh_err *err)
 {
 	bh_auto(bh_freep) char *options =
 		bh_format("mode=700,size=%um,nr_inodes=1m", memory_mib ?: CHANGES_DEFAULT_MIB);
@@ -64,7 +69,7 @@ int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, struc
 		return bh_fail(err, errno, "mount a tmpfs on %s", dir);
 	if (make_dir(dir_fd, "root", 0755, err) < 0)
 		return bh_err_result(err);
-	return image ? mount_overlay(dir_fd, image, root, err) : 0;
+	return image ? mount_overlay(dir_fd, image, root, image_path, err) : 0;
 }
 
 static int write_file(int root_fd, const char *path, const char *text, struct bh_err *err)

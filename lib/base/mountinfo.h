@@ -1,0 +1,37 @@
+/* The mount table, as proc(5) describes it, and the file systems that are the kernel's own. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/err.h"
+
+/* One line of the table, with its escapes undone. */
+struct bh_mount {
+	uint64_t id;
+	const char *device; /* "major:minor" */
+	const char *root;   /* the folder of its file system that it shows */
+	const char *point;
+	const char *options;
+	const char *type;
+	const char *fs_options;
+};
+
+/* Starts as { 0 }. */
+struct bh_mounts {
+	struct bh_mount *items;
+	size_t count;
+	struct bh_buf text; /* holds their strings */
+};
+
+/* Replaces *out with the table of the process or thread whose folder in /proc is proc_fd. */
+int bh_mounts_read(int proc_fd, struct bh_mounts *out, struct bh_err *err);
+void bh_mounts_free(struct bh_mounts *mounts);
+
+/* The mount in which a resolved path lies, or NULL. */
+const struct bh_mount *bh_mounts_find(const struct bh_mounts *mounts, const char *path);
+
+/*
+ * Whether a file system's files are controls of the kernel, so that the host's is never shared: by
+ * its name, or by the f_type of statfs. devtmpfs is known by name alone.
+ */
+bool bh_is_kernel_fs_name(const char *name);
+bool bh_is_kernel_fs_magic(uint32_t magic);

@@ -1,0 +1,29 @@
+/*
+ * Which of the host's files a policy lets a sandbox be shown. Callers open a source first and pass
+ * the path of that descriptor, so that a symlink which is swapped in later changes nothing.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+struct share_rules {
+	const struct policy *policy; /* NULL allows everything */
+	const char *state_path;	     /* the container's record */
+};
+
+enum share_flags {
+	SHARE_WRITABLE = 1 << 0,
+	SHARE_RECURSIVE = 1 << 1, /* with the mounts beneath it */
+	SHARE_ROOT = 1 << 2,	  /* a container's root, in which no file is protected */
+};
+
+/*
+ * Refuses a resolved path that holds a denied path or a secret, or lies within one, also by way of
+ * the host's binds and overlays; and one through which the guest could write what is protected, or
+ * the container's state.
+ */
+int share_check_path(const struct share_rules *rules, const char *path, unsigned flags,
+		     struct bh_err *err);
+
+/* Refuses a file system whose files have no path on the host, if there is a path to hide. */
+int share_check_file_system(const struct share_rules *rules, const char *type, struct bh_err *err);
