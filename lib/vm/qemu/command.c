@@ -101,6 +101,8 @@ static void add_guest(struct command *command, const struct launch *launch)
 	} else {
 		add(command, "-device", "%s", QEMU_VSOCK_DEVICE);
 		add(command, "-device", "%s", QEMU_FS_DEVICE);
+		if (launch->for_template)
+			add(command, "-device", "%s", QEMU_MARKER_DEVICE);
 	}
 }
 

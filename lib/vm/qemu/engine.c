@@ -234,15 +234,31 @@ static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct 
 	return 0;
 }
 
+/* The guest ejects the whole slot, and the event that names function 0 is its last. */
+static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *arguments = bh_format("{\"id\":\"%s\"}", id);
+	bh_auto(bh_freep) char *event = bh_format("\"device\": \"%s\"", id);
+	int result;
+
+	qemu->monitor.awaited = event;
+	result = call(qemu, "device_del", arguments, err) ?: monitor_await_event(&qemu->monitor, err);
+	qemu->monitor.awaited = NULL;
+	return result;
+}
+
+/*
+ * The guest may hear of one eject twice, and a clone that acted on the second would lose the devices
+ * that it was just given. The kernel takes ejects in order, so once the marker has gone, all that
+ * can be left concerns the marker's slot, which nothing uses again.
+ */
 static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
 {
 	struct qemu *qemu = qemu_of(engine);
 	uint64_t size = qemu->machine->memory_bytes;
 
-	/* The guest ejects the whole slot, and the event that names a device is its last. */
-	qemu->monitor.awaited = "\"device\": \"fs\"";
-	if (call(qemu, "device_del", "{\"id\":\"fs\"}", err) < 0 ||
-	    monitor_await_event(&qemu->monitor, err) < 0 || call(qemu, "stop", "{}", err) < 0 ||
+	if (eject(qemu, "fs", err) < 0 || eject(qemu, "marker", err) < 0 ||
+	    call(qemu, "stop", "{}", err) < 0 ||
 	    migrate(qemu, true, state_fd, err) < 0)
 		return bh_err_result(err);
 	if (ftruncate(memory_fd, (off_t)size) < 0)
