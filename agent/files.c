@@ -19,6 +19,8 @@
 #include "base/log.h"
 #include "fs/feed.h"
 #include "guest.h"
+#include "overflow.h"
+#include "waiters.h"
 
 /*
  * In KiB. A file keeps the value that held when it was opened. A fault in a mapping reads this much
@@ -156,28 +158,6 @@ static void drop_unused(void)
 	}
 }
 
-/* A thread waits for the server in state S. A signal cannot end the wait, and turns it into D. */
-static bool is_signalled(uint32_t pid)
-{
-	bh_auto(bh_freep) char *path = bh_format("/proc/%u/stat", pid);
-	bh_auto(bh_buf_free) struct bh_buf stat = { 0 };
-	const char *name_end;
-	struct bh_err err;
-
-	if (bh_read_file(AT_FDCWD, path, 4 * BH_KIB, &stat, &err) < 0)
-		return false;
-	name_end = strrchr(bh_buf_text(&stat), ')');
-	return name_end && bh_skip_prefix(name_end, ") D");
-}
-
-static void interrupt_waiters(int share_fd, const uint32_t *pids)
-{
-	for (; *pids; pids++) {
-		if (is_signalled(*pids))
-			(void)ioctl(share_fd, FS_FEED_INTERRUPT, pids);
-	}
-}
-
 static _Noreturn void follow_feed(int share_fd)
 {
 	static struct fs_feed_change change;
@@ -186,7 +166,9 @@ static _Noreturn void follow_feed(int share_fd)
 		if (change.kind == FS_FEED_LOST)
 			drop_unused();
 		else if (change.kind == FS_FEED_WAITERS)
-			interrupt_waiters(share_fd, change.pids);
+			waiters_inspect(share_fd, &change);
+		else if (change.kind == FS_FEED_OVERFLOW)
+			overflow_raise(change.nodes);
 		else
 			replay(share_fd, &change);
 	}

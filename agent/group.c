@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "agent.h"
 #include "base/alloc.h"
@@ -124,8 +125,18 @@ int group_delegate(const struct group *group, uid_t uid, struct bh_err *err)
 	return 0;
 }
 
+int group_lock_freezers(void)
+{
+	int fd = open(GUEST_CGROUP_ROOT, DIR_FLAGS);
+
+	(void)flock(fd, LOCK_EX);
+	return fd;
+}
+
 int group_freeze(const struct group *group, bool frozen, struct bh_err *err)
 {
+	bh_auto(bh_closep) __attribute__((unused)) int lock_fd = group_lock_freezers();
+
 	return bh_write_setting(group->fd, "cgroup.freeze", frozen ? "1" : "0", err);
 }
 

@@ -23,6 +23,9 @@ int group_delegate(const struct group *group, uid_t uid, struct bh_err *err);
 bool group_is_populated(const struct group *group);
 bool group_is_frozen(const struct group *group);
 
+/* Keeps the agent's other process from freezing or thawing any, until the result is closed. */
+int group_lock_freezers(void);
+
 /* Starts to freeze it, or thaws it. */
 int group_freeze(const struct group *group, bool frozen, struct bh_err *err);
 

@@ -4,9 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "fs/inotify.h"
 #include "fs/lock.h"
+#include "fs/missed.h"
 #include "fs/mount.h"
 #include "fs/ops.h"
+#include "fs/waiter.h"
 #include "fs/watch.h"
 
 #define CHANGES_MAX 65536
@@ -98,22 +101,47 @@ void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigne
 				    NULL);
 }
 
+void fs_changes_add_order(struct fs_server *server, unsigned kind)
+{
+	append(server, kind);
+}
+
+static struct fs_change *take_late(struct fs_server *server)
+{
+	struct fs_change *change = server->late;
+
+	DL_DELETE(server->late, change);
+	server->late_count--;
+	return change;
+}
+
+/* Their watchers are about to be told to look for themselves, and need none of them then. */
+static void drop_late(struct fs_server *server)
+{
+	while (server->late) {
+		fs_missed_change(server, server->late);
+		change_free(server, take_late(server));
+	}
+}
+
 /* The caches no longer depend on the change, but a program may still want its event. */
 static void make_late(struct fs_server *server, struct fs_change *change)
 {
 	unqueue(server, change);
 	change->flags &= ~FS_FEED_DATA;
 	change->late = true;
-	if (server->late_count == LATE_MAX || change->kind == FS_FEED_REFRESH) {
+	if (change->kind == FS_FEED_REFRESH) {
 		change_free(server, change);
 		return;
 	}
+	if (server->late_count == LATE_MAX)
+		drop_late(server);
 	DL_APPEND(server->late, change);
 	server->late_count++;
 }
 
 /* The order to drop everything takes the place of the first change, so barriers keep theirs. */
-void fs_changes_lost(struct fs_server *server)
+static void skip_ahead(struct fs_server *server)
 {
 	struct fs_change *change, *next, *after = NULL;
 	bool ordered = false, passed = false;
@@ -133,6 +161,12 @@ void fs_changes_lost(struct fs_server *server)
 		append(server, FS_CHANGE_SWEEP)->since_ms = BH_FOREVER;
 	}
 	DL_CONCAT(server->changes, after);
+}
+
+void fs_changes_lost(struct fs_server *server)
+{
+	fs_missed_all(server);
+	skip_ahead(server);
 }
 
 static bool is_swept(const struct fs_node *node, const struct fs_change *sweep)
@@ -194,10 +228,13 @@ static size_t encode(struct fs_server *server, const struct fs_change *change,
 	int result = 0;
 
 	out->kind = change->kind;
-	out->flags = change->flags;
+	out->flags = change->flags & ~FS_CHANGE_IF_TRUE;
+	if (change->kind == FS_FEED_OVERFLOW)
+		end = fs_missed_encode(server, out);
 	if (change->kind == FS_FEED_WAITERS) {
-		size_t count = fs_locks_list_waiters(server, out->pids, FS_FEED_WAITERS_MAX);
+		size_t count = fs_waiters_list(server, out->pids, FS_FEED_WAITERS_MAX);
 
+		out->flags = fs_waiters_form_cycle(server) ? FS_FEED_CYCLE : 0;
 		out->pids[count] = 0;
 		end = (char *)&out->pids[count + 1];
 	}
@@ -208,6 +245,29 @@ static size_t encode(struct fs_server *server, const struct fs_change *change,
 	if (result == -ENAMETOOLONG)
 		out->kind = FS_FEED_LOST;
 	return result == -ENOENT ? 0 : (size_t)(end - (char *)out);
+}
+
+static bool concerns(const struct fs_change *change, const struct fs_spot *spot)
+{
+	return spot->dir &&
+	       (is_at(change, spot->dir, spot->name) ||
+		(change->to.dir == spot->dir && bh_streq(change->to.name, spot->name)));
+}
+
+/* Tells whether a change comes before a late one to the same name, which would mislead a watcher.
+ */
+static bool overtakes(const struct fs_server *server, const struct fs_change *change)
+{
+	const struct fs_change *late;
+
+	if (change->late || !fs_change_alters_name(change))
+		return false;
+	DL_FOREACH(server->late, late) {
+		if (fs_change_alters_name(late) &&
+		    (concerns(late, &change->at) || concerns(late, &change->to)))
+			return true;
+	}
+	return false;
 }
 
 /* False if the change must wait for the agent. */
@@ -225,10 +285,13 @@ static bool deliver_first(struct fs_server *server)
 	} else if (!server->feed) {
 		return false;
 	} else if ((size = encode(server, change, &message))) {
+		if (overtakes(server, change))
+			fs_missed_change(server, change);
 		server->replaying = unqueue(server, change);
 		fs_parked_finish(bh_take(&server->feed), 0, &message, size);
 		return false;
 	}
+	fs_missed_change(server, change);
 	change_free(server, unqueue(server, change));
 	return true;
 }
@@ -244,10 +307,8 @@ static bool is_behind(const struct fs_server *server)
 
 static void resume_late(struct fs_server *server)
 {
-	struct fs_change *change = server->late;
+	struct fs_change *change = take_late(server);
 
-	DL_DELETE(server->late, change);
-	server->late_count--;
 	DL_APPEND(server->changes, change);
 	server->change_count++;
 }
@@ -255,7 +316,7 @@ static void resume_late(struct fs_server *server)
 void fs_changes_deliver(struct fs_server *server)
 {
 	if (is_behind(server))
-		fs_changes_lost(server);
+		skip_ahead(server);
 	while (!server->replaying) {
 		if (!server->changes && server->late && server->feed)
 			resume_late(server);
@@ -279,6 +340,9 @@ void fs_changes_echo(struct fs_server *server, unsigned kind, bool is_dir,
 	unsigned flags = is_dir ? FS_FEED_DIR : 0;
 	fs_guard(server);
 
+	fs_watch_note_own(server, at->dir, at->name, kind, 0);
+	if (to)
+		fs_watch_note_own(server, to->dir, to->name, kind, 0);
 	for (struct fs_node *dir = fs_watch_first_alias(at->dir); dir; dir = dir->next_alias) {
 		struct fs_node *to_dir = to ? alias_in_mount(to->dir, dir->mount.number) : NULL;
 
@@ -313,6 +377,9 @@ void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsign
 	struct fs_name *name = name_in_use(node);
 
 	node->written |= flags != FS_FEED_CLOSE;
+	fs_watch_note_own(server, node, "", FS_FEED_WRITE, flags);
+	if (name)
+		fs_watch_note_own(server, name->dir, name->text, FS_FEED_WRITE, flags);
 	if (!name || !fs_watch_is_shared(name->dir))
 		return;
 	for (struct fs_node *dir = fs_watch_first_alias(name->dir); dir; dir = dir->next_alias) {
@@ -366,6 +433,8 @@ static int feed_next(struct fs_request *request)
 		return -EBUSY;
 	server->feed = fs_park(request, FS_PARK_FEED);
 	server->replayer_pid = request->header.pid;
+	if (server->replaying && !server->replaying->acted)
+		fs_missed_change(server, server->replaying);
 	change_free(server, bh_take(&server->replaying));
 	fs_changes_deliver(server);
 	return FS_LATER;
@@ -383,6 +452,7 @@ static int feed_catch_up(struct fs_request *request)
 	parked = fs_park(request, FS_PARK_BARRIERS);
 	if (!parked)
 		return -EAGAIN;
+	fs_inotify_collect(server, true);
 	fs_watch_collect(server);
 	if (server->brief_ms >= since_ms)
 		append(server, FS_CHANGE_SWEEP)->since_ms = since_ms;
@@ -390,14 +460,15 @@ static int feed_catch_up(struct fs_request *request)
 	return FS_LATER;
 }
 
-static int feed_interrupt(struct fs_request *request)
+static int tell_of_waiter(struct fs_request *request,
+			  void (*note)(struct fs_server *server, uint32_t pid))
 {
 	uint32_t pid = bh_read_le32(&request->rest);
 	fs_guard(request->server);
 
 	if (request->rest.overrun)
 		return -EINVAL;
-	fs_locks_interrupt(request->server, pid);
+	note(request->server, pid);
 	return 0;
 }
 
@@ -418,7 +489,9 @@ int fs_op_ioctl(struct fs_request *request)
 	case FS_HELD_LIST:
 		return fs_locks_list(request, in->fh);
 	case FS_FEED_INTERRUPT:
-		return feed_interrupt(request);
+		return tell_of_waiter(request, fs_waiter_interrupt);
+	case FS_FEED_POSIX_WAIT:
+		return tell_of_waiter(request, fs_waiter_confirm_posix);
 	default:
 		return -ENOTTY;
 	}
@@ -432,5 +505,6 @@ void fs_changes_clear(struct fs_server *server)
 		change_free(server, unqueue(server, server->changes));
 	change_free(server, bh_take(&server->replaying));
 	fs_parked_abandon(bh_take(&server->feed));
+	free(bh_take(&server->missed));
 	server->replayer_pid = 0;
 }

@@ -10,6 +10,10 @@ enum {
 	FS_CHANGE_SWEEP, /* stands for a refresh of each node, or of each with brief attributes */
 };
 
+/* A flag for a creation or a removal that is acted out only if the host's directory bears it out.
+ */
+#define FS_CHANGE_IF_TRUE (1U << 16)
+
 struct fs_change {
 	unsigned kind;
 	unsigned flags;
@@ -19,12 +23,19 @@ struct fs_change {
 	} at, to;
 	int64_t queued_ms; /* 0 unless it tells of one change to the host's files */
 	bool late;	   /* the guest's caches are past it */
+	bool acted;	   /* the agent's call has reached us, and so raises its event */
 
 	struct fs_parked *parked; /* of a barrier */
 	uint32_t cursor;	  /* of a sweep */
 	int64_t since_ms;	  /* of a sweep: BH_FOREVER for every node */
 	struct fs_change *prev, *next;
 };
+
+static inline bool fs_change_alters_name(const struct fs_change *change)
+{
+	return change->kind == FS_FEED_CREATE || change->kind == FS_FEED_REMOVE ||
+	       change->kind == FS_FEED_MOVE;
+}
 
 /* Locked. to_dir and to are only for a move. */
 void fs_changes_add_full(struct fs_server *server, unsigned kind, unsigned flags,
@@ -40,7 +51,10 @@ static inline void fs_changes_add(struct fs_server *server, unsigned kind, struc
 /* Locked. A write, under each name that the guest knows the file by. */
 void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigned flags);
 
-/* Locked. Changes were missed. */
+/* Locked. Queues a message that names no file, and is never dropped. */
+void fs_changes_add_order(struct fs_server *server, unsigned kind);
+
+/* Locked. Changes were missed: the guest must drop its caches, and its watchers must be told. */
 void fs_changes_lost(struct fs_server *server);
 
 /* Locked. Hands the next change to the agent, if it waits for one. */

@@ -16,20 +16,23 @@ enum fs_feed_kind {
 	FS_FEED_REMOVE,
 	FS_FEED_MOVE,
 	FS_FEED_WRITE,
-	FS_FEED_LOST,	 /* changes were missed: drop all that is not in use */
-	FS_FEED_WAITERS, /* these threads wait for a lock, and may have been signalled */
+	FS_FEED_LOST,	  /* changes were missed: drop all that is not in use */
+	FS_FEED_WAITERS,  /* these threads wait for a lock, and may have been signalled */
+	FS_FEED_OVERFLOW, /* those who watch these nodes have missed events */
 };
 
 enum fs_feed_flags {
 	FS_FEED_DIR = 1 << 0,
-	/* The rest are for FS_FEED_WRITE. */
+	/* These four are for FS_FEED_WRITE. */
 	FS_FEED_DATA = 1 << 1, /* cached pages are wrong */
 	FS_FEED_MODIFY = 1 << 2,
 	FS_FEED_ATTRIB = 1 << 3,
 	FS_FEED_CLOSE = 1 << 4,
+	FS_FEED_CYCLE = 1 << 8, /* of FS_FEED_WAITERS: they may be deadlocked */
 };
 
 #define FS_FEED_WAITERS_MAX 1024
+#define FS_FEED_NODES_MAX 512
 
 struct fs_feed_change {
 	uint32_t kind;
@@ -38,6 +41,7 @@ struct fs_feed_change {
 		/* Strings: a directory in the share and a name in it. A move has two such pairs. */
 		char text[2 * (PATH_MAX + NAME_MAX + 1)];
 		uint32_t pids[FS_FEED_WAITERS_MAX + 1]; /* 0 ends them */
+		uint64_t nodes[FS_FEED_NODES_MAX + 1];	/* likewise; none stands for all */
 	};
 };
 
@@ -47,6 +51,8 @@ struct fs_feed_change {
 #define FS_FEED_CATCH_UP _IO('b', 0xf1)
 /* Ends a thread's wait for a lock. */
 #define FS_FEED_INTERRUPT _IOW('b', 0xf2, uint32_t)
+/* Says that a thread waits in F_SETLKW, which can deadlock, and not in F_OFD_SETLKW. */
+#define FS_FEED_POSIX_WAIT _IOW('b', 0xe0, uint32_t)
 
 /* The process that calls FS_FEED_NEXT says by its file system group what it means by a call. */
 #define FS_FEED_GID_ACT 0xfffffff0     /* the change itself */

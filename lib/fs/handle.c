@@ -36,16 +36,6 @@ static bool renew_version(struct fs_node *node, const struct statx *stat)
 }
 
 /*
- * A flush costs a round trip, and only serves to drop a process's record locks when it closes a
- * file that something else keeps open. Where such locks are unlikely, the release must do.
- */
-static bool needs_flush(uint32_t flags)
-{
-	return (flags & O_ACCMODE) == O_RDWR ||
-	       ((flags & O_ACCMODE) == O_WRONLY && !(flags & O_EXCL));
-}
-
-/*
  * Through its cache, the guest cuts a write in two at the end of a page that it lacks, and
  * another's append can get in between. So appends bypass the cache, as does a writer that joins a
  * file and may turn to appending later.
@@ -80,8 +70,6 @@ int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, ui
 		out.open_flags &= ~FOPEN_KEEP_CACHE;
 	if (bypasses_cache(server, flags, !stat))
 		out.open_flags |= FOPEN_DIRECT_IO;
-	if (!needs_flush(flags))
-		out.open_flags |= FOPEN_NOFLUSH;
 	return fs_reply(request, &out, sizeof(out));
 }
 
@@ -138,6 +126,8 @@ int fs_handle_fd(struct fs_request *request, const struct fs_node *node, uint64_
 	return 0;
 }
 
+/* The guest sends this for each close. Nothing else says when a process's record locks are to go.
+ */
 int fs_op_flush(struct fs_request *request)
 {
 	const struct fuse_flush_in *in = request->args;
@@ -183,12 +173,12 @@ int fs_op_release(struct fs_request *request)
 	const struct fuse_release_in *in = request->args;
 	struct fs_handle *handle;
 
-	if (in->flags & O_ACCMODE && in->fh)
-		fs_changes_echo_file(request->server, request->node, FS_FEED_CLOSE);
 	handle = detach(request->server, request->node, in->fh);
 	if (!handle)
 		return -EBADF;
 	free_handle(request->server, handle);
+	if (in->flags & O_ACCMODE)
+		fs_changes_echo_file(request->server, request->node, FS_FEED_CLOSE);
 	return 0;
 }
 

@@ -28,3 +28,29 @@ void fs_ranges_apply(struct fs_ranges *ranges, struct fs_held_lock change)
 	ranges->items = kept;
 	ranges->count = bh_min(count, FS_HELD_MAX);
 }
+
+bool fs_ranges_conflict(const struct fs_ranges *ranges, struct fs_held_lock wanted)
+{
+	for (uint32_t i = 0; i < ranges->count; i++) {
+		const struct fs_held_lock *held = &ranges->items[i];
+
+		if (held->start <= wanted.end && wanted.start <= held->end &&
+		    (held->type == F_WRLCK || wanted.type == F_WRLCK))
+			return true;
+	}
+	return false;
+}
+
+bool fs_ranges_list(const struct fs_ranges *ranges, enum fs_held_kind kind, uint32_t pid,
+		    struct fs_held_list *list)
+{
+	if (ranges->overflowed || list->count + ranges->count > FS_HELD_MAX)
+		return false;
+	for (uint32_t i = 0; i < ranges->count; i++) {
+		const struct fs_held_lock *range = &ranges->items[i];
+
+		list->locks[list->count++] =
+			(struct fs_held_lock){ range->start, range->end, kind, range->type, pid };
+	}
+	return true;
+}

@@ -40,3 +40,10 @@ struct fs_ranges {
 
 /* Notes a lock or an unlock that the host has granted. */
 void fs_ranges_apply(struct fs_ranges *ranges, struct fs_held_lock change);
+
+/* Tells whether one of the ranges stands in the way of another owner's lock. */
+bool fs_ranges_conflict(const struct fs_ranges *ranges, struct fs_held_lock wanted);
+
+/* Appends the ranges to a list. False if they are not all known, or do not fit. */
+bool fs_ranges_list(const struct fs_ranges *ranges, enum fs_held_kind kind, uint32_t pid,
+		    struct fs_held_list *list);

@@ -5,8 +5,11 @@
 
 #include "base/clock.h"
 #include "fs/changes.h"
-#include "fs/lock.h"
+#include "fs/handle.h"
+#include "fs/inotify.h"
+#include "fs/missed.h"
 #include "fs/mount.h"
+#include "fs/waiter.h"
 #include "fs/watch.h"
 
 /*
@@ -47,7 +50,7 @@ static void collect_events(struct fs_server *server, struct schedule *due)
 
 static void tend_locks(struct fs_server *server, struct schedule *due)
 {
-	if (!fs_locks_retry(server)) {
+	if (!fs_waiters_retry(server)) {
 		due->locks_ms = due->signals_ms = BH_FOREVER;
 		return;
 	}
@@ -70,10 +73,17 @@ static void do_chores(struct fs_server *server, struct schedule *due)
 	more = fs_handles_poll(server);
 	fs_guard(server);
 	more |= fs_cache_age(server, bh_now_ms() - CHORES_MS);
+	more |= fs_missed_report(server);
 	fs_changes_deliver(server);
 	if (more)
 		server->resting = false;
 	due->chores_ms = more ? bh_deadline_ms(CHORES_MS) : BH_FOREVER;
+}
+
+static int inotify_fd(struct fs_server *server)
+{
+	fs_guard(server);
+	return fs_inotify_fd(server);
 }
 
 static void run_once(struct fs_server *server, struct schedule *due)
@@ -82,6 +92,7 @@ static void run_once(struct fs_server *server, struct schedule *due)
 		{ server->wake_fd, POLLIN },
 		{ server->config.mountinfo_fd, POLLPRI },
 		{ due->events_ms == BH_FOREVER ? server->fanotify_fd : -1, POLLIN },
+		{ due->events_ms == BH_FOREVER ? inotify_fd(server) : -1, POLLIN },
 	};
 	eventfd_t count;
 
@@ -92,7 +103,10 @@ static void run_once(struct fs_server *server, struct schedule *due)
 		due->chores_ms = bh_deadline_ms(CHORES_MS);
 	if (fds[1].revents)
 		fs_mounts_compare(server);
-	if (fds[1].revents || fds[2].revents || is_due(due->events_ms))
+	/* A request may have read inotify's events, and left them held. */
+	if (fds[0].revents && fds[3].fd >= 0)
+		due->events_ms = bh_deadline_ms(HOST_BATCH_MS);
+	if (fds[1].revents || fds[2].revents || fds[3].revents || is_due(due->events_ms))
 		collect_events(server, due);
 	if (fds[0].revents || is_due(due->locks_ms))
 		tend_locks(server, due);
@@ -107,6 +121,7 @@ static void *run(void *argument)
 
 	while (!server->stopping)
 		run_once(server, &due);
+	fs_waiters_pause(server);
 	return NULL;
 }
 

@@ -46,7 +46,7 @@ static void set_name_validity(const struct fs_node *dir, struct fuse_entry_out *
 {
 	if (fs_watch_is_shared(dir))
 		return;
-	if (dir->watch)
+	if (fs_watch_is_complete(dir))
 		out->entry_valid = FS_LONG_S;
 	else if (out->nodeid)
 		out->entry_valid_nsec = FS_BRIEF_MS * BH_NS_PER_MS;
@@ -59,7 +59,8 @@ static void give(struct fs_server *server, const struct fs_place *place, struct 
 	struct fuse_attr_out attr;
 
 	node->covered =
-		node->watch || (!fs_is_dir(node) && place->dir->watch && !fs_is_mount_root(stat));
+		fs_watch_is_complete(node) ||
+		(!fs_is_dir(node) && fs_watch_is_complete(place->dir) && !fs_is_mount_root(stat));
 	if (!node->lookups && !fs_is_dir(node))
 		node->version = fs_content_version(stat);
 	fs_attr_fill(server, node, stat, &attr);
@@ -81,9 +82,9 @@ static void give(struct fs_server *server, const struct fs_place *place, struct 
 /* The watch on its directory misses changes within a node, and those made by another name. */
 static bool wants_watch(const struct fs_node *node, const struct fs_found *found)
 {
-	return !node->watch && found->mount.local &&
+	return !node->watch &&
 	       (fs_is_dir(node) || fs_is_mount_root(&found->stat) ||
-		(found->stat.stx_nlink > 1 && !node->by_name));
+		(found->stat.stx_nlink > 1 && !node->by_name && found->mount.local));
 }
 
 /* The status is taken anew, since it may have changed before the watch began. */
@@ -193,7 +194,7 @@ static int reply_missing(struct fs_request *request, const struct fs_place *plac
 
 	/* The guest may have come by a symlink that the host swapped just before. Let it look
 	 * again. */
-	if (place->dir->watch && *retrying(request) != request->header.pid) {
+	if (fs_watch_is_complete(place->dir) && *retrying(request) != request->header.pid) {
 		fs_watch_collect(server);
 		if (fs_changes_will_remove(server, place->dir, place->name))
 			return -ESTALE;

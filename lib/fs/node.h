@@ -62,6 +62,7 @@ struct fs_node {
 	struct fs_fd *cached;
 	struct fs_handle *handles;
 	struct fs_mapped *_Atomic mapped; /* may be compared with NULL without the lock */
+	struct fs_turn *_Atomic turn;
 	struct fs_watch *watch;
 	struct fs_node *next_alias; /* with the same watch */
 };

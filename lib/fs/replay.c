@@ -119,15 +119,37 @@ static enum role role_of(struct fs_server *server, const struct part *part)
 	return change->kind == FS_FEED_CREATE ? ROLE_NEW : ROLE_OLD;
 }
 
+/* Tells whether the change is one that only guesses at the name's last state, and guesses wrong. */
+static bool is_untrue(struct fs_request *request, const struct part *part, enum role role)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
+	struct statx stat;
+
+	if (!change_has(request->server, FS_CHANGE_IF_TRUE))
+		return false;
+	return fs_dir_open(request->server, part->place.dir, &dir) < 0 ||
+	       (fs_stat(dir->fd, part->place.name, &stat) == 0) != (role == ROLE_NEW);
+}
+
+/* Notes that the agent's call will succeed, and so raise its event. */
+static void note_acted(struct fs_server *server)
+{
+	fs_guard(server);
+	if (server->replaying)
+		server->replaying->acted = true;
+}
+
 static int act_lookup(struct fs_request *request)
 {
 	bh_auto(part_close) struct part part = { 0 };
 	int result = part_open(request, request->node, &part);
 	bool is_dir = change_has(request->server, FS_FEED_DIR);
+	enum role role;
 
 	if (result < 0)
 		return result;
-	switch (role_of(request->server, &part)) {
+	role = role_of(request->server, &part);
+	switch (is_untrue(request, &part, role) ? ROLE_NONE : role) {
 	case ROLE_OLD:
 		return part.known ? reply_known(request, part.known) : reply_ghost(request, is_dir);
 	case ROLE_TARGET:
@@ -143,6 +165,7 @@ static int act_lookup(struct fs_request *request)
 
 static int act_create(struct fs_request *request)
 {
+	note_acted(request->server);
 	return reply_ghost(request, request->header.opcode == FUSE_MKDIR);
 }
 
@@ -161,6 +184,7 @@ static int act_remove(struct fs_request *request)
 
 	if (result < 0 || part.current)
 		return result ?: -EBUSY;
+	note_acted(request->server);
 	fs_guard(request->server);
 	bury(request->server, &part);
 	fs_name_unset(request->server, part.place.dir, part.place.name);
@@ -180,6 +204,7 @@ static int act_move(struct fs_request *request)
 		result = part_open(request, request->other, &to);
 	if (result < 0 || from.current || role_of(request->server, &to) != ROLE_TARGET)
 		return result ?: -EBUSY;
+	note_acted(request->server);
 	fs_guard(request->server);
 	bury(request->server, &to);
 	if (to.current)
@@ -196,6 +221,8 @@ static int act_setattr(struct fs_request *request)
 
 	if (!request->node && change_has(request->server, FS_FEED_DIR))
 		out.attr = blank_attr(S_IFDIR);
+	if (request->header.opcode == FUSE_SETATTR)
+		note_acted(request->server);
 	return fs_reply(request, &out, sizeof(out));
 }
 
@@ -207,6 +234,7 @@ static int act_open(struct fs_request *request)
 			      (change_has(request->server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
 	};
 
+	note_acted(request->server);
 	return fs_reply(request, &out, sizeof(out));
 }
 

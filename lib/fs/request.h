@@ -60,10 +60,13 @@ size_t fs_request_end(struct fs_request *request, int result);
 /* A request that will be answered later. The three are Locked. */
 struct fs_parked;
 
-/* Parked requests must not fill the guest's queue. Those that end the others' waits go further. */
+/*
+ * Parked requests must not fill the guest's queue of 1,024, or no unlock could get through. Those
+ * that end the others' waits go further.
+ */
 enum fs_park_limit {
-	FS_PARK_WAITERS = 512,
-	FS_PARK_BARRIERS = 768,
+	FS_PARK_WAITERS = 1000,
+	FS_PARK_BARRIERS = 1016,
 	FS_PARK_FEED,
 };
 

@@ -7,13 +7,15 @@
 #include "base/alloc.h"
 #include "fs/caller.h"
 #include "fs/changes.h"
+#include "fs/inotify.h"
 #include "fs/keeper.h"
-#include "fs/lock.h"
 #include "fs/mapped.h"
 #include "fs/mount.h"
 #include "fs/ops.h"
 #include "fs/protect.h"
 #include "fs/resolve.h"
+#include "fs/turn.h"
+#include "fs/waiter.h"
 #include "fs/watch.h"
 
 /* The oldest protocol with all that we rely on: Linux 5.16's. */
@@ -120,8 +122,8 @@ static const struct op ops[] = {
 	[FUSE_OPEN] = { fs_op_open, SIZE(open_in), SIZE(open_out) },
 	[FUSE_FLUSH] = { fs_op_flush, SIZE(flush_in), 0, AS_ANYONE },
 	[FUSE_RELEASE] = { fs_op_release, SIZE(release_in), 0, AS_ANYONE },
-	[FUSE_READ] = { fs_op_read, SIZE(read_in), 0, AS_ANYONE },
-	[FUSE_WRITE] = { fs_op_write, SIZE(write_in), SIZE(write_out) },
+	[FUSE_READ] = { fs_turn_read, SIZE(read_in), 0, AS_ANYONE },
+	[FUSE_WRITE] = { fs_turn_write, SIZE(write_in), SIZE(write_out) },
 	[FUSE_FALLOCATE] = { fs_op_fallocate, SIZE(fallocate_in) },
 	[FUSE_LSEEK] = { fs_op_lseek, SIZE(lseek_in), SIZE(lseek_out), AS_ANYONE },
 	[FUSE_COPY_FILE_RANGE] = { fs_op_copy_file_range, SIZE(copy_file_range_in),
@@ -146,10 +148,12 @@ static int run_op(struct fs_request *request, const struct op *op)
 	const struct fuse_in_header *header = &request->header;
 	struct fs_server *server = request->server;
 	fs_handler *stand_in;
+	unsigned phase;
 	int result;
 
 	fs_lock(server);
 	request->node = fs_node_find(server, header->nodeid);
+	phase = fs_inotify_request_begins(server);
 	fs_unlock(server);
 	if (!(op->flags & AS_ANYONE))
 		fs_act_as(header->uid, header->gid);
@@ -160,6 +164,7 @@ static int run_op(struct fs_request *request, const struct op *op)
 		result = request->node || op->flags & NO_NODE ? op->handle(request) : -ESTALE;
 	fs_protect_end(request);
 	fs_guard(server);
+	fs_inotify_request_ends(server, phase);
 	fs_note_retry(request, result);
 	fs_node_put(server, request->node);
 	fs_node_put(server, request->other);
@@ -238,6 +243,7 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 	server->fanotify_fd = -1;
 	pthread_mutex_init(&server->lock, NULL);
 	pthread_mutex_init(&server->mounts_lock, NULL);
+	pthread_mutex_init(&server->turns_lock, NULL);
 	pthread_rwlock_init(&server->owners_lock, NULL);
 	pthread_rwlock_init(&server->rules_lock, NULL);
 	pthread_cond_init(&server->claim_ended, NULL);
@@ -254,7 +260,7 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 void fs_server_reset(struct fs_server *server)
 {
 	fs_keeper_stop(server);
-	fs_locks_clear(server);
+	fs_waiters_clear(server);
 	fs_handles_clear(server);
 	fs_listings_clear(server);
 	fs_guard(server);

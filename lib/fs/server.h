@@ -32,6 +32,10 @@ struct fs_config {
 	 */
 	void (*finish)(void *context, uint64_t token, size_t reply_size);
 	void *context;
+
+	/* Optional: shows a warning to the user. It must not call the server, nor block for long.
+	 */
+	void (*notice)(const char *text);
 };
 
 /* Sizes its use of descriptors by RLIMIT_NOFILE. Its own thread starts with the guest's mount. */

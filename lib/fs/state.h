@@ -55,12 +55,19 @@ struct fs_server {
 	/* lookup.c */
 	uint32_t retrying[64];
 
-	/* handle.c and lock.c */
+	/* handle.c, and the files on locks */
 	struct fs_ids handles;
 	unsigned open_count, open_max;
 	struct fs_waiter *waiters;
+	unsigned sleeper_count; /* only the keeper uses it */
 	unsigned parked;
 	pthread_rwlock_t owners_lock; /* to write while an owner changes its descriptor */
+	pthread_mutex_t
+		turns_lock; /* keeps turns from beginning or ending; taken before the others */
+
+	/* notice.c */
+	uint32_t notices[32]; /* the hashes of those that were given */
+	unsigned notice_count;
 
 	/* mapped.c and writeback.c */
 	unsigned mappable; /* handles that can read and write */
@@ -82,6 +89,10 @@ struct fs_server {
 	pthread_mutex_t mounts_lock; /* taken before lock */
 	char *mounts;
 
+	/* inotify.c */
+	struct fs_inotify *inotify;
+	unsigned phase, requests_in_phase[2];
+
 	/* changes.c and replay.c */
 	struct fs_change *changes;
 	struct fs_change *late; /* acted out only when there is nothing else */
@@ -90,6 +101,9 @@ struct fs_server {
 	struct fs_parked *feed;
 	atomic_uint replayer_pid;
 	atomic_uint last_ghost;
+
+	/* missed.c */
+	struct fs_missed *missed;
 
 	/* protect.c */
 	atomic_bool protecting;	     /* for good, since a lifted rule's files may still be open */

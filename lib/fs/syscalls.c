@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include "fs/server.h"
+#include "fs/sleeper.h"
 
 const struct jail_syscall fs_server_syscalls[] = {
 	/* Finding and describing files. */
@@ -47,6 +48,8 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW_IF(fcntl, 1, F_GETFL),
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_GETLK),
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_SETLK),
+	JAIL_ALLOW_IF(fcntl, 1, F_OFD_SETLKW),
+	JAIL_ALLOW_IF(tgkill, 2, FS_SLEEPER_SIGNAL),
 
 	/* Acting for a caller. */
 	JAIL_ALLOW_IF(unshare, 0, CLONE_FS),
@@ -62,6 +65,9 @@ const struct jail_syscall fs_server_syscalls[] = {
 	/* Watching the host. */
 	JAIL_ALLOW(fanotify_init),
 	JAIL_ALLOW(fanotify_mark),
+	JAIL_ALLOW(inotify_init1),
+	JAIL_ALLOW(inotify_add_watch),
+	JAIL_ALLOW(inotify_rm_watch),
 	JAIL_ALLOW(name_to_handle_at),
 	JAIL_ALLOW(getpid),
 	JAIL_ALLOW(poll),

@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/fanotify.h>
+#include <sys/inotify.h>
 #include <sys/statfs.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "fs/changes.h"
+#include "fs/inotify.h"
+#include "fs/turn.h"
 
 #ifndef AT_HANDLE_FID
 #define AT_HANDLE_FID AT_REMOVEDIR /* Linux 6.5 */
@@ -31,8 +34,12 @@ struct key {
 	uint8_t handle[MAX_HANDLE_SZ];
 };
 
+/* In a key of inotify's, which no file system uses. The handle is the number of the watch. */
+#define INOTIFY_HANDLE (-1)
+
 struct fs_watch {
 	struct fs_link link;
+	int wd; /* inotify's number for it, or -1 if it is fanotify's */
 	struct fs_node *nodes;
 	uint8_t key[];
 };
@@ -47,6 +54,14 @@ struct event {
 static size_t key_size(const struct key *key)
 {
 	return offsetof(struct key, handle) + key->handle_size;
+}
+
+static struct key inotify_key(int wd)
+{
+	struct key key = { .handle_size = sizeof(wd), .handle_type = INOTIFY_HANDLE };
+
+	memcpy(key.handle, &wd, sizeof(wd));
+	return key;
 }
 
 static struct fs_watch *find_watch(struct fs_server *server, const struct key *key)
@@ -86,14 +101,27 @@ void fs_watch_open(struct fs_server *server)
 void fs_watch_close(struct fs_server *server)
 {
 	bh_closep(&server->fanotify_fd);
+	fs_inotify_close(server);
 	server->marks = 0;
 }
 
 /* Directories matter more, so files get only half. */
-bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node)
+static bool fanotify_has_room(const struct fs_server *server, const struct fs_node *node)
 {
 	return server->fanotify_fd >= 0 &&
 	       server->watches.count < (fs_is_dir(node) ? WATCHES_MAX : WATCHES_MAX / 2);
+}
+
+bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node)
+{
+	return fanotify_has_room(server, node) ||
+	       ((fs_is_dir(node) || node->mount_root) && fs_inotify_has_room(server));
+}
+
+/* On a network file system, only the changes that are made through this host are reported. */
+bool fs_watch_is_complete(const struct fs_node *node)
+{
+	return node->watch && node->watch->wd < 0 && node->mount.local;
 }
 
 static bool read_key(int fd, struct key *key)
@@ -128,7 +156,7 @@ static void start_over(struct fs_server *server)
 }
 
 /* Locked. */
-static void join(struct fs_server *server, struct fs_node *node, const struct key *key)
+static void join(struct fs_server *server, struct fs_node *node, const struct key *key, int wd)
 {
 	struct fs_watch *watch = find_watch(server, key);
 
@@ -136,29 +164,54 @@ static void join(struct fs_server *server, struct fs_node *node, const struct ke
 		watch = bh_alloc(1, sizeof(*watch) + key_size(key));
 		memcpy(watch->key, key, key_size(key));
 		fs_table_add(&server->watches, &watch->link, fs_hash(0, key, key_size(key)));
-		server->marks++;
+		watch->wd = wd;
+		if (wd < 0)
+			server->marks++;
+		else
+			fs_inotify_hold(server);
 	}
 	node->watch = watch;
-	node->covered = true;
+	node->covered = fs_watch_is_complete(node);
 	LL_PREPEND2(watch->nodes, node, next_alias);
+}
+
+static bool add_mark(struct fs_server *server, const struct fs_node *node, int fd, struct key *key)
+{
+	bool has_room;
+
+	fs_lock(server);
+	has_room = fanotify_has_room(server, node);
+	fs_unlock(server);
+	return has_room && read_key(fd, key) &&
+	       fanotify_mark(server->fanotify_fd, FAN_MARK_ADD,
+			     fs_is_dir(node) ? server->watch_mask : FILE_EVENTS, AT_FDCWD,
+			     fs_fd_path(fd).text) == 0;
 }
 
 bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 {
 	unsigned epoch = server->watch_epoch;
 	struct key key;
+	int wd = -1;
 
-	if (fanotify_mark(server->fanotify_fd, FAN_MARK_ADD,
-			  fs_is_dir(node) ? server->watch_mask : FILE_EVENTS, AT_FDCWD,
-			  fs_fd_path(fd).text) < 0 ||
-	    !read_key(fd, &key))
-		return false;
+	if (!add_mark(server, node, fd, &key)) {
+		wd = fs_is_dir(node) || node->mount_root ? fs_inotify_add(server, fd) : -1;
+		if (wd < 0)
+			return false;
+		key = inotify_key(wd);
+	}
 	fs_guard(server);
 	if (server->marks >= MARKS_MAX)
 		start_over(server);
 	if (!node->watch && epoch == server->watch_epoch)
-		join(server, node, &key);
+		join(server, node, &key, wd);
 	return node->watch;
+}
+
+void fs_watch_opens(struct fs_server *server, int fd, bool wanted)
+{
+	(void)fanotify_mark(server->fanotify_fd, wanted ? FAN_MARK_ADD : FAN_MARK_REMOVE, FAN_OPEN,
+			    fd, NULL);
 }
 
 void fs_watch_detach(struct fs_server *server, struct fs_node *node)
@@ -170,6 +223,8 @@ void fs_watch_detach(struct fs_server *server, struct fs_node *node)
 	LL_DELETE2(watch->nodes, node, next_alias);
 	node->next_alias = NULL;
 	if (!watch->nodes) {
+		if (watch->wd >= 0)
+			fs_inotify_release(server, watch->wd);
 		fs_table_remove(&server->watches, &watch->link);
 		free(watch);
 	}
@@ -225,6 +280,8 @@ static void report_write(struct fs_server *server, struct fs_node *dir, const ch
 	struct fs_name *known = fs_name_find(server, dir, name);
 	unsigned flags = write_flags(mask);
 
+	if (known && mask & FAN_OPEN)
+		fs_turn_note_outsider(server, known->node);
 	if (known && S_ISREG(known->node->identity.type) && flags & FS_FEED_DATA)
 		known->node->version = 0;
 	else if (known && !S_ISREG(known->node->identity.type))
@@ -235,7 +292,10 @@ static void report_write(struct fs_server *server, struct fs_node *dir, const ch
 				    NULL);
 }
 
-/* Events on one name arrive merged, in no order. What the guest knows tells which came first. */
+/*
+ * Events on one name arrive merged, in no order and with no count. What the guest knows suggests
+ * which came first, and the host's directory decides which is last.
+ */
 static void report_name(struct fs_server *server, struct fs_node *dir, const struct event *event)
 {
 	struct fs_node *to_dir = node_in_mount(event->to_dir, dir);
@@ -251,6 +311,9 @@ static void report_name(struct fs_server *server, struct fs_node *dir, const str
 	report_write(server, dir, event->name, event->mask);
 	if (removed && !removed_first)
 		fs_changes_add_full(server, FS_FEED_REMOVE, flags, dir, event->name, NULL, NULL);
+	if (removed && created)
+		fs_changes_add_full(server, removed_first ? FS_FEED_REMOVE : FS_FEED_CREATE,
+				    flags | FS_CHANGE_IF_TRUE, dir, event->name, NULL, NULL);
 	if (to_dir)
 		fs_changes_add_full(server, FS_FEED_MOVE, flags, dir, event->name, to_dir,
 				    event->to);
@@ -282,6 +345,40 @@ static void report(struct fs_server *server, const struct event *event)
 	}
 	for (node = event->file ? event->file->nodes : NULL; node; node = node->next_alias)
 		report_self(server, node, event->mask);
+}
+
+/* The two interfaces give an event the same bit. */
+void fs_watch_report(struct fs_server *server, uint32_t mask, int wd, const char *name, int to_wd,
+		     const char *to)
+{
+	const struct key key = inotify_key(wd), to_key = inotify_key(to_wd);
+	struct event event = {
+		.mask = to ? (mask & ~IN_MOVED_FROM) | FAN_RENAME : mask,
+		.dir = find_watch(server, &key),
+		.to_dir = find_watch(server, &to_key),
+		.name = *name ? name : ".",
+		.to = to,
+	};
+
+	/* The host has ended the watch. If the file is still there, the next lookup starts another.
+	 */
+	while (mask & IN_IGNORED && (event.dir = find_watch(server, &key)))
+		fs_watch_detach(server, event.dir->nodes);
+	report(server, &event);
+}
+
+void fs_watch_note_own(struct fs_server *server, const struct fs_node *node, const char *name,
+		       unsigned kind, unsigned flags)
+{
+	const uint32_t masks[] = {
+		[FS_FEED_CREATE] = IN_CREATE | IN_ATTRIB,
+		[FS_FEED_REMOVE] = IN_DELETE,
+		[FS_FEED_MOVE] = IN_MOVE,
+		[FS_FEED_WRITE] = flags == FS_FEED_CLOSE ? IN_CLOSE_WRITE : IN_MODIFY | IN_ATTRIB,
+	};
+
+	if (node->watch && node->watch->wd >= 0)
+		fs_inotify_withdraw(server, node->watch->wd, name, masks[kind]);
 }
 
 static void read_event(struct fs_server *server, uint64_t mask, struct bh_reader *records)
@@ -339,6 +436,8 @@ enum fs_news fs_watch_collect(struct fs_server *server)
 		else if (news == FS_NEWS_NONE)
 			news = FS_NEWS_OWN;
 	}
+	if (fs_inotify_collect(server, false))
+		news = FS_NEWS_HOST;
 	fs_changes_deliver(server);
 	return news;
 }

@@ -195,6 +195,15 @@ static int start_thread(struct sandbox *sandbox, void *(*run)(void *), struct bh
 	return 0;
 }
 
+static void pass_on_notice(void *context, const char *text)
+{
+	const struct sandbox *sandbox = context;
+
+	bh_warn("%s", text);
+	if (sandbox->config.notice)
+		sandbox->config.notice(sandbox->config.context, text);
+}
+
 static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 {
 	const struct settings *settings = sandbox->config.settings;
@@ -205,7 +214,10 @@ static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 	if (settings_check_files(settings, err) < 0)
 		return bh_err_result(err);
 	resources_size_vm(sandbox->resources, &config);
-	return vm_launch(&config, &sandbox->vm, err);
+	if (vm_launch(&config, &sandbox->vm, err) < 0)
+		return bh_err_result(err);
+	vm_listen_for_notices(sandbox->vm, pass_on_notice, sandbox);
+	return 0;
 }
 
 static int share_extras(struct sandbox *sandbox, struct bh_err *err)

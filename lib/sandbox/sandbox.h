@@ -27,6 +27,9 @@ struct sandbox_config {
 	 * kill is shown in the host's cgroup, where the callers of a CLI look for it.
 	 */
 	void (*oom)(void *context, struct container *container);
+	/* Optional: gets each warning about the guest's files that goes to the log, on any thread.
+	 */
+	void (*notice)(void *context, const char *text);
 	void *context;
 };
 

@@ -2,20 +2,58 @@
 
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "base/buffer.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/thread.h"
 
-static void log_new_lines(struct console *console)
+#define NOTICE_MARK "bulkhead-vm notice: "
+#define NOTICES_MAX 32
+
+/* The first newline ends whatever the guest was printing. */
+void console_print_notice(const char *text)
+{
+	bh_auto(bh_freep) char *line = bh_format("\n" NOTICE_MARK "%.4000s\n", text);
+
+	for (char *c = line + 1; (c = strchr(c, '\n'))[1];)
+		*c = '?';
+	bh_write_all(STDERR_FILENO, line, strlen(line));
+}
+
+void console_listen(struct console *console, console_listener *listener, void *context)
+{
+	bh_guard(&console->lock);
+
+	console->listener = listener;
+	console->context = context;
+}
+
+static void pass_on(struct console *console, const char *line, int length)
+{
+	const char *notice = bh_skip_prefix(line, NOTICE_MARK);
+
+	if (notice && console->listener && console->notices < NOTICES_MAX) {
+		bh_auto(bh_freep) char *text =
+			bh_format("%.*s", (int)(line + length - notice), notice);
+
+		console->notices++;
+		console->listener(console->context, text);
+	} else if (console->lines_left > 0) {
+		bh_debug("vm: %.*s", length, line);
+		console->lines_left--;
+	}
+}
+
+static void pass_on_new_lines(struct console *console)
 {
 	const char *end;
 
-	while (console->lines_left > 0 && (end = strchr(console->text + console->logged, '\n'))) {
+	while ((end = strchr(console->text + console->logged, '\n'))) {
 		const char *line = console->text + console->logged;
 
-		bh_debug("vm: %.*s", (int)(end - line), line);
+		pass_on(console, line, (int)(end - line));
 		console->logged = end + 1 - console->text;
-		console->lines_left--;
 	}
 }
 
@@ -43,7 +81,7 @@ void console_append(struct console *console, const char *data, size_t size)
 			console->text[console->size++] = data[i];
 	console->text[console->size] = '\0';
 	bh_defang(console->text + start);
-	log_new_lines(console);
+	pass_on_new_lines(console);
 }
 
 void console_tail(struct console *console, char *out, size_t size)

@@ -7,14 +7,26 @@
 
 #define CONSOLE_SIZE 8192
 
+/* Gets a line that the VM has for its user. It is printable, but the guest may have chosen it. */
+typedef void console_listener(void *context, const char *text);
+
 /* Starts zeroed but for the lock. Thread-safe. */
 struct console {
 	pthread_mutex_t lock;
 	size_t size;
-	size_t logged;	     /* how much of the text the debug log has had */
+	size_t logged;	     /* how much of the text has been passed on */
 	unsigned lines_left; /* that may still go to the debug log */
+	console_listener *listener;
+	void *context;
+	unsigned notices; /* that the listener has had */
 	char text[CONSOLE_SIZE + 1];
 };
+
+/* In the VM's process: prints a line for the listener. */
+void console_print_notice(const char *text);
+
+/* The listener is called for the first few notices, by whoever appends them. */
+void console_listen(struct console *console, console_listener *listener, void *context);
 
 /* Drops the oldest text to make room. */
 void console_append(struct console *console, const char *data, size_t size);

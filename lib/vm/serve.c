@@ -10,6 +10,7 @@
 #include "virtio/net.h"
 #include "virtio/vsock.h"
 #include "vm/confine.h"
+#include "vm/console.h"
 #include "vm/engine.h"
 #include "vm/linger.h"
 
@@ -154,7 +155,8 @@ static int start(struct server *server, const struct engine_ops *ops, struct bh_
 		 struct bh_err *err)
 {
 	struct engine_machine *machine = &server->machine;
-	struct fs_config files = { .watch_group_fd = fs_new_watch_group() };
+	struct fs_config files = { .watch_group_fd = fs_new_watch_group(),
+				   .notice = console_print_notice };
 
 	vm_linger(files.watch_group_fd);
 	if (vm_confine_process(&files, handles, err) < 0 || bh_loop_new(&machine->loop, err) < 0 ||

@@ -210,6 +210,12 @@ void vm_wait(struct vm *vm, struct bh_err *why)
 	keeper_wait(vm->keeper, BH_FOREVER, why);
 }
 
+void vm_listen_for_notices(struct vm *vm, void (*listener)(void *context, const char *text),
+			   void *context)
+{
+	console_listen(keeper_console(vm->keeper), listener, context);
+}
+
 void vm_log_tail(struct vm *vm, char *out, size_t size)
 {
 	console_tail(keeper_console(vm->keeper), out, size);

@@ -110,6 +110,10 @@ void vm_wait(struct vm *vm, struct bh_err *why);
 /* The last lines of the guest kernel's and the processes' log, fit for a terminal. */
 void vm_log_tail(struct vm *vm, char *out, size_t size);
 
+/* The listener gets the VM's warnings for its user, on a thread of the VM's. They are untrusted. */
+void vm_listen_for_notices(struct vm *vm, void (*listener)(void *context, const char *text),
+			   void *context);
+
 /* Kills every process, and does not wait. */
 void vm_kill(struct vm *vm);
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "fs/state.h"
 #include "kernel.h"
 #include "unit.h"
 
@@ -23,6 +24,8 @@ static void describe(const struct fs_feed_change *change, struct bh_buf *out)
 	};
 	const char *text = change->text;
 
+	if (change->kind == FS_FEED_OVERFLOW)
+		return; /* nothing is acted out here, so every event is missed */
 	bh_buf_printf(out, "%s", kinds[change->kind]);
 	for (int i = 0; i < 1 + (change->kind == FS_FEED_MOVE) && *text; i++) {
 		const char *name = text + strlen(text) + 1;
@@ -34,12 +37,10 @@ static void describe(const struct fs_feed_change *change, struct bh_buf *out)
 }
 
 /* Takes changes up to one that marks the end, so that no request stays parked. */
-static void assert_changes(const char *expected)
+static void assert_changes_until(const char *expected, const char *end)
 {
 	bh_auto(bh_buf_free) struct bh_buf log = { 0 };
-	static const char end[] = "create ./end;remove ./end;";
 
-	assert_true(host("mkdir end; rmdir end"));
 	while (!strstr(bh_buf_text(&log), end)) {
 		struct reply *reply = control(FS_FEED_NEXT);
 
@@ -47,6 +48,12 @@ static void assert_changes(const char *expected)
 		describe(&reply->change, &log);
 	}
 	assert_string_equal(strndupa(bh_buf_text(&log), log.size - strlen(end)), expected);
+}
+
+static void assert_changes(const char *expected)
+{
+	assert_true(host("mkdir end; rmdir end"));
+	assert_changes_until(expected, "create ./end;remove ./end;");
 }
 
 static void the_hosts_changes_are_reported_where_the_guest_has_looked(void **unused)
@@ -189,7 +196,7 @@ static void too_many_changes_become_one_order_to_drop_everything(void **unused)
 {
 	struct reply *reply, *caught_up;
 
-	assert_true(host("seq 66000 | xargs mkfifo"));
+	assert_true(host("seq 9000 | xargs mkfifo; sleep .5"));
 	caught_up = control(FS_FEED_CATCH_UP); /* so that the server has read every event */
 	reply = control(FS_FEED_NEXT);
 	assert_int_equal(await_reply(reply, PATIENCE_MS), 0);
@@ -202,6 +209,64 @@ static void too_many_changes_become_one_order_to_drop_everything(void **unused)
 	} while (strcmp(reply->change.text + 2, "1") != 0);
 	assert_int_equal(reply->change.kind, FS_FEED_CREATE);
 	assert_int_equal(await_reply(caught_up, 0), 0);
+}
+
+/* Takes changes until one says that events were missed. */
+static const uint64_t *await_overflow(void)
+{
+	struct reply *reply;
+
+	do {
+		reply = control(FS_FEED_NEXT);
+		assert_int_equal(await_reply(reply, PATIENCE_MS), 0);
+	} while (reply->change.kind != FS_FEED_OVERFLOW);
+	return reply->change.nodes;
+}
+
+static void the_watchers_of_a_change_that_was_not_acted_out_are_told(void **unused)
+{
+	const uint64_t *nodes;
+	uint64_t missed;
+
+	assert_true(host("mkdir acted missed"));
+	control(FS_FEED_CATCH_UP);
+	for (int i = 0; i < 3; i++) {
+		assert_int_equal(await_reply(control(FS_FEED_NEXT), PATIENCE_MS), 0);
+		ask(FUSE_MKDIR, ROOT, ARGS(mkdir), "x", .gid = FS_FEED_GID_ACT, .pid = AGENT);
+		missed = walk("missed");
+		if (i == 1)
+			assert_true(walk("acted") && host("mkdir acted/d missed/d"));
+	}
+	nodes = await_overflow();
+	assert_true(nodes[0] == missed && nodes[1] == 0);
+}
+
+static void events_that_do_not_fit_the_queue_become_an_overflow(void **unused)
+{
+	assert_true(host("seq 66000 | xargs mkfifo"));
+	control(FS_FEED_CATCH_UP);
+	assert_int_equal(await_reply(control(FS_FEED_NEXT), PATIENCE_MS), 0);
+	ask(FUSE_GETATTR, ROOT);
+	assert_true(*await_overflow() <= ROOT);
+}
+
+static void without_fanotify_inotify_reports_the_hosts_changes_alone(void **unused)
+{
+	uint64_t dir, file, handle;
+
+	assert_true(host("mkdir r; mount -t ramfs none r"));
+	assert_changes("create ./r;");
+	fs_lock(server);
+	server->watch_mask = UINT64_MAX; /* which fanotify refuses */
+	fs_unlock(server);
+	dir = walk("r");
+	file = ask(FUSE_MKNOD, dir, ARGS(mknod, S_IFREG | 0644), "own")->entry.nodeid;
+	assert_int_equal(open_node(file, O_WRONLY, &handle), 0);
+	assert_int_equal(write_text(file, handle, "text"), 0);
+	assert_int_equal(ask(FUSE_RELEASE, file, ARGS(release, handle, O_WRONLY))->error, 0);
+	assert_int_equal(move(dir, "own", dir, "moved"), 0);
+	assert_true(host("cd r; mkdir d; mv d e; chmod 0 moved; rm moved"));
+	assert_changes_until("create ./r/d;move ./r/d ./r/e;write ./r/moved;", "remove ./r/moved;");
 }
 
 int main(void)
@@ -217,6 +282,9 @@ int main(void)
 		kernel_test(a_lookup_that_came_by_an_old_symlink_is_retried_once),
 		kernel_test(a_thread_that_is_retrying_gets_no_second_estale),
 		kernel_test(too_many_changes_become_one_order_to_drop_everything),
+		kernel_test(the_watchers_of_a_change_that_was_not_acted_out_are_told),
+		kernel_test(events_that_do_not_fit_the_queue_become_an_overflow),
+		kernel_test(without_fanotify_inotify_reports_the_hosts_changes_alone),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,96 @@
+# Locks on shared files, databases that share memory, and watchers that must miss nothing.
+
+load lib/helpers
+
+teardown() {
+	[[ ! -d v ]] || touch v/done
+	delete_all
+	findmnt -ln -o TARGET | grep "^$BATS_TEST_TMPDIR/" | sort -r | xargs -r -n1 umount
+	common_teardown
+}
+
+# Makes a bundle that works in /v, the folder v, and has the scripts in /scripts.
+with_scripts() {
+	local lmdb=/usr/lib/x86_64-linux-gnu/liblmdb.so.0
+	bundle python
+	mkdir v
+	bind_mount v /v
+	bind_mount "$BATS_TEST_DIRNAME/locks" /scripts ro
+	bind_mount "$(realpath $lmdb)" $lmdb ro
+	spec '.process.cwd = "/v"'
+}
+
+on_host() {
+	python3 "$BATS_TEST_DIRNAME/locks/database.py" "$1" v/db "${@:2}" 3>&- 4>&-
+}
+
+in_guest() {
+	rt exec c1 python3 /scripts/database.py "$1" /v/db "${@:2}"
+}
+
+owners() {
+	with_scripts
+	args python3 /scripts/owners.py
+	rt run --bundle "$BUNDLE" c1
+}
+
+# bats test_tags=kvm
+@test "record locks deadlock, close and exit as on the host, and hundreds can wait" {
+	same_as_runc owners
+	assert_contains "$output" "EDEADL"
+	assert_contains "$output" "many_waiters 600"
+}
+
+# take_turns KIND: the guest's processes share the database, and the host waits until they are done.
+take_turns() {
+	with_scripts
+	rt --log "$PWD/log" run --detach --bundle "$BUNDLE" c1 </dev/null >c1.out 2>&1
+	assert_equal "$(on_host "$1" a 5)" "rows 5"
+	in_guest "$1" b 5 hold >b.out &
+	await_line b.out "rows 10"
+	assert_equal "$(in_guest "$1" c 5)" "rows 15"
+	on_host "$1" d 5 >d.out &
+	await_line log '/v/db-[a-z]*: locked out a program'
+	assert_equal "$(<d.out)" ""
+	touch v/done
+	await_line d.out "rows 20"
+	wait $!
+	rm v/done
+	assert_equal "$(in_guest "$1" e 5)" "rows 25"
+}
+
+@test "the host and the guest take turns at SQLite in WAL mode" {
+	take_turns sqlite
+}
+
+# bats test_tags=kvm
+@test "the host and the guest take turns at LMDB" {
+	take_turns lmdb
+}
+
+@test "a guest is refused a database that the host has open, and its user is told which" {
+	with_scripts
+	on_host lmdb a 1 hold >a.out &
+	await_line a.out "rows 1"
+	args python3 /scripts/database.py lmdb db b 1
+	run -1 rt run --bundle "$BUNDLE" c1
+	assert_contains "$output" "env_open: Resource temporarily unavailable"
+	assert_contains "$output" "bulkhead: /v/db-lock: refused a lock"
+}
+
+@test "a watcher that misses events gets IN_Q_OVERFLOW, and one on ramfs gets its events" {
+	with_scripts
+	mkdir v/flood v/ram
+	mount -t tmpfs none v/flood
+	mount -t ramfs none v/ram
+	args python3 /scripts/overflow.py flood ram
+	launch c1
+	await_line c1.out watching
+	touch v/ram/first
+	await_line c1.out 'CREATE ram first'
+	(cd v/flood && seq 40000 | xargs mkfifo)
+	await_line c1.out 'OVERFLOW flood'
+	touch v/ram/last
+	await_line c1.out 'CREATE ram last'
+	assert_equal "$(grep -c STRAY c1.out)" 0
+}
