@@ -3,11 +3,14 @@
 #include <sys/mount.h>
 #include <sys/utsname.h>
 
+#include "base/file.h"
 #include "base/process.h"
 #include "cgroup/cgroup.h"
 #include "commands.h"
 #include "policy/file.h"
 #include "sandbox/settings.h"
+#include "setup_builds.h"
+#include "setup_clients.h"
 
 static void say(const char *verdict, const char *subject, const char *detail)
 {
@@ -66,6 +69,21 @@ static bool check_policy(const char *name)
 	return good;
 }
 
+/* Says nothing unless bulkhead is Docker's default runtime. */
+static bool check_docker_builds(void)
+{
+	bh_auto(setup_builds_free) struct setup_builds builds = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf settings = { 0 };
+	struct bh_err err;
+
+	if (bh_read_file(AT_FDCWD, SETUP_DOCKER_FILE, BH_MIB, &settings, &err) < 0 ||
+	    setup_builds_plan(SETUP_DOCKER_FILE, bh_buf_text(&settings), &builds, &err) < 0 ||
+	    !builds.script)
+		return true;
+	return verdict(setup_builds_check(&builds, SETUP_DOCKER_DROP_IN, &err) == 0, "docker build",
+		       "its steps run in guests", err.text);
+}
+
 /* Containers without a network run all the same. */
 static void check_tap(void)
 {
@@ -107,6 +125,7 @@ static int check_run(const struct cli_call *call, struct bh_err *err)
 	good &= check_kernel();
 	good &= check_namespaces();
 	good &= check_files(settings);
+	good &= check_docker_builds();
 	say("ok", "cgroups", cgroup_is_unified() ? "v2" : "v1");
 	check_tap();
 	check_engines(settings);

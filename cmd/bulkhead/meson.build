@@ -34,6 +34,7 @@ bulkhead = executable(
   'rootless.c',
   'run.c',
   'setup.c',
+  'setup_builds.c',
   'setup_clients.c',
   'spec.c',
   'start.c',

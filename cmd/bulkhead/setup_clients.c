@@ -7,6 +7,7 @@
 #include "base/log.h"
 
 #define SHIM "containerd-shim-bulkhead-v2"
+#define SHIM_TYPE "io.containerd.bulkhead.v2"
 
 /* Our part of a TOML file lies between these lines, so that a later run can replace it. */
 #define BLOCK_START "# Start of the settings from `bulkhead setup`, which rewrites them."
@@ -71,14 +72,130 @@ static yajl_val member(yajl_val object, const char *key, yajl_type type)
 	return value;
 }
 
-static int merge_docker(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+/* The member of that name and type, or NULL. object may be NULL. */
+static yajl_val get(yajl_val object, const char *key, yajl_type type)
+{
+	return key ? yajl_tree_get(object, (const char *[]){ key, NULL }, type) : NULL;
+}
+
+static const char *get_text(yajl_val object, const char *key)
+{
+	yajl_val value = get(object, key, yajl_t_string);
+
+	return value ? value->u.string : NULL;
+}
+
+static void set_text(yajl_val value, const char *text)
+{
+	free(value->u.string);
+	value->u.string = bh_strdup(text);
+}
+
+static void append_text(yajl_val array, const char *text)
+{
+	yajl_val value = bh_alloc(1, sizeof(*value));
+
+	value->type = yajl_t_string;
+	set_text(value, text);
+	array->u.array.values =
+		bh_realloc(array->u.array.values, array->u.array.len + 1, sizeof(yajl_val));
+	array->u.array.values[array->u.array.len++] = value;
+}
+
+static yajl_val parse_json(const char *text)
+{
+	return yajl_tree_parse(bh_skip_prefix(text, BH_BYTE_ORDER_MARK) ?: text, NULL, 0);
+}
+
+char *setup_script(const char *const *words, size_t count)
+{
+	bh_auto(bh_buf_free) struct bh_buf line = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		bh_buf_printf(&line, " '");
+		for (const char *c = words[i]; *c; c++)
+			bh_buf_printf(&line, *c == '\'' ? "'\\%c'" : "%c", *c);
+		bh_buf_printf(&line, "'");
+	}
+	return bh_format("#!/bin/sh\n# From `bulkhead setup`, which rewrites it.\nexec%s \"$@\"\n",
+			 bh_buf_text(&line));
+}
+
+static char *script_with_arguments(const char *path, yajl_val arguments)
+{
+	size_t count = arguments ? arguments->u.array.len : 0;
+	bh_auto(bh_freep) const char **words = bh_alloc(1 + count, sizeof(char *));
+
+	words[0] = path;
+	for (size_t i = 0; i < count; i++)
+		words[1 + i] = YAJL_GET_STRING(arguments->u.array.values[i]) ?: "";
+	return setup_script(words, 1 + count);
+}
+
+char *setup_docker_default_script(const char *settings)
+{
+	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
+	const char *name = get_text(root, "default-runtime");
+	yajl_val runtime = get(get(root, "runtimes", yajl_t_object), name, yajl_t_object);
+	const char *path = get_text(runtime, "path") ?: "";
+	const char *type = get_text(runtime, "runtimeType") ?: name ?: "";
+	const char *config = get_text(get(runtime, "options", yajl_t_object), "ConfigPath");
+
+	if (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SHIM))
+		return setup_script((const char *[]){ "bulkhead", "--config", config },
+				    config ? 3 : 1);
+	if (*path && (bh_skip_prefix(basename(path), "bulkhead") || bh_streq(name, "bulkhead")))
+		return script_with_arguments(path, get(runtime, "runtimeArgs", yajl_t_array));
+	return NULL;
+}
+
+char *setup_docker_pid_file(const char *settings)
+{
+	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
+
+	return bh_strdup(get_text(root, "pidfile") ?: "/var/run/docker.pid");
+}
+
+/* The last --policy counts, so other arguments can stay before it. */
+static int set_docker_policy(yajl_val runtime, const char *policy, struct bh_err *err)
+{
+	yajl_val arguments = member(runtime, "runtimeArgs", yajl_t_array);
+	size_t count = arguments ? arguments->u.array.len : 0;
+
+	if (!arguments)
+		return bh_refuse(err, EINVAL, "runtimeArgs cannot be an array there");
+	if (count >= 2 &&
+	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 2]), "--policy") &&
+	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 1]), policy))
+		return 0;
+	append_text(arguments, "--policy");
+	append_text(arguments, policy);
+	return 0;
+}
+
+static int set_docker_default(const char *old, yajl_val root, const struct setup_runtime *wanted,
+			      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *present = setup_docker_default_script(old);
+	yajl_val name = member(root, "default-runtime", yajl_t_string);
+
+	if (!name)
+		return bh_refuse(err, EINVAL, "default-runtime cannot be a string there");
+	/* A default that is already bulkhead may have a policy, which it must not lose. */
+	if (!present || wanted->policy)
+		set_text(name, wanted->name);
+	return 0;
+}
+
+static int merge_docker(const char *old, const struct setup_runtime *wanted, struct bh_buf *out,
+			struct bh_err *err)
 {
 	char why[256] = "";
 	bool blank = !old[strspn(old, " \t\r\n")];
 	bh_auto(yajl_tree_freep) yajl_val root =
 		yajl_tree_parse(blank ? "{}" : old, why, sizeof(why));
 	yajl_val runtime =
-		member(member(root, "runtimes", yajl_t_object), "bulkhead", yajl_t_object);
+		member(member(root, "runtimes", yajl_t_object), wanted->name, yajl_t_object);
 	yajl_val value = member(runtime, "path", yajl_t_string);
 	bh_auto(yajl_gen_freep) yajl_gen gen = yajl_gen_alloc(NULL);
 	const uint8_t *text;
@@ -87,11 +204,15 @@ static int merge_docker(const char *old, const char *path, struct bh_buf *out, s
 	if (!root)
 		return bh_refuse(err, EINVAL, "not JSON: %.*s", (int)strcspn(why, "\n"), why);
 	if (!value)
-		return bh_refuse(err, EINVAL, "runtimes.bulkhead.path cannot be a string there");
-	if (yajl_tree_get(runtime, (const char *[]){ "runtimeType", NULL }, yajl_t_any))
-		return bh_refuse(err, EEXIST, "runtimes.bulkhead already has a runtimeType");
-	free(value->u.string);
-	value->u.string = bh_strdup(path);
+		return bh_refuse(err, EINVAL, "runtimes.%s.path cannot be a string there",
+				 wanted->name);
+	if (get(runtime, "runtimeType", yajl_t_any))
+		return bh_refuse(err, EEXIST, "runtimes.%s already has a runtimeType",
+				 wanted->name);
+	set_text(value, wanted->path);
+	if ((wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
+	    (wanted->is_default && set_docker_default(old, root, wanted, err) < 0))
+		return bh_err_result(err);
 
 	yajl_gen_config(gen, yajl_gen_beautify, 1);
 	yajl_gen_config(gen, yajl_gen_indent_string, "  ");
@@ -170,20 +291,23 @@ static int merge_toml(const char *old, const char *table, const char *block, str
 	return 0;
 }
 
-static int merge_podman(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+static int merge_podman(const char *old, const struct setup_runtime *runtime, struct bh_buf *out,
+			struct bh_err *err)
 {
-	bh_auto(bh_freep) char *block = bh_format("[engine.runtimes]\nbulkhead = [\"%s\"]\n", path);
+	bh_auto(bh_freep) char *block =
+		bh_format("[engine.runtimes]\n%s = [\"%s\"]\n", runtime->name, runtime->path);
 
 	return merge_toml(old, "engine.runtimes", block, out, err);
 }
 
-static int merge_crio(const char *old, const char *path, struct bh_buf *out, struct bh_err *err)
+static int merge_crio(const char *old, const struct setup_runtime *runtime, struct bh_buf *out,
+		      struct bh_err *err)
 {
 	bh_auto(bh_freep) char *block = bh_format("[crio.runtime.runtimes.bulkhead]\n"
 						  "runtime_type = \"vm\"\n"
 						  "runtime_path = \"%s\"\n"
 						  "privileged_without_host_devices = true\n",
-						  path);
+						  runtime->path);
 
 	return merge_toml(old, "runtimes.bulkhead", block, out, err);
 }
@@ -221,8 +345,8 @@ static void warn_of_imports(const char *text)
 		bh_warn("if a file in \"imports\" has settings for CRI, they may replace these: name that file with --file");
 }
 
-static int merge_containerd(const char *old, const char *path, struct bh_buf *out,
-			    struct bh_err *err)
+static int merge_containerd(const char *old, const struct setup_runtime *runtime,
+			    struct bh_buf *out, struct bh_err *err)
 {
 	const char *text = *old ? old : "version = 2\n";
 	long version = strtol(toml_top_value(text, "version") ?: "1", NULL, 10);
@@ -242,11 +366,11 @@ static int merge_containerd(const char *old, const char *path, struct bh_buf *ou
 			      plugin);
 	bh_buf_printf(&block,
 		      "[plugins.%s.containerd.runtimes.bulkhead]\n"
-		      "runtime_type = \"io.containerd.bulkhead.v2\"\n"
+		      "runtime_type = \"" SHIM_TYPE "\"\n"
 		      "runtime_path = \"%s\"\n"
 		      "pod_annotations = [\"io.bulkhead.*\"]\n"
 		      "privileged_without_host_devices = true\n",
-		      plugin, path);
+		      plugin, runtime->path);
 	toml_join(&toml, bh_buf_text(&block), out);
 	return 0;
 }
@@ -256,8 +380,7 @@ static const struct setup_client clients[] = {
 	  merge_containerd },
 	{ "crio", "/etc/crio/crio.conf.d/50-bulkhead.conf", SHIM, "systemctl restart crio",
 	  merge_crio },
-	{ "docker", "/etc/docker/daemon.json", "bulkhead", "systemctl reload docker",
-	  merge_docker },
+	{ "docker", SETUP_DOCKER_FILE, "bulkhead", "systemctl reload docker", merge_docker },
 	{ "podman", "/etc/containers/containers.conf.d/50-bulkhead.conf", "bulkhead", NULL,
 	  merge_podman },
 };

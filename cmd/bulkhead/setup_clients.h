@@ -4,15 +4,35 @@
 #include "base/buffer.h"
 #include "base/err.h"
 
+#define SETUP_DOCKER_FILE "/etc/docker/daemon.json"
+
+/* The runtime that a client is to know. */
+struct setup_runtime {
+	const char *name;
+	const char *path;   /* of the program */
+	const char *policy; /* the installed policy of all its containers, or NULL */
+	bool is_default;
+};
+
 struct setup_client {
 	const char *name;
 	const char *file;
 	const char *program; /* which of ours it runs */
 	const char *then;    /* what makes the change take effect, or NULL */
 
-	/* Appends to out what old must become, given the program's path. old may be empty. */
-	int (*merge)(const char *old, const char *path, struct bh_buf *out, struct bh_err *err);
+	/* Appends to out what old must become. old may be empty. */
+	int (*merge)(const char *old, const struct setup_runtime *runtime, struct bh_buf *out,
+		     struct bh_err *err);
 };
 
 /* NULL if there is none of that name. */
 const struct setup_client *setup_find_client(const char *name);
+
+/* A shell script that runs these words, and then its own arguments. The caller frees it. */
+char *setup_script(const char *const *words, size_t count);
+
+/* The same for the default runtime in a daemon.json, or NULL if that is not bulkhead. */
+char *setup_docker_default_script(const char *settings);
+
+/* Where a dockerd with that daemon.json writes its pid. The caller frees it. */
+char *setup_docker_pid_file(const char *settings);

@@ -46,6 +46,26 @@ load lib/clients
 	done
 }
 
+@test "setup --default keeps the runtime's arguments for builds, and notices when they change" {
+	local setup=(bulkhead setup docker --file daemon.json --drop-in drop-in.conf)
+	"${setup[@]}" --default | jq -e '."default-runtime" == "bulkhead"'
+	[[ ! -e bulkhead && ! -e drop-in.conf ]]
+
+	jq -n '{"default-runtime": "bulkhead", runtimes: {bulkhead: {runtimeArgs: ["--config", "it'\''s gone"]}}}' >daemon.json
+	"${setup[@]}" --default --write
+	run -1 bulkhead/runc check
+	assert_contains "$output" "open it's gone"
+	run -0 "${setup[@]}"
+	assert_lacks "$output" 'not covered'
+	sed -i 's/gone/moved/' daemon.json
+	run -0 "${setup[@]}"
+	assert_contains "$output" 'builds are not covered by its present arguments'
+
+	run -1 bulkhead setup crio --default
+	run -1 bulkhead setup docker --policy absent
+	assert_contains "$output" 'no policy "absent" is installed'
+}
+
 toml_to_json() {
 	python3 -c 'import json, sys, tomllib; json.dump(tomllib.load(sys.stdin.buffer), sys.stdout)'
 }

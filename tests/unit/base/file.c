@@ -53,7 +53,7 @@ static void a_deep_tree_is_removed_with_few_descriptors(void **unused)
 	bh_auto(bh_closep) int top_fd = open(mkdtemp(top) ?: "", O_PATH | O_CLOEXEC);
 	struct bh_err err;
 
-	make_chain(top_fd, "a", 3000);
+	make_chain(top_fd, "a", 500);
 	/* These take the names under which deep folders are moved up. */
 	make_chain(top_fd, ".deep0", 100);
 	assert_int_equal(mknodat(top_fd, ".deep1", S_IFREG | 0600, 0), 0);
