@@ -11,7 +11,7 @@
 #include "cpu.h"
 #include "criu.h"
 #include "external.h"
-#include "guest.h"
+#include "group.h"
 #include "locks.h"
 
 struct dump {
@@ -83,7 +83,7 @@ static int run_dump(const void *argument, void **reply, struct bh_err *err)
 	CRIU_SET(run.options, leave_running, request->leave_running);
 	CRIU_SET(run.options, track_mem, request->pre_dump || request->parent_id);
 	run.options->parent_img = request->parent_id ? "parent" : NULL;
-	run.options->freeze_cgroup = bh_format(GUEST_CGROUP_ROOT "/%u", request->container);
+	run.options->freeze_cgroup = bh_format(GROUP_PARENT "/%u", request->container);
 	return criu_perform(&run, request->pre_dump ? CRIU__TYPE__PRE_DUMP : CRIU__TYPE__DUMP, err);
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/message.h"
-#include "rpc/agent.pb-c.h"
 
 static Agent__Events *queue;
 static struct ttrpc_call *waiter;
@@ -40,6 +39,12 @@ void events_post_exit(uint32_t process, int status)
 void events_post_oom(uint32_t container)
 {
 	append(AGENT__EVENT__KIND__OOM, container);
+	deliver();
+}
+
+void events_post_shortage(Agent__Event__Kind kind)
+{
+	append(kind, 0);
 	deliver();
 }
 

@@ -1,10 +1,12 @@
-/* What the host has yet to hear about: exits and OOM kills, in order. */
+/* What the host has yet to hear about: exits, OOM kills and requests for RAM, in order. */
 #pragma once
 
+#include "rpc/agent.pb-c.h"
 #include "rpc/ttrpc.h"
 
 void events_post_exit(uint32_t process, int status);
 void events_post_oom(uint32_t container);
+void events_post_shortage(Agent__Event__Kind kind);
 
 /* The handler of NextEvents. */
 int events_next(struct ttrpc_call *call, const void *request, struct bh_err *err);

@@ -4,20 +4,39 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "agent.h"
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "events.h"
-#include "guest.h"
 
 #define PROCS_MAX_SIZE (64 * BH_MIB)
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
+static int create_parent(struct bh_err *err)
+{
+	static const char *const settings[][2] = {
+		{ GROUP_PARENT "/cgroup.subtree_control", "+cpu +cpuset +memory +pids" },
+		/* A container is protected from reclaim no further than its parent is. */
+		{ GROUP_PARENT "/memory.min", "max" },
+		{ GROUP_PARENT "/memory.low", "max" },
+	};
+	struct bh_err ignored; /* a kernel may be built without it */
+
+	if (mkdir(GROUP_PARENT, 0755) < 0)
+		return bh_fail(err, errno, "create %s", GROUP_PARENT);
+	bh_write_setting(AT_FDCWD, GROUP_PARENT "/cgroup.pressure", "0", &ignored);
+	for (size_t i = 0; i < bh_countof(settings); i++)
+		if (bh_write_setting(AT_FDCWD, settings[i][0], settings[i][1], err) < 0)
+			return bh_err_result(err);
+	return 0;
+}
+
+const struct agent_service group_service = { .boot = create_parent };
+
 static char *path_of(const struct group *group)
 {
-	return bh_format(GUEST_CGROUP_ROOT "/%u", group->container);
+	return bh_format(GROUP_PARENT "/%u", group->container);
 }
 
 /* A value in a file of "KEY VALUE" lines. Reading the file also clears its readiness. */

@@ -3,7 +3,15 @@
 
 #include <sys/types.h>
 
-#include "base/loop.h"
+#include "agent.h"
+#include "guest.h"
+
+/* The cgroup above all containers, from the top of the hierarchy and as a folder. */
+#define GROUP_PARENT_NAME "/containers"
+#define GROUP_PARENT GUEST_CGROUP_ROOT GROUP_PARENT_NAME
+
+/* Makes that cgroup at boot. */
+extern const struct agent_service group_service;
 
 struct group {
 	uint32_t container;

@@ -5,7 +5,9 @@
 #include "agent.h"
 #include "base/log.h"
 #include "child.h"
+#include "group.h"
 #include "guest.h"
+#include "memory.h"
 #include "modules.h"
 #include "net.h"
 #include "prime.h"
@@ -15,10 +17,8 @@
 #include "volumes.h"
 
 static const struct agent_service *const services[] = {
-	&container_service,
-	&net_service,
-	&prime_service,
-	&volumes_service,
+	&container_service, &group_service, &memory_service,
+	&net_service,	    &prime_service, &volumes_service,
 };
 
 static struct ttrpc_server *server;

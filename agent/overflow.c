@@ -21,7 +21,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "group.h"
-#include "guest.h"
 
 #define FDINFO_MAX (256 * BH_MIB)
 /* A thread that waits for the file server does not freeze, but it cannot read an event either. */
@@ -192,7 +191,7 @@ static int overflow_frozen(int group_fd, const struct search *search, struct bh_
 
 void overflow_raise(const uint64_t *nodes)
 {
-	bh_auto(bh_close_dirp) DIR *groups = bh_open_dir(AT_FDCWD, GUEST_CGROUP_ROOT);
+	bh_auto(bh_close_dirp) DIR *groups = bh_open_dir(AT_FDCWD, GROUP_PARENT);
 	struct dirent *entry;
 
 	while (groups && (entry = bh_next_entry(groups))) {

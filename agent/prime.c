@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 
 #include "device_filter.h"
-#include "guest.h"
+#include "group.h"
 
 #define EMPTY_GROUP GUEST_CGROUP_ROOT "/primed"
-#define FIRST_GROUP GUEST_CGROUP_ROOT "/1" /* the host numbers containers from 1 */
+#define FIRST_GROUP GROUP_PARENT "/1" /* the host numbers containers from 1 */
 
 /*
  * The kernel rewrites its own code when the first cpuset, memory cgroup and device filter appear,

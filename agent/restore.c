@@ -122,7 +122,7 @@ static void set_cgroup(Criu__Options *options, uint32_t container)
 {
 	options->cg_root = bh_new(Criu__CgroupRoot *);
 	options->cg_root[options->n_cg_root++] = bh_message_new(&criu__cgroup_root__descriptor);
-	options->cg_root[0]->path = bh_format("/%u", container);
+	options->cg_root[0]->path = bh_format(GROUP_PARENT_NAME "/%u", container);
 }
 
 static bool ran_out_of_memory(int group_fd)
@@ -144,7 +144,7 @@ static int set_pids_limit(int group_fd, uint64_t limit, struct bh_err *err)
 /* criu runs in the container's cgroup, whose limits were not meant for it. */
 static pid_t perform_in_group(const struct criu_run *run, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format(GUEST_CGROUP_ROOT "/%u", run->container);
+	bh_auto(bh_freep) char *path = bh_format(GROUP_PARENT "/%u", run->container);
 	bh_auto(bh_closep) int group_fd = open(path, O_PATH | O_CLOEXEC);
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 	uint64_t limit;

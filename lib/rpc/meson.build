@@ -3,6 +3,7 @@ rpc_protos = []
 foreach name : [
   'agent',
   'gate',
+  'memory',
   'network',
   'ttrpc',
   'volume',

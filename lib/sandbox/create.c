@@ -183,8 +183,8 @@ static int translate(struct creation *c, struct bh_err *err)
 	c->request->stdio = bh_message_copy(&c->process->stdio);
 	c->request->has_no_new_keyring = c->request->no_new_keyring = c->config->no_new_keyring;
 	c->request->has_as_a_shell = c->request->as_a_shell = c->config->command != NULL;
-	return resources_add(c->sandbox->resources, c->sandbox->vm, c->container->number,
-			     c->container->spec, &c->request->spec->linux_->resources, err);
+	return resources_add(c->sandbox->resources, c->sandbox->vm, c->sandbox->agent,
+			     c->container->spec, c->request, err);
 }
 
 static int run_hooks(struct creation *c, struct bh_err *err)
@@ -248,7 +248,7 @@ static int create_in_guest(struct creation *c, struct bh_err *err)
 	c->container->in_guest = result == 0 || result == -ETIMEDOUT;
 	if (result < 0)
 		return result;
-	if (resources_enforce(c->sandbox->resources, err) < 0 ||
+	if (resources_enforce(c->sandbox->resources, c->sandbox->agent, err) < 0 ||
 	    container_set_status(c->container, CONTAINER_CREATED, err) < 0)
 		return bh_err_result(err);
 	return process_follow(&c->process, err);

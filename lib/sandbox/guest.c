@@ -153,6 +153,9 @@ static int take_events(struct sandbox *sandbox, struct bh_err *err)
 		else if (event->kind == AGENT__EVENT__KIND__EXIT && event->process != 0)
 			process_report_exit(sandbox, event->process,
 					    (int)bh_min(event->status, 255), NULL);
+		else if (resources_relieve(sandbox->resources, sandbox->vm, sandbox->agent,
+					   event->kind, err) < 0)
+			return bh_err_result(err);
 	}
 	return 0;
 }

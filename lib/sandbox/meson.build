@@ -25,6 +25,7 @@ sandbox_dep = declare_dependency(
     'guest.c',
     'hooks.c',
     'mount_flags.c',
+    'memory.c',
     'namespace.c',
     'net_gate.c',
     'net_ingress.c',

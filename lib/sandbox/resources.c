@@ -12,11 +12,9 @@
 #include "oci/names.h"
 #include "sandbox/agent.h"
 #include "sandbox/quota.h"
-#include "sandbox/sizing.h"
 #include "sandbox/stats.h"
 
 #define UPDATE_TIMEOUT_MS 60000
-#define GROWTH_STEP_BYTES (128 * BH_MIB) /* Linux adds memory a section at a time */
 
 struct member {
 	uint32_t container;
@@ -31,66 +29,37 @@ struct member {
 struct resources {
 	struct cgroup *cgroup;
 	struct intake intake;
-	enum vm_engine engine;
+	struct memory *memory;
 	bool pod;
 	bool fitted; /* to the cgroup above ours */
 	unsigned vcpus;
-	uint64_t default_bytes, boot_bytes, max_bytes;
+	uint64_t default_bytes;
 	atomic_flag oom_reported;
 
 	pthread_mutex_t lock; /* for the rest */
 	struct member *members;
-	uint64_t ram_bytes;
 	bool enforcing; /* the first container has been created */
 	bool pinned;	/* the host's cgroup has a cpuset, from a pod's containers */
-	bool capped;	/* the host's cgroup has a memory limit */
 };
 
-static uint64_t host_memory_bytes(void)
-{
-	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
-static void add_demand(const struct resources *r, struct sizing_demand *demand, int64_t limit)
-{
-	if (limit > 0)
-		demand->limited_bytes += bh_min((uint64_t)limit, r->max_bytes);
-	else
-		demand->unlimited_bytes = r->default_bytes;
-}
-
-/*
- * The kubelet limits a pod's cgroup to its containers' limits and a fixed overhead. A guest that
- * outgrew that would be killed whole, whereas one that runs short kills one process.
- */
-static uint64_t most_ram_bytes(const struct resources *r)
-{
-	uint64_t ceiling = r->fitted ? cgroup_memory_ceiling(r->cgroup) : UINT64_MAX;
-
-	return bh_min(sizing_ram_within(ceiling, r->engine), r->max_bytes);
-}
-
-static int size_for_boot(struct resources *r, const Oci__Spec *spec, struct bh_err *err)
+static int size_for_boot(struct resources *r, const struct resources_config *config,
+			 struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
 	bh_auto(bh_message_freep) Oci__Resources *quota = NULL;
-	struct sizing_demand demand = { .vcpus = r->vcpus };
-	uint64_t most_bytes;
+	const Oci__Spec *spec = config->spec;
+	struct memory_config memory = { r->cgroup, config->engine, sizing_is_pod(spec),
+					.first = { r->vcpus, r->default_bytes } };
 
 	if (quota_merge(blank, spec->linux_->resources, &quota, err) < 0)
 		return bh_wrap(err, "linux.resources");
+	r->fitted = memory.in_pod_cgroup;
 	/* A tenant may write annotations, so they count only where there is no limit to loosen. */
-	r->pod = sizing_is_pod(spec) && quota->memory->limit <= 0 && quota->cpu->quota <= 0;
-	add_demand(r, &demand,
-		   r->pod ? (int64_t)bh_min(sizing_pod_bytes(spec), r->max_bytes)
-			  : quota->memory->limit);
-	r->fitted = sizing_is_pod(spec);
-	most_bytes = most_ram_bytes(r);
-	r->ram_bytes = r->boot_bytes = sizing_boot_bytes(&demand, most_bytes);
-	if (r->boot_bytes > most_bytes)
-		bh_warn("the pod's memory limit leaves no room for a guest of %" PRIu64
-			" MiB: raise the RuntimeClass's overhead",
-			r->boot_bytes / BH_MIB);
+	r->pod = r->fitted && quota->memory->limit <= 0 && quota->cpu->quota <= 0;
+	if (r->pod)
+		quota->memory->limit = (int64_t)bh_min(sizing_pod_bytes(spec), (uint64_t)INT64_MAX);
+	sizing_add(&memory.first, quota->memory);
+	r->memory = memory_new(&memory);
 	return 0;
 }
 
@@ -103,11 +72,9 @@ int resources_new(const struct resources_config *config, struct resources **out,
 
 	pthread_mutex_init(&r->lock, NULL);
 	r->intake = INTAKE_OPEN;
-	r->engine = config->engine;
 	r->vcpus = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
-	r->max_bytes = sizing_class_bytes(host_memory_bytes());
-	r->default_bytes = config->default_memory_bytes ?: SIZING_DEFAULT_BYTES;
-	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0 || size_for_boot(r, config->spec, err) < 0)
+	r->default_bytes = config->default_memory_bytes;
+	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0 || size_for_boot(r, config, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&r);
 	return 0;
@@ -129,6 +96,7 @@ void resources_free(struct resources *r)
 	intake_close(&r->intake, &ignored);
 	while (r->members)
 		drop_member(r, r->members);
+	memory_free(r->memory);
 	cgroup_free(r->cgroup);
 	pthread_mutex_destroy(&r->lock);
 	free(r);
@@ -142,15 +110,23 @@ const Cgroup__Record *resources_record(const struct resources *r)
 void resources_size_vm(const struct resources *r, struct vm_config *config)
 {
 	config->vcpus = r->vcpus;
-	config->memory_bytes = r->boot_bytes;
-	config->memory_max_bytes = r->max_bytes;
+	memory_size_vm(r->memory, config);
 }
 
 uint64_t resources_guest_memory(struct resources *r)
 {
-	bh_guard(&r->lock);
+	return memory_ram_bytes(r->memory);
+}
 
-	return r->ram_bytes;
+int resources_relieve(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+		      Agent__Event__Kind kind, struct bh_err *err)
+{
+	bool cache = kind == AGENT__EVENT__KIND__LOW_CACHE;
+
+	if (!cache && kind != AGENT__EVENT__KIND__LOW_MEMORY)
+		return 0;
+	return memory_relieve(r->memory, vm, agent,
+			      cache ? SIZING_SHORT_OF_CACHE : SIZING_SHORT_OF_MEMORY, err);
 }
 
 int resources_adopt(void *context, pid_t pid, struct bh_err *err)
@@ -160,47 +136,25 @@ int resources_adopt(void *context, pid_t pid, struct bh_err *err)
 	return intake_add(&r->intake, r->cgroup, pid, err);
 }
 
-/*
- * To the host, the guest's page cache is anonymous memory, so the container's own limit here would
- * kill the VM. Without a limit there is no cap: files on a tmpfs volume are charged here too.
- */
-static int cap_host_memory(struct resources *r, uint64_t ram_bytes, bool limited,
-			   struct bh_err *err)
+static struct sizing_demand total_demand(const struct resources *r)
 {
-	Oci__Memory memory = *r->members->quota->memory;
-	Oci__Resources limits = { .memory = &memory };
-	int64_t cap = limited	  ? (int64_t)sizing_host_bytes(ram_bytes, r->engine)
-		      : r->capped ? -1
-				  : 0;
-
-	if (memory.swap > 0 &&
-	    (!limited || __builtin_add_overflow(memory.swap - memory.limit, cap, &memory.swap)))
-		memory.swap = -1;
-	memory.limit = cap;
-	if (!cgroup_has(r->cgroup, "memory"))
-		return 0;
-	r->capped |= limited;
-	return cgroup_set(r->cgroup, &limits, err);
-}
-
-/* Gives the guest the RAM that its containers now need. With vm NULL, it keeps what it has. */
-static int fit_memory(struct resources *r, struct vm *vm, struct bh_err *err)
-{
-	struct sizing_demand demand = { .vcpus = r->vcpus };
-	uint64_t ram_bytes;
+	struct sizing_demand demand = { r->vcpus, r->default_bytes };
 
 	for (const struct member *member = r->members; member; member = member->next)
 		if (!member->pause)
-			add_demand(r, &demand, member->quota->memory->limit);
-	ram_bytes = bh_min(bh_round_up(sizing_ram_bytes(&demand), GROWTH_STEP_BYTES),
-			   most_ram_bytes(r));
-	ram_bytes = vm ? bh_max(ram_bytes, r->ram_bytes) : r->ram_bytes;
-	if (cap_host_memory(r, ram_bytes, demand.limited_bytes && !demand.unlimited_bytes, err) < 0)
+			sizing_add(&demand, member->quota->memory);
+	return demand;
+}
+
+/* Gives the guest the RAM that its containers now need. With vm NULL, it keeps what it has. */
+static int fit_memory(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+		      struct bh_err *err)
+{
+	struct sizing_demand demand = total_demand(r);
+
+	if (memory_fit(r->memory, vm, &demand, r->members->quota->memory, err) < 0)
 		return bh_err_result(err);
-	if (ram_bytes > r->ram_bytes && vm_grow_memory(vm, ram_bytes, err) < 0)
-		return bh_wrap(err, "grow the guest to %" PRIu64 " MiB", ram_bytes / BH_MIB);
-	r->ram_bytes = ram_bytes;
-	return 0;
+	return memory_await(r->memory, agent, err);
 }
 
 /* A pod's first container has a quota only from a policy, which gives each of the others as much.
@@ -277,12 +231,13 @@ static void rank_for_oom_killer(struct resources *r)
 		cgroup_set_oom_score(r->cgroup, highest);
 }
 
-int resources_enforce(struct resources *r, struct bh_err *err)
+int resources_enforce(struct resources *r, struct ttrpc_client *agent, struct bh_err *err)
 {
 	bh_guard(&r->lock);
 
 	/* The guest booted with room for its first container, so there is no VM to grow. */
-	if (!r->enforcing && (intake_close(&r->intake, err) < 0 || fit_memory(r, NULL, err) < 0))
+	if (!r->enforcing &&
+	    (intake_close(&r->intake, err) < 0 || fit_memory(r, NULL, agent, err) < 0))
 		return bh_err_result(err);
 	r->enforcing = true;
 	rank_for_oom_killer(r);
@@ -329,12 +284,32 @@ static bool has_early_hooks(const Oci__Hooks *hooks)
 	return hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container;
 }
 
-int resources_add(struct resources *r, struct vm *vm, uint32_t container, const Oci__Spec *spec,
-		  Oci__Resources **guest, struct bh_err *err)
+static void remove_member(struct resources *r, struct member *member)
+{
+	struct sizing_demand demand;
+
+	drop_member(r, member);
+	demand = total_demand(r);
+	memory_lower_demand(r->memory, &demand);
+}
+
+static void fill_request(const struct resources *r, struct member *member, const Oci__Spec *spec,
+			 Agent__CreateRequest *request)
+{
+	uint64_t host_bytes = sizing_host_ram_bytes();
+
+	request->spec->linux_->resources = guest_limits(r, member);
+	copy_device_rules(request->spec->linux_->resources, spec->linux_->resources);
+	for (size_t i = 0; i < request->n_mounts; i++)
+		sizing_fix_tmpfs(request->mounts[i]->spec, host_bytes);
+}
+
+int resources_add(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
 	struct member first = {
-		.container = container,
+		.container = request->container,
 		.zero_pids_is_unset = strverscmp(spec->oci_version ?: "", "1.3") < 0,
 		.oom_score_adj =
 			spec->process->has_oom_score_adj ? spec->process->oom_score_adj : INT_MIN,
@@ -354,12 +329,11 @@ int resources_add(struct resources *r, struct vm *vm, uint32_t container, const 
 	*member = first;
 	member->pause = r->pod && sizing_is_pod(spec) && !r->members;
 	LL_APPEND(r->members, member);
-	if ((r->enforcing || member != r->members) && fit_memory(r, vm, err) < 0) {
-		drop_member(r, member);
+	if ((r->enforcing || member != r->members) && fit_memory(r, vm, agent, err) < 0) {
+		remove_member(r, member);
 		return bh_err_result(err);
 	}
-	*guest = guest_limits(r, member);
-	copy_device_rules(*guest, spec->linux_->resources);
+	fill_request(r, member, spec, request);
 	return 0;
 }
 
@@ -397,7 +371,7 @@ static int check_usage(struct ttrpc_client *agent, uint32_t container, const Oci
 static int apply(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
 		 struct member *member, struct bh_err *err)
 {
-	if (enforce(r, err) < 0 || fit_memory(r, vm, err) < 0)
+	if (enforce(r, err) < 0 || fit_memory(r, vm, agent, err) < 0)
 		return bh_err_result(err);
 	return update_guest(r, agent, member, err);
 }
@@ -437,7 +411,7 @@ void resources_remove(struct resources *r, uint32_t container)
 	intake_close(&r->intake, &ignored);
 	LL_SEARCH_SCALAR(r->members, member, container, container);
 	if (member)
-		drop_member(r, member);
+		remove_member(r, member);
 }
 
 /* Once is enough for the engines' sticky flag, and a guest cannot make us do it over and over. */

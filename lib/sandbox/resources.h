@@ -6,8 +6,8 @@
 #pragma once
 
 #include "cgroup/cgroup.h"
-#include "rpc/ttrpc.h"
-#include "vm/vm.h"
+#include "rpc/agent.pb-c.h"
+#include "sandbox/memory.h"
 
 /* Copied. */
 struct resources_config {
@@ -16,7 +16,7 @@ struct resources_config {
 	bool systemd_cgroup;
 	enum vm_engine engine;
 	unsigned max_vcpus;	       /* 0 for as many as the host has */
-	uint64_t default_memory_bytes; /* for containers with no limit; 0 for the default */
+	uint64_t default_memory_bytes; /* caps the containers with no limit; 0 for no cap */
 };
 
 struct resources;
@@ -35,6 +35,10 @@ void resources_size_vm(const struct resources *resources, struct vm_config *conf
 /* The RAM that the guest has been given so far. */
 uint64_t resources_guest_memory(struct resources *resources);
 
+/* Answers an event if it asks for RAM. It waits for the agent without a limit. */
+int resources_relieve(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+		      Agent__Event__Kind kind, struct bh_err *err);
+
 /*
  * Puts a process in the host's cgroup: a VM's, a gate or a stand-in. context is the resources.
  * Before the first resources_enforce, it only begins to.
@@ -42,19 +46,22 @@ uint64_t resources_guest_memory(struct resources *resources);
 int resources_adopt(void *context, pid_t pid, struct bh_err *err);
 
 /*
- * Makes room for a container before the agent creates it. *guest is what to send in place of
- * linux.resources, and is the caller's to free.
+ * Makes room for a container before the agent creates it. In the request, it fills in
+ * linux.resources and the size of each tmpfs.
  */
-int resources_add(struct resources *resources, struct vm *vm, uint32_t container,
-		  const Oci__Spec *spec, Oci__Resources **guest, struct bh_err *err);
+int resources_add(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err);
 
 /*
  * Applies the host's limits. Call it once the agent has created a container: a small
  * quota would slow the boot, and no tenant's code runs before this.
  */
-int resources_enforce(struct resources *resources, struct bh_err *err);
+int resources_enforce(struct resources *resources, struct ttrpc_client *agent, struct bh_err *err);
 
-/* Changes what is set in changes, in the guest and on the host. A failure changes nothing. */
+/*
+ * Changes what is set in changes, in the guest and on the host, and waits for the RAM that it adds.
+ * A failure changes nothing.
+ */
 int resources_update(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
 		     uint32_t container, const Oci__Resources *changes, struct bh_err *err);
 

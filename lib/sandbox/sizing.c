@@ -1,14 +1,26 @@
 #include "sandbox/sizing.h"
 
+#include <inttypes.h>
+#include <sys/mount.h>
+
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "oci/json.h"
+#include "oci/mount.h"
 #include "oci/names.h"
 #include "oci/spec.h"
 
 #define LEAST_BOOT_BYTES (160 * BH_MIB)
 #define SMALLEST_CLASS_BYTES (256 * BH_MIB)
 #define LARGEST_CLASS_BYTES (512 * BH_GIB)
+
+/* The kernel sizes its tables by the RAM at boot, and runtimes such as the JVM size their heaps. */
+#define UNLIMITED_BOOT_BYTES (2 * BH_GIB)
+
+/* Linux adds memory in blocks, which are larger if it boots with much. */
+#define BLOCK_BYTES (128 * BH_MIB)
+#define LARGE_BLOCK_BYTES (2 * BH_GIB)
+#define LARGE_BLOCK_BOOT_BYTES (64 * BH_GIB)
 
 /* The guest's kernel and agent, and what the kernel keeps for each CPU. */
 #define GUEST_BASE_BYTES (96 * BH_MIB)
@@ -31,12 +43,30 @@ static uint64_t base_bytes(const struct sizing_demand *demand)
 	return GUEST_BASE_BYTES + demand->vcpus * GUEST_VCPU_BYTES;
 }
 
+uint64_t sizing_host_ram_bytes(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+void sizing_add(struct sizing_demand *demand, const Oci__Memory *memory)
+{
+	if (memory->limit > 0) {
+		demand->limited_bytes += bh_min((uint64_t)memory->limit, LARGEST_CLASS_BYTES);
+		return;
+	}
+	demand->unlimited = true;
+	if (memory->reservation > 0)
+		demand->reserved_bytes +=
+			bh_min((uint64_t)memory->reservation, LARGEST_CLASS_BYTES);
+}
+
 uint64_t sizing_ram_bytes(const struct sizing_demand *demand)
 {
 	uint64_t limited = bh_min(demand->limited_bytes, LARGEST_CLASS_BYTES);
+	uint64_t shared = demand->unlimited ? demand->shared_bytes ?: demand->reserved_bytes : 0;
 
 	/* Page descriptors take a 64th of RAM; hash tables and reserves take less. */
-	return limited + limited / 32 + bh_max(base_bytes(demand), demand->unlimited_bytes);
+	return limited + limited / 32 + bh_max(base_bytes(demand), shared);
 }
 
 uint64_t sizing_class_bytes(uint64_t bytes)
@@ -54,9 +84,71 @@ uint64_t sizing_boot_bytes(const struct sizing_demand *demand, uint64_t most_byt
 	uint64_t wanted = sizing_class_bytes(sizing_ram_bytes(demand));
 	uint64_t bytes = bh_max(LEAST_BOOT_BYTES, base_bytes(demand));
 
+	if (demand->unlimited && !demand->shared_bytes)
+		wanted = bh_max(wanted, UNLIMITED_BOOT_BYTES);
 	while (bytes < wanted && sizing_class_bytes(bytes + 1) <= most_bytes)
 		bytes = sizing_class_bytes(bytes + 1);
 	return bytes;
+}
+
+uint64_t sizing_grown_bytes(uint64_t boot_bytes, uint64_t wanted_bytes, uint64_t most_bytes)
+{
+	uint64_t bytes = bh_min(bh_round_up(wanted_bytes, BLOCK_BYTES), most_bytes);
+
+	/* The driver takes a part of a small block, but the device hides a part of a large one. */
+	if (boot_bytes >= LARGE_BLOCK_BOOT_BYTES)
+		bytes = bh_min(bh_round_up(bytes, LARGE_BLOCK_BYTES),
+			       most_bytes - most_bytes % LARGE_BLOCK_BYTES);
+	return bh_max(bytes, boot_bytes);
+}
+
+/*
+ * The host keeps a 16th of its memory, so that the guest's OOM killer acts before the host's. It
+ * cannot reclaim a guest's page cache as it would its own, so that alone gets a quarter at most.
+ */
+uint64_t sizing_relief_limit(const struct sizing_demand *demand, enum sizing_shortage shortage,
+			     uint64_t host_bytes, enum vm_engine engine)
+{
+	uint64_t share =
+		shortage == SIZING_SHORT_OF_CACHE ? host_bytes / 4 : host_bytes - host_bytes / 16;
+	uint64_t bytes = sizing_ram_within(share, engine);
+
+	if (!demand->unlimited)
+		return 0;
+	if (demand->shared_bytes)
+		return bh_min(bytes, bh_round_up(sizing_ram_bytes(demand), BLOCK_BYTES));
+	return bytes;
+}
+
+static void add_option(Oci__Mount *mount, const char *name, uint64_t value)
+{
+	bh_auto(bh_freep) char *option = bh_format("%s=%" PRIu64, name, value);
+
+	bh_strings_add(&mount->options, &mount->n_options, option);
+}
+
+/* The defaults are the kernel's. Of two options the last counts. */
+void sizing_fix_tmpfs(Oci__Mount *mount, uint64_t host_bytes)
+{
+	const char *size = "50%", *option;
+	struct oci_mount_options options;
+	bool has_inodes = false;
+	struct bh_err ignored; /* the agent reports it */
+	uint64_t percent;
+	char *rest = options.data;
+
+	if (!bh_streq(mount->type, "tmpfs") || oci_mount_parse(mount, &options, &ignored) < 0 ||
+	    options.bind || (options.set & MS_REMOUNT))
+		return;
+	while ((option = strsep(&rest, ","))) {
+		size = bh_skip_prefix(option, "size=") ?: bh_skip_prefix(option, "nr_blocks=") ?: size;
+		has_inodes |= bh_skip_prefix(option, "nr_inodes=") != NULL;
+	}
+	percent = strtoull(size, &rest, 0);
+	if (bh_streq(rest, "%") && percent <= UINT16_MAX)
+		add_option(mount, "size", host_bytes * percent / 100);
+	if (!has_inodes)
+		add_option(mount, "nr_inodes", host_bytes / 2 / (4 * BH_KIB));
 }
 
 uint64_t sizing_ram_within(uint64_t host_bytes, enum vm_engine engine)

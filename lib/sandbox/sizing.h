@@ -1,4 +1,4 @@
-/* How much RAM and which CPUs a guest's containers get. Arithmetic only. */
+/* How much RAM and which CPUs a guest's containers get. It changes nothing on the host. */
 #pragma once
 
 #include <sched.h>
@@ -6,14 +6,25 @@
 #include "oci/oci.pb-c.h"
 #include "vm/vm.h"
 
-#define SIZING_DEFAULT_BYTES (2 * BH_GIB)
-
 /* What a guest's containers ask for. */
 struct sizing_demand {
-	uint64_t limited_bytes;	  /* the sum of their limits */
-	uint64_t unlimited_bytes; /* shared by those that have none; 0 if all have one */
 	unsigned vcpus;
+	uint64_t shared_bytes; /* the operator's cap on those with no limit together; 0 for none */
+
+	uint64_t limited_bytes;	 /* the sum of their limits */
+	bool unlimited;		 /* some have none */
+	uint64_t reserved_bytes; /* the sum of the reservations of those */
 };
+
+enum sizing_shortage {
+	SIZING_SHORT_OF_MEMORY,
+	SIZING_SHORT_OF_CACHE,
+};
+
+uint64_t sizing_host_ram_bytes(void);
+
+/* Adds a container to the demand. */
+void sizing_add(struct sizing_demand *demand, const Oci__Memory *memory);
 
 /* The RAM in which each container can reach its limit, the guest's kernel included. */
 uint64_t sizing_ram_bytes(const struct sizing_demand *demand);
@@ -26,6 +37,16 @@ uint64_t sizing_class_bytes(uint64_t bytes);
  * guest that has room for no class gets the least in which its kernel runs, even if that is more.
  */
 uint64_t sizing_boot_bytes(const struct sizing_demand *demand, uint64_t most_bytes);
+
+/* Rounds wanted_bytes up to a size that a guest can grow to, but not past most_bytes. */
+uint64_t sizing_grown_bytes(uint64_t boot_bytes, uint64_t wanted_bytes, uint64_t most_bytes);
+
+/* The most RAM that a guest gets by saying that it is short. 0 if every container has a limit. */
+uint64_t sizing_relief_limit(const struct sizing_demand *demand, enum sizing_shortage shortage,
+			     uint64_t host_bytes, enum vm_engine engine);
+
+/* Gives a tmpfs the size that it would have on the host, since a guest's RAM may grow later. */
+void sizing_fix_tmpfs(Oci__Mount *mount, uint64_t host_bytes);
 
 /* The most RAM that a guest can fill without reaching a limit on the host. */
 uint64_t sizing_ram_within(uint64_t host_bytes, enum vm_engine engine);

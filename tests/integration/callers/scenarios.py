@@ -122,6 +122,14 @@ def sharing():
     equal(figures(big), (700 * MIB, 0))
     assert int(big.run(total)) > 700 << 10
 
+    # It also grows under one that has no limit, beside one that has.
+    mixed = Pod(name="mixed", annotations={"io.kubernetes.cri.sandbox-memory": str(64 * MIB)}).start()
+    held = mixed.create("held", "exec sleep 1000", limit_memory(64 * MIB)).start()
+    equal(mixed.create("free", "exec dd if=/dev/zero of=/dev/null bs=250M count=1").start().finish()[0], 0)
+    held.kill(9)
+    held.finish()
+    mixed.stop()
+
     # The sandbox takes its members along.
     small.pause.kill(9)
     small.pause.finish()
