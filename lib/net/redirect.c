@@ -17,6 +17,7 @@
 #define PRIORITY_BASE 0xb01d
 #define KEYS_MAX 4
 #define PORT_RANGE_SETTING "ipv4/ip_local_port_range"
+#define PORT_RANGE_TEXT_SIZE sizeof("65535 65535\n")
 
 /* tc wants one protocol at each priority. */
 enum group {
@@ -42,6 +43,7 @@ struct filter {
 		int offset;
 		uint32_t mask, value;
 	} keys[KEYS_MAX];
+	uint32_t note; /* kept as its class, which means nothing on ingress */
 };
 
 /* clang-format off */
@@ -53,7 +55,6 @@ struct filter {
 /* clang-format on */
 
 static const struct filter link_filters[] = {
-	{ GROUP_ARP, TO_BOTH },
 	{ GROUP_IPV4, TO_HOST, { IPV4(IPPROTO_TCP), RESERVED_PORT(20) } },
 	{ GROUP_IPV4, TO_HOST, { IPV4(IPPROTO_UDP), RESERVED_PORT(20) } },
 	{ GROUP_IPV4, TO_BOTH, { IPV4(IPPROTO_ICMP), ICMP_TYPE(20, ICMP_DEST_UNREACH) } },
@@ -135,6 +136,8 @@ static int add_filter(struct mnl_socket *netlink, uint32_t link, uint32_t target
 	struct nlattr *options = mnl_attr_nest_start(request, TCA_OPTIONS);
 
 	put_selector(request, filter->keys);
+	if (filter->note)
+		mnl_attr_put_u32(request, TCA_U32_CLASSID, filter->note);
 	if (filter->audience != TO_HOST)
 		put_mirred(request, target, filter->audience == TO_BOTH);
 	mnl_attr_nest_end(request, options);
@@ -159,15 +162,19 @@ static int add_filters(struct mnl_socket *netlink, uint32_t link, uint32_t targe
 	return 0;
 }
 
-int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap, struct bh_err *err)
+int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap,
+		     const struct net_port_range *previous, struct bh_err *err)
 {
 	/* Seen from the tap, "the guest" is the link. */
 	static const struct filter everything = { GROUP_REST, TO_GUEST };
+	struct filter arp = { GROUP_ARP, TO_BOTH,
+			      .note = (uint32_t)previous->first << 16 | previous->last };
 
 	net_redirect_remove(netlink, link);
 	if (add_filters(netlink, tap, link, &everything, 1, err) < 0)
 		return bh_err_result(err);
-	if (add_filters(netlink, link, tap, link_filters, bh_countof(link_filters), err) < 0) {
+	if (add_filters(netlink, link, tap, &arp, 1, err) < 0 ||
+	    add_filters(netlink, link, tap, link_filters, bh_countof(link_filters), err) < 0) {
 		net_redirect_remove(netlink, link);
 		return bh_err_result(err);
 	}
@@ -175,15 +182,42 @@ int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap, st
 }
 
 /* With a priority of 0, at any. */
-static bool has_filters(struct mnl_socket *netlink, uint32_t link, uint32_t priority)
+static void list_filters(struct mnl_socket *netlink, uint32_t link, uint32_t priority,
+			 struct bh_buf *out)
 {
 	struct tcmsg ingress = { .tcm_ifindex = (int)link,
 				 .tcm_parent = INGRESS_PARENT,
 				 .tcm_info = priority << 16 };
+
+	netlink_dump(netlink, RTM_GETTFILTER, &ingress, sizeof(ingress), out);
+}
+
+static bool has_filters(struct mnl_socket *netlink, uint32_t link, uint32_t priority)
+{
 	bh_auto(bh_buf_free) struct bh_buf filters = { 0 };
 
-	netlink_dump(netlink, RTM_GETTFILTER, &ingress, sizeof(ingress), &filters);
+	list_filters(netlink, link, priority, &filters);
 	return filters.size > 0;
+}
+
+void net_redirect_read_ports(struct mnl_socket *netlink, uint32_t link,
+			     struct net_port_range *previous)
+{
+	bh_auto(bh_buf_free) struct bh_buf filters = { 0 };
+
+	list_filters(netlink, link, PRIORITY_BASE + GROUP_ARP, &filters);
+	netlink_for_each(filter, &filters) {
+		const struct nlattr *options =
+			netlink_attribute(filter, sizeof(struct tcmsg), TCA_OPTIONS);
+		const struct nlattr *option;
+
+		if (!options)
+			continue;
+		mnl_attr_for_each_nested(option, options)
+			if (mnl_attr_get_type(option) == TCA_U32_CLASSID)
+				*previous = (struct net_port_range){ mnl_attr_get_u32(option) >> 16,
+								     mnl_attr_get_u32(option) };
+	}
 }
 
 void net_redirect_spare_port(struct mnl_socket *netlink, uint32_t link, uint16_t port)
@@ -212,41 +246,42 @@ bool net_redirect_remove(struct mnl_socket *netlink, uint32_t link)
 	return found;
 }
 
-static struct net_port_range reserved_range(void)
-{
-	struct net_port_range range;
-
-	snprintf(range.text, sizeof(range.text), "%d\t%d", NET_RESERVED_PORT_FIRST,
-		 NET_RESERVED_PORT_LAST);
-	return range;
-}
-
 /* Whether the current range, which goes to out, is ours. */
 static bool read_range(struct net_port_range *out)
 {
-	struct net_port_range reserved = reserved_range();
+	char text[PORT_RANGE_TEXT_SIZE] = "", *last;
 
-	*out = (struct net_port_range){ 0 };
-	net_setting_read(PORT_RANGE_SETTING, out->text, sizeof(out->text));
-	return bh_streq(out->text, reserved.text);
+	net_setting_read(PORT_RANGE_SETTING, text, sizeof(text));
+	out->first = strtoul(text, &last, 10);
+	out->last = strtoul(last, NULL, 10);
+	return out->first == NET_RESERVED_PORT_FIRST && out->last == NET_RESERVED_PORT_LAST;
+}
+
+static int write_range(struct net_port_range range, struct bh_err *err)
+{
+	char text[PORT_RANGE_TEXT_SIZE];
+
+	snprintf(text, sizeof(text), "%hu %hu", range.first, range.last);
+	return net_setting_write(PORT_RANGE_SETTING, text, err);
 }
 
 int net_ports_reserve(struct net_port_range *previous, struct bh_err *err)
 {
-	struct net_port_range current, reserved = reserved_range();
+	struct net_port_range current;
 
 	if (read_range(&current))
 		return 0;
 	*previous = current;
-	return net_setting_write(PORT_RANGE_SETTING, reserved.text, err);
+	return write_range(
+		(struct net_port_range){ NET_RESERVED_PORT_FIRST, NET_RESERVED_PORT_LAST }, err);
 }
 
 void net_ports_restore(const struct net_port_range *previous)
 {
+	static const struct net_port_range kernel_default = { 32768, 60999 };
 	struct net_port_range current;
 	struct bh_err ignored;
 
 	if (read_range(&current))
-		net_setting_write(PORT_RANGE_SETTING,
-				  previous->text[0] ? previous->text : "32768 60999", &ignored);
+		write_range(previous->first ? *previous : kernel_default, &ignored);
 }

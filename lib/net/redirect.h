@@ -14,8 +14,18 @@
 #define NET_RESERVED_PORT_COUNT 1024
 #define NET_RESERVED_PORT_LAST (NET_RESERVED_PORT_FIRST + NET_RESERVED_PORT_COUNT - 1)
 
-/* Replaces any redirect that the link has. A failure leaves none. */
-int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap, struct bh_err *err);
+/* The namespace's ephemeral ports before they were reserved. { 0 } if they are not known. */
+struct net_port_range {
+	uint16_t first, last;
+};
+
+/* Replaces any redirect that the link has. A failure leaves none. It keeps a note of previous. */
+int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap,
+		     const struct net_port_range *previous, struct bh_err *err);
+
+/* If the link has a redirect, which a killed supervisor may have left, reads that note. */
+void net_redirect_read_ports(struct mnl_socket *netlink, uint32_t link,
+			     struct net_port_range *previous);
 
 /* Returns whether the link had one. The tap's half goes with the tap. */
 bool net_redirect_remove(struct mnl_socket *netlink, uint32_t link);
@@ -25,11 +35,6 @@ bool net_redirect_remove(struct mnl_socket *netlink, uint32_t link);
  * lasts: connections outlive the listener that took them.
  */
 void net_redirect_spare_port(struct mnl_socket *netlink, uint32_t link, uint16_t port);
-
-/* The namespace's ephemeral ports before they were reserved. Starts as { 0 }. */
-struct net_port_range {
-	char text[sizeof("65535 65535\n")];
-};
 
 int net_ports_reserve(struct net_port_range *previous, struct bh_err *err);
 

@@ -49,7 +49,7 @@ static int add_nic(struct network *network, const struct net_link *link, struct 
 		return bh_fail(err, -flows_fd, "make a table of connections");
 	tap_fd = net_tap_open(network->netlink, &tap, err);
 	if (tap_fd < 0 || vm_set_nic(network->config.vm, slot, tap_fd, flows_fd, err) < 0 ||
-	    net_redirect_add(network->netlink, link->index, tap, err) < 0)
+	    net_redirect_add(network->netlink, link->index, tap, &mirror->ports, err) < 0)
 		return bh_err_result(err);
 	mirror->nics[slot] =
 		(struct net_nic){ link->index, bh_take_fd(&tap_fd), bh_take_fd(&flows_fd) };

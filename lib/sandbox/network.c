@@ -182,16 +182,19 @@ static int recover(void *unused, struct bh_err *err)
 	bh_auto(bh_closep) int claim_fd = net_namespace_claim();
 	bh_auto(netlink_closep) struct mnl_socket *netlink = NULL;
 	bh_auto(net_links_free) struct net_links links = { 0 };
+	struct net_port_range previous = { 0 };
 	bool found = false;
 
 	if (claim_fd < 0)
 		return 0;
 	if (netlink_open(0, &netlink, err) < 0 || net_links_read(netlink, &links, err) < 0)
 		return bh_err_result(err);
-	for (size_t i = 0; i < links.count; i++)
+	for (size_t i = 0; i < links.count; i++) {
+		net_redirect_read_ports(netlink, links.items[i].index, &previous);
 		found |= net_redirect_remove(netlink, links.items[i].index);
+	}
 	if (found)
-		net_ports_restore(&(struct net_port_range){ 0 });
+		net_ports_restore(&previous);
 	return 0;
 }
 
