@@ -2,8 +2,8 @@
  * Carries a container's connections and DNS queries to the host, with no setting in the container.
  *
  * A connection's SYN is held while the host dials. If that works, the SYN is let through to the
- * catcher; if not, it gets a reset. So connect() tells the truth, as programs that probe a port or
- * try one address after another need.
+ * catcher; if not, it gets the error. So connect() tells the truth, as programs that probe a port
+ * or try one address after another need.
  */
 #include <linux/fib_rules.h>
 #include <netinet/udp.h>
@@ -81,14 +81,17 @@ static void admit(const struct net_packet *syn)
 	inject(syn, &bytes, NET_MARK_ADMIT);
 }
 
-static void refuse(const struct net_packet *packet)
+/* Makes the sender's call fail as the host's did. With no answer, it times out by itself. */
+static void refuse(const struct net_packet *packet, int cause)
 {
 	struct bh_buf bytes = { 0 };
 
-	if (packet->protocol == IPPROTO_TCP)
+	if (cause == ETIMEDOUT)
+		return;
+	if (packet->protocol == IPPROTO_TCP && cause != ENETUNREACH && cause != EHOSTUNREACH)
 		net_packet_write_reset(packet, &bytes);
 	else
-		net_packet_write_unreachable(packet, &bytes);
+		net_packet_write_unreachable(packet, cause, &bytes);
 	inject(packet, &bytes, NET_MARK_PASS);
 }
 
@@ -100,7 +103,7 @@ static void on_dialled(struct bh_watch *watch, uint32_t events)
 	if (bh_receive(watch->fd, &status, 1, NULL, MSG_DONTWAIT) == -EAGAIN)
 		return;
 	if (status != 0) {
-		refuse(&held->packet);
+		refuse(&held->packet, status);
 		held_free(held);
 		return;
 	}
@@ -124,7 +127,7 @@ static void on_reply(struct bh_watch *watch, uint32_t events)
 		net_packet_write_reply(&held->packet, reply->data, reply->size, &bytes);
 		inject(&held->packet, &bytes, NET_MARK_PASS);
 	} else {
-		refuse(&held->packet);
+		refuse(&held->packet, ECONNREFUSED);
 	}
 	held_free(held);
 }
@@ -161,7 +164,7 @@ static void hold(const struct net_packet *packet)
 	struct held *held;
 
 	if (fd < 0) {
-		refuse(packet);
+		refuse(packet, ECONNREFUSED);
 		return;
 	}
 	held = bh_alloc(1, sizeof(*held) + packet->segment_size);

@@ -105,6 +105,13 @@ static void set_checksum(const struct net_packet *packet, uint8_t *segment)
 	field[1] = sum;
 }
 
+static void set_header_checksum(uint8_t *header)
+{
+	uint16_t sum = htons(~fold(add_words(0, header, sizeof(struct iphdr))));
+
+	memcpy(header + offsetof(struct iphdr, check), &sum, sizeof(sum));
+}
+
 void net_packet_write(const struct net_packet *packet, struct bh_buf *out)
 {
 	struct ip6_hdr ip6 = { .ip6_flow = htonl(6 << 28),
@@ -121,11 +128,12 @@ void net_packet_write(const struct net_packet *packet, struct bh_buf *out)
 			    .saddr = packet->from.address.s6_addr32[3],
 			    .daddr = packet->to.address.s6_addr32[3] };
 
-	ip.check = htons(~fold(add_words(0, (const uint8_t *)&ip, sizeof(ip))));
-	if (net_endpoint_family(&packet->to) == AF_INET6)
+	if (net_endpoint_family(&packet->to) == AF_INET6) {
 		bh_buf_append(out, &ip6, sizeof(ip6));
-	else
+	} else {
 		bh_buf_append(out, &ip, sizeof(ip));
+		set_header_checksum(out->data + out->size - sizeof(ip));
+	}
 	bh_buf_append(out, packet->segment, packet->segment_size);
 	set_checksum(packet, out->data + out->size - packet->segment_size);
 }
@@ -151,11 +159,20 @@ void net_packet_write_reset(const struct net_packet *syn, struct bh_buf *out)
 	write_back(syn, &reset, sizeof(reset), out);
 }
 
-void net_packet_write_unreachable(const struct net_packet *datagram, struct bh_buf *out)
+static uint8_t unreachable_code(int error, bool is_ipv6)
+{
+	if (error == ENETUNREACH)
+		return is_ipv6 ? ICMP6_DST_UNREACH_NOROUTE : ICMP_NET_UNREACH;
+	if (error == EHOSTUNREACH)
+		return is_ipv6 ? ICMP6_DST_UNREACH_ADDR : ICMP_HOST_UNREACH;
+	return is_ipv6 ? ICMP6_DST_UNREACH_NOPORT : ICMP_PORT_UNREACH;
+}
+
+void net_packet_write_unreachable(const struct net_packet *datagram, int cause, struct bh_buf *out)
 {
 	bool is_ipv6 = net_endpoint_family(&datagram->to) == AF_INET6;
 	struct icmphdr icmp = { .type = is_ipv6 ? ICMP6_DST_UNREACH : ICMP_DEST_UNREACH,
-				.code = is_ipv6 ? ICMP6_DST_UNREACH_NOPORT : ICMP_PORT_UNREACH };
+				.code = unreachable_code(cause, is_ipv6) };
 	bh_auto(bh_buf_free) struct bh_buf segment = { 0 };
 	struct net_packet error = *datagram;
 

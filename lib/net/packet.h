@@ -20,6 +20,7 @@ bool net_packet_parse_tcp_head(const void *data, size_t size, struct net_packet 
 /* Each appends a whole packet, checksum included. */
 void net_packet_write(const struct net_packet *packet, struct bh_buf *out);
 void net_packet_write_reset(const struct net_packet *syn, struct bh_buf *out);
-void net_packet_write_unreachable(const struct net_packet *datagram, struct bh_buf *out);
+/* cause is what the sender is to be told: ENETUNREACH, EHOSTUNREACH, or else ECONNREFUSED. */
+void net_packet_write_unreachable(const struct net_packet *datagram, int cause, struct bh_buf *out);
 void net_packet_write_reply(const struct net_packet *datagram, const void *data, size_t size,
 			    struct bh_buf *out);

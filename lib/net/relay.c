@@ -70,11 +70,6 @@ static void on_review(struct bh_timer *timer)
 	take_turn(bh_container_of(timer, struct relay, review));
 }
 
-static void on_timeout(struct bh_timer *timer)
-{
-	relay_free(bh_container_of(timer, struct relay, timeout));
-}
-
 static bool watch(struct relay *relay, struct bh_watch *end)
 {
 	struct bh_err ignored;
@@ -189,6 +184,14 @@ static bool answer(struct relay *relay, int result)
 	if (relay->request.kind == RELAY_CONNECT && !send_whole(relay->stream.fd, &status, 1))
 		return false;
 	return result == 0;
+}
+
+static void on_timeout(struct bh_timer *timer)
+{
+	struct relay *relay = bh_container_of(timer, struct relay, timeout);
+
+	answer(relay, -ETIMEDOUT);
+	relay_free(relay);
 }
 
 static bool await_connection(struct relay *relay)

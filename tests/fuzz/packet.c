@@ -12,6 +12,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (packet.protocol == IPPROTO_TCP)
 		net_packet_write_reset(&packet, &out);
 	else
-		net_packet_write_unreachable(&packet, &out);
+		net_packet_write_unreachable(&packet, ECONNREFUSED, &out);
 	return 0;
 }
