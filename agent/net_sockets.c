@@ -24,12 +24,20 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 	int fd;
 
 	while ((fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
-		int stream_fd = agent_dial_host(RELAY_PORT, &ignored);
+		struct relay_request request = doorway->request;
+		int stream_fd = -1;
+		struct ucred client;
 
-		if (stream_fd >= 0)
-			relay_forward(&net_relays, stream_fd, &doorway->request, fd);
-		else
+		if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client,
+			       &(socklen_t){ sizeof(client) }) == 0)
+			stream_fd = agent_dial_host(RELAY_PORT, &ignored);
+		if (stream_fd < 0) {
 			close(fd);
+			continue;
+		}
+		request.uid = client.uid;
+		request.gid = client.gid;
+		relay_forward(&net_relays, stream_fd, &request, fd);
 	}
 }
 

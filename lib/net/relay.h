@@ -47,6 +47,7 @@ struct relay_request {
 	uint32_t id;
 	uint32_t size;
 	struct net_endpoint to, from;
+	uint32_t uid, gid; /* for RELAY_UNIX, the client's */
 };
 
 /* A valid request, as a dial sees it. */

@@ -49,10 +49,21 @@ static void release_byte(struct relay_socket *socket)
 	socket->holds_byte = false;
 }
 
+/* Descriptors cannot cross, and their message would mislead without them, so it is an error. */
+static ssize_t peek(int fd, void *out, size_t size)
+{
+	struct msghdr message = { .msg_iov = &(struct iovec){ out, size }, .msg_iovlen = 1 };
+	ssize_t got = recvmsg(fd, &message, MSG_DONTWAIT | MSG_PEEK);
+
+	if (got < 0)
+		return -errno;
+	return message.msg_flags & MSG_CTRUNC ? -EPROTO : got;
+}
+
 /* SO_PEEK_OFF makes a peek start after the byte that is held. */
 static ssize_t read_and_hold(struct relay_socket *socket, void *out, size_t size)
 {
-	ssize_t got = bh_receive(socket->fd, out, size, NULL, MSG_DONTWAIT | MSG_PEEK);
+	ssize_t got = peek(socket->fd, out, size);
 
 	if (got <= 0)
 		return got;

@@ -1,8 +1,11 @@
 /* What the supervisor dials for the guest: Docker's resolver, and unix sockets mounted by name. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <utlist.h>
 
@@ -18,21 +21,43 @@ struct net_socket {
 	struct net_socket *prev, *next;
 };
 
+/*
+ * Connects with the client's ids, so that a server that asks does not take it for root. The raw
+ * calls change only this thread. Without privilege they fail, and our own user is the container's.
+ * Access to the socket's file stays ours: the guest has checked it, knowing the client's groups.
+ */
+static int connect_as(int fd, const struct sockaddr_un *address, uid_t uid, gid_t gid)
+{
+	int dumpable = prctl(PR_GET_DUMPABLE), result;
+	uid_t own_uid = geteuid();
+	gid_t own_gid = getegid();
+
+	syscall(SYS_setresgid, -1, gid, -1);
+	syscall(SYS_setresuid, -1, uid, -1);
+	setfsuid(own_uid);
+	result = connect(fd, address, sizeof(*address)) < 0 ? -errno : 0;
+	if (syscall(SYS_setresuid, -1, own_uid, -1) < 0 ||
+	    syscall(SYS_setresgid, -1, own_gid, -1) < 0)
+		abort();
+	prctl(PR_SET_DUMPABLE, dumpable);
+	return result;
+}
+
 /* Through the descriptor, which like a bind mount stays with the socket that was named. */
 static int dial_unix(const struct network *network, const struct relay_request *request)
 {
 	struct sockaddr_un address = { AF_UNIX };
 	bh_auto(bh_closep) int fd = -1;
 	const struct net_socket *entry;
+	int result;
 
 	DL_SEARCH_SCALAR(network->sockets, entry, id, request->id);
 	if (!entry || !net_endpoint_equal(&entry->key, &request->to))
 		return -ENOENT;
 	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", entry->path_fd);
 	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (fd < 0 || connect(fd, &address, sizeof(address)) < 0)
-		return -errno;
-	return bh_take_fd(&fd);
+	result = fd < 0 ? -errno : connect_as(fd, &address, request->uid, request->gid);
+	return result < 0 ? result : bh_take_fd(&fd);
 }
 
 int net_services_dial(struct relay_set *set, const struct relay_call *call)

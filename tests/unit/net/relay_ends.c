@@ -224,6 +224,15 @@ static void closing_with_bytes_unread_is_a_reset(void **unused)
 	assert_int_equal(hear(client), -ECONNRESET);
 }
 
+static void a_message_with_descriptors_resets_both_peers(void **unused)
+{
+	say(server, 3);
+	assert_int_equal(hear(client), 3);
+	assert_int_equal(bh_send(client, bytes, 1, &(struct bh_fds){ 1, { STDIN_FILENO } }, 0), 1);
+	assert_int_equal(hear(server), -ECONNRESET);
+	assert_int_equal(hear(client), -ECONNRESET);
+}
+
 #define tcp_test(test)                                       \
 	{                                                    \
 #test " over TCP", test, over_tcp, tear_down \
@@ -247,6 +256,7 @@ int main(void)
 		unix_test(the_death_of_a_relay_resets_both_peers),
 		tcp_test(closing_with_bytes_unread_is_a_reset),
 		unix_test(closing_with_bytes_unread_is_a_reset),
+		unix_test(a_message_with_descriptors_resets_both_peers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
