@@ -80,13 +80,16 @@ static void update(struct bh_buf *items, void (*list)(struct bh_buf *out))
 		list(&fresh);
 	sort(&fresh);
 	for (size_t i = 0; i < count_of(&old); i++) {
-		const struct item *before = (const struct item *)old.data + i;
-		const struct item *now = find(&fresh, &before->key);
+		struct item *item = (struct item *)old.data + i;
+		const struct item *now = find(&fresh, &item->key);
 
-		if (now && now->progress != before->progress)
-			append(items, *now);
-		else if (now && bh_now_ms() - before->progress_ms < before->patience_ms)
-			bh_buf_append(items, before, sizeof(*before));
+		if (!now)
+			continue;
+		if (now->progress != item->progress)
+			item->progress_ms = bh_now_ms();
+		item->progress = now->progress;
+		if (bh_now_ms() - item->progress_ms < item->patience_ms)
+			bh_buf_append(items, item, sizeof(*item));
 	}
 }
 
