@@ -119,3 +119,31 @@ sandbox() {
 		'api.test / real-key' 'api.test /large real-key' 'good.test / mine'
 	assert_lacks "$(cat environment ../audit ../stderr "$SCRATCH"/{http,impostor}.log)" real-key
 }
+
+@test "a download ends for the client as the server ended it, also where the gate ends TLS" {
+	echo real-key >../key
+	jq -n --arg key "$BATS_TEST_TMPDIR/key" '{version: 1, allow: ["api.test", "good.test"],
+		secrets: [{host: "api.test", header: "X-Key", from_file: $key}]}' >../policy.json
+	cat >fetch.py <<-'END'
+		import socket, ssl
+		tls = ssl.create_default_context()
+		tls.load_verify_locations("trusted.crt")
+		tls.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+		for host, port in ("good.test", 80), ("api.test", 443):
+		    for path in "end", "truncate", "reset":
+		        client, size, ending = socket.create_connection((host, port)), 0, "end"
+		        if port == 443:
+		            client = tls.wrap_socket(client, server_hostname=host, suppress_ragged_eofs=False)
+		        client.sendall(f"GET /{path} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+		        try:
+		            while data := client.recv(65536):
+		                size += data.count(0)
+		        except OSError:
+		            # Python has one error for both, but only a reset takes the peer away.
+		            state = client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
+		            ending = "reset" if state == 7 else "truncate"
+		        print(size, ending)
+	END
+	SSL_CERT_FILE=$SCRATCH/trusted.crt run -0 sandbox --policy ../policy.json <<<'/usr/bin/python3 fetch.py'
+	assert_lines "$output" '300000 '{end,end,reset,end,truncate,reset}
+}

@@ -2,42 +2,11 @@
 
 load lib/helpers
 load lib/clients
+load lib/network
 
 setup_file() {
 	daemon peer net-peer serve 7000
 	await_line "$SCRATCH/peer.log" listening
-}
-
-teardown() {
-	local status=0
-	common_teardown || status=$?
-	ip link delete out0 2>/dev/null || true
-	ip link delete out1 2>/dev/null || true
-	ip -all netns delete && return "$status"
-}
-
-# wire N NAME: a link into the namespace "pod", which is 10.9.N.2 there and 10.9.N.1 here.
-wire() {
-	ip link add "out$1" up type veth peer name "$2" netns pod
-	ip address add "10.9.$1.1/24" dev "out$1"
-	ip -n pod address add "10.9.$1.2/24" dev "$2"
-	ip -n pod link set "$2" up
-}
-
-make_pod() {
-	ip netns add pod
-	ip -n pod link set lo up
-	wire 0 eth0
-	ip address add fd09::1/64 dev out0 nodad
-	ip -n pod address add fd09::2/64 dev eth0 nodad
-}
-
-in_pod() {
-	ip netns exec pod "$@"
-}
-
-join() {
-	spec --arg path "$1" '.linux.namespaces |= map(select(.type != "network")) + [{type: "network", $path}]'
 }
 
 # A container that runs `net-peer serve 8000`.
@@ -125,6 +94,7 @@ describe_network() {
 
 @test "delete mends a namespace whose supervisor was killed" {
 	make_pod
+	in_pod sh -c 'echo 20000 30000 >/proc/sys/net/ipv4/ip_local_port_range'
 	before=$(pod_state)
 	bundle
 	join /run/netns/pod
@@ -159,6 +129,23 @@ describe_network() {
 	assert_equal "$(grep -c 'tun7 stays outside' log)" 1
 }
 
+@test "a change that the guest could not take is tried again, and no exec starts without it" {
+	make_pod
+	bundle
+	join /run/netns/pod
+	add_capabilities CAP_NET_ADMIN
+	shell 'trap "ip link set eth0 up" USR1; ip link set eth0 down; echo ready
+		until ip route | grep 192.0.2.0; do sleep .1; done; exec sleep 9999'
+	launch c1
+	await_line c1.out ready
+	ip -n pod route add 192.0.2.0/24 via 10.9.0.1
+	refute rt exec c1 true </dev/null 2>error
+	assert_contains "$(<error)" 'copy an IPv4 route'
+	rt kill c1 USR1
+	await_line c1.out 192.0.2.0
+	rt exec c1 true </dev/null
+}
+
 @test "a namespace that others live in is shared through the gate, undisturbed" {
 	make_pod
 	daemon neighbour ip netns exec pod net-peer serve 7001
@@ -184,11 +171,11 @@ send("peer.test", 7000, 1000000)
 send("fd09::1", 7000, 1)
 send("127.0.0.1", 7001, 1)
 send("10.9.0.2", 8000, 1)
-for address in ("127.0.0.1", 1), ("10.9.0.1", 8000):
+for address in ("127.0.0.1", 1), ("10.9.0.1", 8000), ("203.0.113.1", 1):
     print(socket.socket().connect_ex(address))
 print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
-	# Then ECONNREFUSED twice, though the guest itself listens on 8000, and ENETUNREACH.
-	assert_lines "$output" 10.9.0.2 fd09::2 127.0.0.1 10.9.0.2 111 111 101
+	# Then ECONNREFUSED twice, though the guest itself listens on 8000, and ENETUNREACH twice.
+	assert_lines "$output" 10.9.0.2 fd09::2 127.0.0.1 10.9.0.2 111 111 101 101
 
 	gate=$(pgrep -x bulkhead-gate)
 	assert_equal "$(ls -A "/proc/$gate/root/")" ''
@@ -205,7 +192,7 @@ print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
 	stop_daemon dns
 }
 
-@test "a unix socket that is mounted by name leads to the host's, with its mode" {
+@test "a unix socket that is mounted by name leads to the host's, with its mode and the client's user" {
 	daemon unix net-peer serve "$PWD/service.sock"
 	await_line "$SCRATCH/unix.log" listening
 	chown 5:6 service.sock
@@ -218,12 +205,13 @@ print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
 		relay = socket.socket(socket.AF_VSOCK)
 		relay.settimeout(20)
 		relay.connect((socket.VMADDR_CID_HOST, 1030))
-		relay.send(struct.pack("III40x", 3, 1, 0))
+		relay.send(struct.pack("III48x", 3, 1, 0))
 		print(relay.recv(1))
 	END
+	spec '.process.user = {uid: 7, gid: 8}'
 	shell 'stat -c "%a %u:%g %F" /run/service.sock; net-peer send unix /run/service.sock 500000; python3 /ask.py'
 	run -0 rt run --bundle "$BUNDLE" c1
-	assert_lines "$output" '666 5:6 socket' unix "b''"
+	assert_lines "$output" '666 5:6 socket' 7:8 "b''"
 	stop_daemon unix
 }
 
