@@ -109,9 +109,9 @@ void confine_resources(const struct policy *policy, Oci__Resources **resources, 
 
 void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 {
-	need(resources, &oci__resources__descriptor, true);
-	need(&(*resources)->memory, &oci__memory__descriptor, true);
-	if ((*resources)->memory->limit <= 0)
+	if (need(resources, &oci__resources__descriptor, true) &&
+	    need(&(*resources)->memory, &oci__memory__descriptor, true) &&
+	    (*resources)->memory->limit <= 0)
 		confine_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
 }
 

@@ -202,7 +202,7 @@ assert_denied() {
 }
 
 @test "a source that turns into a link to a denied path during the start is not mounted" {
-	local status=0
+	local status=0 trusted=/etc/ssl/certs/ca-certificates.crt
 	mkdir keys volume
 	echo token >keys/token
 	policy secret '{secrets: [{host: "a.example", header: "X-Key", from_file: "\($here)/keys/token"}]}'
@@ -215,8 +215,8 @@ assert_denied() {
 	{
 		rmdir volume
 		ln -s keys volume
-		ln -sf /etc/ssl/certs/ca-certificates.crt roots
-		cat roots
+		ln -sf "$trusted" "$PWD/roots"
+		cat "$trusted"
 	} >roots
 	wait $! || status=$?
 	assert_contains "$status $(<out)" 'the guest could read the secret'
