@@ -92,7 +92,7 @@ static int check_cpu(int images_fd, struct bh_err *err)
 	return cpu_check_compatible(bh_buf_text(&saved), bh_buf_text(&flags), err);
 }
 
-/* criu wants the root as a mount of its own. */
+/* criu wants the root as a mount of its own, and leaves its flags as it finds them. */
 static int stage_root(const Agent__CreateRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = mount_clone_shared(request->root_share_path, err);
@@ -102,6 +102,13 @@ static int stage_root(const Agent__CreateRequest *request, struct bh_err *err)
 	if (unshare(CLONE_NEWNS) < 0 ||
 	    move_mount(fd, "", AT_FDCWD, GUEST_STAGE, MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return bh_fail(err, errno, "mount the root");
+	for (size_t i = 0; i < request->n_mounts; i++) {
+		bh_auto(mount_close) struct mount remount = MOUNT_OF(request->mounts[i]);
+
+		if (bh_streq(remount.request->spec->destination, "/") &&
+		    mount_attach(&remount, fd, err) < 0)
+			return bh_err_result(err);
+	}
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 # The flags of the host's mounts, which hold in the guest.
 load lib/helpers
+load lib/checkpoint
 
 teardown() {
 	delete_all
@@ -78,4 +79,17 @@ binds() {
 	assert_contains "${lines[0]}" 'noexec follows'
 	assert_equal "${lines[1]}" '/tools: ro nosymfollow runs'
 	assert_equal "${lines[2]}" '/etc: nosuid'
+}
+
+@test "the flags outlast a checkpoint and a restore" {
+	counter_bundle
+	mount --bind "$ROOTFS" "$ROOTFS"
+	mount -o remount,bind,nosuid "$ROOTFS"
+	host_mount volume/inner noexec
+	bind_mount volume /volume
+	launch_counter
+	rt checkpoint c0
+	restore c1
+	run -0 rt exec c1 sh -c "$PROBE" - /etc /volume/inner
+	assert_lines "$output" '/etc: nosuid' '/volume/inner: noexec follows'
 }
