@@ -406,6 +406,11 @@ bool fs_changes_will_remove(struct fs_server *server, const struct fs_node *dir,
 	return removes(server->replaying, dir, name);
 }
 
+bool fs_changes_is_inspecting_waiters(const struct fs_server *server)
+{
+	return server->replaying && server->replaying->kind == FS_FEED_WAITERS;
+}
+
 bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node)
 {
 	if (!server->replayer_pid)
@@ -413,7 +418,8 @@ bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node)
 	fs_watch_collect(server);
 	if (!node->covered)
 		fs_changes_add_file(server, node, FS_FEED_DATA);
-	return server->changes || (server->replaying && !server->replaying->late);
+	return server->changes || (server->replaying && !server->replaying->late &&
+				   !fs_changes_is_inspecting_waiters(server));
 }
 
 void fs_changes_finish_after(struct fs_server *server, struct fs_parked *parked)

@@ -71,6 +71,9 @@ void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsign
 /* Locked. Whether the guest has yet to learn that the host removed a name. */
 bool fs_changes_will_remove(struct fs_server *server, const struct fs_node *dir, const char *name);
 
+/* Locked. Whether the agent is busy with FS_FEED_WAITERS. */
+bool fs_changes_is_inspecting_waiters(const struct fs_server *server);
+
 /* Locked. Whether the guest must catch up before it may trust its copy of a file. */
 bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node);
 

@@ -20,6 +20,7 @@
 #define OWN_BATCH_MS 40
 #define LOCK_RETRY_MS 20
 #define SIGNAL_CHECK_MS 100
+#define SIGNAL_CHECK_EACH_MS 1 /* more for each waiter, since the agent looks at every one */
 #define CHORES_MS 250
 
 /* When each job is due, or BH_FOREVER. */
@@ -50,18 +51,21 @@ static void collect_events(struct fs_server *server, struct schedule *due)
 
 static void tend_locks(struct fs_server *server, struct schedule *due)
 {
-	if (!fs_waiters_retry(server)) {
+	unsigned count = fs_waiters_retry(server);
+
+	if (count == 0) {
 		due->locks_ms = due->signals_ms = BH_FOREVER;
 		return;
 	}
 	due->locks_ms = bh_deadline_ms(LOCK_RETRY_MS);
 	if (is_due(due->signals_ms)) {
 		fs_guard(server);
-		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
+		if (!fs_changes_is_inspecting_waiters(server))
+			fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
 		fs_changes_deliver(server);
 	}
 	if (due->signals_ms == BH_FOREVER || is_due(due->signals_ms))
-		due->signals_ms = bh_deadline_ms(SIGNAL_CHECK_MS);
+		due->signals_ms = bh_deadline_ms(SIGNAL_CHECK_MS + count * SIGNAL_CHECK_EACH_MS);
 }
 
 /* A request that ends after resting is set wakes us, so none leaves a chore behind. */

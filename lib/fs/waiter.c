@@ -257,13 +257,18 @@ static struct fs_waiter *next_waiter(struct fs_server *server, const struct fs_w
 	return waiter ? waiter->next : server->waiters;
 }
 
-bool fs_waiters_retry(struct fs_server *server)
+unsigned fs_waiters_retry(struct fs_server *server)
 {
+	struct fs_waiter *left;
+	unsigned count;
+
 	for (struct fs_waiter *waiter = next_waiter(server, NULL), *next; waiter; waiter = next) {
 		next = next_waiter(server, waiter);
 		retry(server, waiter);
 	}
-	return next_waiter(server, NULL);
+	fs_guard(server);
+	DL_COUNT(server->waiters, left, count);
+	return count;
 }
 
 void fs_waiters_pause(struct fs_server *server)

@@ -12,8 +12,8 @@ int fs_waiter_add(struct fs_request *request, struct fs_fd *fd);
 /* Has the keeper try again, after the guest has given up a lock. */
 void fs_waiters_wake(struct fs_server *server);
 
-/* For the keeper: tries the locks that requests wait for. False if none waits. */
-bool fs_waiters_retry(struct fs_server *server);
+/* For the keeper: tries the locks that requests wait for. Returns how many still wait. */
+unsigned fs_waiters_retry(struct fs_server *server);
 
 /* For the keeper, as it ends: stops the threads that wait on the host. */
 void fs_waiters_pause(struct fs_server *server);

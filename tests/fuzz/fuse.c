@@ -92,19 +92,21 @@ static void empty_work(void)
 /* Returns the protected file. */
 static int begin(void)
 {
-	static const char *const paths[] = { "w",     "w/d", "w/d/f", "w/d/l",
-					     "w/d/p", "ro",  "ro/f",  "w/k" };
+	static const char *const paths[] = { "w",  "w/d",  "w/d/f", "w/d/l",	  "w/d/p",
+					     "ro", "ro/f", "w/k",   "w/lock.mdb", "w/f-shm" };
 
 	ask(FUSE_GETATTR, ROOT);
 	empty_work();
 	check(mkdir(WORK "/d", 0755) == 0 && mknod(WORK "/d/f", S_IFREG | 0644, 0) == 0 &&
 	      mkfifo(WORK "/d/p", 0644) == 0 && symlink("/mnt/outside/secret", WORK "/d/l") == 0);
 	check(mknod(WORK "/k", S_IFREG | 0644, 0) == 0);
+	check(mknod(WORK "/lock.mdb", S_IFREG | 0644, 0) == 0 &&
+	      mknod(WORK "/f-shm", S_IFREG | 0644, 0) == 0);
 	known_count = 0;
 	for (size_t i = 0; i < bh_countof(paths); i++) {
 		uint64_t node = walk(paths[i]), handle;
 
-		open_node(node, i == 2 ? O_RDWR : O_RDONLY, &handle);
+		open_node(node, i == 2 || i > 7 ? O_RDWR : O_RDONLY, &handle);
 		learn(node, handle);
 	}
 	return open(WORK "/k", O_PATH | O_CLOEXEC);

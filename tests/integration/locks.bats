@@ -35,10 +35,9 @@ owners() {
 }
 
 # bats test_tags=kvm
-@test "record locks deadlock, close and exit as on the host, and hundreds can wait" {
+@test "record locks deadlock, close and exit as on the host" {
 	same_as_runc owners
 	assert_contains "$output" "EDEADL"
-	assert_contains "$output" "many_waiters 600"
 }
 
 # take_turns KIND: the guest's processes share the database, and the host waits until they are done.
@@ -93,4 +92,20 @@ take_turns() {
 	touch v/ram/last
 	await_line c1.out 'CREATE ram last'
 	assert_equal "$(grep -c STRAY c1.out)" 0
+}
+
+@test "a restored container has its turn at a database again" {
+	with_scripts
+	args python3 /scripts/database.py lmdb /v/db a 5 hold
+	launch c1
+	await_line c1.out "rows 5"
+	rt checkpoint --file-locks --image-path image c1
+	assert_equal "$(on_host lmdb b 5)" "rows 10"
+	rt --log "$PWD/log" restore --detach --image-path image --bundle "$BUNDLE" c1 \
+		</dev/null >c1.out 2>&1
+	on_host lmdb c 5 >c.out &
+	await_line log 'locked out a program'
+	assert_equal "$(in_guest lmdb d 5)" "rows 15"
+	touch v/done
+	await_line c.out "rows 20"
 }

@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import struct
-import threading
 
 
 def lock(fd, command, kind, byte=0):
@@ -57,19 +56,5 @@ def exit_while_another_has_the_descriptor():
     return is_free("inherited")
 
 
-def many_waiters():
-    holder, shared, got = make("crowd"), make("crowd"), []
-    fcntl.flock(holder, fcntl.LOCK_EX)
-    threads = [threading.Thread(target=lambda: got.append(fcntl.flock(shared, fcntl.LOCK_SH)))
-               for _ in range(600)]
-    threading.stack_size(65536)
-    for thread in threads:
-        thread.start()
-    os.close(holder)
-    for thread in threads:
-        thread.join()
-    return len(got)
-
-
-for case in deadlock, close_of_another_descriptor, exit_while_another_has_the_descriptor, many_waiters:
+for case in deadlock, close_of_another_descriptor, exit_while_another_has_the_descriptor:
     print(case.__name__, case(), flush=True)

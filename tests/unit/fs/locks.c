@@ -160,6 +160,22 @@ static void a_waiter_joins_the_hosts_queue(void **unused)
 	assert_int_equal(host_lock(fd, F_RDLCK, 4321), -EAGAIN);
 }
 
+static void a_thousand_requests_can_wait(void **unused)
+{
+	uint64_t file, holder, handle;
+
+	assert_true(host("touch f"));
+	file = walk("f");
+	assert_int_equal(open_node(file, O_RDWR, &holder) ?: open_node(file, O_RDWR, &handle), 0);
+	for (int i = 0; i <= 1001; i++) {
+		struct reply *reply =
+			ask(FUSE_SETLKW, file,
+			    ARGS(lk, i ? handle : holder, 1, { .type = F_WRLCK }, FUSE_LK_FLOCK));
+
+		assert_int_equal(await_reply(reply, 0), i == 0 ? 0 : i <= 1000 ? PARKED : -ENOLCK);
+	}
+}
+
 static void a_close_of_any_descriptor_is_reported(void **unused)
 {
 	assert_true(host("touch f"));
@@ -279,6 +295,7 @@ int main(void)
 		kernel_test(a_reader_copies_nothing_up_and_keeps_its_locks_when_it_comes_to_write),
 		kernel_test(the_wait_that_closes_a_cycle_of_processes_fails),
 		kernel_test(a_waiter_joins_the_hosts_queue),
+		kernel_test(a_thousand_requests_can_wait),
 		kernel_test(a_close_of_any_descriptor_is_reported),
 		kernel_test(sqlite_users_share_memory_on_one_side_at_a_time),
 		kernel_test(a_checkpoint_finds_the_lock_that_the_guest_asked_for),
