@@ -15,7 +15,11 @@ struct intake {
 };
 #define INTAKE_OPEN ((struct intake){ .lock = PTHREAD_MUTEX_INITIALIZER })
 
-/* cgroup_add. Until the intake is closed it returns at once, and a failure is reported then. */
+/*
+ * cgroup_add, in the order of the calls. Until the intake is closed it returns at once, and a
+ * failure is reported then. A process that exits first is no failure. Begin with one that will
+ * last, because systemd removes a scope that is left empty.
+ */
 int intake_add(struct intake *intake, struct cgroup *cgroup, pid_t pid, struct bh_err *err);
 
 /* Waits until every process is in. Call it before the cgroup is used, removed or freed. */

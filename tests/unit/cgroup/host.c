@@ -189,10 +189,33 @@ static void intake_reports_at_its_close_and_is_immediate_afterwards(void **unuse
 	struct fixture f;
 
 	start(&f, "intake");
+	assert_int_equal(seteuid(NOBODY), 0);
 	assert_works(intake_add(&intake, f.cgroup, f.pid, &err));
+	assert_int_equal(intake_close(&intake, &err), -EACCES);
+	assert_int_equal(intake_add(&intake, f.cgroup, f.pid, &err), -EACCES);
+	assert_int_equal(seteuid(0), 0);
+	assert_works(intake_add(&intake, f.cgroup, f.pid, &err));
+	finish(&f);
+}
+
+/* As a clone of a damaged template does. */
+static void a_process_that_exits_before_its_turn_is_no_failure(void **unused)
+{
+	struct intake intake = INTAKE_OPEN;
+	struct fixture f;
+
+	start(&f, "exits");
 	assert_works(intake_add(&intake, f.cgroup, NO_SUCH_PID, &err));
-	assert_int_equal(intake_close(&intake, &err), -ESRCH);
-	assert_int_equal(intake_add(&intake, f.cgroup, NO_SUCH_PID, &err), -ESRCH);
+	for (int i = 0; i < 20; i++) {
+		bh_auto(bh_closep) int pidfd = -1;
+		pid_t pid = bh_clone(0, &pidfd);
+
+		if (pid == 0)
+			_exit(0);
+		assert_works(intake_add(&intake, f.cgroup, pid, &err));
+		bh_process_reap(pidfd);
+	}
+	assert_works(intake_close(&intake, &err));
 	finish(&f);
 }
 
@@ -239,6 +262,7 @@ int main(void)
 		cmocka_unit_test(path_cannot_climb_out_or_name_the_root),
 		cmocka_unit_test(without_privileges_only_an_explicit_path_fails),
 		cmocka_unit_test(intake_reports_at_its_close_and_is_immediate_afterwards),
+		cmocka_unit_test(a_process_that_exits_before_its_turn_is_no_failure),
 		cmocka_unit_test(staged_oom_is_seen_and_harms_nobody),
 	};
 
