@@ -124,8 +124,10 @@ static int wire_kicks(struct machine *machine, enum machine_slot slot, struct bh
 	return 0;
 }
 
-/* Has KVM drop acknowledgements of interrupts by itself. It signals an eventfd that nobody reads. */
-static int drop_acknowledgements(struct machine *machine, enum machine_slot slot, struct bh_err *err)
+/* Has KVM drop acknowledgements of interrupts by itself. It signals an eventfd that nobody reads.
+ */
+static int drop_acknowledgements(struct machine *machine, enum machine_slot slot,
+				 struct bh_err *err)
 {
 	struct kvm_ioeventfd sink = {
 		.addr = LAYOUT_SLOT_GPA(slot) + VIRTIO_MMIO_INTERRUPT_ACK,

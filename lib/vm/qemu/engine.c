@@ -42,7 +42,8 @@ static int call(struct qemu *qemu, const char *command, const char *arguments, s
 }
 
 /* Takes socket_fd, so that the stream sees its end when QEMU closes it. */
-static int begin_migration(struct qemu *qemu, const char *command, int socket_fd, struct bh_err *err)
+static int begin_migration(struct qemu *qemu, const char *command, int socket_fd,
+			   struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = socket_fd;
 
@@ -242,15 +243,16 @@ static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
 	int result;
 
 	qemu->monitor.awaited = event;
-	result = call(qemu, "device_del", arguments, err) ?: monitor_await_event(&qemu->monitor, err);
+	result = call(qemu, "device_del", arguments, err)
+			 ?: monitor_await_event(&qemu->monitor, err);
 	qemu->monitor.awaited = NULL;
 	return result;
 }
 
 /*
- * The guest may hear of one eject twice, and a clone that acted on the second would lose the devices
- * that it was just given. The kernel takes ejects in order, so once the marker has gone, all that
- * can be left concerns the marker's slot, which nothing uses again.
+ * The guest may hear of one eject twice, and a clone that acted on the second would lose the
+ * devices that it was just given. The kernel takes ejects in order, so once the marker has gone,
+ * all that can be left concerns the marker's slot, which nothing uses again.
  */
 static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
 {
@@ -258,8 +260,7 @@ static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct 
 	uint64_t size = qemu->machine->memory_bytes;
 
 	if (eject(qemu, "fs", err) < 0 || eject(qemu, "marker", err) < 0 ||
-	    call(qemu, "stop", "{}", err) < 0 ||
-	    migrate(qemu, true, state_fd, err) < 0)
+	    call(qemu, "stop", "{}", err) < 0 || migrate(qemu, true, state_fd, err) < 0)
 		return bh_err_result(err);
 	if (ftruncate(memory_fd, (off_t)size) < 0)
 		return bh_fail(err, errno, "size the template");
@@ -267,11 +268,7 @@ static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct 
 }
 
 static const struct jail_syscall qemu_engine_syscalls[] = {
-	JAIL_ALLOW(dup3),
-	JAIL_ALLOW(eventfd2),
-	JAIL_ALLOW(lseek),
-	JAIL_ALLOW(pread64),
-	JAIL_END,
+	JAIL_ALLOW(dup3), JAIL_ALLOW(eventfd2), JAIL_ALLOW(lseek), JAIL_ALLOW(pread64), JAIL_END,
 };
 
 static const struct jail_syscall qemu_template_syscalls[] = {

@@ -61,7 +61,8 @@ int state_stream_open(struct state_stream *stream, struct bh_loop *loop, int fil
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return bh_fail(err, errno, "create a socket for the guest's state");
-	*stream = (struct state_stream){ loop, { pair[0], saving ? save_more : load_more }, file_fd };
+	*stream =
+		(struct state_stream){ loop, { pair[0], saving ? save_more : load_more }, file_fd };
 	if (bh_loop_add(loop, &stream->socket, saving ? EPOLLIN : EPOLLOUT, err) == 0)
 		return pair[1];
 	close(pair[0]);

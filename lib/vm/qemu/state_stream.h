@@ -14,7 +14,8 @@ struct state_stream {
 	int failure; /* an errno */
 };
 
-/* Returns QEMU's end. With saving it fills the file, and otherwise sends it. file_fd is not taken. */
+/* Returns QEMU's end. With saving it fills the file, and otherwise sends it. file_fd is not taken.
+ */
 int state_stream_open(struct state_stream *stream, struct bh_loop *loop, int file_fd, bool saving,
 		      struct bh_err *err);
 

@@ -1,6 +1,6 @@
 /* Stands in for QEMU: prints what it can see and do in QEMU's jail, then makes a forbidden call. */
-#include <dirent.h>
 #include <asm/termbits.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

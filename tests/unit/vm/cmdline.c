@@ -37,7 +37,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(only_a_last_and_plain_off_disables_mitigations),
 		cmocka_unit_test(a_guest_keeps_its_mitigations_unless_told_otherwise),
-		cmocka_unit_test(only_an_emulated_guest_clears_new_pages_and_does_without_kvm_clock),
+		cmocka_unit_test(
+			only_an_emulated_guest_clears_new_pages_and_does_without_kvm_clock),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,7 +18,7 @@
 struct host {
 	const char *name;
 	uint32_t vendor, last_leaf, signature, xcr0, address_sizes;
-	bool amx;	     /* whether KVM lists its instructions */
+	bool amx;	      /* whether KVM lists its instructions */
 	uint32_t level_2_eax; /* the cache that the kinds of core differ in */
 };
 
@@ -42,9 +42,9 @@ enum {
 static const struct {
 	uint32_t size, offset;
 } components[19] = {
-	[2] = { 256, 576 },   [3] = { 64, 960 },     [4] = { 64, 1024 },
-	[5] = { 64, 1088 },   [6] = { 512, 1152 },   [7] = { 1024, 1664 },
-	[9] = { 8, 2688 },    [17] = { 64, 2752 },   [18] = { 8192, 2816 },
+	[2] = { 256, 576 }, [3] = { 64, 960 },	 [4] = { 64, 1024 },
+	[5] = { 64, 1088 }, [6] = { 512, 1152 }, [7] = { 1024, 1664 },
+	[9] = { 8, 2688 },  [17] = { 64, 2752 }, [18] = { 8192, 2816 },
 };
 
 static struct cpuid cpuid;

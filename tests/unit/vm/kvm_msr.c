@@ -31,7 +31,8 @@ static uint64_t tsc_after(const struct msr_values *values, uint64_t hz)
 	for (uint32_t i = 0; i < values->count; i++) {
 		uint64_t written = values->entries[i].data;
 
-		if (values->entries[i].index == MSR_TSC && (written >= tsc + hz || written + hz <= tsc))
+		if (values->entries[i].index == MSR_TSC &&
+		    (written >= tsc + hz || written + hz <= tsc))
 			tsc = written;
 	}
 	return tsc;
@@ -40,9 +41,9 @@ static uint64_t tsc_after(const struct msr_values *values, uint64_t hz)
 static void an_old_kvm_takes_the_tsc_of_a_guest_that_booted_in_under_a_second(void **unused)
 {
 	const uint64_t khz = 2500000, saved = 700 * khz;
-	struct msr_values values = {
-		3, .entries = { { SPEC_CTRL, 0, 1 }, { MSR_TSC, 0, saved }, { MSR_TSC_DEADLINE, 0, 2 } }
-	};
+	struct msr_values values = { 3, .entries = { { SPEC_CTRL, 0, 1 },
+						     { MSR_TSC, 0, saved },
+						     { MSR_TSC_DEADLINE, 0, 2 } } };
 	struct bh_err err;
 
 	assert_int_equal(tsc_after(&values, 1000 * khz), 0);

@@ -36,8 +36,8 @@ static int carry(int file_fd, bool saving)
 	assert_int_equal(bh_loop_new(&loop, &err), 0);
 	fd = state_stream_open(&stream, loop, file_fd, saving, &err);
 	assert_true(fd >= 0);
-	assert_int_equal(bh_thread_start(&qemu, saving ? be_saving_qemu : be_loading_qemu, &fd, &err),
-			 0);
+	assert_int_equal(
+		bh_thread_start(&qemu, saving ? be_saving_qemu : be_loading_qemu, &fd, &err), 0);
 	result = state_stream_finish(&stream, &err);
 	pthread_join(qemu, NULL);
 	return result;

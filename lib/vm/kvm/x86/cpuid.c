@@ -186,7 +186,8 @@ void cpuid_shape(struct cpuid *cpuid, unsigned vcpus)
 {
 	uint32_t vendor = cpuid_leaf(cpuid, 0, 0).ebx;
 	bool amd = !memcmp(&vendor, "Auth", 4) || !memcmp(&vendor, "Hygo", 4);
-	/* Before Linux 6.4, KVM offers one of AMX's two components, and faults a guest that takes it. */
+	/* Before Linux 6.4, KVM offers one of AMX's two components, and faults a guest that takes
+	 * it. */
 	bool has_tiles = (cpuid_leaf(cpuid, LEAF_XSAVE, 0).eax & XCR0_TILES) == XCR0_TILES;
 
 	for (uint32_t i = 0; i < cpuid->count; i++) {
