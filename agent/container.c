@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/message.h"
+#include "clock.h"
 #include "cgroup/settings.h"
 #include "criu.h"
 #include "device_filter.h"
@@ -238,7 +239,7 @@ int container_create(struct ttrpc_call *call, const void *message, struct bh_err
 
 	if (container_find(request->container, err))
 		return bh_refuse(err, EEXIST, "container with given ID already exists");
-	if (request->has_realtime_ns && guest_set_clock(request->realtime_ns, err) < 0)
+	if (request->has_realtime_ns && clock_start(request->realtime_ns, err) < 0)
 		return bh_err_result(err);
 	container = bh_new(struct container);
 	container->number = container->group.container = request->container;
@@ -307,12 +308,11 @@ int container_pause(struct ttrpc_call *call, const void *message, struct bh_err 
 
 int container_resume(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	const Agent__ResumeRequest *request = message;
+	const Agent__ContainerRef *request = message;
 	struct container *container = container_find(request->container, err);
 	struct bh_err overtaken;
 
-	if (!container || guest_set_clock(request->realtime_ns, err) < 0 ||
-	    group_freeze(&container->group, false, err) < 0)
+	if (!container || group_freeze(&container->group, false, err) < 0)
 		return bh_err_result(err);
 	reclaim_cancel(&container->reclaim);
 	bh_err_set(&overtaken, EBUSY, false, "the container was resumed before it had paused");

@@ -178,13 +178,6 @@ static int reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
 	return 0;
 }
 
-int guest_set_clock(int64_t realtime_ns, struct bh_err *err)
-{
-	struct timespec now = { realtime_ns / BH_NS_PER_S, realtime_ns % BH_NS_PER_S };
-
-	return clock_settime(CLOCK_REALTIME, &now) < 0 ? bh_fail(err, errno, "set the clock") : 0;
-}
-
 /* A device that was plugged into a restored guest may not have been probed yet. */
 static int mount_share(struct bh_err *err)
 {

@@ -21,7 +21,5 @@ int guest_boot(struct bh_err *err);
 /* Makes the guest unlike every other clone, and mounts the share. */
 int guest_setup(const Agent__SetupRequest *request, struct bh_err *err);
 
-int guest_set_clock(int64_t realtime_ns, struct bh_err *err);
-
 /* Says why, and ends the VM with no panic to bury the message. */
 _Noreturn void guest_abort(const struct bh_err *err);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "child.h"
 #include "group.h"
+#include "clock.h"
 #include "guest.h"
 #include "memory.h"
 #include "modules.h"
@@ -17,6 +18,7 @@
 #include "volumes.h"
 
 static const struct agent_service *const services[] = {
+	&clock_service,
 	&container_service, &group_service, &memory_service,
 	&net_service,	    &prime_service, &volumes_service,
 };

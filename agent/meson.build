@@ -10,6 +10,7 @@ agent_dep = declare_dependency(
     'agent',
     'attributes.c',
     'child.c',
+    'clock.c',
     'container.c',
     'copy.c',
     'cpu.c',

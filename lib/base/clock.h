@@ -20,6 +20,23 @@ static inline int64_t bh_clock_ns(clockid_t clock)
 	return now.tv_sec * BH_NS_PER_S + now.tv_nsec;
 }
 
+/* How far one clock is ahead of another. The quickest of a few tries was not interrupted. */
+static inline int64_t bh_clock_offset_ns(clockid_t clock, clockid_t base)
+{
+	int64_t least_ns = INT64_MAX, offset_ns = 0;
+
+	for (int i = 0; i < 3; i++) {
+		int64_t before_ns = bh_clock_ns(base), now_ns = bh_clock_ns(clock);
+		int64_t taken_ns = bh_clock_ns(base) - before_ns;
+
+		if (taken_ns < least_ns) {
+			least_ns = taken_ns;
+			offset_ns = now_ns - before_ns - taken_ns / 2;
+		}
+	}
+	return offset_ns;
+}
+
 static inline int64_t bh_now_ms(void)
 {
 	return bh_clock_ns(CLOCK_MONOTONIC) / BH_NS_PER_MS;

@@ -2,6 +2,7 @@ rpc_headers = []
 rpc_protos = []
 foreach name : [
   'agent',
+  'clock',
   'gate',
   'memory',
   'network',

@@ -144,11 +144,8 @@ int container_start(struct container *container, struct bh_err *err)
 
 static int thaw(const struct container *container, struct bh_err *err)
 {
-	Agent__ResumeRequest request = AGENT__RESUME_REQUEST__INIT;
-
-	request.container = container->number;
-	request.realtime_ns = bh_clock_ns(CLOCK_REALTIME);
-	return guest_call(container->sandbox, "Resume", &request, NULL, AGENT_TIMEOUT_MS, err);
+	clock_sync_catch_up(container->sandbox->clock);
+	return guest_call_on(container, "Resume", NULL, err);
 }
 
 int container_pause(struct container *container, struct bh_err *err)
@@ -206,6 +203,7 @@ int container_exec(struct container *container, const struct exec_config *config
 	bh_auto(bh_message_freep) Oci__Process *admitted = NULL;
 	int result;
 
+	clock_sync_catch_up(container->sandbox->clock);
 	if (container_refuse_exec(container_status(container), config->ignore_paused, err) < 0 ||
 	    catch_up_network(container->sandbox, err) < 0 ||
 	    process_new(container, process_next_number(container->sandbox), config->standin,

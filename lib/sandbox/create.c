@@ -86,9 +86,13 @@ static int record(struct creation *c, struct bh_err *err)
 	return state_save_status(config->state, CONTAINER_CREATING, err);
 }
 
+/* The stand-in keeps a systemd scope alive, should the VM's first processes fail. */
 static int launch(struct creation *c, struct bh_err *err)
 {
-	return c->first && guest_launch(c->sandbox, err) < 0 ? bh_err_own(err) : 0;
+	if (c->first && (resources_adopt(c->sandbox->resources, c->config->standin->pid, err) < 0 ||
+			 guest_launch(c->sandbox, err) < 0))
+		return bh_err_own(err);
+	return 0;
 }
 
 static int adopt_gate(void *sandbox, pid_t pid, struct bh_err *err)
@@ -240,14 +244,17 @@ static int offer_checkpoint(struct creation *c, struct bh_err *err)
 
 static int create_in_guest(struct creation *c, struct bh_err *err)
 {
+	struct host_time now = host_time_now();
 	int result;
 
 	c->request->has_realtime_ns = c->first;
-	c->request->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
+	c->request->realtime_ns = now.real_ns;
 	result = guest_call(c->sandbox, "Create", c->request, NULL, AGENT_TIMEOUT_MS, err);
 	c->container->in_guest = result == 0 || result == -ETIMEDOUT;
 	if (result < 0)
 		return result;
+	if (c->first && clock_sync_start(c->sandbox->agent, now, &c->sandbox->clock, err) < 0)
+		return bh_err_own(err);
 	if (resources_enforce(c->sandbox->resources, c->sandbox->agent, err) < 0 ||
 	    container_set_status(c->container, CONTAINER_CREATED, err) < 0)
 		return bh_err_result(err);

@@ -13,6 +13,7 @@
 #include "sandbox/sandbox.h"
 #include "sandbox/tree.h"
 #include "sandbox/warden.h"
+#include "vm/clock_sync.h"
 
 /* For a request that runs none of the tenant's programs. A starved guest is slow, not dead. */
 #define AGENT_TIMEOUT_MS 120000
@@ -34,6 +35,7 @@ struct sandbox {
 	struct resources *resources;
 	struct vm *vm;
 	struct ttrpc_client *agent;
+	struct clock_sync *clock;
 	int network_fd;
 	struct network *network;
 

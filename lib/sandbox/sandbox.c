@@ -27,6 +27,7 @@ void sandbox_free(struct sandbox *sandbox)
 	guest_stop(sandbox);
 	process_dismiss(sandbox, NULL);
 	network_free(sandbox->network);
+	clock_sync_free(sandbox->clock);
 	ttrpc_client_free(sandbox->agent);
 	vm_free(sandbox->vm);
 	warden_free(sandbox->warden);

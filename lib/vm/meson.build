@@ -2,6 +2,8 @@
 vm_dep = declare_dependency(
   link_with: static_library(
     'vm',
+    'clock_model.c',
+    'clock_sync.c',
     'cmdline.c',
     'console.c',
     'control.c',
@@ -16,7 +18,7 @@ vm_dep = declare_dependency(
     'vm.c',
     dependencies: [base_dep, oci_dep, rpc_dep],
   ),
-  dependencies: base_dep,
+  dependencies: [base_dep, rpc_dep],
 )
 
 subdir('kvm')

@@ -1,5 +1,7 @@
 unit_tests += [
   ['qemu-state-stream', files('qemu_state_stream.c'), vm_serve_dep],
+  ['vm-clock-model', files('clock_model.c'), vm_dep],
+  ['vm-clock-sync', files('clock_sync.c'), vm_dep],
   ['vm-cmdline', files('cmdline.c'), vm_dep],
   ['vm-confine', files('confine.c'), vm_serve_dep],
   ['vm-control', files('control.c'), vm_dep],
