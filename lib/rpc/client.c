@@ -52,6 +52,16 @@ void ttrpc_client_shutdown(struct ttrpc_client *client)
 	give_up(client, -ENOTCONN);
 }
 
+void ttrpc_client_reconnect(struct ttrpc_client *client, int fd)
+{
+	bh_guard(&client->lock);
+
+	close(client->fd);
+	wire_frame_clear(&client->frame);
+	client->fd = fd;
+	client->failure = 0;
+}
+
 void ttrpc_client_free(struct ttrpc_client *client)
 {
 	if (!client)

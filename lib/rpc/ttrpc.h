@@ -25,6 +25,9 @@ struct ttrpc_client *ttrpc_client_new(int fd);
 /* Fails every call, present and future, with ENOTCONN. */
 void ttrpc_client_shutdown(struct ttrpc_client *client);
 
+/* Takes a new socket in the place of the old one. No call may be in flight. */
+void ttrpc_client_reconnect(struct ttrpc_client *client, int fd);
+
 /* No call may be in flight. */
 void ttrpc_client_free(struct ttrpc_client *client);
 BH_DEFINE_AUTO(struct ttrpc_client *, ttrpc_client_free)

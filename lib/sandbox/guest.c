@@ -10,7 +10,6 @@
 #include "sandbox/agent.h"
 #include "sandbox/internal.h"
 
-#define HOST_RPC_PORT 1
 #define ENTROPY_SIZE 64
 #define LOG_TAIL_SIZE 1500
 #define HOST_OOM_TEXT "the host killed the VM for lack of memory"
@@ -139,6 +138,19 @@ static int set_up(struct sandbox *sandbox, struct bh_err *err)
 	return result < 0 ? bh_wrap(err, "set up the guest") : 0;
 }
 
+/* If a clone of a template fails, a guest that boots takes its place. */
+static int set_up_or_boot(struct sandbox *sandbox, struct bh_err *err)
+{
+	while (set_up(sandbox, err) < 0 || vm_confirm(sandbox->vm, err) < 0) {
+		int fd = vm_fall_back(sandbox->vm, err) ?: vm_connect_agent(sandbox->vm, err);
+
+		if (fd < 0)
+			return fd;
+		ttrpc_client_reconnect(sandbox->agent, fd);
+	}
+	return 0;
+}
+
 static int take_events(struct sandbox *sandbox, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__Events *batch = NULL;
@@ -173,7 +185,7 @@ static void *watch_agent(void *argument)
 {
 	struct sandbox *sandbox = argument;
 	struct bh_err err;
-	int result = set_up(sandbox, &err);
+	int result = set_up_or_boot(sandbox, &err);
 
 	if (result == 0)
 		declare_ready(sandbox);
@@ -236,7 +248,7 @@ int guest_launch(struct sandbox *sandbox, struct bh_err *err)
 
 	if (launch_vm(sandbox, err) < 0)
 		return bh_wrap(err, "start the VM");
-	fd = vm_connect(sandbox->vm, HOST_RPC_PORT, AGENT__PORT__PORT_RPC, true, err);
+	fd = vm_connect_agent(sandbox->vm, err);
 	if (fd < 0)
 		return bh_wrap(err, "connect to the guest");
 	sandbox->agent = ttrpc_client_new(fd);

@@ -35,18 +35,32 @@ static void set_limits(void)
 	umask(0);
 }
 
-int vm_confine_process(struct fs_config *files, struct bh_fds *handles, struct bh_err *err)
+static int make_share(int self_fd, struct bh_fds *handles, struct bh_err *err)
+{
+	*handles = (struct bh_fds){ 2, { openat(self_fd, "ns/mnt", O_RDONLY | O_CLOEXEC), -1 } };
+	if (handles->fd[0] < 0)
+		return bh_fail(err, errno, "open the mount namespace");
+	return jail_enter_root(NULL, 0, &handles->fd[1], err);
+}
+
+static int join_share(int namespace_fd, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = namespace_fd;
+
+	return setns(fd, CLONE_NEWNS) < 0 ? bh_fail(err, errno, "enter the share") : 0;
+}
+
+int vm_confine_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
+		       struct bh_err *err)
 {
 	bh_auto(bh_closep) int self_fd = open("/proc/self", O_PATH | O_CLOEXEC);
 
 	if (self_fd < 0)
 		return bh_fail(err, errno, "open /proc/self");
 	set_limits();
-	*handles = (struct bh_fds){ 2, { openat(self_fd, "ns/mnt", O_RDONLY | O_CLOEXEC), -1 } };
-	if (handles->fd[0] < 0)
-		return bh_fail(err, errno, "open the mount namespace");
 	files->proc_fds_fd = jail_open_own_fds(err);
-	if (files->proc_fds_fd < 0 || jail_enter_root(NULL, 0, &handles->fd[1], err) < 0)
+	if (files->proc_fds_fd < 0 || (namespace_fd < 0 ? make_share(self_fd, handles, err)
+							: join_share(namespace_fd, err)) < 0)
 		return bh_err_result(err);
 	files->root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	files->mountinfo_fd = openat(self_fd, "mountinfo", O_RDONLY | O_CLOEXEC);

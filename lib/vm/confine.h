@@ -6,9 +6,11 @@
 
 /*
  * Leaves the process with an empty share as its root, and with what serving files needs. handles
- * gets the mount namespace and the writable share: send them on, and close them.
+ * gets the mount namespace and the writable share: send them on, and close them. If namespace_fd is
+ * not -1, the process takes it, enters the share that is there, and gets no handles.
  */
-int vm_confine_process(struct fs_config *files, struct bh_fds *handles, struct bh_err *err);
+int vm_confine_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
+		       struct bh_err *err);
 
 /* Leaves the event loop's thread with what its devices and its engine need, and no more. */
 int vm_confine_loop(const struct jail_syscall *engine_syscalls,

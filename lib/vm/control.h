@@ -11,7 +11,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 6
+#define CONTROL_VERSION 7
 
 enum launch_fd {
 	LAUNCH_KVM,
@@ -20,6 +20,7 @@ enum launch_fd {
 	LAUNCH_TEMPLATE_MEMORY,
 	LAUNCH_TEMPLATE_STATE,
 	LAUNCH_TEMPLATE_PAGES,
+	LAUNCH_SHARE, /* the mount namespace of a VM whose place this one takes */
 	/* Between bulkhead-vm and QEMU. */
 	LAUNCH_RAM,
 	LAUNCH_SPARE_RAM,
@@ -75,7 +76,7 @@ struct control_request {
 	uint64_t total_bytes;
 };
 
-/* The launch has the serial 0. Its reply brings the mount namespace and the writable share. */
+/* The launch has the serial 0. Its reply brings a new share: see vm_confine_process. */
 struct control_reply {
 	uint32_t serial;
 	int32_t code; /* an errno, or 0 */

@@ -19,8 +19,11 @@ static inline void template_files_close(struct template_files *files)
 	bh_closep(&files->pages_fd);
 }
 
+#define VM_CALL_TIMEOUT_MS 30000
+
 struct vm {
-	struct keeper *keeper;
+	struct keeper *_Atomic keeper;
+	struct fallback *fallback; /* NULL unless vm_launch found a template */
 	int control_fd;
 	int mount_namespace_fd;
 	int share_fd;
@@ -32,6 +35,23 @@ struct vm {
 /* With from NULL the guest boots. The files stay the caller's. */
 int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
 	     struct bh_err *err);
+
+/* Boots a guest in the share of a VM that has ended. The result has no share of its own. */
+int vm_respawn(const struct vm_config *config, const struct vm *ended, struct vm **out,
+	       struct bh_err *err);
+
+/* Sends a request, and awaits its reply if it has a serial, for which it needs the call lock. */
+int vm_deliver(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,
+	       int timeout_ms, struct bh_err *err);
+
+int vm_boot_timeout_ms(const struct vm_config *config);
+
+/* How long a clone may be silent, and what is left of that. Waiting for a CPU does not count. */
+int vm_clone_patience_ms(const struct vm_config *config);
+int vm_clone_patience_left_ms(struct vm *vm, const struct vm_config *config, int64_t began_ms);
+
+/* Fails with the message for a clone that has used that up. */
+int vm_blame_silence(const struct vm_config *config, struct bh_err *err);
 
 /* Stops the guest for good, and writes it to empty files. */
 int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err);

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "vm/control.h"
@@ -24,6 +25,7 @@ enum keeper_phase {
 struct keeper {
 	pthread_t thread;
 	struct keeper_process *processes; /* the caller's, while starting */
+	pid_t pids[KEEPER_PROCESSES_MAX];
 	int pidfds[KEEPER_PROCESSES_MAX];
 	int log_fd;
 	struct console console;
@@ -77,6 +79,7 @@ static int spawn_all(struct keeper *keeper, struct bh_err *err)
 		if (process->pid < 0)
 			return bh_fail(err, -process->pid,
 				       "create the namespaces of the VM's jail");
+		keeper->pids[i] = process->pid;
 	}
 	return 0;
 }
@@ -218,6 +221,34 @@ bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why)
 		return false;
 	*why = keeper->why;
 	return true;
+}
+
+/* The second number in a thread's schedstat is its time on a run queue. */
+static int64_t starved_ns(pid_t pid)
+{
+	bh_auto(bh_freep) char *path = bh_format("/proc/%d/task", pid);
+	bh_auto(bh_close_dirp) DIR *threads = bh_open_dir(AT_FDCWD, path);
+	struct dirent *entry;
+	int64_t total_ns = 0;
+
+	while (threads && (entry = bh_next_entry(threads))) {
+		bh_auto(bh_freep) char *name = bh_format("%s/schedstat", entry->d_name);
+		bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+		struct bh_err ignored;
+
+		if (bh_read_file(dirfd(threads), name, BH_KIB, &text, &ignored) == 0)
+			total_ns += strtoll(strchrnul(bh_buf_text(&text), ' '), NULL, 10);
+	}
+	return total_ns;
+}
+
+int64_t keeper_starved_ms(const struct keeper *keeper)
+{
+	int64_t total_ns = 0;
+
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && keeper->pids[i]; i++)
+		total_ns += starved_ns(keeper->pids[i]);
+	return total_ns / BH_NS_PER_MS;
 }
 
 void keeper_kill(struct keeper *keeper)

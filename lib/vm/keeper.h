@@ -31,6 +31,9 @@ struct console *keeper_console(struct keeper *keeper);
 /* Whether the processes ended and were reaped in time. If so, why says how. */
 bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why);
 
+/* How long the threads of the processes have waited for a CPU, all told. */
+int64_t keeper_starved_ms(const struct keeper *keeper);
+
 void keeper_kill(struct keeper *keeper);
 
 /* Kills, and waits. */

@@ -3,16 +3,17 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "oci/documents.h"
 #include "oci/json.h"
 #include "oci/spec.h"
 #include "rpc/agent.pb-c.h"
 #include "rpc/ttrpc.h"
+#include "vm/clock_sync.h"
 
 #define ROOT "/rehearsal"
 #define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */
-#define RPC_PORT 1
 #define STDIO_PORT 2
 
 /* The only program that every guest has is its agent, which refuses to run twice and exits. */
@@ -28,6 +29,7 @@ struct stage {
 	struct ttrpc_client *agent;
 	struct bh_fds stdio;
 	int timeout_ms;
+	bool unlisted;
 };
 
 static void stage_close(struct stage *stage)
@@ -90,15 +92,11 @@ static int make_root(struct vm *vm, struct bh_err *err)
 	return make_passwd(fd, err);
 }
 
-static int connect_all(struct stage *stage, struct bh_err *err)
+static int connect_stdio(struct stage *stage, struct bh_err *err)
 {
-	int fd = vm_connect(stage->vm, RPC_PORT, AGENT__PORT__PORT_RPC, true, err);
-
-	if (fd < 0)
-		return fd;
-	stage->agent = ttrpc_client_new(fd);
 	for (uint32_t i = 0; i < 3; i++) {
-		fd = vm_connect(stage->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
+		int fd = vm_connect(stage->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
+
 		if (fd < 0)
 			return fd;
 		stage->stdio.fd[stage->stdio.count++] = fd;
@@ -114,34 +112,61 @@ static int call(struct stage *stage, const char *method, const void *message, st
 	return ttrpc_call(stage->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
 }
 
+static int set_up(struct stage *stage, struct bh_err *err)
+{
+	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
+	int fd = vm_connect_agent(stage->vm, err);
+	uint8_t no_entropy[64] = { 0 };
+
+	if (fd < 0)
+		return fd;
+	stage->agent = ttrpc_client_new(fd);
+	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
+	return call(stage, "Setup", &setup, err);
+}
+
 static int run_container(struct stage *stage, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__CreateRequest *create = NULL;
 	Agent__ContainerRef start = AGENT__CONTAINER_REF__INIT;
-	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
-	uint8_t no_entropy[64] = { 0 };
 
 	if (describe_container(&create, err) < 0 || make_root(stage->vm, err) < 0 ||
-	    connect_all(stage, err) < 0)
+	    connect_stdio(stage, err) < 0)
 		return bh_err_result(err);
-	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
 	create->has_realtime_ns = true;
 	create->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
 	start.container = create->container;
-	if (call(stage, "Setup", &setup, err) < 0 || call(stage, "Create", create, err) < 0 ||
-	    call(stage, "Start", &start, err) < 0)
+	if (call(stage, "Create", create, err) < 0 || call(stage, "Start", &start, err) < 0)
 		return bh_err_result(err);
 	return call(stage, "NextEvents", NULL, err);
 }
 
-static int list_pages(const struct vm_config *config, const struct template_files *files,
-		      int timeout_ms, struct bh_err *err)
+/* A template works without the list. If the guest has died, the next call finds that out. */
+static void list_pages(struct stage *stage, int pages_fd)
 {
-	bh_auto(stage_close) struct stage stage = { .timeout_ms = timeout_ms };
+	struct bh_err err;
 
-	if (vm_spawn(config, files, &stage.vm, err) < 0 || run_container(&stage, err) < 0)
+	if (run_container(stage, &err) == 0 && vm_list_pages(stage->vm, pages_fd, &err) == 0)
+		return;
+	bh_defang(err.text);
+	bh_info("clones will fetch their pages one by one: %s", err.text);
+	stage->unlisted = true;
+}
+
+static int try_clone(struct stage *stage, const struct vm_config *config,
+		     const struct template_files *files, struct bh_err *err)
+{
+	int result;
+
+	if (vm_spawn(config, files, &stage->vm, err) < 0)
 		return bh_err_result(err);
-	return vm_list_pages(stage.vm, files->pages_fd, err);
+	result = set_up(stage, err);
+	if (result == 0 && config->engine == VM_ENGINE_KVM)
+		list_pages(stage, files->pages_fd);
+	result = result ?: clock_check_rate(stage->agent, stage->timeout_ms, err);
+	if (result < 0)
+		bh_defang(err->text);
+	return result == -ENOTCONN ? vm_explain_failure(stage->vm, err) : result;
 }
 
 /*
@@ -151,16 +176,16 @@ static int list_pages(const struct vm_config *config, const struct template_file
 int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
 	     struct bh_err *err)
 {
-	struct vm_config sharing = *config, copying = *config;
+	struct vm_config variant = *config;
 
-	if (config->engine != VM_ENGINE_KVM)
-		return 0;
-	sharing.private_pages = false;
-	copying.private_pages = true;
-	if (list_pages(&sharing, files, timeout_ms, err) < 0 ||
-	    list_pages(&copying, files, timeout_ms, err) < 0) {
-		bh_defang(err->text);
-		return bh_wrap(err, "rehearse a start");
+	for (int run = 0; run < (config->engine == VM_ENGINE_KVM ? 2 : 1); run++) {
+		bh_auto(stage_close) struct stage stage = { .timeout_ms = timeout_ms };
+
+		variant.private_pages = run == 1;
+		if (try_clone(&stage, &variant, files, err) < 0)
+			return bh_err_result(err);
+		if (stage.unlisted)
+			break;
 	}
 	return 0;
 }

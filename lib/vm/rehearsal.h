@@ -1,11 +1,12 @@
 /*
- * Finds out which pages a start needs, by running a container of our own in clones of a new
- * template. No tenant has a say in the result, and none is given away by it.
+ * Tries clones of a new template before any tenant gets one. On the kvm engine they also run a
+ * container of our own, to find out which pages a start needs. No tenant has a say in the result,
+ * and none is given away by it.
  */
 #pragma once
 
 #include "vm/instance.h"
 
-/* Fills the template's list of pages. Only the kvm engine has a use for one. */
+/* Fails unless a clone answers, and its clock runs true. Fills the list of pages if it can. */
 int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
 	     struct bh_err *err);

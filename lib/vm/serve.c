@@ -151,15 +151,16 @@ static struct engine_machine describe_machine(const struct launch *launch)
 }
 
 /* The file server's workers are made first: they alone keep capabilities, and reach files. */
-static int start(struct server *server, const struct engine_ops *ops, struct bh_fds *handles,
-		 struct bh_err *err)
+static int start(struct server *server, const struct engine_ops *ops, int share_fd,
+		 struct bh_fds *handles, struct bh_err *err)
 {
 	struct engine_machine *machine = &server->machine;
 	struct fs_config files = { .watch_group_fd = fs_new_watch_group(),
 				   .notice = console_print_notice };
 
 	vm_linger(files.watch_group_fd);
-	if (vm_confine_process(&files, handles, err) < 0 || bh_loop_new(&machine->loop, err) < 0 ||
+	if (vm_confine_process(&files, share_fd, handles, err) < 0 ||
+	    bh_loop_new(&machine->loop, err) < 0 ||
 	    virtio_fs_new(machine->loop, files, jail_basic_syscalls, &machine->fs, err) < 0 ||
 	    jail_keep_capabilities(0, err) < 0)
 		return bh_err_result(err);
@@ -180,7 +181,7 @@ int vm_serve(struct launch *launch, struct bh_err *err)
 	server.machine = describe_machine(launch);
 	server.control = (struct bh_watch){ CONTROL_FD, on_control };
 	if (start(&server, launch->engine == VM_ENGINE_KVM ? &kvm_engine_ops : &qemu_engine_ops,
-		  &handles, err) < 0 ||
+		  launch->fds[LAUNCH_SHARE], &handles, err) < 0 ||
 	    bh_loop_add(server.machine.loop, &server.control, EPOLLIN | EPOLLET, err) < 0) {
 		control_send_reply(CONTROL_FD, 0, err, NULL);
 		return bh_err_result(err);

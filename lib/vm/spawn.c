@@ -1,9 +1,11 @@
 /* Starts a VM's processes, and hands each of them its descriptors. */
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "vm/cmdline.h"
 #include "vm/instance.h"
 #include "vm/qemu/machine.h"
@@ -125,18 +127,22 @@ static int make_plan(const struct vm_config *config, const struct template_files
 }
 
 static int start_processes(struct vm *vm, const struct vm_config *config,
-			   const struct template_files *from, const char *qemu_path,
-			   struct bh_err *err)
+			   const struct template_files *from, const struct vm *ended,
+			   const char *qemu_path, struct bh_err *err)
 {
 	char *vm_argv[] = { (char *)config->program_path, NULL };
 	char *qemu_argv[] = { (char *)config->program_path, (char *)qemu_path, NULL };
 	bh_auto(plan_close) struct plan plan = {
 		.processes = { { vm_argv }, { qemu_path ? qemu_argv : NULL } },
 	};
+	struct keeper *keeper = NULL;
 
 	if (make_plan(config, from, &plan, err) < 0 ||
-	    keeper_start(plan.processes, config->debug, &vm->keeper, err) < 0)
+	    (ended && copy_fd(ended->mount_namespace_fd,
+			      &plan.launches[KEEPER_VM].fds[LAUNCH_SHARE], err) < 0) ||
+	    keeper_start(plan.processes, config->debug, &keeper, err) < 0)
 		return bh_err_result(err);
+	vm->keeper = keeper;
 	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && plan.processes[i].argv; i++)
 		if ((config->adopt &&
 		     config->adopt(config->context, plan.processes[i].pid, err) < 0) ||
@@ -146,15 +152,28 @@ static int start_processes(struct vm *vm, const struct vm_config *config,
 	return 0;
 }
 
-/* No tenant's code has run yet, so these descriptors are what they are said to be. */
-static int await_launch(struct vm *vm, struct bh_err *err)
+static int await_clone(struct vm *vm, const struct vm_config *config, struct bh_err *err)
 {
-	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
+	int left_ms = vm_clone_patience_ms(config);
+	int64_t began_ms = bh_now_ms();
+
+	while (bh_wait_fd(vm->control_fd, POLLIN, left_ms) < 0) {
+		left_ms = vm_clone_patience_left_ms(vm, config, began_ms);
+		if (left_ms == 0)
+			return vm_blame_silence(config, err);
+	}
+	return 0;
+}
+
+/* No tenant's code has run yet, so these descriptors are what they are said to be. */
+static int await_launch(struct vm *vm, bool with_share, struct bh_err *err)
+{
+	bh_auto(bh_fds_close) struct bh_fds fds = { .fd = { -1, -1 } };
 	struct timeval timeout = { .tv_sec = SEND_TIMEOUT_S };
 
 	if (control_await_reply(vm->control_fd, 0, LAUNCH_TIMEOUT_MS, &fds, err) < 0)
 		return err->code == EPIPE ? vm_explain_failure(vm, err) : bh_err_result(err);
-	if (fds.count != 2)
+	if (with_share && fds.count != 2)
 		return bh_fail(err, EMFILE, "receive the VM's mount namespace");
 	vm->mount_namespace_fd = bh_take_fd(&fds.fd[0]);
 	vm->share_fd = bh_take_fd(&fds.fd[1]);
@@ -163,8 +182,8 @@ static int await_launch(struct vm *vm, struct bh_err *err)
 	return 0;
 }
 
-int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
-	     struct bh_err *err)
+static int spawn(const struct vm_config *config, const struct template_files *from,
+		 const struct vm *ended, struct vm **out, struct bh_err *err)
 {
 	bh_auto(vm_freep) struct vm *vm = bh_new(struct vm);
 	const char *qemu_path = NULL;
@@ -178,8 +197,21 @@ int vm_spawn(const struct vm_config *config, const struct template_files *from, 
 		if (!qemu_path)
 			return bh_err_result(err);
 	}
-	if (start_processes(vm, config, from, qemu_path, err) < 0 || await_launch(vm, err) < 0)
+	if (start_processes(vm, config, from, ended, qemu_path, err) < 0 ||
+	    (from && await_clone(vm, config, err) < 0) || await_launch(vm, !ended, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&vm);
 	return 0;
+}
+
+int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
+	     struct bh_err *err)
+{
+	return spawn(config, from, NULL, out, err);
+}
+
+int vm_respawn(const struct vm_config *config, const struct vm *ended, struct vm **out,
+	       struct bh_err *err)
+{
+	return spawn(config, NULL, ended, out, err);
 }

@@ -14,8 +14,8 @@
 
 #define FAILURE_MARK "failed"
 #define RETRY_AFTER_S 60
-#define DEFAULT_TIMEOUT_MS 60000
 #define LOCK_POLL_MS 20
+#define REJECT_WAIT_MS 200 /* for a lock that is only held for a look */
 #define TEMPLATES_KEPT 16
 /* No supervisor uses it, so no clone meets what is left of its connection. */
 #define PROBE_PORT UINT32_C(0xfffffff0)
@@ -149,19 +149,15 @@ static int await_agent(struct vm *vm, int timeout_ms, struct bh_err *err)
 	return 0;
 }
 
-static int timeout_of(const struct vm_config *config)
-{
-	return config->boot_timeout_ms ?: DEFAULT_TIMEOUT_MS;
-}
-
 static int boot_and_save(const struct vm_config *config, const struct template_files *files,
 			 struct bh_err *err)
 {
 	bh_auto(vm_freep) struct vm *vm = NULL;
 
-	if (vm_spawn(config, NULL, &vm, err) < 0 || await_agent(vm, timeout_of(config), err) < 0)
+	if (vm_spawn(config, NULL, &vm, err) < 0 ||
+	    await_agent(vm, vm_boot_timeout_ms(config), err) < 0)
 		return bh_err_result(err);
-	if (vm_save(vm, files, timeout_of(config), err) < 0)
+	if (vm_save(vm, files, vm_boot_timeout_ms(config), err) < 0)
 		return err->code == EPIPE ? vm_explain_failure(vm, err) : bh_err_result(err);
 	return 0;
 }
@@ -171,15 +167,20 @@ static int write_files(const struct vm_config *config, const struct template_fil
 		       struct bh_err *err)
 {
 	struct vm_config plain = *config;
+	int64_t began_ms = bh_now_ms();
+	int timeout_ms;
 
 	plain.adopt = NULL;
 	plain.debug = false;
 	plain.for_template = true;
 	if (boot_and_save(&plain, files, err) < 0)
 		return bh_err_result(err);
-	if (rehearse(&plain, files, timeout_of(config), err) < 0)
-		bh_info("clones will fetch their pages one by one: %s", err->text);
-	return 0;
+	/* However slow the host is, a clone needs less time than the boot did. */
+	timeout_ms = (int)(bh_now_ms() - began_ms) + vm_clone_patience_ms(config);
+	if (rehearse(&plain, files, timeout_ms, err) == 0)
+		return 0;
+	err->code = ENOTRECOVERABLE;
+	return bh_wrap(err, "try a clone");
 }
 
 static int slot_fill(struct slot *slot, const struct vm_config *config, struct bh_err *err)
@@ -227,7 +228,7 @@ static int obtain(struct slot *slot, const struct vm_config *config, bool insist
 			return bh_err_result(err);
 		if (template_open_sealed(slot->dir_fd, &slot->recipe, out))
 			return 0;
-		if (slot_lock(slot, timeout_of(config), err) < 0)
+		if (slot_lock(slot, vm_boot_timeout_ms(config), err) < 0)
 			return bh_err_result(err);
 	} while (slot_was_pruned(slot));
 	if (template_open_sealed(slot->dir_fd, &slot->recipe, out))
@@ -265,11 +266,14 @@ int template_build(const struct vm_config *config, char name[static MANIFEST_NAM
 	return 0;
 }
 
-void template_reject(const struct vm_config *config)
+/* The files of a template that was made again have been unlinked. */
+void template_reject(const struct vm_config *config, const struct template_files *files)
 {
 	bh_auto(slot_close) struct slot slot = { .dir_fd = -1 };
 	struct bh_err err;
+	struct stat state;
 
-	if (slot_open(&slot, config, &err) == 0 && slot_lock(&slot, 0, &err) == 0)
+	if (slot_open(&slot, config, &err) == 0 && slot_lock(&slot, REJECT_WAIT_MS, &err) == 0 &&
+	    fstat(files->state_fd, &state) == 0 && state.st_nlink > 0)
 		slot_fail(&slot);
 }

@@ -9,10 +9,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "vm/instance.h"
+#include "rpc/agent.pb-c.h"
+#include "vm/fallback.h"
 #include "vm/template.h"
 
-#define CALL_TIMEOUT_MS 30000
+#define HOST_RPC_PORT 1
 #define DYING_MS 2000 /* from a closed socket to the exit of its process */
 
 #define MIN_DESCRIPTORS 256
@@ -29,24 +30,40 @@ static int check_descriptor_limit(struct bh_err *err)
 	return 0;
 }
 
+static int boot(const struct vm_config *config, struct vm **out, struct bh_err *err)
+{
+	return vm_spawn(config, NULL, out, err) < 0 ? bh_wrap(err, "start the VM") : 0;
+}
+
+static int resume(const struct vm_config *config, struct template_files *files, struct vm **out,
+		  struct bh_err *err)
+{
+	struct bh_err cause;
+	bool failed = vm_spawn(config, files, out, &cause) < 0;
+
+	if (failed && boot(config, out, err) < 0)
+		return bh_err_result(err);
+	(*out)->fallback = fallback_new(config, files);
+	if (failed)
+		fallback_note_boot((*out)->fallback, &cause);
+	return 0;
+}
+
 int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *err)
 {
 	bh_auto(template_files_close) struct template_files files = TEMPLATE_FILES_NONE;
 
 	if (check_descriptor_limit(err) < 0)
 		return bh_err_result(err);
-	if (config->template_dir) {
-		if (template_obtain(config, &files, err) == 0 &&
-		    vm_spawn(config, &files, out, err) == 0)
-			return 0;
+	if (!config->template_dir)
+		return boot(config, out, err);
+	if (template_obtain(config, &files, err) == 0)
+		return resume(config, &files, out, err);
+	if (err->code == ENOTRECOVERABLE)
+		bh_warn("booting without a template: %s", err->text);
+	else
 		bh_info("booting without a template: %s", err->text);
-	}
-	if (vm_spawn(config, NULL, out, err) < 0)
-		return bh_wrap(err, "start the VM");
-	/* Only now is it clear that the template was at fault, and not the host or the limits. */
-	if (files.state_fd >= 0)
-		template_reject(config);
-	return 0;
+	return boot(config, out, err);
 }
 
 int vm_explain_failure(struct vm *vm, struct bh_err *err)
@@ -82,15 +99,57 @@ static int send_request(struct vm *vm, const struct control_request *request,
 	return sent < 0 ? bh_fail(err, (int)-sent, "send a request to the VM") : 0;
 }
 
-static int call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
-		int timeout_ms, struct bh_err *err)
+int vm_deliver(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,
+	       int timeout_ms, struct bh_err *err)
+{
+	if (send_request(vm, request, fds, err) < 0)
+		return bh_err_result(err);
+	if (request->serial == 0)
+		return 0;
+	return control_await_reply(vm->control_fd, request->serial, timeout_ms, NULL, err);
+}
+
+/* A stream is held back, since what a failing clone read from it would be lost. */
+static int ask_unproven_clone(struct vm *vm, const struct control_request *request,
+			      const struct bh_fds *fds, int timeout_ms, struct bh_err *err)
+{
+	if (request->type != CONTROL_CONNECT && vm_deliver(vm, request, fds, timeout_ms, err) < 0) {
+		if (err->code != EPIPE && err->code != ETIMEDOUT)
+			return bh_err_result(err);
+		keeper_kill(vm->keeper);
+	}
+	return fallback_keep(vm, request, fds, err);
+}
+
+static int request_in_turn(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
+			   int timeout_ms, struct bh_err *err)
 {
 	bh_guard(&vm->call_lock);
 
-	request->serial = ++vm->serial;
-	if (send_request(vm, request, fds, err) < 0)
-		return bh_err_result(err);
-	return control_await_reply(vm->control_fd, request->serial, timeout_ms, NULL, err);
+	request->serial = timeout_ms ? ++vm->serial : 0;
+	if (fallback_is_possible(vm))
+		return ask_unproven_clone(vm, request, fds, timeout_ms, err);
+	return vm_deliver(vm, request, fds, timeout_ms, err);
+}
+
+/* With a timeout of 0 there is no reply. */
+static int call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
+		int timeout_ms, struct bh_err *err)
+{
+	if (timeout_ms == 0 && !fallback_is_possible(vm))
+		return send_request(vm, request, fds, err);
+	return request_in_turn(vm, request, fds, timeout_ms, err);
+}
+
+/* Returns one end of a new pair of sockets. */
+static int make_socket(int type, struct bh_fds *theirs, struct bh_err *err)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return bh_fail(err, errno, "create a socket for the VM");
+	theirs->fd[theirs->count++] = pair[1];
+	return pair[0];
 }
 
 /* Sends one end of a new pair of sockets with the request, and returns the other. */
@@ -98,18 +157,28 @@ static int request_socket(struct vm *vm, int type, struct control_request *reque
 			  struct bh_err *err)
 {
 	bh_auto(bh_fds_close) struct bh_fds theirs = { 0 };
-	bh_auto(bh_closep) int ours = -1;
-	int pair[2], result;
+	bh_auto(bh_closep) int ours = make_socket(type, &theirs, err);
 
-	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
-		return bh_fail(err, errno, "create a socket for the VM");
-	ours = pair[0];
-	theirs.fd[theirs.count++] = pair[1];
-	if (!wait)
-		result = send_request(vm, request, &theirs, err);
-	else
-		result = call(vm, request, &theirs, CALL_TIMEOUT_MS, err);
-	return result < 0 ? result : bh_take_fd(&ours);
+	if (ours < 0 || call(vm, request, &theirs, wait ? VM_CALL_TIMEOUT_MS : 0, err) < 0)
+		return bh_err_result(err);
+	return bh_take_fd(&ours);
+}
+
+int vm_connect_agent(struct vm *vm, struct bh_err *err)
+{
+	const struct control_request request = {
+		.type = CONTROL_CONNECT,
+		.host_port = HOST_RPC_PORT,
+		.guest_port = AGENT__PORT__PORT_RPC,
+		.patient = true,
+	};
+	bh_auto(bh_fds_close) struct bh_fds theirs = { 0 };
+	bh_auto(bh_closep) int ours = make_socket(SOCK_STREAM, &theirs, err);
+
+	/* If the VM has ended, the first call finds that out. */
+	if (ours < 0 || (send_request(vm, &request, &theirs, err) < 0 && err->code != EPIPE))
+		return bh_err_result(err);
+	return bh_take_fd(&ours);
 }
 
 static int request_stream(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
@@ -156,7 +225,7 @@ int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
 		bh_buf_append(&strings, patterns[i], strlen(patterns[i]) + 1);
 	if (fd < 0 || pwrite(fd, strings.data, strings.size, 0) != (ssize_t)strings.size)
 		return bh_fail(err, errno, "list the protected files");
-	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, CALL_TIMEOUT_MS, err);
+	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
@@ -164,7 +233,7 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
 	struct control_request request = { .type = CONTROL_UNPROTECT };
 
 	snprintf(request.folder, sizeof(request.folder), "%s", folder);
-	return call(vm, &request, NULL, CALL_TIMEOUT_MS, err);
+	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_refusals(struct vm *vm, struct bh_err *err)
@@ -179,7 +248,7 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
 	struct control_request request = { .type = CONTROL_SET_NIC, .slot = slot };
 
 	return call(vm, &request, &(struct bh_fds){ tap_fd >= 0 ? 2 : 0, { tap_fd, flows_fd } },
-		    CALL_TIMEOUT_MS, err);
+		    VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
@@ -187,7 +256,7 @@ int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
 	struct control_request request = { .type = CONTROL_GROW_MEMORY,
 					   .total_bytes = total_bytes };
 
-	return call(vm, &request, NULL, CALL_TIMEOUT_MS, err);
+	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err)
@@ -202,11 +271,13 @@ int vm_list_pages(struct vm *vm, int fd, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_LIST_PAGES };
 
-	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, CALL_TIMEOUT_MS, err);
+	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
 }
 
 void vm_wait(struct vm *vm, struct bh_err *why)
 {
+	if (vm->fallback)
+		fallback_await(vm);
 	keeper_wait(vm->keeper, BH_FOREVER, why);
 }
 
@@ -223,6 +294,8 @@ void vm_log_tail(struct vm *vm, char *out, size_t size)
 
 void vm_kill(struct vm *vm)
 {
+	if (vm->fallback)
+		fallback_cancel(vm);
 	keeper_kill(vm->keeper);
 }
 
@@ -231,6 +304,7 @@ void vm_free(struct vm *vm)
 	if (!vm)
 		return;
 	keeper_free(vm->keeper);
+	fallback_free(vm->fallback);
 	bh_closep(&vm->control_fd);
 	bh_closep(&vm->mount_namespace_fd);
 	bh_closep(&vm->share_fd);

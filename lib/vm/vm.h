@@ -48,9 +48,27 @@ struct vm;
 /*
  * Returns once the jail stands, while the guest is still starting. If its template is missing, that
  * is made first, by processes that are not adopted. The processes die with the caller's process,
- * whichever of its threads called.
+ * whichever of its threads called. What config points to must last as long as the VM.
  */
 int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *err);
+
+/*
+ * Returns a socket for calls to the agent, without waiting for it. Report how the first call went
+ * with vm_confirm or vm_fall_back: until then other connections to a clone are held back.
+ */
+int vm_connect_agent(struct vm *vm, struct bh_err *err);
+
+/*
+ * Says that the agent has answered. If it took a boot to get there, the template is removed. Treat
+ * a failure as that of the call.
+ */
+int vm_confirm(struct vm *vm, struct bh_err *err);
+
+/*
+ * Says that the agent has failed to answer, for the reason in err. If the VM was a clone, a guest
+ * now boots in its place, with the same share and requests: connect to its agent and try again.
+ */
+int vm_fall_back(struct vm *vm, struct bh_err *err);
 
 /*
  * The share is the root of the VM process's mount namespace, and read-only there. vm_share_fd is a
@@ -104,7 +122,10 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
 /* Offers the guest memory up to a total, rounded up to that step. It never shrinks. */
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);
 
-/* Blocks until the VM has ended and is reaped. why says how: killed, crashed, or stopped. */
+/*
+ * Blocks until the VM has ended and is reaped. why says how: killed, crashed, or stopped. Meanwhile
+ * it ends a clone that is silent, so that the first call to its agent fails.
+ */
 void vm_wait(struct vm *vm, struct bh_err *why);
 
 /* The last lines of the guest kernel's and the processes' log, fit for a terminal. */

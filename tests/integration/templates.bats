@@ -55,6 +55,53 @@ templates() {
 	assert_equal "$(rt exec old echo alive)" alive
 }
 
+# reseal FILE: makes a template's file that was changed look whole again.
+reseal() {
+	sed -i "s/^stamp ${1##*/} .*/stamp ${1##*/} $(stat -c '%d:%i %s %.9Z' "$1")/" "${1%/*}/manifest"
+	assert_equal "$(templates '.[].status')" ready
+}
+
+# assert_boots_instead REASON: a container starts in spite of its template, which is then gone.
+assert_boots_instead() {
+	bundle
+	spec '.linux.resources.memory.limit = 67108864'
+	echo shared >"$ROOTFS/file"
+	args cat /file -
+	run -0 rt --log log run --bundle "$BUNDLE" c1 <<<early
+	assert_lines "$(tail -n 2 <<<"$output")" shared early
+	grep -E "warning.*whose clone failed: .*($1)" log
+	assert_equal "$(templates '.[].size_bytes')" 0
+}
+
+# bats test_tags=kvm
+@test "a clone that stays silent costs a boot and its template, and loses no input" {
+	local memory
+	settings '.boot_timeout_s = 96'
+	memory=$CACHE/$(rt template build --memory-mib 64)/memory
+	# The agent now waits for a share that never comes.
+	python3 - "$memory" <<-'EOF'
+		import mmap, re, sys
+		with open(sys.argv[1], "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+		    for end in [found.end() for found in re.finditer(b"/share\0", memory)]:
+		        memory[end - 2] = ord("k")
+	EOF
+	reseal "$memory"
+	assert_boots_instead 'silent for 8 s'
+}
+
+@test "a clone that dies costs a boot and its template, which is made again a minute later" {
+	local folder
+	folder=$CACHE/$(rt template build --memory-mib 64)
+	fallocate --punch-hole --length 256M "$folder/memory"
+	reseal "$folder/memory"
+	assert_boots_instead 'stopped|failed'
+
+	touch -d '2 minutes ago' "$folder/failed"
+	args true
+	run -0 rt run --bundle "$BUNDLE" c2
+	assert_equal "$(templates '.[].status')" ready
+}
+
 @test "a template is stale once its guest image changes, and prune removes only what is ours" {
 	local image name
 	image=$(rt check | awk '$2 == "guest" { print $4 }')

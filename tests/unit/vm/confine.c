@@ -18,7 +18,7 @@ static void confine_process(void)
 {
 	struct bh_fds handles;
 
-	check(vm_confine_process(&files, &handles, &err) == 0);
+	check(vm_confine_process(&files, -1, &handles, &err) == 0);
 	bh_fds_close(&handles);
 }
 
