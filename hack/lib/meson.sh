@@ -3,13 +3,16 @@
 
 SANITIZE_BUILD=$TOP/build/sanitize
 
-# configure FOLDER [OPTION...]: sets up a build, or brings it up to date with meson.build.
+# configure FOLDER [OPTION...]: sets up a build, or brings it up to date with meson.build and with the
+# installed packages, since meson looks for an optional library only when it configures.
 configure() {
 	local log
-	if [[ -f $1/build.ninja ]]; then
-		log=$(ninja -C "$1" build.ninja 2>&1) || die "$log"
-	else
+	if [[ ! -f $1/build.ninja ]]; then
 		log=$(meson setup "$1" "$TOP" "${@:2}" 2>&1) || die "$log"
+	elif [[ /var/lib/dpkg/status -nt $1/build.ninja ]]; then
+		log=$(meson setup --reconfigure "$1" "$TOP" 2>&1) || die "$log"
+	else
+		log=$(ninja -C "$1" build.ninja 2>&1) || die "$log"
 	fi
 }
 
