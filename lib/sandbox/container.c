@@ -297,7 +297,8 @@ static void remove_from_guest(struct container *container)
 	struct sandbox *sandbox = container->sandbox;
 	struct bh_err err;
 
-	if (container->in_guest && guest_call_on(container, "Delete", NULL, &err) == -ETIMEDOUT) {
+	if (container->in_guest && guest_call_on(container, "Delete", NULL, &err) < 0 &&
+	    err.code != ESRCH && !guest_has_ended(sandbox)) {
 		bh_warn("delete %s: %s: stopping the sandbox", container_id(container), err.text);
 		guest_stop(sandbox);
 	}

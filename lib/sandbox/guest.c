@@ -270,6 +270,11 @@ int guest_await_ready(struct sandbox *sandbox, struct bh_err *err)
 	return bh_err_result(err);
 }
 
+bool guest_has_ended(struct sandbox *sandbox)
+{
+	return await_end(sandbox, 0);
+}
+
 int guest_explain(struct sandbox *sandbox, struct bh_err *err)
 {
 	if (await_end(sandbox, err->code == ENOTCONN || err->code == EPIPE ? 2 * DYING_MS : 0))

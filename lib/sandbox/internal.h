@@ -106,6 +106,8 @@ int guest_explain(struct sandbox *sandbox, struct bh_err *err);
 int guest_call_on(const struct container *container, const char *method, void *reply,
 		  struct bh_err *err);
 
+bool guest_has_ended(struct sandbox *sandbox);
+
 /* Kills the VM, and waits for it and for our threads. */
 void guest_stop(struct sandbox *sandbox);
 

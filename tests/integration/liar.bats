@@ -86,6 +86,11 @@ assert_delete_ends() {
 	assert_delete_ends exec c1 true
 }
 
+@test "an agent that refuses to delete a pod's container loses the pod" {
+	POD_CGROUP=$CGROUP/$BATS_SUITE_TEST_NUMBER. ROOTFS=$ROOTFS \
+		python3 -B "$BATS_TEST_DIRNAME/callers/scenarios.py" refused_delete 3>&- 4>&-
+}
+
 @test "floods of events, replies, connections and console output stay bounded" {
 	for lie in flood-{events,replies,connections,console}; do
 		begin_lie "$lie"

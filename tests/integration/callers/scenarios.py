@@ -203,6 +203,22 @@ def streams():
     pod.stop()
 
 
+def refused_delete():
+    """Needs the lying agent, whose lie is chosen by the latest container's host name."""
+    def lie(spec):
+        spec["hostname"] = "refuse-delete"
+        for namespace in spec["linux"]["namespaces"]:
+            if namespace["type"] == "uts":
+                del namespace["path"]
+
+    pod = Pod().start()
+    member = pod.create("member", "exec sleep 100000", lie).start()
+    member.kill(signal.SIGKILL)
+    equal(member.finish()[0], 137)
+    equal(pod.pause.finish()[0], 137)
+    pod.client.closed.result(PATIENCE_S)
+
+
 def refusals():
     pod = Pod().start()
     pause, client = pod.pause, pod.client

@@ -196,6 +196,13 @@ static int handle_exec(struct ttrpc_call *call, const void *request, struct bh_e
 	return be_honest("Exec", call, request, err);
 }
 
+static int handle_delete(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	if (bh_streq(lie, "refuse-delete"))
+		return bh_refuse(err, EIO, "the container stays");
+	return be_honest("Delete", call, request, err);
+}
+
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__SignalRequest *request = message;
@@ -262,6 +269,7 @@ static const struct ttrpc_method replacements[] = {
 	{ "Processes", handle_processes }, { "Signal", handle_signal },
 	{ "Stats", handle_stats },	   { "Configure", handle_configure },
 	{ "Start", handle_start },	   { "Exec", handle_exec },
+	{ "Delete", handle_delete },
 };
 
 typedef void register_fn(struct ttrpc_server *server, const struct ttrpc_service *service,
