@@ -46,6 +46,7 @@ int agent_load_module(const char *name, struct bh_err *err);
 struct agent_child {
 	pid_t pid;					       /* 0 once it is reaped */
 	void (*exited)(struct agent_child *child, int status); /* 128 + N for signal N */
+	void (*stopped)(struct agent_child *child);	       /* optional */
 	struct agent_child *prev, *next;
 };
 

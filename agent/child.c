@@ -50,9 +50,11 @@ static void reap(struct bh_watch *watch, uint32_t events)
 
 	if (read(watch->fd, &ignored, sizeof(ignored)) < 0)
 		return;
-	while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+	while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
 		DL_SEARCH_SCALAR(children, child, pid, pid);
-		if (!child || WIFSTOPPED(status)) /* an orphan, or one that asked to be traced */
+		if (child && child->stopped && WIFSTOPPED(status))
+			child->stopped(child);
+		if (!child || WIFSTOPPED(status))
 			continue;
 		agent_child_forget(child);
 		child->exited(child,

@@ -12,10 +12,12 @@
 #include "events.h"
 #include "files.h"
 #include "guest.h"
+#include "monitor.h"
 #include "namespaces.h"
 #include "oci/id_map.h"
 #include "oci/names.h"
 #include "oci/spec.h"
+#include "stream.h"
 
 /*
  * Whatever the spec says. The guest's mounts are the agent's, and without a cgroup namespace
@@ -97,16 +99,21 @@ void container_process_exited(struct process *process, int status)
 	struct container *container = process->owner;
 	uint32_t number = process->number;
 	bool announced = process->announced;
+	Agent__OutputOffsets disowned = AGENT__OUTPUT_OFFSETS__INIT;
 
-	if (container->init == process)
+	if (container->init == process) {
 		container->init = NULL;
+		streams_release_disowned(container->number);
+	} else if (container->init && announced) {
+		disowned = process_disown_output(process, container->number);
+	}
 	container->process_count--;
 	process_free(process);
 	group_check_oom(&container->group);
 	if (announced && number == container->number)
 		net_drain_start(&container->drain, number, status);
 	else if (announced)
-		events_post_exit(number, status);
+		events_post_exit(number, status, &disowned);
 	settle(container);
 }
 
@@ -155,9 +162,21 @@ static void init_launched(struct process *init, const struct bh_err *err)
 	doom(container, &ignored);
 }
 
+static void init_stopped(struct process *init)
+{
+	const struct container *container = init->owner;
+	Agent__OutputOffsets output;
+
+	if (!monitor_is_wanted(container->request))
+		return;
+	output = process_output_offsets(init);
+	events_post_stop(init->number, &output);
+}
+
 static const struct process_ops init_ops = {
 	.ready = init_ready,
 	.launched = init_launched,
+	.stopped = init_stopped,
 	.exited = container_process_exited,
 };
 

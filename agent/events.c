@@ -27,12 +27,19 @@ static Agent__Event *append(Agent__Event__Kind kind, uint32_t process)
 	return event;
 }
 
-void events_post_exit(uint32_t process, int status)
+void events_post_exit(uint32_t process, int status, const Agent__OutputOffsets *output)
 {
 	Agent__Event *event = append(AGENT__EVENT__KIND__EXIT, process);
 
 	event->has_status = true;
 	event->status = status;
+	event->output = bh_message_copy(output);
+	deliver();
+}
+
+void events_post_stop(uint32_t process, const Agent__OutputOffsets *output)
+{
+	append(AGENT__EVENT__KIND__STOP, process)->output = bh_message_copy(output);
 	deliver();
 }
 

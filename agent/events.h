@@ -1,10 +1,12 @@
-/* What the host has yet to hear about: exits, OOM kills and requests for RAM, in order. */
+/* What the host has yet to hear about: exits, stops, OOM kills and requests for RAM, in order. */
 #pragma once
 
 #include "rpc/agent.pb-c.h"
 #include "rpc/ttrpc.h"
 
-void events_post_exit(uint32_t process, int status);
+/* output is copied. For an exit it may be NULL. */
+void events_post_exit(uint32_t process, int status, const Agent__OutputOffsets *output);
+void events_post_stop(uint32_t process, const Agent__OutputOffsets *output);
 void events_post_oom(uint32_t container);
 void events_post_shortage(Agent__Event__Kind kind);
 

@@ -31,6 +31,7 @@ agent_dep = declare_dependency(
     'locks.c',
     'memory.c',
     'modules.c',
+    'monitor.c',
     'mount.c',
     'namespaces.c',
     'net.c',

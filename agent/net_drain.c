@@ -302,5 +302,5 @@ void net_drain_stop(struct net_drain *drain)
 	bh_buf_free(&drain->sockets);
 	bh_buf_free(&drain->relays);
 	bh_buf_free(&drain->neighbours);
-	events_post_exit(drain->process, drain->status);
+	events_post_exit(drain->process, drain->status, NULL);
 }

@@ -59,6 +59,38 @@ int process_start(struct process *process, struct bh_err *err)
 	return sent < 0 ? bh_refuse(err, EBUSY, "cannot start a container that has stopped") : 0;
 }
 
+Agent__OutputOffsets process_output_offsets(struct process *process)
+{
+	Agent__OutputOffsets offsets = AGENT__OUTPUT_OFFSETS__INIT;
+
+	offsets.has_stdout_bytes = true;
+	offsets.stdout_bytes = stream_offset(process->streams[STDOUT_FILENO]);
+	offsets.has_stderr_bytes = process->streams[STDERR_FILENO] != NULL;
+	if (offsets.has_stderr_bytes)
+		offsets.stderr_bytes = stream_offset(process->streams[STDERR_FILENO]);
+	return offsets;
+}
+
+static bool disown_if_open(struct stream **stream, uint32_t container, uint64_t *offset)
+{
+	if (!*stream || !stream_has_writers(*stream))
+		return false;
+	*offset = stream_offset(*stream);
+	stream_disown(bh_take(stream), container);
+	return true;
+}
+
+Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container)
+{
+	Agent__OutputOffsets offsets = AGENT__OUTPUT_OFFSETS__INIT;
+
+	offsets.has_stdout_bytes =
+		disown_if_open(&process->streams[STDOUT_FILENO], container, &offsets.stdout_bytes);
+	offsets.has_stderr_bytes =
+		disown_if_open(&process->streams[STDERR_FILENO], container, &offsets.stderr_bytes);
+	return offsets;
+}
+
 static void end_launch(struct process *process, const struct bh_err *err)
 {
 	bh_loop_close(agent_loop, &process->control);
@@ -147,16 +179,22 @@ static void child_exited(struct agent_child *child, int status)
 	process->ops->exited(process, status);
 }
 
+static void child_stopped(struct agent_child *child)
+{
+	struct process *process = bh_container_of(child, struct process, child);
+
+	if (process->ops->stopped)
+		process->ops->stopped(process);
+}
+
 /* Owning its pipes lets a process open them again, as /dev/stdout. */
 static int open_pipes(struct process *process, uid_t uid, struct bh_fds *far_ends,
 		      struct bh_err *err)
 {
-	for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++) {
+	for (int i = STDIN_FILENO; i <= STDERR_FILENO && process->streams[i]; i++) {
 		int ends[2], far = i == STDIN_FILENO ? 0 : 1;
 		struct stat status;
 
-		if (!process->streams[i])
-			return bh_refuse(err, EINVAL, "a process with no terminal needs a stderr");
 		if (pipe2(ends, O_CLOEXEC) < 0)
 			return bh_fail(err, errno, "create a pipe");
 		far_ends->fd[far_ends->count++] = ends[far];
@@ -165,6 +203,8 @@ static int open_pipes(struct process *process, uid_t uid, struct bh_fds *far_end
 			return bh_fail(err, errno, "chown a pipe");
 		process->pipe_inodes[i] = status.st_ino;
 	}
+	if (!process->streams[STDERR_FILENO])
+		far_ends->fd[STDERR_FILENO] = far_ends->fd[STDOUT_FILENO];
 	return 0;
 }
 
@@ -187,7 +227,9 @@ int process_launch(struct process *process, struct launch *launch, uid_t stdio_u
 	pid = launch_start(launch, &process->pidfd, err);
 	if (pid < 0)
 		return pid;
-	process->child = (struct agent_child){ .pid = pid, .exited = child_exited };
+	process->child = (struct agent_child){ .pid = pid,
+					       .exited = child_exited,
+					       .stopped = child_stopped };
 	agent_child_watch(&process->child);
 	return 0;
 }

@@ -11,6 +11,8 @@ struct process_ops {
 	void (*ready)(struct process *process);
 	/* Its program runs, or with err it never will. Called once, and before exited. */
 	void (*launched)(struct process *process, const struct bh_err *err);
+	/* Optional. It was stopped by a signal. */
+	void (*stopped)(struct process *process);
 	/* The last call. The owner frees the process. */
 	void (*exited)(struct process *process, int status);
 };
@@ -44,6 +46,15 @@ int process_launch(struct process *process, struct launch *launch, uid_t stdio_u
 
 /* Lets a first process that is ready run its program. */
 int process_start(struct process *process, struct bh_err *err);
+
+/* Where its output streams will be once all that has been written so far is sent. */
+Agent__OutputOffsets process_output_offsets(struct process *process);
+
+/*
+ * After its exit: leaves the pipes that are still open to the container's background jobs. Returns
+ * the offsets of those streams alone.
+ */
+Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container);
 
 /* NULL, with -ESRCH in err, unless it has been launched and has not exited. */
 struct process *process_find(uint32_t number, struct bh_err *err);

@@ -1,5 +1,7 @@
 #include "service.h"
 
+#include <signal.h>
+
 #include "base/message.h"
 #include "base/process.h"
 #include "cgroup/settings.h"
@@ -50,7 +52,10 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	process = process_find(request->process, err);
 	if (!process)
 		return bh_err_result(err);
-	result = bh_process_signal(process->pidfd, (int)request->signal);
+	if (request->group)
+		result = killpg(process->child.pid, (int)request->signal) < 0 ? -errno : 0;
+	else
+		result = bh_process_signal(process->pidfd, (int)request->signal);
 	return result < 0 ? bh_fail(err, -result, "send signal %u", request->signal) : 0;
 }
 
@@ -64,6 +69,21 @@ static int handle_resize(struct ttrpc_call *call, const void *message, struct bh
 	if (process->terminal_fd < 0)
 		return bh_refuse(err, EINVAL, "the process has no terminal");
 	return terminal_resize(process->terminal_fd, request->rows, request->columns, err);
+}
+
+static int handle_backlog(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__ContainerRef *request = message;
+	struct process *process = process_find(request->container, err);
+	Agent__StdioBacklog backlog = AGENT__STDIO_BACKLOG__INIT;
+	Agent__OutputOffsets output;
+
+	if (!process)
+		return bh_err_result(err);
+	output = process_output_offsets(process);
+	backlog.output = &output;
+	backlog.unread_input = stream_has_unread_input(process->streams[STDIN_FILENO]);
+	return ttrpc_reply(call, &backlog);
 }
 
 static int update_in_job(const void *message, void **reply, struct bh_err *err)
@@ -121,25 +141,16 @@ static int handle_processes(struct ttrpc_call *call, const void *message, struct
 }
 
 static const struct ttrpc_method methods[] = {
-	{ "Setup", handle_setup },
-	{ "NextEvents", events_next },
-	{ "Create", container_create },
-	{ "Start", container_start },
-	{ "Exec", container_exec },
-	{ "Delete", container_delete },
-	{ "Signal", handle_signal },
-	{ "Resize", handle_resize },
-	{ "Pause", container_pause },
-	{ "Resume", container_resume },
-	{ "Update", handle_update },
-	{ "Stats", handle_stats },
-	{ "Processes", handle_processes },
-	{ "Dump", dump_begin },
-	{ "EndDump", dump_end },
-	{ "CancelDump", dump_cancel },
-	{ "TakeCriuLog", dump_take_log },
-	{ "Abandon", handle_abandon },
-	{ 0 },
+	{ "Setup", handle_setup },	{ "NextEvents", events_next },
+	{ "Create", container_create }, { "Start", container_start },
+	{ "Exec", container_exec },	{ "Delete", container_delete },
+	{ "Signal", handle_signal },	{ "Resize", handle_resize },
+	{ "Backlog", handle_backlog },	{ "Pause", container_pause },
+	{ "Resume", container_resume }, { "Update", handle_update },
+	{ "Stats", handle_stats },	{ "Processes", handle_processes },
+	{ "Dump", dump_begin },		{ "EndDump", dump_end },
+	{ "CancelDump", dump_cancel },	{ "TakeCriuLog", dump_take_log },
+	{ "Abandon", handle_abandon },	{ 0 },
 };
 
 static const struct ttrpc_service rpc = { .descriptor = &agent__agent__descriptor,

@@ -1,6 +1,7 @@
 #include "stream.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <utlist.h>
@@ -20,8 +21,11 @@ struct stream {
 	struct bh_watch host, local;
 	bool terminal;
 	bool connected, claimed, released, ended;
+	uint32_t heir;	      /* once it is disowned: the container whose jobs write to it */
+	uint64_t offset;      /* what has been read */
 	size_t budget;	      /* what may still be read */
-	struct bh_buf unsent; /* at most a chunk */
+	struct bh_buf unsent; /* at most a chunk, or a terminal's backlog */
+	int unread_pipe_fd;   /* O_PATH, if the input ended before the process had read it all */
 	struct stream *prev, *next;
 };
 
@@ -69,6 +73,7 @@ static enum progress move_chunk(struct stream *stream)
 		return stream->released ? ENDED : BLOCKED;
 	if (size <= 0)
 		return ENDED;
+	stream->offset += size;
 	stream->budget -= size;
 	sent = write(sink_of(stream)->fd, chunk, size);
 	if (sent < 0 && errno != EAGAIN)
@@ -102,8 +107,26 @@ static void hang_up(int master_fd)
 		ioctl(fd, TIOCVHANGUP);
 }
 
+static size_t bytes_in_pipe(int fd)
+{
+	int queued = 0;
+
+	ioctl(fd, FIONREAD, &queued);
+	return queued;
+}
+
+static int reopen(int fd, int flags)
+{
+	bh_auto(bh_freep) char *path = bh_format("/proc/self/fd/%d", fd);
+
+	return open(path, flags | O_CLOEXEC);
+}
+
 static void close_ends(struct stream *stream)
 {
+	if (stream->direction == STREAM_INPUT && stream->local.fd >= 0 && !stream->released &&
+	    stream_has_unread_input(stream))
+		stream->unread_pipe_fd = reopen(stream->local.fd, O_PATH);
 	if (stream->terminal && stream->direction == STREAM_OUTPUT && stream->local.fd >= 0 &&
 	    !stream->released)
 		hang_up(stream->local.fd);
@@ -121,7 +144,8 @@ static void advance(struct stream *stream)
 	if (!stream->ended)
 		return;
 	close_ends(stream);
-	if (stream->connected && stream->released) {
+	if (stream->connected && (stream->released || stream->heir)) {
+		bh_closep(&stream->unread_pipe_fd);
 		DL_DELETE(streams, stream);
 		free(stream);
 	}
@@ -171,6 +195,7 @@ static struct stream *find_or_add(uint32_t port)
 	stream->host = (struct bh_watch){ .fd = -1, .ready = host_ready };
 	stream->local = (struct bh_watch){ .fd = -1, .ready = local_ready };
 	stream->budget = SIZE_MAX;
+	stream->unread_pipe_fd = -1;
 	DL_PREPEND(streams, stream);
 	return stream;
 }
@@ -215,15 +240,70 @@ void stream_attach(struct stream *stream, int fd)
 	start_if_whole(stream);
 }
 
+/* Reads ahead from a terminal, since FIONREAD counts only the first part of what one holds. */
+static void take_terminal_backlog(struct stream *stream)
+{
+	while (stream->unsent.size < TERMINAL_BACKLOG_MAX) {
+		ssize_t size = read(stream->local.fd, bh_buf_reserve(&stream->unsent, CHUNK_SIZE),
+				    CHUNK_SIZE);
+
+		if (size <= 0)
+			break;
+		bh_buf_commit(&stream->unsent, size);
+		stream->offset += size;
+	}
+	advance(stream);
+}
+
+uint64_t stream_offset(struct stream *stream)
+{
+	if (stream->local.fd < 0)
+		return stream->offset;
+	if (!stream->terminal)
+		return stream->offset + bytes_in_pipe(stream->local.fd);
+	take_terminal_backlog(stream);
+	return stream->offset;
+}
+
+bool stream_has_unread_input(const struct stream *stream)
+{
+	bh_auto(bh_closep) int fd = -1;
+
+	if (stream->local.fd >= 0)
+		return !stream->terminal && bytes_in_pipe(stream->local.fd) > 0;
+	if (stream->unread_pipe_fd >= 0)
+		fd = reopen(stream->unread_pipe_fd, O_RDONLY | O_NONBLOCK);
+	return fd >= 0 && bytes_in_pipe(fd) > 0;
+}
+
+bool stream_has_writers(const struct stream *stream)
+{
+	return stream->local.fd >= 0 && !stream->terminal &&
+	       bh_wait_fd(stream->local.fd, POLLHUP, 0) == -ETIMEDOUT;
+}
+
 void stream_release(struct stream *stream)
 {
-	int queued = TERMINAL_BACKLOG_MAX;
-
 	stream->released = true;
 	if (stream->direction == STREAM_INPUT || stream->local.fd < 0)
 		stream->ended = true;
-	else if (!stream->terminal) /* what comes after this is from a child left behind */
-		ioctl(stream->local.fd, FIONREAD, &queued);
-	stream->budget = queued;
+	else if (stream->terminal)
+		stream->budget = TERMINAL_BACKLOG_MAX;
+	else
+		stream->budget = bytes_in_pipe(stream->local.fd);
 	advance(stream);
+}
+
+void stream_disown(struct stream *stream, uint32_t container)
+{
+	stream->heir = container;
+}
+
+void streams_release_disowned(uint32_t container)
+{
+	struct stream *stream, *next;
+
+	DL_FOREACH_SAFE(streams, stream, next)
+		if (stream->heir == container)
+			stream_release(stream);
 }

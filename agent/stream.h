@@ -24,5 +24,20 @@ struct stream *stream_claim(uint32_t port, enum stream_direction direction);
 /* Takes our end of a pipe, or a terminal's master. With -1 the stream ends. */
 void stream_attach(struct stream *stream, int fd);
 
-/* The process has exited. What it wrote is still sent, and then the stream frees itself. */
+/* The number of bytes that an output stream will have carried once its backlog is sent. */
+uint64_t stream_offset(struct stream *stream);
+
+/* Whether an input stream's pipe holds bytes that no process has read. Never so for a terminal. */
+bool stream_has_unread_input(const struct stream *stream);
+
+/* Whether some process can still write to an output stream's pipe. Never so for a terminal. */
+bool stream_has_writers(const struct stream *stream);
+
+/* Ends a stream whose process has exited. Its backlog is still sent, and then it frees itself. */
 void stream_release(struct stream *stream);
+
+/* Leaves an output stream to the container's background jobs. It frees itself after the last. */
+void stream_disown(struct stream *stream, uint32_t container);
+
+/* Releases the streams that were left to a container's background jobs. */
+void streams_release_disowned(uint32_t container);

@@ -5,6 +5,9 @@
 #include "oci/spec.h"
 #include "shim.h"
 
+/* How long a Delete waits for the output of an exec's background jobs, as runc's shim does. */
+#define BACKGROUND_OUTPUT_MS 2000
+
 static int decode_spec(const Task__ExecRequest *request, Oci__Process **out, struct bh_err *err)
 {
 	const Task__Any *json = request->spec;
@@ -95,6 +98,7 @@ int exec_delete(struct proc *proc, struct bh_err *err)
 {
 	if (!retire(proc))
 		return bh_refuse(err, EBUSY, "cannot delete a running process");
+	sandbox_end_output(proc->task->pod->sandbox, proc->number, BACKGROUND_OUTPUT_MS);
 	proc_delist(proc);
 	return 0;
 }

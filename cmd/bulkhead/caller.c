@@ -28,24 +28,6 @@ static int check_args(const struct caller_args *args, bool terminal, struct bh_e
 	return 0;
 }
 
-/* Returns its other end. It is raw: the terminal that edits lines is the guest's. */
-static int open_terminal(struct caller *caller, const Oci__ConsoleSize *size, struct bh_err *err)
-{
-	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-	bh_auto(bh_closep) int fd = -1;
-	struct termios modes;
-
-	caller->master_fd = posix_openpt(flags);
-	if (caller->master_fd < 0 || unlockpt(caller->master_fd) < 0 ||
-	    (fd = ioctl(caller->master_fd, TIOCGPTPEER, flags)) < 0 || tcgetattr(fd, &modes) < 0)
-		return bh_fail(err, errno, "open a terminal");
-	cfmakeraw(&modes);
-	if (tcsetattr(fd, TCSANOW, &modes) < 0 ||
-	    (size && ioctl(fd, TIOCSWINSZ, &(struct winsize){ size->height, size->width }) < 0))
-		return bh_fail(err, errno, "set up a terminal");
-	return bh_take_fd(&fd);
-}
-
 static void inherit_size(Oci__Process *process)
 {
 	struct winsize size;
@@ -71,17 +53,18 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 	if (check_args(args, process->terminal, err) < 0)
 		return bh_err_result(err);
 	if (args->console_socket) {
-		fd = open_terminal(caller, process->console_size, err);
+		fd = terminal_open_pty(process->console_size, &caller->master_fd, err);
 		if (fd < 0)
 			return bh_err_own(err);
 		return standin_spawn((int[]){ fd, fd, fd }, process, &caller->standin, err);
 	}
-	if (process->terminal) {
+	if (process->terminal)
 		inherit_size(process);
-		caller->raw_wanted = tcgetattr(STDIN_FILENO, &caller->cooked) == 0;
-	}
-	return standin_spawn((int[]){ STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO }, process,
-			     &caller->standin, err);
+	fd = terminal_open_input(&caller->terminal, process, args->detach, err);
+	if (fd < 0)
+		return bh_err_own(err);
+	return standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
+			     err);
 }
 
 static int send_descriptor(const char *path, const char *name, int sent_fd, struct bh_err *err)
@@ -119,79 +102,107 @@ int caller_announce(struct caller *caller, struct bh_err *err)
 	return 0;
 }
 
-int caller_take_foreground(struct caller *caller, struct bh_err *err)
+int caller_take_foreground(struct caller *caller, const struct state *state, enum caller_job job,
+			   struct bh_err *err)
 {
-	struct termios raw = caller->cooked;
 	sigset_t forwarded;
 
 	if (caller->args->detach)
 		return 0;
+	caller->state = state;
+	caller->job = job;
 	sigfillset(&forwarded);
 	sigdelset(&forwarded, SIGCHLD);
 	caller->signal_fd = signalfd(-1, &forwarded, SFD_CLOEXEC);
 	if (caller->signal_fd < 0)
 		return bh_fail(err, errno, "catch signals");
 	sigprocmask(SIG_BLOCK, &forwarded, NULL);
-	cfmakeraw(&raw);
-	caller->raw = caller->raw_wanted && tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
+	terminal_take(&caller->terminal);
 	return 0;
 }
 
-static void restore_terminal(struct caller *caller)
+static void signal_job(const struct caller *caller, int signal)
 {
-	if (caller->raw)
-		tcsetattr(STDIN_FILENO, TCSANOW, &caller->cooked);
-	caller->raw = false;
-}
-
-static void signal_job(const struct state *job, int signal)
-{
-	Supervisor__V1__KillRequest request = SUPERVISOR__V1__KILL_REQUEST__INIT;
+	Supervisor__V1__KillGroupRequest group = SUPERVISOR__V1__KILL_GROUP_REQUEST__INIT;
+	Supervisor__V1__KillRequest all = SUPERVISOR__V1__KILL_REQUEST__INIT;
 	struct bh_err ignored; /* it is ending */
 
-	request.signal = signal;
-	request.has_all = request.all = true;
-	supervisor_call(job, "Kill", &request, NULL, NULL, &ignored);
+	all.signal = group.signal = signal;
+	all.has_all = all.all = true;
+	group.standin_pid = caller->standin.pid;
+	if (caller->job == CALLER_JOB_EXEC)
+		supervisor_call(caller->state, "KillGroup", &group, NULL, NULL, &ignored);
+	else
+		supervisor_call(caller->state, "Kill", &all, NULL, NULL, &ignored);
 }
 
-static void pass_on(const struct caller *caller, const struct signalfd_siginfo *info)
+/*
+ * Stops us with a signal's default action, and continues the job when we are continued. Where no
+ * shell could continue us, the kernel discards the signal. target is as for kill(2).
+ */
+static void suspend(struct caller *caller, pid_t target, int signal)
+{
+	sigset_t set;
+
+	terminal_release(&caller->terminal);
+	sigemptyset(&set);
+	sigaddset(&set, signal);
+	kill(target, signal);
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGCONT);
+	sigtimedwait(&set, NULL, &(struct timespec){ 0 }); /* the job is to get only one */
+	terminal_take(&caller->terminal);
+	signal_job(caller, SIGCONT);
+}
+
+static void pass_on(struct caller *caller, const struct signalfd_siginfo *info)
 {
 	int signal = (int)info->ssi_signo;
 	bool from_terminal = info->ssi_code == SI_KERNEL && signal != SIGWINCH;
+	bool stops = signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
 
-	if (caller->job && signal == SIGTSTP && !caller->raw) {
-		signal_job(caller->job, SIGSTOP);
-		raise(SIGSTOP);
-	} else if (caller->job && (from_terminal || signal == SIGCONT)) {
-		signal_job(caller->job, signal);
-	} else {
+	if (stops && (caller->job == CALLER_JOB_COMMAND || terminal_exists())) {
+		signal_job(caller, SIGSTOP);
+		suspend(caller, getpid(), signal);
+	} else if (caller->job == CALLER_JOB_COMMAND && (from_terminal || signal == SIGCONT)) {
+		signal_job(caller, signal);
+	} else if (signal != SIGWINCH || !terminal_copy_size(&caller->terminal)) {
 		bh_process_signal(caller->standin.pidfd, signal);
 	}
 }
 
 int caller_wait(struct caller *caller, struct bh_err *err)
 {
-	struct pollfd watched[] = {
+	struct pollfd watched[2 + TERMINAL_POLL_COUNT] = {
 		{ .fd = caller->standin.pidfd, .events = POLLIN },
 		{ .fd = caller->signal_fd, .events = POLLIN },
 	};
+	struct pollfd *terminal = &watched[2];
 	struct signalfd_siginfo info;
 	int status;
 
 	if (caller->args->detach)
 		return 0;
-	while (TEMP_FAILURE_RETRY(poll(watched, bh_countof(watched), -1)) > 0 &&
-	       !watched[0].revents)
-		if (read(caller->signal_fd, &info, sizeof(info)) == sizeof(info))
+	while (TEMP_FAILURE_RETRY(poll(watched, bh_countof(watched),
+				       terminal_prepare_poll(&caller->terminal, terminal))) >= 0 &&
+	       !watched[0].revents) {
+		if (watched[1].revents &&
+		    read(caller->signal_fd, &info, sizeof(info)) == sizeof(info))
 			pass_on(caller, &info);
+		else if (terminal_relay(&caller->terminal, terminal) == TERMINAL_SUSPEND)
+			suspend(caller, 0, SIGTSTP); /* as our terminal would, were it not raw */
+	}
 	status = bh_process_reap(caller->standin.pidfd);
-	restore_terminal(caller);
+	terminal_release(&caller->terminal);
 	return status < 0 ? bh_fail(err, -status, "wait for the stand-in") : status;
 }
 
 void caller_close(struct caller *caller)
 {
-	restore_terminal(caller);
+	terminal_close(&caller->terminal);
 	standin_close(&caller->standin);
 	bh_closep(&caller->master_fd);
 	bh_closep(&caller->signal_fd);

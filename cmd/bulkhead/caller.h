@@ -1,11 +1,10 @@
 /* What the caller of create, run or exec gets: a stand-in, its pid, and perhaps a terminal. */
 #pragma once
 
-#include <termios.h>
-
 #include "cli.h"
 #include "sandbox/standin.h"
 #include "sandbox/state.h"
+#include "terminal.h"
 
 struct caller_args {
 	bool detach;
@@ -26,18 +25,29 @@ struct caller_args {
 		CLI_INTEGER("preserve-fds", 0, type, caller.preserve_fds, "N",   \
 			    "must be 0: descriptors cannot enter a virtual machine")
 
+/* What the shell's job control stops and continues along with us. */
+enum caller_job {
+	CALLER_JOB_CONTAINER, /* every process of the container */
+	CALLER_JOB_COMMAND,   /* the same, and our terminal's other signals reach them all too */
+	CALLER_JOB_EXEC,      /* an exec's process group */
+};
+
 struct caller {
 	const struct caller_args *args;
 	struct standin standin;
-	int master_fd;	 /* of the terminal that is to be sent */
-	int signal_fd;	 /* in the foreground */
-	bool raw_wanted; /* the process has a terminal, and so do we */
-	bool raw;
-	/* If set, the container is a shell's job: our terminal signals all its processes. */
-	const struct state *job;
-	struct termios cooked;
+	int master_fd; /* of the terminal that is to be sent */
+	struct terminal terminal;
+
+	/* In the foreground. */
+	int signal_fd;
+	const struct state *state;
+	enum caller_job job;
 };
-#define CALLER_NONE ((struct caller){ .standin = STANDIN_NONE, .master_fd = -1, .signal_fd = -1 })
+#define CALLER_NONE                                  \
+	((struct caller){ .standin = STANDIN_NONE,   \
+			  .master_fd = -1,           \
+			  .terminal = TERMINAL_NONE, \
+			  .signal_fd = -1 })
 
 /* Starts the stand-in. In the foreground, process gets the size of our terminal. */
 int caller_open(struct caller *caller, const struct caller_args *args, Oci__Process *process,
@@ -47,9 +57,10 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 int caller_announce(struct caller *caller, struct bh_err *err);
 
 /* From now on signals are kept for the process, and our terminal is raw. Nothing if detached. */
-int caller_take_foreground(struct caller *caller, struct bh_err *err);
+int caller_take_foreground(struct caller *caller, const struct state *state, enum caller_job job,
+			   struct bh_err *err);
 
-/* Passes signals on until the stand-in ends, and returns its status. 0 at once if detached. */
+/* Passes signals and typing on until the stand-in ends. Returns its status, or 0 if detached. */
 int caller_wait(struct caller *caller, struct bh_err *err);
 
 /* Restores our terminal. The stand-in lives on. Suits bh_auto. */

@@ -101,7 +101,7 @@ int creation_begin(struct creation *creation, const struct cli_call *call, struc
 
 int creation_run(struct creation *creation, bool keep, struct bh_err *err)
 {
-	int status = caller_take_foreground(&creation->caller, err);
+	int status = caller_take_foreground(&creation->caller, creation->state, creation->job, err);
 
 	if (status == 0)
 		status = supervisor_call(creation->state, "Start", NULL, NULL, NULL, err);

@@ -28,6 +28,7 @@ struct creation_args {
 
 struct creation {
 	struct caller caller;
+	enum caller_job job;
 	struct state *state;
 	int supervisor_pidfd;
 };

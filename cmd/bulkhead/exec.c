@@ -122,12 +122,14 @@ static int start(struct caller *caller, const struct exec_args *args, const stru
 	int result;
 
 	if (caller_open(caller, &args->caller, process, err) < 0 ||
-	    caller_take_foreground(caller, err) < 0)
+	    caller_take_foreground(caller, state, CALLER_JOB_EXEC, err) < 0)
 		return bh_err_result(err);
 	request.process = process;
 	request.standin_pid = caller->standin.pid;
 	request.cgroup = (char *)args->cgroup;
 	request.has_ignore_paused = request.ignore_paused = args->ignore_paused;
+	request.has_joined_output = request.joined_output = caller->standin.joined_output;
+	request.has_foreground = request.foreground = !args->caller.detach;
 	result = supervisor_call(state, "Exec", &request,
 				 &(struct bh_fds){ 1, { caller->standin.link_fd } }, NULL, err);
 	bh_closep(&caller->standin.link_fd);

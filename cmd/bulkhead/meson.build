@@ -41,6 +41,7 @@ bulkhead = executable(
   'state.c',
   'summary.c',
   'template.c',
+  'terminal.c',
   'units.c',
   'update.c',
   commit_header,

@@ -250,6 +250,8 @@ static int write_image(struct container *container, const Checkpoint__Options *o
 	result = dumped = dump(container, options, showing, err);
 	if (result == 0)
 		result = namespace_run(forbid_writing, showing, err);
+	if (result == 0 && !options->pre_dump && !options->leave_running)
+		result = streams_flush(container, err);
 	result = guard_stop(&guard, err) ?: result;
 	if (result == 0)
 		result = image_commit(showing->image, guard.limit, err);

@@ -198,6 +198,7 @@ int container_refuse_exec(enum container_status status, bool ignore_paused, stru
 int container_exec(struct container *container, const struct exec_config *config, uint32_t *number,
 		   struct bh_err *err)
 {
+	const struct process_stdio stdio = { config->process->terminal, config->foreground };
 	Agent__ExecRequest request = AGENT__EXEC_REQUEST__INIT;
 	bh_auto(process_freep) struct process *process = NULL;
 	bh_auto(bh_message_freep) Oci__Process *admitted = NULL;
@@ -206,8 +207,8 @@ int container_exec(struct container *container, const struct exec_config *config
 	clock_sync_catch_up(container->sandbox->clock);
 	if (container_refuse_exec(container_status(container), config->ignore_paused, err) < 0 ||
 	    catch_up_network(container->sandbox, err) < 0 ||
-	    process_new(container, process_next_number(container->sandbox), config->standin,
-			config->process->terminal, &process, err) < 0) {
+	    process_new(container, process_next_number(container->sandbox), config->standin, stdio,
+			&process, err) < 0) {
 		bh_closep(&config->standin->link_fd);
 		return bh_err_result(err);
 	}

@@ -176,8 +176,11 @@ static int publish_tree(struct creation *c, struct bh_err *err)
 
 static int attach_standin(struct creation *c, struct bh_err *err)
 {
-	return process_new(c->container, c->container->number, c->config->standin,
-			   c->config->spec->process->terminal, &c->process, err);
+	const struct process_stdio stdio = { .terminal = c->config->spec->process->terminal,
+					     .suspendable = c->config->command != NULL };
+
+	return process_new(c->container, c->container->number, c->config->standin, stdio,
+			   &c->process, err);
 }
 
 static int translate(struct creation *c, struct bh_err *err)

@@ -160,6 +160,7 @@ static int take_events(struct sandbox *sandbox, struct bh_err *err)
 	for (size_t i = 0; i < batch->n_events; i++) {
 		const Agent__Event *event = batch->events[i];
 
+		streams_mark_event(sandbox, event);
 		if (event->kind == AGENT__EVENT__KIND__OOM)
 			note_oom(sandbox, event->process);
 		else if (event->kind == AGENT__EVENT__KIND__EXIT && event->process != 0)

@@ -18,6 +18,10 @@
 /* For a request that runs none of the tenant's programs. A starved guest is slow, not dead. */
 #define AGENT_TIMEOUT_MS 120000
 
+/* The host's vsock ports for a process's streams follow from its number. */
+#define FIRST_STDIO_PORT 0x10000
+#define PORTS_PER_PROCESS 3
+
 enum guest_phase {
 	GUEST_ABSENT,
 	GUEST_BOOTING,
@@ -73,18 +77,39 @@ struct container {
 	struct container *prev, *next;
 };
 
-/* A process in the guest and its stand-in. It lasts until the stand-in has ended. */
+/* How a process's caller uses its streams. */
+struct process_stdio {
+	bool terminal;
+	bool foreground;  /* see struct exec_config */
+	bool suspendable; /* the caller suspends itself when the program is suspended */
+};
+
+enum flush_state {
+	FLUSH_PENDING,
+	FLUSH_DONE,
+	FLUSH_STALLED,
+};
+
+/*
+ * A process in the guest and its stand-in. It lasts until the stand-in has ended, and its
+ * background jobs have closed its output.
+ */
 struct process {
 	struct container *container; /* holds a reference */
 	uint32_t number;
 	pid_t standin_pid;
 	int link_fd;
+	struct process_stdio mode;
 	Agent__Stdio stdio;
 
 	/* Under the sandbox's lock. */
 	bool followed;
 	bool exited;
 	int status;
+	bool suspended; /* its caller knows that it is stopped */
+	enum flush_state flush;
+	struct bh_fds background_streams; /* which its container's stand-in copies */
+	bool background_cut;
 	struct process *prev, *next;
 };
 
@@ -115,9 +140,12 @@ void guest_stop(struct sandbox *sandbox);
 
 uint32_t process_next_number(struct sandbox *sandbox);
 
+/* Needs the lock. NULL if there is none. */
+struct process *process_find(struct sandbox *sandbox, uint32_t number);
+
 /* Takes the stand-in's link, opens the streams, and has the stand-in enter the container's tree. */
 int process_new(struct container *container, uint32_t number, struct standin *standin,
-		bool terminal, struct process **out, struct bh_err *err);
+		struct process_stdio stdio, struct process **out, struct bh_err *err);
 
 /* Waits until the stand-in has entered. */
 int process_await_standin(struct process *process, struct bh_err *err);
@@ -140,6 +168,31 @@ void process_dismiss(struct sandbox *sandbox, const struct container *container)
 
 /* Waits for the stand-ins of a container, or of every one. False if some are left. */
 bool process_await_all(struct sandbox *sandbox, const struct container *container, int timeout_ms);
+
+/* streams.c: a process's stdio, between the guest and its stand-in. */
+
+/* Connects the streams, and gives them to the stand-in. */
+int streams_attach(struct process *process, bool joined_output, struct bh_err *err);
+
+/* Tells a stand-in where in its output an exec has exited, or a program was suspended. */
+void streams_mark_event(struct sandbox *sandbox, const Agent__Event *event);
+
+/* Gives a stream that a background job still has open, and its file, to the container's stand-in.
+ */
+void streams_hand_over(struct process *process, struct bh_fds *fds);
+
+/* Waits until those streams have ended, or are cut. */
+void streams_await_background(struct process *process);
+
+/* Makes a job's next write to those streams fail. Needs the lock. */
+void streams_cut_background(struct process *process);
+
+/*
+ * Waits until the output of a container is written, whose processes are held and are about to be
+ * killed. It fails if any output or input would be lost.
+ */
+int streams_flush(struct container *container, struct bh_err *err);
+void streams_note_flushed(struct process *process, bool whole);
 
 /* container.c */
 

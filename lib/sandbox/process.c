@@ -10,9 +10,6 @@
 #include "sandbox/internal.h"
 #include "virtio/vsock.h"
 
-/* The host's vsock ports for a process's streams follow from its number. */
-#define FIRST_STDIO_PORT 0x10000
-#define PORTS_PER_PROCESS 3
 #define NUMBER_MAX ((UINT32_MAX - FIRST_STDIO_PORT) / PORTS_PER_PROCESS - 1)
 
 /* Beyond these the vsock device would drop a process's streams, and tell nobody. */
@@ -31,8 +28,7 @@ uint32_t process_next_number(struct sandbox *sandbox)
 	return ++sandbox->last_number;
 }
 
-/* Needs the lock. */
-static struct process *find(struct sandbox *sandbox, uint32_t number)
+struct process *process_find(struct sandbox *sandbox, uint32_t number)
 {
 	struct process *process;
 
@@ -63,6 +59,7 @@ void process_free(struct process *process)
 	standin_send(process->link_fd, STANDIN_EXIT, 128 + SIGKILL, NULL, NULL);
 	standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL);
 	close(process->link_fd);
+	bh_fds_close(&process->background_streams);
 	if (process->number == process->container->number)
 		process->container->status = CONTAINER_STOPPED;
 	DL_DELETE(sandbox->processes, process);
@@ -73,48 +70,8 @@ void process_free(struct process *process)
 	free(process);
 }
 
-static void name_streams(struct process *process, bool terminal)
-{
-	uint32_t port = FIRST_STDIO_PORT + process->number * PORTS_PER_PROCESS;
-
-	agent__stdio__init(&process->stdio);
-	process->stdio.stdin_port = port;
-	process->stdio.stdout_port = port + 1;
-	process->stdio.stderr_port = port + 2;
-	process->stdio.has_stderr_port = !terminal;
-}
-
-/* A stream that the VM dropped would read as one with no output. A new VM has room for certain. */
-static int connect_stream(const struct process *process, uint32_t port, struct bh_err *err)
-{
-	struct vm *vm = process->container->sandbox->vm;
-
-	return process->number == 1 ? vm_connect(vm, port, AGENT__PORT__PORT_STDIO, true, err)
-				    : vm_connect_checked(vm, port, AGENT__PORT__PORT_STDIO, err);
-}
-
-static int attach_standin(struct process *process, struct bh_err *err)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
-	struct bh_fds all = { .count = STANDIN_FD_STDIN };
-	int result;
-
-	all.fd[STANDIN_FD_MOUNTS] = process->container->tree->namespace_fd;
-	all.fd[STANDIN_FD_NETWORK] = sandbox->network_fd;
-	while (streams.count < (process->stdio.has_stderr_port ? 3 : 2)) {
-		int fd = connect_stream(process, process->stdio.stdin_port + streams.count, err);
-
-		if (fd < 0)
-			return guest_explain(sandbox, err);
-		streams.fd[streams.count++] = all.fd[all.count++] = fd;
-	}
-	result = standin_send(process->link_fd, STANDIN_ATTACH, 0, NULL, &all);
-	return result < 0 ? bh_fail(err, -result, "reach the stand-in") : 0;
-}
-
 int process_new(struct container *container, uint32_t number, struct standin *standin,
-		bool terminal, struct process **out, struct bh_err *err)
+		struct process_stdio stdio, struct process **out, struct bh_err *err)
 {
 	bh_auto(process_freep) struct process *process = bh_new(struct process);
 	struct sandbox *sandbox = container->sandbox;
@@ -124,6 +81,7 @@ int process_new(struct container *container, uint32_t number, struct standin *st
 	process->container = container_hold(container);
 	process->number = number;
 	process->standin_pid = standin->pid;
+	process->mode = stdio;
 	process->link_fd = bh_take_fd(&standin->link_fd);
 	pthread_mutex_lock(&sandbox->lock);
 	DL_APPEND(sandbox->processes, process);
@@ -137,9 +95,8 @@ int process_new(struct container *container, uint32_t number, struct standin *st
 	if (number > NUMBER_MAX)
 		return bh_refuse(err, EOVERFLOW,
 				 "this sandbox has run all the processes that it can");
-	name_streams(process, terminal);
 	if (resources_adopt(sandbox->resources, standin->pid, err) < 0 ||
-	    attach_standin(process, err) < 0)
+	    streams_attach(process, standin->joined_output, err) < 0)
 		return bh_err_own(err);
 	*out = bh_take(&process);
 	return 0;
@@ -185,7 +142,7 @@ void process_report_exit(struct sandbox *sandbox, uint32_t number, int status, c
 static bool is_live(struct sandbox *sandbox, uint32_t number)
 {
 	bh_guard(&sandbox->lock);
-	const struct process *process = find(sandbox, number);
+	const struct process *process = process_find(sandbox, number);
 
 	return process && !process->exited;
 }
@@ -194,9 +151,19 @@ static bool is_live(struct sandbox *sandbox, uint32_t number)
 static bool hurry(struct sandbox *sandbox, uint32_t number)
 {
 	bh_guard(&sandbox->lock);
-	const struct process *process = find(sandbox, number);
+	const struct process *process = process_find(sandbox, number);
 
 	return process && standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL) == 0;
+}
+
+/* Records whether the caller has a job stopped. The guest's word of a stop is no news then. */
+static void note_job_control(struct sandbox *sandbox, uint32_t number, int signal)
+{
+	bh_guard(&sandbox->lock);
+	struct process *process = process_find(sandbox, number);
+
+	if (process && (signal == SIGSTOP || signal == SIGCONT))
+		process->suspended = signal == SIGSTOP;
 }
 
 static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, bool all,
@@ -206,6 +173,7 @@ static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, boo
 	bool hurried = signal == SIGKILL && hurry(sandbox, number);
 	int result = -ESRCH;
 
+	note_job_control(sandbox, number, signal);
 	request.process = number;
 	request.signal = signal;
 	request.has_all = request.all = all;
@@ -228,6 +196,30 @@ int sandbox_signal(struct sandbox *sandbox, uint32_t number, int signal, struct 
 int container_signal(struct container *container, int signal, bool all, struct bh_err *err)
 {
 	return send_signal(container->sandbox, container->number, signal, all, err);
+}
+
+static uint32_t number_of_standin(struct sandbox *sandbox, pid_t standin_pid)
+{
+	bh_guard(&sandbox->lock);
+	const struct process *process;
+
+	DL_FOREACH(sandbox->processes, process)
+		if (process->standin_pid == standin_pid && !process->exited)
+			return process->number;
+	return 0;
+}
+
+int container_signal_group(struct container *container, pid_t standin_pid, int signal,
+			   struct bh_err *err)
+{
+	Agent__SignalRequest request = AGENT__SIGNAL_REQUEST__INIT;
+
+	request.process = number_of_standin(container->sandbox, standin_pid);
+	request.signal = signal;
+	request.has_group = request.group = true;
+	if (request.process == 0)
+		return bh_refuse(err, ESRCH, "the process has exited");
+	return guest_call(container->sandbox, "Signal", &request, NULL, SIGNAL_TIMEOUT_MS, err);
 }
 
 int sandbox_resize(struct sandbox *sandbox, uint32_t number, uint16_t rows, uint16_t columns,
@@ -272,10 +264,11 @@ static void time_out(struct process *process)
 static bool serve_message(struct process *process)
 {
 	struct sandbox *sandbox = process->container->sandbox;
+	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
 	struct standin_message message;
 	struct bh_err ignored; /* as for a signal to a process that is just exiting */
 
-	if (!standin_receive(process->link_fd, &message, NULL)) {
+	if (!standin_receive(process->link_fd, &message, &fds)) {
 		sandbox_signal(sandbox, process->number, SIGKILL, &ignored);
 		return false;
 	}
@@ -284,6 +277,10 @@ static bool serve_message(struct process *process)
 	else if (message.type == STANDIN_RESIZE)
 		sandbox_resize(sandbox, process->number, message.value >> 16,
 			       message.value & UINT16_MAX, &ignored);
+	else if (message.type == STANDIN_HAND_OVER)
+		streams_hand_over(process, &fds);
+	else if (message.type == STANDIN_FLUSHED)
+		streams_note_flushed(process, message.value == 0);
 	return true;
 }
 
@@ -303,6 +300,7 @@ static void *serve_standin(void *argument)
 		}
 	}
 	audit_process(process, AUDIT_EXIT);
+	streams_await_background(process);
 	return NULL;
 }
 
@@ -350,9 +348,12 @@ void process_dismiss(struct sandbox *sandbox, const struct container *container)
 	struct process *process;
 
 	pthread_mutex_lock(&sandbox->lock);
-	DL_FOREACH(sandbox->processes, process)
-		if (!container || process->container == container)
-			shutdown(process->link_fd, SHUT_RD);
+	DL_FOREACH(sandbox->processes, process) {
+		if (container && process->container != container)
+			continue;
+		shutdown(process->link_fd, SHUT_RD);
+		streams_cut_background(process);
+	}
 	pthread_mutex_unlock(&sandbox->lock);
 	/* An exec waits for the guest without a limit, and a guest may withhold its answer. */
 	if (!process_await_all(sandbox, container, AGENT_TIMEOUT_MS))

@@ -84,11 +84,17 @@ int container_refuse_exec(enum container_status status, bool ignore_paused, stru
  */
 int container_signal(struct container *container, int signal, bool all, struct bh_err *err);
 
+/* Signals the process group that is led by the process of that stand-in. */
+int container_signal_group(struct container *container, pid_t standin_pid, int signal,
+			   struct bh_err *err);
+
 struct exec_config {
 	const Oci__Process *process; /* checked */
 	struct standin *standin;
 	const char *cgroup; /* optional: beneath the container's, in the guest */
 	bool ignore_paused;
+	/* The stand-in stays until the process's background jobs have closed its output, too. */
+	bool foreground;
 };
 
 /* Takes the stand-in's link. *number names the process from then on. */
@@ -136,3 +142,7 @@ BH_DEFINE_AUTO(struct container *, container_release)
 int sandbox_signal(struct sandbox *sandbox, uint32_t number, int signal, struct bh_err *err);
 int sandbox_resize(struct sandbox *sandbox, uint32_t number, uint16_t rows, uint16_t columns,
 		   struct bh_err *err);
+
+/* Gives the background jobs of an exec that has exited grace_ms to close its output, then cuts it.
+ */
+void sandbox_end_output(struct sandbox *sandbox, uint32_t number, int grace_ms);

@@ -4,7 +4,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/process.h"
 
@@ -63,6 +65,20 @@ static int become_standin(void *argument)
 	return STANDIN_FAILURE_STATUS;
 }
 
+/* Whether the order of writes to two descriptors shows in one file, pipe, socket or terminal. */
+static bool is_one_output(int a_fd, int b_fd)
+{
+	unsigned a_terminal, b_terminal;
+	struct stat a, b;
+
+	if (fstat(a_fd, &a) < 0 || fstat(b_fd, &b) < 0)
+		return false;
+	if (!S_ISCHR(a.st_mode) || !S_ISCHR(b.st_mode))
+		return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+	return isatty(a_fd) && isatty(b_fd) && ioctl(a_fd, TIOCGDEV, &a_terminal) == 0 &&
+	       ioctl(b_fd, TIOCGDEV, &b_terminal) == 0 && a_terminal == b_terminal;
+}
+
 int standin_spawn(const int stdio[static 3], const Oci__Process *process, struct standin *out,
 		  struct bh_err *err)
 {
@@ -84,6 +100,7 @@ int standin_spawn(const int stdio[static 3], const Oci__Process *process, struct
 		return bh_err_own(err);
 	}
 	*out = (struct standin){ .pid = pid, .pidfd = pidfd, .link_fd = bh_take_fd(&link.fd[0]) };
+	out->joined_output = !process->terminal && is_one_output(stdio[1], stdio[2]);
 	return 0;
 }
 

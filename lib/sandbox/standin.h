@@ -23,6 +23,7 @@ struct standin {
 	pid_t pid;
 	int pidfd;
 	int link_fd;
+	bool joined_output; /* its stdout and stderr are one file, so one stream serves both */
 };
 #define STANDIN_NONE ((struct standin){ .pidfd = -1, .link_fd = -1 })
 
@@ -47,15 +48,33 @@ int standin_main(void);
  */
 enum standin_message_type {
 	/* To the stand-in. */
-	STANDIN_ATTACH = 1, /* with descriptors, as below; without stderr for a terminal */
+	STANDIN_ATTACH = 1, /* value: enum standin_flags; with descriptors, as below */
 	STANDIN_EXIT = 2,   /* value: the status; text: a failure to report, if any */
 	STANDIN_HURRY = 3,  /* the process was sent SIGKILL: wait neither for it nor for a reader */
+	STANDIN_MARK = 7,   /* value: enum standin_mark; text: the offsets in stdout and stderr */
+	STANDIN_ADOPT = 8,  /* with the descriptors of another stand-in's STANDIN_HAND_OVER */
 
 	/* From it. */
-	STANDIN_READY = 4,  /* value: 0, or an errno with text */
-	STANDIN_SIGNAL = 5, /* value: its number */
-	STANDIN_RESIZE = 6, /* value: rows << 16 | columns */
+	STANDIN_READY = 4,     /* value: 0, or an errno with text */
+	STANDIN_SIGNAL = 5,    /* value: its number */
+	STANDIN_RESIZE = 6,    /* value: rows << 16 | columns */
+	STANDIN_HAND_OVER = 9, /* with an output stream, and the file to which it is copied */
+	STANDIN_FLUSHED = 10,  /* value: 0, or ETIMEDOUT if the reader stopped reading */
 };
+
+enum standin_flags {
+	STANDIN_JOINED_OUTPUT = 1 << 0, /* without it, a missing stderr means a terminal */
+	STANDIN_FOREGROUND = 1 << 1,	/* wait for background jobs' output, until a signal */
+};
+
+/* What a stand-in does once it has written its output up to the offsets. */
+enum standin_mark {
+	STANDIN_MARK_EXIT,  /* hands those streams over: the rest is from background jobs */
+	STANDIN_MARK_STOP,  /* writes a byte to its stdin, which has its parent suspend itself */
+	STANDIN_MARK_FLUSH, /* answers with STANDIN_FLUSHED */
+};
+
+#define STANDIN_NO_OFFSET UINT64_MAX
 
 enum standin_descriptor {
 	STANDIN_FD_MOUNTS,

@@ -14,27 +14,40 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/process.h"
 #include "base/thread.h"
 #include "jail/jail.h"
 #include "sandbox/namespace.h"
 #include "sandbox/standin.h"
+#include "sandbox/standin_output.h"
 
-#define COPY_SIZE (64 * BH_KIB)
 #define HURRY_MS 5000
 #define LAST_WORDS_MS 1000
+#define STALL_MS 10000 /* a reader that takes nothing for so long has stopped reading */
+#define MARK_POLL_MS 5
+
+/* A point in stdout and stderr, at which something is to be done. */
+struct mark {
+	bool pending;
+	uint64_t offsets[2];
+};
 
 static struct {
 	bool terminal;
-	int sockets[3]; /* the guest's ends of our stdio, by number */
+	bool foreground;
+	int input_fd; /* the guest's end of our stdin */
 	int signal_fd;
-	int drained_fd; /* counts the output streams that have ended */
-	uint64_t outputs_left;
-	atomic_int write_error;
+	struct output outputs[2]; /* stdout, and stderr if it has a stream of its own */
+	struct mark marks[STANDIN_MARK_FLUSH + 1];
+	uint64_t progress; /* the output that was written when we last looked */
+	int64_t stall_ms;  /* when the reader counts as stuck, unless it takes more */
+	atomic_bool last_words_written;
 	int link_fd;	     /* -1 once the supervisor is gone */
 	int64_t deadline_ms; /* for leaving, whatever is left undone */
 	struct standin_message verdict;
 } self = {
 	.link_fd = STANDIN_LINK_FD,
+	.marks[STANDIN_MARK_EXIT].offsets = { STANDIN_NO_OFFSET, STANDIN_NO_OFFSET },
 	.deadline_ms = BH_FOREVER,
 	.verdict = { .value = 128 + SIGKILL },
 };
@@ -49,41 +62,19 @@ static const struct jail_syscall standin_syscalls[] = {
 	JAIL_END,
 };
 
-/* Until either side ends. Returns -errno if it was a write that failed. */
-static int copy(int from_fd, int to_fd)
-{
-	/* On the stack, stack-clash protection would touch every page of it. */
-	bh_auto(bh_freep) uint8_t *bytes = bh_realloc(NULL, COPY_SIZE, 1);
-	int result = 0;
-
-	for (ssize_t got; result == 0 && (got = bh_read_some(from_fd, bytes, COPY_SIZE)) > 0;)
-		result = bh_write_all(to_fd, bytes, got);
-	return result;
-}
-
 static void *copy_input(void *unused)
 {
-	copy(STDIN_FILENO, self.sockets[STDIN_FILENO]);
-	/* Not close: while the guest boots, that would withdraw the connection and what it holds.
-	 */
-	shutdown(self.sockets[STDIN_FILENO], SHUT_WR);
+	/* On the stack, stack-clash protection would touch every page of it. */
+	bh_auto(bh_freep) uint8_t *bytes = bh_realloc(NULL, STANDIN_COPY_SIZE, 1);
+	ssize_t got;
+
+	do
+		got = bh_read_some(STDIN_FILENO, bytes, STANDIN_COPY_SIZE);
+	while (got > 0 && bh_write_all(self.input_fd, bytes, got) == 0);
+	/* A close while the guest boots would withdraw the connection, and what it holds. */
+	shutdown(self.input_fd, SHUT_WR);
 	if (!self.terminal)
 		close(STDIN_FILENO); /* whoever writes to it learns that nobody reads */
-	return NULL;
-}
-
-static void *copy_output(void *socket)
-{
-	int fd = (int)((int *)socket - self.sockets);
-	int result = copy(self.sockets[fd], fd);
-
-	/* A reader that left is no failure, and a terminal that was hung up says EIO. */
-	if (result < 0 && result != -EPIPE && result != -ECONNRESET && !self.terminal)
-		self.write_error = -result;
-	close(self.sockets[fd]); /* if it was our reader that left, the process gets SIGPIPE */
-	if (fd == STDOUT_FILENO && !self.terminal)
-		close(fd); /* stderr stays open, for our last words */
-	eventfd_write(self.drained_fd, 1);
 	return NULL;
 }
 
@@ -107,10 +98,10 @@ static int open_events(struct bh_err *err)
 
 	sigfillset(&all);
 	self.signal_fd = signalfd(-1, &all, SFD_CLOEXEC);
-	self.drained_fd = eventfd(0, EFD_CLOEXEC);
-	if (self.signal_fd < 0 || self.drained_fd < 0)
-		return bh_fail(err, errno, "open its event descriptors");
-	return 0;
+	if (self.signal_fd < 0)
+		return bh_fail(err, errno, "catch signals");
+	bh_raise_descriptor_limit(); /* for the streams that we may adopt */
+	return outputs_init(err);
 }
 
 static int confine(struct bh_fds *fds, struct bh_err *err)
@@ -130,23 +121,43 @@ static int confine(struct bh_fds *fds, struct bh_err *err)
 		JAIL_LISTS(jail_basic_syscalls, jail_thread_syscalls, standin_syscalls), err);
 }
 
-static int attach(struct bh_fds *fds, struct bh_err *err)
+static int attach(uint32_t flags, struct bh_fds *fds, struct bh_err *err)
 {
 	if (fds->count < STANDIN_FD_STDERR)
 		return bh_refuse(err, EMFILE, "received only %zu descriptors", fds->count);
-	self.terminal = fds->count == STANDIN_FD_STDERR;
-	self.outputs_left = self.terminal ? 1 : 2;
-	memcpy(self.sockets, &fds->fd[STANDIN_FD_STDIN], sizeof(self.sockets));
+	self.terminal = fds->count == STANDIN_FD_STDERR && !(flags & STANDIN_JOINED_OUTPUT);
+	self.foreground = flags & STANDIN_FOREGROUND;
+	self.input_fd = fds->fd[STANDIN_FD_STDIN];
 	if (self.terminal)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0); /* if it is taken, our parent sends SIGWINCH */
 
 	if (open_events(err) < 0 || confine(fds, err) < 0 ||
 	    bh_thread_start(NULL, copy_input, NULL, err) < 0)
 		return bh_err_result(err);
-	for (size_t fd = STDOUT_FILENO; fd <= self.outputs_left; fd++)
-		if (bh_thread_start(NULL, copy_output, &self.sockets[fd], err) < 0)
+	for (size_t i = 0; i < bh_countof(self.outputs) && STANDIN_FD_STDOUT + i < fds->count; i++)
+		if (output_start(&self.outputs[i], fds->fd[STANDIN_FD_STDOUT + i],
+				 STDOUT_FILENO + (int)i, self.terminal, err) < 0)
 			return bh_err_result(err);
 	return 0;
+}
+
+static bool has_verdict(void)
+{
+	return self.verdict.type == STANDIN_EXIT;
+}
+
+static bool has_reached(const struct mark *mark)
+{
+	for (size_t i = 0; i < bh_countof(self.outputs); i++)
+		if (self.outputs[i].open && self.outputs[i].written < mark->offsets[i])
+			return false;
+	return true;
+}
+
+/* Whether all that the process itself wrote is out. */
+static bool is_output_whole(void)
+{
+	return has_reached(&self.marks[STANDIN_MARK_EXIT]);
 }
 
 static void forward_signal(void)
@@ -159,68 +170,143 @@ static void forward_signal(void)
 		send_window_size();
 	else
 		standin_send(STANDIN_LINK_FD, STANDIN_SIGNAL, info.ssi_signo, NULL, NULL);
+	if (has_verdict() && info.ssi_signo != SIGWINCH && info.ssi_signo != SIGCONT)
+		self.foreground = false;
+}
+
+static void set_mark(const struct standin_message *message)
+{
+	struct mark *mark;
+	char *rest;
+
+	if (message->value >= bh_countof(self.marks))
+		return;
+	mark = &self.marks[message->value];
+	mark->pending = true;
+	mark->offsets[0] = strtoull(message->text, &rest, 10);
+	mark->offsets[1] = strtoull(rest, NULL, 10);
+	self.stall_ms = bh_deadline_ms(STALL_MS);
 }
 
 static void read_link(void)
 {
 	static const struct standin_message orphaned = { STANDIN_EXIT, STANDIN_FAILURE_STATUS,
 							 "the sandbox's supervisor died" };
+	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
 	struct standin_message message;
 
-	if (!standin_receive(self.link_fd, &message, NULL)) {
+	if (!standin_receive(self.link_fd, &message, &fds)) {
 		self.link_fd = -1;
 		message = orphaned;
 	}
 	/* A success holds only once its output is out: until then the sandbox can still fail it. */
-	if (message.type == STANDIN_EXIT && (self.verdict.type != STANDIN_EXIT ||
-					     (self.verdict.value == 0 && self.outputs_left > 0)))
+	if (message.type == STANDIN_EXIT &&
+	    (!has_verdict() || (self.verdict.value == 0 && !is_output_whole()))) {
 		self.verdict = message;
+		self.stall_ms = bh_deadline_ms(STALL_MS);
+	}
 	if (message.type == STANDIN_HURRY && self.deadline_ms == BH_FOREVER)
 		self.deadline_ms = bh_deadline_ms(HURRY_MS);
+	if (message.type == STANDIN_MARK)
+		set_mark(&message);
+	if (message.type == STANDIN_ADOPT && fds.count == 2)
+		output_adopt(bh_take_fd(&fds.fd[0]), bh_take_fd(&fds.fd[1]));
 }
 
-/* Until the process has exited and all its output is written. */
+static bool has_stalled(void)
+{
+	uint64_t progress = outputs_written();
+
+	if (progress != self.progress)
+		self.stall_ms = bh_deadline_ms(STALL_MS);
+	self.progress = progress;
+	return bh_left_ms(self.stall_ms) == 0;
+}
+
+static bool take_if_due(struct mark *mark)
+{
+	if (!mark->pending || (!has_reached(mark) && !has_stalled()))
+		return false;
+	mark->pending = false;
+	return true;
+}
+
+static void act_on_marks(void)
+{
+	struct mark *end = &self.marks[STANDIN_MARK_EXIT], *flush = &self.marks[STANDIN_MARK_FLUSH];
+
+	if (end->pending && !self.foreground) {
+		end->pending = false;
+		outputs_hand_over(self.outputs, end->offsets, bh_countof(self.outputs));
+	}
+	if (take_if_due(&self.marks[STANDIN_MARK_STOP]) && self.terminal)
+		bh_write_all(STDIN_FILENO, "", 1);
+	if (take_if_due(flush))
+		standin_send(STANDIN_LINK_FD, STANDIN_FLUSHED, has_reached(flush) ? 0 : ETIMEDOUT,
+			     NULL, NULL);
+}
+
+/* Handles what happens within timeout_ms. False once the deadline has passed. */
+static bool serve_once(int timeout_ms)
+{
+	struct pollfd watched[] = {
+		{ .fd = self.signal_fd, .events = POLLIN },
+		{ .fd = outputs_ended_fd(), .events = POLLIN },
+		{ .fd = self.link_fd, .events = POLLIN },
+	};
+	eventfd_t ended;
+
+	poll(watched, bh_countof(watched),
+	     timeout_ms == BH_FOREVER ? bh_left_ms(self.deadline_ms) : timeout_ms);
+	if (watched[0].revents)
+		forward_signal();
+	if (watched[1].revents)
+		eventfd_read(watched[1].fd, &ended);
+	if (watched[2].revents)
+		read_link();
+	act_on_marks();
+	return bh_left_ms(self.deadline_ms) != 0;
+}
+
+/* Serves until the process has exited and all its output is written. */
 static void serve(void)
 {
-	while (self.verdict.type != STANDIN_EXIT || self.outputs_left > 0) {
-		struct pollfd watched[] = {
-			{ .fd = self.signal_fd, .events = POLLIN },
-			{ .fd = self.drained_fd, .events = POLLIN },
-			{ .fd = self.link_fd, .events = POLLIN },
-		};
-		eventfd_t drained;
+	while (!has_verdict() || self.outputs[0].open || self.outputs[1].open) {
+		bool watching = self.marks[STANDIN_MARK_STOP].pending ||
+				self.marks[STANDIN_MARK_FLUSH].pending;
 
-		if (poll(watched, bh_countof(watched), bh_left_ms(self.deadline_ms)) == 0)
+		if (!serve_once(watching ? MARK_POLL_MS : BH_FOREVER))
 			return;
-		if (watched[0].revents)
-			forward_signal();
-		if (watched[1].revents && eventfd_read(self.drained_fd, &drained) == 0)
-			self.outputs_left -= drained;
-		if (watched[2].revents)
-			read_link();
 	}
+	/* The reader of an exec's background job must not keep the container from ending. */
+	while (outputs_adopted() > 0 && !has_stalled() && serve_once(MARK_POLL_MS))
+		continue;
 }
 
 /* On the host the process would itself have failed in its write, or been killed there. */
 static void account_for_lost_output(void)
 {
-	if (self.write_error && !self.verdict.text[0])
+	int write_error = self.outputs[0].write_error ?: self.outputs[1].write_error;
+
+	if (write_error && !self.verdict.text[0])
 		snprintf(self.verdict.text, sizeof(self.verdict.text),
-			 "write the container's output: %s", strerrordesc_np(self.write_error));
-	if (self.verdict.value == 0 && self.write_error)
+			 "write the container's output: %s", strerrordesc_np(write_error));
+	if (self.verdict.value == 0 && write_error)
 		self.verdict.value = 1;
-	if (self.verdict.value == 0 && self.outputs_left > 0)
+	if (self.verdict.value == 0 && !is_output_whole())
 		self.verdict.value = 128 + SIGKILL;
 }
 
 static void *write_last_words(void *line)
 {
 	bh_write_all(STDERR_FILENO, line, strlen(line));
-	eventfd_write(self.drained_fd, 1);
+	self.last_words_written = true;
+	eventfd_write(outputs_ended_fd(), 1);
 	return NULL;
 }
 
-/* They are output like any other: a reader that is stuck must not make us deaf to a kill. */
+/* Writes a failure to stderr from a thread, so that a stuck reader cannot make us deaf to a kill.
+ */
 static void report(const char *failure)
 {
 	static char line[sizeof(self.verdict.text) + sizeof("bulkhead: \n")];
@@ -229,11 +315,10 @@ static void report(const char *failure)
 	snprintf(line, sizeof(line), "bulkhead: %s\n", failure);
 	if (bh_left_ms(self.deadline_ms) == 0)
 		self.deadline_ms = bh_deadline_ms(LAST_WORDS_MS);
-	self.outputs_left = 1;
-	if (bh_thread_start(NULL, write_last_words, line, &ignored) == 0)
-		serve();
-	else
+	if (bh_thread_start(NULL, write_last_words, line, &ignored) < 0)
 		write_last_words(line);
+	while (!self.last_words_written && serve_once(BH_FOREVER))
+		continue;
 }
 
 int standin_main(void)
@@ -245,7 +330,7 @@ int standin_main(void)
 	prctl(PR_SET_NAME, STANDIN_NAME);
 	if (!standin_receive(STANDIN_LINK_FD, &message, &fds) || message.type != STANDIN_ATTACH)
 		return STANDIN_FAILURE_STATUS;
-	if (attach(&fds, &err) < 0) {
+	if (attach(message.value, &fds, &err) < 0) {
 		standin_send(STANDIN_LINK_FD, STANDIN_READY, err.code, err.text, NULL);
 		_exit(STANDIN_FAILURE_STATUS);
 	}

@@ -30,6 +30,14 @@ static int handle_kill(struct ttrpc_call *call, const void *message, struct bh_e
 	return container_signal(ttrpc_context(call), (int)request->signal, request->all, err);
 }
 
+static int handle_kill_group(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Supervisor__V1__KillGroupRequest *request = message;
+
+	return container_signal_group(ttrpc_context(call), request->standin_pid,
+				      (int)request->signal, err);
+}
+
 static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Supervisor__V1__ExecRequest *request = message;
@@ -39,6 +47,7 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 		.standin = &standin,
 		.cgroup = request->cgroup,
 		.ignore_paused = request->ignore_paused,
+		.foreground = request->foreground,
 	};
 	uint32_t number;
 
@@ -47,6 +56,7 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 	if (oci_process_check(request->process, err) < 0)
 		return bh_err_result(err);
 	standin.pid = request->standin_pid;
+	standin.joined_output = request->joined_output;
 	standin.link_fd = bh_take_fd(&ttrpc_fds(call)->fd[0]);
 	return container_exec(ttrpc_context(call), &config, &number, err);
 }
@@ -121,6 +131,7 @@ const struct ttrpc_service supervisor_service = {
 			{ "Pause", handle_pause },
 			{ "Resume", handle_resume },
 			{ "Exec", handle_exec },
+			{ "KillGroup", handle_kill_group },
 			{ "Processes", handle_processes },
 			{ "Update", handle_update },
 			{ "Stats", handle_stats },

@@ -52,7 +52,7 @@ fake() {
 	fake scenarios layers
 }
 
-@test "input ends only with CloseIO, and a logger gets all output" {
+@test "input ends only with CloseIO, and background jobs and loggers lose no output" {
 	fake scenarios streams
 }
 

@@ -63,7 +63,7 @@ static int run_sandbox(const struct cli_call *call, struct container_config *con
 	snprintf(id, sizeof(id), "do-%012llx", (unsigned long long)random >> 16);
 	if (creation_supervise(&creation, call->globals, id, &foreground, config, err) < 0)
 		return fail_as_a_shell(err);
-	creation.caller.job = creation.state;
+	creation.job = CALLER_JOB_COMMAND;
 	return creation_run(&creation, false, err);
 }
 

@@ -188,6 +188,16 @@ def streams():
     cat.call("CloseIO", {3: 1})
     equal(cat.finish(), (0, "first " + "x" * MIB))
 
+    # An exec's background job keeps the output until the exec is deleted.
+    job = pod.pause.add_exec("job", "(until [ -e /dev/shm/go ]; do sleep 0.1; done; echo late) & echo early").start()
+    equal(job.call("Wait").number(1), 0)
+    pod.pause.run("touch /dev/shm/go")
+    equal(job.finish(), (0, "early\nlate\n"))
+    daemon = pod.pause.add_exec("daemon", "sleep 100000 & echo early").start()
+    equal(daemon.call("Wait").number(1), 0)
+    daemon.call("Delete")
+    equal(daemon.text.result(PATIENCE_S), "early\n")
+
     logger = Path("logger").absolute()
     logger.write_text('#!/bin/sh\necho >&5\n{ echo "$CONTAINER_NAMESPACE $CONTAINER_ID $1"; cat <&3; cat <&4; } >"$2"\n')
     logger.chmod(0o755)

@@ -112,6 +112,60 @@ static void a_child_that_keeps_the_pipe_does_not_delay_the_end(void **unused)
 	assert_delivers_then_ends(rig.host_fd, sent.data, sent.size);
 }
 
+static void a_disowned_stream_carries_a_job_until_it_closes_the_pipe(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+
+	assert_int_equal(write(rig.process_fd, "early ", 6), 6);
+	assert_true(stream_has_writers(rig.stream));
+	assert_int_equal(stream_offset(rig.stream), 6);
+	stream_disown(bh_take(&rig.stream), 1);
+	connect_host(&rig);
+	streams_release_disowned(2);
+	settle();
+	assert_int_equal(write(rig.process_fd, "late", 4), 4);
+	bh_closep(&rig.process_fd);
+	assert_delivers_then_ends(rig.host_fd, "early late", 10);
+}
+
+static void a_disowned_stream_ends_with_its_container(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+	bh_auto(bh_buf_free) struct bh_buf sent = { 0 };
+
+	connect_host(&rig);
+	fill(rig.process_fd, &sent);
+	assert_int_equal(stream_offset(rig.stream), sent.size);
+	stream_disown(bh_take(&rig.stream), 1);
+	streams_release_disowned(1);
+	assert_delivers_then_ends(rig.host_fd, sent.data, sent.size);
+}
+
+static void a_pipe_that_every_process_has_closed_has_no_writers(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+
+	assert_int_equal(write(rig.process_fd, "bye", 3), 3);
+	bh_closep(&rig.process_fd);
+	assert_false(stream_has_writers(rig.stream));
+}
+
+static void input_is_unread_until_the_process_takes_it_even_after_its_end(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+
+	connect_host(&rig);
+	assert_false(stream_has_unread_input(rig.stream));
+	assert_int_equal(write(rig.host_fd, "typed", 5), 5);
+	settle();
+	assert_true(stream_has_unread_input(rig.stream));
+	bh_closep(&rig.host_fd);
+	settle();
+	assert_true(stream_has_unread_input(rig.stream));
+	assert_delivers_then_ends(rig.process_fd, "typed", 5);
+	assert_false(stream_has_unread_input(rig.stream));
+}
+
 static void the_pipe_breaks_when_the_host_closes_but_not_when_it_half_closes(void **unused)
 {
 	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
@@ -153,6 +207,10 @@ int main(void)
 		cmocka_unit_test(output_outlives_a_process_that_exits_before_the_host_connects),
 		cmocka_unit_test(a_slow_host_holds_the_writer_back_and_loses_nothing),
 		cmocka_unit_test(a_child_that_keeps_the_pipe_does_not_delay_the_end),
+		cmocka_unit_test(a_disowned_stream_carries_a_job_until_it_closes_the_pipe),
+		cmocka_unit_test(a_disowned_stream_ends_with_its_container),
+		cmocka_unit_test(a_pipe_that_every_process_has_closed_has_no_writers),
+		cmocka_unit_test(input_is_unread_until_the_process_takes_it_even_after_its_end),
 		cmocka_unit_test(the_pipe_breaks_when_the_host_closes_but_not_when_it_half_closes),
 		cmocka_unit_test(input_that_the_host_has_closed_still_arrives_whole),
 		cmocka_unit_test(a_connection_for_a_process_that_never_ran_is_closed),
