@@ -5,8 +5,8 @@
 
 #include "base/alloc.h"
 #include "base/message.h"
-#include "clock.h"
 #include "cgroup/settings.h"
+#include "clock.h"
 #include "criu.h"
 #include "device_filter.h"
 #include "events.h"
