@@ -169,6 +169,8 @@ static _Noreturn void follow_feed(int share_fd)
 			waiters_inspect(share_fd, &change);
 		else if (change.kind == FS_FEED_OVERFLOW)
 			overflow_raise(change.nodes);
+		else if (change.kind == FS_FEED_SEEK_WATCHERS)
+			overflow_seek_watchers(share_fd);
 		else
 			replay(share_fd, &change);
 	}

@@ -20,6 +20,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "fs/feed.h"
 #include "group.h"
 
 #define FDINFO_MAX (256 * BH_MIB)
@@ -205,4 +206,14 @@ void overflow_raise(const uint64_t *nodes)
 		if (search.count > 0 && overflow_frozen(group_fd, &search, &err) < 0)
 			bh_warn("tell a watcher that it has missed events: %s", err.text);
 	}
+}
+
+void overflow_seek_watchers(int share_fd)
+{
+	bh_auto(bh_closep) int top_fd = open(GUEST_CGROUP_ROOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	bh_auto(search_free) struct search search = { &(const uint64_t){ 0 } };
+
+	group_for_each_pid(top_fd, search_process, &search);
+	if (search.count > 0)
+		(void)ioctl(share_fd, FS_FEED_WATCHING);
 }

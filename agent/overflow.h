@@ -8,3 +8,6 @@
  * ends them, and an empty list stands for all. It blocks.
  */
 void overflow_raise(const uint64_t *nodes);
+
+/* Tells the server if any process watches one of its nodes. */
+void overflow_seek_watchers(int share_fd);

@@ -63,7 +63,8 @@ static bool merge(struct fs_server *server, unsigned kind, unsigned flags,
 {
 	struct fs_change *change = server->changes;
 
-	if (kind != FS_FEED_WRITE && kind != FS_FEED_REFRESH && kind != FS_FEED_WAITERS)
+	if (kind != FS_FEED_WRITE && kind != FS_FEED_REFRESH && kind != FS_FEED_WAITERS &&
+	    kind != FS_FEED_SEEK_WATCHERS)
 		return false;
 	for (unsigned i = 0; i < bh_min(server->change_count, MERGE_DEPTH); i++) {
 		change = change->prev;
@@ -104,6 +105,11 @@ void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigne
 void fs_changes_add_order(struct fs_server *server, unsigned kind)
 {
 	append(server, kind);
+}
+
+void fs_changes_add_sweep(struct fs_server *server, int64_t since_ms)
+{
+	append(server, FS_CHANGE_SWEEP)->since_ms = since_ms;
 }
 
 static struct fs_change *take_late(struct fs_server *server)
@@ -158,7 +164,7 @@ static void skip_ahead(struct fs_server *server)
 	}
 	if (!ordered) {
 		append(server, FS_FEED_LOST);
-		append(server, FS_CHANGE_SWEEP)->since_ms = BH_FOREVER;
+		fs_changes_add_sweep(server, BH_FOREVER);
 	}
 	DL_CONCAT(server->changes, after);
 }
@@ -461,7 +467,7 @@ static int feed_catch_up(struct fs_request *request)
 	fs_inotify_collect(server, true);
 	fs_watch_collect(server);
 	if (server->brief_ms >= since_ms)
-		append(server, FS_CHANGE_SWEEP)->since_ms = since_ms;
+		fs_changes_add_sweep(server, since_ms);
 	fs_changes_finish_after(server, parked);
 	return FS_LATER;
 }
@@ -475,6 +481,13 @@ static int tell_of_waiter(struct fs_request *request,
 	if (request->rest.overrun)
 		return -EINVAL;
 	note(request->server, pid);
+	return 0;
+}
+
+static int feed_watching(struct fs_server *server)
+{
+	fs_guard(server);
+	fs_watch_note_watchers(server);
 	return 0;
 }
 
@@ -496,6 +509,8 @@ int fs_op_ioctl(struct fs_request *request)
 		return fs_locks_list(request, in->fh);
 	case FS_FEED_INTERRUPT:
 		return tell_of_waiter(request, fs_waiter_interrupt);
+	case FS_FEED_WATCHING:
+		return feed_watching(request->server);
 	case FS_FEED_POSIX_WAIT:
 		return tell_of_waiter(request, fs_waiter_confirm_posix);
 	default:

@@ -54,6 +54,9 @@ void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigne
 /* Locked. Queues a message that names no file, and is never dropped. */
 void fs_changes_add_order(struct fs_server *server, unsigned kind);
 
+/* Locked. Queues a refresh of each node that got brief attributes since a time, or of all. */
+void fs_changes_add_sweep(struct fs_server *server, int64_t since_ms);
+
 /* Locked. Changes were missed: the guest must drop its caches, and its watchers must be told. */
 void fs_changes_lost(struct fs_server *server);
 

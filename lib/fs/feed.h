@@ -16,9 +16,10 @@ enum fs_feed_kind {
 	FS_FEED_REMOVE,
 	FS_FEED_MOVE,
 	FS_FEED_WRITE,
-	FS_FEED_LOST,	  /* changes were missed: drop all that is not in use */
-	FS_FEED_WAITERS,  /* these threads wait for a lock, and may have been signalled */
-	FS_FEED_OVERFLOW, /* those who watch these nodes have missed events */
+	FS_FEED_LOST,	       /* changes were missed: drop all that is not in use */
+	FS_FEED_WAITERS,       /* these threads wait for a lock, and may have been signalled */
+	FS_FEED_OVERFLOW,      /* those who watch these nodes have missed events */
+	FS_FEED_SEEK_WATCHERS, /* answered by FS_FEED_WATCHING, if there are any */
 };
 
 enum fs_feed_flags {
@@ -53,6 +54,8 @@ struct fs_feed_change {
 #define FS_FEED_INTERRUPT _IOW('b', 0xf2, uint32_t)
 /* Says that a thread waits in F_SETLKW, which can deadlock, and not in F_OFD_SETLKW. */
 #define FS_FEED_POSIX_WAIT _IOW('b', 0xe0, uint32_t)
+/* Says that a process watches one of the share's files with inotify. */
+#define FS_FEED_WATCHING _IO('b', 0xe1)
 
 /* The process that calls FS_FEED_NEXT says by its file system group what it means by a call. */
 #define FS_FEED_GID_ACT 0xfffffff0     /* the change itself */

@@ -84,9 +84,13 @@ int fs_inotify_fd(const struct fs_server *server)
 	return server->inotify ? server->inotify->fd : -1;
 }
 
-static void drop(struct fs_inotify *inotify, struct held *held)
+static void drop_first(struct fs_inotify *inotify)
 {
-	DL_DELETE(inotify->held, held);
+	struct held *held = inotify->held;
+
+	inotify->held = held->next;
+	if (held->next)
+		held->next->prev = held->prev;
 	inotify->held_count--;
 	free(held);
 }
@@ -163,9 +167,9 @@ static unsigned report_first(struct fs_server *server)
 	if (first->mask)
 		fs_watch_report(server, first->mask, first->wd, first->name, to ? to->wd : -1,
 				to ? to->name : NULL);
-	drop(inotify, first);
+	drop_first(inotify);
 	if (to)
-		drop(inotify, to);
+		drop_first(inotify);
 	return to ? 2 : 1;
 }
 
@@ -199,6 +203,6 @@ void fs_inotify_close(struct fs_server *server)
 	if (!inotify)
 		return;
 	while (inotify->held)
-		drop(inotify, inotify->held);
+		drop_first(inotify);
 	close(inotify->fd);
 }

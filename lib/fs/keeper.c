@@ -77,6 +77,7 @@ static void do_chores(struct fs_server *server, struct schedule *due)
 	more = fs_handles_poll(server);
 	fs_guard(server);
 	more |= fs_cache_age(server, bh_now_ms() - CHORES_MS);
+	more |= fs_watch_seek_watchers(server);
 	more |= fs_missed_report(server);
 	fs_changes_deliver(server);
 	if (more)

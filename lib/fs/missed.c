@@ -24,8 +24,12 @@ static struct node_set *noted(struct fs_server *server)
 	return &server->missed->noted;
 }
 
-static void add(struct node_set *set, const struct fs_node *node)
+void fs_missed_node(struct fs_server *server, const struct fs_node *node)
 {
+	struct node_set *set = noted(server);
+
+	if (set->all)
+		return;
 	for (size_t i = 0; i < set->count; i++) {
 		if (set->ids[i] == node->id)
 			return;
@@ -40,9 +44,9 @@ static void add_spot(struct fs_server *server, const struct fs_spot *spot)
 {
 	struct fs_name *name = fs_name_find(server, spot->dir, spot->name);
 
-	add(noted(server), spot->dir);
+	fs_missed_node(server, spot->dir);
 	if (name)
-		add(noted(server), name->node);
+		fs_missed_node(server, name->node);
 }
 
 static bool raises_event(const struct fs_change *change)

@@ -9,6 +9,9 @@
 /* Notes that a change will raise no event, if it should have. */
 void fs_missed_change(struct fs_server *server, const struct fs_change *change);
 
+/* Notes that a node's events were lost. */
+void fs_missed_node(struct fs_server *server, const struct fs_node *node);
+
 /* Notes that events were lost, no matter where. */
 void fs_missed_all(struct fs_server *server);
 

@@ -85,6 +85,11 @@ struct fs_server {
 	uint64_t watch_mask;
 	struct fs_table watches;
 	unsigned marks;
+	enum {
+		FS_WATCHERS_IRRELEVANT,
+		FS_WATCHERS_NONE_YET,
+		FS_WATCHERS_FOUND
+	} watchers;
 	atomic_uint watch_epoch;     /* counts the times that all marks were removed */
 	pthread_mutex_t mounts_lock; /* taken before lock */
 	char *mounts;

@@ -119,12 +119,13 @@ int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
 	*waiter = (struct fs_waiter){
 		.parked = parked,
 		.in = *(const struct fuse_lk_in *)request->args,
-		.node = fs_node_get(request->node),
+		.node = request->node,
 		.fd = fs_fd_get(fd),
 		.pid = request->header.pid,
 	};
 	DL_APPEND(server->waiters, waiter);
 	waiter->closes_cycle = is_in_cycle(server, waiter, false);
+	fs_node_get(waiter->node);
 	if (waiter->closes_cycle) {
 		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
 		fs_changes_deliver(server);

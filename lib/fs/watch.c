@@ -7,9 +7,11 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "fs/changes.h"
 #include "fs/inotify.h"
+#include "fs/missed.h"
 #include "fs/turn.h"
 
 #ifndef AT_HANDLE_FID
@@ -103,6 +105,7 @@ void fs_watch_close(struct fs_server *server)
 	bh_closep(&server->fanotify_fd);
 	fs_inotify_close(server);
 	server->marks = 0;
+	server->watchers = FS_WATCHERS_IRRELEVANT;
 }
 
 /* Directories matter more, so files get only half. */
@@ -188,6 +191,47 @@ static bool add_mark(struct fs_server *server, const struct fs_node *node, int f
 			     fs_fd_path(fd).text) == 0;
 }
 
+/*
+ * Where fanotify fails on a local file system, it fails for every sandbox on the host. They would
+ * use up the user's inotify instances, and exit more slowly, so this waits until the guest has a
+ * watcher.
+ */
+static bool may_use_inotify(struct fs_server *server, const struct fs_node *node)
+{
+	fs_guard(server);
+
+	if (!fs_is_dir(node) && !node->mount_root)
+		return false;
+	if (node->mount.local && server->watchers == FS_WATCHERS_IRRELEVANT)
+		server->watchers = FS_WATCHERS_NONE_YET;
+	return !node->mount.local || server->watchers == FS_WATCHERS_FOUND;
+}
+
+/* Adding a watch reads its file's attributes, so it happens while some brief ones are valid. */
+bool fs_watch_seek_watchers(struct fs_server *server)
+{
+	if (server->watchers != FS_WATCHERS_NONE_YET ||
+	    bh_now_ms() - server->brief_ms > 3 * (int64_t)FS_BRIEF_MS)
+		return false;
+	fs_changes_add(server, FS_FEED_SEEK_WATCHERS, NULL, NULL);
+	return true;
+}
+
+/* The sweep looks each node up again, which starts its watch. */
+void fs_watch_note_watchers(struct fs_server *server)
+{
+	struct fs_node *node;
+
+	if (server->watchers != FS_WATCHERS_NONE_YET)
+		return;
+	server->watchers = FS_WATCHERS_FOUND;
+	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
+		if (!node->covered)
+			fs_missed_node(server, node);
+	}
+	fs_changes_add_sweep(server, BH_FOREVER);
+}
+
 bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 {
 	unsigned epoch = server->watch_epoch;
@@ -195,7 +239,7 @@ bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 	int wd = -1;
 
 	if (!add_mark(server, node, fd, &key)) {
-		wd = fs_is_dir(node) || node->mount_root ? fs_inotify_add(server, fd) : -1;
+		wd = may_use_inotify(server, node) ? fs_inotify_add(server, fd) : -1;
 		if (wd < 0)
 			return false;
 		key = inotify_key(wd);

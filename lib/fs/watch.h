@@ -26,6 +26,12 @@ void fs_watch_detach(struct fs_server *server, struct fs_node *node);
 /* Tells whether every change to a node is reported at once, so that the guest may cache it long. */
 bool fs_watch_is_complete(const struct fs_node *node);
 
+/* Has the agent look for watchers, if one may need inotify.c. True if it is to be called again. */
+bool fs_watch_seek_watchers(struct fs_server *server);
+
+/* Starts the watches that were put off, and reports that their events so far were missed. */
+void fs_watch_note_watchers(struct fs_server *server);
+
 /* Keeps a change by the guest from coming back as the host's. "" names the node itself. */
 void fs_watch_note_own(struct fs_server *server, const struct fs_node *node, const char *name,
 		       unsigned kind, unsigned flags);

@@ -211,16 +211,16 @@ static void too_many_changes_become_one_order_to_drop_everything(void **unused)
 	assert_int_equal(await_reply(caught_up, 0), 0);
 }
 
-/* Takes changes until one says that events were missed. */
-static const uint64_t *await_overflow(void)
+/* Takes changes up to the first of a kind. */
+static const struct fs_feed_change *await_change(uint32_t kind)
 {
 	struct reply *reply;
 
 	do {
 		reply = control(FS_FEED_NEXT);
 		assert_int_equal(await_reply(reply, PATIENCE_MS), 0);
-	} while (reply->change.kind != FS_FEED_OVERFLOW);
-	return reply->change.nodes;
+	} while (reply->change.kind != kind);
+	return &reply->change;
 }
 
 static void the_watchers_of_a_change_that_was_not_acted_out_are_told(void **unused)
@@ -237,7 +237,7 @@ static void the_watchers_of_a_change_that_was_not_acted_out_are_told(void **unus
 		if (i == 1)
 			assert_true(walk("acted") && host("mkdir acted/d missed/d"));
 	}
-	nodes = await_overflow();
+	nodes = await_change(FS_FEED_OVERFLOW)->nodes;
 	assert_true(nodes[0] == missed && nodes[1] == 0);
 }
 
@@ -247,7 +247,13 @@ static void events_that_do_not_fit_the_queue_become_an_overflow(void **unused)
 	control(FS_FEED_CATCH_UP);
 	assert_int_equal(await_reply(control(FS_FEED_NEXT), PATIENCE_MS), 0);
 	ask(FUSE_GETATTR, ROOT);
-	assert_true(*await_overflow() <= ROOT);
+	assert_true(*await_change(FS_FEED_OVERFLOW)->nodes <= ROOT);
+}
+
+static void break_fanotify(void)
+{
+	fs_guard(server);
+	server->watch_mask = UINT64_MAX;
 }
 
 static void without_fanotify_inotify_reports_the_hosts_changes_alone(void **unused)
@@ -256,9 +262,7 @@ static void without_fanotify_inotify_reports_the_hosts_changes_alone(void **unus
 
 	assert_true(host("mkdir r; mount -t ramfs none r"));
 	assert_changes("create ./r;");
-	fs_lock(server);
-	server->watch_mask = UINT64_MAX; /* which fanotify refuses */
-	fs_unlock(server);
+	break_fanotify();
 	dir = walk("r");
 	file = ask(FUSE_MKNOD, dir, ARGS(mknod, S_IFREG | 0644), "own")->entry.nodeid;
 	assert_int_equal(open_node(file, O_WRONLY, &handle), 0);
@@ -267,6 +271,23 @@ static void without_fanotify_inotify_reports_the_hosts_changes_alone(void **unus
 	assert_int_equal(move(dir, "own", dir, "moved"), 0);
 	assert_true(host("cd r; mkdir d; mv d e; chmod 0 moved; rm moved"));
 	assert_changes_until("create ./r/d;move ./r/d ./r/e;write ./r/moved;", "remove ./r/moved;");
+}
+
+static void a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher(void **unused)
+{
+	uint64_t dir;
+
+	assert_true(host("mkdir d"));
+	assert_changes("create ./d;");
+	break_fanotify();
+	dir = walk("d");
+	await_change(FS_FEED_SEEK_WATCHERS);
+	assert_null(server->inotify);
+	control(FS_FEED_WATCHING);
+	assert_int_equal(walk("d"), dir);
+	await_change(FS_FEED_OVERFLOW);
+	assert_true(host("mkdir d/e"));
+	assert_memory_equal(await_change(FS_FEED_CREATE)->text, "./d\0e", 6);
 }
 
 int main(void)
@@ -285,6 +306,7 @@ int main(void)
 		kernel_test(the_watchers_of_a_change_that_was_not_acted_out_are_told),
 		kernel_test(events_that_do_not_fit_the_queue_become_an_overflow),
 		kernel_test(without_fanotify_inotify_reports_the_hosts_changes_alone),
+		kernel_test(a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
