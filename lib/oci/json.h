@@ -18,8 +18,7 @@
 #define JSON_MAX_VALUES 500000
 
 enum json_flags {
-	JSON_STRICT =
-		1 << 0, /* decoding: null, and a key that is unknown or given twice, are errors */
+	JSON_STRICT = 1 << 0, /* decoding: an unknown or repeated key, or null, is an error */
 	JSON_CAMEL = 1 << 1,  /* encoding: snake_case names become camelCase */
 	JSON_PRETTY = 1 << 2, /* encoding: indented, with a final newline */
 };
@@ -38,6 +37,15 @@ int json_load(int dir_fd, const char *path, const ProtobufCMessageDescriptor *de
 /* The same for a stream, read to its end. */
 int json_load_fd(int fd, const char *name, const ProtobufCMessageDescriptor *descriptor,
 		 unsigned flags, void *out, struct bh_err *err);
+
+/*
+ * json_decode and json_load with JSON_STRICT, for files that people write. null counts as absent
+ * for the fields that nullable names, up to a NULL: those whose absence lifts no restriction.
+ */
+int json_decode_config(const char *text, size_t size, const ProtobufCMessageDescriptor *descriptor,
+		       const char *const *nullable, void *out, struct bh_err *err);
+int json_load_config(const char *path, const ProtobufCMessageDescriptor *descriptor,
+		     const char *const *nullable, void *out, struct bh_err *err);
 
 /* Writes the fields that are set. The caller frees the text. */
 char *json_encode(const void *message, unsigned flags);

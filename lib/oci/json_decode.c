@@ -26,9 +26,14 @@ struct frame {
 	char step[80]; /* to the value being read, for errors: ".uid" or "[3]" */
 };
 
-struct decoder {
+struct format {
 	const ProtobufCMessageDescriptor *descriptor;
 	unsigned flags;
+	const char *const *nullable; /* optional */
+};
+
+struct decoder {
+	struct format format;
 	void *result;
 	struct frame frames[JSON_MAX_DEPTH];
 	size_t depth;
@@ -91,8 +96,18 @@ static int read_root(struct decoder *d, const struct json_token *token)
 {
 	if (json_expect(token, JSON_OBJECT, d->err) < 0)
 		return bh_err_result(d->err);
-	d->result = bh_message_new(d->descriptor);
+	d->result = bh_message_new(d->format.descriptor);
 	return push(d, (struct frame){ .place = IN_MESSAGE, .message = d->result });
+}
+
+static bool allows_null(const struct format *format, const struct frame *top)
+{
+	if (!(format->flags & JSON_STRICT))
+		return true;
+	for (const char *const *name = format->nullable; name && *name; name++)
+		if (top->place == IN_MESSAGE && bh_streq(*name, top->field->name))
+			return true;
+	return false;
 }
 
 static int read_value(struct decoder *d, const struct json_token *token)
@@ -110,7 +125,7 @@ static int read_value(struct decoder *d, const struct json_token *token)
 	if (top->place == IN_ARRAY)
 		snprintf(top->step, sizeof(top->step), "[%zu]",
 			 *field_count(top->message, top->field));
-	if (token->kind == JSON_NULL && (d->flags & JSON_STRICT))
+	if (token->kind == JSON_NULL && !allows_null(&d->format, top))
 		return bh_refuse(d->err, EINVAL,
 				 "null is not allowed: give a value, or leave it out");
 	if (!top->field)
@@ -144,7 +159,7 @@ static bool key_matches(const struct json_token *key, const char *name)
 static int select_field(struct decoder *d, struct frame *top, const struct json_token *key)
 {
 	const ProtobufCMessageDescriptor *descriptor = top->message->descriptor;
-	bool strict = d->flags & JSON_STRICT;
+	bool strict = d->format.flags & JSON_STRICT;
 
 	for (unsigned i = 0; i < descriptor->n_fields && key->size <= KEY_MAX_SIZE; i++) {
 		if (key_matches(key, descriptor->fields[i].name)) {
@@ -183,7 +198,7 @@ static int read_end(struct decoder *d)
 	if (top->place != IN_MAP)
 		return 0;
 	repeated = json_drop_duplicates(top->message, top->field);
-	if (repeated && (d->flags & JSON_STRICT))
+	if (repeated && (d->format.flags & JSON_STRICT))
 		return bh_refuse(d->err, EINVAL, "\"%.64s\" is given twice", repeated);
 	return 0;
 }
@@ -341,10 +356,10 @@ static bool starts_with(const char *text, size_t size, const char *mark)
 	return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
 }
 
-int json_decode(const char *text, size_t size, const ProtobufCMessageDescriptor *descriptor,
-		unsigned flags, void *out, struct bh_err *err)
+static int decode(const char *text, size_t size, struct format format, void *out,
+		  struct bh_err *err)
 {
-	struct decoder d = { .descriptor = descriptor, .flags = flags, .err = err };
+	struct decoder d = { .format = format, .err = err };
 	size_t mark = starts_with(text, size, BH_BYTE_ORDER_MARK) ? strlen(BH_BYTE_ORDER_MARK) : 0;
 	yajl_handle parser;
 	int result;
@@ -365,19 +380,17 @@ int json_decode(const char *text, size_t size, const ProtobufCMessageDescriptor 
 	return result;
 }
 
-int json_load_fd(int fd, const char *name, const ProtobufCMessageDescriptor *descriptor,
-		 unsigned flags, void *out, struct bh_err *err)
+static int load_fd(int fd, const char *name, struct format format, void *out, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 
 	if (bh_read_fd(fd, JSON_MAX_SIZE, &text, err) < 0 ||
-	    json_decode(bh_buf_text(&text), text.size, descriptor, flags, out, err) < 0)
+	    decode(bh_buf_text(&text), text.size, format, out, err) < 0)
 		return bh_wrap(err, "%s", name);
 	return 0;
 }
 
-int json_load(int dir_fd, const char *path, const ProtobufCMessageDescriptor *descriptor,
-	      unsigned flags, void *out, struct bh_err *err)
+static int load(int dir_fd, const char *path, struct format format, void *out, struct bh_err *err)
 {
 	/* Without O_NONBLOCK, opening a FIFO waits for a writer. */
 	bh_auto(bh_closep) int fd =
@@ -388,5 +401,35 @@ int json_load(int dir_fd, const char *path, const ProtobufCMessageDescriptor *de
 		return bh_fail(err, errno, "open %s", path);
 	if (!S_ISREG(info.st_mode))
 		return bh_refuse(err, EINVAL, "%s: not a regular file", path);
-	return json_load_fd(fd, path, descriptor, flags, out, err);
+	return load_fd(fd, path, format, out, err);
+}
+
+int json_decode(const char *text, size_t size, const ProtobufCMessageDescriptor *descriptor,
+		unsigned flags, void *out, struct bh_err *err)
+{
+	return decode(text, size, (struct format){ descriptor, flags }, out, err);
+}
+
+int json_load_fd(int fd, const char *name, const ProtobufCMessageDescriptor *descriptor,
+		 unsigned flags, void *out, struct bh_err *err)
+{
+	return load_fd(fd, name, (struct format){ descriptor, flags }, out, err);
+}
+
+int json_load(int dir_fd, const char *path, const ProtobufCMessageDescriptor *descriptor,
+	      unsigned flags, void *out, struct bh_err *err)
+{
+	return load(dir_fd, path, (struct format){ descriptor, flags }, out, err);
+}
+
+int json_decode_config(const char *text, size_t size, const ProtobufCMessageDescriptor *descriptor,
+		       const char *const *nullable, void *out, struct bh_err *err)
+{
+	return decode(text, size, (struct format){ descriptor, JSON_STRICT, nullable }, out, err);
+}
+
+int json_load_config(const char *path, const ProtobufCMessageDescriptor *descriptor,
+		     const char *const *nullable, void *out, struct bh_err *err)
+{
+	return load(AT_FDCWD, path, (struct format){ descriptor, JSON_STRICT, nullable }, out, err);
 }

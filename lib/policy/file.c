@@ -217,13 +217,17 @@ bool policy_file_allows_annotation(const Policy__File *file)
 
 int policy_file_load(const char *path, Policy__Role role, Policy__File **out, struct bh_err *err)
 {
+	static const char *const nullable[] = { "description", "allow",	    "allow_private",
+						"secrets",     "unprotect", "prefix",
+						"from_file",   "from_env",  "placeholder_env",
+						NULL };
 	bh_auto(bh_message_freep) Policy__File *file = NULL;
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 
 	if (bh_read_file(AT_FDCWD, path, FILE_SIZE_MAX, &text, err) < 0)
 		return bh_err_result(err);
-	if (json_decode(bh_buf_text(&text), text.size, &policy__file__descriptor, JSON_STRICT,
-			&file, err) < 0 ||
+	if (json_decode_config(bh_buf_text(&text), text.size, &policy__file__descriptor, nullable,
+			       &file, err) < 0 ||
 	    policy_file_check(file, role, bh_buf_text(&text), err) < 0)
 		return bh_wrap(err, "%s", path);
 	*out = bh_take(&file);

@@ -67,9 +67,12 @@ static int check_file(const Settings__File *file, enum vm_engine *engine, struct
 
 static int load_file(struct settings *settings, const char *named_path, struct bh_err *err)
 {
+	static const char *const nullable[] = { "version",	  "engine",    "allow_emulation",
+						"guest_image",	  "qemu",      "cache_dir",
+						"boot_timeout_s", "templates", NULL };
 	const char *path = named_path ?: SETTINGS_PATH;
-	int result = json_load(AT_FDCWD, path, &settings__file__descriptor, JSON_STRICT,
-			       &settings->file, err);
+	int result =
+		json_load_config(path, &settings__file__descriptor, nullable, &settings->file, err);
 	struct stat link;
 
 	/* A link whose target has gone does not mean that the operator wants the defaults. */

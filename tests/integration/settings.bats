@@ -13,6 +13,8 @@ load lib/helpers
 		assert_contains "$output" "$BULKHEAD_CONFIG"
 		assert_contains "$output" "${case%% *}"
 	done
+	echo '{"qemu": null, "cache_dir": null, "allow_emulation": true}' >settings.json
+	rt template list
 	rm settings.json
 	run -1 rt create --bundle "$BUNDLE" c1
 	assert_contains "$output" "$BULKHEAD_CONFIG"

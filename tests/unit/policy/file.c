@@ -26,6 +26,18 @@ static void a_file_saved_on_windows_loads(void **unused)
 		0);
 }
 
+static void null_is_absent_where_that_lifts_no_restriction(void **unused)
+{
+	struct bh_err err;
+
+	assert_int_equal(
+		load("{\"version\": 1, \"description\": null, \"allow\": null, \"secrets\": null}",
+		     POLICY__ROLE__INSTALLED, &err),
+		0);
+	assert_int_equal(load("{\"version\": 1, \"allow\": [null]}", POLICY__ROLE__INSTALLED, &err),
+			 -EINVAL);
+}
+
 static void an_error_names_the_line_and_the_key(void **unused)
 {
 	static const char *const cases[][2] = {
@@ -95,6 +107,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_file_saved_on_windows_loads),
+		cmocka_unit_test(null_is_absent_where_that_lifts_no_restriction),
 		cmocka_unit_test(an_error_names_the_line_and_the_key),
 		cmocka_unit_test(the_administrators_file_cannot_grant),
 		cmocka_unit_test(a_name_from_a_tenant_is_never_a_path),
