@@ -13,6 +13,7 @@
 #include "external.h"
 #include "group.h"
 #include "locks.h"
+#include "submounts.h"
 
 struct dump {
 	uint32_t container;
@@ -75,6 +76,7 @@ static int run_dump(const void *argument, void **reply, struct bh_err *err)
 				.notified = await_verdict, .context = (void *)job };
 
 	if (criu_prepare(&run, request->image, err) < 0 ||
+	    submounts_locate(job->container->request, err) < 0 ||
 	    external_name_all(&run, job->container, err) < 0 ||
 	    record_cpu(run.options->images_dir_fd, err) < 0 ||
 	    record_stdio(job->container->init, run.options->images_dir_fd, err) < 0)

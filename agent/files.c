@@ -20,6 +20,7 @@
 #include "fs/feed.h"
 #include "guest.h"
 #include "overflow.h"
+#include "submounts.h"
 #include "waiters.h"
 
 /*
@@ -171,6 +172,8 @@ static _Noreturn void follow_feed(int share_fd)
 			overflow_raise(change.nodes);
 		else if (change.kind == FS_FEED_SEEK_WATCHERS)
 			overflow_seek_watchers(share_fd);
+		else if (change.kind == FS_FEED_MOUNT)
+			submounts_attach(&change.mount);
 		else
 			replay(share_fd, &change);
 	}
@@ -211,9 +214,9 @@ static _Noreturn void await_share(int socket_fd)
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	bh_close_others((int[]){ socket_fd, bh_log_config.fd }, 2);
-	if (bh_receive(socket_fd, &byte, 1, &fds, 0) != 1 || fds.count != 2)
+	if (bh_receive(socket_fd, &byte, 1, &fds, 0) != 1 || fds.count != 1)
 		_exit(EXIT_FAILURE);
-	follow_feed(fds.fd[1]);
+	follow_feed(fds.fd[0]);
 }
 
 /* Without it, every start and every lock would wait for good. */
@@ -243,21 +246,17 @@ int files_boot(struct bh_err *err)
 	return 0;
 }
 
-/* The follower gets a mount of its own, which nothing will cover. */
 int files_start(struct bh_err *err)
 {
-	bh_auto(bh_closep) int tree_fd =
-		open_tree(AT_FDCWD, AGENT_SHARE, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	/* This waits until the server has answered. */
-	bh_auto(bh_closep) int share_fd =
-		tree_fd < 0 ? -1 : openat(tree_fd, ".", O_RDONLY | O_CLOEXEC);
+	bh_auto(bh_closep) int share_fd = open(AGENT_SHARE, O_RDONLY | O_CLOEXEC);
 	ssize_t sent;
 
 	if (share_fd < 0)
 		return bh_fail(err, errno, "open %s", AGENT_SHARE);
 	if (narrow_read_ahead(share_fd, err) < 0)
 		return bh_err_result(err);
-	sent = bh_send(follower_fd, "", 1, &(struct bh_fds){ 2, { tree_fd, share_fd } }, 0);
+	sent = bh_send(follower_fd, "", 1, &(struct bh_fds){ 1, { share_fd } }, 0);
 	return sent < 0 ? bh_fail(err, (int)-sent, "follow the host's changes to files") : 0;
 }
 

@@ -21,6 +21,7 @@
 #include "program.h"
 #include "restore.h"
 #include "rootfs.h"
+#include "submounts.h"
 #include "sysctl.h"
 #include "terminal.h"
 
@@ -105,7 +106,8 @@ static int build_container(const struct launch *launch, struct bh_err *err)
 	const Oci__Spec *spec = launch->container->spec;
 	bh_auto(rootfs_freep) struct rootfs *rootfs = NULL;
 
-	if (rootfs_gather(launch->container, namespaces_has_user(launch), &rootfs, err) < 0 ||
+	if (submounts_locate(launch->container, err) < 0 ||
+	    rootfs_gather(launch->container, namespaces_has_user(launch), &rootfs, err) < 0 ||
 	    namespaces_enter(launch, err) < 0)
 		return bh_err_result(err);
 	if (namespaces_pid_is_late(launch) && fork_into_pid_namespace(launch, err) < 0)
@@ -220,7 +222,7 @@ static int restore(const struct launch *launch, struct bh_err *err)
 	if (detach(launch, err) < 0 || report(launch, LAUNCH_READY, 0, -1, err) < 0 ||
 	    await_go_ahead(launch, err) < 0)
 		return bh_err_result(err);
-	if (files_catch_up(err) < 0)
+	if (files_catch_up(err) < 0 || submounts_locate(launch->container, err) < 0)
 		return bh_err_result(err);
 	pid = restore_container(launch->container, &master_fd, err);
 	if (pid < 0 || (master_fd >= 0 && report(launch, LAUNCH_TERMINAL, 0, master_fd, err) < 0))

@@ -15,7 +15,7 @@ struct launch_namespace {
 };
 
 struct launch {
-	const Agent__CreateRequest *container;
+	Agent__CreateRequest *container;
 	const Oci__Process *process;
 	bool first; /* the container's first process, which builds it */
 

@@ -1,8 +1,10 @@
 #include "locks.h"
 
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "agent.h"
 #include "base/alloc.h"
@@ -24,7 +26,6 @@ static const Criu__FileLock__Kind criu_kinds[] = {
 };
 
 struct survey {
-	dev_t share_device;
 	struct bh_buf entries;
 	int error; /* the first errno */
 };
@@ -51,12 +52,16 @@ static int survey_file(struct survey *survey, pid_t pid, int pidfd, int number)
 {
 	bh_auto(bh_closep) int fd = pidfd_getfd(pidfd, number, 0);
 	struct fs_held_list list = { 0 };
+	struct statfs volume;
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return errno;
-	if (status.st_dev != survey->share_device || !S_ISREG(status.st_mode) ||
-	    (fcntl(fd, F_GETFL) & O_PATH))
+	if (!S_ISREG(status.st_mode) || (fcntl(fd, F_GETFL) & O_PATH))
+		return 0;
+	if (fstatfs(fd, &volume) < 0)
+		return errno;
+	if (volume.f_type != FUSE_SUPER_MAGIC)
 		return 0;
 	/* The test tells the server which owner is the open file itself. */
 	if (fcntl(fd, F_OFD_GETLK, &(struct flock){ .l_type = F_RDLCK }) < 0 ||
@@ -98,11 +103,7 @@ int locks_save(int group_fd, int images_fd, bool allowed, struct bh_err *err)
 {
 	struct survey survey = { 0 };
 	bh_auto(bh_buf_free) struct bh_buf entries = { 0 };
-	struct stat share;
 
-	if (stat(AGENT_SHARE, &share) < 0)
-		return bh_fail(err, errno, "stat the share");
-	survey.share_device = share.st_dev;
 	group_for_each_pid(group_fd, survey_process, &survey);
 	entries = survey.entries;
 	if (survey.error)

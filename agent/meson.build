@@ -52,6 +52,7 @@ agent_dep = declare_dependency(
     'rootfs.c',
     'service.c',
     'stream.c',
+    'submounts.c',
     'sysctl.c',
     'terminal.c',
     'volumes.c',

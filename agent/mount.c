@@ -111,7 +111,6 @@ static int create_file_system(const Oci__Mount *spec, struct oci_mount_options *
 	return fd < 0 ? fail_in_context(context_fd, err) : fd;
 }
 
-/* The share is one file system, in which the host's mounts are plain directories. */
 int mount_clone_shared(const char *share_path, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format(AGENT_SHARE "/%s", share_path);

@@ -17,6 +17,7 @@
 #include "guest.h"
 #include "mount.h"
 #include "oci/spec.h"
+#include "submounts.h"
 #include "sysctl.h"
 #include "terminal.h"
 
@@ -68,6 +69,8 @@ static int assist(const struct criu_run *run, const Criu__Notice *notice, int *f
 		return apply_sysctls(restoration->container, notice->pid, err);
 	if (bh_streq(notice->stage, "orphan-pts-master") && *restoration->master_fd < 0)
 		*restoration->master_fd = bh_take_fd(fd);
+	if (bh_streq(notice->stage, "post-restore"))
+		submounts_attach_added(notice->pid);
 	if (bh_streq(notice->stage, "post-restore") && !oci_find_namespace(spec, "pid"))
 		criu_skip_early_pids();
 	return 0;

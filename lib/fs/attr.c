@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "fs/acl.h"
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/handle.h"
@@ -15,6 +16,7 @@
 #include "fs/watch.h"
 
 #define RANGES_MAX 65536
+#define FOREIGN_BIT (UINT64_C(1) << 62)
 
 /* 2^32 inode numbers of one device. */
 struct fs_range {
@@ -23,7 +25,7 @@ struct fs_range {
 	UT_hash_handle hh;
 };
 
-uint64_t fs_inode_number(struct fs_server *server, uint32_t device, uint64_t ino)
+static uint64_t foreign_number(struct fs_server *server, uint32_t device, uint64_t ino)
 {
 	uint64_t key = (uint64_t)device << 32 | ino >> 32;
 	unsigned count = HASH_COUNT(server->ranges);
@@ -36,11 +38,16 @@ uint64_t fs_inode_number(struct fs_server *server, uint32_t device, uint64_t ino
 	if (!range) {
 		range = bh_new(struct fs_range);
 		range->key = key;
-		/* The share's own directory comes first. Leave the small numbers to a container. */
-		range->number = count < 2 ? !count : count;
+		range->number = count;
 		HASH_ADD(hh, server->ranges, key, sizeof(key), range);
 	}
 	return range->number << 32 | (uint32_t)ino;
+}
+
+uint64_t fs_inode_number(struct fs_server *server, const struct fs_mount *mount, uint32_t device,
+			 uint64_t ino)
+{
+	return device == mount->device ? ino : FOREIGN_BIT | foreign_number(server, device, ino);
 }
 
 void fs_inode_numbers_clear(struct fs_server *server)
@@ -83,11 +90,10 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 		  struct fuse_attr_out *out)
 {
 	uint32_t major = stat->stx_rdev_major, minor = stat->stx_rdev_minor;
-	uint32_t device = stat->stx_dev_major << 20 | stat->stx_dev_minor;
 
 	*out = (struct fuse_attr_out){ 0 };
 	out->attr = (struct fuse_attr){
-		.ino = fs_inode_number(server, device, stat->stx_ino),
+		.ino = fs_inode_number(server, &node->mount, fs_device_of(stat), stat->stx_ino),
 		.size = stat->stx_size,
 		.blocks = stat->stx_blocks,
 		.atime = (uint64_t)stat->stx_atime.tv_sec,
@@ -231,6 +237,8 @@ int fs_op_setattr(struct fs_request *request)
 		result = open_handle_to_change(request, &fd);
 	else
 		result = fs_open_to_change(request, &fd);
+	if (result == 0 && in->valid & FATTR_SIZE && !(in->valid & FATTR_FH))
+		result = fs_acl_check(request, node, fd->fd, W_OK);
 	if (result < 0)
 		return result;
 	result = set_all(request, fd) ?: fs_stat(fd->fd, "", &stat);

@@ -11,9 +11,12 @@
 #define FS_BRIEF_MS 500
 #define FS_LONG_S (24 * 60 * 60)
 
-/* Locked. Distinct across the host's file systems. The low 32 bits, which git keeps, are the
- * host's. */
-uint64_t fs_inode_number(struct fs_server *server, uint32_t device, uint64_t ino);
+/*
+ * Locked. The host's number, unless the file is on another device than its superblock stands for,
+ * as in an overlay whose layers are on several. Then only the low 32 bits, which git keeps, are.
+ */
+uint64_t fs_inode_number(struct fs_server *server, const struct fs_mount *mount, uint32_t device,
+			 uint64_t ino);
 void fs_inode_numbers_clear(struct fs_server *server);
 
 /* Locked. */
@@ -43,6 +46,9 @@ int fs_place_open(struct fs_request *request, struct fs_node *dir, struct fs_pla
 /* Looks at what is in a place, and counts it as looked up by the guest. */
 int fs_entry_look_up(struct fs_server *server, const struct fs_place *place,
 		     struct fuse_entry_out *out);
+
+/* The same for an anchor, in its superblock's made-up directory. */
+int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fuse_entry_out *out);
 
 /* The same for a file that is open. With no name in place, it has none. */
 int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int fd,

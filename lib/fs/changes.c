@@ -9,6 +9,7 @@
 #include "fs/missed.h"
 #include "fs/mount.h"
 #include "fs/ops.h"
+#include "fs/superblock.h"
 #include "fs/waiter.h"
 #include "fs/watch.h"
 
@@ -182,6 +183,18 @@ static bool is_swept(const struct fs_node *node, const struct fs_change *sweep)
 	return node->brief_ms && (int32_t)(node->brief_ms - (uint32_t)sweep->since_ms) >= 0;
 }
 
+static struct fs_change *prepend(struct fs_server *server, unsigned kind,
+				 const struct fs_name *name)
+{
+	struct fs_change *change = bh_new(struct fs_change);
+
+	change->kind = kind;
+	change->at = (struct fs_spot){ fs_node_get(name->dir), bh_strdup(name->text) };
+	DL_PREPEND(server->changes, change);
+	server->change_count++;
+	return change;
+}
+
 /* Puts refreshes of the next node in front of a sweep. False at its end. */
 static bool advance_sweep(struct fs_server *server, struct fs_change *sweep)
 {
@@ -196,33 +209,33 @@ static bool advance_sweep(struct fs_server *server, struct fs_change *sweep)
 		return false;
 	DL_FOREACH(node->names, name) {
 		bool data = all && S_ISREG(node->identity.type);
-		struct fs_change *change = bh_new(struct fs_change);
 
-		change->kind = data ? FS_FEED_WRITE : FS_FEED_REFRESH;
-		change->flags = data ? FS_FEED_DATA : 0;
-		change->at = (struct fs_spot){ fs_node_get(name->dir), bh_strdup(name->text) };
-		DL_PREPEND(server->changes, change);
-		server->change_count++;
+		if (data || node->anchor)
+			prepend(server, FS_FEED_WRITE, name)->flags = data ? FS_FEED_DATA : 0;
+		if (!data || node->anchor)
+			prepend(server, FS_FEED_REFRESH, name);
 	}
 	return true;
 }
 
-/* Appends a spot's two strings. -ENOENT if the guest has no way to its directory. */
-static int spell(struct fs_server *server, const struct fs_spot *spot, char **out)
+/*
+ * Appends a spot's two strings. -ENOENT if the guest has no way to its directory. A write concerns
+ * the file and not the name, so for an anchor it is acted out where the containers have that from.
+ */
+static int spell(struct fs_server *server, unsigned kind, const struct fs_spot *spot, char **out)
 {
-	char path[PATH_MAX], *start = path + sizeof(path) - 1;
+	const struct fs_node *anchor =
+		kind == FS_FEED_WRITE ? fs_anchor_at(server, spot->dir, spot->name) : NULL;
+	char buffer[PATH_MAX], *path, *name = spot->name;
+	int result = fs_guest_path(server, anchor ?: spot->dir, buffer, &path);
 
-	*start = '\0';
-	for (const struct fs_node *dir = spot->dir; dir != server->root; dir = dir->names->dir) {
-		size_t length = dir->names ? strlen(dir->names->text) : 0;
-
-		if (!dir->names || length + 2 > (size_t)(start - path))
-			return dir->names ? -ENAMETOOLONG : -ENOENT;
-		start = memcpy(start - length, dir->names->text, length);
-		*--start = '/';
+	if (result < 0)
+		return result;
+	if (anchor) {
+		name = strrchr(path, '/');
+		*name++ = '\0';
 	}
-	*--start = '.';
-	*out = stpcpy(stpcpy(*out, start) + 1, spot->name) + 1;
+	*out = stpcpy(stpcpy(*out, path) + 1, name) + 1;
 	return 0;
 }
 
@@ -244,10 +257,15 @@ static size_t encode(struct fs_server *server, const struct fs_change *change,
 		out->pids[count] = 0;
 		end = (char *)&out->pids[count + 1];
 	}
+	if (change->kind == FS_FEED_MOUNT) {
+		out->mount.pid = change->pid;
+		end = fs_stub_encode(server, change->at.dir, change->at.name, &out->mount);
+		return end ? (size_t)(end - (char *)out) : 0;
+	}
 	if (change->at.dir)
-		result = spell(server, &change->at, &end);
+		result = spell(server, change->kind, &change->at, &end);
 	if (change->to.dir && result == 0)
-		result = spell(server, &change->to, &end);
+		result = spell(server, change->kind, &change->to, &end);
 	if (result == -ENAMETOOLONG)
 		out->kind = FS_FEED_LOST;
 	return result == -ENOENT ? 0 : (size_t)(end - (char *)out);
@@ -287,7 +305,7 @@ static bool deliver_first(struct fs_server *server)
 		if (advance_sweep(server, change))
 			return true;
 	} else if (change->kind == FS_CHANGE_BARRIER) {
-		fs_parked_finish(bh_take(&change->parked), 0, NULL, 0);
+		fs_parked_finish(bh_take(&change->parked), change->result, NULL, 0);
 	} else if (!server->feed) {
 		return false;
 	} else if ((size = encode(server, change, &message))) {
@@ -386,6 +404,8 @@ void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsign
 	fs_watch_note_own(server, node, "", FS_FEED_WRITE, flags);
 	if (name)
 		fs_watch_note_own(server, name->dir, name->text, FS_FEED_WRITE, flags);
+	if (flags & FS_FEED_MODIFY)
+		fs_node_outdate_twins(server, node);
 	if (!name || !fs_watch_is_shared(name->dir))
 		return;
 	for (struct fs_node *dir = fs_watch_first_alias(name->dir); dir; dir = dir->next_alias) {
@@ -431,6 +451,19 @@ bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node)
 void fs_changes_finish_after(struct fs_server *server, struct fs_parked *parked)
 {
 	append(server, FS_CHANGE_BARRIER)->parked = parked;
+	fs_changes_deliver(server);
+}
+
+void fs_changes_mount(struct fs_server *server, const struct fs_name *stub, uint32_t pid,
+		      struct fs_parked *parked)
+{
+	struct fs_change *change = append(server, FS_FEED_MOUNT);
+
+	change->pid = pid;
+	change->at = (struct fs_spot){ fs_node_get(stub->dir), bh_strdup(stub->text) };
+	change = append(server, FS_CHANGE_BARRIER);
+	change->parked = parked;
+	change->result = -ESTALE;
 	fs_changes_deliver(server);
 }
 

@@ -26,6 +26,8 @@ struct fs_change {
 	bool acted;	   /* the agent's call has reached us, and so raises its event */
 
 	struct fs_parked *parked; /* of a barrier */
+	int result;		  /* of a barrier */
+	uint32_t pid;		  /* of a mount */
 	uint32_t cursor;	  /* of a sweep */
 	int64_t since_ms;	  /* of a sweep: BH_FOREVER for every node */
 	struct fs_change *prev, *next;
@@ -82,6 +84,10 @@ bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node);
 
 /* Locked. Ends a request with success once the guest has caught up. */
 void fs_changes_finish_after(struct fs_server *server, struct fs_parked *parked);
+
+/* Locked. Has the agent cover a stub for a thread, and then ends its request with ESTALE. */
+void fs_changes_mount(struct fs_server *server, const struct fs_name *stub, uint32_t pid,
+		      struct fs_parked *parked);
 
 /* Locked. */
 void fs_changes_clear(struct fs_server *server);

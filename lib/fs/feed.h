@@ -20,6 +20,7 @@ enum fs_feed_kind {
 	FS_FEED_WAITERS,       /* these threads wait for a lock, and may have been signalled */
 	FS_FEED_OVERFLOW,      /* those who watch these nodes have missed events */
 	FS_FEED_SEEK_WATCHERS, /* answered by FS_FEED_WATCHING, if there are any */
+	FS_FEED_MOUNT,	       /* a thread has met a mount that its container lacks */
 };
 
 enum fs_feed_flags {
@@ -35,12 +36,20 @@ enum fs_feed_flags {
 #define FS_FEED_WAITERS_MAX 1024
 #define FS_FEED_NODES_MAX 512
 
+struct fs_feed_mount {
+	uint32_t pid;
+	uint32_t flags; /* of the host's mount, as from statfs */
+	/* Strings: the path in the share to bind it from, and its path in the container. */
+	char paths[2 * PATH_MAX];
+};
+
 struct fs_feed_change {
 	uint32_t kind;
 	uint32_t flags;
 	union {
 		/* Strings: a directory in the share and a name in it. A move has two such pairs. */
 		char text[2 * (PATH_MAX + NAME_MAX + 1)];
+		struct fs_feed_mount mount;
 		uint32_t pids[FS_FEED_WAITERS_MAX + 1]; /* 0 ends them */
 		uint64_t nodes[FS_FEED_NODES_MAX + 1];	/* likewise; none stands for all */
 	};

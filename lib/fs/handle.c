@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "fs/acl.h"
 #include "fs/attr.h"
 #include "fs/caller.h"
 #include "fs/changes.h"
@@ -73,6 +74,27 @@ int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, ui
 	return fs_reply(request, &out, sizeof(out));
 }
 
+static unsigned access_of(int flags)
+{
+	return ((flags & O_ACCMODE) != O_WRONLY ? R_OK : 0) |
+	       (flags & (O_ACCMODE | O_TRUNC) ? W_OK : 0);
+}
+
+/*
+ * Tells, once, whether a file may have been written through a link that it got out of our sight.
+ * The guest must then look it up again, or it would go on with the old size.
+ */
+static bool changed_unseen(struct fs_server *server, struct fs_node *node, const struct statx *stat)
+{
+	fs_guard(server);
+
+	if (stat->stx_nlink <= 1 || !node->covered || node->watch || node->by_name ||
+	    node->brief_ms || !node->version || node->version == fs_content_version(stat))
+		return false;
+	node->version = 0;
+	return true;
+}
+
 int fs_op_open(struct fs_request *request)
 {
 	const struct fuse_open_in *in = request->args;
@@ -90,6 +112,10 @@ int fs_op_open(struct fs_request *request)
 		result = fs_open_to_change(request, &path) ?: fs_stat(path->fd, "", &stat);
 	else
 		result = fs_node_open(request->server, node, FS_TO_READ, &path, &stat);
+	if (result == 0)
+		result = fs_acl_check(request, node, path->fd, access_of(flags));
+	if (result == 0 && changed_unseen(request->server, node, &stat))
+		return -ESTALE;
 	if (result == 0 && in->open_flags & FUSE_OPEN_KILL_SUIDGID)
 		result = fs_clear_setid_on_write();
 	fd = result ?: fs_handle_check_room(request->server) ?: fs_reopen(path->fd, flags);

@@ -6,9 +6,11 @@
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/handle.h"
+#include "fs/locate.h"
 #include "fs/mapped.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
+#include "fs/superblock.h"
 #include "fs/writeback.h"
 
 /* The reply has 32 bits for it. */
@@ -244,27 +246,31 @@ int fs_op_fsyncdir(struct fs_request *request)
 	return fd < 0 ? fd : sync_fd(fd, request->args);
 }
 
-static struct fs_node *next_writable_mount(struct fs_server *server, uint32_t *cursor)
+static struct fs_node *next_writable_mount(struct fs_server *server, uint64_t superblock,
+					   uint32_t *cursor)
 {
 	fs_guard(server);
 	struct fs_node *node;
 
 	while ((node = fs_ids_next(&server->nodes, cursor))) {
-		if (fs_is_dir(node) && (node->mount_root || node == server->root) &&
-		    !node->mount.read_only)
+		if (fs_is_dir(node) && (node->mount_root || node->anchor || node == server->root) &&
+		    !node->mount.read_only && fs_superblock_id(&node->mount) == superblock)
 			break;
 	}
 	return fs_node_get(node);
 }
 
-/* The guest's one file system is many of the host's. */
+/* The guest's main superblock can stand for several of the host's file systems. */
 int fs_op_syncfs(struct fs_request *request)
 {
 	struct fs_server *server = request->server;
 	struct fs_node *dir;
 	int result = 0;
 
-	for (uint32_t cursor = 0; (dir = next_writable_mount(server, &cursor));) {
+	if (request->header.gid == FS_GID_WRITE_BACK)
+		return 0;
+	for (uint32_t cursor = 0;
+	     (dir = next_writable_mount(server, request->header.nodeid, &cursor));) {
 		bh_auto(bh_closep) int fd = open_dir(server, dir);
 
 		if (fd >= 0 && syncfs(fd) < 0)

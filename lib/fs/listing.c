@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "fs/acl.h"
 #include "fs/attr.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
@@ -182,8 +183,8 @@ static bool describe(struct fs_server *server, struct fs_place *place,
 		out->dirent.type = IFTODT(out->entry_out.attr.mode);
 	} else {
 		fs_guard(server);
-		out->dirent.ino =
-			fs_inode_number(server, place->dir->identity.device, record->d_ino);
+		out->dirent.ino = fs_inode_number(server, &place->dir->mount,
+						  place->dir->identity.device, record->d_ino);
 		out->dirent.type = record->d_type;
 	}
 	return result != -ENOENT;
@@ -228,7 +229,8 @@ int fs_op_readdir(struct fs_request *request)
 
 	if (in->offset >= END_OFFSET)
 		return 0;
-	result = fs_dir_open(server, place.dir, &place.fd);
+	result = fs_dir_open(server, place.dir, &place.fd)
+			 ?: fs_acl_check(request, place.dir, place.fd->fd, R_OK);
 	if (result < 0)
 		return result;
 	fs_lock(server);

@@ -1,9 +1,11 @@
 /* Names: finding what they hold, and telling the guest. */
 #include "base/clock.h"
+#include "fs/acl.h"
 #include "fs/attr.h"
 #include "fs/changes.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
+#include "fs/superblock.h"
 #include "fs/watch.h"
 
 /* How often a lookup starts again because its directory lost a name meanwhile. */
@@ -20,7 +22,8 @@ int fs_place_open(struct fs_request *request, struct fs_node *dir, struct fs_pla
 int fs_place_open_to_change(struct fs_request *request, struct fs_node *dir, mode_t type,
 			    struct fs_place *out)
 {
-	int result = fs_place_open(request, dir, out);
+	int result =
+		fs_place_open(request, dir, out) ?: fs_acl_check(request, dir, out->fd->fd, W_OK);
 
 	return result ?: fs_protect_check_name(request, out->fd->fd, out->name, type);
 }
@@ -52,15 +55,15 @@ static void set_name_validity(const struct fs_node *dir, struct fuse_entry_out *
 		out->entry_valid_nsec = FS_BRIEF_MS * BH_NS_PER_MS;
 }
 
-/* Locked. Turns our reference into the guest's. */
+/* Locked. Turns our reference into the guest's. place is NULL in a made-up directory. */
 static void give(struct fs_server *server, const struct fs_place *place, struct fs_node *node,
 		 const struct statx *stat, struct fuse_entry_out *out)
 {
 	struct fuse_attr_out attr;
 
-	node->covered =
-		fs_watch_is_complete(node) ||
-		(!fs_is_dir(node) && fs_watch_is_complete(place->dir) && !fs_is_mount_root(stat));
+	node->covered = fs_watch_is_complete(node) ||
+			(!fs_is_dir(node) && place && fs_watch_is_complete(place->dir) &&
+			 !fs_is_mount_root(stat));
 	if (!node->lookups && !fs_is_dir(node))
 		node->version = fs_content_version(stat);
 	fs_attr_fill(server, node, stat, &attr);
@@ -70,7 +73,14 @@ static void give(struct fs_server *server, const struct fs_place *place, struct 
 		.attr_valid_nsec = attr.attr_valid_nsec,
 		.attr = attr.attr,
 	};
-	set_name_validity(place->dir, out);
+	if (place)
+		set_name_validity(place->dir, out);
+	else
+		out->entry_valid = FS_LONG_S;
+	if (place && node->stub) {
+		out->nodeid |= FS_STUB_BIT;
+		out->attr_valid = out->attr_valid_nsec = 0;
+	}
 	if (out->entry_valid_nsec) {
 		server->brief_ms = bh_now_ms();
 		node->brief_ms = (uint32_t)server->brief_ms;
@@ -160,6 +170,23 @@ int fs_entry_look_up(struct fs_server *server, const struct fs_place *place,
 		     struct fuse_entry_out *out)
 {
 	return look_up(server, place, false, out);
+}
+
+int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fuse_entry_out *out)
+{
+	struct statx stat;
+	int result = fs_node_stat(server, node, &stat);
+	fs_guard(server);
+
+	if (result < 0)
+		return result;
+	if (!node->watch && fs_watch_has_room(server, node)) {
+		fs_unlock(server);
+		start_watch(server, node, &stat);
+		fs_lock(server);
+	}
+	give(server, NULL, fs_node_get(node), &stat, out);
+	return 0;
 }
 
 int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int fd,

@@ -1,6 +1,7 @@
 fs_dep = declare_dependency(
   link_with: static_library(
     'fs',
+    'acl.c',
     'attr.c',
     'caller.c',
     'changes.c',
@@ -11,6 +12,7 @@ fs_dep = declare_dependency(
     'io.c',
     'keeper.c',
     'listing.c',
+    'locate.c',
     'lock.c',
     'lookup.c',
     'mapped.c',
@@ -27,6 +29,7 @@ fs_dep = declare_dependency(
     'rule.c',
     'server.c',
     'sleeper.c',
+    'superblock.c',
     'syscalls.c',
     'table.c',
     'turn.c',

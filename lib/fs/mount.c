@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "fs/changes.h"
 #include "fs/descriptor.h"
+#include "fs/superblock.h"
 
 #define MOUNTINFO_MAX (64 * BH_MIB)
 
@@ -69,6 +70,8 @@ int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
 	    is_devtmpfs(server, &found->stat))
 		return -EACCES;
 	found->mount = (struct fs_mount){
+		.device = fs_device_of(&found->stat),
+		.flags = (uint16_t)info.f_flags,
 		.read_only = info.f_flags & ST_RDONLY,
 		.overlay = type == OVERLAYFS_SUPER_MAGIC,
 		.local = is_among(type, local_types, bh_countof(local_types)),
@@ -116,6 +119,46 @@ static void refresh_missing(struct fs_server *server, const char *mounts, const 
 	}
 }
 
+static int compare_paths(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static size_t sort_uniquely(char **paths, size_t count)
+{
+	size_t kept = 0;
+
+	if (count)
+		qsort(paths, count, sizeof(*paths), compare_paths);
+	for (size_t i = 0; i < count; i++) {
+		if (kept && bh_streq(paths[i], paths[kept - 1]))
+			free(paths[i]);
+		else
+			paths[kept++] = paths[i];
+	}
+	return kept;
+}
+
+size_t fs_mounts_within(struct fs_server *server, const char *top, char ***out)
+{
+	bh_guard(&server->mounts_lock);
+	bh_auto(bh_freep) char *mounts = read_mounts(server);
+	size_t count = 0;
+
+	*out = NULL;
+	for (char *rest = mounts, *line; (line = strsep(&rest, "\n"));) {
+		char *point = NULL;
+
+		for (int field = 1; field <= 5; field++)
+			point = strsep(&line, " ");
+		if (point)
+			bh_unescape_mount_path(point);
+		if (point && bh_path_within(point, top))
+			bh_strings_add(out, &count, point);
+	}
+	return sort_uniquely(*out, count);
+}
+
 void fs_mounts_compare(struct fs_server *server)
 {
 	bh_guard(&server->mounts_lock);
@@ -126,6 +169,8 @@ void fs_mounts_compare(struct fs_server *server)
 	if (server->mounts && !bh_streq(mounts, server->mounts)) {
 		refresh_missing(server, server->mounts, mounts);
 		refresh_missing(server, mounts, server->mounts);
+		fs_guard(server);
+		fs_located_prune(server, mounts);
 	}
 	free(server->mounts);
 	server->mounts = mounts;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "fs/acl.h"
 #include "fs/attr.h"
 #include "fs/caller.h"
 #include "fs/changes.h"
@@ -249,6 +250,9 @@ static int move_name(struct fs_request *request, uint64_t to_dir_id, unsigned fl
 		result = fs_place_open(request, request->node, &from);
 	if (result == 0)
 		result = fs_place_open(request, request->other, &to);
+	if (result == 0)
+		result = fs_acl_check(request, from.dir, from.fd->fd, W_OK)
+				 ?: fs_acl_check(request, to.dir, to.fd->fd, W_OK);
 	if (result == 0)
 		result = fs_protect_check_move(request, from.fd->fd, from.name, to.fd->fd, to.name);
 	if (result != 0)

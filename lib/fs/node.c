@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "fs/changes.h"
+#include "fs/superblock.h"
 #include "fs/watch.h"
 
 /* An honest guest runs out of memory first: it spends five times as much on each. */
@@ -21,7 +22,7 @@ static struct fs_identity identity_of(const struct statx *stat, const struct fs_
 		.birth_ns = born ? (uint64_t)stat->stx_btime.tv_sec * BH_NS_PER_S +
 					    stat->stx_btime.tv_nsec
 				 : 0,
-		.device = stat->stx_dev_major << 20 | stat->stx_dev_minor,
+		.device = fs_device_of(stat),
 		.type = stat->stx_mode & S_IFMT,
 	};
 }
@@ -44,6 +45,11 @@ static uint32_t hash_of(const struct fs_found *found)
 	return fs_hash(found->stat.stx_dev_minor, &found->stat.stx_ino, sizeof(uint64_t));
 }
 
+static bool share_superblock(const struct fs_mount *a, const struct fs_mount *b)
+{
+	return fs_superblock_id(a) == fs_superblock_id(b);
+}
+
 static struct fs_node *find_by_identity(struct fs_server *server, const struct fs_found *found)
 {
 	uint32_t hash = hash_of(found);
@@ -52,7 +58,8 @@ static struct fs_node *find_by_identity(struct fs_server *server, const struct f
 		struct fs_node *node = bh_container_of(link, struct fs_node, link);
 
 		if (!node->by_name && has_identity(node, &found->stat) &&
-		    (!fs_is_dir(node) || node->mount.number == found->mount.number))
+		    (fs_is_dir(node) ? node->mount.number == found->mount.number
+				     : share_superblock(&node->mount, &found->mount)))
 			return node;
 	}
 	return NULL;
@@ -94,6 +101,7 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
 		  const struct fs_found *found, struct fs_node **out)
 {
 	struct fs_node *node = find_by_name(server, dir, name, found);
+	bool is_new = !node;
 
 	if (!node && bh_max(server->nodes.count, server->names.count) >= NODES_MAX)
 		return -ENFILE;
@@ -101,6 +109,10 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
 	if (dir && !fs_name_set(server, dir, name, node, &found->mount)) {
 		fs_node_put(server, node);
 		return -ESTALE;
+	}
+	if (is_new && dir && !node->anchor && !share_superblock(&dir->mount, &found->mount)) {
+		node->anchor = true;
+		node->stub = !found->located;
 	}
 	*out = node;
 	return 0;
@@ -115,13 +127,32 @@ void fs_node_unite(struct fs_server *server, struct fs_node *node, const struct 
 		struct fs_node *other = bh_container_of(link, struct fs_node, link);
 		struct fs_name *name;
 
-		if (!other->by_name || !has_identity(other, stat))
+		if (!other->by_name || !has_identity(other, stat) ||
+		    !share_superblock(&other->mount, &node->mount))
 			continue;
 		other->superseded = true;
 		DL_FOREACH(other->names, name)
 			fs_changes_add(server, FS_FEED_REFRESH, name->dir, name->text);
 	}
 	fs_changes_deliver(server);
+}
+
+void fs_node_outdate_twins(struct fs_server *server, const struct fs_node *node)
+{
+	bool any = false;
+
+	FS_TABLE_FOREACH(&server->identities, node->link.hash, link) {
+		struct fs_node *twin = bh_container_of(link, struct fs_node, link);
+
+		if (share_superblock(&twin->mount, &node->mount) ||
+		    memcmp(&twin->identity, &node->identity, sizeof(node->identity)) != 0)
+			continue;
+		twin->version = 0;
+		fs_changes_add_file(server, twin, FS_FEED_DATA);
+		any = true;
+	}
+	if (any)
+		fs_changes_deliver(server);
 }
 
 struct fs_node *fs_node_find(struct fs_server *server, uint64_t id)
@@ -185,7 +216,7 @@ void fs_node_put(struct fs_server *server, struct fs_node *node)
 
 void fs_node_forget(struct fs_server *server, uint64_t id, uint64_t lookups)
 {
-	struct fs_node *node = fs_node_find(server, id);
+	struct fs_node *node = fs_node_find(server, id & ~FS_STUB_BIT);
 
 	if (node)
 		node->lookups -= bh_min(lookups, node->lookups);
@@ -196,6 +227,7 @@ void fs_nodes_clear(struct fs_server *server)
 {
 	struct fs_node *node;
 
+	fs_located_prune(server, "");
 	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));)
 		fs_node_forget(server, node->id, UINT64_MAX);
 }

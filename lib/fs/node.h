@@ -2,9 +2,9 @@
  * What the guest knows: the files that it has looked up, and the names that it knows them by. A
  * node holds no descriptor. It is found again through its names, and checked against its identity.
  *
- * The guest sees one file system. A file is one node by whichever mount it is reached, so that
- * containers meet in its pages, sockets and FIFOs. A directory is one node for each mount, because
- * the guest kernel gives a directory one parent.
+ * A file is one node by whichever mount of a superblock it is reached, so that containers meet in
+ * its pages, sockets and FIFOs. A directory is one node for each mount, because the guest kernel
+ * gives a directory one parent.
  *
  * Everything here is Locked.
  */
@@ -14,9 +14,21 @@
 
 #include "fs/state.h"
 
+/* The kinds of the guest's superblocks: see superblock.h. */
+enum fs_superblock {
+	FS_SUPERBLOCK_NONE,    /* the main one, outside any container */
+	FS_SUPERBLOCK_MAIN,    /* the one that the share is mounted with */
+	FS_SUPERBLOCK_VOLUMES, /* one for each device, as with the next */
+	FS_SUPERBLOCK_ROOTS,
+};
+
 /* A host mount, as far as we care. */
 struct fs_mount {
 	uint32_t number; /* ours, since the kernel reuses its own */
+	uint32_t device; /* whose files keep their inode numbers in the guest */
+	uint16_t flags;	 /* statfs's */
+	uint8_t superblock;
+	bool root_has_main; /* in its container */
 	bool read_only;
 	bool overlay;
 	bool local; /* every change goes through the host's kernel, which can report it */
@@ -55,6 +67,8 @@ struct fs_node {
 		by_name; /* a hard link on overlayfs, which a write would part from the others */
 	atomic_bool superseded; /* by fs_node_unite, and the guest has yet to look again */
 	bool mount_root;
+	bool anchor;  /* it lies on another superblock than its directory */
+	bool stub;    /* an anchor that was not located */
 	bool covered; /* the host's changes to it are reported */
 	bool written; /* by the guest, since version was taken */
 
@@ -71,7 +85,13 @@ struct fs_node {
 struct fs_found {
 	struct statx stat;
 	struct fs_mount mount; /* with number 0 for the root of a mount */
+	bool located;	       /* by FS_LOCATE, so the agent binds it unasked */
 };
+
+static inline uint32_t fs_device_of(const struct statx *stat)
+{
+	return stat->stx_dev_major << 20 | stat->stx_dev_minor;
+}
 
 static inline bool fs_is_dir(const struct fs_node *node)
 {
@@ -99,6 +119,9 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
  * with its other links, and their names lead to it from now on.
  */
 void fs_node_unite(struct fs_server *server, struct fs_node *node, const struct statx *stat);
+
+/* Has the guest drop the pages of a file that it wrote, where other superblocks have them too. */
+void fs_node_outdate_twins(struct fs_server *server, const struct fs_node *node);
 
 /* With a reference, or NULL if the guest has no right to that id. */
 struct fs_node *fs_node_find(struct fs_server *server, uint64_t id);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "fs/handle.h"
 #include "fs/mount.h"
+#include "fs/superblock.h"
 
 /* How many of a file's names are tried before it counts as lost. */
 #define NAMES_TRIED_MAX 32
@@ -26,13 +27,12 @@ int fs_stat(int dir_fd, const char *name, struct statx *out)
 			       STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, out));
 }
 
-int fs_find(struct fs_server *server, const struct fs_node *dir, int dir_fd, const char *name,
-	    struct fs_found *found, struct fs_fd **out)
+static int examine(struct fs_server *server, int dir_fd, const char *name, struct fs_found *found,
+		   struct fs_fd **out)
 {
 	bh_auto(bh_closep) int fd = -1;
 	int result;
 
-	found->mount = dir->mount;
 	if (!out) {
 		result = fs_stat(dir_fd, name, &found->stat);
 		if (result < 0 || !fs_is_mount_root(&found->stat))
@@ -46,6 +46,19 @@ int fs_find(struct fs_server *server, const struct fs_node *dir, int dir_fd, con
 		result = fs_mount_examine(server, fd, found);
 	if (result == 0 && out)
 		*out = fs_fd_new(bh_take_fd(&fd));
+	return result;
+}
+
+int fs_find(struct fs_server *server, const struct fs_node *dir, int dir_fd, const char *name,
+	    struct fs_found *found, struct fs_fd **out)
+{
+	int result;
+
+	found->mount = dir->mount;
+	found->located = false;
+	result = examine(server, dir_fd, name, found, out);
+	if (result == 0)
+		fs_superblock_assign(server, dir, found);
 	return result;
 }
 

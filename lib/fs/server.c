@@ -14,6 +14,7 @@
 #include "fs/ops.h"
 #include "fs/protect.h"
 #include "fs/resolve.h"
+#include "fs/superblock.h"
 #include "fs/turn.h"
 #include "fs/waiter.h"
 #include "fs/watch.h"
@@ -29,7 +30,7 @@
 /*
  * No writeback cache, so what the guest was told is written is on the host. No AUTO_INVAL_DATA,
  * with which the guest drops a file's pages after each of its own writes: we say when they are
- * wrong. No submounts, in which the guest ignores ACLs and asks for capabilities before each write.
+ * wrong.
  */
 #define FEATURES                                                                        \
 	(FUSE_ASYNC_READ | FUSE_POSIX_LOCKS | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES |   \
@@ -157,7 +158,7 @@ static int run_op(struct fs_request *request, const struct op *op)
 	fs_unlock(server);
 	if (!(op->flags & AS_ANYONE))
 		fs_act_as(header->uid, header->gid);
-	stand_in = fs_replay_handler(request);
+	stand_in = fs_superblock_handler(request) ?: fs_replay_handler(request);
 	if (stand_in)
 		result = stand_in(request);
 	else
@@ -227,7 +228,6 @@ static int enter_root(struct fs_server *server)
 
 	if (result < 0 || !S_ISDIR(found.stat.stx_mode))
 		return result ?: -ENOTDIR;
-	fs_inode_number(server, found.stat.stx_dev_major << 20 | found.stat.stx_dev_minor, 0);
 	return fs_node_enter(server, NULL, NULL, &found, &server->root);
 }
 

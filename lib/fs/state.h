@@ -69,6 +69,10 @@ struct fs_server {
 	uint32_t notices[32]; /* the hashes of those that were given */
 	unsigned notice_count;
 
+	/* superblock.c and locate.c */
+	atomic_uint main_device; /* whose volumes lie on the main superblock; 0 until allotted */
+	struct fs_located *located;
+
 	/* mapped.c and writeback.c */
 	unsigned mappable; /* handles that can read and write */
 	size_t chunk_count, copy_count;

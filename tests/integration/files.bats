@@ -1,6 +1,7 @@
 # Shared files: that they behave as local ones, and that the guest keeps up with the host.
 
 load lib/helpers
+load lib/checkpoint
 
 setup_file() {
 	[[ -x $TOP/build/tests/tools/shuffle ]] || ninja -C "$TOP/build" tests/tools/shuffle
@@ -82,10 +83,38 @@ semantics() {
 	run -0 inside 'echo * ram/* $(stat -c %a linked)'
 	assert_equal "$output" "dir later linked ram ram/* 600"
 
+	echo short >v/late
+	inside 'cat late'
+	ln v/late late
+	echo 'and longer' >>late
+	assert_equal "$(inside 'xargs <late')" "short and longer"
+
 	# More changes than the guest can follow.
 	(cd v/later && seq 5000 | xargs touch && seq 5000 | xargs rm && echo new >../f && echo newer >../linked)
 	run -0 inside 'cat f linked; ls later'
 	assert_lines "$output" new newer
+}
+
+# bats test_tags=kvm
+@test "the root and each file system of a volume have their own device, and the host's inode numbers" {
+	with_volume
+	mkdir other v/nested "$ROOTFS/nested"
+	for folder in other v/nested "$ROOTFS/nested"; do mount -t tmpfs none "$folder"; done
+	touch {other,v,v/nested,"$ROOTFS","$ROOTFS/nested"}/f other/single
+	bind_mount other /other
+	bind_mount other /again
+	bind_mount other/single /single
+	launch c1
+	assert_equal "$(inside 'stat -c %d /f /nested/f /other/f f nested/f | sort -u | wc -l')" 5
+	assert_equal "$(inside 'stat -c %i /f /nested/f /other/f f nested/f /single')" \
+		"$(stat -c %i {"$ROOTFS","$ROOTFS/nested",other,v,v/nested}/f other/single)"
+	inside '[ /other/f -ef /again/f ] && [ /single -ef /other/single ]'
+	assert_equal "$(inside 'for top in / /v; do find $top -xdev -name f; done | xargs')" "/f /v/f"
+
+	inside 'cat /f /nested/f /other/f nested/f /single; ls -ld /other'
+	echo 1 | tee {other,v/nested,"$ROOTFS","$ROOTFS/nested"}/f other/single
+	chmod 700 other
+	assert_equal "$(inside 'echo $(cat /f /nested/f /other/f nested/f /single; stat -c %a /other)')" "1 1 1 1 1 700"
 }
 
 @test "mounts that the host makes later come and go" {
@@ -96,9 +125,14 @@ semantics() {
 	spec '.mounts |= map(if .destination == "/v" then .options += ["rslave"] else . end)'
 	launch c1
 	assert_equal "$(inside 'ls sub')" under
-	mount -t tmpfs none v/sub
+	mount -t tmpfs -o noexec none v/sub
 	touch v/sub/over
+	# The first look at it must show its own device, since nothing looks twice.
+	assert_equal "$(inside 'stat -c %d sub . | uniq | wc -l')" 2
 	assert_equal "$(inside 'ls sub')" over
+	inside 'grep " /v/sub .*noexec" /proc/mounts'
+	touch v/sub/later
+	assert_equal "$(inside 'echo sub/*; find . -xdev | xargs')" $'sub/later sub/over\n. ./sub'
 	await umount v/sub
 	assert_equal "$(inside 'ls sub')" under
 }
@@ -240,4 +274,21 @@ swap() {
 	kill -TERM "$(pid_of qemu)"
 	await has_status c1 stopped
 	assert_contains "$(<c1.err)" 'the guest stopped'
+}
+
+@test "a checkpoint keeps the devices of volumes and of mounts beneath them" {
+	with_volume
+	mkdir v/nested
+	mount -t tmpfs none v/nested
+	touch single
+	bind_mount single /single
+	shell 'exec 7>>nested/log; trap "echo signal >&7" USR1; echo ready; while :; do sleep 100000 & wait; done'
+	launch c0
+	await_line c0.out ready
+	rt checkpoint c0
+	restore c1
+	rt kill c1 USR1
+	await_line v/nested/log signal
+	echo host >>v/nested/log
+	assert_lines "$(inside 'stat -c %d / . nested | sort -u | wc -l; cat nested/log')" 3 signal host
 }
