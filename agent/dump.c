@@ -14,6 +14,7 @@
 #include "group.h"
 #include "locks.h"
 #include "submounts.h"
+#include "writeback.h"
 
 struct dump {
 	uint32_t container;
@@ -44,6 +45,7 @@ static int await_verdict(const struct criu_run *run, const Criu__Notice *notice,
 		return bh_fail(err, errno, "open the container's cgroup");
 	if (locks_save(group_fd, run->options->images_dir_fd, run->options->file_locks, err) < 0)
 		return bh_err_result(err);
+	writeback_flush(); /* the image leaves the pages of shared mappings to their files */
 	criu_save_probes(run->options->images_dir_fd);
 	bh_send(job->control_fd, "", 1, NULL, 0);
 	bh_read_some(job->control_fd, &stored, sizeof(stored));

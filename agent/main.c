@@ -5,8 +5,8 @@
 #include "agent.h"
 #include "base/log.h"
 #include "child.h"
-#include "group.h"
 #include "clock.h"
+#include "group.h"
 #include "guest.h"
 #include "memory.h"
 #include "modules.h"
@@ -16,11 +16,11 @@
 #include "service.h"
 #include "stream.h"
 #include "volumes.h"
+#include "writeback.h"
 
 static const struct agent_service *const services[] = {
-	&clock_service,
-	&container_service, &group_service, &memory_service,
-	&net_service,	    &prime_service, &volumes_service,
+	&clock_service, &container_service, &group_service,   &memory_service,
+	&net_service,	&prime_service,	    &volumes_service, &writeback_service,
 };
 
 static struct ttrpc_server *server;

@@ -56,6 +56,7 @@ agent_dep = declare_dependency(
     'sysctl.c',
     'terminal.c',
     'volumes.c',
+    'writeback.c',
     'vsock.c',
     'waiters.c',
     criu_proto,

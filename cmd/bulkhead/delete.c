@@ -5,6 +5,19 @@ struct delete_args {
 	bool force;
 };
 
+/* Nobody else may be there to learn that the kill lost data, so the command fails. */
+static int kill_and_destroy(const struct state *state, struct bh_err *err)
+{
+	struct bh_err loss;
+
+	if (state_stop(state, &loss, err) < 0 || state_destroy(state, err) < 0)
+		return bh_err_result(err);
+	if (!loss.code)
+		return 0;
+	*err = loss;
+	return bh_wrap(err, "the container is deleted");
+}
+
 static int delete_run(const struct cli_call *call, struct bh_err *err)
 {
 	const char *root = call->globals->root, *id = call->operands[0];
@@ -22,7 +35,8 @@ static int delete_run(const struct cli_call *call, struct bh_err *err)
 	if (!args->force && status != CONTAINER_STOPPED && status != CONTAINER_CREATED)
 		return bh_refuse(err, EBUSY, "cannot delete container %s that is not stopped: %s",
 				 id, container_status_name(status));
-	return state_destroy(state, err);
+	return status == CONTAINER_STOPPED ? state_destroy(state, err)
+					   : kill_and_destroy(state, err);
 }
 
 static const struct cli_option delete_options[] = {

@@ -8,6 +8,7 @@ foreach name : [
   'network',
   'ttrpc',
   'volume',
+  'writeback',
 ]
   proto = custom_target(
     input: name + '.proto',

@@ -16,6 +16,7 @@
 #include "sandbox/namespace.h"
 #include "sandbox/share.h"
 #include "sandbox/source.h"
+#include "sandbox/writeback.h"
 
 #define GUARD_INTERVAL_MS 100
 #define OVERRUN_FACTOR 2
@@ -247,7 +248,8 @@ static int write_image(struct container *container, const Checkpoint__Options *o
 
 	if (bh_thread_start(&guard.thread, guard_run, &guard, err) < 0)
 		return bh_err_result(err);
-	result = dumped = dump(container, options, showing, err);
+	dumped = dump(container, options, showing, err);
+	result = dumped ?: write_back_check(container, err);
 	if (result == 0)
 		result = namespace_run(forbid_writing, showing, err);
 	if (result == 0 && !options->pre_dump && !options->leave_running)

@@ -10,6 +10,7 @@
 #include "sandbox/hooks.h"
 #include "sandbox/internal.h"
 #include "sandbox/pod_volume.h"
+#include "sandbox/writeback.h"
 
 /* For the last output of processes that a delete has killed. */
 #define DRAIN_MS 2000
@@ -338,10 +339,13 @@ int container_delete(struct container *container, struct bh_err *err)
 	struct sandbox *sandbox = container->sandbox;
 
 	/* Before the lock: a start that waits for the guest holds it. */
-	if (container == sandbox->first)
+	if (container == sandbox->first) {
+		write_back_kill_all(sandbox);
 		guest_stop(sandbox);
-	else if (container_status(container) != CONTAINER_CREATING)
+	} else if (container_status(container) != CONTAINER_CREATING) {
+		write_back_kill(sandbox, container->number);
 		abort_operation(container);
+	}
 
 	bh_guard(&container->operation);
 	delist(container);

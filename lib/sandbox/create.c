@@ -314,6 +314,7 @@ static void enlist(struct creation *c)
 	container->spec = c->config->spec;
 	container->state = c->config->state;
 	pthread_mutex_init(&container->operation, NULL);
+	pthread_mutex_init(&container->write_back_lock, NULL);
 
 	bh_guard(&sandbox->lock);
 	c->first = !sandbox->first;

@@ -9,6 +9,7 @@
 #include "base/message.h"
 #include "sandbox/agent.h"
 #include "sandbox/internal.h"
+#include "sandbox/writeback.h"
 
 #define ENTROPY_SIZE 64
 #define LOG_TAIL_SIZE 1500
@@ -164,8 +165,8 @@ static int take_events(struct sandbox *sandbox, struct bh_err *err)
 		if (event->kind == AGENT__EVENT__KIND__OOM)
 			note_oom(sandbox, event->process);
 		else if (event->kind == AGENT__EVENT__KIND__EXIT && event->process != 0)
-			process_report_exit(sandbox, event->process,
-					    (int)bh_min(event->status, 255), NULL);
+			write_back_report_exit(sandbox, event->process,
+					       (int)bh_min(event->status, 255));
 		else if (resources_relieve(sandbox->resources, sandbox->vm, sandbox->agent,
 					   event->kind, err) < 0)
 			return bh_err_result(err);

@@ -71,8 +71,12 @@ struct container {
 	struct restore *restore; /* until it is started */
 	enum container_status status_before_pause;
 
+	pthread_mutex_t write_back_lock;
+	bool written_back; /* it has been killed, and its stores are written or given up */
+
 	/* Under the sandbox's lock. */
 	enum container_status status;
+	uint64_t reported_losses; /* of stores to shared mappings */
 	uint64_t oom_kills;
 	struct container *prev, *next;
 };
@@ -103,6 +107,7 @@ struct process {
 	Agent__Stdio stdio;
 
 	/* Under the sandbox's lock. */
+	uint64_t earlier_losses; /* those that had been reported when it began */
 	bool followed;
 	bool exited;
 	int status;

@@ -54,6 +54,7 @@ sandbox_dep = declare_dependency(
     'translate.c',
     'tree.c',
     'warden.c',
+    'writeback.c',
     sandbox_protos,
     dependencies: sandbox_uses,
   ),

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "sandbox/internal.h"
+#include "sandbox/writeback.h"
 #include "virtio/vsock.h"
 
 #define NUMBER_MAX ((UINT32_MAX - FIRST_STDIO_PORT) / PORTS_PER_PROCESS - 1)
@@ -84,6 +85,7 @@ int process_new(struct container *container, uint32_t number, struct standin *st
 	process->mode = stdio;
 	process->link_fd = bh_take_fd(&standin->link_fd);
 	pthread_mutex_lock(&sandbox->lock);
+	process->earlier_losses = container->reported_losses;
 	DL_APPEND(sandbox->processes, process);
 	DL_COUNT(sandbox->processes, other, count);
 	pthread_mutex_unlock(&sandbox->lock);
@@ -170,6 +172,8 @@ static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, boo
 		       struct bh_err *err)
 {
 	Agent__SignalRequest request = AGENT__SIGNAL_REQUEST__INIT;
+	bool killed = signal == SIGKILL && (all || is_live(sandbox, number)) &&
+		      write_back_kill(sandbox, number);
 	bool hurried = signal == SIGKILL && hurry(sandbox, number);
 	int result = -ESRCH;
 
@@ -181,7 +185,7 @@ static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, boo
 		result = guest_call(sandbox, "Signal", &request, NULL,
 				    hurried ? KILL_TIMEOUT_MS : SIGNAL_TIMEOUT_MS, err);
 	/* SIGKILL needs no consent from the guest: the stand-in ends, and so does the container. */
-	if (result == 0 || hurried || (all && !is_live(sandbox, number)))
+	if (result == 0 || killed || hurried || (all && !is_live(sandbox, number)))
 		return 0;
 	if (result == -ESRCH || !is_live(sandbox, number))
 		return bh_refuse(err, ESRCH, "container not running");

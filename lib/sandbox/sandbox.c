@@ -1,5 +1,6 @@
 #include "base/alloc.h"
 #include "sandbox/internal.h"
+#include "sandbox/writeback.h"
 
 struct sandbox *sandbox_new(const struct sandbox_config *config)
 {
@@ -16,6 +17,7 @@ struct sandbox *sandbox_new(const struct sandbox_config *config)
 void sandbox_stop(struct sandbox *sandbox, int grace_ms)
 {
 	process_await_all(sandbox, NULL, grace_ms);
+	write_back_kill_all(sandbox);
 	guest_stop(sandbox);
 	audit_end(warden_audit(sandbox->warden));
 }

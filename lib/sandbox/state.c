@@ -17,6 +17,7 @@
 
 #define RECORD_NAME "bulkhead.json"
 #define RUNC_RECORD_NAME "state.json"
+#define WRITE_BACK_NAME "write-back"
 
 #define SUPERVISOR_GRACE_MS 5000
 #define KILL_TIMEOUT_MS 30000
@@ -214,14 +215,56 @@ static int remove_remains(const struct state *state, struct bh_err *err)
 	return bh_remove_tree(AT_FDCWD, state->path, err);
 }
 
+void state_note_write_back(const struct state *state, const char *text)
+{
+	struct bh_err err;
+
+	if (!text)
+		unlinkat(state->dir_fd, WRITE_BACK_NAME, 0);
+	else if (bh_replace_file(state->dir_fd, WRITE_BACK_NAME, text, strlen(text), 0600, &err) <
+		 0)
+		bh_warn("%s", err.text);
+}
+
+/* A supervisor that is writing back when its grace ends gets the time that this may take. */
+static int end_supervisor(const struct state *state, struct bh_err *err)
+{
+	const State__HostProcess *supervisor = state->record->supervisor;
+	bh_auto(bh_closep) int pidfd = state_find_process(supervisor);
+	bool writing = pidfd >= 0 && supervisor->pid != getpid() &&
+		       bh_process_await(pidfd, SUPERVISOR_GRACE_MS) < 0 &&
+		       faccessat(state->dir_fd, WRITE_BACK_NAME, F_OK, 0) == 0;
+
+	return end_process(supervisor, writing ? STATE_WRITE_BACK_MS : 0, err);
+}
+
+int state_stop(const struct state *state, struct bh_err *loss, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf note = { 0 };
+
+	/* A supervisor ends once its stand-in has, and takes its VM along. */
+	if (end_process(state->record->standin, 0, err) < 0 || end_supervisor(state, err) < 0)
+		return bh_err_result(err);
+	if (bh_read_file(state->dir_fd, WRITE_BACK_NAME, sizeof(loss->text), &note, loss) < 0) {
+		loss->code = 0;
+		return 0;
+	}
+	bh_err_set(loss, EIO, false, "%s",
+		   note.size ? bh_buf_text(&note)
+			     : "stores to shared mappings may be lost: the supervisor was killed");
+	state_note_write_back(state, NULL);
+	return 0;
+}
+
 int state_destroy(const struct state *state, struct bh_err *err)
 {
 	bh_auto(bh_closep) int lock_fd = -1;
+	struct bh_err loss;
 
-	/* A supervisor ends once its stand-in has, and takes its VM along. */
-	if (end_process(state->record->standin, 0, err) < 0 ||
-	    end_process(state->record->supervisor, SUPERVISOR_GRACE_MS, err) < 0)
+	if (state_stop(state, &loss, err) < 0)
 		return bh_err_result(err);
+	if (loss.code)
+		bh_warn("%s", loss.text);
 
 	/* A descriptor of its own: dir_fd, and a lock on it, may be shared across a fork. */
 	lock_fd = openat(state->dir_fd, ".", O_RDONLY | O_CLOEXEC);

@@ -52,6 +52,15 @@ int state_find_process(const State__HostProcess *process);
 /* The spec's state document, which hooks read. pid is left out if it is 0. The caller frees it. */
 char *state_for_hooks(const struct state *state, enum container_status status, pid_t pid);
 
+/* How long a kill may spend on writing back the pages of shared mappings. */
+#define STATE_WRITE_BACK_MS 30000
+
+/* Tells state_stop how that goes: "" while it lasts, and then the failure, or NULL for none. */
+void state_note_write_back(const struct state *state, const char *text);
+
+/* Ends the recorded processes. If that loses stores to shared mappings, loss->code is not 0. */
+int state_stop(const struct state *state, struct bh_err *loss, struct bh_err *err);
+
 /*
  * Ends the recorded processes, removes the cgroup, runs the poststop hooks and removes the folder.
  * It can be repeated after a failure, and several callers may race.

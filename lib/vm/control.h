@@ -11,7 +11,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 7
+#define CONTROL_VERSION 8
 
 enum launch_fd {
 	LAUNCH_KVM,
@@ -61,6 +61,7 @@ enum control_type {
 	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
 	CONTROL_UNPROTECT,   /* nothing */
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
+	CONTROL_WRITE_BACK,  /* a SOCK_SEQPACKET socket, for one struct fs_write_back_status */
 	CONTROL_SAVE,	     /* a template's memory and its state */
 	CONTROL_LIST_PAGES,  /* a template's lists of pages */
 };
@@ -71,6 +72,7 @@ struct control_request {
 	uint32_t host_port;
 	uint32_t guest_port;
 	uint32_t slot;
+	uint32_t container;
 	char folder[16];
 	bool patient;
 	uint64_t total_bytes;

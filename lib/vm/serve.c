@@ -63,6 +63,15 @@ static int protect(struct fs_server *files, int fd, struct bh_err *err)
 	return 0;
 }
 
+/* The supervisor may have stopped waiting for it. */
+static void send_write_back_status(struct fs_server *files, uint32_t container, int fd)
+{
+	struct fs_write_back_status status;
+
+	fs_server_write_back_status(files, container, &status);
+	bh_send(fd, &status, sizeof(status), NULL, MSG_DONTWAIT);
+}
+
 static int carry_out(struct server *server, const struct control_request *request, int *fds,
 		     struct bh_err *err)
 {
@@ -89,6 +98,10 @@ static int carry_out(struct server *server, const struct control_request *reques
 	case CONTROL_REFUSALS:
 		fs_server_report_refusals(virtio_fs_server(server->machine.fs),
 					  bh_take_fd(&fds[0]));
+		return 0;
+	case CONTROL_WRITE_BACK:
+		send_write_back_status(virtio_fs_server(server->machine.fs), request->container,
+				       fds[0]);
 		return 0;
 	case CONTROL_SAVE:
 		return engine->ops->save(engine, fds[0], fds[1], err);

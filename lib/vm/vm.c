@@ -1,5 +1,6 @@
 #include "vm/vm.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -9,6 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "fs/server.h"
 #include "rpc/agent.pb-c.h"
 #include "vm/fallback.h"
 #include "vm/template.h"
@@ -241,6 +243,26 @@ int vm_refusals(struct vm *vm, struct bh_err *err)
 	struct control_request request = { .type = CONTROL_REFUSALS };
 
 	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
+}
+
+int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
+			 struct fs_write_back_status *out, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_WRITE_BACK, .container = container };
+	bh_auto(bh_closep) int fd = request_socket(vm, SOCK_SEQPACKET, &request, false, err);
+	struct fs_write_back_status status;
+
+	if (fd < 0)
+		return fd;
+	if (bh_wait_fd(fd, POLLIN, timeout_ms) < 0)
+		return bh_refuse(err, ETIMEDOUT, "the VM did not answer in %d ms", timeout_ms);
+	if (bh_receive(fd, &status, sizeof(status), NULL, MSG_DONTWAIT) != sizeof(status))
+		return bh_refuse(err, EPIPE, "the VM has ended");
+	status.failures.code = bh_max(status.failures.code, 1);
+	status.failures.path[sizeof(status.failures.path) - 1] = '\0';
+	bh_defang(status.failures.path);
+	*out = status;
+	return 0;
 }
 
 int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err)

@@ -109,6 +109,12 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err);
  */
 int vm_refusals(struct vm *vm, struct bh_err *err);
 
+struct fs_write_back_status;
+
+/* Asks the file server how the write-back of a container's mappings stands. */
+int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
+			 struct fs_write_back_status *out, struct bh_err *err);
+
 #define VM_NICS_MAX 8
 
 /*

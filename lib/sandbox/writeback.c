@@ -1,0 +1,198 @@
+#include "sandbox/writeback.h"
+
+#include <signal.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "fs/server.h"
+#include "rpc/writeback.pb-c.h"
+#include "sandbox/agent.h"
+
+/* A kill gives up on a guest that writes nothing for so long. */
+#define STALL_MS 5000
+#define ANSWER_MS 1000
+/* On the host, a store that finds no room ends its process this way. */
+#define LOSS_STATUS (128 + SIGBUS)
+
+/* A VM that does not answer in time is taken to have stores waiting. */
+static struct fs_write_back_status status_of(const struct container *container, int timeout_ms)
+{
+	struct fs_write_back_status status = { 0 };
+	struct bh_err err;
+
+	if (vm_write_back_status(container->sandbox->vm, container->number, timeout_ms, &status,
+				 &err) == -ETIMEDOUT)
+		status.mappable = 1;
+	return status;
+}
+
+/* victim may be 0. */
+static int flush(struct sandbox *sandbox, uint32_t victim, int timeout_ms, struct bh_err *err)
+{
+	Writeback__FlushRequest message = WRITEBACK__FLUSH_REQUEST__INIT;
+	const struct ttrpc_request request = {
+		.service = &writeback__write_back__descriptor,
+		.method = "Flush",
+		.message = &message,
+		.timeout_ms = timeout_ms,
+	};
+
+	message.has_victim = victim != 0;
+	message.victim = victim;
+	return agent_call(sandbox->agent, &request, NULL, err);
+}
+
+/* Asks again for as long as each try of stall_ms writes something. Keeps status current. */
+static int flush_patiently(const struct container *container, uint32_t victim, int stall_ms,
+			   int64_t deadline_ms, struct fs_write_back_status *status,
+			   struct bh_err *err)
+{
+	uint32_t before;
+	int result;
+
+	do {
+		before = status->write_backs;
+		result = flush(container->sandbox, victim, stall_ms, err);
+		*status = status_of(container, stall_ms);
+	} while (result == -ETIMEDOUT && status->write_backs != before &&
+		 bh_left_ms(deadline_ms) != 0);
+	if (result < 0)
+		return bh_wrap(err, "stores to shared mappings may be lost: write them back");
+	return 0;
+}
+
+/* Fails if the file server has had more failures than known. */
+static int check_failures(const struct fs_failures *failures, uint64_t known, struct bh_err *err)
+{
+	if (failures->count <= known)
+		return 0;
+	if (failures->code == ESTALE)
+		return bh_refuse(
+			err, EIO,
+			"stores to a shared mapping of %s are lost: the host changed the same page; take turns with a lock",
+			failures->path);
+	return bh_fail(err, failures->code, "stores to a shared mapping of %s are lost",
+		       failures->path);
+}
+
+int write_back_check(const struct container *container, struct bh_err *err)
+{
+	struct fs_write_back_status files = status_of(container, AGENT_TIMEOUT_MS);
+
+	return check_failures(&files.failures, 0, err);
+}
+
+/* The container, with a reference, of an exec or a container. NULL if it has gone. */
+static struct container *find_owner(struct sandbox *sandbox, uint32_t number, uint64_t *known)
+{
+	struct container *container = container_find(sandbox, number);
+	bh_guard(&sandbox->lock);
+	const struct process *process;
+
+	*known = 0;
+	DL_SEARCH_SCALAR(sandbox->processes, process, number, number);
+	if (container || !process)
+		return container;
+	*known = process->earlier_losses;
+	return container_hold(process->container);
+}
+
+/* Returns how many failures have been reported for the container, after raising that to count. */
+static uint64_t raise_reported(struct container *container, uint64_t count)
+{
+	bh_guard(&container->sandbox->lock);
+
+	container->reported_losses = bh_max(container->reported_losses, count);
+	return container->reported_losses;
+}
+
+void write_back_report_exit(struct sandbox *sandbox, uint32_t number, int status)
+{
+	uint64_t known;
+	bh_auto(container_releasep) struct container *container =
+		find_owner(sandbox, number, &known);
+	struct fs_write_back_status files;
+	struct bh_err err;
+	int result = 0;
+
+	if (!container)
+		return;
+	files = status_of(container, AGENT_TIMEOUT_MS);
+	if (files.mappable)
+		result = flush_patiently(container, 0, AGENT_TIMEOUT_MS, BH_FOREVER, &files, &err);
+	if (result == -ENOTCONN) /* the guest has ended, and that is reported instead */
+		return;
+	if (result == 0 && check_failures(&files.failures, known, &err) == 0) {
+		process_report_exit(sandbox, number, status, NULL);
+		return;
+	}
+	if (status != 128 + SIGKILL) /* whoever killed it has yet to hear */
+		raise_reported(container, files.failures.count);
+	process_report_exit(sandbox, number, status ?: LOSS_STATUS, err.text);
+}
+
+/* Returns 1 if the guest has killed the victim, 0 if it was not asked, or -errno if it failed. */
+static int kill_and_flush(struct container *container, uint32_t victim)
+{
+	bool whole = victim == container->number;
+	bh_guard(&container->write_back_lock);
+	struct fs_write_back_status files;
+	struct bh_err err;
+	bool needed, lost;
+	int result = 0;
+
+	if (container->written_back)
+		return 0;
+	files = status_of(container, ANSWER_MS);
+	needed = files.mappable > 0;
+	if (needed && whole)
+		state_note_write_back(container->state, "");
+	if (needed)
+		result = flush_patiently(container, victim, STALL_MS,
+					 bh_deadline_ms(STATE_WRITE_BACK_MS - STALL_MS), &files,
+					 &err);
+	lost = result < 0 ||
+	       check_failures(&files.failures, raise_reported(container, 0), &err) < 0;
+	if (lost)
+		bh_warn("kill %s: %s", container_id(container), err.text);
+	if (whole && (needed || lost)) {
+		state_note_write_back(container->state, lost ? err.text : NULL);
+		container->written_back = true;
+	}
+	return result ?: needed;
+}
+
+bool write_back_kill(struct sandbox *sandbox, uint32_t number)
+{
+	uint64_t known;
+	bh_auto(container_releasep) struct container *container =
+		find_owner(sandbox, number, &known);
+
+	return container && kill_and_flush(container, number) > 0;
+}
+
+/* The first container after number, with a reference. NULL unless the guest is running. */
+static struct container *next_container(struct sandbox *sandbox, uint32_t number)
+{
+	bh_guard(&sandbox->lock);
+	struct container *container, *next = NULL;
+
+	DL_FOREACH(sandbox->containers, container) {
+		if (container->number > number && (!next || container->number < next->number))
+			next = container;
+	}
+	return next && sandbox->phase == GUEST_READY ? container_hold(next) : NULL;
+}
+
+void write_back_kill_all(struct sandbox *sandbox)
+{
+	struct container *container;
+	int result = 0;
+
+	for (uint32_t number = 0; result >= 0 && (container = next_container(sandbox, number));) {
+		number = container->number;
+		result = kill_and_flush(container, number);
+		container_release(container);
+	}
+}
