@@ -1,4 +1,5 @@
 unit_tests += [
+  ['qemu-code-cache', files('qemu_code_cache.c'), vm_serve_dep],
   ['qemu-state-stream', files('qemu_state_stream.c'), vm_serve_dep],
   ['vm-clock-model', files('clock_model.c'), vm_dep],
   ['vm-clock-sync', files('clock_sync.c'), vm_dep],
