@@ -101,6 +101,14 @@ assert_delete_ends() {
 	done
 }
 
+@test "a guest whose container has a limit gains no memory by asking" {
+	spec '.hostname = "ask-for-memory" | .linux.resources.memory.limit = 33554432'
+	launch c1
+	rt events c1 >seen &
+	await_line seen '"type":"oom"'
+	(($(rt exec c1 awk '/MemTotal/ { print $2 }' /proc/meminfo) < 256 << 10))
+}
+
 @test "an exit status out of range never reads as success" {
 	spec '.hostname = "claim-exit"'
 	shell 'exec >/dev/null 2>&1; touch /closed; exec sleep 100000'

@@ -12,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "events.h"
 #include "rpc/agent.pb-c.h"
 #include "rpc/ttrpc.h"
 
@@ -184,9 +185,23 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	return be_honest("Create", call, request, err);
 }
 
+/* The host takes events in order, so the last one shows that it has answered the others. */
+static void ask_for_memory(void)
+{
+	for (int i = 0; i < 10; i++) {
+		events_post_shortage(AGENT__EVENT__KIND__LOW_MEMORY);
+		events_post_shortage(AGENT__EVENT__KIND__LOW_CACHE);
+	}
+	events_post_oom(container);
+	if (events_call) /* it came before the lie was named */
+		ttrpc_reply(bh_take(&events_call), NULL);
+}
+
 static int handle_start(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
 	stall_if_named("stall-start");
+	if (bh_streq(lie, "ask-for-memory"))
+		ask_for_memory();
 	return be_honest("Start", call, request, err);
 }
 
@@ -220,9 +235,11 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	return TTRPC_LATER;
 }
 
-/* No real event is ever passed on. */
+/* Only one lie passes real events on. */
 static int handle_next_events(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
+	if (bh_streq(lie, "ask-for-memory"))
+		return be_honest("NextEvents", call, request, err);
 	events_call = call;
 	return lying ? send_ooms(call) : TTRPC_LATER;
 }
