@@ -62,7 +62,6 @@ take_turns() {
 	take_turns sqlite
 }
 
-# bats test_tags=kvm
 @test "the host and the guest take turns at LMDB" {
 	take_turns lmdb
 }
