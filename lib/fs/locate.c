@@ -222,6 +222,14 @@ int fs_op_locate(struct fs_request *request)
 		       ?: fs_reply(request, &out, offsetof(struct fs_locations, text) + used + 1);
 }
 
+struct fs_node *fs_located_find(const struct fs_server *server, uint32_t mount)
+{
+	struct fs_located *located;
+
+	LL_SEARCH_SCALAR(server->located, located, node->mount.number, mount);
+	return located ? located->node : NULL;
+}
+
 void fs_located_prune(struct fs_server *server, const char *mounts)
 {
 	for (struct fs_located **link = &server->located, *located; (located = *link);) {

@@ -50,5 +50,8 @@ fs_handler *fs_superblock_handler(const struct fs_request *request);
 
 fs_handler fs_op_locate;
 
+/* Locked. The root of a located mount, by the mount's number, or NULL. */
+struct fs_node *fs_located_find(const struct fs_server *server, uint32_t mount);
+
 /* Locked. Lets go of the located mounts that the text of mountinfo no longer lists. */
 void fs_located_prune(struct fs_server *server, const char *mounts);

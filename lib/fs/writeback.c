@@ -5,7 +5,9 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "base/path.h"
 #include "fs/mapped.h"
+#include "fs/superblock.h"
 
 /* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
 #define GAP_MAX 64
@@ -141,7 +143,7 @@ static void add_loss(struct fs_server *server, uint32_t container, const char *p
 }
 
 /* A container's files lie under /NUMBER/root. Any other path is blamed on every container. */
-static void blame_name(struct fs_server *server, const struct fs_name *name, int code)
+static void blame_name(struct fs_server *server, const struct fs_name *name, bool deleted, int code)
 {
 	char path[PATH_MAX], *start = path + sizeof(path) - 1, *rest;
 	uint32_t container;
@@ -152,11 +154,12 @@ static void blame_name(struct fs_server *server, const struct fs_name *name, int
 		memcpy(start, name->text, strlen(name->text));
 		*--start = '/';
 	}
-	container = (uint32_t)strtoul(start + 1, &rest, 10);
-	if (!name && bh_skip_prefix(rest, "/root/"))
-		add_loss(server, container, rest + strlen("/root"), code);
+	container = (uint32_t)strtoul(start + (*start == '/'), &rest, 10);
+	if (!name && bh_path_within(rest, "/root"))
+		start = rest + strlen("/root");
 	else
-		add_loss(server, EVERY_CONTAINER, start, code);
+		container = EVERY_CONTAINER;
+	add_loss(server, container, deleted ? "a deleted file" : start, code);
 }
 
 static void note_outcome(struct fs_server *server, const struct fs_node *node, int result)
@@ -167,10 +170,13 @@ static void note_outcome(struct fs_server *server, const struct fs_node *node, i
 	server->write_backs++;
 	if (result == 0)
 		return;
-	if (!node->names)
-		add_loss(server, EVERY_CONTAINER, "a deleted file", -result);
+	if (!node->names) {
+		const struct fs_node *top = fs_located_find(server, node->mount.number);
+
+		blame_name(server, top ? top->names : NULL, true, -result);
+	}
 	DL_FOREACH(node->names, name)
-		blame_name(server, name, -result);
+		blame_name(server, name, false, -result);
 }
 
 int fs_write_back(struct fs_request *request, int fd, size_t start)

@@ -10,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "fs/locate.h"
 #include "fuzz.h"
 #include "unit/fs/kernel.h"
 
@@ -89,11 +90,25 @@ static void empty_work(void)
 	bh_remove_tree(AT_FDCWD, WORK, &err);
 }
 
+/* Takes the folder for a container's root, and returns the made-up directory that holds it. */
+static uint64_t locate_work(void)
+{
+	static const char request[] = "\0\0\0\0/w";
+	struct reply *reply = ask(FUSE_IOCTL, ROOT, ARGS(ioctl, .cmd = FS_LOCATE), .data = request,
+				  .data_size = sizeof(request));
+	const struct fs_locations *locations = (void *)(&reply->ioctl + 1);
+	char made_up[32];
+
+	check(reply->error == 0 && sscanf(locations->text + sizeof("/"), "/%31[^/]", made_up) == 1);
+	return walk(made_up);
+}
+
 /* Returns the protected file. */
 static int begin(void)
 {
 	static const char *const paths[] = { "w",  "w/d",  "w/d/f", "w/d/l",	  "w/d/p",
 					     "ro", "ro/f", "w/k",   "w/lock.mdb", "w/f-shm" };
+	uint64_t made_up;
 
 	ask(FUSE_GETATTR, ROOT);
 	empty_work();
@@ -103,12 +118,14 @@ static int begin(void)
 	check(mknod(WORK "/lock.mdb", S_IFREG | 0644, 0) == 0 &&
 	      mknod(WORK "/f-shm", S_IFREG | 0644, 0) == 0);
 	known_count = 0;
+	made_up = locate_work();
 	for (size_t i = 0; i < bh_countof(paths); i++) {
 		uint64_t node = walk(paths[i]), handle;
 
 		open_node(node, i == 2 || i > 7 ? O_RDWR : O_RDONLY, &handle);
 		learn(node, handle);
 	}
+	learn(made_up, 0);
 	return open(WORK "/k", O_PATH | O_CLOEXEC);
 }
 

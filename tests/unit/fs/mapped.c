@@ -1,6 +1,7 @@
 /* Files that the guest may have mapped: what it writes back, and what it is told meanwhile. */
 #include <fcntl.h>
 
+#include "fs/locate.h"
 #include "kernel.h"
 #include "unit.h"
 
@@ -151,6 +152,25 @@ static void a_failed_write_back_is_kept_for_its_container(void **unused)
 	assert_int_equal(status_of(1).failures.count, 0);
 }
 
+static void a_failure_in_a_deleted_file_spares_other_containers(void **unused)
+{
+	static const char locate[] = "\0\0\0\0/2/root";
+	struct file file;
+	char page[PAGE];
+
+	assert_true(host("mkdir -p 2/root; mount -t tmpfs -o size=4k none 2/root;"
+			 "cd 2/root; echo >full; truncate -s 8k f"));
+	ask(FUSE_IOCTL, ROOT, ARGS(ioctl, .cmd = FS_LOCATE), .data = locate,
+	    .data_size = sizeof(locate));
+	file = open_to_map("2/root/f");
+	assert_int_equal(ask(FUSE_UNLINK, walk("2/root"), .name = "f")->error, 0);
+	fault(file, 0, page);
+	page[0] = 'G';
+	assert_int_equal(write_back(file, 0, page, PAGE), -ENOSPC);
+	assert_string_equal(status_of(2).failures.path, "a deleted file");
+	assert_int_equal(status_of(1).failures.count, 0);
+}
+
 static void a_page_that_may_hold_stores_is_no_hole(void **unused)
 {
 	struct file file, reader;
@@ -197,6 +217,7 @@ int main(void)
 		kernel_test(a_write_back_does_not_lengthen_a_file_that_the_host_cut),
 		kernel_test(without_a_copy_a_page_that_both_changed_fails_and_no_other),
 		kernel_test(a_failed_write_back_is_kept_for_its_container),
+		kernel_test(a_failure_in_a_deleted_file_spares_other_containers),
 		kernel_test(a_page_that_may_hold_stores_is_no_hole),
 		kernel_test(a_file_that_may_hold_stores_has_blocks),
 	};
