@@ -111,6 +111,22 @@ def sharing():
     equal(joined.finish()[1].split(), pause)
     assert "sleep 424" not in pod.pause.run("ps")
 
+    # Containers meet in a volume's FIFO, also once the first that had the volume is gone.
+    volume = Path("volume").resolve()
+    volume.mkdir()
+    os.mkfifo(volume / "fifo")
+    bind = {"type": "bind", "source": str(volume), "destination": "/v", "options": ["rbind"]}
+
+    def with_volume(name, script):
+        return pod.create(name, script, lambda spec: spec["mounts"].append(bind)).start()
+
+    reader = with_volume("reader", "cat /v/fifo")
+    writer = with_volume("writer", "echo one >/v/fifo; read -r line; cat /v/fifo; stat -c %d / /v | uniq | wc -l")
+    equal(reader.finish()[1].split(), ["one"])
+    writer.input.write_text("\n")
+    equal(with_volume("latecomer", "echo two >/v/fifo").finish()[0], 0)
+    equal(writer.finish()[1].split(), ["two", "2"])
+
     # The guest grows for a container that joins, and again when its limit is raised.
     total = "awk '/MemTotal/ { print $2 }' /proc/meminfo"
     small = Pod(name="small", annotations={"io.kubernetes.cri.sandbox-memory": str(64 * MIB)}).start()
