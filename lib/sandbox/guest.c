@@ -214,11 +214,14 @@ static int start_thread(struct sandbox *sandbox, void *(*run)(void *), struct bh
 
 static void pass_on_notice(void *context, const char *text)
 {
-	const struct sandbox *sandbox = context;
+	struct sandbox *sandbox = context;
 
 	bh_warn("%s", text);
-	if (sandbox->config.notice)
-		sandbox->config.notice(sandbox->config.context, text);
+	bh_guard(&sandbox->lock);
+	const struct process *process = process_find(sandbox, sandbox->first->number);
+
+	if (sandbox->config.show_notices && process && process->followed)
+		standin_send(process->link_fd, STANDIN_NOTICE, 0, text, NULL);
 }
 
 static int launch_vm(struct sandbox *sandbox, struct bh_err *err)

@@ -27,10 +27,10 @@ struct sandbox_config {
 	 * kill is shown in the host's cgroup, where the callers of a CLI look for it.
 	 */
 	void (*oom)(void *context, struct container *container);
-	/* Optional: gets each warning about the guest's files that goes to the log, on any thread.
-	 */
-	void (*notice)(void *context, const char *text);
 	void *context;
+
+	/* Warnings about the guest's files go to the first container's stderr, besides the log. */
+	bool show_notices;
 };
 
 /* The VM starts with the first container, and lives in that container's cgroup and network. */

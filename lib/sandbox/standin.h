@@ -53,6 +53,7 @@ enum standin_message_type {
 	STANDIN_HURRY = 3,  /* the process was sent SIGKILL: wait neither for it nor for a reader */
 	STANDIN_MARK = 7,   /* value: enum standin_mark; text: the offsets in stdout and stderr */
 	STANDIN_ADOPT = 8,  /* with the descriptors of another stand-in's STANDIN_HAND_OVER */
+	STANDIN_NOTICE = 11, /* text: a warning for its stderr */
 
 	/* From it. */
 	STANDIN_READY = 4,     /* value: 0, or an errno with text */

@@ -41,7 +41,7 @@ static struct {
 	struct mark marks[STANDIN_MARK_FLUSH + 1];
 	uint64_t progress; /* the output that was written when we last looked */
 	int64_t stall_ms;  /* when the reader counts as stuck, unless it takes more */
-	atomic_bool last_words_written;
+	atomic_uint unwritten_reports;
 	int link_fd;	     /* -1 once the supervisor is gone */
 	int64_t deadline_ms; /* for leaving, whatever is left undone */
 	struct standin_message verdict;
@@ -188,6 +188,27 @@ static void set_mark(const struct standin_message *message)
 	self.stall_ms = bh_deadline_ms(STALL_MS);
 }
 
+static void *write_report(void *line)
+{
+	bh_write_all(STDERR_FILENO, line, strlen(line));
+	free(line);
+	self.unwritten_reports--;
+	eventfd_write(outputs_ended_fd(), 1);
+	return NULL;
+}
+
+/* Writes a line to stderr from a thread, so that a stuck reader cannot make us deaf to a kill. */
+static void report(const char *text)
+{
+	/* The terminal is raw: the guest's own ends the lines of the process. */
+	char *line = bh_format("bulkhead: %s%s\n", text, self.terminal ? "\r" : "");
+	struct bh_err ignored;
+
+	self.unwritten_reports++;
+	if (bh_thread_start(NULL, write_report, line, &ignored) < 0)
+		write_report(line);
+}
+
 static void read_link(void)
 {
 	static const struct standin_message orphaned = { STANDIN_EXIT, STANDIN_FAILURE_STATUS,
@@ -207,6 +228,8 @@ static void read_link(void)
 	}
 	if (message.type == STANDIN_HURRY && self.deadline_ms == BH_FOREVER)
 		self.deadline_ms = bh_deadline_ms(HURRY_MS);
+	if (message.type == STANDIN_NOTICE)
+		report(message.text);
 	if (message.type == STANDIN_MARK)
 		set_mark(&message);
 	if (message.type == STANDIN_ADOPT && fds.count == 2)
@@ -297,27 +320,13 @@ static void account_for_lost_output(void)
 		self.verdict.value = 128 + SIGKILL;
 }
 
-static void *write_last_words(void *line)
+static void report_verdict(void)
 {
-	bh_write_all(STDERR_FILENO, line, strlen(line));
-	self.last_words_written = true;
-	eventfd_write(outputs_ended_fd(), 1);
-	return NULL;
-}
-
-/* Writes a failure to stderr from a thread, so that a stuck reader cannot make us deaf to a kill.
- */
-static void report(const char *failure)
-{
-	static char line[sizeof(self.verdict.text) + sizeof("bulkhead: \n")];
-	struct bh_err ignored;
-
-	snprintf(line, sizeof(line), "bulkhead: %s\n", failure);
-	if (bh_left_ms(self.deadline_ms) == 0)
+	if (self.verdict.text[0] && bh_left_ms(self.deadline_ms) == 0)
 		self.deadline_ms = bh_deadline_ms(LAST_WORDS_MS);
-	if (bh_thread_start(NULL, write_last_words, line, &ignored) < 0)
-		write_last_words(line);
-	while (!self.last_words_written && serve_once(BH_FOREVER))
+	if (self.verdict.text[0])
+		report(self.verdict.text);
+	while (self.unwritten_reports > 0 && serve_once(BH_FOREVER))
 		continue;
 }
 
@@ -340,7 +349,6 @@ int standin_main(void)
 
 	serve();
 	account_for_lost_output();
-	if (self.verdict.text[0])
-		report(self.verdict.text);
+	report_verdict();
 	_exit((int)self.verdict.value); /* the jail allows nothing that exit's handlers might do */
 }

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -25,7 +24,6 @@ struct daemon {
 	struct bh_watch standin;
 	struct bh_watch caller; /* one that waits in the foreground */
 	bool one_command;	/* which must not outlive its caller */
-	atomic_int notice_fd;	/* that caller's stderr, or -1 */
 };
 
 /* Through a descriptor, since a socket's path is short and a root's may be long. */
@@ -83,7 +81,6 @@ static void caller_ended(struct bh_watch *watch, uint32_t events)
 
 	/* As under runc, a container that has started outlives a run that is killed. */
 	if (!daemon->one_command && container_status(daemon->container) != CONTAINER_CREATED) {
-		dup3(STDERR_FILENO, daemon->notice_fd, O_CLOEXEC);
 		bh_loop_close(daemon->loop, watch);
 		return;
 	}
@@ -142,21 +139,11 @@ static void silence_log(void)
 	dup3(STDERR_FILENO, bh_log_config.fd, O_CLOEXEC);
 }
 
-static void show_notice(void *context, const char *text)
-{
-	int fd = ((struct daemon *)context)->notice_fd;
-
-	if (fd >= 0) /* a terminal may be raw */
-		dprintf(fd, "bulkhead: %s%s\n", text, isatty(fd) ? "\r" : "");
-}
-
 static _Noreturn void run(const struct settings *settings, const struct container_config *config,
 			  int report_fd, int caller_fd)
 {
 	struct daemon daemon = {
-		.sandbox = sandbox_new(&(struct sandbox_config){ settings, .notice = show_notice,
-								 .context = &daemon }),
-		.notice_fd = config->command ? config->command->notice_fd : -1,
+		.sandbox = sandbox_new(&(struct sandbox_config){ settings, .show_notices = true }),
 		.caller = { .fd = caller_fd, .ready = caller_ended },
 		.one_command = config->command,
 	};
@@ -167,8 +154,6 @@ static _Noreturn void run(const struct settings *settings, const struct containe
 
 	if (created) {
 		err.code = 0;
-		if (log_is_callers && caller_fd >= 0 && !config->command)
-			daemon.notice_fd = fcntl(bh_log_config.fd, F_DUPFD_CLOEXEC, 0);
 		if (log_is_callers)
 			silence_log();
 		bh_write_all(report_fd, &err, sizeof(err));

@@ -29,7 +29,7 @@ void console_listen(struct console *console, console_listener *listener, void *c
 	console->context = context;
 }
 
-static void pass_on(struct console *console, const char *line, int length)
+static void pass_on(struct console *console, const char *line, int length, struct bh_buf *notices)
 {
 	const char *notice = bh_skip_prefix(line, NOTICE_MARK);
 
@@ -38,21 +38,21 @@ static void pass_on(struct console *console, const char *line, int length)
 			bh_format("%.*s", (int)(line + length - notice), notice);
 
 		console->notices++;
-		console->listener(console->context, text);
+		bh_buf_append(notices, text, strlen(text) + 1);
 	} else if (console->lines_left > 0) {
 		bh_debug("vm: %.*s", length, line);
 		console->lines_left--;
 	}
 }
 
-static void pass_on_new_lines(struct console *console)
+static void pass_on_new_lines(struct console *console, struct bh_buf *notices)
 {
 	const char *end;
 
 	while ((end = strchr(console->text + console->logged, '\n'))) {
 		const char *line = console->text + console->logged;
 
-		pass_on(console, line, (int)(end - line));
+		pass_on(console, line, (int)(end - line), notices);
 		console->logged = end + 1 - console->text;
 	}
 }
@@ -64,9 +64,8 @@ static void drop_oldest(struct console *console, size_t size)
 	memmove(console->text, console->text + size, console->size);
 }
 
-void console_append(struct console *console, const char *data, size_t size)
+static void store(struct console *console, const char *data, size_t size)
 {
-	bh_guard(&console->lock);
 	size_t start;
 
 	if (size > CONSOLE_SIZE) {
@@ -81,7 +80,23 @@ void console_append(struct console *console, const char *data, size_t size)
 			console->text[console->size++] = data[i];
 	console->text[console->size] = '\0';
 	bh_defang(console->text + start);
-	pass_on_new_lines(console);
+}
+
+/* The listener is called without the lock, since it may take one that console_tail's caller has. */
+void console_append(struct console *console, const char *data, size_t size)
+{
+	bh_auto(bh_buf_free) struct bh_buf notices = { 0 };
+	console_listener *listener;
+	void *context;
+
+	pthread_mutex_lock(&console->lock);
+	store(console, data, size);
+	pass_on_new_lines(console, &notices);
+	listener = console->listener;
+	context = console->context;
+	pthread_mutex_unlock(&console->lock);
+	for (struct bh_reader texts = { notices.data, notices.size }; texts.left > 0;)
+		listener(context, bh_read_string(&texts));
 }
 
 void console_tail(struct console *console, char *out, size_t size)

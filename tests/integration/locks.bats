@@ -40,40 +40,46 @@ owners() {
 	assert_contains "$output" "EDEADL"
 }
 
+# Starts c1, with no log, to run a process for each line of database.py's arguments on descriptor 8.
+launch_clients() {
+	with_scripts
+	args python3 /scripts/database.py
+	mkfifo orders
+	exec 8<>orders
+	rt run --detach --bundle "$BUNDLE" c1 <orders >c1.out 2>c1.err 8>&-
+}
+
 # take_turns KIND: the guest's processes share the database, and the host waits until they are done.
 take_turns() {
-	with_scripts
-	rt --log "$PWD/log" run --detach --bundle "$BUNDLE" c1 </dev/null >c1.out 2>&1
 	assert_equal "$(on_host "$1" a 5)" "rows 5"
-	in_guest "$1" b 5 hold >b.out &
-	await_line b.out "rows 10"
-	assert_equal "$(in_guest "$1" c 5)" "rows 15"
+	echo "$1 db b 5 hold" >&8
+	await_line c1.out "rows 10"
+	echo "$1 db c 5" >&8
+	await_line c1.out "rows 15"
 	on_host "$1" d 5 >d.out &
-	await_line log '/v/db-[a-z]*: locked out a program'
+	await_line c1.err '^bulkhead: /v/db-[a-z]*: locked out a program'
 	assert_equal "$(<d.out)" ""
 	touch v/done
 	await_line d.out "rows 20"
 	wait $!
 	rm v/done
-	assert_equal "$(in_guest "$1" e 5)" "rows 25"
+	echo "$1 db e 5" >&8
+	await_line c1.out "rows 25"
 }
 
 @test "the host and the guest take turns at SQLite in WAL mode" {
+	launch_clients
 	take_turns sqlite
 }
 
-@test "the host and the guest take turns at LMDB" {
+@test "the host and the guest take turns at LMDB, and a guest that is second is told which file" {
+	launch_clients
 	take_turns lmdb
-}
-
-@test "a guest is refused a database that the host has open, and its user is told which" {
-	with_scripts
-	on_host lmdb a 1 hold >a.out &
-	await_line a.out "rows 1"
-	args python3 /scripts/database.py lmdb db b 1
-	run -1 rt run --bundle "$BUNDLE" c1
-	assert_contains "$output" "env_open: Resource temporarily unavailable"
-	assert_contains "$output" "bulkhead: /v/db-lock: refused a lock"
+	on_host lmdb f 1 hold >f.out &
+	await_line f.out "rows 26"
+	echo "lmdb db g 1" >&8
+	await_line c1.err "env_open: Resource temporarily unavailable"
+	await_line c1.err "^bulkhead: /v/db-lock: refused a lock"
 }
 
 @test "a watcher that misses events gets IN_Q_OVERFLOW, and one on ramfs gets its events" {
@@ -103,7 +109,7 @@ take_turns() {
 	rt --log "$PWD/log" restore --detach --image-path image --bundle "$BUNDLE" c1 \
 		</dev/null >c1.out 2>&1
 	on_host lmdb c 5 >c.out &
-	await_line log 'locked out a program'
+	await_line log '/v/db-lock: locked out a program'
 	assert_equal "$(in_guest lmdb d 5)" "rows 15"
 	touch v/done
 	await_line c.out "rows 20"

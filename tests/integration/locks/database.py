@@ -1,6 +1,9 @@
 """database.py sqlite|lmdb PATH WHO ROWS [hold]: commits rows, and prints how many there are in all.
 
 With hold, it then keeps the database open until the file "done" appears beside it.
+
+With no arguments, it runs each line of its input as those of a new process, which spares a guest
+the start of another interpreter.
 """
 
 import ctypes
@@ -45,8 +48,16 @@ def lmdb(path, keys):
     return env, stat[4]
 
 
-kind, path, who, rows = sys.argv[1:5]
-database, count = {"sqlite": sqlite, "lmdb": lmdb}[kind](path, [f"{who}{i}" for i in range(int(rows))])
-print("rows", count, flush=True)
-while "hold" in sys.argv and not os.path.exists(os.path.join(os.path.dirname(path), "done")):
-    time.sleep(0.05)
+def commit(kind, path, who, rows, hold=None):
+    database, count = {"sqlite": sqlite, "lmdb": lmdb}[kind](path, [f"{who}{i}" for i in range(int(rows))])
+    print("rows", count, flush=True)
+    while hold and not os.path.exists(os.path.join(os.path.dirname(path), "done")):
+        time.sleep(0.05)
+
+
+if sys.argv[1:]:
+    commit(*sys.argv[1:])
+else:
+    for line in sys.stdin:
+        if os.fork() == 0:
+            sys.exit(commit(*line.split()))
