@@ -10,14 +10,13 @@
 #include "agent.h"
 #include "base/alloc.h"
 #include "base/message.h"
+#include "base/mountinfo.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "fs/feed.h"
 #include "fs/locate.h"
 #include "guest.h"
 #include "mount.h"
-
-#define ST_NOSYMFOLLOW 0x2000 /* which the C library lacks */
 
 /* The binds that this process has added to its copy of a request. */
 static const Agent__Mount **added;

@@ -1,8 +1,14 @@
 /* The mount table, as proc(5) describes it, and the file systems that are the kernel's own. */
 #pragma once
 
+#include <sys/statvfs.h>
+
 #include "base/buffer.h"
 #include "base/err.h"
+
+#ifndef ST_NOSYMFOLLOW
+#define ST_NOSYMFOLLOW 0x2000 /* a flag of statfs, which the C library lacks */
+#endif
 
 /* One line of the table, with its escapes undone. */
 struct bh_mount {

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/mountinfo.h"
 #include "fs/changes.h"
 #include "fs/superblock.h"
 #include "fs/watch.h"
@@ -97,6 +98,20 @@ static struct fs_node *make_node(struct fs_server *server, const struct fs_found
 	return node;
 }
 
+/*
+ * Tells whether the guest must mount what was found in dir. It must for another superblock, and for
+ * a later mount with a restriction that only the guest's kernel can enforce.
+ */
+static bool needs_mount(const struct fs_node *dir, const struct fs_found *found)
+{
+	unsigned added = found->mount.flags & ~dir->mount.flags;
+
+	if (!share_superblock(&dir->mount, &found->mount))
+		return true;
+	return dir->mount.superblock != FS_SUPERBLOCK_NONE && !found->located &&
+	       S_ISDIR(found->stat.stx_mode) && added & (ST_NOEXEC | ST_NOSUID | ST_NOSYMFOLLOW);
+}
+
 int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *name,
 		  const struct fs_found *found, struct fs_node **out)
 {
@@ -110,7 +125,7 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
 		fs_node_put(server, node);
 		return -ESTALE;
 	}
-	if (is_new && dir && !node->anchor && !share_superblock(&dir->mount, &found->mount)) {
+	if (is_new && dir && !node->anchor && needs_mount(dir, found)) {
 		node->anchor = true;
 		node->stub = !found->located;
 	}

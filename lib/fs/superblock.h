@@ -10,7 +10,8 @@
  *
  * An anchor that turns up while the container runs, such as a new mount or a btrfs subvolume, shows
  * a stub in its place. Whoever touches the stub waits until the agent has covered it, and is then
- * told to look again.
+ * told to look again. A later mount that adds a flag such as noexec is an anchor too, even on its
+ * parent's superblock.
  */
 #pragma once
 

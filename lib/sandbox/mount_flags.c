@@ -6,10 +6,6 @@
 
 #include "base/alloc.h"
 
-#ifndef ST_NOSYMFOLLOW
-#define ST_NOSYMFOLLOW 0x2000
-#endif
-
 static const struct flag {
 	const char *name, *opposite;
 	unsigned long bit, statvfs_bit;

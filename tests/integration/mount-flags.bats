@@ -69,6 +69,22 @@ binds() {
 		'/lifted: runs follows' '/lifted/inner: nosuid runs follows'
 }
 
+@test "a mount that the host makes after the start keeps its flags, on the volume's file system too" {
+	bundle
+	host_mount volume rw
+	mount --make-shared volume
+	mkdir volume/{other,same}
+	host_mount other nosymfollow
+	mount --bind --make-private -o noexec volume volume/inner
+	bind_mount volume /volume rslave
+	launch c1
+	mount --bind other volume/other
+	mount --bind volume/inner volume/same
+	run -0 rt exec c1 sh -c "ls /volume/other /volume/same >/dev/null; $PROBE" - /volume{,/other,/same}
+	assert_lines "$output" '/volume: runs follows' '/volume/other: nosymfollow runs' \
+		'/volume/same: noexec follows'
+}
+
 @test "do keeps the flags of its workspace, its mounts and its image" {
 	bundle
 	host_mount work noexec

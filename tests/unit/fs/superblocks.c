@@ -117,6 +117,21 @@ static void a_later_mount_shows_only_a_stub_in_its_place(void **unused)
 	assert_int_not_equal(walk_in("/1/root", "/t/late", "f"), 0);
 }
 
+static void a_later_bind_on_the_same_superblock_is_mounted_if_it_restricts_more(void **unused)
+{
+	uint64_t dir;
+
+	make_pod();
+	dir = walk(source_of("/1/root", "/t") + 1);
+	assert_true(host("cd 1/root/t; mkdir plain strict; mount --bind plain plain;"
+			 "mount --bind -o noexec strict strict"));
+	assert_int_equal(
+		ask(FUSE_GETATTR, ask(FUSE_LOOKUP, dir, .name = "plain")->entry.nodeid)->error, 0);
+	assert_int_equal(
+		ask(FUSE_GETATTR, ask(FUSE_LOOKUP, dir, .name = "strict")->entry.nodeid)->error,
+		-ESTALE);
+}
+
 static int open_as(uint64_t node, uint32_t flags, uint32_t uid, uint32_t gid)
 {
 	return ask(FUSE_OPEN, node, ARGS(open, flags), .uid = uid, .gid = gid)->error;
@@ -154,6 +169,7 @@ int main(void)
 		kernel_test(a_pods_containers_share_a_superblock_for_each_file_system),
 		kernel_test(more_mounts_than_fit_one_reply_are_all_located),
 		kernel_test(a_later_mount_shows_only_a_stub_in_its_place),
+		kernel_test(a_later_bind_on_the_same_superblock_is_mounted_if_it_restricts_more),
 		kernel_test(an_acl_that_the_guest_cannot_see_still_forbids),
 	};
 
