@@ -44,21 +44,24 @@ struct fs_inotify {
 static int open_instance(struct fs_server *server)
 {
 	fs_guard(server);
-	int fd = server->inotify ? server->inotify->fd : inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+	int fd = server->inotify ? server->inotify->fd
+				 : fs_result(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
 
 	if (fd >= 0 && !server->inotify) {
 		server->inotify = bh_new(struct fs_inotify);
 		server->inotify->fd = fd;
 		fs_keeper_wake(server);
 	}
-	return fs_inotify_has_room(server) ? fd : -1;
+	return fs_inotify_has_room(server) ? fd : -ENOSPC;
 }
 
 int fs_inotify_add(struct fs_server *server, int fd)
 {
 	int instance_fd = open_instance(server);
 
-	return instance_fd < 0 ? -1 : inotify_add_watch(instance_fd, fs_fd_path(fd).text, EVENTS);
+	if (instance_fd < 0)
+		return instance_fd;
+	return fs_result(inotify_add_watch(instance_fd, fs_fd_path(fd).text, EVENTS));
 }
 
 bool fs_inotify_has_room(const struct fs_server *server)

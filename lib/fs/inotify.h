@@ -7,7 +7,7 @@
 
 #include "fs/state.h"
 
-/* Watches a descriptor's file, and returns the watch's number or -1. */
+/* Watches a descriptor's file, and returns the watch's number or -errno. */
 int fs_inotify_add(struct fs_server *server, int fd);
 
 /* The rest are Locked. */

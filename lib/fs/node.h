@@ -67,10 +67,11 @@ struct fs_node {
 		by_name; /* a hard link on overlayfs, which a write would part from the others */
 	atomic_bool superseded; /* by fs_node_unite, and the guest has yet to look again */
 	bool mount_root;
-	bool anchor;  /* it lies on another superblock than its directory */
-	bool stub;    /* an anchor that was not located */
-	bool covered; /* the host's changes to it are reported */
-	bool written; /* by the guest, since version was taken */
+	bool anchor;	/* the guest mounts it on its place: see superblock.h */
+	bool stub;	/* an anchor that was not located */
+	bool covered;	/* the host's changes to it are reported */
+	bool unwatched; /* for lack of room, and its watchers have been told */
+	bool written;	/* by the guest, since version was taken */
 
 	struct fs_name *names; /* a directory has one at most */
 	struct fs_fd *cached;

@@ -28,8 +28,8 @@ static char *path_of(const struct fs_node *node)
 
 void fs_notice(struct fs_server *server, const struct fs_node *node, const char *text)
 {
-	bh_auto(bh_freep) char *path = path_of(node);
-	bh_auto(bh_freep) char *notice = bh_format("%s: %s", path, text);
+	bh_auto(bh_freep) char *path = node ? path_of(node) : NULL;
+	bh_auto(bh_freep) char *notice = path ? bh_format("%s: %s", path, text) : bh_strdup(text);
 	uint32_t hash = fs_hash(0, notice, strlen(notice));
 
 	for (unsigned i = 0; i < server->notice_count; i++) {

@@ -12,6 +12,7 @@
 #include "fs/changes.h"
 #include "fs/inotify.h"
 #include "fs/missed.h"
+#include "fs/notice.h"
 #include "fs/turn.h"
 
 #ifndef AT_HANDLE_FID
@@ -118,7 +119,8 @@ static bool fanotify_has_room(const struct fs_server *server, const struct fs_no
 bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node)
 {
 	return fanotify_has_room(server, node) ||
-	       ((fs_is_dir(node) || node->mount_root) && fs_inotify_has_room(server));
+	       ((fs_is_dir(node) || node->mount_root) &&
+		(fs_inotify_has_room(server) || !node->unwatched));
 }
 
 /* On a network file system, only the changes that are made through this host are reported. */
@@ -232,6 +234,23 @@ void fs_watch_note_watchers(struct fs_server *server)
 	fs_changes_add_sweep(server, BH_FOREVER);
 }
 
+/* Tells a node's watchers, and the user, that the host has no watch to spare for it. */
+static void report_unwatched(struct fs_server *server, struct fs_node *node)
+{
+	fs_guard(server);
+
+	if (server->watchers != FS_WATCHERS_FOUND) {
+		server->watchers = FS_WATCHERS_NONE_YET;
+		return;
+	}
+	if (!node->unwatched)
+		fs_missed_node(server, node);
+	node->unwatched = true;
+	fs_notice(server, NULL,
+		  "the host's changes in some directories raise no inotify events: share fewer, or "
+		  "raise the host's fs.fanotify and fs.inotify limits");
+}
+
 bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 {
 	unsigned epoch = server->watch_epoch;
@@ -239,7 +258,9 @@ bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 	int wd = -1;
 
 	if (!add_mark(server, node, fd, &key)) {
-		wd = may_use_inotify(server, node) ? fs_inotify_add(server, fd) : -1;
+		wd = may_use_inotify(server, node) ? fs_inotify_add(server, fd) : -EAGAIN;
+		if (wd == -ENOSPC || wd == -EMFILE)
+			report_unwatched(server, node);
 		if (wd < 0)
 			return false;
 		key = inotify_key(wd);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "fs/inotify.h"
 #include "fs/state.h"
 #include "kernel.h"
 #include "unit.h"
@@ -290,6 +291,37 @@ static void a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher(voi
 	assert_memory_equal(await_change(FS_FEED_CREATE)->text, "./d\0e", 6);
 }
 
+static unsigned notices;
+
+static void count_notice(const char *text)
+{
+	notices++;
+}
+
+static void a_watcher_and_the_user_are_told_when_inotify_has_no_room_either(void **unused)
+{
+	uint64_t dir;
+
+	assert_true(host("mkdir r; mount -t ramfs none r; mkdir r/d r/e"));
+	assert_changes("create ./r;");
+	break_fanotify();
+	walk("r");
+	fs_lock(server);
+	server->config.notice = count_notice;
+	while (fs_inotify_has_room(server))
+		fs_inotify_hold(server);
+	fs_unlock(server);
+	walk("r/d");
+	await_change(FS_FEED_SEEK_WATCHERS);
+	assert_int_equal(notices, 0);
+	control(FS_FEED_WATCHING);
+	dir = walk("r/e");
+	for (const uint64_t *next = &(uint64_t){ 0 }; *next != dir;)
+		next = *next ? next + 1 : await_change(FS_FEED_OVERFLOW)->nodes;
+	walk("r/d");
+	assert_int_equal(notices, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -307,6 +339,7 @@ int main(void)
 		kernel_test(events_that_do_not_fit_the_queue_become_an_overflow),
 		kernel_test(without_fanotify_inotify_reports_the_hosts_changes_alone),
 		kernel_test(a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher),
+		kernel_test(a_watcher_and_the_user_are_told_when_inotify_has_no_room_either),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
