@@ -84,7 +84,27 @@ static bool is_bind_of(const struct bh_mount *bind, const struct bh_mount *origi
 	       (origin < bind || !bh_streq(bind->root, origin->root));
 }
 
-/* Checks the places from which a mount takes the files at path. */
+/*
+ * Checks the path at which a bind shows a part of a file system too, as when /home is a bind of
+ * /data/home. A bind that only lies in a denied folder does not count: engines keep theirs so.
+ */
+static int check_bind(const struct policy *policy, const struct bh_mount *bind, const char *inside,
+		      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *sibling = bh_format("%s.sibling", bind->point);
+	bh_auto(bh_freep) char *path = NULL;
+	struct policy_reason why;
+
+	if (bh_path_within(inside, bind->root))
+		path = relocate(inside, bind->root, bind->point);
+	else if (bh_path_within(bind->root, inside))
+		path = bh_strdup(bind->point);
+	if (!path || !policy_may_share(policy, sibling, &why))
+		return 0;
+	return check_readable(policy, path, err);
+}
+
+/* Checks the places from which a mount takes the files at path, and those it gives them to. */
 static int check_origins(const struct policy *policy, const struct bh_mounts *mounts,
 			 const struct bh_mount *mount, const char *path, bool with_layers,
 			 struct bh_err *err)
@@ -98,6 +118,9 @@ static int check_origins(const struct policy *policy, const struct bh_mounts *mo
 
 		if (origin && check_readable(policy, origin, err) < 0)
 			return bh_wrap(err, "%s is a bind", mount->point);
+		if (is_bind_of(m, mount) && check_bind(policy, m, inside, err) < 0)
+			return bh_wrap(err, "the host also shows files of %s at %s", path,
+				       m->point);
 	}
 	if (with_layers && bh_streq(mount->type, "overlay") &&
 	    overlay_rewrite(mount->fs_options, check_layer,

@@ -195,10 +195,17 @@ assert_denied() {
 	assert_denied bind "$PWD/outer" rbind
 	umount alias outer/merged
 
+	# The denied path is the bind this time. One that only lies in a denied folder does not count.
+	mount --bind outer/merged keys
+	assert_denied bind "$PWD/outer" bind
+	umount keys
+	mount --bind open2 keys/inner
+
 	only_mount overlay overlay 'lowerdir=../open\:1:../open2' "upperdir=$PWD/upper" workdir=../work
 	run -0 rt run --bundle "$BUNDLE" c1
 	assert_lines "$output" one two
 	[[ -e upper/new ]]
+	umount keys/inner
 }
 
 @test "a source that turns into a link to a denied path during the start is not mounted" {
