@@ -24,10 +24,6 @@ on_host() {
 	python3 "$BATS_TEST_DIRNAME/locks/database.py" "$1" v/db "${@:2}" 3>&- 4>&-
 }
 
-in_guest() {
-	rt exec c1 python3 /scripts/database.py "$1" /v/db "${@:2}"
-}
-
 owners() {
 	with_scripts
 	args python3 /scripts/owners.py
@@ -100,17 +96,17 @@ take_turns() {
 }
 
 @test "a restored container has its turn at a database again" {
-	with_scripts
-	args python3 /scripts/database.py lmdb /v/db a 5 hold
-	launch c1
+	launch_clients
+	echo "lmdb db a 5 hold" >&8
 	await_line c1.out "rows 5"
 	rt checkpoint --file-locks --image-path image c1
 	assert_equal "$(on_host lmdb b 5)" "rows 10"
 	rt --log "$PWD/log" restore --detach --image-path image --bundle "$BUNDLE" c1 \
-		</dev/null >c1.out 2>&1
+		<orders >c1.out 2>&1 8>&-
 	on_host lmdb c 5 >c.out &
 	await_line log '/v/db-lock: locked out a program'
-	assert_equal "$(in_guest lmdb d 5)" "rows 15"
+	echo "lmdb db d 5" >&8
+	await_line c1.out "rows 15"
 	touch v/done
 	await_line c.out "rows 20"
 }
