@@ -109,6 +109,7 @@ struct process {
 	/* Under the sandbox's lock. */
 	uint64_t earlier_losses; /* those that had been reported when it began */
 	bool followed;
+	bool timed_out; /* so its status is settled */
 	bool exited;
 	int status;
 	bool suspended; /* its caller knows that it is stopped */

@@ -121,6 +121,8 @@ int process_await_standin(struct process *process, struct bh_err *err)
 /* Needs the lock. A second verdict is for the stand-in to weigh, if output is still on its way. */
 static void conclude(struct process *process, int status, const char *failure)
 {
+	if (process->timed_out)
+		status = TIMEOUT_STATUS;
 	if (!process->exited)
 		process->status = status;
 	process->exited = true;
@@ -250,12 +252,17 @@ static void audit_process(const struct process *process, enum audit_kind kind)
 	audit_record(container_audit(process->container), &event);
 }
 
-/* The status is settled here, so that the guest has no say in it. */
+/* The status is settled first, so that the guest has no say in it, and told after the write-back.
+ */
 static void time_out(struct process *process)
 {
 	struct sandbox *sandbox = process->container->sandbox;
 	struct bh_err ignored;
 
+	pthread_mutex_lock(&sandbox->lock);
+	process->timed_out = true;
+	pthread_mutex_unlock(&sandbox->lock);
+	write_back_kill(sandbox, process->number);
 	pthread_mutex_lock(&sandbox->lock);
 	conclude(process, TIMEOUT_STATUS, NULL);
 	pthread_cond_broadcast(&sandbox->changed);

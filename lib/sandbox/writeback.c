@@ -11,6 +11,8 @@
 
 /* A kill gives up on a guest that writes nothing for so long. */
 #define STALL_MS 5000
+/* After so long it asks no more, even if the guest goes on writing. */
+#define PATIENCE_MS (STATE_WRITE_BACK_MS - STALL_MS)
 #define ANSWER_MS 1000
 /* On the host, a store that finds no room ends its process this way. */
 #define LOSS_STATUS (128 + SIGBUS)
@@ -133,7 +135,7 @@ void write_back_report_exit(struct sandbox *sandbox, uint32_t number, int status
 }
 
 /* Returns 1 if the guest has killed the victim, 0 if it was not asked, or -errno if it failed. */
-static int kill_and_flush(struct container *container, uint32_t victim)
+static int kill_and_flush(struct container *container, uint32_t victim, int64_t deadline_ms)
 {
 	bool whole = victim == container->number;
 	bh_guard(&container->write_back_lock);
@@ -149,9 +151,7 @@ static int kill_and_flush(struct container *container, uint32_t victim)
 	if (needed && whole)
 		state_note_write_back(container->state, "");
 	if (needed)
-		result = flush_patiently(container, victim, STALL_MS,
-					 bh_deadline_ms(STATE_WRITE_BACK_MS - STALL_MS), &files,
-					 &err);
+		result = flush_patiently(container, victim, STALL_MS, deadline_ms, &files, &err);
 	lost = result < 0 ||
 	       check_failures(&files.failures, raise_reported(container, 0), &err) < 0;
 	if (lost)
@@ -169,7 +169,7 @@ bool write_back_kill(struct sandbox *sandbox, uint32_t number)
 	bh_auto(container_releasep) struct container *container =
 		find_owner(sandbox, number, &known);
 
-	return container && kill_and_flush(container, number) > 0;
+	return container && kill_and_flush(container, number, bh_deadline_ms(PATIENCE_MS)) > 0;
 }
 
 /* The first container after number, with a reference. NULL unless the guest is running. */
@@ -187,12 +187,13 @@ static struct container *next_container(struct sandbox *sandbox, uint32_t number
 
 void write_back_kill_all(struct sandbox *sandbox)
 {
+	int64_t deadline_ms = bh_deadline_ms(PATIENCE_MS);
 	struct container *container;
 	int result = 0;
 
 	for (uint32_t number = 0; result >= 0 && (container = next_container(sandbox, number));) {
 		number = container->number;
-		result = kill_and_flush(container, number);
+		result = kill_and_flush(container, number, deadline_ms);
 		container_release(container);
 	}
 }

@@ -4,6 +4,7 @@ load lib/helpers
 
 teardown() {
 	delete_all
+	rm -rf /etc/bulkhead/policies
 	! mountpoint -q v || umount v
 	common_teardown
 }
@@ -63,15 +64,32 @@ signal.pause()'
 	assert_equal "$(head -c 4 v/f)" abcd
 }
 
-@test "stores that find no room fail the run, or the forced delete" {
+@test "stores that find no room fail the run, a checkpoint, or the forced delete" {
 	with_volume 1m
 	args python3 -S /scripts/mapper.py f 2
 	run -135 rt run --bundle "$BUNDLE" c0
 	assert_contains "$output" "stores to a shared mapping of /v/f are lost: no space left on device"
 	hold c1 2
+	run -1 rt checkpoint c1
+	assert_contains "$output" "/v/c1 are lost"
+	has_status c1 running
 	run -1 rt delete --force c1
 	assert_contains "$output" "/v/c1 are lost"
 	assert_equal "$(rt list --quiet)" ""
+}
+
+@test "a timeout is reported only once the stores are in the host's file" {
+	bundle
+	mkdir v
+	bind_mount v /v
+	cc -O1 -static -o "$ROOTFS/bin/store" "$LIB/store.c"
+	mkdir -p /etc/bulkhead/policies
+	echo '{"version": 1, "limits": {"timeout_s": 6}}' >/etc/bulkhead/policies/timed.json
+	args store /v/f
+	rt --policy timed run --detach --bundle "$BUNDLE" c1 </dev/null &>c1.out
+	await has_status c1 stopped
+	[[ -e v/f.stored ]] || skip 'the host is too busy for the program to finish in time'
+	assert_stored f 8
 }
 
 # bats test_tags=emulation-only

@@ -43,6 +43,11 @@ fake() {
 	fake scenarios sharing
 }
 
+@test "stores to a shared mapping are on the host when a container, or its whole pod, has been killed" {
+	cc -O1 -static -o store "$LIB/store.c"
+	fake scenarios mapping
+}
+
 @test "a pod's guest fits in the pod's cgroup, and its containers still reach their limits" {
 	fake scenarios fitting
 	find /sys/fs/cgroup{,/*}"$CGROUP" -depth -name '*.kubepod' -exec rmdir {} + 2>/dev/null || true

@@ -7,6 +7,7 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -384,6 +385,37 @@ def host_limits():
         member.kill(9)
         member.finish()
     pod.stop()
+
+
+def mapping():
+    volume = Path("volume").resolve()
+    volume.mkdir()
+
+    def holder(pod, name):
+        def mount(spec):
+            spec["mounts"] += [{"type": "bind", "source": str(source), "destination": target, "options": ["rbind"]}
+                               for source, target in ((volume, "/v"), (Path("store").resolve(), "/store"))]
+
+        process = pod.create(name, f"exec /store /v/{name}", mount).start()
+        deadline = time.monotonic() + PATIENCE_S
+        while not (volume / f"{name}.stored").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return process
+
+    def assert_stored(process, status):
+        equal(process.call("Wait").number(1), status)
+        equal((volume / process.id).read_bytes().count(b"x"), 8 * MIB)
+        process.finish()
+
+    pod = Pod().start()
+    killed = holder(pod, "killed")
+    killed.kill(9)
+    assert_stored(killed, 137)
+    bystander = holder(pod, "bystander")
+    pod.pause.kill(9)
+    assert_stored(bystander, 137)
+    pod.pause.finish()
 
 
 if __name__ == "__main__":
