@@ -14,6 +14,7 @@
 #include "fs/ops.h"
 #include "fs/resolve.h"
 #include "fs/watch.h"
+#include "fs/writeback.h"
 
 #define RANGES_MAX 65536
 #define FOREIGN_BIT (UINT64_C(1) << 62)
@@ -75,7 +76,7 @@ static void set_validity(struct fs_server *server, struct fs_node *node, const s
 	/* The guest would not notice the host clearing these bits on a write. */
 	if (S_ISREG(stat->stx_mode) && stat->stx_mode & (S_ISUID | S_ISGID))
 		return;
-	if (fs_is_dir(node) && fs_watch_is_shared(node))
+	if (fs_is_dir(node) && (node->guarded || fs_watch_is_shared(node)))
 		return;
 	if (node->covered && (node->watch || node->by_name || stat->stx_nlink <= 1)) {
 		out->attr_valid = FS_LONG_S;
@@ -129,7 +130,10 @@ int fs_op_getattr(struct fs_request *request)
 	struct statx stat;
 	int result = fs_node_stat(request->server, request->node, &stat);
 
-	return result < 0 ? result : fs_reply_attr(request, &stat);
+	if (result < 0)
+		return result;
+	fs_acl_examine(request->server, request->node);
+	return fs_acl_check_passage(request) ?: fs_reply_attr(request, &stat);
 }
 
 static int set_owner(int fd, const struct fuse_setattr_in *in)
@@ -200,7 +204,7 @@ static int clear_setid(int fd, uint32_t caller)
 	return fs_result(fchownat(fd, "", (uid_t)-1, (gid_t)-1, AT_EMPTY_PATH));
 }
 
-static int set_all(const struct fs_request *request, const struct fs_fd *fd)
+static int set_all(struct fs_request *request, const struct fs_fd *fd)
 {
 	const struct fuse_setattr_in *in = request->args;
 	int result;
@@ -208,6 +212,8 @@ static int set_all(const struct fs_request *request, const struct fs_fd *fd)
 	if (!(in->valid &
 	      (FATTR_UID | FATTR_GID | FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME)))
 		return clear_setid(fd->fd, request->header.uid);
+	if (in->valid & FATTR_SIZE)
+		fs_write_back_prepare_edge(request, in->size);
 	result = set_owner(fd->fd, in) ?: set_mode(request->node, fd, in);
 	if (result == 0)
 		result = set_size(request->node, fd->fd, in);
@@ -244,6 +250,7 @@ int fs_op_setattr(struct fs_request *request)
 	result = set_all(request, fd) ?: fs_stat(fd->fd, "", &stat);
 	if (result != 0)
 		return result;
+	fs_acl_examine(request->server, node);
 	fs_lock(request->server);
 	fs_node_unite(request->server, node, &stat);
 	fs_unlock(request->server);

@@ -13,6 +13,9 @@
 #include "fs/ops.h"
 #include "fs/resolve.h"
 
+/* The kernel's __FMODE_EXEC, among the flags of an open for execve. */
+#define OPEN_TO_EXECUTE 040
+
 /* Each write says whether it appends, and the guest follows a synchronous one with an fsync. */
 int fs_open_flags(uint32_t flags)
 {
@@ -74,8 +77,10 @@ int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, ui
 	return fs_reply(request, &out, sizeof(out));
 }
 
-static unsigned access_of(int flags)
+static unsigned access_of(uint32_t flags)
 {
+	if (flags & OPEN_TO_EXECUTE)
+		return X_OK;
 	return ((flags & O_ACCMODE) != O_WRONLY ? R_OK : 0) |
 	       (flags & (O_ACCMODE | O_TRUNC) ? W_OK : 0);
 }
@@ -113,7 +118,7 @@ int fs_op_open(struct fs_request *request)
 	else
 		result = fs_node_open(request->server, node, FS_TO_READ, &path, &stat);
 	if (result == 0)
-		result = fs_acl_check(request, node, path->fd, access_of(flags));
+		result = fs_acl_check(request, node, path->fd, access_of(in->flags));
 	if (result == 0 && changed_unseen(request->server, node, &stat))
 		return -ESTALE;
 	if (result == 0 && in->open_flags & FUSE_OPEN_KILL_SUIDGID)

@@ -75,14 +75,19 @@ static int reply_written(struct fs_request *request, struct fs_node *node, ssize
 }
 
 /* An append stays in one piece, lest the host's own get in between. Returns as write(2) does. */
-static ssize_t write_data(const struct fs_request *request, int fd, size_t start)
+static ssize_t write_data(struct fs_request *request, int fd, size_t start)
 {
 	const struct fuse_write_in *in = request->args;
 	const struct fs_buffers *buffers = request->buffers;
 	bool append = in->flags & O_APPEND;
 	size_t step = append ? in->size : WRITE_STEP, done = 0;
+	bool cached = !(in->write_flags & FUSE_WRITE_LOCKOWNER);
 	ssize_t size;
 
+	if (cached) {
+		fs_write_back_prepare_edge(request, in->offset);
+		fs_write_back_prepare_edge(request, in->offset + in->size);
+	}
 	do {
 		struct iovec parts[FS_IOV_MAX];
 		int count = fs_slice(buffers->in, buffers->in_count, start + done,
@@ -92,7 +97,7 @@ static ssize_t write_data(const struct fs_request *request, int fd, size_t start
 				append ? RWF_APPEND : 0);
 		done += (size_t)bh_max(size, 0);
 	} while (size == (ssize_t)step && done < in->size);
-	if (done && request->node->mapped && !(in->write_flags & FUSE_WRITE_LOCKOWNER))
+	if (done && cached && request->node->mapped)
 		note_cached(request, buffers->in, buffers->in_count, start, in->offset, done, done);
 	return done ? (ssize_t)done : size;
 }
@@ -164,6 +169,8 @@ int fs_op_fallocate(struct fs_request *request)
 
 	if (result != 0)
 		return result;
+	fs_write_back_prepare_edge(request, in->offset);
+	fs_write_back_prepare_edge(request, in->offset + in->length);
 	if (fallocate(fd->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0)
 		return -errno;
 	if (in->mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))

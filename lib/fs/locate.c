@@ -60,22 +60,46 @@ static int open_path(struct fs_server *server, const char *path, struct fs_found
 	return result;
 }
 
-/* How much a volume needs the main superblock. The covers of masked paths get 0. */
+/* Rates a volume's use for ACLs. With 0, the root has more. */
 static unsigned need_for_main(const struct fs_found *found, int fd)
 {
 	struct statfs info;
-	bool has_acl;
 
-	if (!S_ISDIR(found->stat.stx_mode) || fstatfs(fd, &info) < 0)
+	if (getxattr(fs_fd_path(fd).text, "system.posix_acl_access", NULL, 0) > 0 ||
+	    getxattr(fs_fd_path(fd).text, "system.posix_acl_default", NULL, 0) > 0)
+		return 3;
+	if (!S_ISDIR(found->stat.stx_mode) || found->mount.read_only || fstatfs(fd, &info) < 0)
 		return 0;
-	has_acl = getxattr(fs_fd_path(fd).text, "system.posix_acl_access", NULL, 0) > 0 ||
-		  getxattr(fs_fd_path(fd).text, "system.posix_acl_default", NULL, 0) > 0;
-	return 4 * has_acl + 2 * !found->mount.read_only + (info.f_type != TMPFS_MAGIC);
+	return info.f_type == TMPFS_MAGIC ? 1 : 2;
+}
+
+/* Tells whether a container has a directory of a device already, on another superblock. */
+static bool lies_elsewhere(struct fs_server *server, uint32_t device)
+{
+	fs_guard(server);
+	const struct fs_located *located;
+
+	LL_FOREACH(server->located, located) {
+		const struct fs_node *node = located->node;
+
+		if (fs_is_dir(node) && node->mount.device == device &&
+		    node->mount.superblock == FS_SUPERBLOCK_VOLUMES)
+			return true;
+	}
+	return false;
+}
+
+/* Every container of a pod has these files, and none uses them as shared memory. */
+static bool is_engines_file(const char *path)
+{
+	return bh_streq(path, "/etc/hosts") || bh_streq(path, "/etc/hostname") ||
+	       bh_streq(path, "/etc/resolv.conf") || bh_streq(path, "/dev/termination-log");
 }
 
 /*
  * Linux honours ACLs on the main superblock alone, so that goes for good to the file system of the
- * first container's neediest volume. A root gets it in a container that has nothing else there.
+ * first volume that has a use for them. A root gets it in a container that has nothing else there.
+ * Containers must meet in a volume's pages and sockets, so a file system never changes over.
  */
 static void allot_main(struct tree *tree)
 {
@@ -89,12 +113,15 @@ static void allot_main(struct tree *tree)
 		struct fs_found found;
 		unsigned need;
 
-		if (open_path(server, tree->paths[i], &found, &fd) < 0)
+		if (is_engines_file(tree->paths[i] + strlen(tree->paths[0])) ||
+		    open_path(server, tree->paths[i], &found, &fd) < 0)
 			continue;
 		devices[i] = fs_device_of(&found.stat);
 		need = need_for_main(&found, fd->fd);
-		neediest = need > most ? devices[i] : neediest;
-		most = bh_max(most, need);
+		if (need > most && !lies_elsewhere(server, devices[i])) {
+			neediest = devices[i];
+			most = need;
+		}
 	}
 	atomic_compare_exchange_strong(&server->main_device, &none, neediest);
 	tree->root_has_main = true;

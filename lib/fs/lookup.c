@@ -108,6 +108,16 @@ static void start_watch(struct fs_server *server, struct fs_node *node, struct s
 		*stat = fresh;
 }
 
+/* Locked, but lets go. It comes after the start of the watch, which reports any later ACL. */
+static void examine_acl(struct fs_server *server, struct fs_node *node)
+{
+	if (!fs_is_dir(node) || !fs_acl_is_unseen(node))
+		return;
+	fs_unlock(server);
+	fs_acl_examine(server, node);
+	fs_lock(server);
+}
+
 /* What one look at a place found. */
 struct sighting {
 	struct fs_found found;
@@ -136,6 +146,7 @@ static int enter(struct fs_server *server, const struct fs_place *place, struct 
 		start_watch(server, node, &seen->found.stat);
 		fs_lock(server);
 	}
+	examine_acl(server, node);
 	give(server, place, node, &seen->found.stat, out);
 	return 0;
 }
@@ -185,6 +196,7 @@ int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fu
 		start_watch(server, node, &stat);
 		fs_lock(server);
 	}
+	examine_acl(server, node);
 	give(server, NULL, fs_node_get(node), &stat, out);
 	return 0;
 }

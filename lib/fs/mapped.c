@@ -8,6 +8,9 @@
 /* For all files together: checksums of 8 GiB, which take 14 MiB, and copies of 16 MiB. */
 #define CHUNKS_MAX 131072
 #define COPIES_MAX 256
+/* Once large files have used that up, the first 64 MiB of the others share 1 GiB more. */
+#define SMALL_FILE_CHUNKS 1024
+#define SPARE_CHUNKS 16384
 
 /* What stands in for a page's checksum. */
 enum {
@@ -27,6 +30,7 @@ struct fs_chunk {
 struct fs_mapped {
 	unsigned handles;
 	bool overflowed; /* the guest may have any page */
+	bool contested;	 /* another side has changed the file since it overflowed */
 	size_t count, capacity;
 	struct fs_chunk **chunks; /* by index */
 };
@@ -76,7 +80,8 @@ static struct fs_chunk *add_chunk(struct fs_server *server, struct fs_mapped *ma
 {
 	size_t i = first_from(mapped, offset);
 
-	if (server->chunk_count == CHUNKS_MAX) {
+	if (server->chunk_count >=
+	    CHUNKS_MAX + (mapped->count < SMALL_FILE_CHUNKS ? SPARE_CHUNKS : 0)) {
 		mapped->overflowed = true;
 		return NULL;
 	}
@@ -230,8 +235,39 @@ bool fs_mapped_original(struct fs_server *server, struct fs_node *node, uint64_t
 	const uint8_t *content = chunk ? content_of(chunk, page) : NULL;
 
 	memcpy(out, content ?: host, FS_PAGE_SIZE);
-	return content || !chunk || chunk->sums[page] <= UNKNOWN ||
-	       chunk->sums[page] == sum_of(host);
+	if (!chunk || chunk->sums[page] == ABSENT)
+		return !node->mapped || !node->mapped->contested;
+	return content || chunk->sums[page] == sum_of(host);
+}
+
+bool fs_mapped_lacks_copy(const struct fs_node *node, uint64_t offset)
+{
+	const struct fs_chunk *chunk = find_chunk(node->mapped, offset);
+	unsigned page = page_in_chunk(offset);
+
+	return chunk && chunk->sums[page] > ZEROS && !content_of(chunk, page);
+}
+
+void fs_mapped_offer_copy(struct fs_server *server, struct fs_node *node, uint64_t offset,
+			  const uint8_t host[static FS_PAGE_SIZE])
+{
+	uint32_t sum = sum_of(host);
+	fs_guard(server);
+	struct fs_chunk *chunk = find_chunk(node->mapped, offset);
+
+	if (chunk && chunk->sums[page_in_chunk(offset)] == sum)
+		set_page(server, chunk, page_in_chunk(offset), host);
+}
+
+bool fs_mapped_has_overflowed(const struct fs_node *node)
+{
+	return node->mapped && node->mapped->overflowed;
+}
+
+void fs_mapped_note_outsider(struct fs_node *node)
+{
+	if (fs_mapped_has_overflowed(node))
+		node->mapped->contested = true;
 }
 
 uint64_t fs_mapped_seek(const struct fs_node *node, uint64_t offset, bool dirty)

@@ -34,10 +34,23 @@ void fs_mapped_erase(struct fs_server *server, struct fs_node *node, uint64_t st
 
 /*
  * Gives a page as it was before the guest's stores, or as the host has it now if nothing is known.
- * False if the host has changed the page and there is no copy.
+ * False if the host may have changed the page and there is no copy.
  */
 bool fs_mapped_original(struct fs_server *server, struct fs_node *node, uint64_t offset,
 			const uint8_t host[static FS_PAGE_SIZE], uint8_t out[static FS_PAGE_SIZE]);
+
+/* Locked. Whether a page is remembered by its checksum alone. */
+bool fs_mapped_lacks_copy(const struct fs_node *node, uint64_t offset);
+
+/* Takes the host's page as the copy, if it has the checksum that is remembered. */
+void fs_mapped_offer_copy(struct fs_server *server, struct fs_node *node, uint64_t offset,
+			  const uint8_t host[static FS_PAGE_SIZE]);
+
+/* Locked. Whether the guest has pages that there was no room to remember. */
+bool fs_mapped_has_overflowed(const struct fs_node *node);
+
+/* Locked. Records that another side has changed the file, which may have been in such a page. */
+void fs_mapped_note_outsider(struct fs_node *node);
 
 /*
  * Locked. The first offset from a given one at which the guest may have stores that the host lacks,

@@ -13,6 +13,13 @@
 
 #define RENAME_FLAGS (RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT)
 
+/* Sets the caller's umask, and returns the permissions to ask the host for. */
+static mode_t prepare_mode(const struct fs_place *place, mode_t mode, mode_t mask, mode_t usual)
+{
+	fs_set_umask(mask);
+	return fs_acl_creation_mode(place->dir, place->fd->fd, mode & ALLPERMS, mask, usual);
+}
+
 /* Ends a request whose system call made a name, or did not. */
 static int reply_made(struct fs_request *request, const struct fs_place *place, int made)
 {
@@ -31,14 +38,14 @@ int fs_op_mknod(struct fs_request *request)
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bool whiteout = S_ISCHR(in->mode) && in->rdev == 0;
 	int result = fs_place_open_to_change(request, request->node, S_IFREG, &place);
+	mode_t mode;
 
 	if (result != 0)
 		return result;
 	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout)
 		return -EPERM;
-	fs_set_umask(in->umask);
-	return reply_made(request, &place,
-			  mknodat(place.fd->fd, place.name, in->mode & (S_IFMT | ALLPERMS), 0));
+	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
+	return reply_made(request, &place, mknodat(place.fd->fd, place.name, mode, 0));
 }
 
 int fs_op_mkdir(struct fs_request *request)
@@ -46,11 +53,12 @@ int fs_op_mkdir(struct fs_request *request)
 	const struct fuse_mkdir_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	int result = fs_place_open_to_change(request, request->node, S_IFDIR, &place);
+	mode_t mode;
 
 	if (result != 0)
 		return result;
-	fs_set_umask(in->umask);
-	return reply_made(request, &place, mkdirat(place.fd->fd, place.name, in->mode & ALLPERMS));
+	mode = prepare_mode(&place, in->mode, in->umask, ACCESSPERMS);
+	return reply_made(request, &place, mkdirat(place.fd->fd, place.name, mode));
 }
 
 int fs_op_symlink(struct fs_request *request)
@@ -114,13 +122,13 @@ static int create(struct fs_request *request, const struct fs_place *place, cons
 {
 	const struct fuse_create_in *in = request->args;
 	int result = fs_handle_check_room(request->server);
+	mode_t mode;
 
 	if (result != 0)
 		return result;
-	fs_set_umask(in->umask);
+	mode = prepare_mode(place, in->mode, in->umask, DEFFILEMODE);
 	flags |= fs_open_flags(in->flags) | O_NOFOLLOW | O_CLOEXEC;
-	return reply_created(request, place,
-			     fs_result(openat(place->fd->fd, path, flags, in->mode & ALLPERMS)),
+	return reply_created(request, place, fs_result(openat(place->fd->fd, path, flags, mode)),
 			     NULL);
 }
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/mountinfo.h"
 #include "fs/changes.h"
+#include "fs/mapped.h"
 #include "fs/superblock.h"
 #include "fs/watch.h"
 
@@ -163,6 +164,7 @@ void fs_node_outdate_twins(struct fs_server *server, const struct fs_node *node)
 		    memcmp(&twin->identity, &node->identity, sizeof(node->identity)) != 0)
 			continue;
 		twin->version = 0;
+		fs_mapped_note_outsider(twin);
 		fs_changes_add_file(server, twin, FS_FEED_DATA);
 		any = true;
 	}

@@ -66,6 +66,7 @@ struct fs_node {
 	atomic_bool
 		by_name; /* a hard link on overlayfs, which a write would part from the others */
 	atomic_bool superseded; /* by fs_node_unite, and the guest has yet to look again */
+	atomic_bool guarded;	/* a directory whose ACL, unseen by the guest, may keep some out */
 	bool mount_root;
 	bool anchor;	/* the guest mounts it on its place: see superblock.h */
 	bool stub;	/* an anchor that was not located */

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "fs/changes.h"
 #include "fs/inotify.h"
+#include "fs/mapped.h"
 #include "fs/missed.h"
 #include "fs/notice.h"
 #include "fs/turn.h"
@@ -347,6 +348,8 @@ static void report_write(struct fs_server *server, struct fs_node *dir, const ch
 
 	if (known && mask & FAN_OPEN)
 		fs_turn_note_outsider(server, known->node);
+	if (known && flags & FS_FEED_DATA)
+		fs_mapped_note_outsider(known->node);
 	if (known && S_ISREG(known->node->identity.type) && flags & FS_FEED_DATA)
 		known->node->version = 0;
 	else if (known && !S_ISREG(known->node->identity.type))

@@ -6,8 +6,11 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "fs/handle.h"
 #include "fs/mapped.h"
+#include "fs/resolve.h"
 #include "fs/superblock.h"
+#include "fs/watch.h"
 
 /* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
 #define GAP_MAX 64
@@ -52,6 +55,30 @@ static int read_whole(int fd, uint8_t *out, size_t size, uint64_t offset)
 	} while (result > 0 && done < size);
 	memset(out + done, 0, size - done);
 	return result < 0 ? result : (int)done;
+}
+
+/* A descriptor to read a page from, if the page's copy is gone. A request's own may only write. */
+static struct fs_fd *open_for_copy(struct fs_server *server, const struct fs_node *node,
+				   uint64_t offset)
+{
+	fs_guard(server);
+	struct fs_handle *handle = NULL;
+
+	if (fs_mapped_lacks_copy(node, offset))
+		DL_SEARCH_SCALAR(node->handles, handle, mappable, true);
+	return handle ? fs_fd_get(handle->fd) : NULL;
+}
+
+void fs_write_back_prepare_edge(struct fs_request *request, uint64_t offset)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	uint64_t start = offset - offset % FS_PAGE_SIZE;
+	uint8_t page[FS_PAGE_SIZE];
+
+	if (offset != start && request->node->mapped)
+		fd = open_for_copy(request->server, request->node, start);
+	if (fd && read_whole(fd->fd, page, sizeof(page), start) >= 0)
+		fs_mapped_offer_copy(request->server, request->node, start, page);
 }
 
 /* The end of the run of changed bytes that begins at start. */
@@ -179,6 +206,15 @@ static void note_outcome(struct fs_server *server, const struct fs_node *node, i
 		blame_name(server, name, false, -result);
 }
 
+/* For pages that are not remembered, only the host's events tell of another side's changes. */
+static void catch_up(struct fs_server *server, const struct fs_node *node)
+{
+	fs_guard(server);
+
+	if (fs_mapped_has_overflowed(node))
+		fs_watch_collect(server);
+}
+
 int fs_write_back(struct fs_request *request, int fd, size_t start)
 {
 	bh_auto(bh_freep) struct versions *pages = bh_realloc(NULL, 1, sizeof(*pages));
@@ -188,6 +224,7 @@ int fs_write_back(struct fs_request *request, int fd, size_t start)
 
 	if (in->offset % FS_PAGE_SIZE != 0)
 		return -EINVAL;
+	catch_up(request->server, request->node);
 	for (size_t done = 0, part; done < in->size; done += part) {
 		part = fs_chunk_part(in->offset + done, in->size - done);
 		fs_gather(buffers->in, buffers->in_count, start + done, pages->guest, part);

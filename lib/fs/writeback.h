@@ -9,3 +9,9 @@
 
 /* Serves a FUSE_WRITE of whole pages, whose data begins at start. Returns 0 or -errno. */
 int fs_write_back(struct fs_request *request, int fd, size_t start);
+
+/*
+ * Comes before a change to the request's file that begins or ends at offset. If that is within a
+ * page, it gets back the page's copy, since a checksum cannot be changed in part.
+ */
+void fs_write_back_prepare_edge(struct fs_request *request, uint64_t offset);

@@ -117,6 +117,27 @@ semantics() {
 	assert_equal "$(inside 'echo $(cat /f /nested/f /other/f nested/f /single; stat -c %a /other)')" "1 1 1 1 1 700"
 }
 
+set_acl() {
+	python3 "$BATS_TEST_DIRNAME/files/setacl.py" "$@"
+}
+
+@test "an ACL holds on a file system where the guest sees none" {
+	with_volume
+	mkdir -p "$ROOTFS"/{closed,team}
+	echo secret >"$ROOTFS/closed/f"
+	cp -L "$ROOTFS/bin/busybox" "$ROOTFS/true"
+	set_acl access "$ROOTFS/true" 1000 4
+	set_acl access "$ROOTFS/team" 1000 7
+	set_acl default "$ROOTFS/team" 1000 7
+	launch c1
+	assert_equal "$(rt exec --user 1000:1000 c1 cat /closed/f)" secret
+	set_acl access "$ROOTFS/closed" 1000 0
+	assert_equal "$(rt exec --user 1001:1001 c1 sh -c '/true && cat /closed/f')" secret
+	run -126 rt exec --user 1000:1000 c1 sh -c 'cat /closed/f || /true'
+	assert_lines "$(grep -o 'Permission denied' <<<"$output")" 'Permission denied'{,}
+	assert_equal "$(inside 'umask 22; touch /team/f; stat -c %a /team/f')" 664
+}
+
 @test "mounts that the host makes later come and go" {
 	with_volume
 	mount -t tmpfs --make-shared none v

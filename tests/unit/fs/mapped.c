@@ -113,23 +113,98 @@ static void a_write_back_does_not_lengthen_a_file_that_the_host_cut(void **unuse
 	assert_true(host("printf Gb | cmp - f"));
 }
 
+/* Reads a page of every 64 KiB but the first, which pushes out the oldest copies. */
+static void fault_up_to(struct file file, uint64_t end)
+{
+	char page[PAGE];
+
+	for (uint64_t offset = 16 * PAGE; offset < end; offset += 16 * PAGE)
+		fault(file, offset, page);
+}
+
 static void without_a_copy_a_page_that_both_changed_fails_and_no_other(void **unused)
 {
-	char first[PAGE], second[PAGE], other[PAGE];
+	char first[PAGE], second[PAGE];
 	struct file file;
 
 	assert_true(host("mkdir -p 1/root; yes | head -c 20M >1/root/f"));
 	file = open_to_map("1/root/f");
 	fault(file, 0, first);
 	fault(file, PAGE, second);
-	for (uint64_t offset = 16 * PAGE; offset < 20 * BH_MIB; offset += 16 * PAGE)
-		fault(file, offset, other);
+	fault_up_to(file, 20 * BH_MIB);
 	assert_true(host("printf H 1<>1/root/f"));
 	first[2] = second[2] = 'G';
 	assert_int_equal(write_back(file, PAGE, second, PAGE), 0);
 	assert_int_equal(write_back(file, 0, first, PAGE), -EIO);
 	assert_true(host("test $(tr -d 'y\\n' <1/root/f) = HG"));
 	assert_int_equal(status_of(1).failures.code, ESTALE);
+}
+
+static void without_a_copy_a_write_to_part_of_a_page_hides_no_change(void **unused)
+{
+	struct file file;
+	char page[PAGE];
+
+	assert_true(host("yes | head -c 20M >f"));
+	file = open_to_map("f");
+	fault(file, 0, page);
+	fault_up_to(file, 20 * BH_MIB);
+	assert_int_equal(write_text(file.node, file.handle, "W"), 0);
+	assert_true(host("printf WH 1<>f"));
+	page[0] = 'W';
+	page[2] = 'G';
+	assert_int_equal(write_back(file, 0, page, PAGE), 0);
+	assert_true(host("test $(head -c 3 f) = WHG"));
+
+	/* If the host comes first, the page as the guest had it cannot be found again. */
+	fault(file, 0, page);
+	fault_up_to(file, 20 * BH_MIB);
+	assert_true(host("printf WI 1<>f"));
+	assert_int_equal(write_text(file.node, file.handle, "X"), 0);
+	page[0] = 'X';
+	page[2] = 'F';
+	assert_int_equal(write_back(file, 0, page, PAGE), -EIO);
+	assert_true(host("test $(head -c 3 f) = XIG"));
+}
+
+static void without_a_copy_a_truncation_within_a_page_fails_no_store(void **unused)
+{
+	struct file file;
+	char page[PAGE];
+
+	assert_true(host("yes | head -c 20M >f"));
+	file = open_to_map("f");
+	fault(file, 0, page);
+	fault_up_to(file, 20 * BH_MIB);
+	assert_int_equal(ask(FUSE_SETATTR, file.node, ARGS(setattr, FATTR_SIZE, .size = 3))->error,
+			 0);
+	page[1] = 'G';
+	assert_int_equal(write_back(file, 0, page, 3), 0);
+	assert_true(host("test $(cat f) = yGy"));
+}
+
+static void a_page_that_is_not_remembered_fails_once_the_host_has_written(void **unused)
+{
+	struct file file, small;
+	char page[PAGE];
+
+	assert_true(host("truncate -s 9G f; printf abc >small"));
+	file = open_to_map("f");
+	fault_up_to(file, 8 * BH_GIB + BH_MIB);
+	fault(file, 0, page);
+	page[0] = 'G';
+	assert_int_equal(write_back(file, 0, page, PAGE), 0);
+	assert_true(host("printf GH 1<>f"));
+	page[0] = 'F';
+	assert_int_equal(write_back(file, 0, page, PAGE), -EIO);
+	assert_true(host("test $(head -c 2 f) = GH"));
+
+	small = open_to_map("small");
+	fault(small, 0, page);
+	assert_true(host("printf H 1<>small"));
+	page[2] = 'G';
+	assert_int_equal(write_back(small, 0, page, 3), 0);
+	assert_true(host("test $(cat small) = HbG"));
 }
 
 static void a_failed_write_back_is_kept_for_its_container(void **unused)
@@ -216,6 +291,9 @@ int main(void)
 		kernel_test(a_store_can_undo_a_truncation),
 		kernel_test(a_write_back_does_not_lengthen_a_file_that_the_host_cut),
 		kernel_test(without_a_copy_a_page_that_both_changed_fails_and_no_other),
+		kernel_test(without_a_copy_a_write_to_part_of_a_page_hides_no_change),
+		kernel_test(without_a_copy_a_truncation_within_a_page_fails_no_store),
+		kernel_test(a_page_that_is_not_remembered_fails_once_the_host_has_written),
 		kernel_test(a_failed_write_back_is_kept_for_its_container),
 		kernel_test(a_failure_in_a_deleted_file_spares_other_containers),
 		kernel_test(a_page_that_may_hold_stores_is_no_hole),

@@ -3,6 +3,7 @@
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include "base/buffer.h"
@@ -137,6 +138,90 @@ static int open_as(uint64_t node, uint32_t flags, uint32_t uid, uint32_t gid)
 	return ask(FUSE_OPEN, node, ARGS(open, flags), .uid = uid, .gid = gid)->error;
 }
 
+/* Gives a path an ACL that allows everything to its group, and to user 5 what is given. */
+static void set_acl(const char *path, const char *name, uint16_t user_5, uint16_t other)
+{
+	const struct {
+		uint32_t version;
+		struct posix_acl_xattr_entry entries[5];
+	} acl = { POSIX_ACL_XATTR_VERSION,
+		  { { ACL_USER_OBJ, 7 },
+		    { ACL_USER, user_5, 5 },
+		    { ACL_GROUP_OBJ, 7 },
+		    { ACL_MASK, 7 },
+		    { ACL_OTHER, other } } };
+
+	assert_int_equal(setxattr(path, name, &acl, sizeof(acl), 0), 0);
+}
+
+static void a_root_keeps_the_main_superblock_from_volumes_with_no_use_for_it(void **unused)
+{
+	make_pod();
+	assert_true(host("mount -o remount,bind,ro 1/root/v; mount -o remount,bind,ro 1/root/t;"
+			 "touch ../r/single; mount --bind ../v/f 1/root/single"));
+	assert_int_equal(superblock_of("/1/root", "/"), ROOT);
+	/* The second container may write there, but has to meet the first. */
+	assert_int_equal(superblock_of("/2/root", "/v"), superblock_of("/1/root", "/v"));
+	assert_int_equal(superblock_of("/2/root", "/t"), superblock_of("/1/root", "/t"));
+}
+
+static void a_root_keeps_the_main_superblock_from_the_engines_files(void **unused)
+{
+	make_pod();
+	assert_true(host("mkdir -p 3/root ../r/etc; touch ../r/etc/hosts; mount --bind ../r 3/root;"
+			 "mount --bind ../t/f 3/root/etc/hosts"));
+	assert_int_equal(superblock_of("/1/root", "/t"), ROOT);
+	assert_int_equal(superblock_of("/3/root", "/"), ROOT);
+}
+
+static void a_single_file_with_an_acl_gets_the_main_superblock(void **unused)
+{
+	assert_true(host("mkdir -p 1/root; mount -t tmpfs none 1/root; touch ../key 1/root/key;"
+			 "mount --bind ../key 1/root/key"));
+	set_acl("/mnt/share/1/root/key", "system.posix_acl_access", 4, 0);
+	assert_int_not_equal(superblock_of("/1/root", "/"), ROOT);
+}
+
+static void no_path_leads_through_a_directory_whose_acl_forbids_it(void **unused)
+{
+	struct fuse_entry_out closed, granted;
+	uint64_t volume;
+
+	make_pod();
+	assert_true(host("mkdir ../v/closed ../v/granted"));
+	set_acl("/mnt/share/1/root/v/closed", "system.posix_acl_access", 0, 5);
+	set_acl("/mnt/share/1/root/v/granted", "system.posix_acl_access", 7, 5);
+	volume = walk(source_of("/1/root", "/v") + 1);
+	closed = ask(FUSE_LOOKUP, volume, .name = "closed")->entry;
+	granted = ask(FUSE_LOOKUP, volume, .name = "granted")->entry;
+	assert_false(closed.attr_valid || closed.attr_valid_nsec);
+	assert_true(granted.attr_valid || granted.attr_valid_nsec);
+	assert_int_equal(ask(FUSE_GETATTR, closed.nodeid, .uid = 5, .gid = 5)->error, -EACCES);
+	assert_int_equal(ask(FUSE_GETATTR, closed.nodeid, .uid = 6, .gid = 6)->error, 0);
+}
+
+/* Returns the mode that a directory gets, when the guest has applied the umask to wanted. */
+static mode_t mode_of_new(uint64_t dir, const char *name, mode_t wanted, mode_t mask)
+{
+	return ask(FUSE_MKDIR, dir, ARGS(mkdir, wanted & ~mask, mask), .name = name)
+		       ->entry.attr.mode &
+	       ALLPERMS;
+}
+
+static void a_default_acl_overrides_the_umask_but_opens_nothing_private(void **unused)
+{
+	uint64_t team;
+
+	make_pod();
+	assert_true(host("mkdir -m 775 ../v/team ../v/plain"));
+	set_acl("/mnt/share/1/root/v/team", "system.posix_acl_default", 7, 5);
+	team = walk_in("/1/root", "/v", "team");
+	assert_int_equal(mode_of_new(team, "usual", 0777, 022), 0775);
+	assert_int_equal(mode_of_new(team, "narrow", 0750, 022), 0750);
+	assert_int_equal(mode_of_new(team, "private", 0700, 077), 0700);
+	assert_int_equal(mode_of_new(walk_in("/1/root", "/v", "plain"), "usual", 0777, 022), 0755);
+}
+
 static void an_acl_that_the_guest_cannot_see_still_forbids(void **unused)
 {
 	const struct {
@@ -170,6 +255,11 @@ int main(void)
 		kernel_test(more_mounts_than_fit_one_reply_are_all_located),
 		kernel_test(a_later_mount_shows_only_a_stub_in_its_place),
 		kernel_test(a_later_bind_on_the_same_superblock_is_mounted_if_it_restricts_more),
+		kernel_test(a_root_keeps_the_main_superblock_from_volumes_with_no_use_for_it),
+		kernel_test(a_root_keeps_the_main_superblock_from_the_engines_files),
+		kernel_test(a_single_file_with_an_acl_gets_the_main_superblock),
+		kernel_test(no_path_leads_through_a_directory_whose_acl_forbids_it),
+		kernel_test(a_default_acl_overrides_the_umask_but_opens_nothing_private),
 		kernel_test(an_acl_that_the_guest_cannot_see_still_forbids),
 	};
 
