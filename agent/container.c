@@ -1,6 +1,7 @@
 #include "container.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
@@ -12,7 +13,6 @@
 #include "events.h"
 #include "files.h"
 #include "guest.h"
-#include "monitor.h"
 #include "namespaces.h"
 #include "oci/id_map.h"
 #include "oci/names.h"
@@ -46,6 +46,17 @@ struct container *container_find_running(uint32_t number, struct bh_err *err)
 		return NULL;
 	}
 	return container;
+}
+
+void container_list_live_cgroups(uint32_t except, struct bh_buf *out)
+{
+	const struct container *container;
+	struct stat folder;
+
+	DL_FOREACH(containers, container)
+		if (container->number != except && (container->init || container->drain.waiting) &&
+		    fstat(container->group.fd, &folder) == 0)
+			bh_buf_append(out, &(uint64_t){ folder.st_ino }, sizeof(uint64_t));
 }
 
 void container_answer(struct ttrpc_call **call, const struct bh_err *err)
@@ -167,7 +178,7 @@ static void init_stopped(struct process *init)
 	const struct container *container = init->owner;
 	Agent__OutputOffsets output;
 
-	if (!monitor_is_wanted(container->request))
+	if (!container->request->suspendable)
 		return;
 	output = process_output_offsets(init);
 	events_post_stop(init->number, &output);

@@ -34,6 +34,9 @@ struct container {
 struct container *container_find(uint32_t number, struct bh_err *err);
 struct container *container_find_running(uint32_t number, struct bh_err *err);
 
+/* Appends, as uint64_t, the cgroup of each container but one whose exit is yet to be reported. */
+void container_list_live_cgroups(uint32_t except, struct bh_buf *out);
+
 int container_create(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int container_start(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int container_delete(struct ttrpc_call *call, const void *request, struct bh_err *err);

@@ -42,6 +42,7 @@ agent_dep = declare_dependency(
     'net_links.c',
     'net_listeners.c',
     'net_nics.c',
+    'net_owners.c',
     'net_sockets.c',
     'overflow.c',
     'prime.c',

@@ -1,6 +1,7 @@
 /*
  * A drain lists, once, what closed sockets have yet to send, and then polls until each item is gone
- * or has stalled. Sockets that are still open are another container's, and are left out.
+ * or has stalled. Sockets that are still open are another container's, and are left out. So are
+ * those that another container has closed, as long as that one will wait for them itself.
  */
 #include "net_drain.h"
 
@@ -14,10 +15,12 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "container.h"
 #include "events.h"
 #include "net.h"
 #include "net/relay_link.h"
 #include "net/tcp_table.h"
+#include "net_owners.h"
 #include "vm/vm.h"
 
 #define POLL_MAX_MS 100
@@ -29,6 +32,8 @@
 #define NEIGHBOUR_MS 4000
 /* Other containers may keep a card busy for good. */
 #define CARDS_MS 1000
+/* Most waits are over before it would pay to ask whose sockets these are. */
+#define OWNERS_MS 200
 
 /* A socket, a relayed connection or a neighbour. */
 struct item {
@@ -39,6 +44,7 @@ struct item {
 	uint64_t progress; /* changes when it moves on */
 	int patience_ms;
 	int64_t progress_ms;
+	struct key sender; /* the container's TCP socket, if there is one */
 };
 
 static size_t count_of(const struct bh_buf *items)
@@ -104,12 +110,13 @@ static bool add_closed_socket(const struct net_tcp_socket *socket, void *out)
 {
 	bool is_ending = socket->state == TCP_FIN_WAIT1 || socket->state == TCP_CLOSING ||
 			 socket->state == TCP_LAST_ACK;
+	struct key key = { socket->local, socket->remote };
 
 	if (is_ending && !socket->has_file && !net_endpoint_is_loopback(&socket->remote) &&
 	    !IN6_ARE_ADDR_EQUAL(&socket->local.address, &socket->remote.address))
-		append(out, (struct item){ { socket->local, socket->remote },
-					   socket->unacknowledged,
-					   socket->unacknowledged > 1 ? RELAY_STALL_MS : FIN_MS });
+		append(out, (struct item){ key, socket->unacknowledged,
+					   socket->unacknowledged > 1 ? RELAY_STALL_MS : FIN_MS,
+					   .sender = key });
 	return true;
 }
 
@@ -128,9 +135,14 @@ static bool add_open_socket(const struct net_tcp_socket *socket, void *out)
 	return true;
 }
 
+static struct item item_of_relay(const struct relay_sender *sender)
+{
+	return (struct item){ { .id = sender->id }, sender->progress, RELAY_STALL_MS };
+}
+
 static void add_relay(const struct relay_sender *sender, void *out)
 {
-	append(out, (struct item){ { .id = sender->id }, sender->progress, RELAY_STALL_MS });
+	append(out, item_of_relay(sender));
 }
 
 static void list_relays(struct bh_buf *out)
@@ -147,16 +159,17 @@ struct search {
 static void add_relay_if_closed(const struct relay_sender *sender, void *context)
 {
 	struct search *search = context;
-	struct key peer = { 0 };
+	struct item item = item_of_relay(sender);
+	struct key *peer = &item.sender;
 	bool closed;
 
 	if (sender->socket->is_unix)
 		closed = bh_wait_fd(sender->socket->fd, 0, 0) > 0;
 	else
-		closed = net_socket_ends(sender->socket->fd, &peer.remote, &peer.local) < 0 ||
-			 !find(&search->open_sockets, &peer);
+		closed = net_socket_ends(sender->socket->fd, &peer->remote, &peer->local) < 0 ||
+			 !find(&search->open_sockets, peer);
 	if (closed)
-		add_relay(sender, search->out);
+		append(search->out, item);
 }
 
 static void list_relays_of_closed_sockets(struct bh_buf *out)
@@ -167,6 +180,48 @@ static void list_relays_of_closed_sockets(struct bh_buf *out)
 	sort(&search.open_sockets);
 	relay_for_each_sender(&net_relays, add_relay_if_closed, &search);
 	bh_buf_free(&search.open_sockets);
+}
+
+struct others {
+	struct bh_buf cgroups; /* of uint64_t */
+	struct bh_buf sockets;
+};
+
+static void add_socket_of_others(const struct net_owner *owner, void *context)
+{
+	struct others *others = context;
+	const uint64_t *cgroups = (const uint64_t *)others->cgroups.data;
+
+	for (size_t i = 0; i < others->cgroups.size / sizeof(*cgroups); i++)
+		if (cgroups[i] == owner->cgroup)
+			append(&others->sockets, (struct item){ { owner->local, owner->remote } });
+}
+
+static void drop_items_sent_by(struct bh_buf *items, const struct bh_buf *sorted_sockets)
+{
+	struct item *all = (struct item *)items->data;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count_of(items); i++)
+		if (!find(sorted_sockets, &all[i].sender))
+			all[kept++] = all[i];
+	items->size = kept * sizeof(*all);
+}
+
+/* Leaves to the pod's other containers the sockets that they made. */
+static void drop_items_of_others(struct net_drain *drain)
+{
+	struct others others = { 0 };
+
+	drain->knows_owners = true;
+	container_list_live_cgroups(drain->process, &others.cgroups);
+	if (others.cgroups.size && (drain->sockets.size || drain->relays.size))
+		net_owners_read(add_socket_of_others, &others);
+	sort(&others.sockets);
+	drop_items_sent_by(&drain->sockets, &others.sockets);
+	drop_items_sent_by(&drain->relays, &others.sockets);
+	bh_buf_free(&others.cgroups);
+	bh_buf_free(&others.sockets);
 }
 
 /* Packets for a neighbour are queued until ARP, or its IPv6 counterpart, has an answer. */
@@ -248,6 +303,9 @@ static void on_poll(struct bh_timer *timer)
 {
 	struct net_drain *drain = bh_container_of(timer, struct net_drain, poll);
 
+	if (!drain->knows_owners && drain->deadline_ms == BH_FOREVER &&
+	    bh_now_ms() - drain->started_ms >= OWNERS_MS)
+		drop_items_of_others(drain);
 	update(&drain->sockets, list_sockets);
 	update(&drain->relays, list_relays);
 	update(&drain->neighbours, list_neighbours);

@@ -11,6 +11,7 @@
 struct net_drain {
 	bool killed;
 	bool waiting;
+	bool knows_owners; /* it has dropped the sockets that are other containers' */
 	uint32_t process;
 	int status;
 	int cut_by;				   /* the signal that shortened the wait */

@@ -5,9 +5,13 @@ load lib/clients
 load lib/network
 load lib/shim
 
-# peer NAME ARGUMENT...: runs net-peer on the host, with its output in NAME.peer.
+setup_file() {
+	cc -O1 -static -o "$BATS_FILE_TMPDIR/one-connection" "$LIB/one-connection.c"
+}
+
+# peer NAME ARGUMENT...: runs one-connection on the host, with its output in NAME.peer.
 peer() {
-	net-peer "${@:2}" </dev/null &>"$1.peer" 3>&- 4>&- &
+	"$BATS_FILE_TMPDIR/one-connection" "${@:2}" </dev/null &>"$1.peer" 3>&- 4>&- &
 	await_line "$1.peer" 'listening|connected'
 }
 
@@ -24,8 +28,8 @@ gated() {
 
 peer_bundle() {
 	[[ -e /run/netns/pod ]] || make_pod
-	[[ -d $1 ]] || bundle python "$1"
-	cp "$LIB/bin/net-peer" "$ROOTFS/bin/"
+	[[ -d $1 ]] || bundle busybox "$1"
+	cp "$BATS_FILE_TMPDIR/one-connection" "$ROOTFS/bin/"
 	shell "$2"
 }
 
@@ -53,7 +57,7 @@ assert_delivered() {
 
 # bats test_tags=kvm
 @test "in direct mode, what a program sent before it exited arrives" {
-	direct 'exec net-peer fill 10.9.0.1:7000'
+	direct 'exec one-connection fill 10.9.0.1:7000'
 	peer out drain @7000 out.go
 	launch out
 	assert_delivered out
@@ -71,25 +75,25 @@ assert_delivered() {
 		print("got", udp.recv(99).decode())
 	END
 	await_line udp.peer listening
-	args python3 -Sc 'import _socket; _socket.socket(2, 2).sendto(b"last", ("10.9.0.7", 7000))'
+	args one-connection udp 10.9.0.7:7000 last
 	rt run --bundle "$BUNDLE" udp </dev/null
 	assert_got udp last
 }
 
 @test "in gated mode, what a client, a server or a unix client sent before it exited arrives" {
-	gated 'exec net-peer fill 10.9.0.1:7000'
+	gated 'exec one-connection fill 10.9.0.1:7000'
 	peer out drain @7000 out.go
 	launch out
 	assert_delivered out
 
-	gated 'exec net-peer fill @7001'
+	gated 'exec one-connection fill @7001'
 	launch in
 	await eval 'ss -ltn | grep -q :7001'
 	peer in drain 10.9.0.1:7001 in.go
 	assert_delivered in
 
 	peer unix drain @./service.sock unix.go
-	gated 'exec net-peer fill /service.sock'
+	gated 'exec one-connection fill /service.sock'
 	bind_mount service.sock /service.sock
 	launch unix
 	assert_delivered unix
@@ -97,11 +101,11 @@ assert_delivered() {
 
 @test "bulkhead do delivers an upload, and its gate carries a client's reset" {
 	mkdir work
-	cp "$LIB/bin/net-peer" work/
+	cp "$BATS_FILE_TMPDIR/one-connection" work/
 	peer cut drain @7001
 	peer out drain @7000 out.go
 	rt 'do' --workspace work --allow 127.0.0.1 -- \
-		sh -c './net-peer cut 127.0.0.1:7001 50000; exec ./net-peer fill 127.0.0.1:7000' </dev/null >out.out &
+		sh -c './one-connection cut 127.0.0.1:7001 50000; exec ./one-connection fill 127.0.0.1:7000' </dev/null >out.out &
 	await_line out.out ^sent
 	touch out.go
 	wait $!
@@ -112,7 +116,7 @@ assert_delivered() {
 @test "a peer that takes nothing holds an exit only for a while, and then sees a reset" {
 	local mode port=7000
 	for mode in direct gated; do
-		"$mode" "exec net-peer fill 10.9.0.1:$((++port))"
+		"$mode" "exec one-connection fill 10.9.0.1:$((++port))"
 		peer "$mode" drain "@$port" go
 		launch "$mode"
 	done
@@ -127,7 +131,7 @@ assert_delivered() {
 
 # bats test_tags=kvm
 @test "a kill ends the wait for a peer, and the end of a VM or its gate resets idle connections" {
-	direct 'exec net-peer fill 10.9.0.1:7000'
+	direct 'exec one-connection fill 10.9.0.1:7000'
 	peer slow drain @7000 go
 	rt run --bundle "$BUNDLE" slow </dev/null >slow.out &
 	await_exit slow
@@ -137,7 +141,7 @@ assert_delivered() {
 	touch go
 	assert_got slow '[0-9]+ reset'
 
-	direct 'exec net-peer drain 10.9.0.1:7000'
+	direct 'exec one-connection drain 10.9.0.1:7000'
 	peer idle drain @7000
 	launch idle
 	await_line idle.out connected
@@ -145,7 +149,7 @@ assert_delivered() {
 	kill -KILL $(vm_pids)
 	assert_got idle '0 reset'
 
-	gated 'exec net-peer drain 10.9.0.1:7000'
+	gated 'exec one-connection drain 10.9.0.1:7000'
 	peer gate drain @7000
 	launch gate
 	await_line gate.out connected
@@ -154,11 +158,11 @@ assert_delivered() {
 	await_line gate.out '^got 0 reset'
 }
 
-@test "in a pod, a container waits for what it sent, and not for another's open socket" {
-	export ROOTFS=$PWD/python POD_CGROUP=$CGROUP/$BATS_SUITE_TEST_NUMBER.
-	mkdir python
-	tar -C python -xf "$(fixture image_folder python)/rootfs.tar"
-	cp "$LIB/bin/net-peer" python/bin/
+@test "in a pod, a container waits for what it sent, and not for another's socket, open or closed" {
+	export ROOTFS=$PWD/busybox POD_CGROUP=$CGROUP/$BATS_SUITE_TEST_NUMBER.
+	mkdir busybox
+	tar -C busybox -xf "$(fixture image_folder busybox)/rootfs.tar"
+	cp "$BATS_FILE_TMPDIR/one-connection" busybox/bin/
 	make_pod
 	python3 -B "$BATS_TEST_DIRNAME/callers/draining.py" 3>&- 4>&-
 	assert_no_shim_left
