@@ -13,6 +13,7 @@
 #include "external.h"
 #include "group.h"
 #include "locks.h"
+#include "stream.h"
 #include "submounts.h"
 #include "writeback.h"
 
@@ -53,12 +54,20 @@ static int await_verdict(const struct criu_run *run, const Criu__Notice *notice,
 }
 
 /* criu knows a pipe that leads out of the container by this name. */
+static void name_pipe(uint64_t inode, void *text)
+{
+	bh_buf_printf(text, "pipe:[%" PRIu64 "]\n", inode);
+}
+
+/* Lists the first process's pipes, and after an empty line those of execs' background jobs. */
 static int record_stdio(const struct process *init, int images_fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 
 	for (size_t i = 0; i < bh_countof(init->pipe_inodes) && init->pipe_inodes[i]; i++)
-		bh_buf_printf(&text, "pipe:[%" PRIu64 "]\n", init->pipe_inodes[i]);
+		name_pipe(init->pipe_inodes[i], &text);
+	bh_buf_printf(&text, "\n");
+	streams_for_each_disowned(init->number, name_pipe, &text);
 	return bh_replace_file(images_fd, CRIU_STDIO_FILE, text.data, text.size, 0600, err);
 }
 

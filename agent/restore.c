@@ -115,16 +115,20 @@ static int stage_root(const Agent__CreateRequest *request, struct bh_err *err)
 	return 0;
 }
 
+/* The execs' output is gone, so their background jobs get the container's, if that is a pipe. */
 static int lend_stdio(struct criu_run *run, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf names = { 0 };
 	char *rest, *name;
+	int count = 0;
 
-	if (bh_read_file(run->options->images_dir_fd, CRIU_STDIO_FILE, BH_KIB, &names, err) < 0)
+	if (bh_read_file(run->options->images_dir_fd, CRIU_STDIO_FILE, BH_MIB, &names, err) < 0)
 		return bh_err_result(err);
 	rest = (char *)names.data;
-	for (int i = 0; i <= STDERR_FILENO && (name = strsep(&rest, "\n")) && *name; i++)
-		criu_lend_fd(run, name, dup(i));
+	while ((name = strsep(&rest, "\n")) && *name && count <= STDERR_FILENO)
+		criu_lend_fd(run, name, dup(count++));
+	while ((name = strsep(&rest, "\n")) && *name)
+		criu_lend_fd(run, name, count ? dup(STDOUT_FILENO) : open("/dev/null", O_WRONLY));
 	return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <utlist.h>
 
 #include "agent.h"
@@ -22,6 +23,7 @@ struct stream {
 	bool terminal;
 	bool connected, claimed, released, ended;
 	uint32_t heir;	      /* once it is disowned: the container whose jobs write to it */
+	uint64_t inode;	      /* of its pipe, from then on */
 	uint64_t offset;      /* what has been read */
 	size_t budget;	      /* what may still be read */
 	struct bh_buf unsent; /* at most a chunk, or a terminal's backlog */
@@ -296,7 +298,21 @@ void stream_release(struct stream *stream)
 
 void stream_disown(struct stream *stream, uint32_t container)
 {
+	struct stat pipe = { 0 };
+
+	fstat(stream->local.fd, &pipe);
+	stream->inode = pipe.st_ino;
 	stream->heir = container;
+}
+
+void streams_for_each_disowned(uint32_t container, void (*visit)(uint64_t inode, void *context),
+			       void *context)
+{
+	const struct stream *stream;
+
+	DL_FOREACH(streams, stream)
+		if (stream->heir == container)
+			visit(stream->inode, context);
 }
 
 void streams_release_disowned(uint32_t container)

@@ -39,5 +39,9 @@ void stream_release(struct stream *stream);
 /* Leaves an output stream to the container's background jobs. It frees itself after the last. */
 void stream_disown(struct stream *stream, uint32_t container);
 
+/* Visits the pipe of each stream that was left to a container's background jobs. */
+void streams_for_each_disowned(uint32_t container, void (*visit)(uint64_t inode, void *context),
+			       void *context);
+
 /* Releases the streams that were left to a container's background jobs. */
 void streams_release_disowned(uint32_t container);

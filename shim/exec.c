@@ -98,7 +98,9 @@ int exec_delete(struct proc *proc, struct bh_err *err)
 {
 	if (!retire(proc))
 		return bh_refuse(err, EBUSY, "cannot delete a running process");
-	sandbox_end_output(proc->task->pod->sandbox, proc->number, BACKGROUND_OUTPUT_MS);
+	/* Output that goes to /dev/null has no reader to wait for its end. */
+	if (*proc->io->output || *proc->io->errors)
+		sandbox_end_output(proc->task->pod->sandbox, proc->number, BACKGROUND_OUTPUT_MS);
 	proc_delist(proc);
 	return 0;
 }

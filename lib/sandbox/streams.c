@@ -159,15 +159,25 @@ static int await_flush(struct container *container, const Agent__OutputOffsets *
 	return 0;
 }
 
-int streams_flush(struct container *container, struct bh_err *err)
+/* Fails if there is input in it. */
+static int get_backlog(struct container *container, Agent__StdioBacklog **out, struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Agent__StdioBacklog *backlog = NULL;
-
-	if (guest_call_on(container, "Backlog", &backlog, err) < 0)
+	if (guest_call_on(container, "Backlog", out, err) < 0)
 		return bh_err_result(err);
-	if (backlog->unread_input)
+	if ((*out)->unread_input)
 		return bh_refuse(err, EBUSY,
 				 "the container has input that it has not read, and that would be "
 				 "lost: wait until it has, or use --leave-running");
-	return await_flush(container, backlog->output, err);
+	return 0;
+}
+
+int streams_flush(struct container *container, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__StdioBacklog *before = NULL;
+	bh_auto(bh_message_freep) Agent__StdioBacklog *after = NULL;
+
+	if (get_backlog(container, &before, err) < 0 ||
+	    await_flush(container, before->output, err) < 0)
+		return bh_err_result(err);
+	return get_backlog(container, &after, err); /* input may have come during the wait */
 }

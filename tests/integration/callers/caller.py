@@ -79,10 +79,12 @@ class Process:
             self.pod.forget(self)
         return status, text
 
-    def add_exec(self, name, script):
+    def add_exec(self, name, script, stdio=None):
         process = Process(self.pod, self.id, name)
         spec = {1: SPEC_TYPES + "Process", 2: json.dumps(self.spec["process"] | {"args": ["sh", "-c", script]})}
-        process.call("Exec", {4: str(process.input), 5: str(process.output), 6: str(process.output), 7: spec})
+        if stdio is None:
+            stdio = {4: str(process.input), 5: str(process.output), 6: str(process.output)}
+        process.call("Exec", stdio | {7: spec})
         return process
 
     def run(self, script):
