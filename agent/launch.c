@@ -193,7 +193,7 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 					    spec->hooks->n_start_container,
 					    launch->container->hook_state, NULL, err) < 0))
 		return bh_err_result(err);
-	return launch->first && monitor_is_wanted(launch->container) ? monitor_fork(err) : 0;
+	return launch->first && launch->container->suspendable ? monitor_fork(err) : 0;
 }
 
 /* As under runc, a failure of execve itself is the process's, and goes to its stderr. */

@@ -7,12 +7,6 @@
 #pragma once
 
 #include "base/err.h"
-#include "rpc/agent.pb-c.h"
-
-static inline bool monitor_is_wanted(const Agent__CreateRequest *container)
-{
-	return container->as_a_shell && container->spec->process->terminal;
-}
 
 /* Turns this session leader into the monitor. It returns only in the child that is to exec. */
 int monitor_fork(struct bh_err *err);

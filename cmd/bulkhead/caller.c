@@ -63,8 +63,11 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 	fd = terminal_open_input(&caller->terminal, process, args->detach, err);
 	if (fd < 0)
 		return bh_err_own(err);
-	return standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
-			     err);
+	if (standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
+			  err) < 0)
+		return bh_err_result(err);
+	caller->standin.parent_has_master = process->terminal && caller->terminal.relay_fd >= 0;
+	return 0;
 }
 
 static int send_descriptor(const char *path, const char *name, int sent_fd, struct bh_err *err)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -10,7 +11,7 @@
 #define CONTROLLING_TERMINAL "/dev/tty"
 #define READ_SIZE (4 * BH_KIB)
 
-/* A shell sends no signal when it brings a job that is running to the foreground. */
+/* No signal says that a running job has come to the foreground, or that echo is on again. */
 #define BACKGROUND_POLL_MS 100
 
 bool terminal_exists(void)
@@ -63,16 +64,24 @@ static int open_pipe(struct terminal *terminal, struct bh_err *err)
 	return copy_of(terminal->pipe_fd, err);
 }
 
+static bool is_pipe(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
+}
+
 int terminal_open_input(struct terminal *terminal, const Oci__Process *process, bool detach,
 			struct bh_err *err)
 {
 	int fd;
 
 	terminal->raw_wanted = process->terminal;
+	terminal->in_pipeline = is_pipe(STDOUT_FILENO) || is_pipe(STDERR_FILENO);
+	if (detach && isatty(STDIN_FILENO))
+		return open_silence(err);
 	if (tcgetsid(STDIN_FILENO) != getsid(0))
 		return copy_of(STDIN_FILENO, err);
-	if (detach)
-		return open_silence(err);
 	terminal->fd = open(CONTROLLING_TERMINAL, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	if (terminal->fd < 0)
 		return bh_fail(err, errno, "open " CONTROLLING_TERMINAL);
@@ -89,6 +98,15 @@ static bool is_in_background(const struct terminal *terminal)
 	pid_t foreground = terminal->fd < 0 ? -1 : tcgetpgrp(terminal->fd);
 
 	return foreground >= 0 && foreground != getpgrp();
+}
+
+/* Whether another program of our pipeline has turned echo off, as sudo and less do to read. */
+static bool is_borrowed(const struct terminal *terminal)
+{
+	struct termios modes;
+
+	return terminal->in_pipeline && !terminal->raw_wanted && terminal->fd >= 0 &&
+	       tcgetattr(terminal->fd, &modes) == 0 && !(modes.c_lflag & ECHO);
 }
 
 bool terminal_copy_size(const struct terminal *terminal)
@@ -124,15 +142,16 @@ void terminal_release(struct terminal *terminal)
 int terminal_prepare_poll(struct terminal *terminal, struct pollfd out[static TERMINAL_POLL_COUNT])
 {
 	bool background = is_in_background(terminal), full = terminal->typed.size > 0;
+	bool not_ours = background || is_borrowed(terminal);
 
 	if (background)
 		terminal_release(terminal);
 	else
 		terminal_take(terminal);
-	out[0] = (struct pollfd){ background || full || terminal->relay_fd < 0 ? -1 : terminal->fd,
+	out[0] = (struct pollfd){ not_ours || full || terminal->relay_fd < 0 ? -1 : terminal->fd,
 				  POLLIN };
 	out[1] = (struct pollfd){ terminal->relay_fd, POLLIN | (full ? POLLOUT : 0) };
-	return background ? BACKGROUND_POLL_MS : BH_FOREVER;
+	return not_ours ? BACKGROUND_POLL_MS : BH_FOREVER;
 }
 
 /* With SIGTTIN blocked, the kernel fails a read from the background with EIO. */
@@ -163,7 +182,7 @@ enum terminal_request terminal_relay(struct terminal *terminal,
 		bh_closep(&terminal->relay_fd);
 	else if (polled[1].revents & POLLIN && read(terminal->relay_fd, &byte, 1) == 1)
 		return TERMINAL_SUSPEND;
-	if (polled[0].revents)
+	if (polled[0].revents && !is_borrowed(terminal))
 		read_typing(terminal);
 	if (terminal->typed.size > 0)
 		write_typing(terminal);

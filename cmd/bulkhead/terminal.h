@@ -17,7 +17,8 @@ struct terminal {
 	int relay_fd; /* leads to the stand-in's stdin */
 	int pipe_fd; /* if that is a pipe: its other end, so that no write of ours raises SIGPIPE */
 	struct bh_buf typed;
-	bool raw_wanted; /* the process has a terminal of its own */
+	bool in_pipeline; /* our output goes to another program, which may use the terminal too */
+	bool raw_wanted;  /* the process has a terminal of its own */
 	bool raw;
 	struct termios cooked;
 };
@@ -26,11 +27,13 @@ struct terminal {
 /* Whether we have a controlling terminal, on stdin or not. */
 bool terminal_exists(void);
 
-/* Returns the slave of a new pseudo-terminal. It is raw: the one that edits lines is the guest's.
- */
+/* Returns the slave of a new pseudo-terminal. It is raw, since the guest's edits the lines. */
 int terminal_open_pty(const Oci__ConsoleSize *size, int *master_fd, struct bh_err *err);
 
-/* Returns the stand-in's stdin, which is a copy of ours unless that is our controlling terminal. */
+/*
+ * Returns the stand-in's stdin. It is a copy of ours, unless that is our controlling terminal, or
+ * is any terminal and we detach.
+ */
 int terminal_open_input(struct terminal *terminal, const Oci__Process *process, bool detach,
 			struct bh_err *err);
 

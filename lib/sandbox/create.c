@@ -177,7 +177,8 @@ static int publish_tree(struct creation *c, struct bh_err *err)
 static int attach_standin(struct creation *c, struct bh_err *err)
 {
 	const struct process_stdio stdio = { .terminal = c->config->spec->process->terminal,
-					     .suspendable = c->config->command != NULL };
+					     .suspendable = c->config->command &&
+							    c->config->standin->parent_has_master };
 
 	return process_new(c->container, c->container->number, c->config->standin, stdio,
 			   &c->process, err);
@@ -190,6 +191,7 @@ static int translate(struct creation *c, struct bh_err *err)
 	c->request->stdio = bh_message_copy(&c->process->stdio);
 	c->request->has_no_new_keyring = c->request->no_new_keyring = c->config->no_new_keyring;
 	c->request->has_as_a_shell = c->request->as_a_shell = c->config->command != NULL;
+	c->request->has_suspendable = c->request->suspendable = c->process->mode.suspendable;
 	return resources_add(c->sandbox->resources, c->sandbox->vm, c->sandbox->agent,
 			     c->container->spec, c->request, err);
 }

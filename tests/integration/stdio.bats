@@ -69,24 +69,38 @@ background_jobs() {
 @test "a checkpoint waits for a slow reader, and fails if output or input would be lost" {
 	bundle
 	shell 'seq 30000; touch /written; until [ -e /read ]; do sleep 0.1; done; read -r line; touch /$line; exec sleep 100000'
-	mkfifo pipe
+	mkfifo pipe input
 	(until [[ -e begin ]]; do sleep 0.1; done && cat >first) <pipe 3>&- 4>&- &
-	echo typed | rt run --detach --bundle "$BUNDLE" c0 >pipe 2>err
+	reader=$!
+	rt run --detach --bundle "$BUNDLE" c0 <>input >pipe 2>err
 	await test -e "$ROOTFS/written"
-	run -1 rt checkpoint c0
-	assert_contains "$output" 'input that it has not read'
-
-	touch "$ROOTFS/read"
-	await test -e "$ROOTFS/typed"
 	run -1 rt checkpoint c0
 	assert_contains "$output" 'output that nobody is reading'
 	has_status c0 running
 	test ! -e checkpoint/bulkhead/manifest.json
 
+	# The input comes while the checkpoint waits for the reader.
+	rt checkpoint --image-path second c0 2>refusal &
+	await eval 'find second -name inventory.img | grep -q .'
+	sleep 1
+	echo typed >input
+	sleep 1
 	touch begin
+	refute wait $!
+	assert_contains "$(<refusal)" 'input that it has not read'
+
+	touch "$ROOTFS/read"
+	await test -e "$ROOTFS/typed"
+	rt exec --detach --pid-file pid c0 sh -c '(until [ -e /restored ]; do sleep 0.1; done; echo late) &' </dev/null &>job
+	await is_gone "$(<pid)"
 	rt checkpoint c0
-	wait $!
+	wait "$reader"
 	assert_equal "$(<first)" "$(seq 30000)"
+
+	# The exec's background job has lost its reader, and must not die of that.
+	restore c0
+	touch "$ROOTFS/restored"
+	await_line c0.out late
 }
 
 # at_a_shell STEP...: drives an interactive shell, in which `b` is the runtime.
@@ -131,6 +145,29 @@ job_control() {
 	job_control "b do -w without -- sh -c '$READER' 2>/dev/null" without
 }
 
+@test "do leaves a password to the program in its pipeline that asks for it" {
+	cat >ask <<-'END'
+		read -r ready
+		exec </dev/tty
+		stty -echo
+		echo password:
+		sleep 1 # so that any other reader comes first
+		read -r password
+		stty echo
+		echo "got $password"
+	END
+	mkdir work
+	at_a_shell "send:b do -w work -- sh -c 'echo ready; cat >typed' | sh ask\n" expect:password: 'send:secret\n' \
+		'expect:got secret' 'send:public\n\x04' 'expect:host> '
+	assert_equal "$(<work/typed)" public
+}
+
+@test "do ignores Ctrl-Z on a terminal whose shell could not continue it, as under su -c" {
+	mkdir work
+	drive --terminal expect:ready 'send:\x1a' expect:^Z 'send:typed\n' 'expect:got typed' -- \
+		setsid --wait bulkhead --root "$STATE" 'do' -w work -- sh -c 'echo ready; read -r line; echo got $line' 3>&- 4>&-
+}
+
 @test "run and exec obey the shell's job control, and a detached container reads nothing" {
 	bundle
 	shell "$READER"
@@ -138,6 +175,7 @@ job_control() {
 
 	rm "$ROOTFS/typed"
 	steps=("send:b run --detach --bundle $BUNDLE c1\\n" expect:ready)
+	steps+=("send:setsid --wait bulkhead --root $STATE exec --detach c1 sh -c 'echo ag\"\"ain; cat >>typed'\\n" expect:again)
 	for_the_shell detached
 	at_a_shell "${steps[@]}" "run:test ! -s $ROOTFS/typed" 'send:b delete --force c1; echo de""leted\n' expect:deleted
 
