@@ -215,6 +215,13 @@ def streams():
     daemon.call("Delete")
     equal(daemon.text.result(PATIENCE_S), "early\n")
 
+    # One whose output is thrown away may go on writing.
+    script = "(until [ -e /dev/shm/deleted ]; do sleep 0.1; done; (seq 99999); echo $? >/dev/shm/status) &"
+    unheard = pod.pause.add_exec("unheard", script, {}).start()
+    unheard.call("Wait")
+    unheard.call("Delete")
+    equal(pod.pause.run("cd /dev/shm; touch deleted; until [ -s status ]; do sleep 0.1; done; cat status"), "0\n")
+
     logger = Path("logger").absolute()
     logger.write_text('#!/bin/sh\necho >&5\n{ echo "$CONTAINER_NAMESPACE $CONTAINER_ID $1"; cat <&3; cat <&4; } >"$2"\n')
     logger.chmod(0o755)
