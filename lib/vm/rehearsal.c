@@ -1,10 +1,14 @@
 #include "vm/rehearsal.h"
 
+#include <sched.h>
+#include <sys/mount.h>
+
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "oci/documents.h"
 #include "oci/json.h"
 #include "oci/spec.h"
@@ -75,6 +79,24 @@ static int make_passwd(int root_fd, struct bh_err *err)
 	return fd < 0 || ftruncate(fd, READ_BYTES) < 0 ? bh_fail(err, errno, "make a root") : 0;
 }
 
+static int bind_root_in_child(void *vm)
+{
+	if (setns(vm_mount_namespace_fd(vm), CLONE_NEWNS) < 0 ||
+	    mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
+		return errno;
+	return 0;
+}
+
+/* Makes the root a mount of its own in the share, as the file server expects of a container's. */
+static int bind_root(struct vm *vm, struct bh_err *err)
+{
+	bh_auto(bh_closep) int pidfd = -1;
+	pid_t pid = bh_spawn(0, bind_root_in_child, vm, &pidfd);
+	int code = pid < 0 ? pid : bh_process_reap(pidfd);
+
+	return code ? bh_fail(err, abs(code), "mount a root") : 0;
+}
+
 static int make_root(struct vm *vm, struct bh_err *err)
 {
 	static const char *const folders[] = { "dev", "etc", "guest", "proc", "sys" };
@@ -89,7 +111,7 @@ static int make_root(struct vm *vm, struct bh_err *err)
 	for (size_t i = 0; i < bh_countof(links); i++)
 		if (symlinkat(links[i], fd, links[i] + strlen("guest/")) < 0)
 			return bh_fail(err, errno, "make a root");
-	return make_passwd(fd, err);
+	return make_passwd(fd, err) ?: bind_root(vm, err);
 }
 
 static int connect_stdio(struct stage *stage, struct bh_err *err)
