@@ -19,7 +19,7 @@ static bool parse_ipv4(struct bh_reader *r, struct net_packet *out)
 	out->to = net_endpoint_make(AF_INET, &ip.daddr, 0);
 	out->segment_size = ntohs(ip.tot_len) - sizeof(ip);
 	return ip.version == 4 && ip.ihl * sizeof(uint32_t) == sizeof(ip) &&
-	       !(ntohs(ip.frag_off) & (IP_MF | IP_OFFMASK));
+	       ntohs(ip.tot_len) >= sizeof(ip) && !(ntohs(ip.frag_off) & (IP_MF | IP_OFFMASK));
 }
 
 static bool parse_ipv6(struct bh_reader *r, struct net_packet *out)

@@ -51,6 +51,7 @@ static void short_and_fragmented_packets_are_not_parsed(void **unused)
 		assert_false(net_packet_parse(bytes, size, &packet));
 	bytes[3] = 19;
 	assert_false(net_packet_parse(bytes, 40, &packet));
+	assert_false(net_packet_parse_tcp_head(bytes, 40, &packet));
 	bytes[3] = 40;
 	bytes[6] = 0x20;
 	assert_false(net_packet_parse(bytes, 40, &packet));
