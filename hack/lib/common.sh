@@ -54,14 +54,4 @@ cached() {
 	echo "$dir"
 }
 
-# unpack_debs PACKAGE...: unpacks Debian packages into the current folder, installing nothing.
-unpack_debs() {
-	local deb
-	mkdir .debs
-	(cd .debs && apt-get -qq -o APT::Sandbox::User=root -o Acquire::Retries=3 download "$@") ||
-		die "cannot download $*: run apt-get update and try again"
-	for deb in .debs/*.deb; do
-		dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink
-	done
-	rm -r .debs
-}
+. "$TOP/hack/lib/packages.sh"

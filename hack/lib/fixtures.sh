@@ -2,17 +2,9 @@
 # made from Debian's packages, in the cache. A number in a name counts changes to its recipe.
 # shellcheck shell=bash
 
-PYTHON_PACKAGES=(libbz2-1.0 libc6 libcrypt1 libexpat1 libffi8 libgcc-s1 liblzma5 libpython3.11-minimal
-	libpython3.11-stdlib libsqlite3-0 libssl3 libuuid1 python3-minimal python3.11-minimal zlib1g)
-CLIENT_PACKAGES=(aardvark-dns catatonit conmon containerd containernetworking-plugins docker.io
-	golang-github-containers-common golang-github-containers-image iptables libassuan0
-	libdevmapper1.02.1 libglib2.0-0 libgpg-error0 libgpgme11 libip4tc2 libip6tc2
-	libnetfilter-conntrack3 libnfnetlink0 libnftnl11 libsubid4 libxtables12 netavark podman tini
-	libslirp0 slirp4netns uidmap)
-
 static_busybox() {
 	local dir
-	dir=$(cached busybox-static unpack_debs busybox-static)
+	dir=$(cached busybox-static unpack_group busybox)
 	find "$dir" -type f -path '*/bin/busybox'
 }
 
@@ -30,10 +22,16 @@ add_base_system() {
 	printf '%s\n' root:x:0: tty:x:5: nogroup:x:65534: >etc/group
 }
 
+# Debian 13's packages hold only /usr, and count on this link for their ELF interpreter.
+link_lib64() {
+	[[ -e lib64 ]] || ln -s usr/lib64 .
+}
+
 add_python() {
-	unpack_debs "${PYTHON_PACKAGES[@]}"
+	unpack_group python
+	link_lib64
 	rm -rf usr/share usr/lib/*/gconv
-	chroot . /usr/bin/python3 -m compileall -q /usr/lib/python3.11
+	chroot . /usr/bin/python3 -m compileall -q usr/lib/python3.*
 }
 
 # What the example's Containerfile makes, without a registry to pull its base from.
@@ -43,9 +41,10 @@ add_interpreter() {
 		xargs apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null |
 		awk '$1 == "Inst" { print $2 }')
 	unpack_debs "${packages[@]}"
+	link_lib64
 	rm -rf usr/share/{doc,locale,man}
 	install -D -m 644 "$example/server.py" app/server.py
-	chroot . /usr/bin/python3 -m compileall -qq /usr/lib/python3{,.11} || true
+	chroot . /usr/bin/python3 -m compileall -qq usr/lib/python3* || true
 }
 
 # make_image NAME: writes rootfs.tar, and image.tar for `docker load` and its kin.
@@ -82,7 +81,7 @@ unpack_clients() {
 	say "Fetching containerd, Docker and Podman"
 	mkdir -p usr/{bin,lib,sbin}
 	ln -s usr/{bin,lib,sbin} .
-	unpack_debs "${CLIENT_PACKAGES[@]}"
+	unpack_group clients
 	# The packages' install scripts would make these links.
 	for tool in ip{,6}tables{,-save,-restore}; do
 		ln -s xtables-nft-multi "usr/sbin/$tool"
@@ -91,7 +90,7 @@ unpack_clients() {
 
 # Prints a folder whose usr/ and etc/ hold containerd, Docker and Podman.
 clients_folder() {
-	cached "clients-$(cksum <<<"${CLIENT_PACKAGES[*]}" | cut -d' ' -f1)" unpack_clients
+	cached_group clients unpack_clients
 }
 
 unpack_kubernetes() {

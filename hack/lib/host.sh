@@ -9,12 +9,6 @@ have_kvm() {
 	[[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
 }
 
-# packages_in GROUP...: prints those groups of hack/packages.
-packages_in() {
-	words_of "$TOP/hack/packages" |
-		awk -v groups=" $* " '/^\[/ { gsub(/[][]/, ""); on = index(groups, " " $0 " "); next } on'
-}
-
 # install_packages GROUP...: installs what is missing, and leaves apt ready for downloads.
 install_packages() {
 	local missing apt=(apt-get -q -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)

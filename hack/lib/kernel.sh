@@ -1,8 +1,6 @@
 # Kernels and their modules, for the guest image and the lab.
 # shellcheck shell=bash
 
-KERNEL_PACKAGE=linux-image-6.12-cloud-amd64
-
 is_elf() {
 	[[ $(head -c 4 "$1" | tr -d '\0') == $'\177ELF' ]]
 }
@@ -67,22 +65,17 @@ prepare_debian_kernel() {
 }
 
 # reach_package NAME: Debian 12 has these kernels only in its security suite, which the sources of a
-# bare root lack. If so, this shell's apt uses the one beside its mirror, with lists of its own.
+# bare root lack. If so, this shell's apt uses the one beside its mirror.
 reach_package() {
-	local mirror folder=$BULKHEAD_BUILD_CACHE/security-suite
 	apt-cache show "$1" &>/dev/null && return
-	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n '1s:/$::p')
-	if [[ -n $mirror ]]; then
-		mkdir -p "$folder/lists/partial"
-		echo "deb $mirror-security bookworm-security main" >"$folder/sources.list"
-		export APT_CONFIG=$folder/apt.conf
-		printf 'Dir::%s "%s";\n' Etc::SourceList "$folder/sources.list" Etc::SourceParts /dev/null \
-			State::Lists "$folder/lists" Cache "$folder" >"$APT_CONFIG"
-		apt-get -qq -o APT::Sandbox::User=root update >&2 || true
-	fi
+	! on_debian_12 || use_suites bookworm-security
 	apt-cache show "$1" &>/dev/null ||
-		die "apt does not know $1: add bookworm-security to its sources and run apt-get update, or name a kernel in GUEST_KERNEL"
+		die "apt does not know $1: add Debian's security suite to its sources and run apt-get update, or name a kernel in GUEST_KERNEL"
+}
+
+# current_kernel METAPACKAGE: prints the name of the package that holds its kernel.
+current_kernel() {
+	apt-cache depends "$1" | awk '/Depends: linux-image/ && !seen++ { print $2 }'
 }
 
 # Prints the folder that holds Debian's current cloud kernel, prepared.
@@ -92,14 +85,25 @@ debian_kernel() (
 	if [[ -s $note && ! /var/lib/apt/lists -nt $note && -d $BULKHEAD_BUILD_CACHE/$(<"$note") ]]; then
 		package=$(<"$note")
 	else
-		reach_package "$KERNEL_PACKAGE"
-		package=$(apt-cache depends "$KERNEL_PACKAGE" | awk '/Depends: linux-image/ && !seen++ { print $2 }')
+		package=$(packages_in guest-kernel)
+		reach_package "$package"
+		package=$(current_kernel "$package")
 		mkdir -p "$BULKHEAD_BUILD_CACHE"
 		echo "$package" >"$note.$$"
 		mv "$note.$$" "$note"
 	fi
 	cached "$package" prepare_debian_kernel "$package"
 )
+
+prepare_old_kernel() {
+	use_suites bookworm
+	prepare_debian_kernel "$(current_kernel "$(packages_in old-kernel)")"
+}
+
+# The same for Linux 6.1, which Debian 12 installs by default.
+old_kernel() {
+	cached linux-6.1 prepare_old_kernel
+}
 
 # named_kernel IMAGE [MODULES]: the same for a kernel of the user's.
 named_kernel() {
