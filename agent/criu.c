@@ -48,6 +48,7 @@ int criu_prepare(struct criu_run *run, const Agent__Image *image, struct bh_err 
 	CRIU_SET(options, log_level,
 		 bh_log_config.level == BH_LOG_DEBUG ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING);
 	CRIU_SET(options, tcp_established, image->features->tcp_established);
+	CRIU_SET(options, tcp_close, image->features->tcp_close);
 	CRIU_SET(options, file_locks, image->features->file_locks);
 	CRIU_SET(options, shell_job, image->features->shell_job);
 	CRIU_SET(options, ext_unix_sk, image->features->ext_unix_sk);

@@ -52,6 +52,10 @@ int criu_args_read(const struct criu_args *args, Checkpoint__Options **out, stru
 	Agent__CriuFeatures *features = options->features =
 		bh_message_new(&agent__criu_features__descriptor);
 
+	if (args->tcp_established && args->tcp_close)
+		return bh_refuse(
+			err, EINVAL,
+			"--tcp-established restores connections and --tcp-close closes them: give only one");
 	if (refuse_unsupported(args, err) < 0 ||
 	    make_absolute(is_given(args->image_path) ? args->image_path : "checkpoint",
 			  &options->image_path, err) < 0 ||
@@ -59,6 +63,7 @@ int criu_args_read(const struct criu_args *args, Checkpoint__Options **out, stru
 	     make_absolute(args->work_path, &options->work_path, err) < 0))
 		return bh_err_result(err);
 	features->has_tcp_established = features->tcp_established = args->tcp_established;
+	features->has_tcp_close = features->tcp_close = args->tcp_close;
 	features->has_file_locks = features->file_locks = args->file_locks;
 	features->has_shell_job = features->shell_job = args->shell_job;
 	features->has_ext_unix_sk = features->ext_unix_sk = args->ext_unix_sk;

@@ -7,6 +7,7 @@
 struct criu_args {
 	const char *image_path, *work_path;
 	bool tcp_established, file_locks, shell_job, ext_unix_sk;
+	bool tcp_close; /* only restore has the option */
 	const char *manage_cgroups_mode;
 	struct cli_list empty_ns;
 

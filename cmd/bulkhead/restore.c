@@ -27,6 +27,8 @@ static const struct cli_option restore_options[] = {
 	CLI_FLAG("no-subreaper", 0, struct creation_args, no_subreaper,
 		 "always so: a container's orphans stay in its guest"),
 	CRIU_OPTIONS(struct restore_args),
+	CLI_FLAG("tcp-close", 0, struct restore_args, criu.tcp_close,
+		 "close the checkpoint's TCP connections, and keep its listening sockets"),
 	CLI_END,
 };
 

@@ -184,6 +184,19 @@ begin_stalled() {
 	assert_contains "$output" "does not fit in the container's memory limit"
 }
 
+@test "restore --tcp-close ends the saved connections, and keeps the listening sockets" {
+	counter 'echo served >/tmp/index.html; httpd -p 80 -h /tmp
+		nc -l -p 9 -e sleep 100000 & until grep -q ":0009 .* 0A " /proc/net/tcp*; do :; done
+		nc 127.0.0.1 9 -e sh -c "cat; echo closed >/tmp/state" & until grep -q ":0009 .* 01 " /proc/net/tcp*; do :; done'
+	rt checkpoint --tcp-established c0
+	run -1 restore c1 --tcp-close --tcp-established
+	assert_contains "$output" 'give only one'
+	[[ ! -e $ROOTFS/tmp/state ]]
+	restore c1 --tcp-close
+	await_line "$ROOTFS/tmp/state" closed
+	assert_equal "$(rt exec c1 wget -qO- 127.0.0.1 </dev/null)" served
+}
+
 @test "a checkpoint that fails leaves the container running and the last image whole" {
 	counter 'sleep 100000 | nc -l -p 9 & until grep -q ":0009 .* 0A " /proc/net/tcp*; do :; done
 		sleep 100000 | nc 127.0.0.1 9 & until grep -q ":0009 .* 01 " /proc/net/tcp*; do :; done'
