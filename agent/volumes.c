@@ -32,7 +32,7 @@ static int open_volume(const Volume__LendRequest *request, struct bh_err *err)
 	return fd < 0 ? bh_fail(err, errno, "open %s", path) : fd;
 }
 
-/* As the kubelet does, it gives each folder that it makes the mode of the volume. */
+/* As the kubelet does, it gives each folder that it makes the owner and mode of the volume. */
 static int open_part(int volume_fd, const Volume__LendRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = -1;
@@ -50,8 +50,9 @@ static int open_part(int volume_fd, const Volume__LendRequest *request, struct b
 		if (fd < 0)
 			return fd;
 		handle = bh_format("/proc/self/fd/%d", fd);
-		if (chmod(handle, request->mode) < 0)
-			return bh_fail(err, errno, "chmod %s", path);
+		if (chown(handle, request->uid, request->gid) < 0 ||
+		    chmod(handle, request->mode) < 0)
+			return bh_fail(err, errno, "set the owner and mode of %s", path);
 	}
 	return fd < 0 ? bh_refuse(err, EINVAL, "the subpath is empty") : bh_take_fd(&fd);
 }

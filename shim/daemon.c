@@ -129,24 +129,26 @@ static int keep_cores_apart(struct bh_err *err)
 		       "sched_core is set, which needs a kernel with CONFIG_SCHED_CORE");
 }
 
-static int launch(const struct invocation *invocation, const char *address, struct bh_err *err)
+/* Starts the daemon. The caller frees *address, even after a failure. */
+static int launch(const struct invocation *invocation, char **address, struct bh_err *err)
 {
 	bh_auto(bh_closep) int listen_fd = -1;
 	pid_t pid;
 
 	if (keep_cores_apart(err) < 0)
 		return bh_err_result(err);
-	address_remove(address); /* a shim that died may have left it */
-	listen_fd = address_listen(address, err);
+	listen_fd = address_listen(invocation, address, err);
 	if (listen_fd < 0)
 		return listen_fd;
-	pid = fork();
-	if (pid == 0)
-		run(invocation, address, listen_fd);
-	if (pid > 0)
-		return 0;
-	bh_err_set(err, errno, true, "start the shim");
-	address_remove(address);
+	if (address_save(invocation->bundle, *address, err) == 0) {
+		pid = fork();
+		if (pid == 0)
+			run(invocation, *address, listen_fd);
+		if (pid > 0)
+			return 0;
+		bh_err_set(err, errno, true, "start the shim");
+	}
+	address_remove(*address);
 	return bh_err_result(err);
 }
 
@@ -155,20 +157,18 @@ int invocation_start(const struct invocation *invocation, struct bh_err *err)
 	bh_auto(bh_freep) char *spec_path = bh_format("%s/config.json", invocation->bundle);
 	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
 	bh_auto(bh_freep) char *address = NULL;
-	bh_auto(bh_closep) int running_fd = -1;
 	const char *joined;
 	int result;
 
 	if (json_load(AT_FDCWD, spec_path, &oci__spec__descriptor, 0, &spec, err) < 0)
 		return bh_err_result(err);
 	joined = pod_joined_by(invocation, spec);
-	address = address_of(invocation, joined ?: invocation->id);
-	running_fd = address_connect(address, err);
-	if (running_fd < 0 && joined)
+	address = address_find(invocation, joined ?: invocation->id);
+	if (!address && joined)
 		return bh_refuse(err, ESRCH, "its pod's sandbox, %s, is not running", joined);
 	bh_message_free(bh_take(&spec)); /* or the daemon would keep it for good */
-	if (address_save(invocation->bundle, address, err) < 0 ||
-	    (running_fd < 0 && launch(invocation, address, err) < 0))
+	if ((address ? address_save(invocation->bundle, address, err)
+		     : launch(invocation, &address, err)) < 0)
 		return bh_err_result(err);
 
 	/* A bare address is the one answer that every version of every caller understands. */

@@ -10,6 +10,7 @@ struct invocation {
 	const char *bundle;
 	const char *caller_address; /* empty for CRI-O */
 	const char *events_address; /* empty if nobody listens */
+	const char *socket_dir; /* where containerd 2.3 and later want shims to listen, or empty */
 };
 
 /* daemon.c: prints the address of the shim that serves the container, and starts it if need be. */

@@ -89,6 +89,18 @@ static int misuse(void)
 	return USAGE_STATUS;
 }
 
+/*
+ * containerd 2.3 sends these parameters beside the flags, which it means to drop. Older releases
+ * send another message, which has no field with socket_dir's number.
+ */
+static void apply_params(const Task__BootstrapParams *params, struct invocation *invocation)
+{
+	if (!*invocation->id)
+		*invocation = (struct invocation){ params->instance_id, params->name_space, ".",
+						   params->grpc_address, params->ttrpc_address };
+	invocation->socket_dir = params->socket_dir;
+}
+
 static int act(const char *action, struct invocation *invocation)
 {
 	bh_auto(bh_message_freep) Task__BootstrapParams *params = NULL;
@@ -97,10 +109,8 @@ static int act(const char *action, struct invocation *invocation)
 
 	if (bh_streq(action, "features"))
 		return print_features();
-	/* containerd 2.3 sends these beside the flags, which it means to drop. */
-	if (start && !*invocation->id && (params = read_stdin(&task__bootstrap_params__descriptor)))
-		*invocation = (struct invocation){ params->instance_id, params->name_space, ".",
-						   params->grpc_address, params->ttrpc_address };
+	if (start && (params = read_stdin(&task__bootstrap_params__descriptor)))
+		apply_params(params, invocation);
 	if ((!start && !bh_streq(action, "delete")) || !*invocation->id || !*invocation->name_space)
 		return misuse();
 	if ((start ? invocation_start : invocation_delete)(invocation, &err) == 0)
@@ -111,7 +121,7 @@ static int act(const char *action, struct invocation *invocation)
 
 int main(int argc, char **argv)
 {
-	struct invocation invocation = { "", "", ".", "", getenv("TTRPC_ADDRESS") ?: "" };
+	struct invocation invocation = { "", "", ".", "", getenv("TTRPC_ADDRESS") ?: "", "" };
 	int flag;
 
 	if (argc > 0 && bh_streq(argv[0], STANDIN_NAME))

@@ -20,6 +20,7 @@ shim_dep = declare_dependency(
     'cleanup.c',
     'daemon.c',
     'exec.c',
+    'idmap.c',
     'logger.c',
     'metrics.c',
     'options.c',

@@ -1,20 +1,25 @@
 #include "rootfs.h"
 
+#include <sched.h>
 #include <sys/mount.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/path.h"
+#include "idmap.h"
+#include "oci/id_map.h"
 #include "oci/mount.h"
 #include "sandbox/namespace.h"
+#include "sandbox/source.h"
 
 /* Leaves room in the page for the other options. */
 #define LAYERS_SIZE_MAX 3072
 
 struct mounting {
-	const char *root;
-	const Task__Mount *mount;
+	const char *target;
+	Oci__Mount *mount;
+	struct oci_mount_options options;
 };
 
 /* The length of the folder, with its final slash, that all in a list lie beneath. */
@@ -54,69 +59,104 @@ char *rootfs_shorten_layers(char *option)
 	return folder;
 }
 
-/* These are for containerd's own mount code, not for the kernel. */
-static int refuse_foreign(const char *option, struct bh_err *err)
-{
-	if (bh_skip_prefix(option, "uidmap=") || bh_skip_prefix(option, "gidmap=") ||
-	    bh_streq(option, "loop"))
-		return bh_refuse(err, ENOSYS, "the option %s is not supported", option);
-	return 0;
-}
-
 /* May change the working directory. */
-static int parse_options(const Task__Mount *given, struct oci_mount_options *out,
-			 struct bh_err *err)
+static int parse_options(struct mounting *mounting, struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Task__Mount *copy = bh_message_copy(given);
-	Oci__Mount mount = OCI__MOUNT__INIT;
+	const Oci__Mount *mount = mounting->mount;
 
-	for (size_t i = 0; i < copy->n_options; i++) {
+	for (size_t i = 0; i < mount->n_options; i++) {
 		bh_auto(bh_freep) char *folder = NULL;
 
-		if (refuse_foreign(copy->options[i], err) < 0)
-			return bh_err_result(err);
-		if (strlen(copy->options[i]) > LAYERS_SIZE_MAX)
-			folder = rootfs_shorten_layers(copy->options[i]);
+		if (bh_streq(mount->options[i], "loop")) /* containerd's own, not the kernel's */
+			return bh_refuse(err, ENOSYS, "the option loop is not supported");
+		if (strlen(mount->options[i]) > LAYERS_SIZE_MAX)
+			folder = rootfs_shorten_layers(mount->options[i]);
 		if (folder && chdir(folder) < 0)
 			return bh_fail(err, errno, "chdir %s", folder);
 	}
-	mount.type = copy->type;
-	mount.n_options = copy->n_options;
-	mount.options = copy->options;
-	return oci_mount_parse(&mount, out, err);
+	return oci_mount_parse(mount, &mounting->options, err);
 }
 
 /* The layers below may be an image's, whose symlinks must not lead out. */
-static int find_target(const struct mounting *mounting, char **out, struct bh_err *err)
+static int find_target(const char *root, const char *path, char **out, struct bh_err *err)
 {
-	bh_auto(bh_closep) int root_fd = open(mounting->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bh_auto(bh_closep) int root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	bh_auto(bh_freep) char *inside = NULL;
 
 	if (root_fd < 0)
-		return bh_fail(err, errno, "open %s", mounting->root);
-	if (bh_resolve_in_root(root_fd, mounting->mount->target, &inside, err) < 0)
+		return bh_fail(err, errno, "open %s", root);
+	if (bh_resolve_in_root(root_fd, path, &inside, err) < 0)
 		return bh_err_result(err);
-	*out = bh_format("%s%s", mounting->root, inside);
+	*out = bh_format("%s%s", root, inside);
 	return 0;
 }
 
-static int mount_one(void *argument, struct bh_err *err)
+static int mount_plainly(void *argument, struct bh_err *err)
 {
-	const struct mounting *mounting = argument;
-	const Task__Mount *given = mounting->mount;
-	bh_auto(bh_freep) char *target = NULL;
-	struct oci_mount_options options;
+	struct mounting *mounting = argument;
+	const struct oci_mount_options *options = &mounting->options;
+	const char *target = mounting->target;
 	unsigned long flags;
 
-	if (find_target(mounting, &target, err) < 0 || parse_options(given, &options, err) < 0)
+	if (parse_options(mounting, err) < 0)
 		return bh_err_result(err);
-	flags = options.bind ? MS_BIND | (options.recursive ? MS_REC : 0) : options.set;
-	if (mount(given->source, target, given->type, flags, options.data) < 0)
+	flags = options->bind ? MS_BIND | (options->recursive ? MS_REC : 0) : options->set;
+	if (mount(mounting->mount->source, target, mounting->mount->type, flags, options->data) < 0)
 		return bh_fail(err, errno, "mount on %s", target);
-	if (options.bind && options.set &&
-	    mount(NULL, target, NULL, MS_REMOUNT | MS_BIND | options.set, NULL) < 0)
+	if (options->bind && options->set &&
+	    mount(NULL, target, NULL, MS_REMOUNT | MS_BIND | options->set, NULL) < 0)
 		return bh_fail(err, errno, "remount %s", target);
-	if (options.propagation && mount(NULL, target, NULL, options.propagation, NULL) < 0)
+	return 0;
+}
+
+/*
+ * Returns a detached mount whose owners are mapped. It is put together in a mount namespace that
+ * ends with this thread, so not even a crash leaves the intermediate mounts on the host.
+ */
+static int prepare_mapped(void *argument, struct bh_err *err)
+{
+	struct mounting *mounting = argument;
+	const Oci__Mount *wanted = mounting->mount;
+	bool overlay = bh_streq(wanted->type, "overlay");
+	bh_auto(bh_closep) int user_fd =
+		oci_user_namespace_new(OCI_UID_MAP(wanted), OCI_GID_MAP(wanted), err);
+	int fd;
+
+	if (user_fd < 0)
+		return user_fd;
+	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0)
+		return bh_fail(err, errno, "make a mount namespace");
+	/* The kernel maps an overlay's layers, but not the overlay. */
+	if ((overlay && idmap_layers(wanted, user_fd, err) < 0) || mount_plainly(mounting, err) < 0)
+		return bh_err_result(err);
+	if (!overlay)
+		return idmap_clone(mounting->target, mounting->options.recursive, user_fd, err);
+	fd = open_tree(AT_FDCWD, mounting->target, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	return fd < 0 ? bh_fail(err, errno, "open %s", mounting->target) : fd;
+}
+
+static int mount_mapped(struct mounting *mounting, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = namespace_run(prepare_mapped, mounting, err);
+
+	return fd < 0 ? fd : source_attach(fd, AT_FDCWD, mounting->target, err);
+}
+
+static int mount_one(const char *root, const Task__Mount *given, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Mount *wanted = NULL;
+	bh_auto(bh_freep) char *target = NULL;
+	struct mounting mounting;
+
+	if (find_target(root, given->target, &target, err) < 0 ||
+	    idmap_parse(given, &wanted, err) < 0)
+		return bh_err_result(err);
+	mounting = (struct mounting){ target, wanted };
+	if ((wanted->n_uid_mappings ? mount_mapped(&mounting, err)
+				    : namespace_run(mount_plainly, &mounting, err)) < 0)
+		return bh_err_result(err);
+	if (mounting.options.propagation &&
+	    mount(NULL, target, NULL, mounting.options.propagation, NULL) < 0)
 		return bh_fail(err, errno, "set the propagation of %s", target);
 	return 0;
 }
@@ -128,7 +168,7 @@ int rootfs_mount(const char *bundle, Task__Mount *const *mounts, size_t count, s
 	if (count > 0 && bh_make_dirs(root, 0711, err) < 0)
 		return bh_err_own(err);
 	for (size_t i = 0; i < count; i++) {
-		if (namespace_run(mount_one, &(struct mounting){ root, mounts[i] }, err) < 0) {
+		if (mount_one(root, mounts[i], err) < 0) {
 			bh_err_prepend(err, "the rootfs of type \"%s\"", mounts[i]->type);
 			return bh_err_own(err);
 		}

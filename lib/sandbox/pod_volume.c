@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/path.h"
+#include "oci/id_map.h"
 #include "rpc/volume.pb-c.h"
 #include "sandbox/agent.h"
 #include "sandbox/internal.h"
@@ -76,8 +77,8 @@ static int describe(const Oci__Mount *mount, Volume__LendRequest *out, struct bh
 		return 0;
 	out->size_bytes = fs.f_blocks * (uint64_t)fs.f_bsize;
 	out->mode = volume.stx_mode & ALLPERMS;
-	out->uid = volume.stx_uid;
-	out->gid = volume.stx_gid;
+	out->uid = oci_outer_id(OCI_UID_MAP(mount), volume.stx_uid);
+	out->gid = oci_outer_id(OCI_GID_MAP(mount), volume.stx_gid);
 	return find_subpath(part.stx_mnt_id, &out->subpath, err) ?: 1;
 }
 
@@ -90,6 +91,24 @@ static int call(struct ttrpc_client *agent, const char *method, const void *mess
 	return agent_call(agent, &request, reply, err);
 }
 
+/* The guest's tmpfs is made with the mapped owner, so its mounts need no mapping. */
+static void drop_mappings(Oci__Mount *mount)
+{
+	size_t kept = 0;
+
+	while (mount->n_uid_mappings)
+		bh_message_free(mount->uid_mappings[--mount->n_uid_mappings]);
+	while (mount->n_gid_mappings)
+		bh_message_free(mount->gid_mappings[--mount->n_gid_mappings]);
+	for (size_t i = 0; i < mount->n_options; i++) {
+		if (bh_streq(mount->options[i], "idmap") || bh_streq(mount->options[i], "ridmap"))
+			free(mount->options[i]);
+		else
+			mount->options[kept++] = mount->options[i];
+	}
+	mount->n_options = kept;
+}
+
 static int lend(struct ttrpc_client *agent, Volume__LendRequest *request, Oci__Mount *mount,
 		struct bh_err *err)
 {
@@ -99,6 +118,7 @@ static int lend(struct ttrpc_client *agent, Volume__LendRequest *request, Oci__M
 	free(bh_take(&request->subpath));
 	if (result < 0)
 		return result;
+	drop_mappings(mount);
 	free(mount->source);
 	mount->source = bh_format(POD_VOLUME_DIR "/%u/%u%s", request->container, request->slot,
 				  reply->is_folder ? "/" : "");

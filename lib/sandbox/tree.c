@@ -161,21 +161,24 @@ static mode_t tmpfs_mode(int root_fd, const char *path)
 	return fd >= 0 && fstat(fd, &hidden) == 0 ? hidden.st_mode : 01777;
 }
 
-/* In an idmapped mount our own ids may have no meaning. Then the container's root makes it. */
+/*
+ * Opens a path in the root, and makes it if it is missing. Our own ids may have no meaning in a
+ * user namespace or an idmapped mount, so the container's root makes it wherever it is allowed to.
+ */
 static int make_in_tree(const struct assembly *assembly, const char *path, mode_t type,
 			struct bh_err *err)
 {
 	const Oci__Linux *linux_ = assembly->spec->linux_;
-	int fd = bh_make_in_root(assembly->root.mount_fd, path, type, err);
+	int fd = -EACCES;
 
-	if (fd != -EOVERFLOW)
-		return fd;
-	setfsgid(oci_outer_id(OCI_GID_MAP(linux_), 0));
-	setfsuid(oci_outer_id(OCI_UID_MAP(linux_), 0));
-	fd = bh_make_in_root(assembly->root.mount_fd, path, type, err);
-	setfsuid(geteuid());
-	setfsgid(getegid());
-	return fd;
+	if (linux_->n_uid_mappings) {
+		setfsgid(oci_outer_id(OCI_GID_MAP(linux_), 0));
+		setfsuid(oci_outer_id(OCI_UID_MAP(linux_), 0));
+		fd = bh_make_in_root(assembly->root.mount_fd, path, type, err);
+		setfsuid(geteuid());
+		setfsgid(getegid());
+	}
+	return fd >= 0 ? fd : bh_make_in_root(assembly->root.mount_fd, path, type, err);
 }
 
 /* While the root is still writable. If this fails, the agent's chdir says so in runc's words. */

@@ -57,6 +57,10 @@ fake() {
 	fake scenarios layers
 }
 
+@test "a pod with a user namespace gets its root and its volumes with mapped owners" {
+	fake scenarios user_namespace
+}
+
 @test "input ends only with CloseIO, and background jobs and loggers lose no output" {
 	fake scenarios streams
 }
@@ -93,6 +97,43 @@ fake() {
 	assert_contains "$output" "its pod's sandbox, gone, is not running"
 	run -2 "$SHIM" -id member dance </dev/null
 	assert_contains "$output" Usage:
+}
+
+# start_as ID TYPE [COMMAND...]: runs `start` for a container of the pod "pod", through that command.
+start_as() {
+	jq -n --arg type "$2" '{annotations: {"io.kubernetes.cri.container-type": $type, "io.kubernetes.cri.sandbox-id": "pod"}}' >config.json
+	"${@:3}" "$SHIM" -namespace tests -address /run/none -id "$1" start 3>&- 4>&-
+}
+
+@test "a rootless shim listens in the user's own folder once root has used the shim" {
+	local rootless=(setpriv --reuid 61234 --regid 61234 --clear-groups unshare --map-root-user) roots users
+	install -D "$BULKHEAD_PREFIX/bin/$SHIM" "/opt/bin/$SHIM"
+	install -d -o 61234 /run/user/61234/{,bundle}
+	cd /run/user/61234/bundle
+	PATH=/opt/bin:$PATH
+	export XDG_RUNTIME_DIR=/run/user/61234
+	roots=$(start_as pod sandbox)
+	users=$(start_as pod sandbox "${rootless[@]}")
+	assert_lines "$(dirname "$roots" "$users")" unix:///run/bulkhead-shim unix:///run/user/61234/bulkhead-shim
+	assert_equal "$(start_as member container "${rootless[@]}")" "$users"
+	run -1 start_as other sandbox env -u XDG_RUNTIME_DIR "${rootless[@]}"
+	assert_contains "$output" 'set XDG_RUNTIME_DIR'
+
+	# Root never takes the user's shim for its own.
+	shim_pids | xargs ps -o pid=,uid= -p | awk '$2 == 0 { print $1 }' | xargs kill
+	rm "${roots#unix://}"
+	run -1 start_as member container
+	assert_contains "$output" 'is not running'
+	kill "$(pgrep --uid 61234)"
+	rm "${users#unix://}"
+}
+
+@test "a member finds a pod that started before containerd named a folder for sockets" {
+	local address
+	address=$(start_as pod sandbox)
+	assert_equal "$(printf '\x4a\x06/run/s' | start_as member container)" "$address"
+	kill "$(shim_pids)"
+	rm "${address#unix://}"
 }
 
 @test "with sched_core a pod gets cores of its own, or a kernel that cannot do that is named" {

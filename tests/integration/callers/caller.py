@@ -28,12 +28,13 @@ class Habits:
     asks_info: bool = False
     sends_params: bool = False
     sends_flags: bool = True
+    socket_dir: str | None = None
 
 
 HABITS = {
     "containerd-1.7": Habits(),
     "containerd-2.0": Habits(service="containerd.task.v3.Task", starts_members=False, asks_info=True),
-    "containerd-2.3": Habits(asks_info=True, sends_params=True),
+    "containerd-2.3": Habits(asks_info=True, sends_params=True, socket_dir="/run/containerd/s"),
     "containerd-without-flags": Habits(sends_params=True, sends_flags=False),
     "cri-o": Habits(crio=True),
 }
@@ -143,7 +144,7 @@ class Pod:
         if action == "delete":
             flags += ["-bundle", str(process.bundle)]
         elif self.habits.sends_params:
-            stdin = encode({1: process.id, 2: "tests", 4: "v2.3.0", 5: self.events_path, 6: address})
+            stdin = encode({1: process.id, 2: "tests", 4: "v2.3.0", 5: self.events_path, 6: address, 9: self.habits.socket_dir})
             if not self.habits.sends_flags:
                 flags, environment = [], dict(os.environ)
         result = subprocess.run([SHIM, *flags, action], cwd=process.bundle, env=environment, input=stdin,
@@ -159,8 +160,9 @@ class Pod:
         (process.bundle / "config.json").write_text(json.dumps(process.spec))
         if not self.address or self.habits.starts_members:
             address = self.invoke(process, "start").decode()
-            assert address.startswith("unix:///") and address == address.strip(), address
+            assert address == address.strip(), address
             if not self.address:
+                assert os.path.dirname(address) == "unix://" + (self.habits.socket_dir or "/run/bulkhead-shim"), address
                 self.address, self.client = address, Client(address, self.habits.service)
             assert address == self.address, "a member was sent to another shim"
         return process

@@ -197,6 +197,58 @@ def layers():
     equal(process.start().finish(), (1, "100\n7\ntouch: /root/x: Read-only file system\n"))
 
 
+def user_namespace():
+    """A pod with hostUsers: false, as containerd 2 sends it. No file on the node has a mapped owner beforehand."""
+    maps = ["uidmap=0:100000:1000,1000:300000:1000", "gidmap=0:200000:65536"]
+    mappings = {
+        "uidMappings": [{"containerID": 0, "hostID": 100000, "size": 1000}, {"containerID": 1000, "hostID": 300000, "size": 1000}],
+        "gidMappings": [{"containerID": 0, "hostID": 200000, "size": 65536}],
+    }
+    here = Path.cwd()
+    memory, disk = (here / "volumes/kubernetes.io~empty-dir" / name for name in ("memory", "disk"))
+    part = here / "volume-subpaths/memory/member/0"
+    for folder in memory, disk, part, *map(Path, ("layer", "upper", "work")):
+        folder.mkdir(parents=True)
+    Path("layer/owned").touch()
+    os.chown("layer/owned", 1007, 8)
+    os.chown("upper", 100000, 200000)
+    shutil.copytree(os.environ["ROOTFS"], "native", symlinks=True)
+    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", memory])
+    (memory / "part").mkdir()
+    subprocess.check_call(["mount", "--bind", memory / "part", part])
+
+    def isolate(path, volumes):
+        def edit(spec):
+            spec["linux"]["namespaces"].append({"type": "user", "path": path})
+            spec["linux"] |= mappings
+            spec["process"]["cwd"] = "/made/for/it"
+            spec["mounts"] += [{"destination": target, "type": "bind", "source": str(source), "options": ["rbind"]} | mappings
+                               for target, source in volumes.items()]
+        return edit
+
+    def owner(path):
+        return os.stat(path).st_uid, os.stat(path).st_gid
+
+    pod = Pod()
+    bind = {1: "bind", 2: str(here / "native"), 4: ["rbind", "rw", *maps]}
+    pod.pause = pod.create(pod.name, "exec sleep 100000", isolate("/proc/self/ns/user", {}), {3: [bind]}).start()
+    equal(pod.pause.run("touch /new; stat -c %u:%g /bin/busybox /new"), "0:0\n0:0\n")
+    equal(owner("native/new"), (0, 0))
+
+    layers = [f"lowerdir={here}/layer:{os.environ['ROOTFS']}", f"upperdir={here}/upper", f"workdir={here}/work"]
+    script = """readlink /proc/self/ns/user; echo more >>/owned; touch new /memory/new /part/new /disk/new
+        stat -c '%n %u:%g' /bin/busybox /owned . /memory /part /disk/new"""
+    volumes = {"/memory": memory, "/part": part, "/disk": disk}
+    member = pod.create("member", script, isolate(f"/proc/{pod.pause.pid}/ns/user", volumes),
+                        {3: [{1: "overlay", 2: "overlay", 4: maps + layers}]})
+    assert f" {here}/layer " not in Path("/proc/self/mountinfo").read_text()
+    owners = "/bin/busybox 0:0\n/owned 1007:8\n. 0:0\n/memory 0:0\n/part 0:0\n/disk/new 0:0\n"
+    equal(member.start().finish(), (0, pod.pause.run("readlink /proc/self/ns/user") + owners))
+    equal([owner(path) for path in ("layer/owned", "upper/owned", disk / "new")], [(1007, 8), (300007, 200008), (0, 0)])
+    pod.stop()
+    subprocess.check_call(["umount", part, memory])
+
+
 def streams():
     pod = Pod().start()
     cat = pod.pause.add_exec("cat", "cat").start()
@@ -278,6 +330,7 @@ def refusals():
         ({6: "gopher:///hole"}, INVALID, "gopher"),
         ({6: "/run/x.sock?streaming_id=1"}, UNIMPLEMENTED, "streaming"),
         ({3: [{1: "tmpfs", 2: "tmpfs"}, {1: "nofs"}]}, 2, "nofs"),
+        ({3: [{1: "bind", 2: "/proc", 4: ["bind", "uidmap=0:1:1", "gidmap=0:1:1"]}]}, INVALID, "supports idmapped mounts"),
         ({10: {1: "runtimeoptions.v1.Options", 2: {3: 'Engine = "kvm"\n'}}}, INVALID, "Engine"),
     ]:
         with refused(code, words):

@@ -2,8 +2,10 @@
 #include "unit.h"
 
 #include "address.h"
+#include "idmap.h"
 #include "metrics.h"
 #include "metrics.pb-c.h"
+#include "oci/id_map.h"
 #include "oci/json.h"
 #include "rootfs.h"
 #include "shim.h"
@@ -16,7 +18,7 @@ static const struct invocation crio = { .name_space = "default", .caller_address
 /* After an upgrade, a new container finds its pod's shim by this name alone. */
 static void an_address_never_changes(void **unused)
 {
-	bh_auto(bh_freep) char *address = address_of(&containerd, "pod");
+	bh_auto(bh_freep) char *address = address_of(&containerd, "/run/bulkhead-shim", "pod");
 
 	assert_string_equal(address, "unix:///run/bulkhead-shim/f3ccf7c3c835702ca959899f6211156c");
 }
@@ -88,6 +90,41 @@ static void layers_are_named_from_the_folder_that_they_share(void **unused)
 		assert_true(bh_streq(folder, cases[i][1]));
 		assert_string_equal(option, cases[i][2]);
 	}
+}
+
+static int parse_maps(char *uids, char *gids, Oci__Mount **out)
+{
+	Task__Mount given = TASK__MOUNT__INIT;
+	struct bh_err err;
+
+	given.options = (char *[]){ uids, "ro", gids };
+	given.n_options = 3;
+	return idmap_parse(&given, out, &err);
+}
+
+static void id_options_become_mappings(void **unused)
+{
+	bh_auto(bh_message_freep) Oci__Mount *mount = NULL;
+
+	assert_int_equal(parse_maps("uidmap=0:100:5,5:4000000000:7", "gidmap=1:2:3", &mount), 0);
+	assert_int_equal(mount->n_options, 1);
+	assert_string_equal(mount->options[0], "ro");
+	assert_int_equal(oci_outer_id(OCI_UID_MAP(mount), 4), 104);
+	assert_int_equal(oci_outer_id(OCI_UID_MAP(mount), 11), 4000000006);
+	assert_int_equal(oci_outer_id(OCI_UID_MAP(mount), 12), UINT32_MAX);
+	assert_int_equal(oci_outer_id(OCI_GID_MAP(mount), 3), 4);
+}
+
+static void a_malformed_or_missing_id_option_is_refused(void **unused)
+{
+	static char *const cases[] = {
+		"uidmap=",	  "uidmap=0:1",	   "uidmap=0:1:",	    "uidmap=0:1:2,",
+		"uidmap=0:1:2:3", "uidmap=0:-1:2", "uidmap=0:4294967296:1", "rw"
+	};
+	Oci__Mount *mount = NULL;
+
+	for (size_t i = 0; i < bh_countof(cases); i++)
+		assert_int_equal(parse_maps(cases[i], "gidmap=0:1:2", &mount), -EINVAL);
 }
 
 static int parse_table(const char *toml, struct bh_err *err)
@@ -169,6 +206,8 @@ int main(void)
 		cmocka_unit_test(a_uri_becomes_a_scheme_and_words),
 		cmocka_unit_test(a_malformed_escape_is_refused),
 		cmocka_unit_test(layers_are_named_from_the_folder_that_they_share),
+		cmocka_unit_test(id_options_become_mappings),
+		cmocka_unit_test(a_malformed_or_missing_id_option_is_refused),
 		cmocka_unit_test(an_option_that_means_nothing_here_is_refused_by_name),
 		cmocka_unit_test(runcs_options_are_understood),
 		cmocka_unit_test(figures_have_the_units_of_each_cgroup_version),
