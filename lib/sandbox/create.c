@@ -174,6 +174,15 @@ static int publish_tree(struct creation *c, struct bh_err *err)
 	return 0;
 }
 
+/*
+ * Names the stand-in's UTS namespace, which Podman gives to the other members of a pod. Once the
+ * stand-in is attached, entering it would take CAP_SYS_PTRACE.
+ */
+static int name_standin(struct creation *c, struct bh_err *err)
+{
+	return namespace_set_names(c->config->standin->pidfd, c->container->spec, err);
+}
+
 static int attach_standin(struct creation *c, struct bh_err *err)
 {
 	const struct process_stdio stdio = { .terminal = c->config->spec->process->terminal,
@@ -280,6 +289,7 @@ static const struct {
 	{ "lend volumes", lend_volumes },
 	{ "build the tree", build_tree },
 	{ "publish the tree", publish_tree },
+	{ "name the stand-in", name_standin },
 	{ "attach the stand-in", attach_standin },
 	{ "translate the spec", translate },
 	{ "offer the checkpoint", offer_checkpoint },

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/thread.h"
+#include "oci/spec.h"
 
 #define OWN_NETWORK "/proc/thread-self/ns/net"
 
@@ -89,29 +90,67 @@ bool namespace_same(const char *a, const char *b)
 	return stat(a, &first) == 0 && stat(b, &second) == 0 && same_file(&first, &second);
 }
 
-struct name_query {
-	const char *path;
-	struct utsname names;
+struct names {
+	const Oci__Spec *spec;
+	int pidfd;
+	struct utsname joined;
 };
+
+/* The path of the UTS namespace from which the container takes its names, or NULL. */
+static const char *source_of_names(const Oci__Spec *spec)
+{
+	const Oci__Namespace *uts = oci_find_namespace(spec, "uts");
+
+	return uts && !spec->hostname ? uts->path : NULL;
+}
 
 static int read_names(void *argument, struct bh_err *err)
 {
-	struct name_query *query = argument;
-	bh_auto(bh_closep) int fd = open_namespace(query->path, CLONE_NEWUTS, err);
+	struct names *names = argument;
+	const char *path = source_of_names(names->spec);
+	bh_auto(bh_closep) int fd = open_namespace(path, CLONE_NEWUTS, err);
 
 	if (fd < 0)
 		return fd;
-	if (namespace_enter(fd, CLONE_NEWUTS) < 0 || uname(&query->names) < 0)
-		return bh_fail(err, errno, "enter the namespace %s", query->path);
+	if (namespace_enter(fd, CLONE_NEWUTS) < 0 || uname(&names->joined) < 0)
+		return bh_fail(err, errno, "enter the namespace %s", path);
 	return 0;
 }
 
-int namespace_hostname(const char *path, char **out, struct bh_err *err)
+int namespace_inherit_names(Oci__Spec *spec, struct bh_err *err)
 {
-	struct name_query query = { .path = path };
+	struct names names = { .spec = spec };
 
-	if (namespace_run(read_names, &query, err) < 0)
+	if (!source_of_names(spec))
+		return 0;
+	if (namespace_run(read_names, &names, err) < 0)
 		return bh_err_result(err);
-	*out = bh_strdup(query.names.nodename);
+	spec->hostname = bh_strdup(names.joined.nodename);
+	spec->domainname = spec->domainname ?: bh_strdup(names.joined.domainname);
 	return 0;
+}
+
+static int write_names(void *argument, struct bh_err *err)
+{
+	struct names *names = argument;
+	const char *host = names->spec->hostname, *domain = names->spec->domainname;
+
+	if (source_of_names(names->spec)) {
+		if (read_names(names, err) < 0)
+			return bh_err_result(err);
+		host = names->joined.nodename;
+		domain = domain ?: names->joined.domainname;
+	}
+	if (setns(names->pidfd, CLONE_NEWUTS) < 0 ||
+	    (host && sethostname(host, strlen(host)) < 0) ||
+	    (domain && setdomainname(domain, strlen(domain)) < 0))
+		return bh_fail(err, errno, "set the host name of the container's pid");
+	return 0;
+}
+
+int namespace_set_names(int pidfd, const Oci__Spec *spec, struct bh_err *err)
+{
+	if (!spec->hostname && !spec->domainname && !source_of_names(spec))
+		return 0;
+	return namespace_run(write_names, &(struct names){ spec, pidfd }, err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/err.h"
+#include "oci/oci.pb-c.h"
 
 /*
  * Runs work on a thread that ends with it. That thread has its own root, working directory and
@@ -20,5 +21,8 @@ int namespace_enter(int fd, int type);
 /* Whether both paths exist and name one namespace. */
 bool namespace_same(const char *a, const char *b);
 
-/* The host name in the UTS namespace at path. The caller frees it. */
-int namespace_hostname(const char *path, char **out, struct bh_err *err);
+/* If the spec joins a UTS namespace by path and has no host name, it takes the names there. */
+int namespace_inherit_names(Oci__Spec *spec, struct bh_err *err);
+
+/* Gives a process's UTS namespace the host and domain name that the container starts with. */
+int namespace_set_names(int pidfd, const Oci__Spec *spec, struct bh_err *err);

@@ -70,7 +70,7 @@ static void share_namespace(Agent__CreateRequest *request, const char *type, uin
 
 /*
  * A namespace outside the guest cannot be joined. Engines name one for IPC, UTS and cgroups in
- * ordinary use, so for those the container gets its own, with the same host name.
+ * ordinary use, so for those the container gets its own, with the same host and domain name.
  */
 static int stand_apart(const Oci__Namespace *wanted, Oci__Spec *spec, struct bh_err *err)
 {
@@ -79,7 +79,7 @@ static int stand_apart(const Oci__Namespace *wanted, Oci__Spec *spec, struct bh_
 	if (access(wanted->path, F_OK) < 0)
 		return bh_fail(err, errno, "namespace path %s", wanted->path);
 	if (bh_streq(wanted->type, "uts"))
-		return spec->hostname ? 0 : namespace_hostname(wanted->path, &spec->hostname, err);
+		return namespace_inherit_names(spec, err);
 	if (bh_streq(wanted->type, "ipc") || bh_streq(wanted->type, "cgroup") || mapped)
 		return 0;
 	return bh_refuse(

@@ -7,6 +7,7 @@ setup_file() {
 }
 
 teardown() {
+	podman pod rm --all --force --time 0 >/dev/null
 	remove_containers podman
 	common_teardown
 }
@@ -44,6 +45,23 @@ manage() {
 	same_as_runc manage
 }
 
+# Podman 4 writes the pod's name into each member's spec. Podman 5 only gives the path of the infra
+# container's UTS namespace, as `--uts ns:` does.
+pod_names() {
+	local pid
+	podman --runtime "$RUNTIME" pod create --name team --infra-name infra --infra-image "$IMAGE" --infra-command 'sleep 100000' \
+		--network none --cgroup-parent "$CGROUP/podman" >/dev/null
+	podman --runtime "$RUNTIME" run --rm --pull never --pod team "$IMAGE" hostname 3>&- 4>&-
+	pid=$(podman inspect --format '{{.State.Pid}}' infra)
+	podman_run --rm --network none --uts "ns:/proc/$pid/ns/uts" "$IMAGE" hostname
+	podman pod rm --force --time 0 team >/dev/null
+}
+
+@test "the members of a pod get its name, as under runc" {
+	same_as_runc pod_names
+	assert_lines "$output" team team
+}
+
 @test "podman cp copies to and from the container, and never touches the host's files" {
 	mkdir volume
 	echo host >twin
@@ -54,8 +72,8 @@ manage() {
 
 	podman cp "c1:$PWD/twin" fetched
 	assert_equal "$(<fetched)" container
-	refute podman cp "c1:$PWD/host-only" leaked
-	refute podman cp c1:/link/host-only leaked
+	refute -125 podman cp "c1:$PWD/host-only" leaked
+	refute -125 podman cp c1:/link/host-only leaked
 	podman cp sent "c1:$PWD/twin"
 	podman cp sent c1:/link/through-link
 	podman cp sent c1:/volume/
