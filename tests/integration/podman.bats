@@ -62,6 +62,13 @@ pod_names() {
 	assert_lines "$output" team team
 }
 
+@test "both ways that the manual gives in place of podman top list the container's processes" {
+	local id
+	id=$(podman_run -d --network none "$IMAGE" sh -c 'sleep 4242 & wait')
+	await eval 'podman exec "$id" ps | grep -E "[0-9] sleep 4242"'
+	bulkhead ps "$id" | grep -E '[0-9] +sleep 4242'
+}
+
 @test "podman cp copies to and from the container, and never touches the host's files" {
 	mkdir volume
 	echo host >twin
