@@ -1,5 +1,5 @@
 # Runs jobs on every processor, and counts the tests that they report in TAP. A job that reports
-# none is one test, and one that fails without saying which test did adds a failure of its own.
+# none has failed, and one that fails without saying which test did adds a failure of its own.
 # shellcheck shell=bash
 
 JOB_TIMEOUT_S=1200
@@ -8,6 +8,7 @@ passed=0
 failed=0
 skipped=0
 failures=()
+job_times=()
 
 # start_jobs FOLDER: where each job's log goes.
 start_jobs() {
@@ -36,7 +37,8 @@ record_job() {
 	if (($2 != 0 && ${#bad[@]} == 0)); then
 		bad=("$( (($2 == 124)) && echo "timed out" || echo "exit status $2")")
 	fi
-	((good + ${#bad[@]} + ${#skips[@]})) || good=1
+	((good + ${#bad[@]} + ${#skips[@]})) || bad=("reported no test")
+	job_times+=("$3 $1")
 	((passed += good, failed += ${#bad[@]})) || true
 
 	if ((${#bad[@]})); then
@@ -71,6 +73,12 @@ add_job() {
 	job_starts[$!]=$SECONDS
 }
 
+# add_check NAME COMMAND...: the same for a command that reports nothing, and is itself one test.
+add_check() {
+	# shellcheck disable=SC2016
+	add_job "$1" bash -c '"$@" && printf "\nok %s\n" "$0"' "$@"
+}
+
 finish_jobs() {
 	while ((${#job_names[@]})); do
 		await_job
@@ -81,7 +89,14 @@ all_jobs_passed() {
 	((failed == 0))
 }
 
+print_slowest_jobs() {
+	echo "The slowest jobs:"
+	printf '%s\n' "${job_times[@]}" | sort -rn | awk 'NF && NR <= 10 { printf "      %-36s %5d s\n", $2, $1 }'
+}
+
 summarize_jobs() {
+	echo
+	print_slowest_jobs
 	echo
 	all_jobs_passed || printf '%s\n' "${failures[@]}" ''
 	((skipped == 0)) || echo "$skipped skipped"

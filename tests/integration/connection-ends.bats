@@ -42,7 +42,7 @@ assert_got() {
 # await_exit ID: until its program has sent what it could, and the agent has reaped it.
 await_exit() {
 	await_line "$1.out" ^sent
-	await refute rt exec "$1" true </dev/null &>/dev/null
+	await refute -255 rt exec "$1" true </dev/null &>/dev/null
 }
 
 # assert_delivered ID: lets the peer of that name read only once the program is gone.

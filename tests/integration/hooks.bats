@@ -63,7 +63,7 @@ hook_surroundings() {
 			hook "$kind" 'exec sleep 100001' 1
 			run -1 rt run --bundle "$BUNDLE" c1
 			assert_contains "$output" 'timeout'
-			refute grep -qsa 10000[1] /proc/[0-9]*/cmdline
+			refute pgrep --full 'sleep 10000[1]'
 		fi
 		[[ -e $ROOTFS/stopped && ! -e $ROOTFS/ran ]]
 		assert_nothing_left

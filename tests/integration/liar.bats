@@ -15,23 +15,54 @@ setup() {
 
 begin_lie() {
 	echo "lie: $1"
+	rm -f "$ROOTFS"/{lying,lied}
 	spec --arg lie "$1" '.hostname = $lie'
 	rt --log "$PWD/log" --log-format json run --detach --bundle "$BUNDLE" --pid-file pid c1 </dev/null >out 2>err
-	# The reply may be lost in what follows it.
-	timeout 30 bulkhead --root "$STATE" kill c1 USR1 || true
+	bulkhead --root "$STATE" kill c1 USR1 3>&- &
+	await test -e "$ROOTFS/lying"
+	# The reply may be lost in what follows it, so that mark is the proof.
+	kill $! 2>/dev/null || true
+	wait $! || true
 }
 
+# memory_kib PID: the most that it has held. For bulkhead-vm it is what it holds now, without the
+# guest's RAM, which is a file's or has advice on huge pages.
+memory_kib() {
+	if [[ $(<"/proc/$1/comm") == bulkhead-vm* ]]; then
+		awk '/^[0-9a-f]+-/ { inode = $5 } /^Rss:/ { rss = $2 }
+			/^VmFlags:/ && inode == 0 && !/ (hg|nh)/ { sum += rss } END { print sum }' "/proc/$1/smaps"
+	else
+		awk '/^VmHWM/ { print $2 }' "/proc/$1/status"
+	fi
+}
+
+# uses_no_cpu PID...: for half a second.
+uses_no_cpu() {
+	local files before
+	files=$(printf '/proc/%d/stat\n' "$@")
+	before=$(xargs cut -d' ' -f14,15 <<<"$files") || return
+	sleep 0.5
+	[[ $(xargs cut -d' ' -f14,15 <<<"$files") == "$before" ]]
+}
+
+# The host holds little for the guest, and works for it only while the guest itself runs.
 assert_bounded() {
-	local pid name descriptors
-	while read -r pid name; do
-		[[ $name != qemu* ]] || continue
+	local pids pid descriptors kib engine
+	has_status c1 running
+	pids=("$(jq -e .supervisor.pid "$STATE/c1/bulkhead.json")" "$(<pid)" "$(pid_of bulkhead-vm)")
+	for pid in "${pids[@]}"; do
 		descriptors=$(find "/proc/$pid/fd" -mindepth 1 | wc -l)
-		((descriptors < 1200)) || fail "$name holds $descriptors descriptors"
-		cat "/proc/$pid/status" >status 2>/dev/null || continue # the victim of a staged OOM kill
-		[[ $name == bulkhead-vm* || -n ${SANITIZED-} ]] ||
-			awk -v name="$name" '/^VmHWM/ && $2 > 65536 { print name, $0; exit 1 }' status
-	done < <(our_processes)
+		kib=$(memory_kib "$pid")
+		((descriptors > 0 && descriptors < 1200)) || fail "$(<"/proc/$pid/comm") holds $descriptors descriptors"
+		[[ -n ${SANITIZED-} ]] || ((kib > 0 && kib < 65536)) || fail "$(<"/proc/$pid/comm") holds $kib KiB"
+	done
 	(($(cat log err | wc -c) < 100000)) || fail "the log has grown to $(wc -c log err)"
+
+	engine=$(pid_of qemu)
+	engine=${engine:-$(pid_of bulkhead-vm)}
+	kill -STOP "$engine"
+	AWAIT_S=20 await uses_no_cpu "${pids[@]}"
+	kill -CONT "$engine"
 }
 
 assert_deletable() {
@@ -59,31 +90,34 @@ assert_printable() {
 	assert_deletable
 
 	begin_lie half-frame
-	has_status c1 running || has_status c1 stopped
+	await test -e "$ROOTFS/lied"
+	has_status c1 running
+	timeout 60 bulkhead --root "$STATE" kill c1 KILL
+	await has_status c1 stopped
 	assert_deletable
 }
 
-# assert_delete_ends ARGUMENT...: that command, which the agent leaves unanswered.
+# assert_delete_ends STATUS ARGUMENT...: that command, which the agent leaves unanswered.
 assert_delete_ends() {
-	rt --debug --log "$PWD/log" "$@" </dev/null &>out &
+	rt --debug --log "$PWD/log" "${@:2}" </dev/null &>out &
 	await_line log stalling
 	timeout 60 bulkhead --root "$STATE" delete --force c1
-	refute wait $!
+	refute "-$1" wait $!
 	assert_nothing_left
 	rm log
 }
 
 @test "delete ends a create, a start or an exec that the agent never answers" {
 	spec '.hostname = "stall-create"'
-	assert_delete_ends create --bundle "$BUNDLE" c1
+	assert_delete_ends 1 create --bundle "$BUNDLE" c1
 
 	spec '.hostname = "stall-start"'
 	rt --debug --log "$PWD/log" create --bundle "$BUNDLE" c1 </dev/null &>c1.out
-	assert_delete_ends start c1
+	assert_delete_ends 1 start c1
 
 	spec '.hostname = "stall-exec"'
 	rt --debug --log "$PWD/log" run --detach --bundle "$BUNDLE" c1 </dev/null &>c1.out
-	assert_delete_ends exec c1 true
+	assert_delete_ends 255 exec c1 true
 }
 
 @test "an agent that refuses to delete a pod's container loses the pod" {
@@ -94,7 +128,7 @@ assert_delete_ends() {
 @test "floods of events, replies, connections and console output stay bounded" {
 	for lie in flood-{events,replies,connections,console}; do
 		begin_lie "$lie"
-		sleep 2 # of flooding
+		await test -e "$ROOTFS/lied"
 		assert_bounded
 		assert_printable log err
 		assert_deletable
@@ -120,6 +154,8 @@ assert_delete_ends() {
 @test "an agent's text reaches no terminal or log as it is, and its pids never pass for the host's" {
 	spec '.hostname = "escapes-create"'
 	refute rt --log log --log-format json create --bundle "$BUNDLE" c1 2>err
+	assert_contains "$(<err)" forged
+	assert_contains "$(jq -r .msg log)" forged
 	assert_printable err log
 	assert_equal "$(jq -s 'map(select(.msg == "forged")) | length' log)" 0
 

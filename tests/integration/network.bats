@@ -139,7 +139,7 @@ describe_network() {
 	launch c1
 	await_line c1.out ready
 	ip -n pod route add 192.0.2.0/24 via 10.9.0.1
-	refute rt exec c1 true </dev/null 2>error
+	refute -255 rt exec c1 true </dev/null 2>error
 	assert_contains "$(<error)" 'copy an IPv4 route'
 	rt kill c1 USR1
 	await_line c1.out 192.0.2.0

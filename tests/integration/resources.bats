@@ -150,7 +150,7 @@ check_io_limits() {
 	systemctl is-active bulkhead-c1.scope
 	assert_equal "$(host_quota) $(host_memory_mib) $(host_file cpuset.cpus)" '150000 386 0'
 	rt delete --force c1
-	refute systemctl is-active bulkhead-c1.scope
+	refute '-[34]' systemctl is-active bulkhead-c1.scope
 	[[ ! -e /sys/fs/cgroup$BUNDLE_CGROUP ]]
 }
 

@@ -164,6 +164,7 @@ assert_boots_instead() {
 	(($(stat -c %s "$CACHE"/*/pages) > 1000))
 	assert_lacks "$(ls -l "/proc/$(vm_pids)/fd")" "$CACHE"
 	rt delete --force shared
+	assert_nothing_left
 
 	settings '.share_pages = false'
 	launch private

@@ -1,7 +1,8 @@
 /*
  * An agent that cannot be trusted, for tests of the host's defences. It is the real agent, linked
  * with --wrap so that its handlers can be replaced. A container's host name chooses the lie. Most
- * lies begin when the container is sent SIGUSR1, so that a test can first see it run.
+ * lies begin when the container is sent SIGUSR1, so that a test can first see it run. The
+ * files /lying and /lied in the container's root tell the test how far a lie has come.
  */
 #include <signal.h>
 #include <sys/random.h>
@@ -10,6 +11,7 @@
 #include <fcntl.h>
 #include <linux/vm_sockets.h>
 
+#include "agent.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "events.h"
@@ -19,11 +21,16 @@
 /* Would retitle a terminal, clear it, and forge a line of a log. */
 #define ESCAPES "\033]0;title\a\033[2J\r\n{\"level\":\"error\",\"msg\":\"forged\"}\xff"
 #define MANY 20000
+/* A host that kept this much of a flood would be over the tests' bounds. The flood goes on. */
+#define ENOUGH_REPLY_BYTES (80 * BH_MIB)
+#define ENOUGH_CONSOLE_BYTES (128 * BH_KIB)
+#define ENOUGH_EVENT_BATCHES 50
 #define METHODS_MAX 64
 #define SERVICES_MAX 8
 
 static struct ttrpc_method honest_methods[METHODS_MAX];
 static const char *lie;
+static const char *root_share_path;
 static uint32_t container;
 static bool lying;
 static struct ttrpc_call *events_call;
@@ -51,6 +58,21 @@ static int rpc_socket(void)
 	}
 }
 
+static void mark(const char *name)
+{
+	bh_auto(bh_freep) char *path = bh_format(AGENT_SHARE "%s/%s", root_share_path, name);
+
+	close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+}
+
+/* Writes the bytes again and again, until that fails. */
+static void flood(int fd, const void *bytes, size_t size, size_t enough)
+{
+	for (size_t count = 0; bh_write_all(fd, bytes, size) == 0; count++)
+		if (count == enough / size)
+			mark("lied");
+}
+
 static void stall(void)
 {
 	for (;;)
@@ -76,7 +98,8 @@ static void send_garbage(void)
 /* A frame's header is its length, its stream, its type and its flags. */
 static void send_half_a_frame(void)
 {
-	bh_write_all(rpc_socket(), "\0\x3f\0\0\0\0\0\1\2\0half", 14);
+	if (bh_write_all(rpc_socket(), "\0\x3f\0\0\0\0\0\1\2\0half", 14) == 0)
+		mark("lied");
 	stall();
 }
 
@@ -84,8 +107,7 @@ static void send_unasked_replies(void)
 {
 	static const uint8_t frame[10 + 0x10000] = { 0, 1, 0, 0, 0x7f, 0, 0, 1, 2, 0 };
 
-	while (bh_write_all(rpc_socket(), frame, sizeof(frame)) == 0)
-		;
+	flood(rpc_socket(), frame, sizeof(frame), ENOUGH_REPLY_BYTES);
 	stall();
 }
 
@@ -93,21 +115,25 @@ static void flood_console(void)
 {
 	int fd = open("/dev/console", O_WRONLY | O_CLOEXEC);
 
-	while (bh_write_all(fd, ESCAPES, strlen(ESCAPES)) == 0)
-		;
+	flood(fd, ESCAPES, strlen(ESCAPES), ENOUGH_CONSOLE_BYTES);
 }
 
 /* The host here is the sandbox's own vsock device. */
 static void flood_connections(void)
 {
+	uint32_t attempts = 0;
+
 	for (uint32_t i = 0; i < MANY; i++) {
 		struct sockaddr_vm host = { .svm_family = AF_VSOCK,
 					    .svm_cid = VMADDR_CID_HOST,
 					    .svm_port = 1024 + i % 64 };
 		int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-		(void)!connect(fd, (struct sockaddr *)&host, sizeof(host));
+		attempts += connect(fd, (struct sockaddr *)&host, sizeof(host)) == 0 ||
+			    errno == EINPROGRESS;
 	}
+	if (attempts == MANY)
+		mark("lied");
 	stall();
 }
 
@@ -125,8 +151,11 @@ static int send_events(struct ttrpc_call *call, Agent__Event *event, size_t coun
 
 static int send_ooms(struct ttrpc_call *call)
 {
+	static unsigned batches;
 	Agent__Event event = AGENT__EVENT__INIT;
 
+	if (batches++ == ENOUGH_EVENT_BATCHES)
+		mark("lied");
 	event.kind = AGENT__EVENT__KIND__OOM;
 	event.process = container;
 	return send_events(call, &event, MANY);
@@ -178,6 +207,7 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	const Agent__CreateRequest *request = message;
 
 	lie = bh_strdup(request->spec->hostname);
+	root_share_path = bh_strdup(request->root_share_path);
 	container = request->container;
 	stall_if_named("stall-create");
 	if (bh_streq(lie, "escapes-create"))
@@ -227,6 +257,7 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	if (request->signal != SIGUSR1)
 		return be_honest("Signal", call, request, err);
 	lying = true;
+	mark("lying");
 	ttrpc_reply(call, NULL);
 	for (size_t i = 0; i < bh_countof(lies); i++) {
 		if (bh_streq(lie, lies[i].name))

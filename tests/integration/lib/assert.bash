@@ -26,9 +26,14 @@ assert_lines() {
 	assert_equal "$1" "$(printf '%s\n' "${@:2}")"
 }
 
-# refute COMMAND...: the command fails. A bare `! COMMAND` never fails a test.
+# refute [-STATUS] COMMAND...: the command exits with that status, by default 1. STATUS may be a
+# pattern. Any other status means that it broke, as grep's 2 does. A bare `! COMMAND` never fails a test.
 refute() {
-	! "$@" || fail "expected to fail: $*"
+	local expected=1 actual=0
+	[[ $1 != -* ]] || { expected=${1#-} && shift; }
+	"$@" || actual=$?
+	# shellcheck disable=SC2053
+	[[ $actual == $expected ]] || fail "expected status $expected, not $actual: $*"
 }
 
 # await COMMAND...: tries the command until it succeeds, for at most AWAIT_S seconds.
