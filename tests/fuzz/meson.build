@@ -16,7 +16,7 @@ fuzz_targets = [
   ['packet', files('packet.c'), net_dep],
   ['policy', files('policy.c'), policy_dep],
   ['relay', files('relay.c'), net_dep],
-  ['tls', files('tls.c'), net_dep],
+  ['tls', files('tls.c'), [net_dep, dependency('openssl')]],
   ['ttrpc', files('ttrpc.c'), rpc_dep],
   ['vhost-user', files('vhost_user.c'), virtio_dep],
   ['virtqueue', files('virtqueue.c'), virtio_dep],
