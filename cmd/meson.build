@@ -1,3 +1,4 @@
 subdir('bulkhead')
 subdir('bulkhead-gate')
+subdir('bulkhead-selftest')
 subdir('bulkhead-vm')

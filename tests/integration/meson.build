@@ -13,3 +13,16 @@ executable(
   dependencies: base_dep,
   build_by_default: get_option('b_sanitize') == 'none',
 )
+
+faulty_link_args = []
+foreach name : ['bh_write_all', 'clock_gettime', 'mmap64', 'pthread_barrier_wait', 'pthread_join', 'sched_getcpu']
+  faulty_link_args += '-Wl,--wrap=' + name
+endforeach
+executable(
+  'faulty-selftest',
+  'check/faults.c',
+  selftest_sources,
+  dependencies: base_dep,
+  link_args: faulty_link_args,
+  build_by_default: get_option('b_sanitize') == 'none',
+)

@@ -74,3 +74,10 @@ as_user() {
 	refute test "$(<id)" = "$(host_boot_id)"
 	assert_lines "$(stat -c %u id other)" $USER_ID 200004
 }
+
+@test "check runs its container without root, and the self-test finds a network and its memory" {
+	run -0 as_user bulkhead check --full idle network
+	grep -E '^ok +container +ran on' <<<"$output"
+	assert_contains "$output" ', rootless'
+	assert_contains "${lines[-1]}" '2 passed'
+}

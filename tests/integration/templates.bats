@@ -103,8 +103,7 @@ assert_boots_instead() {
 }
 
 @test "a template is stale once its guest image changes, and prune removes only what is ours" {
-	local image name
-	image=$(rt check | awk '$2 == "guest" { print $4 }')
+	local name image=$BULKHEAD_PREFIX/lib/bulkhead/guest
 	mkdir image
 	ln -s "$image"/{vmlinux,extras} image
 	install -m 600 "$image/initramfs" image # which QEMU's user cannot open

@@ -1,6 +1,6 @@
 # Mirrors the source. Each folder adds [name, sources, dependencies] to unit_tests.
 unit_tests = []
-foreach folder : ['base', 'oci', 'rpc', 'jail', 'cgroup', 'policy', 'net', 'fs', 'virtio', 'vm', 'sandbox', 'agent', 'shim']
+foreach folder : ['base', 'oci', 'rpc', 'jail', 'cgroup', 'policy', 'net', 'fs', 'virtio', 'vm', 'sandbox', 'agent', 'cmd', 'shim']
   subdir(folder)
 endforeach
 

@@ -6,20 +6,21 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "cgroup/cgroup.h"
+#include "check/advice.h"
+#include "check/parts.h"
 #include "commands.h"
 #include "policy/file.h"
 #include "sandbox/settings.h"
 #include "setup_builds.h"
 #include "setup_clients.h"
 
-static void say(const char *verdict, const char *subject, const char *detail)
-{
-	printf("%-9s%-14s%s\n", verdict, subject, detail);
-}
+struct check_args {
+	bool full;
+};
 
 static bool verdict(bool good, const char *subject, const char *if_good, const char *if_bad)
 {
-	say(good ? "ok" : "MISSING", subject, good ? if_good : if_bad);
+	report_line(good ? "ok" : "MISSING", subject, "%s", good ? if_good : if_bad);
 	return good;
 }
 
@@ -89,8 +90,9 @@ static void check_tap(void)
 {
 	bh_auto(bh_closep) int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
 
-	say(fd >= 0 ? "ok" : "no", "tap devices",
-	    fd >= 0 ? "/dev/net/tun opens" : "bridged networks need /dev/net/tun: modprobe tun");
+	report_line(fd >= 0 ? "ok" : "no", "tap devices", "%s",
+		    fd >= 0 ? "/dev/net/tun opens"
+			    : "bridged networks need /dev/net/tun: modprobe tun");
 }
 
 static void check_engines(const struct settings *settings)
@@ -99,8 +101,30 @@ static void check_engines(const struct settings *settings)
 		struct bh_err err;
 		bool usable = vm_engine_probe(engine, settings->file->qemu, &err) == 0;
 
-		say(usable ? "ok" : "no", vm_engine_name(engine), usable ? "usable" : err.text);
+		report_line(usable ? "ok" : "no", vm_engine_name(engine), "%s",
+			    usable ? "available" : err.text);
 	}
+}
+
+static void advise_on_kvm(void)
+{
+	bh_auto(bh_closep) int proc_fd = open("/proc/self", O_PATH | O_CLOEXEC);
+	bh_auto(bh_buf_free) struct bh_buf nx_huge_pages = { 0 };
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
+	bh_auto(bh_freep) char *command = NULL;
+	struct utsname host;
+	struct bh_err ignored;
+
+	if (uname(&host) < 0 || bh_mounts_read(proc_fd, &mounts, &ignored) < 0)
+		return;
+	bh_read_file(AT_FDCWD, "/sys/module/kvm/parameters/nx_huge_pages", BH_KIB, &nx_huge_pages,
+		     &ignored);
+	command = advice_favordynmods(host.release, bh_buf_text(&nx_huge_pages), &mounts);
+	if (command)
+		report_line("advice", "cgroups",
+			    "this kernel can delay each start by tens of ms. To avoid that, at a "
+			    "small cost\nto every fork and exit, run after each boot: %s",
+			    command);
 }
 
 static const char *reason(const struct settings *settings, enum vm_engine engine)
@@ -115,18 +139,21 @@ static const char *reason(const struct settings *settings, enum vm_engine engine
 static int check_run(const struct cli_call *call, struct bh_err *err)
 {
 	bh_auto(settings_freep) struct settings *settings = NULL;
+	const struct check_args *args = call->args;
+	struct selftest selftest = { args->full, call->operands };
 	enum vm_engine engine;
 	bool good = true;
 
-	if (settings_load(call->globals->config, call->globals->engine, &settings, err) < 0)
+	if (selftest_check_names(&selftest, err) < 0 ||
+	    settings_load(call->globals->config, call->globals->engine, &settings, err) < 0)
 		return bh_err_result(err);
-	say("ok", "settings", settings->path ?: "the defaults");
+	report_line("ok", "settings", "%s", settings->path ?: "the defaults");
 	good &= check_policy(call->globals->policy ?: settings->policy);
 	good &= check_kernel();
 	good &= check_namespaces();
 	good &= check_files(settings);
 	good &= check_docker_builds();
-	say("ok", "cgroups", cgroup_is_unified() ? "v2" : "v1");
+	report_line("ok", "cgroups", "%s", cgroup_is_unified() ? "v2" : "v1");
 	check_tap();
 	check_engines(settings);
 
@@ -134,15 +161,30 @@ static int check_run(const struct cli_call *call, struct bh_err *err)
 		printf("\nengine: none, since %s\n", err->text);
 		return 1;
 	}
+	if (engine != VM_ENGINE_QEMU_TCG)
+		advise_on_kvm();
 	printf("\nengine: %s, since %s\n", vm_engine_name(engine), reason(settings, engine));
 	if (engine == VM_ENGINE_QEMU_TCG)
 		puts("Emulation is slow, and QEMU does not promise that it is a security boundary: the jail around QEMU is.");
-	return good ? 0 : 1;
+	if (!good)
+		return 1;
+	putchar('\n');
+	return trial_run(&(struct trial){ call->globals, settings, engine }, selftest_run,
+			 &selftest, err);
 }
+
+static const struct cli_option check_options[] = {
+	CLI_FLAG("full", 0, struct check_args, full,
+		 "also run the self-test, or the parts of it that are named, and print a report"),
+	CLI_END,
+};
 
 const struct cli_command cmd_check = {
 	.name = "check",
-	.summary =
-		"say what this host can do, which engine it will use, and how to mend what is missing",
+	.operands = "[PART...]",
+	.summary = "say what this host lacks and which engine it will use, and try a container",
+	.max_operands = CLI_ANY_NUMBER,
+	.options = check_options,
+	.args_size = sizeof(struct check_args),
 	.run = check_run,
 };

@@ -1,0 +1,9 @@
+selftest_sources = files('cpus.c', 'data.c', 'main.c', 'vectors.c')
+
+executable(
+  'bulkhead-selftest',
+  selftest_sources,
+  dependencies: base_dep,
+  install: true,
+  install_dir: libexec_dir,
+)

@@ -1,0 +1,3 @@
+unit_tests += [
+  ['check-advice', files('advice.c', '../../../cmd/bulkhead/check/advice.c'), base_dep],
+]
