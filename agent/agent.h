@@ -27,6 +27,9 @@ struct agent_listener {
 	struct bh_watch watch;
 };
 
+/* Fails if no driver has found the device. Listening would succeed, and nobody would ever call. */
+int agent_check_vsock(struct bh_err *err);
+
 /* Set port and connected first. It listens for good. */
 int agent_listen(struct agent_listener *listener, struct bh_err *err);
 

@@ -50,7 +50,8 @@ static int serve(struct bh_err *err)
 	static struct agent_listener rpc = { AGENT__PORT__PORT_RPC, on_caller };
 
 	signal(SIGPIPE, SIG_IGN);
-	if (guest_boot(err) < 0 || bh_loop_new(&agent_loop, err) < 0 || children_start(err) < 0)
+	if (guest_boot(err) < 0 || agent_check_vsock(err) < 0 ||
+	    bh_loop_new(&agent_loop, err) < 0 || children_start(err) < 0)
 		return bh_err_result(err);
 	server = ttrpc_server_new(agent_loop);
 	if (start_services(err) < 0 || service_listen_for_stdio(err) < 0 ||

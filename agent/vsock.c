@@ -1,4 +1,6 @@
 /* Sockets to the host. */
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <linux/vm_sockets.h>
@@ -31,6 +33,19 @@ void agent_accept_all(struct agent_listener *listener)
 {
 	for (int i = 0; i < SOMAXCONN && accept_one(listener); i++)
 		continue;
+}
+
+int agent_check_vsock(struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = open("/dev/vsock", O_RDONLY | O_CLOEXEC);
+	uint32_t cid = VMADDR_CID_ANY;
+
+	if (fd >= 0 && ioctl(fd, IOCTL_VM_SOCKETS_GET_LOCAL_CID, &cid) == 0 &&
+	    cid > VMADDR_CID_HOST && cid != VMADDR_CID_ANY)
+		return 0;
+	return bh_refuse(err, ENODEV,
+			 "the guest has no vsock device: its kernel needs "
+			 "vmw_vsock_virtio_transport, virtio_mmio and virtio_pci");
 }
 
 int agent_listen(struct agent_listener *listener, struct bh_err *err)

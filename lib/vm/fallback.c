@@ -26,6 +26,7 @@ struct fallback {
 	struct template_files files;
 	int64_t began_ms;
 	bool booted;
+	char *cause; /* of the boot */
 
 	/* Under the VM's call lock. */
 	struct kept_request *requests;
@@ -68,6 +69,7 @@ void fallback_free(struct fallback *fallback)
 	forget_requests(fallback);
 	template_files_close(&fallback->files);
 	keeper_free(fallback->failed_keeper);
+	free(fallback->cause);
 	free(fallback);
 }
 
@@ -80,14 +82,15 @@ static void settle(struct fallback *fallback)
 	pthread_cond_broadcast(&fallback->changed);
 }
 
-static void warn(const struct bh_err *cause)
+static void warn(struct fallback *fallback, const struct bh_err *cause)
 {
+	fallback->cause = bh_format("its clone failed: %s", cause->text);
 	bh_warn("booting without a template, whose clone failed: %s", cause->text);
 }
 
 void fallback_note_boot(struct fallback *fallback, const struct bh_err *cause)
 {
-	warn(cause);
+	warn(fallback, cause);
 	fallback->booted = true;
 	settle(fallback);
 }
@@ -194,7 +197,7 @@ static int replace(struct vm *vm, struct bh_err *err)
 
 	if (!begin_replacing(vm, err))
 		return bh_err_result(err);
-	warn(err);
+	warn(vm->fallback, err);
 	/* Its cgroup may have no room for two guests. */
 	keeper_wait(vm->keeper, VM_CALL_TIMEOUT_MS, &ignored);
 	if (vm_respawn(&vm->fallback->config, vm, &booted, err) < 0 ||
@@ -239,6 +242,7 @@ int vm_confirm(struct vm *vm, struct bh_err *err)
 	bh_guard(&vm->call_lock);
 	int result;
 
+	keeper_note_guest(vm->keeper, KEEPER_GUEST_UP);
 	if (!fallback)
 		return 0;
 	if (!end_trial(fallback))
@@ -247,7 +251,7 @@ int vm_confirm(struct vm *vm, struct bh_err *err)
 	settle(fallback);
 	/* Only now is it clear that the template was at fault, and not the host or the limits. */
 	if (fallback->booted)
-		template_reject(&fallback->config, &fallback->files);
+		template_reject(&fallback->config, &fallback->files, fallback->cause);
 	template_files_close(&fallback->files);
 	return result;
 }

@@ -7,14 +7,17 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/fd.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "vm/activity.h"
 #include "vm/control.h"
 #include "vm/engine.h"
 
 #define DEBUG_LINES_MAX 2000
 #define EXIT_NOT_RUN 127
+#define HANG_S 10
+#define SAMPLE_MS 1000
 
 enum keeper_phase {
 	KEEPER_STARTING,
@@ -29,6 +32,10 @@ struct keeper {
 	int pidfds[KEEPER_PROCESSES_MAX];
 	int log_fd;
 	struct console console;
+
+	_Atomic enum keeper_guest guest;
+	struct activity sample; /* the latest, while the guest boots */
+	int idle_s;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -97,9 +104,31 @@ static bool read_log(struct keeper *keeper)
 	return got > 0;
 }
 
+static struct activity sample_activity(const struct keeper *keeper)
+{
+	struct activity total = { 0 };
+
+	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && keeper->pids[i]; i++)
+		activity_add(&total, keeper->pids[i]);
+	return total;
+}
+
+/* Nothing in a boot waits for long, so a guest that sleeps through it will never answer. */
+static void watch_boot(struct keeper *keeper)
+{
+	struct activity before = keeper->sample;
+
+	keeper->sample = sample_activity(keeper);
+	keeper->idle_s = activity_was_idle(&before, &keeper->sample) ? keeper->idle_s + 1 : 0;
+	if (keeper->idle_s >= HANG_S)
+		keeper_kill(keeper);
+}
+
 /* Returns which process was the first. */
 static size_t await_exit(struct keeper *keeper)
 {
+	int64_t sample_at_ms = bh_deadline_ms(SAMPLE_MS);
+
 	for (;;) {
 		struct pollfd entries[] = {
 			[KEEPER_VM] = { keeper->pidfds[KEEPER_VM], POLLIN },
@@ -107,11 +136,17 @@ static size_t await_exit(struct keeper *keeper)
 			[KEEPER_PROCESSES_MAX] = { keeper->log_fd, POLLIN },
 		};
 
-		poll(entries, bh_countof(entries), BH_FOREVER);
+		poll(entries, bh_countof(entries), bh_left_ms(sample_at_ms));
 		for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++)
 			if (entries[i].revents)
 				return i;
 		read_log(keeper);
+		if (bh_left_ms(sample_at_ms) != 0)
+			continue;
+		if (keeper->guest == KEEPER_GUEST_BOOTING)
+			watch_boot(keeper);
+		sample_at_ms =
+			keeper->guest == KEEPER_GUEST_UP ? BH_FOREVER : bh_deadline_ms(SAMPLE_MS);
 	}
 }
 
@@ -121,8 +156,11 @@ static void explain(struct keeper *keeper, size_t process, int status, struct bh
 	int stopped = process == KEEPER_QEMU ? 0 : ENGINE_EXIT_GUEST_STOPPED;
 	char panic[256];
 
-	if (status == stopped &&
-	    console_find(&keeper->console, "Kernel panic", panic, sizeof(panic)))
+	if (keeper->idle_s >= HANG_S)
+		bh_err_set(why, EHOSTDOWN, false, "the guest hung: it did nothing for %d s",
+			   HANG_S);
+	else if (status == stopped &&
+		 console_find(&keeper->console, "Kernel panic", panic, sizeof(panic)))
 		bh_err_set(why, ESHUTDOWN, false, "the guest stopped: %s", panic);
 	else if (status == stopped)
 		bh_err_set(why, ESHUTDOWN, false, "the guest stopped");
@@ -223,32 +261,14 @@ bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why)
 	return true;
 }
 
-/* The second number in a thread's schedstat is its time on a run queue. */
-static int64_t starved_ns(pid_t pid)
+void keeper_note_guest(struct keeper *keeper, enum keeper_guest guest)
 {
-	bh_auto(bh_freep) char *path = bh_format("/proc/%d/task", pid);
-	bh_auto(bh_close_dirp) DIR *threads = bh_open_dir(AT_FDCWD, path);
-	struct dirent *entry;
-	int64_t total_ns = 0;
-
-	while (threads && (entry = bh_next_entry(threads))) {
-		bh_auto(bh_freep) char *name = bh_format("%s/schedstat", entry->d_name);
-		bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-		struct bh_err ignored;
-
-		if (bh_read_file(dirfd(threads), name, BH_KIB, &text, &ignored) == 0)
-			total_ns += strtoll(strchrnul(bh_buf_text(&text), ' '), NULL, 10);
-	}
-	return total_ns;
+	keeper->guest = guest;
 }
 
 int64_t keeper_starved_ms(const struct keeper *keeper)
 {
-	int64_t total_ns = 0;
-
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && keeper->pids[i]; i++)
-		total_ns += starved_ns(keeper->pids[i]);
-	return total_ns / BH_NS_PER_MS;
+	return sample_activity(keeper).starved_ns / BH_NS_PER_MS;
 }
 
 void keeper_kill(struct keeper *keeper)

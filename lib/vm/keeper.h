@@ -31,6 +31,14 @@ struct console *keeper_console(struct keeper *keeper);
 /* Whether the processes ended and were reaped in time. If so, why says how. */
 bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why);
 
+enum keeper_guest {
+	KEEPER_GUEST_UNWATCHED,
+	KEEPER_GUEST_BOOTING, /* the processes are killed if they sleep for long */
+	KEEPER_GUEST_UP,      /* for good: the thread now wakes only for them */
+};
+
+void keeper_note_guest(struct keeper *keeper, enum keeper_guest guest);
+
 /* How long the threads of the processes have waited for a CPU, all told. */
 int64_t keeper_starved_ms(const struct keeper *keeper);
 

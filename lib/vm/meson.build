@@ -2,6 +2,7 @@
 vm_dep = declare_dependency(
   link_with: static_library(
     'vm',
+    'activity.c',
     'clock_model.c',
     'clock_sync.c',
     'cmdline.c',

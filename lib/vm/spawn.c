@@ -149,6 +149,8 @@ static int start_processes(struct vm *vm, const struct vm_config *config,
 		    launch_send(plan.our_fds[i], &plan.launches[i], err) < 0)
 			return bh_err_result(err);
 	vm->control_fd = bh_take_fd(&plan.our_fds[KEEPER_VM]);
+	if (!from)
+		keeper_note_guest(keeper, KEEPER_GUEST_BOOTING);
 	return 0;
 }
 

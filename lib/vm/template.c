@@ -122,10 +122,23 @@ static void slot_empty(struct slot *slot)
 		bh_remove_tree(slot->dir_fd, names[i], &err);
 }
 
-static void slot_fail(struct slot *slot)
+/* A disk that has no room for the reason may have some for an empty mark. */
+static void slot_fail(struct slot *slot, const char *reason)
 {
+	struct bh_err ignored;
+
 	slot_empty(slot);
-	mknodat(slot->dir_fd, FAILURE_MARK, S_IFREG | 0600, 0);
+	if (bh_replace_file(slot->dir_fd, FAILURE_MARK, reason, strlen(reason), 0600, &ignored) < 0)
+		mknodat(slot->dir_fd, FAILURE_MARK, S_IFREG | 0600, 0);
+}
+
+static int slot_repeat_failure(const struct slot *slot, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf reason = { 0 };
+
+	bh_read_file(slot->dir_fd, FAILURE_MARK, sizeof(err->text), &reason, err);
+	return bh_refuse(err, EAGAIN, "template %s failed a moment ago: %s", slot->name,
+			 reason.size ? bh_buf_text(&reason) : "the cache is full");
 }
 
 static bool slot_failed_lately(const struct slot *slot)
@@ -140,13 +153,16 @@ static bool slot_failed_lately(const struct slot *slot)
 static int await_agent(struct vm *vm, int timeout_ms, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = vm_connect(vm, PROBE_PORT, AGENT__PORT__PORT_RPC, true, err);
+	char tail[1024];
 
 	if (fd < 0)
 		return vm_explain_failure(vm, err);
 	shutdown(fd, SHUT_WR);
-	if (bh_wait_fd(fd, 0, timeout_ms) < 0)
-		return bh_refuse(err, ETIMEDOUT, "the guest did not boot in %d ms", timeout_ms);
-	return 0;
+	if (bh_wait_fd(fd, 0, timeout_ms) >= 0)
+		return 0;
+	vm_log_tail(vm, tail, sizeof(tail));
+	return bh_refuse(err, ETIME, "the guest did not boot within %d s%s%s", timeout_ms / 1000,
+			 *tail ? ": " : "", tail);
 }
 
 static int boot_and_save(const struct vm_config *config, const struct template_files *files,
@@ -177,10 +193,7 @@ static int write_files(const struct vm_config *config, const struct template_fil
 		return bh_err_result(err);
 	/* However slow the host is, a clone needs less time than the boot did. */
 	timeout_ms = (int)(bh_now_ms() - began_ms) + vm_clone_patience_ms(config);
-	if (rehearse(&plain, files, timeout_ms, err) == 0)
-		return 0;
-	err->code = ENOTRECOVERABLE;
-	return bh_wrap(err, "try a clone");
+	return rehearse(&plain, files, timeout_ms, err) < 0 ? bh_wrap(err, "try a clone") : 0;
 }
 
 static int slot_fill(struct slot *slot, const struct vm_config *config, struct bh_err *err)
@@ -206,7 +219,7 @@ static int slot_build(struct slot *slot, const struct vm_config *config, struct 
 	if (template_prune(config->template_dir, TEMPLATES_KEPT - 1, &removed, err) < 0)
 		bh_info("prune templates: %s", err->text);
 	if (slot_fill(slot, config, err) < 0) {
-		slot_fail(slot);
+		slot_fail(slot, err->text);
 		return bh_wrap(err, "make template %s", slot->name);
 	}
 	bh_debug("made template %s in %d ms", slot->name, (int)(bh_now_ms() - start_ms));
@@ -234,7 +247,7 @@ static int obtain(struct slot *slot, const struct vm_config *config, bool insist
 	if (template_open_sealed(slot->dir_fd, &slot->recipe, out))
 		return 0;
 	if (!insist && slot_failed_lately(slot))
-		return bh_refuse(err, EAGAIN, "template %s failed a moment ago", slot->name);
+		return slot_repeat_failure(slot, err);
 	if (slot_build(slot, config, err) < 0)
 		return bh_err_result(err);
 	if (!template_open_sealed(slot->dir_fd, &slot->recipe, out))
@@ -267,7 +280,8 @@ int template_build(const struct vm_config *config, char name[static MANIFEST_NAM
 }
 
 /* The files of a template that was made again have been unlinked. */
-void template_reject(const struct vm_config *config, const struct template_files *files)
+void template_reject(const struct vm_config *config, const struct template_files *files,
+		     const char *reason)
 {
 	bh_auto(slot_close) struct slot slot = { .dir_fd = -1 };
 	struct bh_err err;
@@ -275,5 +289,5 @@ void template_reject(const struct vm_config *config, const struct template_files
 
 	if (slot_open(&slot, config, &err) == 0 && slot_lock(&slot, REJECT_WAIT_MS, &err) == 0 &&
 	    fstat(files->state_fd, &state) == 0 && state.st_nlink > 0)
-		slot_fail(&slot);
+		slot_fail(&slot, reason);
 }

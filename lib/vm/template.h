@@ -17,7 +17,7 @@
 /*
  * Opens the template for config, read-only, and first makes it if it is missing or damaged. Callers
  * that race wait for the one that makes it. After a failure, it refuses to try again for a while.
- * -ENOTRECOVERABLE means that a new template failed its trial.
+ * -ETIME means that a guest used up the whole time for a boot.
  */
 int template_obtain(const struct vm_config *config, struct template_files *out, struct bh_err *err);
 
@@ -25,9 +25,9 @@ int template_obtain(const struct vm_config *config, struct template_files *out, 
 int template_build(const struct vm_config *config, char name[static MANIFEST_NAME_SIZE],
 		   struct bh_err *err);
 
-/* Removes a template whose clone failed, if it still has these files, as if it had not been made.
- */
-void template_reject(const struct vm_config *config, const struct template_files *files);
+/* Removes a template whose clone failed, if it still has these files, and keeps the reason. */
+void template_reject(const struct vm_config *config, const struct template_files *files,
+		     const char *reason);
 
 enum template_status {
 	TEMPLATE_READY,

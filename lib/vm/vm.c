@@ -34,7 +34,7 @@ static int check_descriptor_limit(struct bh_err *err)
 
 static int boot(const struct vm_config *config, struct vm **out, struct bh_err *err)
 {
-	return vm_spawn(config, NULL, out, err) < 0 ? bh_wrap(err, "start the VM") : 0;
+	return vm_spawn(config, NULL, out, err);
 }
 
 static int resume(const struct vm_config *config, struct template_files *files, struct vm **out,
@@ -61,10 +61,9 @@ int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *er
 		return boot(config, out, err);
 	if (template_obtain(config, &files, err) == 0)
 		return resume(config, &files, out, err);
-	if (err->code == ENOTRECOVERABLE)
-		bh_warn("booting without a template: %s", err->text);
-	else
-		bh_info("booting without a template: %s", err->text);
+	if (err->code == ETIME) /* a second boot would only double the wait */
+		return bh_err_result(err);
+	bh_warn("booting without a template: %s", err->text);
 	return boot(config, out, err);
 }
 

@@ -124,8 +124,9 @@ assert_boots_instead() {
 	mount -t tmpfs -o size=1m,mode=700 full cache
 	bundle
 	args echo ran
-	run -0 rt run --bundle "$BUNDLE" c1
+	run -0 rt --log log run --bundle "$BUNDLE" c1
 	assert_equal "$output" ran
+	grep 'level=warning msg="booting without a template: .*no space left' log
 	assert_equal "$(templates '.[].size_bytes')" 0
 
 	chmod o+w "$CACHE"
