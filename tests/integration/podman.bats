@@ -65,7 +65,7 @@ pod_names() {
 @test "both ways that the manual gives in place of podman top list the container's processes" {
 	local id
 	id=$(podman_run -d --network none "$IMAGE" sh -c 'sleep 4242 & wait')
-	await eval 'podman exec "$id" ps | grep -E "[0-9] sleep 4242"'
+	await eval 'podman exec "$id" ps | grep -E "root +(\{busybox\} )?sleep 4242"'
 	bulkhead ps "$id" | grep -E '[0-9] +sleep 4242'
 }
 

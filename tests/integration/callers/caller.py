@@ -34,7 +34,7 @@ class Habits:
 HABITS = {
     "containerd-1.7": Habits(),
     "containerd-2.0": Habits(service="containerd.task.v3.Task", starts_members=False, asks_info=True),
-    "containerd-2.3": Habits(asks_info=True, sends_params=True, socket_dir="/run/containerd/s"),
+    "containerd-2.3": Habits(asks_info=True, sends_params=True, socket_dir="/run/bulkhead-shim/chosen"),
     "containerd-without-flags": Habits(sends_params=True, sends_flags=False),
     "cri-o": Habits(crio=True),
 }
@@ -160,9 +160,8 @@ class Pod:
         (process.bundle / "config.json").write_text(json.dumps(process.spec))
         if not self.address or self.habits.starts_members:
             address = self.invoke(process, "start").decode()
-            assert address == address.strip(), address
+            assert address.startswith("unix:///") and address == address.strip(), address
             if not self.address:
-                assert os.path.dirname(address) == "unix://" + (self.habits.socket_dir or "/run/bulkhead-shim"), address
                 self.address, self.client = address, Client(address, self.habits.service)
             assert address == self.address, "a member was sent to another shim"
         return process

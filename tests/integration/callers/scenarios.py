@@ -66,6 +66,7 @@ def lifecycle(caller):
     pod = Pod(caller)
     probe(pod.habits)
     pod.start()
+    equal(os.path.dirname(pod.address), "unix://" + (pod.habits.socket_dir or "/run/bulkhead-shim"))
     place = os.environ["POD_CGROUP"].replace(":", "/", 1).replace(":", "-")
     assert place + "pod" in Path(f"/proc/{pod.pause.pid}/cgroup").read_text()
     member = pod.create("member", 'read -r line; echo "$line $(hostname)"; exec dd if=/dev/zero bs=64M count=1',
