@@ -31,7 +31,7 @@ setup() {
 }
 
 @test "the self-test passes, whatever the operator's policy, and ends with its report" {
-	local parts=(idle clones vectors clock files network memory)
+	local parts=(start idle clones vectors clock files network memory)
 	# criu cannot save a sanitizer's shadow memory in good time.
 	[[ -n ${SANITIZED-} ]] || parts+=(restore)
 	mkdir -p /etc/bulkhead/policies
@@ -58,6 +58,16 @@ setup() {
 	grep -E '^FAILED +network .*what the guest sent is wrong at byte 4096' <<<"$output"
 	grep -E '^FAILED +memory +1 pages lost' <<<"$output"
 	assert_contains "$output" 'FAILED: clones vectors clock restore files network memory'
+}
+
+@test "a start that boots for lack of a template is a warning in check, and fails the self-test" {
+	mkdir -pm 777 cache/templates
+	settings --arg dir "$PWD/cache" '.cache_dir = $dir | .default_memory_mib = 64'
+	run -1 check --full start
+	grep -E '^no +template .*another user can write' <<<"$output"
+	grep -E '^ok +container' <<<"$output"
+	grep -E '^ +warning: booting without a template: another user' <<<"$output"
+	grep -E '^FAILED +start +booting without a template' <<<"$output"
 }
 
 @test "check fails, with the cause, where all is in place and no guest runs" {

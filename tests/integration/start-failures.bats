@@ -1,5 +1,5 @@
-# A guest that cannot start fails its container soon, and by name. Each test allows the boot so long
-# that it would time out itself before bulkhead did.
+# A guest that cannot start fails its container soon, and by name. The boot's timeout is so long here
+# that a test which waited for it would fail.
 load lib/helpers
 
 setup() {
@@ -44,6 +44,14 @@ init_that() {
 	init_that '(void)!write(1, "last words\n", 11); pause()'
 	run_changed_guest
 	assert_contains "$output" 'the guest hung: it did nothing for 10 s'
+}
+
+@test "a guest that spins as it boots is waited for once, and not again without a template" {
+	settings '.templates = true | .boot_timeout_s = 1'
+	init_that 'for (;;) continue'
+	run_changed_guest
+	assert_contains "$output" 'the guest did not boot within 1 s'
+	assert_lacks "$output" 'without a template'
 }
 
 @test "each start that boots for lack of a template warns, with the first reason" {
