@@ -61,7 +61,7 @@ setup() {
 }
 
 @test "a start that boots for lack of a template is a warning in check, and fails the self-test" {
-	mkdir -pm 777 cache/templates
+	install -dm 777 cache/templates
 	settings --arg dir "$PWD/cache" '.cache_dir = $dir | .default_memory_mib = 64'
 	run -1 check --full start
 	grep -E '^no +template .*another user can write' <<<"$output"
