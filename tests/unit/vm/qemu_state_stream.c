@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "base/fd.h"
@@ -71,5 +72,6 @@ int main(void)
 		cmocka_unit_test(a_full_disk_fails_the_save),
 	};
 
+	signal(SIGPIPE, SIG_IGN); /* a failed save hangs up on the writer */
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
