@@ -314,6 +314,10 @@ static void account_for_lost_output(void)
 	if (write_error && !self.verdict.text[0])
 		snprintf(self.verdict.text, sizeof(self.verdict.text),
 			 "write the container's output: %s", strerrordesc_np(write_error));
+	if (outputs_adopted() > 0 && has_stalled() && !self.verdict.text[0])
+		snprintf(
+			self.verdict.text, sizeof(self.verdict.text),
+			"dropped the last output of an exec's background job: nobody was reading it");
 	if (self.verdict.value == 0 && write_error)
 		self.verdict.value = 1;
 	if (self.verdict.value == 0 && !is_output_whole())
