@@ -107,7 +107,7 @@ def allow_dropping_caches(config: Any) -> None:
 
 def start_peer(bench: Bench, rootfs: Path, stack: ExitStack) -> Guest:
     socket = bench.scratch / "virtiofsd"
-    options = f"source={rootfs},cache=auto,sandbox=chroot,log_level=err"
+    options = f"source={rootfs},cache=auto,sandbox=chroot"
     server = stack.enter_context(
         running("/usr/lib/qemu/virtiofsd", f"--socket-path={socket}", "--rlimit-nofile=0", "-o", options)
     )
