@@ -26,7 +26,7 @@ struct fallback {
 	struct template_files files;
 	int64_t began_ms;
 	bool booted;
-	char *cause; /* of the boot */
+	char *cause; /* of the boot, if the template may be at fault */
 
 	/* Under the VM's call lock. */
 	struct kept_request *requests;
@@ -84,7 +84,9 @@ static void settle(struct fallback *fallback)
 
 static void warn(struct fallback *fallback, const struct bh_err *cause)
 {
-	fallback->cause = bh_format("its clone failed: %s", cause->text);
+	/* A SIGKILL, as from the host's OOM killer, says nothing about the template. */
+	if (cause->code != ECANCELED)
+		fallback->cause = bh_format("its clone failed: %s", cause->text);
 	bh_warn("booting without a template, whose clone failed: %s", cause->text);
 }
 
@@ -250,7 +252,7 @@ int vm_confirm(struct vm *vm, struct bh_err *err)
 	result = send_kept(vm, false, err);
 	settle(fallback);
 	/* Only now is it clear that the template was at fault, and not the host or the limits. */
-	if (fallback->booted)
+	if (fallback->booted && fallback->cause)
 		template_reject(&fallback->config, &fallback->files, fallback->cause);
 	template_files_close(&fallback->files);
 	return result;

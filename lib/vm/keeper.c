@@ -167,7 +167,8 @@ static void explain(struct keeper *keeper, size_t process, int status, struct bh
 	else if (status == 128 + SIGSYS)
 		bh_err_set(why, EPERM, false, "%s made a system call that its jail forbids", name);
 	else if (status > 128)
-		bh_err_set(why, EINTR, false, "%s was killed by signal %d", name, status - 128);
+		bh_err_set(why, status == 128 + SIGKILL ? ECANCELED : EINTR, false,
+			   "%s was killed by signal %d", name, status - 128);
 	else if (status == EXIT_NOT_RUN)
 		bh_err_set(why, ENOEXEC, false, "%s could not be run", name);
 	else if (status >= 0)

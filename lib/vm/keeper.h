@@ -28,7 +28,8 @@ int keeper_start(struct keeper_process processes[static KEEPER_PROCESSES_MAX], b
 
 struct console *keeper_console(struct keeper *keeper);
 
-/* Whether the processes ended and were reaped in time. If so, why says how. */
+/* Whether the processes ended and were reaped in time. If so, why says how: ECANCELED for SIGKILL.
+ */
 bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why);
 
 enum keeper_guest {

@@ -219,7 +219,10 @@ static int slot_build(struct slot *slot, const struct vm_config *config, struct 
 	if (template_prune(config->template_dir, TEMPLATES_KEPT - 1, &removed, err) < 0)
 		bh_info("prune templates: %s", err->text);
 	if (slot_fill(slot, config, err) < 0) {
-		slot_fail(slot, err->text);
+		if (err->code == ECANCELED) /* its VM was killed from outside */
+			slot_empty(slot);
+		else
+			slot_fail(slot, err->text);
 		return bh_wrap(err, "make template %s", slot->name);
 	}
 	bh_debug("made template %s in %d ms", slot->name, (int)(bh_now_ms() - start_ms));

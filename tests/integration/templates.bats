@@ -73,10 +73,8 @@ assert_boots_instead() {
 	assert_equal "$(templates '.[].size_bytes')" 0
 }
 
-# bats test_tags=kvm
-@test "a clone that stays silent costs a boot and its template, and loses no input" {
+make_silent_template() {
 	local memory
-	settings '.boot_timeout_s = 96'
 	memory=$CACHE/$(rt template build --memory-mib 64)/memory
 	# The agent now waits for a share that never comes.
 	python3 - "$memory" <<-'EOF'
@@ -86,7 +84,28 @@ assert_boots_instead() {
 		        memory[end - 2] = ord("k")
 	EOF
 	reseal "$memory"
+}
+
+# bats test_tags=kvm
+@test "a clone that stays silent costs a boot and its template, and loses no input" {
+	settings '.boot_timeout_s = 96'
+	make_silent_template
 	assert_boots_instead 'silent for 8 s'
+}
+
+@test "a clone that is killed from outside costs a boot, but not its template" {
+	settings '.boot_timeout_s = 1200'
+	make_silent_template
+	bundle
+	spec '.linux.resources.memory.limit = 67108864'
+	args echo ran
+	rt --debug --log log run --bundle "$BUNDLE" c1 </dev/null >out &
+	await_line log 'create: run the hooks'
+	kill -KILL "$(pid_of bulkhead-vm)"
+	wait $!
+	assert_equal "$(<out)" ran
+	grep 'whose clone failed: bulkhead-vm was killed by signal 9' log
+	assert_equal "$(templates '.[].status')" ready
 }
 
 @test "a clone that dies costs a boot and its template, which is made again a minute later" {
