@@ -129,7 +129,6 @@ static int start(struct caller *caller, const struct exec_args *args, const stru
 	request.cgroup = (char *)args->cgroup;
 	request.has_ignore_paused = request.ignore_paused = args->ignore_paused;
 	request.has_joined_output = request.joined_output = caller->standin.joined_output;
-	request.has_foreground = request.foreground = !args->caller.detach;
 	result = supervisor_call(state, "Exec", &request,
 				 &(struct bh_fds){ 1, { caller->standin.link_fd } }, NULL, err);
 	bh_closep(&caller->standin.link_fd);

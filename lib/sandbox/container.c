@@ -199,7 +199,7 @@ int container_refuse_exec(enum container_status status, bool ignore_paused, stru
 int container_exec(struct container *container, const struct exec_config *config, uint32_t *number,
 		   struct bh_err *err)
 {
-	const struct process_stdio stdio = { config->process->terminal, config->foreground };
+	const struct process_stdio stdio = { config->process->terminal };
 	Agent__ExecRequest request = AGENT__EXEC_REQUEST__INIT;
 	bh_auto(process_freep) struct process *process = NULL;
 	bh_auto(bh_message_freep) Oci__Process *admitted = NULL;

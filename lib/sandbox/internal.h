@@ -84,7 +84,6 @@ struct container {
 /* How a process's caller uses its streams. */
 struct process_stdio {
 	bool terminal;
-	bool foreground;  /* see struct exec_config */
 	bool suspendable; /* the caller suspends itself when the program is suspended */
 };
 

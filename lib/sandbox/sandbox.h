@@ -93,8 +93,6 @@ struct exec_config {
 	struct standin *standin;
 	const char *cgroup; /* optional: beneath the container's, in the guest */
 	bool ignore_paused;
-	/* The stand-in stays until the process's background jobs have closed its output, too. */
-	bool foreground;
 };
 
 /* Takes the stand-in's link. *number names the process from then on. */

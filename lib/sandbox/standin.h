@@ -67,7 +67,6 @@ enum standin_message_type {
 
 enum standin_flags {
 	STANDIN_JOINED_OUTPUT = 1 << 0, /* without it, a missing stderr means a terminal */
-	STANDIN_FOREGROUND = 1 << 1,	/* wait for background jobs' output, until a signal */
 };
 
 /* What a stand-in does once it has written its output up to the offsets. */

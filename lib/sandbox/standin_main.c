@@ -34,7 +34,6 @@ struct mark {
 
 static struct {
 	bool terminal;
-	bool foreground;
 	int input_fd; /* the guest's end of our stdin */
 	int signal_fd;
 	struct output outputs[2]; /* stdout, and stderr if it has a stream of its own */
@@ -126,7 +125,6 @@ static int attach(uint32_t flags, struct bh_fds *fds, struct bh_err *err)
 	if (fds->count < STANDIN_FD_STDERR)
 		return bh_refuse(err, EMFILE, "received only %zu descriptors", fds->count);
 	self.terminal = fds->count == STANDIN_FD_STDERR && !(flags & STANDIN_JOINED_OUTPUT);
-	self.foreground = flags & STANDIN_FOREGROUND;
 	self.input_fd = fds->fd[STANDIN_FD_STDIN];
 	if (self.terminal)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0); /* if it is taken, our parent sends SIGWINCH */
@@ -170,8 +168,6 @@ static void forward_signal(void)
 		send_window_size();
 	else
 		standin_send(STANDIN_LINK_FD, STANDIN_SIGNAL, info.ssi_signo, NULL, NULL);
-	if (has_verdict() && info.ssi_signo != SIGWINCH && info.ssi_signo != SIGCONT)
-		self.foreground = false;
 }
 
 static void set_mark(const struct standin_message *message)
@@ -258,7 +254,7 @@ static void act_on_marks(void)
 {
 	struct mark *end = &self.marks[STANDIN_MARK_EXIT], *flush = &self.marks[STANDIN_MARK_FLUSH];
 
-	if (end->pending && !self.foreground) {
+	if (end->pending) {
 		end->pending = false;
 		outputs_hand_over(self.outputs, end->offsets, bh_countof(self.outputs));
 	}

@@ -36,8 +36,7 @@ static int connect_stream(const struct process *process, uint32_t port, struct b
 
 int streams_attach(struct process *process, bool joined_output, struct bh_err *err)
 {
-	uint32_t flags = (joined_output ? STANDIN_JOINED_OUTPUT : 0) |
-			 (process->mode.foreground ? STANDIN_FOREGROUND : 0);
+	uint32_t flags = joined_output ? STANDIN_JOINED_OUTPUT : 0;
 	struct sandbox *sandbox = process->container->sandbox;
 	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
 	struct bh_fds all = { .count = STANDIN_FD_STDIN };

@@ -47,7 +47,6 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 		.standin = &standin,
 		.cgroup = request->cgroup,
 		.ignore_paused = request->ignore_paused,
-		.foreground = request->foreground,
 	};
 	uint32_t number;
 

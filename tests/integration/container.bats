@@ -284,7 +284,7 @@ bad_programs() {
 	run -0 drive --terminal -- bulkhead --root "$STATE" exec --tty c1 tty
 	assert_contains "$output" /dev/pts/0
 	await agent_is_as_before
-	run rt exec c1 sh -c 'while sleep 1000 & do :; done'
+	run rt exec c1 sh -c 'while sleep 1000 >/dev/null 2>&1 & do :; done'
 	assert_contains "$output" "Resource temporarily unavailable"
 	rt kill --all c1 KILL
 	await has_status c1 stopped

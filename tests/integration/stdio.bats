@@ -30,12 +30,14 @@ background_jobs() {
 	await_line out '^50000$'
 	cksum out err
 
-	# In the foreground, the command returns only when the job has closed its output.
-	rt exec c1 sh -c "$job" foreground </dev/null >out 2>err &
-	await_line out '^3$'
-	touch "$ROOTFS/foreground"
-	wait $! || echo "status $?"
-	cksum out err
+	# A pipe from the command ends only when the job has closed it too.
+	{ rt exec c1 sh -c "$job" piped </dev/null 2>/dev/null || echo "status $?" >status; } | cat >piped &
+	await_line piped '^3$'
+	touch "$ROOTFS/piped"
+	wait $!
+	await test -s status
+	cat status
+	cksum piped
 
 	# A job whose reader has left gets SIGPIPE.
 	rt exec --detach c1 sh -c '(yes; echo $? >/status) 2>/dev/null &' </dev/null | head -n 100000 | tail -n 1
@@ -48,16 +50,13 @@ background_jobs() {
 	same_as_runc background_jobs
 }
 
-@test "a signal ends the wait for a background job, whose output still arrives" {
+@test "neither an exec nor its container waits for a background job" {
 	bundle
 	spec 'del(.linux.namespaces[] | select(.type == "pid"))'
 	shell 'until [ -e /end ]; do sleep 0.1; done'
 	launch c1
-	bulkhead --root "$STATE" exec c1 sh -c 'trap "" TERM; (while :; do cat /say; sleep 0.1; done) 2>/dev/null & echo early' \
-		</dev/null >out 3>&- 4>&- &
-	await_line out early
-	await eval "kill $!; is_gone $!"
-	wait $!
+	rt exec c1 sh -c '(while :; do cat /say; sleep 0.1; done) 2>/dev/null & echo early' </dev/null >out 2>err
+	assert_equal "$(<out)" early
 	echo late >"$ROOTFS/say"
 	await_line out late
 
