@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <sys/socket.h>
 
+#include "fs/server.h"
 #include "fuzz.h"
 #include "metrics.h"
 #include "rpc/ttrpc.pb-c.h"
@@ -17,8 +18,24 @@
 
 static struct state state = { .record = &(State__Record){ .id = "c1" } };
 static struct container container = { .references = 1, .number = 1, .state = &state };
-static struct process process = { .container = &container, .number = 1 };
+static struct process process = { .container = &container, .number = 1, .mode.suspendable = true };
 static int standin_fd;
+
+/* There is no VM: it has no mapped files, and needs no memory. */
+__typeof__(vm_write_back_status) __wrap_vm_write_back_status;
+__typeof__(resources_relieve) __wrap_resources_relieve;
+
+int __wrap_vm_write_back_status(struct vm *vm, uint32_t number, int timeout_ms,
+				struct fs_write_back_status *out, struct bh_err *err)
+{
+	return 0;
+}
+
+int __wrap_resources_relieve(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+			     Agent__Event__Kind kind, struct bh_err *err)
+{
+	return 0;
+}
 
 static void assert_printable(const char *text)
 {
@@ -37,14 +54,20 @@ static void assert_json(const char *text)
 		assert((uint8_t)*text >= ' ');
 }
 
-/* A status must not change when the stand-in exits with it. */
+/* A status must not change when the stand-in exits with it, and stops must not fill its link. */
 static int ask_for_events(struct bh_err *err)
 {
 	int result = take_events(container.sandbox, err);
 	struct standin_message message;
+	int marks = 0;
 
-	while (recv(standin_fd, &message, sizeof(message), MSG_DONTWAIT) > 0)
-		assert(message.type == STANDIN_EXIT && message.value <= UINT8_MAX);
+	while (recv(standin_fd, &message, sizeof(message), MSG_DONTWAIT) > 0) {
+		if (message.type == STANDIN_MARK)
+			marks++;
+		else
+			assert(message.type == STANDIN_EXIT && message.value <= UINT8_MAX);
+	}
+	assert(marks <= 1);
 	return result;
 }
 
@@ -131,7 +154,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
 		abort();
-	process.exited = false;
+	process.exited = process.suspended = false;
 	put_reply(pair[1], data[0] & 0x80, data + 1, size - 1);
 	container.sandbox->agent = ttrpc_client_new(pair[0]);
 	if (asks[data[0] % bh_countof(asks)](&err) < 0)

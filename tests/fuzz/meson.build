@@ -3,8 +3,9 @@
 no_network = declare_dependency(
   link_args: '-Wl,--wrap=getaddrinfo,--wrap=freeaddrinfo,--wrap=net_dial,--wrap=gate_send,--wrap=bh_thread_start',
 )
+no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
 fuzz_targets = [
-  ['agent', files('agent.c'), shim_dep],
+  ['agent', files('agent.c'), [shim_dep, no_vm]],
   ['config', files('config.c'), sandbox_dep],
   ['dns', files('dns.c'), net_dep],
   ['flows', files('flows.c'), net_dep],
