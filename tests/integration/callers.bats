@@ -53,6 +53,7 @@ setup() {
 	assert_equal "$(awk '/^Cap(Eff|Prm)/ { print $2 }' "/proc/$pid/status" | uniq)" 0000000000000000
 }
 
+# bats test_tags=kvm
 @test "a network made between create and start, as by Docker 28, reaches a container with a time namespace" {
 	spec '.linux.namespaces += [{type: "time"}]'
 	shell 'ip -4 -o address show eth0; echo hello | nc 10.77.0.1 7000'

@@ -119,6 +119,7 @@ host_locks() {
 	assert_equal "$(sort -u drawn | wc -l)" 8
 }
 
+# bats test_tags=kvm
 @test "a shell job is restored, at the size of the new terminal, and only under the same policy" {
 	bundle
 	shell 'echo ready; read -r first; echo "got $first"; read -r second; echo "$first $second on $(tty) $(stty size)"; exit 7'

@@ -43,6 +43,7 @@ refused_with() {
 	refused 'config.json: not a regular file'
 }
 
+# bats test_tags=kvm
 @test "what spec writes runs, even when saved with a byte-order mark and CRLF" {
 	bundle
 	run -1 rt spec --bundle "$BUNDLE"

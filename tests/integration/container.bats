@@ -93,6 +93,7 @@ file_systems() {
 	ls volume "$ROOTFS/copied"
 }
 
+# bats test_tags=kvm
 @test "mounts, devices, and masked and read-only paths are as under runc" {
 	same_as_runc file_systems
 	assert_contains "$output" "/dev/kmsg: Operation not permitted"

@@ -99,6 +99,7 @@ sandbox() {
 	assert_lacks "$(cat "$SCRATCH"/http{,s}.log)" other.test
 }
 
+# bats test_tags=kvm
 @test "a secret reaches its host over verified TLS, and nothing else" {
 	echo real-key >../key
 	jq -n --arg key "$BATS_TEST_TMPDIR/key" '{version: 1, allow: ["api.test", "good.test"], secrets: [

@@ -143,6 +143,7 @@ assert_delete_ends() {
 	(($(rt exec c1 awk '/MemTotal/ { print $2 }' /proc/meminfo) < 256 << 10))
 }
 
+# bats test_tags=kvm
 @test "an exit status out of range never reads as success" {
 	spec '.hostname = "claim-exit"'
 	shell 'exec >/dev/null 2>&1; touch /closed; exec sleep 100000'

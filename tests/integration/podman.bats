@@ -41,6 +41,7 @@ manage() {
 	podman rm c1 >/dev/null
 }
 
+# bats test_tags=kvm
 @test "exec, a published port, pause and stop work as under runc" {
 	same_as_runc manage
 }

@@ -76,6 +76,7 @@ annotate() {
 	assert_contains "$output" "$PWD/keys cannot be shared"
 }
 
+# bats test_tags=kvm
 @test "an annotation and an update only tighten the operator's policy, and violations reach events" {
 	policy operator '{allow: ["a.example"], limits: {pids: 30}, audit: "\($here)/audit"}'
 	policy tenant '{allow: ["a.example", "b.example"], limits: {pids: 99, memory_mib: 100}}'

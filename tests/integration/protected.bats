@@ -2,6 +2,7 @@
 
 load lib/helpers
 
+# bats test_tags=kvm
 @test "protected files cannot be changed, replaced or made, and git still commits" {
 	mkdir -p work/{docs,scripts}
 	cd work

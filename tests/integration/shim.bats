@@ -43,6 +43,7 @@ fake() {
 	fake scenarios sharing
 }
 
+# bats test_tags=kvm
 @test "stores to a shared mapping are on the host when a container, or its whole pod, has been killed" {
 	cc -O1 -static -o store "$LIB/store.c"
 	fake scenarios mapping
@@ -73,6 +74,7 @@ fake() {
 	fake scenarios frames
 }
 
+# bats test_tags=kvm
 @test "a guest that hangs delays no other call, and one that dies ends its tasks" {
 	fake scenarios stuck_guest
 }

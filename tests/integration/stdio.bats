@@ -31,13 +31,14 @@ background_jobs() {
 	cksum out err
 
 	# A pipe from the command ends only when the job has closed it too.
-	{ rt exec c1 sh -c "$job" piped </dev/null 2>/dev/null || echo "status $?" >status; } | cat >piped &
-	await_line piped '^3$'
+	rm out
+	{ rt exec c1 sh -c "$job" piped </dev/null 2>/dev/null || echo "status $?" >status; } | cat >out &
+	await_line out '^3$'
 	touch "$ROOTFS/piped"
 	wait $!
 	await test -s status
 	cat status
-	cksum piped
+	cksum out
 
 	# A job whose reader has left gets SIGPIPE.
 	rt exec --detach c1 sh -c '(yes; echo $? >/status) 2>/dev/null &' </dev/null | head -n 100000 | tail -n 1

@@ -62,6 +62,7 @@ teardown() {
 		python3 -B "$BATS_TEST_DIRNAME/callers/upgrade.py" "${upgrade[@]}" 3>&- 4>&-
 }
 
+# bats test_tags=kvm
 @test "a running guest still finds its kernel's modules once the image has another kernel" {
 	local extras=prefix/lib/bulkhead/guest/extras
 	bundle
