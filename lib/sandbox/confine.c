@@ -6,6 +6,7 @@
 #include "base/message.h"
 #include "base/path.h"
 #include "sandbox/quota.h"
+#include "sandbox/share_check.h"
 
 #define CPU_PERIOD_US 100000
 #define PLACEHOLDER "bulkhead-placeholder"
@@ -168,7 +169,7 @@ static void read_host_roots(struct bh_buf *out)
 
 int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format("%s/" CONFINE_TRUST_FILE, dir);
+	bh_auto(bh_freep) char *path = bh_format("%s/" SHARE_TRUST_FILE, dir);
 	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
 	Oci__Mount mount = OCI__MOUNT__INIT;
 

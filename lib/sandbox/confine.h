@@ -6,7 +6,6 @@
 
 /* In /dev, so that the container's root file system needs no mount point for it. */
 #define CONFINE_TRUST_PATH "/dev/.bulkhead-ca.pem"
-#define CONFINE_TRUST_FILE "ca.pem" /* its name on the host */
 
 /*
  * Lowers the limits in *resources to the policy's. With fill, one that is unset gets the policy's

@@ -13,6 +13,7 @@
 #include "sandbox/internal.h"
 #include "sandbox/namespace.h"
 #include "sandbox/pod_volume.h"
+#include "sandbox/uts.h"
 
 struct creation {
 	const struct container_config *config;
@@ -32,11 +33,24 @@ static const char *joined_network_path(const Oci__Spec *spec)
 
 static int apply_policy(struct creation *c, struct bh_err *err)
 {
+	const struct one_command *command = c->config->command;
 	struct sandbox *sandbox = c->sandbox;
+	const struct warden_config config = {
+		.settings = sandbox->config.settings,
+		.id = container_id(c->container),
+		.annotation = oci_annotation(c->config->spec, POLICY_ANNOTATION),
+		.extra_policy = command ? command->rules : NULL,
+		.extra_origin = command ? command->origin : NULL,
+		.notice_fd = command ? command->notice_fd : -1,
+	};
 
-	if (c->first && warden_new(sandbox->config.settings, c->config, &sandbox->warden, err) < 0)
+	if (c->first && warden_new(&config, &sandbox->warden, err) < 0)
 		return bh_err_result(err);
-	return warden_admit(sandbox->warden, c->config, err);
+	if (command && command->image &&
+	    share_check_path(&(struct share_rules){ warden_policy(sandbox->warden) },
+			     command->image, 0, err) < 0)
+		return bh_err_result(err);
+	return warden_admit(sandbox->warden, c->config->spec, err);
 }
 
 static int plan(struct creation *c, struct bh_err *err)
@@ -180,7 +194,7 @@ static int publish_tree(struct creation *c, struct bh_err *err)
  */
 static int name_standin(struct creation *c, struct bh_err *err)
 {
-	return namespace_set_names(c->config->standin->pidfd, c->container->spec, err);
+	return uts_set_names(c->config->standin->pidfd, c->container->spec, err);
 }
 
 static int attach_standin(struct creation *c, struct bh_err *err)

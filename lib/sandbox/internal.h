@@ -8,15 +8,13 @@
 
 #include "base/thread.h"
 #include "rpc/ttrpc.h"
+#include "sandbox/agent.h"
 #include "sandbox/network.h"
 #include "sandbox/resources.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/tree.h"
 #include "sandbox/warden.h"
 #include "vm/clock_sync.h"
-
-/* For a request that runs none of the tenant's programs. A starved guest is slow, not dead. */
-#define AGENT_TIMEOUT_MS 120000
 
 /* The host's vsock ports for a process's streams follow from its number. */
 #define FIRST_STDIO_PORT 0x10000

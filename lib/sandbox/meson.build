@@ -53,6 +53,7 @@ sandbox_dep = declare_dependency(
     'supervisor_service.c',
     'translate.c',
     'tree.c',
+    'uts.c',
     'warden.c',
     'writeback.c',
     sandbox_protos,

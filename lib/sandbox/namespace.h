@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/err.h"
-#include "oci/oci.pb-c.h"
 
 /*
  * Runs work on a thread that ends with it. That thread has its own root, working directory and
@@ -10,6 +9,9 @@
  */
 int namespace_run(int (*work)(void *argument, struct bh_err *err), void *argument,
 		  struct bh_err *err);
+
+/* Returns the descriptor of the namespace at path, which must be CLONE_NEWNET or CLONE_NEWUTS. */
+int namespace_open(const char *path, int type, struct bh_err *err);
 
 /* Returns the descriptor of the network namespace at path, or with NULL of a new one. */
 int namespace_open_network(const char *path, struct bh_err *err);
@@ -20,9 +22,3 @@ int namespace_enter(int fd, int type);
 
 /* Whether both paths exist and name one namespace. */
 bool namespace_same(const char *a, const char *b);
-
-/* If the spec joins a UTS namespace by path and has no host name, it takes the names there. */
-int namespace_inherit_names(Oci__Spec *spec, struct bh_err *err);
-
-/* Gives a process's UTS namespace the host and domain name that the container starts with. */
-int namespace_set_names(int pidfd, const Oci__Spec *spec, struct bh_err *err);

@@ -11,7 +11,6 @@
 #include "oci/id_map.h"
 #include "rpc/volume.pb-c.h"
 #include "sandbox/agent.h"
-#include "sandbox/internal.h"
 
 /* In the kubelet's folder for a pod: EMPTY_DIRS/VOLUME, and SUBPATHS/VOLUME/CONTAINER/INDEX. */
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"

@@ -6,6 +6,9 @@
 
 #include "policy/policy.h"
 
+/* The name of the gate's bundle of trusted roots, in a container's folder. */
+#define SHARE_TRUST_FILE "ca.pem"
+
 struct share_rules {
 	const struct policy *policy; /* NULL allows everything */
 	const char *state_path;	     /* the container's record */

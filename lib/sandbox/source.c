@@ -11,7 +11,6 @@
 #include "base/mountinfo.h"
 #include "base/path.h"
 #include "oci/id_map.h"
-#include "sandbox/confine.h"
 #include "sandbox/mount_flags.h"
 #include "sandbox/namespace.h"
 #include "sandbox/overlay.h"
@@ -217,7 +216,7 @@ static int open_bind(const char *path, const struct share_rules *rules, unsigned
 static bool is_trust_bundle(const Oci__Mount *mount, const struct share_rules *rules)
 {
 	return bh_streq(bh_skip_prefix(mount->source ?: "", rules->state_path),
-			"/" CONFINE_TRUST_FILE);
+			"/" SHARE_TRUST_FILE);
 }
 
 static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_options *options,

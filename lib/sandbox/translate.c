@@ -8,6 +8,7 @@
 #include "oci/spec.h"
 #include "sandbox/internal.h"
 #include "sandbox/namespace.h"
+#include "sandbox/uts.h"
 
 /* Leaves out what is the host's business, or travels in another form. */
 static Oci__Spec *copy_for_guest(const Oci__Spec *spec)
@@ -79,7 +80,7 @@ static int stand_apart(const Oci__Namespace *wanted, Oci__Spec *spec, struct bh_
 	if (access(wanted->path, F_OK) < 0)
 		return bh_fail(err, errno, "namespace path %s", wanted->path);
 	if (bh_streq(wanted->type, "uts"))
-		return namespace_inherit_names(spec, err);
+		return uts_inherit_names(spec, err);
 	if (bh_streq(wanted->type, "ipc") || bh_streq(wanted->type, "cgroup") || mapped)
 		return 0;
 	return bh_refuse(

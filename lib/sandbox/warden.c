@@ -56,7 +56,7 @@ static int add_annotated(struct policy *policy, const char *name, struct bh_err 
 		added->origin);
 }
 
-static int gather(struct warden *warden, const struct one_command *command, struct bh_err *err)
+static int gather(struct warden *warden, const struct warden_config *config, struct bh_err *err)
 {
 	const char *operators = warden->settings->policy, *tenants = warden->annotation;
 
@@ -71,33 +71,27 @@ static int gather(struct warden *warden, const struct one_command *command, stru
 		warden->tenant_limits_memory =
 			!was_limited && policy_limits(warden->policy).memory_mib;
 	}
-	if (command)
-		policy_add(warden->policy, POLICY__ROLE__COMMAND_LINE, command->origin,
-			   bh_message_copy(command->rules));
+	if (config->extra_policy)
+		policy_add(warden->policy, POLICY__ROLE__COMMAND_LINE, config->extra_origin,
+			   bh_message_copy(config->extra_policy));
 	return policy_read_secrets(warden->policy, err);
 }
 
-int warden_new(const struct settings *settings, const struct container_config *config,
-	       struct warden **out, struct bh_err *err)
+int warden_new(const struct warden_config *config, struct warden **out, struct bh_err *err)
 {
 	bh_auto(warden_freep) struct warden *warden = bh_new(struct warden);
-	const struct one_command *command = config->command;
 
-	warden->settings = settings;
+	warden->settings = config->settings;
 	warden->refusals_fd = -1;
 	pthread_mutex_init(&warden->lock, NULL);
 	warden->policy = policy_new();
-	warden->annotation = bh_strdup(oci_annotation(config->spec, POLICY_ANNOTATION));
-	if (gather(warden, command, err) < 0)
+	warden->annotation = bh_strdup(config->annotation);
+	if (gather(warden, config, err) < 0)
 		return bh_err_own(err);
 	if (policy_contents(warden->policy)->n_layers == 0)
 		return 0;
-	if (audit_open(warden->policy, config->state->record->id, command ? command->notice_fd : -1,
-		       &warden->audit, err) < 0)
+	if (audit_open(warden->policy, config->id, config->notice_fd, &warden->audit, err) < 0)
 		return bh_err_own(err);
-	if (command && command->image &&
-	    share_check_path(&(struct share_rules){ warden->policy }, command->image, 0, err) < 0)
-		return bh_err_result(err);
 	*out = bh_take(&warden);
 	return 0;
 }
@@ -117,10 +111,8 @@ uint32_t warden_timeout_s(const struct warden *warden)
 	return warden ? policy_limits(warden->policy).timeout_s : 0;
 }
 
-int warden_admit(const struct warden *warden, const struct container_config *config,
-		 struct bh_err *err)
+int warden_admit(const struct warden *warden, Oci__Spec *spec, struct bh_err *err)
 {
-	Oci__Spec *spec = config->spec;
 	const char *asked = oci_annotation(spec, POLICY_ANNOTATION);
 
 	if (asked && !(warden && (bh_streq(asked, warden->annotation) ||

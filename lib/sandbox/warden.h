@@ -6,14 +6,22 @@
 
 #include "rpc/gate.pb-c.h"
 #include "sandbox/audit.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/settings.h"
 #include "sandbox/tree.h"
 
 struct warden;
 
-/* Gathers the layers for a sandbox whose first container this is. */
-int warden_new(const struct settings *settings, const struct container_config *config,
-	       struct warden **out, struct bh_err *err);
+struct warden_config {
+	const struct settings *settings; /* must outlive the warden */
+	const char *id;
+	const char *annotation;		  /* optional: the policy that the tenant asks for */
+	const Policy__File *extra_policy; /* optional, and checked */
+	const char *extra_origin;	  /* of that policy, for messages */
+	int notice_fd;			  /* where a person hears of refusals, or -1 */
+};
+
+/* Gathers the layers of a sandbox's policy. */
+int warden_new(const struct warden_config *config, struct warden **out, struct bh_err *err);
 
 /* After the network and the VM have ended. */
 void warden_free(struct warden *warden);
@@ -26,8 +34,7 @@ struct audit *warden_audit(const struct warden *warden);
 uint32_t warden_timeout_s(const struct warden *warden);
 
 /* Refuses a container that the policy forbids, and brings the spec of any other under it. */
-int warden_admit(const struct warden *warden, const struct container_config *config,
-		 struct bh_err *err);
+int warden_admit(const struct warden *warden, Oci__Spec *spec, struct bh_err *err);
 
 /* Has the file server guard the protected files in a tree's volumes, before that is shared. */
 int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
