@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "rpc/ttrpc.h"
+#include "ttrpc/ttrpc.h"
 
 /* Where the share is mounted, from Setup on. */
 #define AGENT_SHARE "/share"

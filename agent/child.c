@@ -1,4 +1,4 @@
-#include "child.h"
+#include "agent/child.h"
 
 #include <signal.h>
 #include <sys/mman.h>

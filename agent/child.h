@@ -1,7 +1,7 @@
 /* Reaping, and the jobs that agent.h declares. */
 #pragma once
 
-#include "agent.h"
+#include "agent/agent.h"
 
 int children_start(struct bh_err *err);
 

@@ -1,10 +1,10 @@
-#include "clock.h"
+#include "agent/clock.h"
 
 #include <sys/timex.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "rpc/clock.pb-c.h"
+#include "protocol/clock.pb-c.h"
 
 #define STEP_NS (20 * BH_NS_PER_MS) /* a smaller error is slewed away */
 #define NOISE_NS BH_NS_PER_MS

@@ -1,7 +1,7 @@
 /* The guest's wall clock, which follows the host's unless a container takes it over. */
 #pragma once
 
-#include "agent.h"
+#include "agent/agent.h"
 
 extern const struct agent_service clock_service;
 

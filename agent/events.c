@@ -1,4 +1,4 @@
-#include "events.h"
+#include "agent/events.h"
 
 #include "base/alloc.h"
 #include "base/message.h"

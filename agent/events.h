@@ -1,8 +1,8 @@
 /* What the host has yet to hear about: exits, stops, OOM kills and requests for RAM, in order. */
 #pragma once
 
-#include "rpc/agent.pb-c.h"
-#include "rpc/ttrpc.h"
+#include "protocol/agent.pb-c.h"
+#include "ttrpc/ttrpc.h"
 
 /* output is copied. For an exit it may be NULL. */
 void events_post_exit(uint32_t process, int status, const Agent__OutputOffsets *output);

@@ -2,21 +2,21 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "agent.h"
+#include "agent/agent.h"
+#include "agent/boot/boot.h"
+#include "agent/boot/modules.h"
+#include "agent/boot/prime.h"
+#include "agent/child.h"
+#include "agent/clock.h"
+#include "agent/container/group.h"
+#include "agent/memory/memory.h"
+#include "agent/mounts/volumes.h"
+#include "agent/net/net.h"
+#include "agent/service.h"
+#include "agent/share/writeback.h"
+#include "agent/stream.h"
 #include "base/log.h"
-#include "child.h"
-#include "clock.h"
-#include "group.h"
-#include "guest.h"
-#include "memory.h"
-#include "modules.h"
-#include "net.h"
-#include "prime.h"
-#include "rpc/agent.pb-c.h"
-#include "service.h"
-#include "stream.h"
-#include "volumes.h"
-#include "writeback.h"
+#include "protocol/agent.pb-c.h"
 
 static const struct agent_service *const services[] = {
 	&clock_service, &container_service, &group_service,   &memory_service,

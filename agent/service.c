@@ -1,17 +1,17 @@
-#include "service.h"
+#include "agent/service.h"
 
 #include <signal.h>
 
+#include "agent/boot/boot.h"
+#include "agent/checkpoint/dump.h"
+#include "agent/container/container.h"
+#include "agent/container/inspect.h"
+#include "agent/container/terminal.h"
+#include "agent/events.h"
+#include "agent/stream.h"
 #include "base/message.h"
 #include "base/process.h"
-#include "cgroup/settings.h"
-#include "container.h"
-#include "dump.h"
-#include "events.h"
-#include "guest.h"
-#include "inspect.h"
-#include "stream.h"
-#include "terminal.h"
+#include "cgroup/controllers.h"
 
 static struct agent_listener stdio_listener = { AGENT__PORT__PORT_STDIO, streams_connect };
 

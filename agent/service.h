@@ -1,7 +1,7 @@
-/* The service of rpc/agent.proto. */
+/* The service of protocol/agent.proto. */
 #pragma once
 
-#include "agent.h"
+#include "agent/agent.h"
 
 extern const struct agent_service container_service;
 

@@ -1,4 +1,4 @@
-#include "stream.h"
+#include "agent/stream.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <utlist.h>
 
-#include "agent.h"
+#include "agent/agent.h"
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/log.h"

@@ -5,7 +5,7 @@
 
 #include <linux/vm_sockets.h>
 
-#include "agent.h"
+#include "agent/agent.h"
 
 /* With the vsock_loopback driver, any process in the guest can connect to these ports. */
 static bool accept_one(struct agent_listener *listener)

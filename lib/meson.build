@@ -8,15 +8,26 @@ protoc = [
   '@INPUT@',
 ]
 
-# Each layer uses only those above it in this list.
+# Each folder comes after those that it uses.
 subdir('base')
+subdir('json')
 subdir('oci')
-subdir('rpc')
+subdir('ttrpc')
+subdir('protocol')
 subdir('jail')
 subdir('cgroup')
 subdir('policy')
 subdir('net')
+subdir('relay')
+subdir('guest')
+subdir('vm')
+subdir('settings')
+subdir('resources')
+subdir('mounts')
+subdir('enforce')
+subdir('network')
+subdir('checkpoint')
+subdir('sandbox')
 subdir('fs')
 subdir('virtio')
-subdir('vm')
-subdir('sandbox')
+subdir('vmm')

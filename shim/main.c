@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "invocation.h"
 #include "oci/documents.h"
-#include "oci/json.h"
 #include "protocol.h"
 #include "sandbox/standin.h"
+#include "json/json.h"
 
 #define PROGRAM "containerd-shim-bulkhead-v2"
 #define RUNTIME_TYPE "io.containerd.bulkhead.v2"

@@ -1,7 +1,7 @@
 #include "metrics.h"
 
+#include "guest/stats.h"
 #include "metrics.pb-c.h"
-#include "sandbox/stats.h"
 
 #define NS_PER_US 1000
 

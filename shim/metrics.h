@@ -2,7 +2,7 @@
 #pragma once
 
 #include "protocol.h"
-#include "rpc/agent.pb-c.h"
+#include "protocol/agent.pb-c.h"
 
 /*
  * The guest has cgroup v2, but containerd's collector reads only the host's version. Every part is

@@ -4,8 +4,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/message.h"
-#include "rpc/wire.h"
 #include "task.pb-c.h"
+#include "ttrpc/wire.h"
 
 #define TASK_SERVICE_V2 "containerd.task.v2.Task"
 #define TASK_SERVICE_V3 "containerd.task.v3.Task"

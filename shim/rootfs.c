@@ -6,12 +6,12 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/message.h"
+#include "base/namespace.h"
 #include "base/path.h"
 #include "idmap.h"
+#include "mounts/source.h"
 #include "oci/id_map.h"
 #include "oci/mount.h"
-#include "sandbox/namespace.h"
-#include "sandbox/source.h"
 
 /* Leaves room in the page for the other options. */
 #define LAYERS_SIZE_MAX 3072

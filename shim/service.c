@@ -3,9 +3,9 @@
 
 #include "cgroup/cgroup.h"
 #include "metrics.h"
-#include "oci/json.h"
 #include "oci/spec.h"
 #include "shim.h"
+#include "json/json.h"
 
 static int find(struct ttrpc_call *call, const char *id, const char *exec_id, struct proc **out,
 		struct bh_err *err)

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "gate.h"
-#include "net/tls.h"
+#include "tls.h"
 
 #define CHUNK_SIZE RELAY_FRAME_DATA_MAX
 #define END_POLL_MAX_MS 500

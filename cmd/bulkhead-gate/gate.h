@@ -7,11 +7,11 @@
 #include <openssl/ssl.h>
 
 #include "base/hostname.h"
-#include "net/gate.h"
-#include "net/http.h"
-#include "net/relay.h"
-#include "net/relay_link.h"
+#include "http.h"
 #include "policy/policy.h"
+#include "protocol/gate_channel.h"
+#include "relay/link.h"
+#include "relay/relay.h"
 
 /* NULL if everything is allowed, and then none of this runs. */
 extern struct policy *gate_policy;

@@ -1,4 +1,4 @@
-gate_uses = [jail_dep, net_dep, policy_dep, dependency('openssl', version: '>= 3.0')]
+gate_uses = [jail_dep, policy_dep, relay_dep, dependency('openssl', version: '>= 3.0')]
 gate_dep = declare_dependency(
   include_directories: '.',
   link_with: static_library(
@@ -7,8 +7,11 @@ gate_dep = declare_dependency(
     'channel.c',
     'connection.c',
     'decide.c',
+    'dns.c',
+    'http.c',
     'names.c',
     'serve.c',
+    'tls.c',
     dependencies: gate_uses,
   ),
   dependencies: gate_uses,

@@ -9,8 +9,8 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/thread.h"
+#include "dns.h"
 #include "gate.h"
-#include "net/dns.h"
 
 #define KNOWN_MAX 4096
 #define ADDRESSES_MAX 64

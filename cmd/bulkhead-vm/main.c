@@ -5,9 +5,9 @@
 #include <signal.h>
 
 #include "base/log.h"
-#include "vm/engine.h"
-#include "vm/qemu/exec.h"
-#include "vm/serve.h"
+#include "vmm/engine.h"
+#include "vmm/qemu/exec.h"
+#include "vmm/serve.h"
 
 static int run(const char *qemu_path, struct bh_err *err)
 {

@@ -1,7 +1,7 @@
 executable(
   'bulkhead-vm',
   'main.c',
-  dependencies: vm_serve_dep,
+  dependencies: vmm_dep,
   install: true,
   install_dir: libexec_dir,
 )

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli.h"
-#include "sandbox/checkpoint.pb-c.h"
+#include "protocol/checkpoint.pb-c.h"
 
 struct criu_args {
 	const char *image_path, *work_path;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/log.h"
-#include "oci/json.h"
 #include "sandbox/state.h"
+#include "json/json.h"
 
 struct summary {
 	const State__Record *record;

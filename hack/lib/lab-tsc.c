@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "vm/tsc.h"
+#include "vmm/tsc.h"
 
 int main(void)
 {

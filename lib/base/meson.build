@@ -11,6 +11,7 @@ base_dep = declare_dependency(
     'loop.c',
     'message.c',
     'mountinfo.c',
+    'namespace.c',
     'path.c',
     'process.c',
     'thread.c',

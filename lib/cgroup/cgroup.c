@@ -9,9 +9,9 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "cgroup/controllers.h"
 #include "cgroup/hierarchy.h"
 #include "cgroup/oom.h"
-#include "cgroup/settings.h"
 #include "cgroup/systemd.h"
 
 #define OWNER_SIZE 256

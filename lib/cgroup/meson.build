@@ -9,11 +9,11 @@ cgroup_dep = declare_dependency(
   link_with: static_library(
     'cgroup',
     cgroup_proto,
+    'attach_queue.c',
     'cgroup.c',
+    'controllers.c',
     'hierarchy.c',
-    'intake.c',
     'oom.c',
-    'settings.c',
     'systemd.c',
     dependencies: [oci_dep, dependency('libsystemd').partial_dependency(compile_args: true)],
   ),

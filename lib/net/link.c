@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "base/alloc.h"
-#include "net/settings.h"
+#include "net/sysctl.h"
 
 static struct net_link parse_link(const struct nlmsghdr *message)
 {

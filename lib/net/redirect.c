@@ -8,7 +8,7 @@
 #include <netinet/ip_icmp.h>
 #include <stdio.h>
 
-#include "net/settings.h"
+#include "net/sysctl.h"
 
 #define INGRESS_HANDLE TC_H_MAKE(TC_H_INGRESS, 0)
 /* Names the ingress hook of an ingress qdisc and of a clsact alike. */

@@ -4,7 +4,7 @@ oci_proto = custom_target(
   command: protoc,
 )
 
-# A program loads libseccomp and yajl only if it calls the files that use them.
+# A program loads libseccomp only if it calls the files that use it.
 oci_dep = declare_dependency(
   sources: oci_proto[1],
   link_with: static_library(
@@ -16,9 +16,6 @@ oci_dep = declare_dependency(
     'documents.c',
     'hook.c',
     'id_map.c',
-    'json_decode.c',
-    'json_encode.c',
-    'json_value.c',
     'lookup.c',
     'mount.c',
     'names.c',
@@ -26,8 +23,8 @@ oci_dep = declare_dependency(
     'seccomp_cache.c',
     'spec.c',
     'sysctl.c',
-    dependencies: [base_dep, libseccomp, libyajl],
+    dependencies: [json_dep, libseccomp],
     implicit_include_directories: false, # or our seccomp.h would hide libseccomp's
   ),
-  dependencies: base_dep,
+  dependencies: json_dep,
 )

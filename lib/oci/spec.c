@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "oci/check.h"
-#include "oci/json.h"
 #include "oci/mount.h"
+#include "json/json.h"
 
 static int check_platform(const Oci__Spec *spec, struct bh_err *err)
 {

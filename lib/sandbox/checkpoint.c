@@ -10,12 +10,12 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "base/namespace.h"
+#include "checkpoint/folder.h"
+#include "mounts/share.h"
+#include "mounts/source.h"
 #include "oci/spec.h"
-#include "sandbox/checkpoint_image.h"
 #include "sandbox/internal.h"
-#include "sandbox/namespace.h"
-#include "sandbox/share.h"
-#include "sandbox/source.h"
 #include "sandbox/writeback.h"
 
 #define GUARD_INTERVAL_MS 100

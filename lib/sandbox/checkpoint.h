@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/checkpoint.pb-c.h"
+#include "protocol/checkpoint.pb-c.h"
 #include "sandbox/sandbox.h"
 
 /*

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "mounts/pod_volume.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/hooks.h"
 #include "sandbox/internal.h"
-#include "sandbox/pod_volume.h"
 #include "sandbox/writeback.h"
 
 /* For the last output of processes that a delete has killed. */

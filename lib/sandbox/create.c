@@ -5,14 +5,15 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/namespace.h"
 #include "base/process.h"
+#include "enforce/restrict.h"
+#include "mounts/pod_volume.h"
 #include "oci/spec.h"
+#include "policy/file.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/confine.h"
 #include "sandbox/hooks.h"
 #include "sandbox/internal.h"
-#include "sandbox/namespace.h"
-#include "sandbox/pod_volume.h"
 #include "sandbox/uts.h"
 
 struct creation {

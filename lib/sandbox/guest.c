@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "sandbox/agent.h"
+#include "guest/client.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 

@@ -3,8 +3,8 @@
 #include <sched.h>
 #include <sys/mount.h>
 
+#include "base/namespace.h"
 #include "oci/hook.h"
-#include "sandbox/namespace.h"
 
 static int enter(const void *context)
 {

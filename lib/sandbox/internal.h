@@ -7,14 +7,14 @@
 #include <stdatomic.h>
 
 #include "base/thread.h"
-#include "rpc/ttrpc.h"
-#include "sandbox/agent.h"
-#include "sandbox/network.h"
-#include "sandbox/resources.h"
+#include "enforce/enforcer.h"
+#include "guest/client.h"
+#include "guest/clock_sync.h"
+#include "mounts/tree.h"
+#include "network/network.h"
+#include "resources/resources.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/tree.h"
-#include "sandbox/warden.h"
-#include "vm/clock_sync.h"
+#include "ttrpc/ttrpc.h"
 
 /* The host's vsock ports for a process's streams follow from its number. */
 #define FIRST_STDIO_PORT 0x10000

@@ -9,11 +9,11 @@
 
 #include "base/err.h"
 #include "policy/policy.pb-c.h"
-#include "rpc/agent.pb-c.h"
-#include "sandbox/checkpoint.pb-c.h"
-#include "sandbox/settings.h"
+#include "protocol/agent.pb-c.h"
+#include "protocol/checkpoint.pb-c.h"
 #include "sandbox/standin.h"
 #include "sandbox/state.h"
+#include "settings/settings.h"
 
 struct sandbox;
 struct container;

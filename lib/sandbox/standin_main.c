@@ -14,10 +14,10 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/namespace.h"
 #include "base/process.h"
 #include "base/thread.h"
 #include "jail/jail.h"
-#include "sandbox/namespace.h"
 #include "sandbox/standin.h"
 #include "sandbox/standin_output.h"
 

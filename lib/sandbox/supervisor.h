@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "rpc/ttrpc.h"
+#include "protocol/supervisor.pb-c.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/supervisor.pb-c.h"
+#include "ttrpc/ttrpc.h"
 
 /*
  * Forks it, from a process with one thread, and returns its pidfd once the container is created.

@@ -1,7 +1,7 @@
 /* The supervisor's answers to the CLI. Only the owner of the container's folder can reach them. */
 #include "base/message.h"
+#include "enforce/audit.h"
 #include "oci/spec.h"
-#include "sandbox/audit.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/supervisor.h"
 

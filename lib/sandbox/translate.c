@@ -3,11 +3,11 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "base/namespace.h"
 #include "oci/names.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
 #include "sandbox/internal.h"
-#include "sandbox/namespace.h"
 #include "sandbox/uts.h"
 
 /* Leaves out what is the host's business, or travels in another form. */

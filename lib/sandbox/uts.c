@@ -4,8 +4,8 @@
 #include <sys/utsname.h>
 
 #include "base/alloc.h"
+#include "base/namespace.h"
 #include "oci/spec.h"
-#include "sandbox/namespace.h"
 
 struct names {
 	const Oci__Spec *spec;

@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "fs/server.h"
-#include "rpc/writeback.pb-c.h"
-#include "sandbox/agent.h"
+#include "guest/client.h"
+#include "protocol/writeback.pb-c.h"
 
 /* A kill gives up on a guest that writes nothing for so long. */
 #define STALL_MS 5000

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "vm/template.h"
+#include "vm/template/cache.h"
 
 enum phase {
 	PHASE_ON_TRIAL,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vm/control.h"
-#include "vm/keeper.h"
+#include "vm/reaper.h"
 
 struct template_files {
 	int memory_fd;

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "vm/cmdline.h"
 #include "vm/instance.h"
-#include "vm/qemu/machine.h"
+#include "vmm/qemu/machine.h"
 
 #define LAUNCH_TIMEOUT_MS 60000
 #define SEND_TIMEOUT_S 10

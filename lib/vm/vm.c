@@ -11,9 +11,9 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "fs/server.h"
-#include "rpc/agent.pb-c.h"
+#include "protocol/agent.pb-c.h"
 #include "vm/fallback.h"
-#include "vm/template.h"
+#include "vm/template/cache.h"
 
 #define HOST_RPC_PORT 1
 #define DYING_MS 2000 /* from a closed socket to the exit of its process */

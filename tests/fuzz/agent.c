@@ -9,9 +9,9 @@
 
 #include "fs/server.h"
 #include "fuzz.h"
+#include "guest/stats.h"
 #include "metrics.h"
-#include "rpc/ttrpc.pb-c.h"
-#include "sandbox/stats.h"
+#include "ttrpc/ttrpc.pb-c.h"
 
 #define INPUT_MAX (32 * BH_KIB) /* it fits in a socket */
 #define FRAME_RESPONSE 2

@@ -4,12 +4,12 @@
 #include <assert.h>
 
 #include "base/log.h"
-#include "cgroup/settings.h"
-#include "oci/json.h"
+#include "cgroup/controllers.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
-#include "sandbox/quota.h"
-#include "sandbox/sizing.h"
+#include "resources/quota.h"
+#include "resources/sizing.h"
+#include "json/json.h"
 
 /* What is encoded must decode, and the agent must be able to unpack it. */
 static void round_trip(const Oci__Spec *spec)

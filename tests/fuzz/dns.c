@@ -1,7 +1,7 @@
 #include <assert.h>
 
+#include "dns.h"
 #include "fuzz.h"
-#include "net/dns.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

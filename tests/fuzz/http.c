@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "fuzz.h"
-#include "net/http.h"
+#include "http.h"
 
 static int check_host(struct http_filter *filter, const char *name, struct bh_err *err)
 {

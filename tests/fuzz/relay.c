@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "fuzz.h"
-#include "net/relay.h"
-#include "net/relay_stream.h"
+#include "relay/relay.h"
+#include "relay/stream.h"
 
 #define STEPS_MAX 12
 

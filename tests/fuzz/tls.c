@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 #include "fuzz.h"
-#include "net/tls.h"
+#include "tls.h"
 
 struct verdict {
 	int result;

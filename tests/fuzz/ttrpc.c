@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "base/message.h"
-#include "rpc/agent.pb-c.h"
-#include "rpc/ttrpc.h"
+#include "protocol/agent.pb-c.h"
+#include "ttrpc/ttrpc.h"
 
 #define INPUT_MAX (32 * BH_KIB) /* it fits in a socket */
 #define FRAME_MIN 10

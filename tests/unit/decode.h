@@ -4,7 +4,7 @@
 #include "unit.h"
 
 #include "base/alloc.h"
-#include "oci/json.h"
+#include "json/json.h"
 
 static inline char *requote(const char *text)
 {

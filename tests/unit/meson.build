@@ -1,6 +1,31 @@
 # Mirrors the source. Each folder adds [name, sources, dependencies] to unit_tests.
 unit_tests = []
-foreach folder : ['base', 'oci', 'rpc', 'jail', 'cgroup', 'policy', 'net', 'fs', 'virtio', 'vm', 'sandbox', 'agent', 'cmd', 'shim']
+foreach folder : [
+  'agent',
+  'base',
+  'cgroup',
+  'checkpoint',
+  'cmd',
+  'enforce',
+  'fs',
+  'gate',
+  'guest',
+  'jail',
+  'json',
+  'mounts',
+  'net',
+  'network',
+  'oci',
+  'policy',
+  'relay',
+  'resources',
+  'sandbox',
+  'shim',
+  'ttrpc',
+  'virtio',
+  'vm',
+  'vmm',
+]
   subdir(folder)
 endforeach
 

@@ -10,9 +10,9 @@
 #include "check/parts.h"
 #include "commands.h"
 #include "policy/file.h"
-#include "sandbox/settings.h"
-#include "setup_builds.h"
-#include "setup_clients.h"
+#include "settings/settings.h"
+#include "setup/builds.h"
+#include "setup/clients.h"
 
 struct check_args {
 	bool full;

@@ -1,7 +1,7 @@
 /* What check prints. */
 #pragma once
 
-#include "sandbox/settings.h"
+#include "settings/settings.h"
 
 /* Prints one finding at once. Further lines of its detail are indented. */
 void report_line(const char *verdict, const char *subject, const char *format, ...) bh_printf(3);

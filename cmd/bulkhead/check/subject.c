@@ -6,8 +6,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "oci/documents.h"
-#include "oci/json.h"
 #include "oci/spec.h"
+#include "json/json.h"
 
 static void set_network(Oci__Spec *spec, const struct subject_config *config)
 {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cli.h"
-#include "sandbox/settings.h"
+#include "settings/settings.h"
 
 #define TRIAL_ROOTFS "rootfs"
 #define TRIAL_PROGRAM "bulkhead-selftest"

@@ -5,10 +5,10 @@
 #include "base/alloc.h"
 #include "base/path.h"
 #include "do/plan.h"
+#include "enforce/restrict.h"
 #include "oci/documents.h"
-#include "oci/json.h"
 #include "oci/spec.h"
-#include "sandbox/confine.h"
+#include "json/json.h"
 
 const char *const do_program_dirs[] = { "/usr",	  "/bin",   "/sbin",   "/lib",
 					"/lib32", "/lib64", "/libx32", NULL };

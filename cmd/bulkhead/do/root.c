@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "do/plan.h"
+#include "mounts/flags.h"
 #include "rootless.h"
-#include "sandbox/mount_flags.h"
 
 /* Changes to the root take the host's memory, so they have a limit like the guest's. */
 #define CHANGES_DEFAULT_MIB 2048

@@ -11,12 +11,12 @@
 #include <fcntl.h>
 #include <linux/vm_sockets.h>
 
-#include "agent.h"
+#include "agent/agent.h"
+#include "agent/events.h"
 #include "base/alloc.h"
 #include "base/log.h"
-#include "events.h"
-#include "rpc/agent.pb-c.h"
-#include "rpc/ttrpc.h"
+#include "protocol/agent.pb-c.h"
+#include "ttrpc/ttrpc.h"
 
 /* Would retitle a terminal, clear it, and forge a line of a log. */
 #define ESCAPES "\033]0;title\a\033[2J\r\n{\"level\":\"error\",\"msg\":\"forged\"}\xff"

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "cpu.h"
-#include "criu.h"
+#include "agent/checkpoint/criu.h"
+#include "agent/checkpoint/x86/cpu.h"
 #include "fs/held.h"
 
 static void a_cpu_may_have_more_instructions_but_not_fewer(void **unused)

@@ -2,7 +2,7 @@
 
 #include <linux/bpf.h>
 
-#include "device_filter.h"
+#include "agent/container/device_filter.h"
 
 #define BLOCK BPF_DEVCG_DEV_BLOCK
 #define CHARACTER BPF_DEVCG_DEV_CHAR

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "headroom.h"
+#include "agent/memory/headroom.h"
 
 /* A guest in which containers have room_mib between them. */
 static struct memory_sample sample(uint64_t room_mib, uint64_t pinned_mib, uint64_t cache_mib)

@@ -3,12 +3,12 @@
 
 #include <sys/stat.h>
 
+#include "agent/boot/modules.h"
+#include "agent/container/program.h"
+#include "agent/container/sysctl.h"
 #include "base/alloc.h"
 #include "base/file.h"
-#include "modules.h"
 #include "oci/sysctl.h"
-#include "program.h"
-#include "sysctl.h"
 
 static char folder[] = "/tmp/agent-lookup.XXXXXX";
 static struct bh_buf loaded;

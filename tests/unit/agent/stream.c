@@ -5,9 +5,9 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "agent.h"
+#include "agent/agent.h"
+#include "agent/stream.h"
 #include "base/buffer.h"
-#include "stream.h"
 
 #define TURNS_TO_SETTLE 16
 

@@ -10,9 +10,9 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "cgroup/attach_queue.h"
 #include "cgroup/cgroup.h"
 #include "cgroup/hierarchy.h"
-#include "cgroup/intake.h"
 
 #define NOBODY 65534
 #define NO_SUCH_PID INT32_MAX

@@ -1,4 +1,3 @@
-unit_tests += [
-  ['cgroup-host', files('host.c'), cgroup_dep],
-  ['cgroup-settings', files('settings.c'), cgroup_dep],
-]
+foreach name : ['controllers', 'host']
+  unit_tests += [['cgroup-' + name, files(name + '.c'), cgroup_dep]]
+endforeach

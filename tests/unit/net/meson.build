@@ -1,3 +1,3 @@
-foreach name : ['dns', 'flows', 'http', 'packet', 'relay', 'relay_ends', 'tls']
+foreach name : ['flows', 'packet']
   unit_tests += [['net-' + name, files(name + '.c'), net_dep]]
 endforeach

@@ -8,12 +8,12 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "checkpoint/folder.h"
 #include "policy/file.h"
-#include "sandbox/checkpoint_image.h"
-#include "sandbox/settings.h"
+#include "protocol/supervisor.pb-c.h"
 #include "sandbox/standin.h"
 #include "sandbox/state.h"
-#include "sandbox/supervisor.pb-c.h"
+#include "settings/settings.h"
 
 static struct bh_err err;
 

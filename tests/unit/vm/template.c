@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "unit.h"
-#include "vm/template.h"
+#include "vm/template/cache.h"
 
 static char folder[] = "/tmp/template.XXXXXX";
 static struct bh_err err;

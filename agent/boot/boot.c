@@ -1,0 +1,208 @@
+#include "agent/boot/boot.h"
+
+#include <linux/magic.h>
+#include <linux/random.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/reboot.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "agent/agent.h"
+#include "agent/boot/modules.h"
+#include "agent/share/change_feed.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#define KTHREADD_PID 2
+#define SHARE_TAG "share"
+#define SHARE_WAIT_MS 60000
+#define SHARE_RETRY_US 2000
+#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+static const struct {
+	const char *type, *path;
+	unsigned long flags;
+	const char *data;
+} boot_mounts[] = {
+	{ "proc", "/proc", INERT },
+	{ "sysfs", "/sys", INERT },
+	{ "cgroup2", GUEST_CGROUP_ROOT, INERT, "nsdelegate" },
+	{ "devtmpfs", "/dev", MS_NOSUID },
+	{ "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
+	{ "tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV },
+	{ "mqueue", "/dev/mqueue", INERT },
+};
+
+static const struct {
+	const char *path, *value;
+	bool optional; /* a kernel may be built without it */
+} boot_settings[] = {
+	{ "/proc/sys/kernel/modprobe", MODULES_HELPER, true },
+	/* Averaging the whole guest's pressure would wake it every two seconds, for ever. */
+	{ GUEST_CGROUP_ROOT "/cgroup.pressure", "0", true },
+	/* The kernel sizes most of these by the RAM that it boots with, which may grow later. */
+	{ "/proc/sys/kernel/threads-max", "4194304" },
+	{ "/proc/sys/vm/overcommit_memory", "1" },
+	{ "/proc/sys/fs/file-max", "9223372036854775807" },
+	{ "/proc/sys/fs/nr_open", "1073741816" },
+	{ "/proc/sys/fs/inotify/max_user_watches", "1048576" },
+	{ "/proc/sys/fs/epoll/max_user_watches", "1048576" },
+	{ GUEST_CGROUP_ROOT "/cgroup.subtree_control", "+cpu +cpuset +memory +pids" },
+};
+
+/* What a process has when its spec says nothing. */
+static const struct {
+	int resource;
+	rlim_t value;
+} boot_limits[] = {
+	{ RLIMIT_NOFILE, 1048576 },
+	{ RLIMIT_NPROC, RLIM_INFINITY },
+	{ RLIMIT_SIGPENDING, 65536 },
+};
+
+bool guest_is_new(void)
+{
+	struct statfs root;
+
+	/* The first process of a container sees no kernel thread. */
+	return getpid() == 1 && getsid(KTHREADD_PID) == 0 && statfs("/", &root) == 0 &&
+	       (root.f_type == TMPFS_MAGIC || root.f_type == RAMFS_MAGIC) &&
+	       access(MODULES_ORDER, F_OK) == 0 && access("/proc/self", F_OK) < 0;
+}
+
+bool guest_is_running(void)
+{
+	struct stat first, self;
+
+	return stat("/proc/1/exe", &first) == 0 && stat("/proc/self/exe", &self) == 0 &&
+	       first.st_dev == self.st_dev && first.st_ino == self.st_ino;
+}
+
+static int make_dir(const char *path, struct bh_err *err)
+{
+	return mkdir(path, 0755) < 0 && errno != EEXIST ? bh_fail(err, errno, "mkdir %s", path) : 0;
+}
+
+/* pivot_root refuses to move the kernel's own root mount, so a bind of it takes its place. */
+static int leave_initramfs(struct bh_err *err)
+{
+	if (make_dir(GUEST_STAGE, err) < 0 || make_dir(AGENT_SHARE, err) < 0)
+		return bh_err_result(err);
+	if (mount("/", GUEST_STAGE, NULL, MS_BIND, NULL) < 0 || chdir(GUEST_STAGE) < 0 ||
+	    mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+		return bh_fail(err, errno, "leave the initramfs");
+	return 0;
+}
+
+static int mount_basics(struct bh_err *err)
+{
+	for (size_t i = 0; i < bh_countof(boot_mounts); i++) {
+		const char *type = boot_mounts[i].type, *path = boot_mounts[i].path;
+
+		if (make_dir(path, err) < 0)
+			return bh_err_result(err);
+		if (mount(type, path, type, boot_mounts[i].flags, boot_mounts[i].data) < 0)
+			return bh_fail(err, errno, "mount %s", path);
+	}
+	return 0;
+}
+
+/* The kernel opens these three only if the initramfs has a console in it. */
+static void open_console(void)
+{
+	int fd = open("/dev/console", O_RDWR | O_NOCTTY);
+
+	if (fd < 0)
+		fd = open("/dev/null", O_RDWR);
+	for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
+		dup2(fd, i);
+	if (fd > STDERR_FILENO)
+		close(fd);
+}
+
+static int tune_kernel(struct bh_err *err)
+{
+	for (size_t i = 0; i < bh_countof(boot_settings); i++)
+		if (bh_write_setting(AT_FDCWD, boot_settings[i].path, boot_settings[i].value, err) <
+			    0 &&
+		    !(boot_settings[i].optional && err->code == ENOENT))
+			return bh_err_result(err);
+	for (size_t i = 0; i < bh_countof(boot_limits); i++) {
+		struct rlimit limit = { boot_limits[i].value, boot_limits[i].value };
+
+		if (setrlimit(boot_limits[i].resource, &limit) < 0)
+			return bh_fail(err, errno, "set the default rlimits");
+	}
+	return 0;
+}
+
+static int raise_loopback(struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+
+	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
+		return bh_fail(err, errno, "bring up lo");
+	return 0;
+}
+
+int guest_boot(struct bh_err *err)
+{
+	/* Our children hold our descriptors for a moment, in sight of a container's processes. */
+	prctl(PR_SET_DUMPABLE, 0);
+	if (leave_initramfs(err) < 0 || mount_basics(err) < 0)
+		return bh_err_result(err);
+	open_console();
+	if (tune_kernel(err) < 0 || modules_boot(err) < 0 || raise_loopback(err) < 0)
+		return bh_err_result(err);
+	return files_boot(err);
+}
+
+/* The kernel draws its boot id when that is first read, which nothing does before this. */
+static int reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	bh_auto(bh_freep) struct rand_pool_info *pool = bh_alloc(1, sizeof(*pool) + entropy->len);
+
+	pool->entropy_count = (int)entropy->len * CHAR_BIT;
+	pool->buf_size = (int)entropy->len;
+	memcpy(pool->buf, entropy->data, entropy->len);
+	if (fd < 0 || ioctl(fd, RNDADDENTROPY, pool) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+		return bh_fail(err, errno, "reseed the random number generator");
+	return 0;
+}
+
+/* A device that was plugged into a restored guest may not have been probed yet. */
+static int mount_share(struct bh_err *err)
+{
+	int64_t deadline_ms = bh_deadline_ms(SHARE_WAIT_MS);
+
+	while (mount(SHARE_TAG, AGENT_SHARE, "virtiofs", 0, NULL) < 0) {
+		if ((errno != EINVAL && errno != ENOENT) || bh_left_ms(deadline_ms) == 0)
+			return bh_fail(err, errno, "mount the share");
+		usleep(SHARE_RETRY_US);
+	}
+	return 0;
+}
+
+int guest_setup(const Agent__SetupRequest *request, struct bh_err *err)
+{
+	if (request->debug)
+		bh_log_config.level = BH_LOG_DEBUG;
+	if (reseed(&request->entropy, err) < 0)
+		return bh_err_result(err);
+	return mount_share(err) ?: files_start(err);
+}
+
+_Noreturn void guest_abort(const struct bh_err *err)
+{
+	bh_error("agent: %s", err->text);
+	reboot(RB_AUTOBOOT);
+	_exit(EXIT_FAILURE);
+}

@@ -1,0 +1,25 @@
+/* The guest as a whole: what is done once at boot, and once for each clone of a template. */
+#pragma once
+
+#include "base/err.h"
+#include "protocol/agent.pb-c.h"
+
+#define GUEST_CGROUP_ROOT "/sys/fs/cgroup"
+
+/* An empty directory, on which each container's root is put together in its own namespace. */
+#define GUEST_STAGE "/stage"
+
+/* Whether this is the first process of a kernel that has just unpacked our initramfs. */
+bool guest_is_new(void);
+
+/* Whether this program is already running as the first process. */
+bool guest_is_running(void);
+
+/* Does all that depends on no tenant. */
+int guest_boot(struct bh_err *err);
+
+/* Makes the guest unlike every other clone, and mounts the share. */
+int guest_setup(const Agent__SetupRequest *request, struct bh_err *err);
+
+/* Says why, and ends the VM with no panic to bury the message. */
+_Noreturn void guest_abort(const struct bh_err *err);

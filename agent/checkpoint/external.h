@@ -1,0 +1,14 @@
+/*
+ * What a container has that is not criu's to save: binds, lent devices, masks, and namespaces of
+ * its pod. A dump gives each a name, and a restore says where the thing of that name is now.
+ */
+#pragma once
+
+#include "agent/checkpoint/criu.h"
+#include "agent/container/container.h"
+
+int external_name_all(struct criu_run *run, const struct container *container, struct bh_err *err);
+
+/* It mounts, so the caller must have a mount namespace of its own. */
+int external_supply_all(struct criu_run *run, const struct container *container,
+			struct bh_err *err);

@@ -1,0 +1,79 @@
+/* Further processes in a container. */
+#include <sched.h>
+
+#include "agent/container/container.h"
+#include "base/path.h"
+
+#define JOINED_NAMESPACES                                                             \
+	(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP | \
+	 CLONE_NEWTIME | CLONE_NEWNET)
+
+static void exec_launched(struct process *process, const struct bh_err *err)
+{
+	process->announced = !err;
+	container_answer(&process->call, err);
+}
+
+static const struct process_ops exec_ops = {
+	.launched = exec_launched,
+	.exited = container_process_exited,
+};
+
+/* As under runc, what an exec leaves unsaid is as in the container's own process. */
+static void inherit(Oci__Process *process, const Oci__Process *first)
+{
+	process->capabilities = process->capabilities ?: first->capabilities;
+	process->scheduler = process->scheduler ?: first->scheduler;
+	process->io_priority = process->io_priority ?: first->io_priority;
+	process->exec_cpu_affinity = process->exec_cpu_affinity ?: first->exec_cpu_affinity;
+	if (!process->has_oom_score_adj)
+		process->oom_score_adj = first->oom_score_adj;
+	if (process->n_rlimits == 0) {
+		process->rlimits = first->rlimits;
+		process->n_rlimits = first->n_rlimits;
+	}
+	if (!process->user->has_umask) {
+		process->user->has_umask = first->user->has_umask;
+		process->user->umask = first->user->umask;
+	}
+}
+
+/* A container that runs systemd or dockerd has left its top cgroup, which then takes no process. */
+static int open_cgroup(const struct container *container, const char *path, struct bh_err *err)
+{
+	int fd;
+
+	if (!path || !*path)
+		return group_open_home_of(&container->group, container->init->child.pid, err);
+	fd = bh_open_in_root(container->group.fd, path, O_RDONLY | O_DIRECTORY);
+	return fd < 0 ? bh_fail(err, -fd, "open cgroup %s", path) : fd;
+}
+
+int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Agent__ExecRequest *request = message;
+	bh_auto(process_freep) struct process *process =
+		process_new(request->process, request->stdio);
+	struct container *container = container_find_running(request->container, err);
+	Oci__Process spec = *request->spec;
+	Oci__User user = *spec.user;
+	struct launch launch = { .process = &spec, .joined_count = 1 };
+	bh_auto(bh_closep) int cgroup_fd = -1;
+
+	if (!container)
+		return bh_refuse(err, err->code, "cannot exec in a stopped container");
+	if (!container->built)
+		return bh_refuse(err, EBUSY,
+				 "cannot exec in a container that is yet to be restored");
+	spec.user = &user;
+	inherit(&spec, container->request->spec->process);
+	launch.cgroup_fd = cgroup_fd = open_cgroup(container, request->cgroup, err);
+	launch.joined[0].pidfd = container->init->pidfd;
+	launch.joined[0].type =
+		JOINED_NAMESPACES | (container->has_user_namespace ? CLONE_NEWUSER : 0);
+	process->ops = &exec_ops;
+	if (cgroup_fd < 0 || container_launch(container, process, &launch, err) < 0)
+		return bh_err_result(err);
+	bh_take(&process)->call = call;
+	return TTRPC_LATER;
+}

@@ -1,0 +1,121 @@
+/* A pod's volumes in memory. What is in them is the containers', so no symlink may lead out. */
+#include "agent/mounts/volumes.h"
+
+#include <inttypes.h>
+#include <sys/mount.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "protocol/volume.pb-c.h"
+
+#define VOLUMES_DIR "/bulkhead-volumes"
+
+static int open_volume(const Volume__LendRequest *request, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format(VOLUMES_DIR "/tmpfs-%" PRIu64, request->volume);
+	bh_auto(bh_freep) char *options =
+		bh_format("size=%" PRIu64 ",mode=%o,uid=%u,gid=%u", request->size_bytes,
+			  request->mode, request->uid, request->gid);
+	int fd;
+
+	if (access(path, F_OK) < 0) {
+		if (bh_make_dirs(path, 0755, err) < 0)
+			return bh_err_result(err);
+		if (mount("tmpfs", path, "tmpfs", MS_NODEV, options) < 0) {
+			bh_err_set(err, errno, true, "mount a tmpfs");
+			rmdir(path);
+			return bh_err_result(err);
+		}
+	}
+	fd = open(path, O_PATH | O_CLOEXEC);
+	return fd < 0 ? bh_fail(err, errno, "open %s", path) : fd;
+}
+
+/* As the kubelet does, it gives each folder that it makes the owner and mode of the volume. */
+static int open_part(int volume_fd, const Volume__LendRequest *request, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = -1;
+
+	for (const char *end = request->subpath; *end;) {
+		bh_auto(bh_freep) char *path = NULL, *handle = NULL;
+
+		end = strchrnul(end + 1, '/');
+		path = bh_format("%.*s", (int)(end - request->subpath), request->subpath);
+		bh_closep(&fd);
+		fd = bh_open_in_root(volume_fd, path, O_PATH);
+		if (fd >= 0)
+			continue;
+		fd = bh_make_in_root(volume_fd, path, S_IFDIR, err);
+		if (fd < 0)
+			return fd;
+		handle = bh_format("/proc/self/fd/%d", fd);
+		if (chown(handle, request->uid, request->gid) < 0 ||
+		    chmod(handle, request->mode) < 0)
+			return bh_fail(err, errno, "set the owner and mode of %s", path);
+	}
+	return fd < 0 ? bh_refuse(err, EINVAL, "the subpath is empty") : bh_take_fd(&fd);
+}
+
+static int show(int part_fd, const char *path, bool is_folder, struct bh_err *err)
+{
+	bh_auto(bh_closep) int root_fd = open("/", O_PATH | O_CLOEXEC);
+	bh_auto(bh_closep) int target_fd =
+		bh_make_in_root(root_fd, path, is_folder ? S_IFDIR : S_IFREG, err);
+	bh_auto(bh_closep) int mount_fd = -1;
+
+	if (target_fd < 0)
+		return target_fd;
+	mount_fd = open_tree(part_fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+	if (mount_fd < 0 || move_mount(mount_fd, "", target_fd, "",
+				       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+		return bh_fail(err, errno, "mount on %s", path);
+	return 0;
+}
+
+static int handle_lend(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Volume__LendRequest *request = message;
+	bh_auto(bh_freep) char *path =
+		bh_format(VOLUMES_DIR "/%u/%u", request->container, request->slot);
+	bh_auto(bh_closep) int volume_fd = open_volume(request, err);
+	bh_auto(bh_closep) int part_fd = volume_fd < 0 ? -1 : open_part(volume_fd, request, err);
+	Volume__LendReply reply = VOLUME__LEND_REPLY__INIT;
+	struct stat part;
+
+	if (part_fd < 0)
+		return bh_err_result(err);
+	if (fstat(part_fd, &part) < 0)
+		return bh_fail(err, errno, "stat %s", request->subpath);
+	reply.is_folder = S_ISDIR(part.st_mode);
+	if (show(part_fd, path, reply.is_folder, err) < 0)
+		return bh_err_result(err);
+	return ttrpc_reply(call, &reply);
+}
+
+static int handle_reclaim(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Volume__ReclaimRequest *request = message;
+	bh_auto(bh_freep) char *folder = bh_format(VOLUMES_DIR "/%u", request->container);
+	bh_auto(bh_close_dirp) DIR *slots = bh_open_dir(AT_FDCWD, folder);
+
+	for (struct dirent *slot; slots && (slot = bh_next_entry(slots));) {
+		bh_auto(bh_freep) char *path = bh_format("%s/%s", folder, slot->d_name);
+
+		/* Were it left mounted, its files would be removed along with it. */
+		if (umount2(path, MNT_DETACH) < 0 && errno != EINVAL)
+			return bh_fail(err, errno, "unmount %s", path);
+	}
+	return bh_remove_tree(AT_FDCWD, folder, err);
+}
+
+static const struct ttrpc_method methods[] = {
+	{ "Lend", handle_lend },
+	{ "Reclaim", handle_reclaim },
+	{ 0 },
+};
+
+static const struct ttrpc_service rpc = { .descriptor = &volume__volumes__descriptor,
+					  .methods = methods };
+
+const struct agent_service volumes_service = { .rpc = &rpc };

@@ -1,0 +1,197 @@
+/* Gives the guest's interfaces the names, settings, addresses and routes of the host side's. */
+#include <net/if.h>
+#include <stdio.h>
+
+#include "agent/net/net.h"
+#include "base/alloc.h"
+#include "net/entry.h"
+#include "net/sysctl.h"
+
+static const Net__Link *find_link(const Net__Config *config, uint32_t host_index)
+{
+	for (size_t i = 0; i < config->n_links; i++)
+		if (config->links[i]->index == host_index)
+			return config->links[i];
+	return NULL;
+}
+
+static uint32_t guest_index(const void *config, uint32_t host_index)
+{
+	const Net__Link *link = find_link(config, host_index);
+
+	if (host_index == NETLINK_LOOPBACK_INDEX)
+		return host_index;
+	return link ? net_nic_index(link->slot) : 0;
+}
+
+static struct nlmsghdr *begin_rename(struct netlink_message *message, uint32_t index,
+				     const char *name)
+{
+	struct ifinfomsg link = { .ifi_index = (int)index };
+
+	mnl_attr_put_strz(netlink_begin(message, RTM_SETLINK, 0, &link, sizeof(link)), IFLA_IFNAME,
+			  name);
+	return &message->header;
+}
+
+/* The kernel may have given the name to another new card, which gets its own later. */
+static void free_name(struct mnl_socket *netlink, const char *name, uint32_t for_index)
+{
+	uint32_t holder = if_nametoindex(name);
+	struct netlink_message message;
+	char aside[IF_NAMESIZE];
+
+	if (holder == 0 || holder == for_index)
+		return;
+	snprintf(aside, sizeof(aside), "nic%u", holder);
+	netlink_request(netlink, begin_rename(&message, holder, aside));
+}
+
+static int set_identity(struct mnl_socket *netlink, const Net__Link *link, uint32_t index)
+{
+	struct netlink_message message;
+	struct nlmsghdr *request = begin_rename(&message, index, link->name);
+
+	free_name(netlink, link->name, index);
+	mnl_attr_put(request, IFLA_ADDRESS, link->address.len, link->address.data);
+	mnl_attr_put_u32(request, IFLA_MTU, link->mtu);
+	return netlink_request(netlink, request);
+}
+
+static bool same_bytes(const ProtobufCBinaryData *a, const ProtobufCBinaryData *b)
+{
+	return a->len == b->len && memcmp(a->data, b->data, a->len) == 0;
+}
+
+static bool same_settings(const Net__Link *a, const Net__Link *b)
+{
+	for (size_t i = 0; i < a->n_settings && i < b->n_settings; i++)
+		if (!bh_streq(a->settings[i]->path, b->settings[i]->path) ||
+		    !bh_streq(a->settings[i]->value, b->settings[i]->value))
+			return false;
+	return a->n_settings == b->n_settings;
+}
+
+/* The host's kernel may have settings that ours lacks. */
+static int write_settings(const Net__Link *link, struct bh_err *err)
+{
+	for (size_t i = 0; i < link->n_settings; i++)
+		if (net_setting_write(link->settings[i]->path, link->settings[i]->value, err) < 0 &&
+		    err->code != ENOENT)
+			return bh_err_result(err);
+	return 0;
+}
+
+/* Only what differs from old, which may be NULL, so that the container's own changes stay. */
+static int apply_link(struct mnl_socket *netlink, const Net__Link *old, const Net__Link *link,
+		      struct bh_err *err)
+{
+	int index = link->has_slot ? (int)net_nic_index(link->slot) : NETLINK_LOOPBACK_INDEX;
+	int result = 0;
+
+	if (index == 0) {
+		old = NULL;
+		index = net_nic_attach(netlink, link->slot, err);
+	}
+	if (index < 0)
+		return index;
+	if (link->has_slot && (!old || !bh_streq(old->name, link->name) || old->mtu != link->mtu ||
+			       !same_bytes(&old->address, &link->address)))
+		result = set_identity(netlink, link, index);
+	if (result < 0)
+		return bh_fail(err, -result, "set its name, address and MTU");
+	if ((!old || !same_settings(old, link)) && write_settings(link, err) < 0)
+		return bh_err_result(err);
+	if (link->has_up && (!old || old->up != link->up))
+		result = netlink_set_up(netlink, index, link->up);
+	return result < 0 ? bh_fail(err, -result, "set it up") : 0;
+}
+
+static int send_entry(struct mnl_socket *netlink, const Net__Config *config, size_t i, bool add)
+{
+	bh_auto(bh_freep) struct nlmsghdr *entry = bh_alloc(1, config->entries[i].len);
+
+	memcpy(entry, config->entries[i].data, config->entries[i].len);
+	if (!net_entry_map_links(entry, guest_index, config))
+		return -ENODEV;
+	if (!add)
+		net_entry_invert(entry);
+	return netlink_request(netlink, entry);
+}
+
+static bool has_entry(const Net__Config *config, const ProtobufCBinaryData *entry)
+{
+	for (size_t i = 0; i < config->n_entries; i++)
+		if (same_bytes(&config->entries[i], entry))
+			return true;
+	return false;
+}
+
+static void remove_old_entries(struct mnl_socket *netlink, const Net__Config *old,
+			       const Net__Config *new)
+{
+	for (size_t i = old->n_entries; i-- > 0;)
+		if (!has_entry(new, &old->entries[i]))
+			send_entry(netlink, old, i, false);
+}
+
+/*
+ * Returns how many entries the kernel refuses, and leaves a new one's reason in err. One that it
+ * took before is refused because of a container's own change, such as a link that it set down.
+ */
+static size_t try_entries(struct mnl_socket *netlink, const Net__Config *good,
+			  const Net__Config *config, struct bh_err *err)
+{
+	bool ipv6_is_off = false;
+	size_t refused = 0;
+
+	err->code = 0;
+	for (size_t i = 0; i < config->n_entries; i++) {
+		const struct nlmsghdr *entry = (const void *)config->entries[i].data;
+		const struct rtgenmsg *header = mnl_nlmsg_get_payload(entry);
+		bool is_ipv6 = header->rtgen_family == AF_INET6;
+		int result = send_entry(netlink, config, i, true);
+
+		ipv6_is_off |= is_ipv6 && result == -EACCES; /* by the container's own sysctl */
+		if (result == 0 || result == -EEXIST || (is_ipv6 && ipv6_is_off))
+			continue;
+		if (!has_entry(good, &config->entries[i]))
+			bh_err_set(err, -result, true, "copy an IPv%d %s", is_ipv6 ? 6 : 4,
+				   net_entry_kind(entry));
+		refused++;
+	}
+	return refused;
+}
+
+/*
+ * All of them, since taking an address away also takes the routes that used it. A route may need
+ * one that comes after it, so this goes on for as long as it makes progress.
+ */
+static int add_entries(struct mnl_socket *netlink, const Net__Config *good,
+		       const Net__Config *config, struct bh_err *err)
+{
+	for (size_t before = SIZE_MAX, refused;; before = refused) {
+		refused = try_entries(netlink, good, config, err);
+		if (refused == 0 || refused >= before)
+			return err->code ? bh_err_result(err) : 0;
+	}
+}
+
+int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const Net__Config *tried,
+		    const Net__Config *new, struct bh_err *err)
+{
+	remove_old_entries(netlink, tried, new);
+	for (size_t i = 0; i < tried->n_links; i++)
+		if (tried->links[i]->has_slot && !find_link(new, tried->links[i]->index))
+			net_nic_detach(tried->links[i]->slot);
+	for (size_t i = 0; i < new->n_links; i++) {
+		const Net__Link *link = new->links[i];
+
+		/* After a failure, each of a link's settings may be that of either. */
+		if (apply_link(netlink, find_link(tried, link->index), link, err) < 0 ||
+		    (good != tried &&
+		     apply_link(netlink, find_link(good, link->index), link, err) < 0))
+			return bh_wrap(err, "interface %s", link->name);
+	}
+	return add_entries(netlink, good, new, err);
+}

@@ -1,0 +1,56 @@
+/* The guest's network: its interfaces, and its end of the relay (relay/relay.h). */
+#pragma once
+
+#include "agent/agent.h"
+#include "net/netlink.h"
+#include "net/redirect.h"
+#include "protocol/network.pb-c.h"
+#include "relay/relay.h"
+
+extern const struct agent_service net_service;
+
+/* The rest is for the net_*.c files. */
+
+/* Marks on the agent's own packets, for the filter on lo. */
+#define NET_MARK_PASS 0x62680001  /* leave it alone */
+#define NET_MARK_ADMIT 0x62680002 /* a SYN that was held: give it to the catcher */
+
+/* The listener that takes caught connections, whatever their destination. */
+#define NET_CATCHER_ADDRESS 0x7f0000fe
+#define NET_CATCHER_PORT NET_RESERVED_PORT_FIRST
+
+extern struct relay_set net_relays;
+
+/*
+ * Brings links and entries to a new configuration. good is the last one that was applied whole, and
+ * tried the last one of all, which is the same or was applied in part.
+ */
+int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const Net__Config *tried,
+		    const Net__Config *new, struct bh_err *err);
+
+/* Returns the index of the card in a slot, once the kernel has found it. */
+int net_nic_attach(struct mnl_socket *netlink, unsigned slot, struct bh_err *err);
+/* Makes the card's interface disappear, until it is attached again. */
+void net_nic_detach(unsigned slot);
+/* 0 if it is not attached. */
+uint32_t net_nic_index(unsigned slot);
+
+/* Starts to carry TCP and DNS to the host: all of it, or what is for Docker's resolver. Once. */
+int net_catch_start(struct mnl_socket *netlink, bool everything, struct bh_err *err);
+/* Takes the connections that have been caught, without waiting for the loop's next turn. */
+void net_catch_accept_all(void);
+
+/*
+ * Attaches the filter that takes such packets off lo, and copies them to a ring. Of a connection
+ * it takes only the SYN.
+ */
+int net_filter_attach(int ring_fd, bool everything, struct bh_err *err);
+
+/* Takes a stream on which to report listening sockets. */
+void net_report_listeners(int stream_fd);
+
+/* Takes the connections to unix sockets, without waiting for the loop's next turn. */
+void net_sockets_accept_all(void);
+
+int net_socket_add(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int net_socket_remove(struct ttrpc_call *call, const void *request, struct bh_err *err);

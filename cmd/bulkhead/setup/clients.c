@@ -1,0 +1,394 @@
+#include "setup/clients.h"
+
+#include <yajl/yajl_gen.h>
+#include <yajl/yajl_tree.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+
+#define SHIM "containerd-shim-bulkhead-v2"
+#define SHIM_TYPE "io.containerd.bulkhead.v2"
+
+/* Our part of a TOML file lies between these lines, so that a later run can replace it. */
+#define BLOCK_START "# Start of the settings from `bulkhead setup`, which rewrites them."
+#define BLOCK_END "# End of the settings from `bulkhead setup`."
+
+BH_DEFINE_AUTO(yajl_val, yajl_tree_free)
+BH_DEFINE_AUTO(yajl_gen, yajl_gen_free)
+
+static bool put_text(yajl_gen gen, const char *text)
+{
+	return yajl_gen_string(gen, (const uint8_t *)text, strlen(text)) == yajl_gen_status_ok;
+}
+
+/* False if the value is nested more deeply than yajl can write. */
+static bool put_value(yajl_gen gen, yajl_val value)
+{
+	if (YAJL_IS_OBJECT(value)) {
+		if (yajl_gen_map_open(gen) != yajl_gen_status_ok)
+			return false;
+		for (size_t i = 0; i < value->u.object.len; i++)
+			if (!put_text(gen, value->u.object.keys[i]) ||
+			    !put_value(gen, value->u.object.values[i]))
+				return false;
+		yajl_gen_map_close(gen);
+	} else if (YAJL_IS_ARRAY(value)) {
+		if (yajl_gen_array_open(gen) != yajl_gen_status_ok)
+			return false;
+		for (size_t i = 0; i < value->u.array.len; i++)
+			if (!put_value(gen, value->u.array.values[i]))
+				return false;
+		yajl_gen_array_close(gen);
+	} else if (YAJL_IS_STRING(value)) {
+		put_text(gen, value->u.string);
+	} else if (YAJL_IS_NUMBER(value)) {
+		yajl_gen_number(gen, value->u.number.r, strlen(value->u.number.r));
+	} else if (YAJL_IS_NULL(value)) {
+		yajl_gen_null(gen);
+	} else {
+		yajl_gen_bool(gen, YAJL_IS_TRUE(value));
+	}
+	return true;
+}
+
+/* The member of that name, which is added, empty, if it is missing. NULL if it has another type. */
+static yajl_val member(yajl_val object, const char *key, yajl_type type)
+{
+	yajl_val value;
+	size_t count;
+
+	if (!YAJL_IS_OBJECT(object))
+		return NULL;
+	value = yajl_tree_get(object, (const char *[]){ key, NULL }, yajl_t_any);
+	if (value)
+		return value->type == type ? value : NULL;
+	value = bh_alloc(1, sizeof(*value));
+	value->type = type;
+	count = ++object->u.object.len;
+	object->u.object.keys = bh_realloc(object->u.object.keys, count, sizeof(char *));
+	object->u.object.values = bh_realloc(object->u.object.values, count, sizeof(yajl_val));
+	object->u.object.keys[count - 1] = bh_strdup(key);
+	object->u.object.values[count - 1] = value;
+	return value;
+}
+
+/* The member of that name and type, or NULL. object may be NULL. */
+static yajl_val get(yajl_val object, const char *key, yajl_type type)
+{
+	return key ? yajl_tree_get(object, (const char *[]){ key, NULL }, type) : NULL;
+}
+
+static const char *get_text(yajl_val object, const char *key)
+{
+	yajl_val value = get(object, key, yajl_t_string);
+
+	return value ? value->u.string : NULL;
+}
+
+static void set_text(yajl_val value, const char *text)
+{
+	free(value->u.string);
+	value->u.string = bh_strdup(text);
+}
+
+static void append_text(yajl_val array, const char *text)
+{
+	yajl_val value = bh_alloc(1, sizeof(*value));
+
+	value->type = yajl_t_string;
+	set_text(value, text);
+	array->u.array.values =
+		bh_realloc(array->u.array.values, array->u.array.len + 1, sizeof(yajl_val));
+	array->u.array.values[array->u.array.len++] = value;
+}
+
+static yajl_val parse_json(const char *text)
+{
+	return yajl_tree_parse(bh_skip_prefix(text, BH_BYTE_ORDER_MARK) ?: text, NULL, 0);
+}
+
+char *setup_script(const char *const *words, size_t count)
+{
+	bh_auto(bh_buf_free) struct bh_buf line = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		bh_buf_printf(&line, " '");
+		for (const char *c = words[i]; *c; c++)
+			bh_buf_printf(&line, *c == '\'' ? "'\\%c'" : "%c", *c);
+		bh_buf_printf(&line, "'");
+	}
+	return bh_format("#!/bin/sh\n# From `bulkhead setup`, which rewrites it.\nexec%s \"$@\"\n",
+			 bh_buf_text(&line));
+}
+
+static char *script_with_arguments(const char *path, yajl_val arguments)
+{
+	size_t count = arguments ? arguments->u.array.len : 0;
+	bh_auto(bh_freep) const char **words = bh_alloc(1 + count, sizeof(char *));
+
+	words[0] = path;
+	for (size_t i = 0; i < count; i++)
+		words[1 + i] = YAJL_GET_STRING(arguments->u.array.values[i]) ?: "";
+	return setup_script(words, 1 + count);
+}
+
+char *setup_docker_default_script(const char *settings)
+{
+	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
+	const char *name = get_text(root, "default-runtime");
+	yajl_val runtime = get(get(root, "runtimes", yajl_t_object), name, yajl_t_object);
+	const char *path = get_text(runtime, "path") ?: "";
+	const char *type = get_text(runtime, "runtimeType") ?: name ?: "";
+	const char *config = get_text(get(runtime, "options", yajl_t_object), "ConfigPath");
+
+	if (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SHIM))
+		return setup_script((const char *[]){ "bulkhead", "--config", config },
+				    config ? 3 : 1);
+	if (*path && (bh_skip_prefix(basename(path), "bulkhead") || bh_streq(name, "bulkhead")))
+		return script_with_arguments(path, get(runtime, "runtimeArgs", yajl_t_array));
+	return NULL;
+}
+
+char *setup_docker_pid_file(const char *settings)
+{
+	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
+
+	return bh_strdup(get_text(root, "pidfile") ?: "/var/run/docker.pid");
+}
+
+/* The last --policy counts, so other arguments can stay before it. */
+static int set_docker_policy(yajl_val runtime, const char *policy, struct bh_err *err)
+{
+	yajl_val arguments = member(runtime, "runtimeArgs", yajl_t_array);
+	size_t count = arguments ? arguments->u.array.len : 0;
+
+	if (!arguments)
+		return bh_refuse(err, EINVAL, "runtimeArgs cannot be an array there");
+	if (count >= 2 &&
+	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 2]), "--policy") &&
+	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 1]), policy))
+		return 0;
+	append_text(arguments, "--policy");
+	append_text(arguments, policy);
+	return 0;
+}
+
+static int set_docker_default(const char *old, yajl_val root, const struct setup_runtime *wanted,
+			      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *present = setup_docker_default_script(old);
+	yajl_val name = member(root, "default-runtime", yajl_t_string);
+
+	if (!name)
+		return bh_refuse(err, EINVAL, "default-runtime cannot be a string there");
+	/* A default that is already bulkhead may have a policy, which it must not lose. */
+	if (!present || wanted->policy)
+		set_text(name, wanted->name);
+	return 0;
+}
+
+static int merge_docker(const char *old, const struct setup_runtime *wanted, struct bh_buf *out,
+			struct bh_err *err)
+{
+	char why[256] = "";
+	bool blank = !old[strspn(old, " \t\r\n")];
+	bh_auto(yajl_tree_freep) yajl_val root =
+		yajl_tree_parse(blank ? "{}" : old, why, sizeof(why));
+	yajl_val runtime =
+		member(member(root, "runtimes", yajl_t_object), wanted->name, yajl_t_object);
+	yajl_val value = member(runtime, "path", yajl_t_string);
+	bh_auto(yajl_gen_freep) yajl_gen gen = yajl_gen_alloc(NULL);
+	const uint8_t *text;
+	size_t size;
+
+	if (!root)
+		return bh_refuse(err, EINVAL, "not JSON: %.*s", (int)strcspn(why, "\n"), why);
+	if (!value)
+		return bh_refuse(err, EINVAL, "runtimes.%s.path cannot be a string there",
+				 wanted->name);
+	if (get(runtime, "runtimeType", yajl_t_any))
+		return bh_refuse(err, EEXIST, "runtimes.%s already has a runtimeType",
+				 wanted->name);
+	set_text(value, wanted->path);
+	if ((wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
+	    (wanted->is_default && set_docker_default(old, root, wanted, err) < 0))
+		return bh_err_result(err);
+
+	yajl_gen_config(gen, yajl_gen_beautify, 1);
+	yajl_gen_config(gen, yajl_gen_indent_string, "  ");
+	if (!put_value(gen, root))
+		return bh_refuse(err, EINVAL, "it is nested too deeply");
+	yajl_gen_get_buf(gen, &text, &size);
+	bh_buf_append(out, text, size);
+	return 0;
+}
+
+/* Whether a line has these whole parts of a dotted key, however they are quoted or spaced. */
+static bool toml_mentions(const char *text, const char *parts)
+{
+	bh_auto(bh_freep) char *wanted = bh_format(".%s.", parts);
+	bh_auto(bh_buf_free) struct bh_buf keys = { 0 };
+
+	bh_buf_append(&keys, ".", 1);
+	for (; *text; text++) {
+		if (*text == '#')
+			text += strcspn(text, "\n") - 1;
+		else if (strchr("[]=\n", *text))
+			bh_buf_append(&keys, "..", 2);
+		else if (!strchr(" \t\r\"'", *text))
+			bh_buf_append(&keys, text, 1);
+	}
+	return strstr(bh_buf_text(&keys), wanted);
+}
+
+/* A TOML file, around our block. */
+struct toml {
+	char *before;
+	const char *after;
+};
+
+static void toml_free(struct toml *toml)
+{
+	free(toml->before);
+}
+
+static bool toml_has(const struct toml *toml, const char *parts)
+{
+	return toml_mentions(toml->before, parts) || toml_mentions(toml->after, parts);
+}
+
+/* The rest of the file may not define the table that the block will. */
+static int toml_split(const char *old, const char *table, struct toml *out, struct bh_err *err)
+{
+	const char *start = strstr(old, BLOCK_START),
+		   *end = start ? strstr(start, BLOCK_END) : NULL;
+	int size = (int)(start ? (size_t)(start - old) : strlen(old));
+
+	if (start && !end)
+		return bh_refuse(err, EINVAL, "the settings from an earlier setup have no end");
+	out->before = bh_format("%.*s%s", size, old, size && old[size - 1] != '\n' ? "\n" : "");
+	out->after = end ? end + strcspn(end, "\n") : "\n";
+	if (toml_has(out, table))
+		return bh_refuse(err, EEXIST, "it already has settings for %s: edit those", table);
+	return 0;
+}
+
+/* The block keeps its place: keys that follow it belong to its last table. */
+static void toml_join(const struct toml *toml, const char *block, struct bh_buf *out)
+{
+	bh_buf_printf(out, "%s" BLOCK_START "\n%s" BLOCK_END "%s", toml->before, block,
+		      toml->after);
+}
+
+static int merge_toml(const char *old, const char *table, const char *block, struct bh_buf *out,
+		      struct bh_err *err)
+{
+	bh_auto(toml_free) struct toml toml = { 0 };
+
+	if (toml_split(old, table, &toml, err) < 0)
+		return bh_err_result(err);
+	toml_join(&toml, block, out);
+	return 0;
+}
+
+static int merge_podman(const char *old, const struct setup_runtime *runtime, struct bh_buf *out,
+			struct bh_err *err)
+{
+	bh_auto(bh_freep) char *block =
+		bh_format("[engine.runtimes]\n%s = [\"%s\"]\n", runtime->name, runtime->path);
+
+	return merge_toml(old, "engine.runtimes", block, out, err);
+}
+
+static int merge_crio(const char *old, const struct setup_runtime *runtime, struct bh_buf *out,
+		      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *block = bh_format("[crio.runtime.runtimes.bulkhead]\n"
+						  "runtime_type = \"vm\"\n"
+						  "runtime_path = \"%s\"\n"
+						  "privileged_without_host_devices = true\n",
+						  runtime->path);
+
+	return merge_toml(old, "runtimes.bulkhead", block, out, err);
+}
+
+/* The text after "key =" above the first table, or NULL. */
+static const char *toml_top_value(const char *text, const char *key)
+{
+	for (const char *line = text; *line; line += strcspn(line, "\n")) {
+		const char *rest;
+
+		line += strspn(line, " \t\r\n");
+		if (*line == '[')
+			break;
+		rest = bh_skip_prefix(line, key);
+		if (rest && rest[strspn(rest, " \t")] == '=')
+			return strchr(rest, '=') + 1;
+	}
+	return NULL;
+}
+
+/* Before 2.0, naming any runtime drops the built-in one. What we once added stays. */
+static bool must_define_runc(const char *text, const struct toml *toml)
+{
+	if (!toml_has(toml, "containerd.runtimes"))
+		return true;
+	/* The last dot rules out a table beneath it, such as its options. */
+	return toml_mentions(text, "runtimes.runc.") && !toml_has(toml, "runtimes.runc.");
+}
+
+static void warn_of_imports(const char *text)
+{
+	const char *imports = toml_top_value(text, "imports") ?: "]";
+
+	if (imports[strspn(imports, "[ \t\r\n")] != ']')
+		bh_warn("if a file in \"imports\" has settings for CRI, they may replace these: name that file with --file");
+}
+
+static int merge_containerd(const char *old, const struct setup_runtime *runtime,
+			    struct bh_buf *out, struct bh_err *err)
+{
+	const char *text = *old ? old : "version = 2\n";
+	long version = strtol(toml_top_value(text, "version") ?: "1", NULL, 10);
+	const char *plugin = version == 1   ? "cri"
+			     : version == 2 ? "\"io.containerd.grpc.v1.cri\""
+					    : "\"io.containerd.cri.v1.runtime\"";
+	bh_auto(bh_buf_free) struct bh_buf block = { 0 };
+	bh_auto(toml_free) struct toml toml = { 0 };
+
+	if (toml_split(text, "runtimes.bulkhead", &toml, err) < 0)
+		return bh_err_result(err);
+	warn_of_imports(text);
+	if (version < 3 && must_define_runc(text, &toml))
+		bh_buf_printf(&block,
+			      "[plugins.%s.containerd.runtimes.runc]\n"
+			      "runtime_type = \"io.containerd.runc.v2\"\n",
+			      plugin);
+	bh_buf_printf(&block,
+		      "[plugins.%s.containerd.runtimes.bulkhead]\n"
+		      "runtime_type = \"" SHIM_TYPE "\"\n"
+		      "runtime_path = \"%s\"\n"
+		      "pod_annotations = [\"io.bulkhead.*\"]\n"
+		      "privileged_without_host_devices = true\n",
+		      plugin, runtime->path);
+	toml_join(&toml, bh_buf_text(&block), out);
+	return 0;
+}
+
+static const struct setup_client clients[] = {
+	{ "containerd", "/etc/containerd/config.toml", SHIM, "systemctl restart containerd",
+	  merge_containerd },
+	{ "crio", "/etc/crio/crio.conf.d/50-bulkhead.conf", SHIM, "systemctl restart crio",
+	  merge_crio },
+	{ "docker", SETUP_DOCKER_FILE, "bulkhead", "systemctl reload docker", merge_docker },
+	{ "podman", "/etc/containers/containers.conf.d/50-bulkhead.conf", "bulkhead", NULL,
+	  merge_podman },
+};
+
+const struct setup_client *setup_find_client(const char *name)
+{
+	for (size_t i = 0; i < bh_countof(clients); i++)
+		if (bh_streq(clients[i].name, name))
+			return &clients[i];
+	return NULL;
+}

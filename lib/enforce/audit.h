@@ -1,0 +1,63 @@
+/*
+ * A sandbox's audit log, in JSON Lines (docs/policy.md), and its latest violations. The guest
+ * chooses most of the texts and how often they come, so both are bounded. Thread-safe.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "policy/policy.h"
+#include "protocol/supervisor.pb-c.h"
+
+#define AUDIT_VERSION 1
+
+enum audit_kind {
+	AUDIT_START,
+	AUDIT_EXEC,
+	AUDIT_EXIT,
+	AUDIT_TIMEOUT,
+	/* The guest can cause these at will. */
+	AUDIT_OOM,
+	AUDIT_CONNECT,
+	/* And these are violations. */
+	AUDIT_CONNECT_REFUSED,
+	AUDIT_LOOKUP_REFUSED,
+	AUDIT_WRITE_REFUSED,
+	AUDIT_KINDS,
+};
+
+/* What is zero or NULL is left out. */
+struct audit_event {
+	enum audit_kind kind;
+	const char *container;
+	uint32_t process;
+	const Oci__Process *program;
+	int status; /* of an exit */
+	const char *host, *address, *path, *reason;
+	uint16_t port;
+};
+
+struct audit;
+
+/*
+ * Opens the file that each of the policy's layers names. The policy must outlive the audit. A
+ * person is told of each new violation on notice_fd, which may be -1 and stays the caller's.
+ */
+int audit_open(const struct policy *policy, const char *sandbox_id, int notice_fd,
+	       struct audit **out, struct bh_err *err);
+
+/* Waits a second at most for a pipe, then counts what it has no room for. audit may be NULL. */
+void audit_record(struct audit *audit, const struct audit_event *event);
+
+/*
+ * Blocks until there have been more violations than seen, or audit_end. Returns those after the
+ * first seen that are still remembered. The caller frees them. NULL after timeout_ms.
+ */
+Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen,
+						   int timeout_ms);
+
+/* audit may be NULL. */
+void audit_end(struct audit *audit);
+
+/* Writes how many events were only counted. */
+void audit_close(struct audit *audit);
+BH_DEFINE_AUTO(struct audit *, audit_close)

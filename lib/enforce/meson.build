@@ -1,0 +1,11 @@
+enforce_uses = [mounts_dep, resources_dep, settings_dep]
+enforce_dep = declare_dependency(
+  link_with: static_library(
+    'enforce',
+    'audit.c',
+    'enforcer.c',
+    'restrict.c',
+    dependencies: enforce_uses,
+  ),
+  dependencies: enforce_uses,
+)

@@ -1,0 +1,258 @@
+#include "enforce/restrict.h"
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/path.h"
+#include "mounts/share_check.h"
+#include "resources/quota.h"
+
+#define CPU_PERIOD_US 100000
+#define PLACEHOLDER "bulkhead-placeholder"
+#define TRUST_SIZE_MAX (8 * BH_MIB)
+
+/* Zero or less is no limit, as engines write it. */
+static void lower(protobuf_c_boolean *has, int64_t *value, int64_t most, bool fill)
+{
+	if (*has && *value != 0 ? *value > 0 && *value <= most : !fill)
+		return;
+	*has = true;
+	*value = most;
+}
+
+/* Makes *part if it is missing and must be filled. False if there is none. */
+static bool need(void *part, const ProtobufCMessageDescriptor *descriptor, bool fill)
+{
+	if (!*(void **)part && fill)
+		*(void **)part = bh_message_new(descriptor);
+	return *(void **)part != NULL;
+}
+
+static void confine_memory(Oci__Memory *memory, int64_t most, bool fill)
+{
+	lower(&memory->has_limit, &memory->limit, most, fill);
+	if (memory->reservation > most)
+		memory->reservation = most;
+}
+
+/* A quota means nothing without its period, so the two change together. */
+static void confine_cpu(Oci__Cpu *cpu, uint32_t millis, bool fill)
+{
+	if (!fill && !cpu->quota && !cpu->period)
+		return;
+	cpu->has_period = true;
+	cpu->period = cpu->period ?: CPU_PERIOD_US;
+	lower(&cpu->has_quota, &cpu->quota, (int64_t)(cpu->period * millis / 1000), true);
+}
+
+/* Whether an entry of unified would lift one of the limits, which it is written after. */
+static bool exceeds(Oci__StringEntry *entry, const Policy__Limits *limits)
+{
+	const Oci__Resources change = { PROTOBUF_C_MESSAGE_INIT(&oci__resources__descriptor),
+					.n_unified = 1, .unified = &entry };
+	bh_auto(bh_message_freep) Oci__Resources *none = quota_new();
+	bh_auto(bh_message_freep) Oci__Resources *asked = NULL;
+	int64_t amount, most;
+	struct bh_err err;
+
+	if (quota_merge(none, &change, &asked, &err) < 0)
+		asked = quota_new();
+	if (limits->memory_mib && bh_streq(entry->key, "memory.max")) {
+		amount = asked->memory->limit;
+		most = (int64_t)(limits->memory_mib * BH_MIB);
+	} else if (limits->cpu_millis && bh_streq(entry->key, "cpu.max")) {
+		amount = asked->cpu->quota;
+		most = (int64_t)(asked->cpu->period * limits->cpu_millis / 1000);
+	} else if (limits->pids && bh_streq(entry->key, "pids.max")) {
+		amount = strtoll(entry->value, NULL, 0);
+		most = limits->pids;
+	} else {
+		return false;
+	}
+	return amount <= 0 || amount > most;
+}
+
+static void drop_overrides(Oci__Resources *resources, const Policy__Limits *limits)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < resources->n_unified; i++) {
+		Oci__StringEntry *entry = resources->unified[i];
+
+		if (exceeds(entry, limits)) {
+			bh_warn("linux.resources.unified: %s gives way to the policy's limit",
+				entry->key);
+			bh_message_free(entry);
+		} else {
+			resources->unified[kept++] = entry;
+		}
+	}
+	resources->n_unified = kept;
+}
+
+void confine_resources(const struct policy *policy, Oci__Resources **resources, bool fill)
+{
+	Policy__Limits limits = policy_limits(policy);
+	Oci__Resources *r;
+
+	if (!need(resources, &oci__resources__descriptor, fill))
+		return;
+	r = *resources;
+	if (limits.memory_mib && need(&r->memory, &oci__memory__descriptor, fill))
+		confine_memory(r->memory, (int64_t)(limits.memory_mib * BH_MIB), fill);
+	if (limits.cpu_millis && need(&r->cpu, &oci__cpu__descriptor, fill))
+		confine_cpu(r->cpu, limits.cpu_millis, fill);
+	if (limits.pids && need(&r->pids, &oci__pids__descriptor, fill))
+		lower(&r->pids->has_limit, &r->pids->limit, limits.pids, fill);
+	drop_overrides(r, &limits);
+}
+
+void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib)
+{
+	if (need(resources, &oci__resources__descriptor, true) &&
+	    need(&(*resources)->memory, &oci__memory__descriptor, true) &&
+	    (*resources)->memory->limit <= 0)
+		confine_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
+}
+
+void confine_set_variable(Oci__Process *process, const char *name, const char *value)
+{
+	char *entry = bh_format("%s=%s", name, value);
+	size_t kept = 0;
+
+	for (size_t i = 0; i < process->n_env; i++) {
+		if (strncmp(process->env[i], entry, strlen(name) + 1) == 0)
+			free(process->env[i]);
+		else
+			process->env[kept++] = process->env[i];
+	}
+	process->env = bh_realloc(process->env, kept + 1, sizeof(char *));
+	process->env[kept] = entry;
+	process->n_env = kept + 1;
+}
+
+void confine_environment(const struct policy *policy, Oci__Process *process)
+{
+	static const char *const trust_variables[] = {
+		"CURL_CA_BUNDLE", "GIT_SSL_CAINFO",	"NODE_EXTRA_CA_CERTS",
+		"PIP_CERT",	  "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE",
+	};
+	const Policy__Packed *contents = policy_contents(policy);
+
+	for (size_t i = 0; contents->n_injections > 0 && i < bh_countof(trust_variables); i++)
+		confine_set_variable(process, trust_variables[i], CONFINE_TRUST_PATH);
+	for (size_t i = 0; i < contents->n_layers; i++) {
+		const Policy__File *file = contents->layers[i]->file;
+
+		for (size_t k = 0; k < file->n_secrets; k++)
+			if (file->secrets[k]->placeholder_env)
+				confine_set_variable(process, file->secrets[k]->placeholder_env,
+						     PLACEHOLDER);
+	}
+}
+
+static void read_host_roots(struct bh_buf *out)
+{
+	const char *const places[] = {
+		getenv("SSL_CERT_FILE"),
+		"/etc/ssl/certs/ca-certificates.crt",
+		"/etc/pki/tls/certs/ca-bundle.crt",
+		"/etc/ssl/cert.pem",
+	};
+	struct bh_err err;
+
+	for (size_t i = 0; i < bh_countof(places) && out->size == 0; i++)
+		if (places[i] && bh_read_file(AT_FDCWD, places[i], TRUST_SIZE_MAX, out, &err) < 0)
+			bh_buf_free(out);
+}
+
+int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("%s/" SHARE_TRUST_FILE, dir);
+	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
+	Oci__Mount mount = OCI__MOUNT__INIT;
+
+	read_host_roots(&bundle);
+	bh_buf_printf(&bundle, "\n%s", authority_pem);
+	if (bh_replace_file(AT_FDCWD, path, bundle.data, bundle.size, 0644, err) < 0)
+		return bh_err_own(err);
+	if (chmod(path, 0644) < 0) /* whatever our umask */
+		return bh_fail(err, errno, "chmod %s", path);
+	mount.destination = CONFINE_TRUST_PATH;
+	mount.type = "bind";
+	mount.source = path;
+	mount.n_options = 2;
+	mount.options = (char *[]){ "bind", "ro" };
+	spec->mounts = bh_realloc(spec->mounts, spec->n_mounts + 1, sizeof(Oci__Mount *));
+	spec->mounts[spec->n_mounts++] = bh_message_copy(&mount);
+	return 0;
+}
+
+void confine_resolver_files(Oci__Spec *spec)
+{
+	for (size_t i = 0; i < spec->n_mounts; i++) {
+		Oci__Mount *mount = spec->mounts[i];
+
+		if (!bh_streq(mount->destination, "/etc/resolv.conf") &&
+		    !bh_streq(mount->destination, "/etc/hosts"))
+			continue;
+		mount->options = bh_realloc(mount->options, mount->n_options + 1, sizeof(char *));
+		mount->options[mount->n_options++] = bh_strdup("ro");
+	}
+}
+
+/* Takes the pattern, which may be NULL or empty. */
+static void add_pattern(struct confine_patterns *patterns, char *pattern)
+{
+	if (!pattern || !*pattern) {
+		free(pattern);
+		return;
+	}
+	patterns->items = bh_realloc(patterns->items, patterns->count + 1, sizeof(char *));
+	patterns->items[patterns->count++] = pattern;
+}
+
+/* Protects what a path leads to, and each symlink on its way, where those lie in folder. */
+static void add_path(struct confine_patterns *patterns, const char *path, const char *folder)
+{
+	bh_auto(bh_freep) char *rest = path && path[0] == '/' ? bh_strdup(path) : NULL;
+
+	add_pattern(patterns, bh_path_beneath(path, folder));
+	for (char *slash; rest && (slash = strrchr(rest, '/'));) {
+		struct stat found;
+		bool is_link = lstat(rest, &found) == 0 && S_ISLNK(found.st_mode);
+		bh_auto(bh_freep) char *parent = NULL;
+
+		*slash = '\0';
+		parent = is_link ? bh_path_beneath(*rest ? rest : "/", folder) : NULL;
+		if (parent)
+			add_pattern(patterns,
+				    bh_format("%s%s%s", parent, *parent ? "/" : "", slash + 1));
+	}
+}
+
+struct confine_patterns confine_patterns(const struct policy *policy, const char *folder,
+					 const char *cache_dir)
+{
+	const Policy__Packed *contents = policy_contents(policy);
+	bh_auto(bh_freep) const char **listed = NULL;
+	size_t count = policy_protected(policy, &listed);
+	struct confine_patterns patterns = { 0 };
+
+	for (size_t i = 0; i < count; i++)
+		add_pattern(&patterns, bh_strdup(listed[i]));
+	for (size_t i = 0; i < contents->n_layers; i++) {
+		add_path(&patterns, contents->layers[i]->origin, folder);
+		add_path(&patterns, contents->layers[i]->file->audit, folder);
+	}
+	add_path(&patterns, cache_dir, folder);
+	return patterns;
+}
+
+void confine_patterns_free(struct confine_patterns *patterns)
+{
+	while (patterns->count > 0)
+		free(patterns->items[--patterns->count]);
+	free(bh_take(&patterns->items));
+}

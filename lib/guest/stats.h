@@ -1,0 +1,17 @@
+/* A container's figures, from its cgroup in the guest. The agent may lie about any of them. */
+#pragma once
+
+#include "protocol/agent.pb-c.h"
+#include "ttrpc/ttrpc.h"
+#include "json/json.h"
+
+/* The caller frees *out with bh_message_free. */
+int stats_fetch(struct ttrpc_client *agent, uint32_t container, Agent__ContainerStats **out,
+		struct bh_err *err);
+
+/* A counter such as "memory.current" or "cpu.stat/usage_usec". 0 if it is missing. */
+uint64_t stats_counter(const Agent__ContainerStats *stats, const char *name);
+
+/* Writes them as the data of runc's "stats" event. */
+void stats_put_json(struct json_writer *writer, const char *key,
+		    const Agent__ContainerStats *stats);

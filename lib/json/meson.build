@@ -1,0 +1,11 @@
+# A program loads yajl only if it calls these files.
+json_dep = declare_dependency(
+  link_with: static_library(
+    'json',
+    'decode.c',
+    'encode.c',
+    'value.c',
+    dependencies: [base_dep, libyajl],
+  ),
+  dependencies: base_dep,
+)

@@ -1,0 +1,16 @@
+mounts_uses = [policy_dep, vm_dep]
+mounts_dep = declare_dependency(
+  link_with: static_library(
+    'mounts',
+    'cover.c',
+    'flags.c',
+    'overlay.c',
+    'pod_volume.c',
+    'share.c',
+    'share_check.c',
+    'source.c',
+    'tree.c',
+    dependencies: mounts_uses,
+  ),
+  dependencies: mounts_uses,
+)

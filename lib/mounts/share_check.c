@@ -1,0 +1,223 @@
+#include "mounts/share_check.h"
+
+#include "base/alloc.h"
+#include "base/mountinfo.h"
+#include "base/path.h"
+#include "mounts/overlay.h"
+#include "policy/pattern.h"
+
+static bool holds(const char *folder, const char *path)
+{
+	bh_auto(bh_freep) char *part = bh_path_beneath(path, folder);
+
+	return part != NULL;
+}
+
+/* The first of the policy's layers that keeps a path of the host from the guest, or NULL. */
+static const Policy__Layer *hiding_layer(const struct policy *policy)
+{
+	const Policy__Packed *contents = policy_contents(policy);
+
+	for (size_t i = 0; i < contents->n_layers; i++) {
+		const Policy__File *file = contents->layers[i]->file;
+		bool hides = file->n_deny_paths > 0;
+
+		for (size_t k = 0; k < file->n_secrets; k++)
+			hides |= file->secrets[k]->from_file != NULL;
+		if (hides)
+			return contents->layers[i];
+	}
+	return NULL;
+}
+
+static int check_readable(const struct policy *policy, const char *path, struct bh_err *err)
+{
+	const Policy__Packed *contents = policy_contents(policy);
+	struct policy_reason why;
+
+	if (!policy_may_share(policy, path, &why))
+		return bh_refuse(err, EINVAL, "%s cannot be shared: %s", path, why.text);
+	for (size_t i = 0; i < contents->n_layers; i++) {
+		const Policy__File *file = contents->layers[i]->file;
+
+		for (size_t k = 0; k < file->n_secrets; k++)
+			if (holds(path, file->secrets[k]->from_file))
+				return bh_refuse(
+					err, EINVAL,
+					"%s cannot be shared: the guest could read the secret in %s",
+					path, file->secrets[k]->from_file);
+	}
+	return 0;
+}
+
+/* Where a path that lies in the folder from is, once that folder is at to. The caller frees it. */
+static char *relocate(const char *path, const char *from, const char *to)
+{
+	const char *rest = path + strlen(from);
+
+	rest += *rest == '/';
+	return bh_format("%s%s%s", to, *rest && !bh_streq(to, "/") ? "/" : "", rest);
+}
+
+struct overlay_part {
+	const struct policy *policy;
+	const char *path; /* within the overlay */
+};
+
+static int check_layer(void *context, const char *layer, enum overlay_role role, struct bh_buf *out,
+		       struct bh_err *err)
+{
+	const struct overlay_part *part = context;
+	bh_auto(bh_freep) char *path = relocate(part->path, "/", layer);
+	bh_auto(bh_freep) char *real = NULL;
+
+	/* Any other path had its meaning only to the process that mounted the overlay. */
+	if (role != OVERLAY_WORK && layer[0] == '/' && !bh_path_within(layer, "/proc"))
+		real = realpath(path, NULL);
+	return real ? check_readable(part->policy, real, err) : 0;
+}
+
+/* Whether bind may have been made from origin: that shows more of its file system, or is older. */
+static bool is_bind_of(const struct bh_mount *bind, const struct bh_mount *origin)
+{
+	return bh_streq(bind->device, origin->device) && bh_path_within(bind->root, origin->root) &&
+	       (origin < bind || !bh_streq(bind->root, origin->root));
+}
+
+/*
+ * Checks the path at which a bind shows a part of a file system too, as when /home is a bind of
+ * /data/home. A bind that only lies in a denied folder does not count: engines keep theirs so.
+ */
+static int check_bind(const struct policy *policy, const struct bh_mount *bind, const char *inside,
+		      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *sibling = bh_format("%s.sibling", bind->point);
+	bh_auto(bh_freep) char *path = NULL;
+	struct policy_reason why;
+
+	if (bh_path_within(inside, bind->root))
+		path = relocate(inside, bind->root, bind->point);
+	else if (bh_path_within(bind->root, inside))
+		path = bh_strdup(bind->point);
+	if (!path || !policy_may_share(policy, sibling, &why))
+		return 0;
+	return check_readable(policy, path, err);
+}
+
+/* Checks the places from which a mount takes the files at path, and those it gives them to. */
+static int check_origins(const struct policy *policy, const struct bh_mounts *mounts,
+			 const struct bh_mount *mount, const char *path, bool with_layers,
+			 struct bh_err *err)
+{
+	bh_auto(bh_freep) char *inside = relocate(path, mount->point, mount->root);
+	bh_auto(bh_buf_free) struct bh_buf unused = { 0 };
+
+	for (const struct bh_mount *m = mounts->items; m < mounts->items + mounts->count; m++) {
+		bh_auto(bh_freep) char *origin =
+			is_bind_of(mount, m) ? relocate(inside, m->root, m->point) : NULL;
+
+		if (origin && check_readable(policy, origin, err) < 0)
+			return bh_wrap(err, "%s is a bind", mount->point);
+		if (is_bind_of(m, mount) && check_bind(policy, m, inside, err) < 0)
+			return bh_wrap(err, "the host also shows files of %s at %s", path,
+				       m->point);
+	}
+	if (with_layers && bh_streq(mount->type, "overlay") &&
+	    overlay_rewrite(mount->fs_options, check_layer,
+			    &(struct overlay_part){ policy, inside }, &unused, err) < 0)
+		return bh_wrap(err, "%s is an overlay", mount->point);
+	return 0;
+}
+
+static int check_host_mounts(const struct policy *policy, const char *path, unsigned flags,
+			     struct bh_err *err)
+{
+	bh_auto(bh_closep) int proc_fd = open("/proc/thread-self", O_PATH | O_CLOEXEC);
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
+	const struct bh_mount *top;
+
+	if (bh_mounts_read(proc_fd, &mounts, err) < 0)
+		return bh_err_result(err);
+	top = bh_mounts_find(&mounts, path);
+	/* A root's layers are its image, in a store of the engine's that may well be denied. */
+	if (top && check_origins(policy, &mounts, top, path, !(flags & SHARE_ROOT), err) < 0)
+		return bh_err_result(err);
+	for (const struct bh_mount *m = mounts.items; m < mounts.items + mounts.count; m++)
+		if ((flags & SHARE_RECURSIVE) && bh_path_within(m->point, path) &&
+		    !bh_streq(m->point, path) &&
+		    check_origins(policy, &mounts, m, m->point, true, err) < 0)
+			return bh_err_result(err);
+	return 0;
+}
+
+/* A log cannot be protected if it is the whole share, or lies in a root, which has no patterns. */
+static int check_logs(const struct policy *policy, const char *path, bool is_root,
+		      struct bh_err *err)
+{
+	const Policy__Packed *contents = policy_contents(policy);
+
+	for (size_t i = 0; i < contents->n_layers; i++) {
+		const char *log = contents->layers[i]->file->audit;
+		bh_auto(bh_freep) char *part = bh_path_beneath(log, path);
+
+		if (part && (is_root || !*part))
+			return bh_refuse(
+				err, EINVAL,
+				"%s cannot be shared: the guest could write the audit log %s", path,
+				log);
+	}
+	return 0;
+}
+
+/* Patterns are matched beneath a share's top, so they would not hold for the top itself. */
+static int check_unprotected(const struct policy *policy, const char *path, struct bh_err *err)
+{
+	bh_auto(bh_freep) const char **patterns = NULL;
+	size_t count = policy_protected(policy, &patterns);
+
+	for (size_t i = 0; i < count; i++)
+		if (policy_pattern_match(patterns[i], path) != POLICY_MATCH_NONE ||
+		    policy_pattern_spans(patterns[i], path))
+			return bh_refuse(
+				err, EINVAL,
+				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
+				path, patterns[i]);
+	return 0;
+}
+
+static int check_writable(const struct share_rules *rules, const char *path, bool is_root,
+			  struct bh_err *err)
+{
+	if (check_logs(rules->policy, path, is_root, err) < 0)
+		return bh_err_result(err);
+	/* The host runs the hooks that a container's record names. */
+	if (holds(path, rules->state_path))
+		return bh_refuse(
+			err, EINVAL,
+			"%s cannot be shared for writing: it holds the sandbox's own state, in %s",
+			path, rules->state_path);
+	return is_root ? 0 : check_unprotected(rules->policy, path, err);
+}
+
+int share_check_path(const struct share_rules *rules, const char *path, unsigned flags,
+		     struct bh_err *err)
+{
+	if (!rules->policy)
+		return 0;
+	if (hiding_layer(rules->policy) && (check_readable(rules->policy, path, err) < 0 ||
+					    check_host_mounts(rules->policy, path, flags, err) < 0))
+		return bh_err_result(err);
+	return flags & SHARE_WRITABLE ? check_writable(rules, path, flags & SHARE_ROOT, err) : 0;
+}
+
+int share_check_file_system(const struct share_rules *rules, const char *type, struct bh_err *err)
+{
+	const Policy__Layer *layer = rules->policy ? hiding_layer(rules->policy) : NULL;
+
+	if (!layer)
+		return 0;
+	return bh_refuse(
+		err, EINVAL,
+		"a file system of type \"%s\" could show a path that %s hides: mount it on the host, and bind that",
+		type, layer->origin);
+}

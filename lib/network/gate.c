@@ -1,0 +1,183 @@
+/* Runs the gate: a jailed process in the sandbox's network namespace. It is not trusted. */
+#include <fcntl.h>
+#include <signal.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "jail/jail.h"
+#include "network/internal.h"
+#include "protocol/gate_channel.h"
+
+#define STEP_TIMEOUT_MS 60000
+#define RESOLVER_FILE_SIZE_MAX (16 * BH_MIB)
+
+/* In a child of a threaded process: only system calls. fds become 0 and up. */
+static _Noreturn void exec_gate(const char *path, int fds[static GATE_FD_END])
+{
+	for (int i = 0; i < GATE_FD_END; i++)
+		fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, GATE_FD_END);
+	for (int i = 0; i < GATE_FD_END; i++)
+		dup2(fds[i], i);
+	close_range(GATE_FD_END, ~0U, 0);
+	bh_reset_signals();
+	/* The byte comes once the supervisor has begun to move us into the sandbox's cgroup. */
+	if (read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
+		_exit(1);
+	execve(path, (char *[]){ GATE_PROGRAM, NULL }, (char *[]){ NULL });
+	_exit(1);
+}
+
+static pid_t spawn(struct network *network, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("%s/" GATE_PROGRAM, network->config.libexec_dir);
+	bh_auto(bh_closep) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	bh_auto(bh_closep) int streams_fd = -1;
+	int pair[2];
+	pid_t pid;
+
+	if (access(path, X_OK) < 0)
+		return bh_fail(err, errno, "run %s", path);
+	if (null_fd < 0)
+		return bh_fail(err, errno, "open /dev/null");
+	streams_fd = vm_listen(network->config.vm, RELAY_PORT_EGRESS, err);
+	if (streams_fd < 0)
+		return streams_fd;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return bh_fail(err, errno, "create a socket pair");
+	network->gate.control.fd = pair[0];
+	pid = bh_clone(JAIL_NAMESPACES & ~CLONE_NEWNET, &network->gate.pidfd);
+	if (pid == 0)
+		exec_gate(path, (int[]){ null_fd, null_fd, null_fd, pair[1], streams_fd });
+	close(pair[1]);
+	return pid < 0 ? bh_fail(err, -pid, "clone") : pid;
+}
+
+static void make_printable(char *text)
+{
+	for (; text && *text; text++)
+		if (*text < ' ' || *text > '~')
+			*text = '?';
+}
+
+static int take_step(struct net_gate *gate, const void *message, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Gate__Outcome *outcome = NULL;
+
+	if (gate_send_step(gate->control.fd, message, err) < 0)
+		return bh_err_result(err);
+	bh_wait_fd(gate->control.fd, EPOLLIN, STEP_TIMEOUT_MS);
+	outcome = gate_receive(gate->control.fd, &gate__outcome__descriptor);
+	if (!outcome)
+		return bh_refuse(err, EIO, GATE_PROGRAM " did not come up");
+	make_printable(outcome->error);
+	if (outcome->error)
+		return bh_refuse(err, EIO, "%s", outcome->error);
+	if (!gate->authority_pem)
+		gate->authority_pem = bh_strdup(outcome->authority_pem);
+	return 0;
+}
+
+static int send_rules(struct net_gate *gate, const struct policy *policy, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
+	Gate__Rules rules = GATE__RULES__INIT;
+	int result;
+
+	rules.has_policy = gate->has_policy = policy_gates(policy);
+	if (!rules.has_policy)
+		return take_step(gate, &rules, err);
+	policy_pack(policy, &packed);
+	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
+	rules.trust_file = getenv("SSL_CERT_FILE");
+	result = take_step(gate, &rules, err);
+	explicit_bzero(packed.data, packed.size);
+	return result;
+}
+
+int net_gate_prepare(struct network *network, struct bh_err *err)
+{
+	const struct network_config *config = &network->config;
+	pid_t pid = spawn(network, err);
+
+	if (pid < 0 || (config->adopt && config->adopt(config->context, pid, err) < 0))
+		return bh_err_result(err);
+	bh_send(network->gate.control.fd, "", 1, NULL, 0);
+	return send_rules(&network->gate, config->policy, err);
+}
+
+static void on_event(struct bh_watch *watch, uint32_t events)
+{
+	struct network *network = bh_container_of(watch, struct network, gate.control);
+	bh_auto(bh_message_freep) Gate__Event *event =
+		gate_receive(watch->fd, &gate__event__descriptor);
+
+	if (!event ||
+	    !protobuf_c_enum_descriptor_get_value(&gate__event__kind__descriptor, event->kind)) {
+		if (network->gate.pidfd >= 0) {
+			bh_info(GATE_PROGRAM
+				" has ended: the sandbox can open no more connections");
+			bh_process_signal(network->gate.pidfd, SIGKILL);
+		}
+		bh_loop_close(network->loop, watch);
+		return;
+	}
+	make_printable(event->name);
+	make_printable(event->address);
+	make_printable(event->reason);
+	if (network->config.report)
+		network->config.report(network->config.context, event);
+}
+
+/* The file that the engine mounts at path, or else the host's. An image has no say in it. */
+static int read_resolver_file(const Oci__Spec *spec, const char *path, struct bh_buf *out,
+			      struct bh_err *err)
+{
+	const char *source = path;
+
+	for (size_t i = 0; i < spec->n_mounts; i++)
+		if (bh_streq(spec->mounts[i]->destination, path) && spec->mounts[i]->source &&
+		    spec->mounts[i]->source[0] == '/')
+			source = spec->mounts[i]->source;
+	if (bh_read_file(AT_FDCWD, source, RESOLVER_FILE_SIZE_MAX, out, err) < 0 &&
+	    err->code != ENOENT)
+		return bh_err_result(err);
+	return 0;
+}
+
+int net_gate_start(struct network *network, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf resolv_conf = { 0 }, hosts = { 0 };
+	const Oci__Spec *spec = network->config.spec;
+	Gate__Resolver resolver = GATE__RESOLVER__INIT;
+	struct net_gate *gate = &network->gate;
+
+	if (gate->control.ready)
+		return 0;
+	if (gate->has_policy &&
+	    (read_resolver_file(spec, "/etc/resolv.conf", &resolv_conf, err) < 0 ||
+	     read_resolver_file(spec, "/etc/hosts", &hosts, err) < 0))
+		return bh_err_result(err);
+	resolver.resolv_conf = (char *)resolv_conf.data;
+	resolver.hosts = (char *)hosts.data;
+	if (take_step(gate, &resolver, err) < 0)
+		return bh_err_result(err);
+	gate->control.ready = on_event;
+	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);
+}
+
+void net_gate_stop(struct network *network)
+{
+	struct net_gate *gate = &network->gate;
+
+	if (gate->pidfd >= 0) {
+		bh_process_signal(gate->pidfd, SIGKILL);
+		bh_process_reap(gate->pidfd);
+		bh_closep(&gate->pidfd);
+	}
+	/* Its last decisions belong in the audit log too. */
+	while (gate->control.added && bh_wait_fd(gate->control.fd, EPOLLIN, 0) > 0)
+		on_event(&gate->control, EPOLLIN);
+	bh_loop_close(network->loop, &gate->control);
+}

@@ -1,0 +1,93 @@
+/* The parts of a sandbox's network. All of their code runs on the worker's thread. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "net/link.h"
+#include "net/listeners.h"
+#include "net/redirect.h"
+#include "network/network.h"
+#include "network/worker.h"
+#include "protocol/network.pb-c.h"
+#include "relay/relay.h"
+
+/* Keeps the guest's interfaces, addresses and routes like the namespace's. */
+struct net_mirror {
+	struct mnl_socket *changes;
+	struct bh_watch changed;
+	struct bh_timer settled;
+	bool pending;
+	int retry_ms;	    /* the wait after the last update, if that failed; or else 0 */
+	struct bh_buf sent; /* the packed configuration that the guest has */
+	struct net_port_range ports;
+	bool ports_reserved;
+	struct bh_buf refused; /* the uint32_t indexes of links that could not get a NIC */
+	unsigned warnings;
+	struct net_nic {
+		uint32_t link; /* 0 for a free slot */
+		int tap_fd;
+		int flows_fd; /* see net/flows.h */
+	} nics[VM_NICS_MAX];
+};
+
+/* Listens on the host side wherever the guest listens. */
+struct net_ingress {
+	struct bh_watch reports;
+	struct bh_buf report; /* what has come of the next one */
+	struct net_port *ports;
+	struct net_listeners
+		*taken; /* ports from the sandbox that owns the namespace, if one does */
+	uint32_t streams, warnings; /* so far */
+};
+
+struct net_gate {
+	int pidfd;
+	struct bh_watch control;
+	char *authority_pem;
+	bool has_policy;
+};
+
+struct network {
+	struct network_config config; /* with our own spec and libexec_dir */
+	struct net_worker *worker;
+	struct bh_loop *loop;
+	struct mnl_socket *netlink;
+	int claim_fd;
+	bool gated;
+	bool started;
+	bool disconnected;
+	atomic_bool connections_saved;
+
+	struct relay_set relays;
+	struct bh_watch resolver_streams, unix_streams;
+	struct net_socket *sockets;
+	uint32_t last_socket_id;
+
+	struct net_mirror mirror;
+	struct net_ingress ingress;
+	struct net_gate gate;
+};
+
+int net_call_agent(struct network *network, const char *method, const void *request,
+		   struct bh_err *err);
+
+/* The first call starts to follow the namespace. Later ones apply a change that is pending. */
+int net_mirror_update(struct network *network, struct bh_err *err);
+/* Resets the connections that were open through the NICs of a VM that has ended. */
+void net_mirror_reset_connections(struct network *network);
+void net_mirror_stop(struct network *network);
+
+/* Each start does nothing the second time. */
+
+int net_ingress_start(struct network *network, struct bh_err *err);
+void net_ingress_stop(struct network *network);
+
+/* Runs the gate and gives it the rules. It serves nothing until it is started. */
+int net_gate_prepare(struct network *network, struct bh_err *err);
+int net_gate_start(struct network *network, struct bh_err *err);
+void net_gate_stop(struct network *network);
+
+/* Lets the guest reach Docker's resolver. The relays' dial also serves unix sockets. */
+int net_resolver_start(struct network *network, struct bh_err *err);
+int net_services_dial(struct relay_set *set, const struct relay_call *call);
+void net_services_stop(struct network *network);

@@ -1,0 +1,14 @@
+network_uses = [jail_dep, policy_dep, relay_dep, vm_dep]
+network_dep = declare_dependency(
+  link_with: static_library(
+    'network',
+    'gate.c',
+    'ingress.c',
+    'mirror.c',
+    'network.c',
+    'services.c',
+    'worker.c',
+    dependencies: network_uses,
+  ),
+  dependencies: network_uses,
+)

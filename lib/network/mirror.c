@@ -1,0 +1,313 @@
+/* Keeps the guest's interfaces, addresses and routes like those of the host-side namespace. */
+#include <net/if_arp.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "net/entry.h"
+#include "net/flows.h"
+#include "net/sysctl.h"
+#include "network/internal.h"
+#include "oci/sysctl.h"
+
+/* Changes come in bursts: a link, its addresses, its routes. */
+#define SETTLE_MS 10
+/* A failed update is tried again, ever more slowly, and after that only for a change or an exec. */
+#define RETRY_MAX_MS 60000
+/* A guest can cause changes, to the table of neighbours, and then refuse each. */
+#define WARNINGS_MAX 100
+#define ADDRESS_GROUPS (RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR)
+#define ALL_GROUPS                                                                             \
+	(ADDRESS_GROUPS | RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | \
+	 RTMGRP_IPV4_RULE | 1 << (RTNLGRP_IPV6_RULE - 1))
+
+/* With a link of 0, a free slot. -1 if there is none. */
+static int find_slot(const struct net_mirror *mirror, uint32_t link)
+{
+	for (int slot = 0; slot < VM_NICS_MAX; slot++)
+		if (mirror->nics[slot].link == link)
+			return slot;
+	return -1;
+}
+
+static int add_nic(struct network *network, const struct net_link *link, struct bh_err *err)
+{
+	struct net_mirror *mirror = &network->mirror;
+	int slot = find_slot(mirror, 0);
+	bh_auto(bh_closep) int tap_fd = -1, flows_fd = -1;
+	uint32_t tap = 0;
+
+	if (link->type != ARPHRD_ETHER)
+		return bh_refuse(err, ENOTSUP, "only Ethernet interfaces can enter a VM");
+	if (slot < 0)
+		return bh_refuse(err, ENOSPC, "a sandbox has at most %d interfaces", VM_NICS_MAX);
+	mirror->ports_reserved = true;
+	if (net_ports_reserve(&mirror->ports, err) < 0)
+		return bh_err_result(err);
+	flows_fd = net_flows_create();
+	if (flows_fd < 0)
+		return bh_fail(err, -flows_fd, "make a table of connections");
+	tap_fd = net_tap_open(network->netlink, &tap, err);
+	if (tap_fd < 0 || vm_set_nic(network->config.vm, slot, tap_fd, flows_fd, err) < 0 ||
+	    net_redirect_add(network->netlink, link->index, tap, &mirror->ports, err) < 0)
+		return bh_err_result(err);
+	mirror->nics[slot] =
+		(struct net_nic){ link->index, bh_take_fd(&tap_fd), bh_take_fd(&flows_fd) };
+	return 0;
+}
+
+static void drop_vanished_nics(struct network *network, const struct net_links *links)
+{
+	for (int slot = 0; slot < VM_NICS_MAX; slot++) {
+		struct net_nic *nic = &network->mirror.nics[slot];
+		struct bh_err ignored;
+
+		if (!nic->link || net_links_find(links, nic->link))
+			continue;
+		vm_set_nic(network->config.vm, slot, -1, -1, &ignored);
+		bh_closep(&nic->tap_fd);
+		bh_closep(&nic->flows_fd);
+		nic->link = 0;
+	}
+}
+
+/* A try makes a tap, which is a change to the namespace, and so would bring the next try. */
+static bool was_refused(const struct net_mirror *mirror, uint32_t link)
+{
+	const uint32_t *refused = (const void *)mirror->refused.data;
+
+	for (size_t i = 0; i < mirror->refused.size / sizeof(*refused); i++)
+		if (refused[i] == link)
+			return true;
+	return false;
+}
+
+/* A link gets its NIC when it first goes up: by then it has its name and its settings. */
+static int update_nics(struct network *network, const struct net_links *links, struct bh_err *err)
+{
+	drop_vanished_nics(network, links);
+	for (size_t i = 0; i < links->count; i++) {
+		const struct net_link *link = &links->items[i];
+
+		if (!link->up || link->enslaved || link->type == ARPHRD_LOOPBACK ||
+		    bh_skip_prefix(link->name, NET_TAP_PREFIX) ||
+		    find_slot(&network->mirror, link->index) >= 0 ||
+		    was_refused(&network->mirror, link->index) || add_nic(network, link, err) == 0)
+			continue;
+		if (!network->started)
+			return bh_wrap(err, "interface %s", link->name);
+		if (network->mirror.warnings++ < WARNINGS_MAX)
+			bh_warn("interface %s stays outside the sandbox: %s", link->name,
+				err->text);
+		if (err->code != ENOSPC) /* a slot may come free */
+			bh_buf_append(&network->mirror.refused, &link->index, sizeof(link->index));
+	}
+	return 0;
+}
+
+static void *copy_bytes(const void *data, size_t size)
+{
+	return memcpy(bh_alloc(1, size), data, size);
+}
+
+/* The guest must not pick a port whose packets stay on the host side. */
+static void reserve_guest_ports(Net__Link *loopback, const Oci__Linux *spec)
+{
+	const char *own = oci_sysctl_value(spec, "net/ipv4/ip_local_reserved_ports");
+	bh_auto(bh_freep) char *ports =
+		bh_format("%d-%d%s%s", NET_RESERVED_PORT_FIRST, NET_RESERVED_PORT_LAST,
+			  own ? "," : "", own ?: "");
+
+	net_settings_add(loopback, "ipv4/ip_local_reserved_ports", ports);
+}
+
+static void describe_link(struct network *network, const struct net_link *link, Net__Config *config)
+{
+	int slot = find_slot(&network->mirror, link->index);
+	Net__Link *out;
+
+	if (slot < 0 && link->index != NETLINK_LOOPBACK_INDEX)
+		return;
+	out = bh_message_new(&net__link__descriptor);
+	out->index = link->index;
+	out->name = bh_strdup(link->name);
+	if (slot >= 0) {
+		out->has_slot = out->has_address = out->has_mtu = out->has_up = true;
+		out->slot = slot;
+		out->address =
+			(ProtobufCBinaryData){ ETH_ALEN, copy_bytes(link->address, ETH_ALEN) };
+		out->mtu = link->mtu;
+		out->up = link->up;
+	} else {
+		reserve_guest_ports(out, network->config.spec->linux_);
+	}
+	net_settings_collect(out, network->config.spec->linux_);
+	config->links = bh_realloc(config->links, config->n_links + 1, sizeof(void *));
+	config->links[config->n_links++] = out;
+}
+
+static uint32_t keep_mirrored(const void *mirror, uint32_t link)
+{
+	return link == NETLINK_LOOPBACK_INDEX || find_slot(mirror, link) >= 0 ? link : 0;
+}
+
+static int describe_entries(struct network *network, Net__Config *config, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf entries = { 0 };
+	int result = network->gated ? net_entries_read_as_loopback(network->netlink, &entries, err)
+				    : net_entries_read(network->netlink, &entries, err);
+
+	netlink_for_each(entry, &entries) {
+		if (!net_entry_map_links(entry, keep_mirrored, &network->mirror))
+			continue;
+		config->entries = bh_realloc(config->entries, config->n_entries + 1,
+					     sizeof(*config->entries));
+		config->entries[config->n_entries++] =
+			(ProtobufCBinaryData){ entry->nlmsg_len,
+					       copy_bytes(entry, entry->nlmsg_len) };
+	}
+	return result;
+}
+
+static int send_if_changed(struct network *network, const Net__Config *config, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
+	struct bh_buf *sent = &network->mirror.sent;
+	size_t size = net__config__get_packed_size(config);
+
+	bh_buf_commit(&packed, net__config__pack(config, bh_buf_reserve(&packed, size)));
+	if (sent->size == size && memcmp(sent->data, packed.data, size) == 0)
+		return 0;
+	bh_buf_free(sent);
+	if (net_call_agent(network, "Configure", config, err) < 0)
+		return bh_err_result(err);
+	bh_buf_append(sent, packed.data, size);
+	return 0;
+}
+
+static int describe_links(struct network *network, Net__Config *config, struct bh_err *err)
+{
+	bh_auto(net_links_free) struct net_links links = { 0 };
+
+	if (net_links_read(network->netlink, &links, err) < 0 ||
+	    update_nics(network, &links, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < links.count; i++)
+		describe_link(network, &links.items[i], config);
+	return 0;
+}
+
+static int copy_to_guest(struct network *network, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Net__Config *config = bh_message_new(&net__config__descriptor);
+	struct net_mirror *mirror = &network->mirror;
+
+	netlink_drain(mirror->changes);
+	bh_timer_stop(network->loop, &mirror->settled);
+	mirror->pending = false;
+	config->has_gated = true;
+	config->gated = network->gated;
+	if ((!network->gated && describe_links(network, config, err) < 0) ||
+	    describe_entries(network, config, err) < 0)
+		return bh_err_result(err);
+	if (network->gated)
+		return send_if_changed(network, config, err);
+	/* A guest starts with a bare loopback, so that costs it nothing. */
+	if (!mirror->ports_reserved && config->n_entries == 0)
+		return 0;
+	if (net_resolver_start(network, err) < 0 || send_if_changed(network, config, err) < 0)
+		return bh_err_result(err);
+	return net_ingress_start(network, err);
+}
+
+static int follow_changes(struct network *network, struct bh_err *err)
+{
+	struct net_mirror *mirror = &network->mirror;
+
+	if (copy_to_guest(network, err) == 0) {
+		mirror->retry_ms = 0;
+		return 0;
+	}
+	if (!mirror->retry_ms && err->code != ENOTCONN && mirror->warnings++ < WARNINGS_MAX)
+		bh_warn("follow a change of the network: %s", err->text);
+	mirror->retry_ms = bh_min(2 * bh_max(mirror->retry_ms, SETTLE_MS), RETRY_MAX_MS);
+	if (mirror->retry_ms < RETRY_MAX_MS && err->code != ENOTCONN)
+		bh_timer_start(network->loop, &mirror->settled, mirror->retry_ms);
+	return bh_err_result(err);
+}
+
+static void on_settled(struct bh_timer *timer)
+{
+	struct bh_err ignored;
+
+	follow_changes(bh_container_of(timer, struct network, mirror.settled), &ignored);
+}
+
+static void on_changed(struct bh_watch *watch, uint32_t events)
+{
+	struct network *network = bh_container_of(watch, struct network, mirror.changed);
+
+	netlink_drain(network->mirror.changes);
+	if (!network->mirror.pending)
+		bh_timer_start(network->loop, &network->mirror.settled, SETTLE_MS);
+	network->mirror.pending = true;
+}
+
+static int subscribe(struct network *network, struct bh_err *err)
+{
+	struct net_mirror *mirror = &network->mirror;
+
+	if (netlink_open(network->gated ? ADDRESS_GROUPS : ALL_GROUPS, &mirror->changes, err) < 0)
+		return bh_err_result(err);
+	mirror->changed = (struct bh_watch){ mnl_socket_get_fd(mirror->changes), on_changed };
+	mirror->settled.expired = on_settled;
+	return bh_loop_add(network->loop, &mirror->changed, EPOLLIN, err);
+}
+
+int net_mirror_update(struct network *network, struct bh_err *err)
+{
+	struct net_mirror *mirror = &network->mirror;
+
+	if (network->started) {
+		bool stale = mirror->pending || mirror->retry_ms ||
+			     bh_wait_fd(mirror->changed.fd, EPOLLIN, 0) > 0;
+
+		return stale ? follow_changes(network, err) : 0;
+	}
+	if ((!mirror->changes && subscribe(network, err) < 0) || copy_to_guest(network, err) < 0)
+		return bh_err_result(err);
+	network->started = true;
+	return 0;
+}
+
+void net_mirror_reset_connections(struct network *network)
+{
+	for (int slot = 0; slot < VM_NICS_MAX; slot++) {
+		const struct net_nic *nic = &network->mirror.nics[slot];
+
+		if (nic->link)
+			net_flows_reset(nic->flows_fd, nic->tap_fd);
+	}
+}
+
+void net_mirror_stop(struct network *network)
+{
+	struct net_mirror *mirror = &network->mirror;
+
+	bh_timer_stop(network->loop, &mirror->settled);
+	bh_loop_remove(network->loop, &mirror->changed);
+	netlink_close(bh_take(&mirror->changes));
+	bh_buf_free(&mirror->sent);
+	bh_buf_free(&mirror->refused);
+	for (int slot = 0; slot < VM_NICS_MAX; slot++) {
+		if (!mirror->nics[slot].link)
+			continue;
+		/* A namespace that was made for us ends with us, and tc is slow to take apart. */
+		if (network->config.origin != NETWORK_NEW)
+			net_redirect_remove(network->netlink, mirror->nics[slot].link);
+		bh_closep(&mirror->nics[slot].tap_fd);
+		bh_closep(&mirror->nics[slot].flows_fd);
+	}
+	if (mirror->ports_reserved)
+		net_ports_restore(&mirror->ports);
+}

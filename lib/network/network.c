@@ -1,0 +1,210 @@
+#include "network/network.h"
+
+#include <fcntl.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "guest/client.h"
+#include "network/internal.h"
+#include "oci/spec.h"
+
+#define NETWORK_TIMEOUT_MS 60000
+
+int net_call_agent(struct network *network, const char *method, const void *request,
+		   struct bh_err *err)
+{
+	struct ttrpc_request call = { .service = &net__network__descriptor,
+				      .method = method,
+				      .message = request,
+				      .timeout_ms = NETWORK_TIMEOUT_MS };
+
+	return agent_call(network->config.agent, &call, NULL, err);
+}
+
+static bool has_servers(void)
+{
+	bh_auto(bh_freep) struct net_listeners *listeners = bh_new(struct net_listeners);
+
+	net_listeners_read(listeners);
+	for (uint32_t i = 0; i < listeners->count; i++) {
+		struct net_endpoint resolver =
+			net_endpoint_ipv4(RELAY_RESOLVER_ADDRESS, listeners->items[i].port);
+
+		if (!net_endpoint_equal(&listeners->items[i], &resolver))
+			return true;
+	}
+	return false;
+}
+
+/* Whether others live in the namespace, and would lose their network to a redirect. */
+static bool is_inhabited(const struct network_config *config)
+{
+	const Oci__Namespace *entry = oci_find_namespace(config->spec, "network");
+
+	if (config->origin != NETWORK_JOINED)
+		return config->origin == NETWORK_INHERITED;
+	/* Engines name another container's namespace by its process, and the host's by a mount. */
+	return (entry && entry->path && bh_skip_prefix(entry->path, "/proc/")) ||
+	       net_namespace_is(config->namespace_fd, "/proc/self/ns/net") ||
+	       net_namespace_is(config->namespace_fd, "/proc/1/ns/net") || has_servers();
+}
+
+static int prepare(void *argument, struct bh_err *err)
+{
+	struct network *network = argument;
+	int result = 0;
+
+	network->loop = net_worker_loop(network->worker);
+	network->relays = (struct relay_set){ .loop = network->loop, .dial = net_services_dial };
+	if (!policy_gates(network->config.policy) && !is_inhabited(&network->config))
+		network->claim_fd = net_namespace_claim();
+	network->gated = network->claim_fd < 0;
+	bh_debug("network mode: %s", network->gated ? "gated" : "direct");
+	if (netlink_open(0, &network->netlink, err) < 0)
+		return bh_err_result(err);
+	if (network->config.origin == NETWORK_NEW)
+		result = netlink_set_up(network->netlink, NETLINK_LOOPBACK_INDEX, true);
+	if (result < 0)
+		return bh_fail(err, -result, "set lo up");
+	if (network->gated && net_gate_prepare(network, err) < 0)
+		return bh_wrap(err, "start the gate");
+	return 0;
+}
+
+/* The parts of a spec that matter here: the whole is large, with its seccomp profile. */
+static Oci__Spec *copy_spec(const Oci__Spec *spec)
+{
+	Oci__Linux section = OCI__LINUX__INIT;
+	Oci__Spec part = OCI__SPEC__INIT;
+
+	section.n_sysctl = spec->linux_->n_sysctl;
+	section.sysctl = spec->linux_->sysctl;
+	section.n_namespaces = spec->linux_->n_namespaces;
+	section.namespaces = spec->linux_->namespaces;
+	part.linux_ = &section;
+	part.n_mounts = spec->n_mounts;
+	part.mounts = spec->mounts;
+	return bh_message_copy(&part);
+}
+
+int network_new(const struct network_config *config, struct network **out, struct bh_err *err)
+{
+	bh_auto(network_freep) struct network *network = bh_new(struct network);
+
+	network->config = *config;
+	network->config.spec = copy_spec(config->spec);
+	network->config.libexec_dir = bh_strdup(config->libexec_dir);
+	network->claim_fd = network->gate.pidfd = network->gate.control.fd = -1;
+	network->resolver_streams.fd = network->unix_streams.fd = network->ingress.reports.fd = -1;
+	if (net_worker_new(config->namespace_fd, &network->worker, err) < 0 ||
+	    net_worker_call(network->worker, prepare, network, err) < 0)
+		return bh_err_own(err);
+	network->config.policy = NULL;
+	*out = bh_take(&network);
+	return 0;
+}
+
+const char *network_authority_pem(const struct network *network)
+{
+	return network->gate.authority_pem;
+}
+
+static int start(void *argument, struct bh_err *err)
+{
+	struct network *network = argument;
+
+	if (network->gated && net_gate_start(network, err) < 0)
+		return bh_wrap(err, "start the gate");
+	if (net_mirror_update(network, err) < 0)
+		return bh_err_result(err);
+	/* In a new namespace, the mirror starts this when the first interface comes. */
+	if (network->gated || network->config.origin == NETWORK_JOINED)
+		return net_ingress_start(network, err);
+	return 0;
+}
+
+int network_start(struct network *network, struct bh_err *err)
+{
+	return net_worker_call(network->worker, start, network, err);
+}
+
+void network_keep_connections(struct network *network)
+{
+	network->connections_saved = true;
+}
+
+static int disconnect(void *argument, struct bh_err *unused)
+{
+	struct network *network = argument;
+
+	if (!network->disconnected && !network->connections_saved)
+		net_mirror_reset_connections(network);
+	network->disconnected = true;
+	net_gate_stop(network);
+	net_ingress_stop(network);
+	relay_set_clear(&network->relays);
+	return 0;
+}
+
+void network_disconnect(struct network *network)
+{
+	if (network)
+		net_worker_call(network->worker, disconnect, network, NULL);
+}
+
+static int stop(void *argument, struct bh_err *unused)
+{
+	struct network *network = argument;
+
+	disconnect(network, NULL);
+	net_services_stop(network);
+	net_mirror_stop(network);
+	return 0;
+}
+
+void network_free(struct network *network)
+{
+	if (!network)
+		return;
+	if (network->worker)
+		net_worker_call(network->worker, stop, network, NULL);
+	net_worker_free(network->worker);
+	netlink_close(network->netlink);
+	bh_closep(&network->claim_fd);
+	free(network->gate.authority_pem);
+	bh_message_free((void *)network->config.spec);
+	free((void *)network->config.libexec_dir);
+	free(network);
+}
+
+static int recover(void *unused, struct bh_err *err)
+{
+	bh_auto(bh_closep) int claim_fd = net_namespace_claim();
+	bh_auto(netlink_closep) struct mnl_socket *netlink = NULL;
+	bh_auto(net_links_free) struct net_links links = { 0 };
+	struct net_port_range previous = { 0 };
+	bool found = false;
+
+	if (claim_fd < 0)
+		return 0;
+	if (netlink_open(0, &netlink, err) < 0 || net_links_read(netlink, &links, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < links.count; i++) {
+		net_redirect_read_ports(netlink, links.items[i].index, &previous);
+		found |= net_redirect_remove(netlink, links.items[i].index);
+	}
+	if (found)
+		net_ports_restore(&previous);
+	return 0;
+}
+
+void network_recover(const char *path)
+{
+	bh_auto(bh_closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	bh_auto(net_worker_freep) struct net_worker *worker = NULL;
+	struct bh_err err;
+
+	if (fd >= 0 && net_worker_new(fd, &worker, &err) == 0 &&
+	    net_worker_call(worker, recover, NULL, &err) < 0)
+		bh_warn("clean up %s: %s", path, err.text);
+}

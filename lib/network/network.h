@@ -1,0 +1,89 @@
+/*
+ * A sandbox's network. In direct mode the guest gets a NIC for each interface of the host-side
+ * namespace. In gated mode it gets none, and the gate dials for it. Every call may block, and may
+ * come from any thread. Nothing that the guest says is trusted.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/err.h"
+#include "oci/oci.pb-c.h"
+#include "policy/policy.h"
+#include "protocol/gate.pb-c.h"
+#include "ttrpc/ttrpc.h"
+#include "vm/vm.h"
+
+/* What the spec says about the network namespace. */
+enum network_origin {
+	NETWORK_INHERITED, /* nothing: it is the caller's */
+	NETWORK_NEW,
+	NETWORK_JOINED, /* a path */
+};
+
+/* vm, agent and context must outlive the network. The rest is copied. */
+struct network_config {
+	const Oci__Spec *spec;
+	int namespace_fd;
+	enum network_origin origin;
+	struct vm *vm;
+	struct ttrpc_client *agent;
+	const char *libexec_dir;
+
+	/* Optional, with its secrets read. Only network_new uses it. If it gates, so does the mode.
+	 */
+	const struct policy *policy;
+	bool no_ingress; /* what listens in the guest is not opened on the host side */
+	/* Optional. Each decision, on the network's thread. Its texts are bounded and printable. */
+	void (*report)(void *context, const Gate__Event *event);
+
+	/* Called for each new process before it does any work: the moment to put it in a cgroup. */
+	int (*adopt)(void *context, pid_t pid, struct bh_err *err);
+	void *context;
+};
+
+struct network;
+
+/* Chooses the mode. It does not talk to the guest. */
+int network_new(const struct network_config *config, struct network **out, struct bh_err *err);
+
+/* The certificate that containers must trust to get the secrets added. NULL if there are none. */
+const char *network_authority_pem(const struct network *network);
+
+/*
+ * Reads the namespace, connects the guest to it, and follows its changes from then on. Call it
+ * before each container or exec starts: later calls only apply a change that is still pending.
+ */
+int network_start(struct network *network, struct bh_err *err);
+
+#define NETWORK_SOCKET_PATH_SIZE 32
+
+/*
+ * Makes a socket in the guest that leads to a host's unix socket, and has its owner and mode.
+ * path_fd is an O_PATH descriptor of the host's, and stays the caller's. guest_path, in the
+ * agent's own root, is the source for the container's bind mount. It needs no network_start.
+ */
+int network_add_socket(struct network *network, uint32_t container, int path_fd,
+		       char guest_path[static NETWORK_SOCKET_PATH_SIZE], struct bh_err *err);
+
+/* Takes away the sockets that were added for a container. */
+void network_remove_sockets(struct network *network, uint32_t container);
+
+/*
+ * Once the VM has ended: resets every connection whose peer has not had a clean end, while the
+ * namespace still leads to it. network may be NULL.
+ */
+void network_disconnect(struct network *network);
+
+/* Says that a checkpoint holds the guest's own TCP connections, so they must not be reset. */
+void network_keep_connections(struct network *network);
+
+/* Leaves the namespace as it was found. Call it after vm_kill and before vm_free. */
+void network_free(struct network *network);
+BH_DEFINE_AUTO(struct network *, network_free)
+
+/*
+ * Undoes what a killed supervisor left in the namespace at path. It does nothing if the namespace
+ * is gone, or if a live sandbox has it.
+ */
+void network_recover(const char *path);

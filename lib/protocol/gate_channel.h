@@ -1,0 +1,30 @@
+/*
+ * How the supervisor and bulkhead-gate talk, in the messages of protocol/gate.proto.
+ *
+ * The gate starts in two steps, each answered with an Outcome: it is sent Rules, and then a
+ * Resolver. After that it is in its jail, and sends Events. It exits when the supervisor hangs up.
+ */
+#pragma once
+
+#include "base/err.h"
+#include "base/message.h"
+#include "protocol/gate.pb-c.h"
+
+#define GATE_PROGRAM "bulkhead-gate"
+/* The most that the gate may send at once. */
+#define GATE_MESSAGE_SIZE_MAX (8 * BH_KIB)
+
+/* The descriptors that the gate starts with. */
+enum {
+	GATE_FD_CONTROL = 3, /* SOCK_SEQPACKET */
+	GATE_FD_STREAMS,     /* vm_listen's socket for RELAY_PORT_EGRESS */
+	GATE_FD_END,
+};
+
+/* From the supervisor, a message of any size. It travels in a file. */
+int gate_send_step(int fd, const void *message, struct bh_err *err);
+void *gate_receive_step(int fd, const ProtobufCMessageDescriptor *type);
+
+/* From the gate. Receiving does not wait, and gives NULL for anything but a whole message. */
+void gate_send(int fd, const void *message);
+void *gate_receive(int fd, const ProtobufCMessageDescriptor *type);

@@ -1,0 +1,32 @@
+protocol_headers = []
+protocol_protos = []
+foreach name : [
+  'agent',
+  'checkpoint',
+  'clock',
+  'gate',
+  'memory',
+  'network',
+  'supervisor',
+  'volume',
+  'writeback',
+]
+  proto = custom_target(
+    input: name + '.proto',
+    output: [name + '.pb-c.c', name + '.pb-c.h'],
+    command: protoc,
+  )
+  protocol_protos += proto
+  protocol_headers += proto[1]
+endforeach
+
+protocol_dep = declare_dependency(
+  sources: protocol_headers,
+  link_with: static_library(
+    'protocol',
+    'gate_channel.c',
+    protocol_protos,
+    dependencies: oci_dep,
+  ),
+  dependencies: oci_dep,
+)

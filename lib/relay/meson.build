@@ -1,0 +1,11 @@
+relay_dep = declare_dependency(
+  link_with: static_library(
+    'relay',
+    'link.c',
+    'relay.c',
+    'socket.c',
+    'stream.c',
+    dependencies: net_dep,
+  ),
+  dependencies: net_dep,
+)

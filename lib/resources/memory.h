@@ -1,0 +1,47 @@
+/*
+ * A guest's RAM, and the cap on it in the host's cgroup. Containers with a limit get their RAM
+ * before they run. Those with none get it when the guest asks. The guest may be hostile, so it only
+ * says that it is short, and how far it grows is decided here. Every call may block, and may come
+ * from any thread.
+ */
+#pragma once
+
+#include "cgroup/cgroup.h"
+#include "resources/sizing.h"
+#include "ttrpc/ttrpc.h"
+
+/* Copied. */
+struct memory_config {
+	struct cgroup *cgroup; /* stays the caller's */
+	enum vm_engine engine;
+	bool in_pod_cgroup;	    /* the cgroup above ours is the kubelet's */
+	struct sizing_demand first; /* what to boot for */
+};
+
+struct memory;
+
+struct memory *memory_new(const struct memory_config *config);
+void memory_free(struct memory *memory);
+
+/* Sets memory_bytes and memory_max_bytes. */
+void memory_size_vm(const struct memory *memory, struct vm_config *config);
+
+/* The RAM that the guest has been given so far. */
+uint64_t memory_ram_bytes(struct memory *memory);
+
+/*
+ * Offers the guest the RAM for a new demand, and caps the host's cgroup to match. With vm NULL, the
+ * guest keeps what it has. limits has the sandbox's settings for swap and reclaim on the host.
+ */
+int memory_fit(struct memory *memory, struct vm *vm, const struct sizing_demand *demand,
+	       const Oci__Memory *limits, struct bh_err *err);
+
+/* Notes what is left of the demand when a container has gone. The guest never shrinks. */
+void memory_lower_demand(struct memory *memory, const struct sizing_demand *demand);
+
+/* Tells the agent what memory_fit changed, and waits until the RAM can be used. One at a time. */
+int memory_await(struct memory *memory, struct ttrpc_client *agent, struct bh_err *err);
+
+/* Answers a guest that says it is short. It waits for the agent without a limit. */
+int memory_relieve(struct memory *memory, struct vm *vm, struct ttrpc_client *agent,
+		   enum sizing_shortage shortage, struct bh_err *err);

@@ -1,0 +1,12 @@
+resources_uses = [cgroup_dep, vm_dep]
+resources_dep = declare_dependency(
+  link_with: static_library(
+    'resources',
+    'memory.c',
+    'quota.c',
+    'resources.c',
+    'sizing.c',
+    dependencies: resources_uses,
+  ),
+  dependencies: resources_uses,
+)

@@ -1,0 +1,81 @@
+/*
+ * A sandbox's share of the host. Each container's limits are enforced by its cgroup in the guest.
+ * Since the guest may be hostile, the size of its RAM and the host's cgroup bound the whole as
+ * well. Every call may block, and may come from any thread.
+ */
+#pragma once
+
+#include "cgroup/cgroup.h"
+#include "protocol/agent.pb-c.h"
+#include "resources/memory.h"
+
+/* Copied. */
+struct resources_config {
+	const char *id;
+	const Oci__Spec *spec; /* of the first container, whose cgroupsPath is the sandbox's */
+	bool systemd_cgroup;
+	enum vm_engine engine;
+	unsigned max_vcpus;	       /* 0 for as many as the host has */
+	uint64_t default_memory_bytes; /* caps the containers with no limit; 0 for no cap */
+};
+
+struct resources;
+
+/* Makes nothing on the host yet: save the record first, and end with cgroup_remove on it. */
+int resources_new(const struct resources_config *config, struct resources **out,
+		  struct bh_err *err);
+const Cgroup__Record *resources_record(const struct resources *resources);
+
+void resources_free(struct resources *resources);
+BH_DEFINE_AUTO(struct resources *, resources_free)
+
+/* Sets vcpus, memory_bytes and memory_max_bytes. */
+void resources_size_vm(const struct resources *resources, struct vm_config *config);
+
+/* The RAM that the guest has been given so far. */
+uint64_t resources_guest_memory(struct resources *resources);
+
+/* Answers an event if it asks for RAM. It waits for the agent without a limit. */
+int resources_relieve(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+		      Agent__Event__Kind kind, struct bh_err *err);
+
+/*
+ * Puts a process in the host's cgroup: a VM's, a gate or a stand-in. context is the resources.
+ * Before the first resources_enforce, it only begins to.
+ */
+int resources_adopt(void *context, pid_t pid, struct bh_err *err);
+
+/*
+ * Makes room for a container before the agent creates it. In the request, it fills in
+ * linux.resources and the size of each tmpfs.
+ */
+int resources_add(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err);
+
+/*
+ * Applies the host's limits. Call it once the agent has created a container: a small
+ * quota would slow the boot, and no tenant's code runs before this.
+ */
+int resources_enforce(struct resources *resources, struct ttrpc_client *agent, struct bh_err *err);
+
+/*
+ * Changes what is set in changes, in the guest and on the host, and waits for the RAM that it adds.
+ * A failure changes nothing.
+ */
+int resources_update(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+		     uint32_t container, const Oci__Resources *changes, struct bh_err *err);
+
+/* Forgets a container that is deleted, or whose creation failed. Call it before cgroup_remove. */
+void resources_remove(struct resources *resources, uint32_t container);
+
+/*
+ * Shows a guest's OOM kill to the runc shim or conmon, which watch the host's cgroup. Call it
+ * before the exit is passed on. Only the first call does anything.
+ */
+void resources_report_oom(struct resources *resources);
+
+/*
+ * After the VM has died: whether the host's kernel killed it for lack of memory. Ask before the
+ * stand-ins are let go, since systemd removes a cgroup that is empty.
+ */
+bool resources_host_killed(struct resources *resources);

@@ -1,0 +1,42 @@
+/* What the two ends of ttrpc share: frames, status codes and bounded decoding. */
+#pragma once
+
+#include "base/buffer.h"
+#include "ttrpc/ttrpc.h"
+#include "ttrpc/ttrpc.pb-c.h"
+
+#define WIRE_HEADER_SIZE 10
+
+enum wire_type {
+	WIRE_REQUEST = 1,
+	WIRE_RESPONSE = 2,
+};
+
+/* A frame as it arrives. Starts as { 0 }. */
+struct wire_frame {
+	uint8_t header[WIRE_HEADER_SIZE];
+	size_t header_size;
+	uint32_t stream;
+	uint32_t body_size;
+	struct bh_buf body;
+	struct bh_fds fds;
+};
+
+/*
+ * Reads more of a frame without blocking, and never past its end. Returns 0 once it is whole,
+ * -EAGAIN, -ENOTCONN, or -EPROTO for a bad header.
+ */
+int wire_receive(int fd, enum wire_type type, struct wire_frame *frame);
+void wire_frame_clear(struct wire_frame *frame);
+
+/* Appends a frame. -EMSGSIZE if the envelope is too large. */
+int wire_append(struct bh_buf *out, enum wire_type type, uint32_t stream, const void *envelope);
+
+/* The caller frees data. message may be NULL. */
+ProtobufCBinaryData wire_pack(const void *message);
+
+/* NULL if the bytes are malformed, or would unpack into far more memory than they take. */
+void *wire_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *data, size_t size);
+
+int wire_code_from_errno(int code);
+int wire_code_to_errno(int code);

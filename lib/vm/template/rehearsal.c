@@ -1,0 +1,213 @@
+#include "vm/template/rehearsal.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "guest/clock_sync.h"
+#include "oci/documents.h"
+#include "oci/spec.h"
+#include "protocol/agent.pb-c.h"
+#include "ttrpc/ttrpc.h"
+#include "json/json.h"
+
+#define ROOT "/rehearsal"
+#define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */
+#define STDIO_PORT 2
+
+/* The only program that every guest has is its agent, which refuses to run twice and exits. */
+static const char request_json[] =
+	"{\"container\": 1, \"rootSharePath\": \"" ROOT "\","
+	" \"stdio\": {\"stdinPort\": 2, \"stdoutPort\": 3, \"stderrPort\": 4},"
+	" \"mounts\": [{\"spec\": {\"source\": \"/\", \"destination\": \"/guest\","
+	"                          \"options\": [\"bind\"]}}],"
+	" \"spec\": %s}";
+
+struct stage {
+	struct vm *vm;
+	struct ttrpc_client *agent;
+	struct bh_fds stdio;
+	int timeout_ms;
+	bool unlisted;
+};
+
+static void stage_close(struct stage *stage)
+{
+	bh_fds_close(&stage->stdio);
+	ttrpc_client_free(stage->agent);
+	vm_free(stage->vm);
+}
+
+/* The container of `bulkhead spec`, in the form in which the agent takes it. */
+static int describe_container(Agent__CreateRequest **out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *example = oci_example_json(false);
+	bh_auto(bh_freep) char *json = bh_format(request_json, example);
+	Agent__CreateRequest *request;
+	Oci__Spec *spec;
+
+	if (json_decode(json, strlen(json), &agent__create_request__descriptor, 0, out, err) < 0 ||
+	    oci_spec_check((*out)->spec, err) < 0)
+		return bh_err_result(err);
+	request = *out;
+	spec = request->spec;
+	spec->process->terminal = false;
+	free(spec->process->args[0]);
+	spec->process->args[0] = bh_strdup("/guest/init");
+	request->mounts = bh_realloc(request->mounts, 1 + spec->n_mounts, sizeof(void *));
+	for (size_t i = 0; i < spec->n_mounts; i++) {
+		Agent__Mount *mount = bh_message_new(&agent__mount__descriptor);
+
+		mount->spec = spec->mounts[i];
+		request->mounts[request->n_mounts++] = mount;
+	}
+	spec->n_mounts = 0;
+	return 0;
+}
+
+/* A real program is read from the share. In its place, the agent searches a file for its HOME. */
+static int make_passwd(int root_fd, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd =
+		openat(root_fd, "etc/passwd", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+
+	return fd < 0 || ftruncate(fd, READ_BYTES) < 0 ? bh_fail(err, errno, "make a root") : 0;
+}
+
+static int bind_root_in_child(void *vm)
+{
+	if (setns(vm_mount_namespace_fd(vm), CLONE_NEWNS) < 0 ||
+	    mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
+		return errno;
+	return 0;
+}
+
+/* Makes the root a mount of its own in the share, as the file server expects of a container's. */
+static int bind_root(struct vm *vm, struct bh_err *err)
+{
+	bh_auto(bh_closep) int pidfd = -1;
+	pid_t pid = bh_spawn(0, bind_root_in_child, vm, &pidfd);
+	int code = pid < 0 ? pid : bh_process_reap(pidfd);
+
+	return code ? bh_fail(err, abs(code), "mount a root") : 0;
+}
+
+static int make_root(struct vm *vm, struct bh_err *err)
+{
+	static const char *const folders[] = { "dev", "etc", "guest", "proc", "sys" };
+	static const char *const links[] = { "guest/lib", "guest/lib64", "guest/usr" };
+	bh_auto(bh_closep) int fd = bh_make_in_root(vm_share_fd(vm), ROOT, S_IFDIR, err);
+
+	if (fd < 0)
+		return fd;
+	for (size_t i = 0; i < bh_countof(folders); i++)
+		if (mkdirat(fd, folders[i], 0755) < 0)
+			return bh_fail(err, errno, "make a root");
+	for (size_t i = 0; i < bh_countof(links); i++)
+		if (symlinkat(links[i], fd, links[i] + strlen("guest/")) < 0)
+			return bh_fail(err, errno, "make a root");
+	return make_passwd(fd, err) ?: bind_root(vm, err);
+}
+
+static int connect_stdio(struct stage *stage, struct bh_err *err)
+{
+	for (uint32_t i = 0; i < 3; i++) {
+		int fd = vm_connect(stage->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
+
+		if (fd < 0)
+			return fd;
+		stage->stdio.fd[stage->stdio.count++] = fd;
+	}
+	return 0;
+}
+
+static int call(struct stage *stage, const char *method, const void *message, struct bh_err *err)
+{
+	const struct ttrpc_request request = { &agent__agent__descriptor, method, message,
+					       .timeout_ms = stage->timeout_ms };
+
+	return ttrpc_call(stage->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
+}
+
+static int set_up(struct stage *stage, struct bh_err *err)
+{
+	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
+	int fd = vm_connect_agent(stage->vm, err);
+	uint8_t no_entropy[64] = { 0 };
+
+	if (fd < 0)
+		return fd;
+	stage->agent = ttrpc_client_new(fd);
+	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
+	return call(stage, "Setup", &setup, err);
+}
+
+static int run_container(struct stage *stage, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__CreateRequest *create = NULL;
+	Agent__ContainerRef start = AGENT__CONTAINER_REF__INIT;
+
+	if (describe_container(&create, err) < 0 || make_root(stage->vm, err) < 0 ||
+	    connect_stdio(stage, err) < 0)
+		return bh_err_result(err);
+	create->has_realtime_ns = true;
+	create->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
+	start.container = create->container;
+	if (call(stage, "Create", create, err) < 0 || call(stage, "Start", &start, err) < 0)
+		return bh_err_result(err);
+	return call(stage, "NextEvents", NULL, err);
+}
+
+/* A template works without the list. If the guest has died, the next call finds that out. */
+static void list_pages(struct stage *stage, int pages_fd)
+{
+	struct bh_err err;
+
+	if (run_container(stage, &err) == 0 && vm_list_pages(stage->vm, pages_fd, &err) == 0)
+		return;
+	bh_defang(err.text);
+	bh_info("clones will fetch their pages one by one: %s", err.text);
+	stage->unlisted = true;
+}
+
+static int try_clone(struct stage *stage, const struct vm_config *config,
+		     const struct template_files *files, struct bh_err *err)
+{
+	int result;
+
+	if (vm_spawn(config, files, &stage->vm, err) < 0)
+		return bh_err_result(err);
+	result = set_up(stage, err);
+	if (result == 0 && config->engine == VM_ENGINE_KVM)
+		list_pages(stage, files->pages_fd);
+	result = result ?: clock_check_rate(stage->agent, stage->timeout_ms, err);
+	if (result < 0)
+		bh_defang(err->text);
+	return result == -ENOTCONN ? vm_explain_failure(stage->vm, err) : result;
+}
+
+/*
+ * KVM logs a page when it lets the guest write to it. For a shared page that is at the first write,
+ * and for a private one at the first use of any kind. So two runs give the two lists.
+ */
+int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
+	     struct bh_err *err)
+{
+	struct vm_config variant = *config;
+
+	for (int run = 0; run < (config->engine == VM_ENGINE_KVM ? 2 : 1); run++) {
+		bh_auto(stage_close) struct stage stage = { .timeout_ms = timeout_ms };
+
+		variant.private_pages = run == 1;
+		if (try_clone(&stage, &variant, files, err) < 0)
+			return bh_err_result(err);
+		if (stage.unlisted)
+			break;
+	}
+	return 0;
+}

@@ -1,0 +1,287 @@
+/* The kvm engine: our own machine on the KVM API, with virtio-mmio devices and little else. */
+#include <inttypes.h>
+#include <malloc.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "virtio/balloon.h"
+#include "virtio/mem.h"
+#include "vm/cmdline.h"
+#include "vmm/deferred_close.h"
+#include "vmm/kvm/arch.h"
+#include "vmm/kvm/prefetch.h"
+#include "vmm/kvm/slots.h"
+#include "vmm/kvm/snapshot.h"
+
+#define PAGE_LISTS_SIZE_MAX BH_MIB
+
+static struct machine *machine_of(struct engine *engine)
+{
+	return bh_container_of(engine, struct machine, engine);
+}
+
+/* Here, and not as the machine is built, so that the supervisor can get on with its own work. */
+static void vcpu_begin(struct vcpu *vcpu)
+{
+	struct machine *machine = vcpu->context;
+	struct bh_reader lists;
+
+	if (vcpu->index > 0)
+		return;
+	lists = (struct bh_reader){ machine->page_lists.data, machine->page_lists.size };
+	prefetch_copy(&machine->ram.mem, &lists);
+	prefetch_map(&machine->ram.mem, vcpu->fd, &lists);
+	bh_buf_free(&machine->page_lists);
+	malloc_trim(0); /* building the machine and its filters has left much behind */
+}
+
+static int serve_access(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *err)
+{
+	if (exit->exit_reason == KVM_EXIT_IO)
+		return arch_serve_ports(vcpu->context, exit, err);
+	slots_serve(vcpu->context, exit);
+	return 0;
+}
+
+static void count_stopped_vcpu(void *machine)
+{
+	((struct machine *)machine)->running_vcpus--;
+}
+
+static void vcpu_finished(struct vcpu *vcpu, const struct bh_err *why)
+{
+	struct machine *machine = vcpu->context;
+
+	if (!why) {
+		relay_call(&machine->relay, count_stopped_vcpu, machine);
+		return;
+	}
+	serial_flush(&machine->serial);
+	bh_error("%s", why->text);
+	_exit(why->code == ESHUTDOWN ? ENGINE_EXIT_GUEST_STOPPED : ENGINE_EXIT_FAILED);
+}
+
+static void serial_interrupt(struct serial *serial)
+{
+	arch_interrupt(bh_container_of(serial, struct machine, serial), LAYOUT_SERIAL_IRQ);
+}
+
+static int create_vcpus(struct machine *machine, struct bh_err *err)
+{
+	int run_size = kvm_call(machine->config->kvm_fd, KVM_GET_VCPU_MMAP_SIZE, 0, err);
+
+	if (run_size < 0)
+		return run_size;
+	machine->vcpus = bh_alloc(machine->config->vcpus, sizeof(struct vcpu));
+	for (unsigned i = 0; i < machine->config->vcpus; i++) {
+		struct vcpu *vcpu = &machine->vcpus[i];
+
+		*vcpu = (struct vcpu){ vcpu_begin, serve_access, vcpu_finished, machine };
+		if (vcpu_init(vcpu, machine->vm_fd, i, run_size, err) < 0 ||
+		    arch_init_vcpu(machine, vcpu, err) < 0)
+			return bh_wrap(err, "create vCPU %u", i);
+	}
+	return 0;
+}
+
+static int create_devices(struct machine *machine, struct bh_err *err)
+{
+	const struct engine_machine *config = machine->config;
+	const struct guest_mem_region *spare = &machine->ram.spare;
+
+	machine->serial =
+		(struct serial){ STDERR_FILENO, serial_interrupt, PTHREAD_MUTEX_INITIALIZER };
+	if (slots_fill(machine, SLOT_VSOCK, config->vsock, err) < 0 ||
+	    slots_fill(machine, SLOT_FS, config->fs, err) < 0)
+		return bh_err_result(err);
+	if (spare->size == 0)
+		return 0;
+	return slots_fill(machine, SLOT_MEM, virtio_mem_new(config->loop, spare), err);
+}
+
+static int build(struct machine *machine, struct bh_err *err)
+{
+	const struct engine_machine *config = machine->config;
+	uint64_t max_bytes = bh_max(config->memory_max_bytes, config->memory_bytes);
+
+	machine->vm_fd = kvm_call(config->kvm_fd, KVM_CREATE_VM, 0, err);
+	if (machine->vm_fd < 0)
+		return machine->vm_fd;
+	vm_linger(machine->vm_fd);
+	/* RAM comes first: after a device, recent hosts wait 5 ms for a grace period to add it. */
+	if (arch_init(machine, err) < 0 ||
+	    ram_init(&machine->ram, machine->vm_fd, config->memory_bytes,
+		     max_bytes - config->memory_bytes, arch_address_limit(machine), err) < 0 ||
+	    slots_init(machine, config->template_state_fd >= 0, err) < 0 ||
+	    arch_create_chipset(machine, err) < 0 || create_vcpus(machine, err) < 0 ||
+	    relay_init(&machine->relay, config->loop, err) < 0)
+		return bh_err_result(err);
+	return create_devices(machine, err);
+}
+
+static int add_balloon(struct machine *machine, struct bh_err *err)
+{
+	return slots_fill(machine, SLOT_BALLOON, virtio_balloon_new(machine->config->loop), err);
+}
+
+static int boot(struct machine *machine, struct bh_err *err)
+{
+	const struct engine_machine *config = machine->config;
+	bh_auto(bh_freep) char *command_line =
+		vm_kernel_cmdline(VM_ENGINE_KVM, config->mitigations, config->debug);
+
+	ram_use_huge_pages(&machine->ram, true);
+	if (!config->for_template && add_balloon(machine, err) < 0)
+		return bh_err_result(err);
+	return arch_boot(machine, command_line, err);
+}
+
+/* Huge pages spare a clone an exit for every 4 KiB, but would multiply the size of an idle one. */
+static void equip_busy_clone(struct busy_watch *busy)
+{
+	ram_use_huge_pages(&bh_container_of(busy, struct machine, busy)->ram, true);
+}
+
+/* A guest that finds a balloon goes through all its free memory, and so copies megabytes. */
+static void equip_large_clone(struct busy_watch *busy)
+{
+	struct machine *machine = bh_container_of(busy, struct machine, busy);
+	struct bh_err err;
+
+	if (add_balloon(machine, &err) < 0)
+		bh_warn("freed memory will not return to the host: %s", err.text);
+	else
+		arch_interrupt(machine, LAYOUT_REVEAL_IRQ);
+}
+
+static int clone_template(struct machine *machine, struct bh_err *err)
+{
+	const struct engine_machine *config = machine->config;
+
+	ram_use_huge_pages(&machine->ram, false);
+	if (snapshot_restore(machine, err) < 0)
+		return bh_wrap(err, "restore the template");
+	if (config->for_template)
+		return ram_log_pages(&machine->ram, err);
+	if (bh_read_fd(config->template_pages_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) <
+	    0)
+		return bh_wrap(err, "read the template's lists of pages");
+	machine->busy = (struct busy_watch){ equip_busy_clone, equip_large_clone, config->loop };
+	return busy_watch_start(&machine->busy, err);
+}
+
+static int kvm_create(struct engine_machine *config, struct engine **out, struct bh_err *err)
+{
+	static struct machine machine;
+
+	machine = (struct machine){ .engine.ops = &kvm_engine_ops, .config = config };
+	if (build(&machine, err) < 0)
+		return bh_wrap(err, "create the virtual machine");
+	if ((config->template_state_fd < 0 ? boot : clone_template)(&machine, err) < 0)
+		return bh_err_result(err);
+	slots_refresh(&machine);
+	bh_closep(&config->kvm_fd);
+	bh_closep(&config->kernel_fd);
+	bh_closep(&config->initramfs_fd);
+	bh_closep(&config->template_memory_fd);
+	bh_closep(&config->template_state_fd);
+	bh_closep(&config->template_pages_fd);
+	*out = &machine.engine;
+	return 0;
+}
+
+/* The threads inherit the loop's seccomp filter: with memory in common, their own would add little.
+ */
+static int kvm_start(struct engine *engine, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
+	for (; machine->running_vcpus < machine->config->vcpus; machine->running_vcpus++)
+		if (vcpu_start(&machine->vcpus[machine->running_vcpus], err) < 0)
+			return bh_wrap(err, "start vCPU %u", machine->running_vcpus);
+	return 0;
+}
+
+static int kvm_add_nic(struct engine *engine, unsigned slot, struct virtio_device *nic,
+		       struct bh_err *err)
+{
+	if (slot >= VM_NICS_MAX)
+		return bh_refuse(err, ENOSPC, "a guest has at most %d NICs", VM_NICS_MAX);
+	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + slot, nic, err);
+}
+
+static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+	struct ram *ram = &machine->ram;
+	uint64_t added_bytes;
+
+	if (total_bytes <= ram->size + machine->offered_bytes)
+		return 0;
+	if (total_bytes > ram->size + ram->spare.size)
+		return bh_refuse(err, ENOMEM, "this guest cannot grow past %" PRIu64 " MiB",
+				 (ram->size + ram->spare.size) / BH_MIB);
+	added_bytes = bh_round_up(total_bytes - ram->size, VIRTIO_MEM_BLOCK_BYTES);
+	if (ram_expose_spare(ram, added_bytes, err) < 0)
+		return bh_wrap(err, "add memory");
+	machine->offered_bytes = added_bytes;
+	virtio_mem_offer(machine->slots[SLOT_MEM].device, added_bytes);
+	return 0;
+}
+
+static int kvm_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
+	if (machine->offered_bytes > 0)
+		return bh_refuse(err, EBUSY, "a guest whose memory has grown cannot be a template");
+	for (unsigned i = 0; i < machine->running_vcpus; i++)
+		vcpu_stop(&machine->vcpus[i]);
+	while (machine->running_vcpus > 0)
+		relay_serve(&machine->relay);
+	return snapshot_save(machine, memory_fd, state_fd, err);
+}
+
+static int kvm_list_pages(struct engine *engine, int fd, struct bh_err *err)
+{
+	return prefetch_save_list(&machine_of(engine)->ram, fd, err);
+}
+
+#define ALLOW_REQUEST(request) JAIL_ALLOW_IF(ioctl, 1, request)
+
+static const struct jail_syscall kvm_syscalls[] = {
+	ALLOW_REQUEST(KVM_RUN),
+	ALLOW_REQUEST(KVM_IRQ_LINE),
+	ALLOW_REQUEST(KVM_PRE_FAULT_MEMORY),
+	JAIL_ALLOW(poll),
+	/* For new devices and more memory. */
+	ALLOW_REQUEST(KVM_IOEVENTFD),
+	ALLOW_REQUEST(KVM_IRQFD),
+	ALLOW_REQUEST(KVM_SET_USER_MEMORY_REGION),
+	JAIL_ALLOW(eventfd2),
+	/* For noticing a busy clone. */
+	JAIL_ALLOW(getrusage),
+	JAIL_ALLOW(setitimer),
+	JAIL_END,
+};
+
+static const struct jail_syscall kvm_template_syscalls[] = {
+	ARCH_SAVE_REQUESTS(ALLOW_REQUEST),
+	ALLOW_REQUEST(KVM_GET_DIRTY_LOG),
+	JAIL_ALLOW(ftruncate),
+	JAIL_ALLOW(pwrite64),
+	JAIL_ALLOW(tgkill),
+	JAIL_END,
+};
+
+const struct engine_ops kvm_engine_ops = {
+	.create = kvm_create,
+	.syscalls = kvm_syscalls,
+	.template_syscalls = kvm_template_syscalls,
+	.start = kvm_start,
+	.add_nic = kvm_add_nic,
+	.grow_memory = kvm_grow_memory,
+	.save = kvm_save,
+	.list_pages = kvm_list_pages,
+};

@@ -1,0 +1,51 @@
+/* The kvm engine's machine, as the engine's own files share it. Others see only vm/engine.h. */
+#pragma once
+
+#include "virtio/mmio.h"
+#include "vmm/engine.h"
+#include "vmm/kvm/busy.h"
+#include "vmm/kvm/ram.h"
+#include "vmm/kvm/relay.h"
+#include "vmm/kvm/serial.h"
+#include "vmm/kvm/vcpu.h"
+
+/* The guest knows each as the device LNRO0005:NN. A template does not see the balloon's. */
+enum machine_slot {
+	SLOT_VSOCK,
+	SLOT_FS,
+	SLOT_BALLOON,
+	SLOT_MEM,
+	SLOT_FIRST_NIC,
+	SLOT_COUNT = SLOT_FIRST_NIC + VM_NICS_MAX,
+};
+
+/*
+ * At each interrupt a driver reads one register and writes another, which costs two exits. So while
+ * a busy device runs, the second page of its slot is plain memory, in which a queue always wants
+ * attention. Such a device's settings never change. A reset is written there too, and is noticed
+ * when the driver next touches the first page. That is too late for a NIC, which would go on
+ * filling buffers that its driver has freed. So a NIC's page is read-only, and a reset traps.
+ */
+struct shortcut {
+	uint8_t *page;
+	unsigned memslot;
+	bool open;
+};
+
+struct machine {
+	struct engine engine;
+	struct engine_machine *config;
+	int vm_fd;
+	struct arch *arch;
+	struct ram ram;
+	struct bh_buf page_lists; /* until they are prefetched */
+	struct busy_watch busy;
+	uint64_t offered_bytes; /* of the spare RAM */
+	struct serial serial;
+	struct virtio_mmio slots[SLOT_COUNT];
+	struct shortcut shortcuts[SLOT_COUNT];
+
+	struct relay relay;
+	struct vcpu *vcpus;
+	unsigned running_vcpus;
+};

@@ -1,0 +1,25 @@
+/*
+ * Gives a clone the pages that a start needs before it runs, which spares it an exit for each.
+ * A template lists them twice over: those that get written, and then all that get used. The lists
+ * are only advice, so one that is wrong costs time and no more.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "vmm/kvm/ram.h"
+
+/* At most this many pages of a list count. */
+#define PREFETCH_PAGES_MAX 4096
+
+/* Appends a list of the pages whose bits are set. The list ends with prefetch_end_list. */
+void prefetch_add_pages(struct bh_buf *list, uint64_t gpa, const uint64_t *bitmap, size_t pages);
+void prefetch_end_list(struct bh_buf *list);
+
+/* Writes a list of the pages that KVM has logged since ram_log_pages. */
+int prefetch_save_list(const struct ram *ram, int fd, struct bh_err *err);
+
+/* Takes the next list, and makes its pages the clone's own. */
+void prefetch_copy(const struct guest_mem *mem, struct bh_reader *lists);
+
+/* Takes the next list, and has KVM map its pages, which it can from Linux 6.11 on. */
+void prefetch_map(const struct guest_mem *mem, int vcpu_fd, struct bh_reader *lists);

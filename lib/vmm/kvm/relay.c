@@ -1,0 +1,50 @@
+#include "vmm/kvm/relay.h"
+
+#include <fcntl.h>
+#include <semaphore.h>
+
+#include "base/fd.h"
+
+struct call {
+	void (*function)(void *argument);
+	void *argument;
+	sem_t *done;
+};
+
+static void run_waiting_call(struct bh_watch *watch, uint32_t events)
+{
+	struct call call;
+
+	if (read(watch->fd, &call, sizeof(call)) != sizeof(call))
+		return;
+	call.function(call.argument);
+	sem_post(call.done);
+}
+
+int relay_init(struct relay *relay, struct bh_loop *loop, struct bh_err *err)
+{
+	int fds[2];
+
+	if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) < 0)
+		return bh_fail(err, errno, "make a pipe");
+	*relay = (struct relay){ { .fd = fds[0], .ready = run_waiting_call }, fds[1] };
+	return bh_loop_add(loop, &relay->watch, EPOLLIN, err);
+}
+
+void relay_call(struct relay *relay, void (*function)(void *argument), void *argument)
+{
+	sem_t done;
+	struct call call = { function, argument, &done };
+
+	sem_init(&done, 0, 0);
+	if (bh_write_all(relay->write_fd, &call, sizeof(call)) < 0)
+		abort();
+	TEMP_FAILURE_RETRY(sem_wait(&done));
+	sem_destroy(&done);
+}
+
+void relay_serve(struct relay *relay)
+{
+	bh_wait_fd(relay->watch.fd, EPOLLIN, -1);
+	run_waiting_call(&relay->watch, EPOLLIN);
+}

@@ -1,0 +1,123 @@
+#include "vmm/kvm/snapshot.h"
+
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "vmm/kvm/arch.h"
+#include "vmm/kvm/extents.h"
+
+#define MAGIC "bhkvm\0\0\0"
+#define FORMAT_VERSION 1
+#define STATE_SIZE_MAX (16 * BH_MIB)
+
+/* The state file, in the host's byte order: this, then the extents, arch, serial port and slots. */
+struct header {
+	char magic[8];
+	uint32_t version;
+	uint32_t vcpus;
+	uint64_t memory_bytes;
+	uint64_t spare_bytes;
+	uint64_t checksum; /* of what follows */
+};
+
+/* Against damage, not forgery: FNV-1a, a word at a time. */
+static uint64_t checksum(const uint8_t *data, size_t size)
+{
+	uint64_t sum = 0xcbf29ce484222325 ^ size;
+
+	for (size_t done = 0; done < size; done += sizeof(sum)) {
+		uint64_t word = 0;
+
+		memcpy(&word, data + done, bh_min(sizeof(word), size - done));
+		sum = (sum ^ word) * 0x100000001b3;
+		sum ^= sum >> 32;
+	}
+	return sum;
+}
+
+static struct header describe(const struct machine *machine, const uint8_t *body, size_t size)
+{
+	return (struct header){
+		.magic = MAGIC,
+		.version = FORMAT_VERSION,
+		.vcpus = machine->config->vcpus,
+		.memory_bytes = machine->ram.size,
+		.spare_bytes = machine->ram.spare.size,
+		.checksum = checksum(body, size),
+	};
+}
+
+int snapshot_save(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf devices = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf cpus = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf body = { 0 };
+	struct header header;
+
+	/* Devices stop first, so that none changes memory or interrupts after those are saved. */
+	bh_buf_append(&devices, &machine->serial.registers, sizeof(machine->serial.registers));
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+		if (machine->slots[slot].device)
+			virtio_mmio_save(&machine->slots[slot], &devices);
+	/* Reading a vCPU's state can make KVM write to memory, so memory is last. */
+	if (arch_save(machine, &cpus, err) < 0)
+		return bh_wrap(err, "save the vCPUs");
+	if (extents_save(machine->ram.base, machine->ram.size, memory_fd, &body, err) < 0)
+		return bh_wrap(err, "save the guest's memory");
+	bh_buf_append(&body, cpus.data, cpus.size);
+	bh_buf_append(&body, devices.data, devices.size);
+	header = describe(machine, body.data, body.size);
+	if (io_write_at(state_fd, &header, sizeof(header), 0, err) < 0 ||
+	    io_write_at(state_fd, body.data, body.size, sizeof(header), err) < 0)
+		return bh_wrap(err, "save the machine's state");
+	return 0;
+}
+
+static int check_header(const struct machine *machine, struct bh_reader *in, struct bh_err *err)
+{
+	struct header saved, ours;
+
+	bh_read(in, &saved, sizeof(saved));
+	ours = describe(machine, in->next, in->left);
+	if (memcmp(&saved, &ours, offsetof(struct header, vcpus)) != 0)
+		return bh_refuse(err, ESTALE, "it is not in format %d", FORMAT_VERSION);
+	if (saved.checksum != ours.checksum)
+		return bh_refuse(err, EBADMSG, "its state is damaged");
+	if (memcmp(&saved, &ours, sizeof(ours)) != 0)
+		return bh_refuse(err, ESTALE, "it is of a machine of another size");
+	return 0;
+}
+
+static int restore_devices(struct machine *machine, struct bh_reader *in, struct bh_err *err)
+{
+	bh_read(in, &machine->serial.registers, sizeof(machine->serial.registers));
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+		if (machine->slots[slot].device &&
+		    virtio_mmio_restore(&machine->slots[slot], in, err) < 0)
+			return bh_err_result(err);
+	if (in->overrun || in->left > 0)
+		return bh_refuse(err, EBADMSG, "it is of a machine with other devices");
+	return 0;
+}
+
+int snapshot_restore(struct machine *machine, struct bh_err *err)
+{
+	const struct engine_machine *config = machine->config;
+	bh_auto(bh_freep) uint8_t *state = NULL;
+	struct bh_reader in;
+	struct stat file;
+
+	if (fstat(config->template_state_fd, &file) < 0)
+		return bh_fail(err, errno, "inspect its state");
+	if ((uint64_t)file.st_size > STATE_SIZE_MAX)
+		return bh_refuse(err, EBADMSG, "its state is damaged");
+	state = bh_alloc(file.st_size + 1, 1);
+	in = (struct bh_reader){ state, file.st_size };
+	if (io_read_at(config->template_state_fd, state, in.left, 0, err) < 0 ||
+	    check_header(machine, &in, err) < 0 ||
+	    extents_restore(machine->ram.base, machine->ram.size, config->template_memory_fd,
+			    config->share_pages, &in, err) < 0 ||
+	    arch_restore(machine, &in, err) < 0)
+		return bh_err_result(err);
+	return restore_devices(machine, &in, err);
+}

@@ -1,0 +1,91 @@
+#include "vmm/kvm/vcpu.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "base/thread.h"
+
+#define KICK_SIGNAL SIGRTMIN
+
+int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err)
+{
+	vcpu->index = index;
+	vcpu->fd = kvm_call(vm_fd, KVM_CREATE_VCPU, index, err);
+	if (vcpu->fd < 0)
+		return vcpu->fd;
+	vcpu->run = mmap(NULL, run_size, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
+	if (vcpu->run == MAP_FAILED)
+		return bh_fail(err, errno, "map a vCPU");
+	return 0;
+}
+
+static int handle_exit(struct vcpu *vcpu, struct bh_err *err)
+{
+	struct kvm_run *run = vcpu->run;
+
+	switch (run->exit_reason) {
+	case KVM_EXIT_IO:
+	case KVM_EXIT_MMIO:
+		return vcpu->access(vcpu, run, err);
+	case KVM_EXIT_SHUTDOWN:
+		return bh_refuse(err, EIO, "the guest crashed: triple fault on vCPU %u",
+				 vcpu->index);
+	case KVM_EXIT_FAIL_ENTRY:
+		return bh_refuse(err, EIO, "KVM could not enter vCPU %u: hardware reason %#llx",
+				 vcpu->index, run->fail_entry.hardware_entry_failure_reason);
+	case KVM_EXIT_INTERNAL_ERROR:
+		return bh_refuse(err, EIO, "KVM gave up on vCPU %u: internal error %u%s",
+				 vcpu->index, run->internal.suberror,
+				 run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION
+					 ? " (an instruction that it cannot emulate)"
+					 : "");
+	default:
+		return bh_refuse(err, EIO, "KVM stopped vCPU %u: exit reason %u", vcpu->index,
+				 run->exit_reason);
+	}
+}
+
+static int run_until_stopped(struct vcpu *vcpu, struct bh_err *err)
+{
+	for (;;) {
+		if (ioctl(vcpu->fd, KVM_RUN, 0) == 0) {
+			if (handle_exit(vcpu, err) < 0)
+				return bh_err_result(err);
+		} else if (errno != EINTR && errno != EAGAIN) {
+			return bh_fail(err, errno, "run vCPU %u", vcpu->index);
+		} else if (__atomic_load_n(&vcpu->run->immediate_exit, __ATOMIC_ACQUIRE)) {
+			/* Only now has KVM completed the last access. */
+			return 0;
+		}
+	}
+}
+
+static void *vcpu_thread(void *argument)
+{
+	struct vcpu *vcpu = argument;
+	struct bh_err err;
+	sigset_t kick;
+
+	sigemptyset(&kick);
+	sigaddset(&kick, KICK_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
+	vcpu->begin(vcpu);
+	vcpu->finished(vcpu, run_until_stopped(vcpu, &err) < 0 ? &err : NULL);
+	return NULL;
+}
+
+int vcpu_start(struct vcpu *vcpu, struct bh_err *err)
+{
+	return bh_thread_start(&vcpu->thread, vcpu_thread, vcpu, err);
+}
+
+static void interrupt_only(int signal)
+{
+}
+
+void vcpu_stop(struct vcpu *vcpu)
+{
+	sigaction(KICK_SIGNAL, &(struct sigaction){ .sa_handler = interrupt_only }, NULL);
+	__atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_RELEASE);
+	pthread_kill(vcpu->thread, KICK_SIGNAL);
+}

@@ -1,0 +1,27 @@
+/* A virtual CPU, and the thread that runs it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "vmm/kvm/io.h"
+
+struct vcpu {
+	/* All run on the vCPU's thread. A failure of access ends the thread. */
+	void (*begin)(struct vcpu *vcpu);
+	int (*access)(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *err);
+	/* The thread's last act. why is NULL after vcpu_stop. */
+	void (*finished)(struct vcpu *vcpu, const struct bh_err *why);
+	void *context;
+
+	unsigned index;
+	int fd;
+	struct kvm_run *run;
+	pthread_t thread;
+};
+
+/* Fill in the first four members. */
+int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err);
+int vcpu_start(struct vcpu *vcpu, struct bh_err *err);
+
+/* Makes the thread finish, between two instructions. It does not wait. */
+void vcpu_stop(struct vcpu *vcpu);

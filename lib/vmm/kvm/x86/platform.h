@@ -1,0 +1,11 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "vmm/kvm/arch.h"
+#include "vmm/kvm/x86/cpuid.h"
+#include "vmm/kvm/x86/msr.h"
+
+struct arch {
+	struct cpuid cpuid;
+	struct msr_list msrs; /* empty in a clone, which is never saved */
+};

@@ -1,0 +1,288 @@
+/*
+ * The QEMU engine, as bulkhead-vm sees it: QEMU reaches the devices by vhost-user, and is steered
+ * through its monitor. QEMU cannot save a vhost-user device, so a template is made with them
+ * unplugged, and each clone has them plugged in again.
+ */
+#include "vmm/engine.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "virtio/fs.h"
+#include "virtio/net.h"
+#include "virtio/vhost_user.h"
+#include "virtio/vsock.h"
+#include "vmm/qemu/code_cache.h"
+#include "vmm/qemu/machine.h"
+#include "vmm/qemu/monitor.h"
+#include "vmm/qemu/ram.h"
+#include "vmm/qemu/state_stream.h"
+
+#define NIC_QUEUES 2
+
+struct qemu {
+	struct engine engine;
+	struct engine_machine *machine;
+	struct monitor monitor;
+	struct vhost_user *vsock, *fs, *nics[VM_NICS_MAX];
+	struct code_cache code_cache;
+	bool resumed;
+	uint64_t added_bytes;
+};
+
+static struct qemu *qemu_of(struct engine *engine)
+{
+	return bh_container_of(engine, struct qemu, engine);
+}
+
+static int call(struct qemu *qemu, const char *command, const char *arguments, struct bh_err *err)
+{
+	return monitor_call(&qemu->monitor, command, arguments, -1, err);
+}
+
+/* Takes socket_fd, so that the stream sees its end when QEMU closes it. */
+static int begin_migration(struct qemu *qemu, const char *command, int socket_fd,
+			   struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket_fd;
+
+	if (call(qemu, "migrate-set-capabilities",
+		 "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
+		 "{\"capability\":\"events\",\"state\":true}]}",
+		 err) < 0 ||
+	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"state\"}", fd, err) < 0)
+		return bh_err_result(err);
+	qemu->monitor.awaited = "\"completed\"";
+	qemu->monitor.feared = "\"failed\"";
+	return call(qemu, command, "{\"uri\":\"fd:state\"}", err);
+}
+
+/* Moves all but RAM, which QEMU leaves to us, to or from a file. */
+static int migrate(struct qemu *qemu, bool saving, int state_fd, struct bh_err *err)
+{
+	bh_auto(state_stream_close) struct state_stream stream = { 0 };
+	int fd = state_stream_open(&stream, qemu->machine->loop, state_fd, saving, err);
+
+	if (fd < 0 || begin_migration(qemu, saving ? "migrate" : "migrate-incoming", fd, err) < 0 ||
+	    state_stream_finish(&stream, err) < 0)
+		return bh_err_result(err);
+	return monitor_await_event(&qemu->monitor, err);
+}
+
+/* QEMU would carry on, with a device that never answers. */
+static _Noreturn void end_vm(void)
+{
+	_exit(ENGINE_EXIT_FAILED);
+}
+
+static bool is_serving(void *fs)
+{
+	return virtio_fs_is_serving(fs);
+}
+
+static void before_reply(void *code_cache, const struct fs_buffers *buffers, size_t reply_size)
+{
+	code_cache_invalidate(code_cache, buffers, reply_size);
+}
+
+static void guard_code_cache(struct qemu *qemu)
+{
+	qemu->code_cache = (struct code_cache){
+		.qtest_fd = bh_take_fd(&qemu->machine->qemu.qtest_fd),
+		.mem = vhost_user_memory(qemu->fs),
+		.is_wanted = is_serving,
+		.context = qemu->machine->fs,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	virtio_fs_watch_replies(qemu->machine->fs, before_reply, &qemu->code_cache);
+}
+
+static int connect_devices(struct qemu *qemu, struct bh_err *err)
+{
+	struct engine_machine *machine = qemu->machine;
+
+	if (vhost_user_new(machine->vsock, VSOCK_DATA_QUEUES, bh_take_fd(&machine->qemu.vsock_fd),
+			   &qemu->vsock, err) < 0 ||
+	    vhost_user_new(machine->fs, VIRTIO_FS_QUEUES, bh_take_fd(&machine->qemu.fs_fd),
+			   &qemu->fs, err) < 0)
+		return bh_err_result(err);
+	vhost_user_on_failure(qemu->vsock, end_vm);
+	vhost_user_on_failure(qemu->fs, end_vm);
+	if (machine->qemu.emulated)
+		guard_code_cache(qemu);
+	return monitor_open(&qemu->monitor, machine->loop, bh_take_fd(&machine->qemu.monitor_fd),
+			    err);
+}
+
+static int qemu_create(struct engine_machine *machine, struct engine **out, struct bh_err *err)
+{
+	static struct qemu qemu;
+
+	qemu = (struct qemu){ { &qemu_engine_ops }, machine };
+	qemu.resumed = machine->template_state_fd >= 0;
+	/* The copy comes first, while QEMU is still loading. */
+	if (qemu.resumed && qemu_ram_copy(machine->template_memory_fd, machine->qemu.ram_fd,
+					  machine->memory_bytes, err) < 0)
+		return bh_err_result(err);
+	bh_closep(&machine->template_memory_fd);
+	if (connect_devices(&qemu, err) < 0)
+		return bh_err_result(err);
+	*out = &qemu.engine;
+	return 0;
+}
+
+static int qemu_start(struct engine *engine, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
+	bh_auto(bh_closep) int state_fd = bh_take_fd(&qemu->machine->template_state_fd);
+
+	if (call(qemu, "qmp_capabilities", "{}", err) < 0)
+		return bh_err_result(err);
+	if (!qemu->resumed)
+		return 0;
+	/* The guest is told of a slot when its function 0 arrives. */
+	if (migrate(qemu, false, state_fd, err) < 0 ||
+	    call(qemu, "device_add", QEMU_VSOCK_DEVICE, err) < 0 ||
+	    call(qemu, "device_add", QEMU_FS_DEVICE, err) < 0)
+		return bh_err_result(err);
+	return call(qemu, "cont", "{}", err);
+}
+
+/*
+ * A netdev insists on a chardev that has a unix address. So that one listens, in QEMU's empty
+ * network namespace, and is handed the socket as its client.
+ */
+static int add_chardev(struct qemu *qemu, unsigned slot, int socket_fd, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *chardev =
+		bh_format("{\"id\":\"nic%u\",\"backend\":{\"type\":\"socket\",\"data\":{"
+			  "\"server\":true,\"wait\":false,\"addr\":{\"type\":\"unix\",\"data\":{"
+			  "\"path\":\"nic%u\",\"abstract\":true}}}}}",
+			  slot, slot);
+	bh_auto(bh_freep) char *client =
+		bh_format("{\"protocol\":\"nic%u\",\"fdname\":\"nic\"}", slot);
+
+	if (call(qemu, "chardev-add", chardev, err) < 0 ||
+	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"nic\"}", socket_fd, err) < 0)
+		return bh_err_result(err);
+	return call(qemu, "add_client", client, err);
+}
+
+static int plug_nic(struct qemu *qemu, unsigned slot, int socket_fd, struct bh_err *err)
+{
+	struct ether_addr address = virtio_net_address(slot);
+	const uint8_t *mac = address.ether_addr_octet;
+	/* Without KVM, QEMU 7.2 crashes on a vhost-user NIC that has MSI-X. */
+	unsigned vectors = qemu->machine->qemu.emulated ? 0 : NIC_QUEUES + 1;
+	bh_auto(bh_freep) char *netdev = bh_format(
+		"{\"type\":\"vhost-user\",\"id\":\"nic%u\",\"chardev\":\"nic%u\"}", slot, slot);
+	bh_auto(bh_freep) char *device = bh_format(
+		"{\"driver\":\"virtio-net-pci\",\"netdev\":\"nic%u\",\"bus\":\"slots\",\"addr\":\"%x\","
+		"\"mac\":\"%02x:%02x:%02x:%02x:%02x:%02x\",\"disable-legacy\":\"on\","
+		"\"romfile\":\"\",\"ctrl_vq\":false,\"ctrl_rx\":false,\"ctrl_vlan\":false,"
+		"\"ctrl_rx_extra\":false,\"ctrl_mac_addr\":false,"
+		"\"ctrl_guest_offloads\":false,\"guest_announce\":false,\"vectors\":%u}",
+		slot, QEMU_FIRST_NIC_SLOT + slot, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
+		vectors);
+
+	if (add_chardev(qemu, slot, socket_fd, err) < 0 ||
+	    call(qemu, "netdev_add", netdev, err) < 0)
+		return bh_err_result(err);
+	return call(qemu, "device_add", device, err);
+}
+
+static int qemu_add_nic(struct engine *engine, unsigned slot, struct virtio_device *nic,
+			struct bh_err *err)
+{
+	bh_auto(vhost_user_freep) struct vhost_user *back_end = NULL;
+	bh_auto(bh_closep) int theirs = -1;
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return bh_fail(err, errno, "create a socket for a NIC");
+	theirs = pair[1];
+	if (vhost_user_new(nic, NIC_QUEUES, pair[0], &back_end, err) < 0)
+		return bh_err_result(err);
+	vhost_user_on_failure(back_end, end_vm);
+	if (plug_nic(qemu_of(engine), slot, theirs, err) < 0)
+		return bh_err_result(err);
+	qemu_of(engine)->nics[slot] = bh_take(&back_end);
+	return 0;
+}
+
+static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
+	uint64_t boot_bytes = qemu->machine->memory_bytes;
+	uint64_t max_bytes =
+		boot_bytes + qemu_spare_bytes(boot_bytes, qemu->machine->memory_max_bytes);
+	bh_auto(bh_freep) char *arguments = NULL;
+	uint64_t added_bytes;
+
+	if (total_bytes <= boot_bytes + qemu->added_bytes)
+		return 0;
+	if (total_bytes > max_bytes)
+		return bh_refuse(err, ENOMEM, "this guest cannot grow past %" PRIu64 " MiB",
+				 max_bytes / BH_MIB);
+	added_bytes = bh_round_up(total_bytes - boot_bytes, VM_MEMORY_STEP_BYTES);
+	arguments = bh_format("{\"path\":\"mem\",\"property\":\"requested-size\",\"value\":%" PRIu64
+			      "}",
+			      added_bytes);
+	if (call(qemu, "qom-set", arguments, err) < 0)
+		return bh_wrap(err, "add memory");
+	qemu->added_bytes = added_bytes;
+	return 0;
+}
+
+/* The guest ejects the whole slot, and the event that names function 0 is its last. */
+static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *arguments = bh_format("{\"id\":\"%s\"}", id);
+	bh_auto(bh_freep) char *event = bh_format("\"device\": \"%s\"", id);
+	int result;
+
+	qemu->monitor.awaited = event;
+	result = call(qemu, "device_del", arguments, err)
+			 ?: monitor_await_event(&qemu->monitor, err);
+	qemu->monitor.awaited = NULL;
+	return result;
+}
+
+/*
+ * The guest may hear of one eject twice, and a clone that acted on the second would lose the
+ * devices that it was just given. The kernel takes ejects in order, so once the marker has gone,
+ * all that can be left concerns the marker's slot, which nothing uses again.
+ */
+static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
+	uint64_t size = qemu->machine->memory_bytes;
+
+	if (eject(qemu, "fs", err) < 0 || eject(qemu, "marker", err) < 0 ||
+	    call(qemu, "stop", "{}", err) < 0 || migrate(qemu, true, state_fd, err) < 0)
+		return bh_err_result(err);
+	if (ftruncate(memory_fd, (off_t)size) < 0)
+		return bh_fail(err, errno, "size the template");
+	return qemu_ram_copy(qemu->machine->qemu.ram_fd, memory_fd, size, err);
+}
+
+static const struct jail_syscall qemu_engine_syscalls[] = {
+	JAIL_ALLOW(dup3), JAIL_ALLOW(eventfd2), JAIL_ALLOW(lseek), JAIL_ALLOW(pread64), JAIL_END,
+};
+
+static const struct jail_syscall qemu_template_syscalls[] = {
+	JAIL_ALLOW(ftruncate),
+	JAIL_ALLOW(pwrite64),
+	JAIL_END,
+};
+
+const struct engine_ops qemu_engine_ops = {
+	.create = qemu_create,
+	.syscalls = qemu_engine_syscalls,
+	.template_syscalls = qemu_template_syscalls,
+	.start = qemu_start,
+	.add_nic = qemu_add_nic,
+	.grow_memory = qemu_grow_memory,
+	.save = qemu_save,
+};

@@ -1,0 +1,210 @@
+#include "vmm/serve.h"
+
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "virtio/fs.h"
+#include "virtio/net.h"
+#include "virtio/vsock.h"
+#include "vm/console.h"
+#include "vmm/deferred_close.h"
+#include "vmm/engine.h"
+#include "vmm/jail.h"
+
+#define PATTERNS_SIZE_MAX (4 * BH_MIB)
+
+struct server {
+	struct engine_machine machine;
+	struct engine *engine;
+	struct virtio_device *nics[VM_NICS_MAX];
+	struct bh_watch control;
+	bool request_waits;
+};
+
+static int add_nic(struct server *server, unsigned slot, struct bh_err *err)
+{
+	bh_auto(virtio_device_freep) struct virtio_device *nic = NULL;
+
+	if (virtio_net_new(server->machine.loop, slot, &nic, err) < 0 ||
+	    server->engine->ops->add_nic(server->engine, slot, nic, err) < 0)
+		return bh_wrap(err, "add a NIC");
+	server->nics[slot] = bh_take(&nic);
+	return 0;
+}
+
+static int set_nic(struct server *server, unsigned slot, int *tap_fd, int flows_fd,
+		   struct bh_err *err)
+{
+	if (slot >= VM_NICS_MAX)
+		return bh_refuse(err, ENOSPC, "a guest has at most %d NICs", VM_NICS_MAX);
+	if (!server->nics[slot] && *tap_fd < 0)
+		return 0;
+	if (!server->nics[slot] && add_nic(server, slot, err) < 0)
+		return bh_err_result(err);
+	return virtio_net_set_tap(server->nics[slot], bh_take_fd(tap_fd), flows_fd, err);
+}
+
+static int protect(struct fs_server *files, int fd, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	bh_auto(bh_freep) const char **strings = NULL;
+	struct bh_reader reader;
+
+	if (bh_read_fd(fd, PATTERNS_SIZE_MAX, &text, err) < 0)
+		return bh_wrap(err, "read the list of protected files");
+	reader = (struct bh_reader){ text.data, text.size };
+	strings = bh_alloc(text.size + 3, sizeof(*strings));
+	for (size_t i = 0; (strings[i] = bh_read_string(&reader)); i++)
+		continue;
+	fs_server_protect(files, strings[0], strings[1], strings + 2);
+	return 0;
+}
+
+/* The supervisor may have stopped waiting for it. */
+static void send_write_back_status(struct fs_server *files, uint32_t container, int fd)
+{
+	struct fs_write_back_status status;
+
+	fs_server_write_back_status(files, container, &status);
+	bh_send(fd, &status, sizeof(status), NULL, MSG_DONTWAIT);
+}
+
+static int carry_out(struct server *server, const struct control_request *request, int *fds,
+		     struct bh_err *err)
+{
+	struct virtio_device *vsock = server->machine.vsock;
+	struct engine *engine = server->engine;
+
+	switch (request->type) {
+	case CONTROL_CONNECT:
+		if (fds[0] < 0)
+			return bh_fail(err, EMFILE, "receive a stream in the VM's process");
+		return virtio_vsock_connect(vsock, bh_take_fd(&fds[0]), request->host_port,
+					    request->guest_port, request->patient, err);
+	case CONTROL_LISTEN:
+		return virtio_vsock_listen(vsock, bh_take_fd(&fds[0]), request->host_port, err);
+	case CONTROL_SET_NIC:
+		return set_nic(server, request->slot, &fds[0], fds[1], err);
+	case CONTROL_GROW_MEMORY:
+		return engine->ops->grow_memory(engine, request->total_bytes, err);
+	case CONTROL_PROTECT:
+		return protect(virtio_fs_server(server->machine.fs), fds[0], err);
+	case CONTROL_UNPROTECT:
+		fs_server_unprotect(virtio_fs_server(server->machine.fs), request->folder);
+		return 0;
+	case CONTROL_REFUSALS:
+		fs_server_report_refusals(virtio_fs_server(server->machine.fs),
+					  bh_take_fd(&fds[0]));
+		return 0;
+	case CONTROL_WRITE_BACK:
+		send_write_back_status(virtio_fs_server(server->machine.fs), request->container,
+				       fds[0]);
+		return 0;
+	case CONTROL_SAVE:
+		return engine->ops->save(engine, fds[0], fds[1], err);
+	case CONTROL_LIST_PAGES:
+		if (engine->ops->list_pages)
+			return engine->ops->list_pages(engine, fds[0], err);
+		break;
+	}
+	return bh_refuse(err, ENOSYS, "request %d is unknown", request->type);
+}
+
+/* False once the supervisor has gone. */
+static bool serve_requests(struct server *server)
+{
+	for (;;) {
+		bh_auto(bh_fds_close) struct bh_fds fds = { .fd = { -1, -1 } };
+		struct control_request request;
+		ssize_t got = bh_receive(CONTROL_FD, &request, sizeof(request), &fds, MSG_DONTWAIT);
+		struct bh_err err;
+		int result;
+
+		if (got != sizeof(request))
+			return got == -EAGAIN;
+		result = carry_out(server, &request, fds.fd, &err);
+		if (request.serial != 0)
+			control_send_reply(CONTROL_FD, request.serial, result < 0 ? &err : NULL,
+					   NULL);
+		else if (result < 0)
+			bh_warn("%s", err.text);
+	}
+}
+
+/* Requests are served outside the loop's callbacks, because an engine may run the loop in them. */
+static void on_control(struct bh_watch *watch, uint32_t events)
+{
+	bh_container_of(watch, struct server, control)->request_waits = true;
+}
+
+static struct engine_machine describe_machine(const struct launch *launch)
+{
+	const int *fds = launch->fds;
+
+	return (struct engine_machine){
+		.vcpus = launch->vcpus,
+		.memory_bytes = launch->memory_bytes,
+		.memory_max_bytes = launch->memory_max_bytes,
+		.mitigations = launch->mitigations,
+		.debug = launch->debug,
+		.for_template = launch->for_template,
+		.kvm_fd = fds[LAUNCH_KVM],
+		.kernel_fd = fds[LAUNCH_KERNEL],
+		.initramfs_fd = fds[LAUNCH_INITRAMFS],
+		.template_memory_fd = fds[LAUNCH_TEMPLATE_MEMORY],
+		.template_state_fd = fds[LAUNCH_TEMPLATE_STATE],
+		.template_pages_fd = fds[LAUNCH_TEMPLATE_PAGES],
+		.share_pages = launch->share_pages,
+		.qemu = { fds[LAUNCH_RAM], fds[LAUNCH_MONITOR], fds[LAUNCH_VSOCK], fds[LAUNCH_FS],
+			  fds[LAUNCH_QTEST], launch->engine == VM_ENGINE_QEMU_TCG },
+	};
+}
+
+/* The file server's workers are made first: they alone keep capabilities, and reach files. */
+static int start(struct server *server, const struct engine_ops *ops, int share_fd,
+		 struct bh_fds *handles, struct bh_err *err)
+{
+	struct engine_machine *machine = &server->machine;
+	struct fs_config files = { .watch_group_fd = fs_new_watch_group(),
+				   .notice = console_print_notice };
+
+	vm_linger(files.watch_group_fd);
+	if (vm_confine_process(&files, share_fd, handles, err) < 0 ||
+	    bh_loop_new(&machine->loop, err) < 0 ||
+	    virtio_fs_new(machine->loop, files, jail_basic_syscalls, &machine->fs, err) < 0 ||
+	    jail_keep_capabilities(0, err) < 0)
+		return bh_err_result(err);
+	machine->vsock = virtio_vsock_new(machine->loop);
+	if (ops->create(machine, &server->engine, err) < 0 ||
+	    vm_confine_loop(ops->syscalls, machine->for_template ? ops->template_syscalls : NULL,
+			    err) < 0 ||
+	    virtio_fs_await_worker(machine->fs, err) < 0)
+		return bh_err_result(err);
+	return ops->start(server->engine, err);
+}
+
+int vm_serve(struct launch *launch, struct bh_err *err)
+{
+	static struct server server;
+	struct bh_fds handles = { 0 };
+
+	server.machine = describe_machine(launch);
+	server.control = (struct bh_watch){ CONTROL_FD, on_control };
+	if (start(&server, launch->engine == VM_ENGINE_KVM ? &kvm_engine_ops : &qemu_engine_ops,
+		  launch->fds[LAUNCH_SHARE], &handles, err) < 0 ||
+	    bh_loop_add(server.machine.loop, &server.control, EPOLLIN | EPOLLET, err) < 0) {
+		control_send_reply(CONTROL_FD, 0, err, NULL);
+		return bh_err_result(err);
+	}
+	control_send_reply(CONTROL_FD, 0, NULL, &handles);
+	bh_fds_close(&handles);
+	do {
+		while (!server.request_waits)
+			bh_loop_run_once(server.machine.loop, BH_FOREVER);
+		server.request_waits = false;
+	} while (serve_requests(&server));
+	return 0;
+}

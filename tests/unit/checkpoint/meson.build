@@ -1,0 +1,1 @@
+unit_tests += [['checkpoint-folder', files('folder.c'), checkpoint_dep]]

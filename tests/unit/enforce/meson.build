@@ -1,0 +1,1 @@
+unit_tests += [['enforce-audit', files('audit.c'), enforce_dep]]

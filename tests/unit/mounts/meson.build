@@ -1,0 +1,1 @@
+unit_tests += [['mounts-overlay', files('overlay.c'), mounts_dep]]

@@ -1,0 +1,1 @@
+unit_tests += [['network-errors', files('errors.c'), network_dep]]

@@ -1,0 +1,3 @@
+foreach name : ['ends', 'relay']
+  unit_tests += [['relay-' + name, files(name + '.c'), relay_dep]]
+endforeach

@@ -1,1 +1,0 @@
-unit_tests += [['ttrpc', files('ttrpc.c'), rpc_dep]]

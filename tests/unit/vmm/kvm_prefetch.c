@@ -1,0 +1,111 @@
+#include <sys/mman.h>
+
+#include "unit.h"
+#include "vmm/kvm/prefetch.h"
+
+#define PAGE UINT64_C(4096)
+#define PAGES (2 * PREFETCH_PAGES_MAX)
+#define GPA (4 * BH_GIB)
+
+static struct guest_mem mem;
+static uint64_t bitmap[PAGES / 64];
+static struct bh_buf lists;
+static uint8_t *ram;
+
+static int set_up(void **unused)
+{
+	struct bh_err err;
+
+	ram = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	madvise(ram, PAGES * PAGE, MADV_NOHUGEPAGE);
+	mem = (struct guest_mem){ 0 };
+	memset(bitmap, 0, sizeof(bitmap));
+	return guest_mem_add(&mem, GPA, PAGES * PAGE, ram, &err);
+}
+
+static int tear_down(void **unused)
+{
+	bh_buf_free(&lists);
+	return munmap(ram, PAGES * PAGE);
+}
+
+static void mark(size_t page)
+{
+	bitmap[page / 64] |= UINT64_C(1) << page % 64;
+}
+
+static void add_list(uint64_t gpa)
+{
+	prefetch_add_pages(&lists, gpa, bitmap, PAGES);
+	prefetch_end_list(&lists);
+}
+
+static bool is_present(size_t page)
+{
+	unsigned char state = 0;
+
+	assert_int_equal(mincore(ram + page * PAGE, PAGE, &state), 0);
+	return state & 1;
+}
+
+static size_t count_present(void)
+{
+	size_t count = 0;
+
+	for (size_t page = 0; page < PAGES; page++)
+		count += is_present(page);
+	return count;
+}
+
+static void only_the_first_list_is_copied(void **unused)
+{
+	static const size_t written[] = { 0, 2, 63, 64, 65, PAGES - 1 };
+	struct bh_reader reader;
+	size_t first_size;
+
+	for (size_t i = 0; i < bh_countof(written); i++)
+		mark(written[i]);
+	add_list(GPA);
+	first_size = lists.size;
+	mark(1000);
+	add_list(GPA);
+
+	reader = (struct bh_reader){ lists.data, lists.size };
+	prefetch_copy(&mem, &reader);
+	for (size_t i = 0; i < bh_countof(written); i++)
+		assert_true(is_present(written[i]));
+	assert_int_equal(count_present(), bh_countof(written));
+	assert_int_equal(reader.left, lists.size - first_size);
+}
+
+static void a_long_list_cannot_make_every_clone_large(void **unused)
+{
+	memset(bitmap, 0xf7, sizeof(bitmap));
+	add_list(GPA);
+	prefetch_copy(&mem, &(struct bh_reader){ lists.data, lists.size });
+	assert_in_range(count_present(), PREFETCH_PAGES_MAX - 7, PREFETCH_PAGES_MAX);
+}
+
+static void pages_outside_ram_and_a_cut_list_are_skipped(void **unused)
+{
+	mark(1);
+	mark(PAGES - 1);
+	prefetch_add_pages(&lists, UINT64_MAX - PAGE, bitmap, 2);
+	add_list(GPA + PAGE);
+	prefetch_copy(&mem, &(struct bh_reader){ lists.data, lists.size - 3 });
+	assert_true(is_present(2));
+	assert_int_equal(count_present(), 1);
+}
+
+#define prefetch_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		prefetch_test(only_the_first_list_is_copied),
+		prefetch_test(a_long_list_cannot_make_every_clone_large),
+		prefetch_test(pages_outside_ram_and_a_cut_list_are_skipped),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

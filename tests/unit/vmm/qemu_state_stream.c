@@ -1,0 +1,77 @@
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "base/fd.h"
+#include "base/thread.h"
+#include "unit.h"
+#include "vmm/qemu/state_stream.h"
+
+#define SIZE (BH_MIB + 3) /* more than a socket holds */
+
+static uint8_t sent[SIZE], received[SIZE + 1];
+static ssize_t received_size;
+static struct bh_err err;
+
+static void *be_saving_qemu(void *fd)
+{
+	bh_write_all(*(int *)fd, sent, SIZE);
+	bh_closep(fd);
+	return NULL;
+}
+
+static void *be_loading_qemu(void *fd)
+{
+	received_size = bh_read_full(*(int *)fd, received, sizeof(received));
+	bh_closep(fd);
+	return NULL;
+}
+
+static int carry(int file_fd, bool saving)
+{
+	bh_auto(bh_loop_freep) struct bh_loop *loop = NULL;
+	bh_auto(state_stream_close) struct state_stream stream = { 0 };
+	pthread_t qemu;
+	int fd, result;
+
+	assert_int_equal(bh_loop_new(&loop, &err), 0);
+	fd = state_stream_open(&stream, loop, file_fd, saving, &err);
+	assert_true(fd >= 0);
+	assert_int_equal(
+		bh_thread_start(&qemu, saving ? be_saving_qemu : be_loading_qemu, &fd, &err), 0);
+	result = state_stream_finish(&stream, &err);
+	pthread_join(qemu, NULL);
+	return result;
+}
+
+static void what_was_saved_can_be_loaded_again_and_again(void **unused)
+{
+	bh_auto(bh_closep) int fd = memfd_create("state", MFD_CLOEXEC);
+
+	for (size_t i = 0; i < SIZE; i++)
+		sent[i] = i % 251;
+	assert_int_equal(carry(fd, true), 0);
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(carry(fd, false), 0);
+		assert_int_equal(received_size, SIZE);
+		assert_memory_equal(received, sent, SIZE);
+	}
+}
+
+static void a_full_disk_fails_the_save(void **unused)
+{
+	bh_auto(bh_closep) int fd = open("/dev/full", O_WRONLY | O_CLOEXEC);
+
+	assert_int_equal(carry(fd, true), -ENOSPC);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(what_was_saved_can_be_loaded_again_and_again),
+		cmocka_unit_test(a_full_disk_fails_the_save),
+	};
+
+	signal(SIGPIPE, SIG_IGN); /* a failed save hangs up on the writer */
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
