@@ -7,8 +7,8 @@
 #include "address.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "shim.h"
 #include "json/json.h"
+#include "shim.h"
 
 /* CRI-O sends no Shutdown after a failed Create, and a caller may die before it sends anything. */
 #define IDLE_MS 30000

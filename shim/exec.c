@@ -1,9 +1,9 @@
 /* Further processes in a container. Exec only records one, and Start runs it. */
 #include <utlist.h>
 
+#include "json/json.h"
 #include "oci/spec.h"
 #include "shim.h"
-#include "json/json.h"
 
 /* How long a Delete waits for the output of an exec's background jobs, as runc's shim does. */
 #define BACKGROUND_OUTPUT_MS 2000

@@ -5,10 +5,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "invocation.h"
+#include "json/json.h"
 #include "oci/documents.h"
 #include "protocol.h"
 #include "sandbox/standin.h"
-#include "json/json.h"
 
 #define PROGRAM "containerd-shim-bulkhead-v2"
 #define RUNTIME_TYPE "io.containerd.bulkhead.v2"

@@ -2,10 +2,10 @@
 #include <utlist.h>
 
 #include "cgroup/cgroup.h"
+#include "json/json.h"
 #include "metrics.h"
 #include "oci/spec.h"
 #include "shim.h"
-#include "json/json.h"
 
 static int find(struct ttrpc_call *call, const char *id, const char *exec_id, struct proc **out,
 		struct bh_err *err)

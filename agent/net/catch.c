@@ -280,7 +280,7 @@ static int route_everything(struct mnl_socket *netlink, struct bh_err *err)
 	if (result < 0 && result != -EACCES) /* which says that IPv6 is off */
 		return bh_fail(err, -result, "route connections to the gate");
 	/* On lo TIME_WAIT protects nothing, and it would bar a client from using its port again. */
-	return net_setting_write("ipv4/tcp_max_tw_buckets", "0", err);
+	return net_sysctl_write("ipv4/tcp_max_tw_buckets", "0", err);
 }
 
 int net_catch_start(struct mnl_socket *netlink, bool everything, struct bh_err *err)

@@ -76,7 +76,7 @@ static bool same_settings(const Net__Link *a, const Net__Link *b)
 static int write_settings(const Net__Link *link, struct bh_err *err)
 {
 	for (size_t i = 0; i < link->n_settings; i++)
-		if (net_setting_write(link->settings[i]->path, link->settings[i]->value, err) < 0 &&
+		if (net_sysctl_write(link->settings[i]->path, link->settings[i]->value, err) < 0 &&
 		    err->code != ENOENT)
 			return bh_err_result(err);
 	return 0;

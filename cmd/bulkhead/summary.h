@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/log.h"
-#include "sandbox/state.h"
 #include "json/json.h"
+#include "sandbox/state.h"
 
 struct summary {
 	const State__Record *record;

@@ -6,14 +6,14 @@
 #include "base/process.h"
 #include "base/thread.h"
 
-struct intake_job {
+struct attach_queue_job {
 	pthread_t thread;
 	struct cgroup *cgroup;
 	pid_t pid;
 	int pidfd;
 	int result;
 	struct bh_err err;
-	struct intake_job *next; /* the one before it in time, whose thread it joins */
+	struct attach_queue_job *next; /* the one before it in time, whose thread it joins */
 };
 
 static bool has_exited(int pidfd)
@@ -31,7 +31,7 @@ static int add(struct cgroup *cgroup, pid_t pid, int pidfd, struct bh_err *err)
 
 static void *run_job(void *argument)
 {
-	struct intake_job *job = argument;
+	struct attach_queue_job *job = argument;
 
 	if (job->next)
 		pthread_join(job->next->thread, NULL);
@@ -39,49 +39,50 @@ static void *run_job(void *argument)
 	return NULL;
 }
 
-static bool is_queued(const struct intake *intake, pid_t pid)
+static bool is_queued(const struct attach_queue *queue, pid_t pid)
 {
-	const struct intake_job *job;
+	const struct attach_queue_job *job;
 
-	LL_SEARCH_SCALAR(intake->jobs, job, pid, pid);
+	LL_SEARCH_SCALAR(queue->jobs, job, pid, pid);
 	return job && !has_exited(job->pidfd);
 }
 
-int intake_add(struct intake *intake, struct cgroup *cgroup, pid_t pid, struct bh_err *err)
+int attach_queue_add(struct attach_queue *queue, struct cgroup *cgroup, pid_t pid,
+		     struct bh_err *err)
 {
 	bh_auto(bh_closep) int pidfd = bh_process_open(pid);
-	bh_auto(bh_freep) struct intake_job *job = NULL;
-	bh_guard(&intake->lock);
+	bh_auto(bh_freep) struct attach_queue_job *job = NULL;
+	bh_guard(&queue->lock);
 
-	if (pidfd == -ESRCH || is_queued(intake, pid))
+	if (pidfd == -ESRCH || is_queued(queue, pid))
 		return 0;
 	if (pidfd < 0)
 		return bh_fail(err, -pidfd, "open process %d", pid);
-	if (intake->closed)
+	if (queue->closed)
 		return add(cgroup, pid, pidfd, err);
-	job = bh_new(struct intake_job);
-	*job = (struct intake_job){
-		.cgroup = cgroup, .pid = pid, .pidfd = pidfd, .next = intake->jobs
+	job = bh_new(struct attach_queue_job);
+	*job = (struct attach_queue_job){
+		.cgroup = cgroup, .pid = pid, .pidfd = pidfd, .next = queue->jobs
 	};
 	if (bh_thread_start(&job->thread, run_job, job, err) < 0)
 		return bh_err_result(err);
 	bh_take_fd(&pidfd);
-	intake->jobs = bh_take(&job);
+	queue->jobs = bh_take(&job);
 	return 0;
 }
 
-int intake_close(struct intake *intake, struct bh_err *err)
+int attach_queue_close(struct attach_queue *queue, struct bh_err *err)
 {
 	int result = 0;
-	bh_guard(&intake->lock);
+	bh_guard(&queue->lock);
 
-	intake->closed = true;
-	if (intake->jobs)
-		pthread_join(intake->jobs->thread, NULL);
-	while (intake->jobs) {
-		bh_auto(bh_freep) struct intake_job *job = intake->jobs;
+	queue->closed = true;
+	if (queue->jobs)
+		pthread_join(queue->jobs->thread, NULL);
+	while (queue->jobs) {
+		bh_auto(bh_freep) struct attach_queue_job *job = queue->jobs;
 
-		intake->jobs = job->next;
+		queue->jobs = job->next;
 		close(job->pidfd);
 		if (job->result < 0) {
 			result = job->result;

@@ -8,19 +8,20 @@
 
 #include "cgroup/cgroup.h"
 
-struct intake {
+struct attach_queue {
 	pthread_mutex_t lock;
 	bool closed;
-	struct intake_job *jobs;
+	struct attach_queue_job *jobs;
 };
-#define INTAKE_OPEN ((struct intake){ .lock = PTHREAD_MUTEX_INITIALIZER })
+#define ATTACH_QUEUE_OPEN ((struct attach_queue){ .lock = PTHREAD_MUTEX_INITIALIZER })
 
 /*
- * cgroup_add, in the order of the calls. Until the intake is closed it returns at once, and a
+ * cgroup_add, in the order of the calls. Until the queue is closed it returns at once, and a
  * failure is reported then. A process that exits first is no failure. Begin with one that will
  * last, because systemd removes a scope that is left empty.
  */
-int intake_add(struct intake *intake, struct cgroup *cgroup, pid_t pid, struct bh_err *err);
+int attach_queue_add(struct attach_queue *queue, struct cgroup *cgroup, pid_t pid,
+		     struct bh_err *err);
 
 /* Waits until every process is in. Call it before the cgroup is used, removed or freed. */
-int intake_close(struct intake *intake, struct bh_err *err);
+int attach_queue_close(struct attach_queue *queue, struct bh_err *err);

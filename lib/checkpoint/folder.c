@@ -13,7 +13,7 @@
 
 #define FORMAT_VERSION 1
 #define ANCESTORS_MAX 64
-#define COUNTED_FILES_MAX (4 * IMAGE_FILES_MAX)
+#define COUNTED_FILES_MAX (4 * CHECKPOINT_FILES_MAX)
 #define CHUNK_SIZE (256 * BH_KIB)
 
 #define OWN_NAME "bulkhead"
@@ -25,16 +25,17 @@
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define FILE_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 
-static struct image *image_new(const char *path)
+static struct checkpoint_folder *image_new(const char *path)
 {
-	struct image *image = bh_new(struct image);
+	struct checkpoint_folder *image = bh_new(struct checkpoint_folder);
 
-	*image = (struct image){ bh_strdup(path), .folder_fd = -1, .own_fd = -1, .files_fd = -1 };
+	*image = (struct checkpoint_folder){ bh_strdup(path), .folder_fd = -1, .own_fd = -1,
+					     .files_fd = -1 };
 	return image;
 }
 
 /* The file server may hold a file open for long after it is removed, and with it its blocks. */
-static void discard_draft(const struct image *image)
+static void discard_draft(const struct checkpoint_folder *image)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(image->files_fd, ".");
 	struct dirent *entry;
@@ -47,13 +48,13 @@ static void discard_draft(const struct image *image)
 	bh_remove_tree(image->folder_fd, DRAFT_NAME, &ignored);
 }
 
-void image_close(struct image *image)
+void checkpoint_folder_close(struct checkpoint_folder *image)
 {
 	if (!image)
 		return;
 	if (image->draft)
 		discard_draft(image);
-	image_close(image->parent);
+	checkpoint_folder_close(image->parent);
 	bh_closep(&image->files_fd);
 	bh_closep(&image->own_fd);
 	bh_closep(&image->folder_fd);
@@ -84,7 +85,7 @@ static int measure(int fd, Checkpoint__File *file, struct bh_err *err)
 	return size < 0 ? bh_fail(err, (int)-size, "read %s", file->name) : 0;
 }
 
-static int open_file(const struct image *image, const char *name, struct bh_err *err)
+static int open_file(const struct checkpoint_folder *image, const char *name, struct bh_err *err)
 {
 	struct stat status;
 	int fd;
@@ -97,7 +98,7 @@ static int open_file(const struct image *image, const char *name, struct bh_err 
 	return fd < 0 ? bh_fail(err, errno, "open %s", name) : fd;
 }
 
-static int verify_files(const struct image *image, struct bh_err *err)
+static int verify_files(const struct checkpoint_folder *image, struct bh_err *err)
 {
 	for (size_t i = 0; i < image->manifest->n_files; i++) {
 		const Checkpoint__File *expected = image->manifest->files[i];
@@ -113,7 +114,7 @@ static int verify_files(const struct image *image, struct bh_err *err)
 	return 0;
 }
 
-static int load(struct image *image, bool verify, struct bh_err *err)
+static int load(struct checkpoint_folder *image, bool verify, struct bh_err *err)
 {
 	image->folder_fd = open(image->path, DIR_FLAGS);
 	if (image->folder_fd >= 0)
@@ -139,7 +140,7 @@ static int load(struct image *image, bool verify, struct bh_err *err)
 }
 
 /* A manifest that has no parent_id yet takes any parent. */
-static int load_ancestors(struct image *image, bool verify, struct bh_err *err)
+static int load_ancestors(struct checkpoint_folder *image, bool verify, struct bh_err *err)
 {
 	for (int count = 0; image->manifest->parent_path; image = image->parent, count++) {
 		const char *named = image->manifest->parent_path;
@@ -158,9 +159,10 @@ static int load_ancestors(struct image *image, bool verify, struct bh_err *err)
 	return 0;
 }
 
-int image_open(const char *path, bool verify, struct image **out, struct bh_err *err)
+int checkpoint_folder_open(const char *path, bool verify, struct checkpoint_folder **out,
+			   struct bh_err *err)
 {
-	bh_auto(image_closep) struct image *image = image_new(path);
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = image_new(path);
 
 	if (load(image, verify, err) < 0 || load_ancestors(image, verify, err) < 0)
 		return bh_err_result(err);
@@ -173,7 +175,7 @@ static int make_dir(int dir_fd, const char *name)
 	return mkdirat(dir_fd, name, 0700) < 0 ? -1 : openat(dir_fd, name, DIR_FLAGS | O_NOFOLLOW);
 }
 
-static int make_draft(struct image *image, struct bh_err *err)
+static int make_draft(struct checkpoint_folder *image, struct bh_err *err)
 {
 	if (bh_make_dirs(image->path, 0700, err) < 0)
 		return bh_err_result(err);
@@ -188,12 +190,13 @@ static int make_draft(struct image *image, struct bh_err *err)
 		return bh_err_result(err);
 	if ((image->own_fd = make_dir(image->folder_fd, DRAFT_NAME)) < 0 ||
 	    (image->files_fd = make_dir(image->own_fd, FILES_NAME)) < 0 ||
-	    (image->manifest->parent_path && mkdirat(image->files_fd, IMAGE_PARENT_NAME, 0700) < 0))
+	    (image->manifest->parent_path &&
+	     mkdirat(image->files_fd, CHECKPOINT_PARENT_NAME, 0700) < 0))
 		return bh_fail(err, errno, "start a checkpoint in %s", image->path);
 	return 0;
 }
 
-static bool same_folder(const struct image *a, const struct image *b)
+static bool same_folder(const struct checkpoint_folder *a, const struct checkpoint_folder *b)
 {
 	struct stat first, second;
 
@@ -202,21 +205,23 @@ static bool same_folder(const struct image *a, const struct image *b)
 }
 
 /* A commit removes what it replaces, which must be ours, and not needed by the new image. */
-static int check_replaceable(const struct image *image, struct bh_err *err)
+static int check_replaceable(const struct checkpoint_folder *image, struct bh_err *err)
 {
 	if (faccessat(image->folder_fd, OWN_NAME, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
 	    faccessat(image->folder_fd, OWN_NAME "/" MANIFEST_NAME, F_OK, 0) < 0)
 		return bh_refuse(err, EEXIST, "%s/" OWN_NAME " exists, and is no checkpoint",
 				 image->path);
-	for (const struct image *ancestor = image->parent; ancestor; ancestor = ancestor->parent)
+	for (const struct checkpoint_folder *ancestor = image->parent; ancestor;
+	     ancestor = ancestor->parent)
 		if (same_folder(image, ancestor))
 			return bh_refuse(err, EINVAL, "a checkpoint cannot replace its own parent");
 	return 0;
 }
 
-int image_draft(const char *path, const char *parent_path, struct image **out, struct bh_err *err)
+int checkpoint_folder_draft(const char *path, const char *parent_path,
+			    struct checkpoint_folder **out, struct bh_err *err)
 {
-	bh_auto(image_closep) struct image *image = image_new(path);
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = image_new(path);
 	Checkpoint__Manifest *manifest = image->manifest =
 		bh_message_new(&checkpoint__manifest__descriptor);
 
@@ -243,10 +248,10 @@ static bool is_empty_dir(int dir_fd, const char *name)
 }
 
 /* A directory could hide bytes, so any but the parent's bare mount point counts as too much. */
-static struct image_size size_of_files(int dir_fd, const char *path)
+static struct checkpoint_size size_of_files(int dir_fd, const char *path)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(dir_fd, path);
-	struct image_size size = { 0 };
+	struct checkpoint_size size = { 0 };
 	struct dirent *entry;
 	struct stat status;
 
@@ -254,22 +259,23 @@ static struct image_size size_of_files(int dir_fd, const char *path)
 	     size.files++) {
 		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
 			continue;
-		if ((S_ISDIR(status.st_mode) && !(bh_streq(entry->d_name, IMAGE_PARENT_NAME) &&
+		if ((S_ISDIR(status.st_mode) && !(bh_streq(entry->d_name, CHECKPOINT_PARENT_NAME) &&
 						  is_empty_dir(dirfd(dir), entry->d_name))) ||
 		    __builtin_add_overflow(size.bytes, status.st_size, &size.bytes))
-			return (struct image_size){ UINT64_MAX, size.files };
+			return (struct checkpoint_size){ UINT64_MAX, size.files };
 	}
 	return size;
 }
 
-struct image_size image_draft_size(const char *path)
+struct checkpoint_size checkpoint_folder_draft_size(const char *path)
 {
 	bh_auto(bh_freep) char *files = bh_format("%s/" DRAFT_NAME "/" FILES_NAME, path);
 
 	return size_of_files(AT_FDCWD, files);
 }
 
-int image_check_size(struct image_size size, struct image_size limit, struct bh_err *err)
+int checkpoint_folder_check_size(struct checkpoint_size size, struct checkpoint_size limit,
+				 struct bh_err *err)
 {
 	if (size.bytes > limit.bytes)
 		return bh_refuse(err, EFBIG, "the image is over its limit of %" PRIu64 " MiB",
@@ -284,7 +290,7 @@ int image_check_size(struct image_size size, struct image_size limit, struct bh_
  * In a user namespace, criu reads its files as the container's root. On the host, the folder that
  * holds them all still keeps everyone else out.
  */
-static int claim(const struct image *image, int fd, mode_t mode, const char *name,
+static int claim(const struct checkpoint_folder *image, int fd, mode_t mode, const char *name,
 		 struct bh_err *err)
 {
 	if (!image->manifest->id_mappings)
@@ -294,7 +300,7 @@ static int claim(const struct image *image, int fd, mode_t mode, const char *nam
 	return 0;
 }
 
-static int list_file(struct image *image, const char *name, struct bh_err *err)
+static int list_file(struct checkpoint_folder *image, const char *name, struct bh_err *err)
 {
 	Checkpoint__Manifest *manifest = image->manifest;
 	bh_auto(bh_closep) int fd = open_file(image, name, err);
@@ -314,7 +320,7 @@ static bool is_plain_name(const char *name)
 	return !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789.-_")];
 }
 
-static int list_files(struct image *image, struct bh_err *err)
+static int list_files(struct checkpoint_folder *image, struct bh_err *err)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(image->files_fd, ".");
 	struct dirent *entry;
@@ -324,14 +330,14 @@ static int list_files(struct image *image, struct bh_err *err)
 	while ((entry = bh_next_entry(dir))) {
 		if (!is_plain_name(entry->d_name))
 			return bh_refuse(err, EINVAL, "the guest gave a file an unfit name");
-		if (!(image->parent && bh_streq(entry->d_name, IMAGE_PARENT_NAME)) &&
+		if (!(image->parent && bh_streq(entry->d_name, CHECKPOINT_PARENT_NAME)) &&
 		    list_file(image, entry->d_name, err) < 0)
 			return bh_err_result(err);
 	}
 	return claim(image, image->files_fd, 0755, FILES_NAME, err);
 }
 
-static int write_manifest(const struct image *image, struct bh_err *err)
+static int write_manifest(const struct checkpoint_folder *image, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *text = json_encode(image->manifest, JSON_PRETTY);
 	bh_auto(bh_closep) int fd =
@@ -343,7 +349,7 @@ static int write_manifest(const struct image *image, struct bh_err *err)
 	return 0;
 }
 
-static int put_in_place(struct image *image, struct bh_err *err)
+static int put_in_place(struct checkpoint_folder *image, struct bh_err *err)
 {
 	int fd = image->folder_fd;
 	struct bh_err ignored;
@@ -360,9 +366,10 @@ static int put_in_place(struct image *image, struct bh_err *err)
 	return 0;
 }
 
-int image_commit(struct image *image, struct image_size limit, struct bh_err *err)
+int checkpoint_folder_commit(struct checkpoint_folder *image, struct checkpoint_size limit,
+			     struct bh_err *err)
 {
-	if (image_check_size(size_of_files(image->files_fd, "."), limit, err) < 0 ||
+	if (checkpoint_folder_check_size(size_of_files(image->files_fd, "."), limit, err) < 0 ||
 	    list_files(image, err) < 0 || write_manifest(image, err) < 0)
 		return bh_err_result(err);
 	return put_in_place(image, err);

@@ -12,7 +12,7 @@
 #include "oci/spec.h"
 #include "policy/file.h"
 
-struct warden {
+struct enforcer {
 	const struct settings *settings;
 	struct policy *policy;
 	struct audit *audit;
@@ -24,19 +24,19 @@ struct warden {
 	pthread_t listener;
 };
 
-void warden_free(struct warden *warden)
+void enforcer_free(struct enforcer *enforcer)
 {
-	if (!warden)
+	if (!enforcer)
 		return;
-	if (warden->refusals_fd >= 0) {
-		shutdown(warden->refusals_fd, SHUT_RDWR);
-		pthread_join(warden->listener, NULL);
-		close(warden->refusals_fd);
+	if (enforcer->refusals_fd >= 0) {
+		shutdown(enforcer->refusals_fd, SHUT_RDWR);
+		pthread_join(enforcer->listener, NULL);
+		close(enforcer->refusals_fd);
 	}
-	audit_close(warden->audit);
-	policy_free(warden->policy);
-	free(warden->annotation);
-	free(warden);
+	audit_close(enforcer->audit);
+	policy_free(enforcer->policy);
+	free(enforcer->annotation);
+	free(enforcer);
 }
 
 static int add_annotated(struct policy *policy, const char *name, struct bh_err *err)
@@ -56,80 +56,81 @@ static int add_annotated(struct policy *policy, const char *name, struct bh_err 
 		added->origin);
 }
 
-static int gather(struct warden *warden, const struct warden_config *config, struct bh_err *err)
+static int gather(struct enforcer *enforcer, const struct enforcer_config *config,
+		  struct bh_err *err)
 {
-	const char *operators = warden->settings->policy, *tenants = warden->annotation;
+	const char *operators = enforcer->settings->policy, *tenants = enforcer->annotation;
 
-	if (policy_add_denials(warden->policy, err) < 0 ||
-	    (operators && policy_add_installed(warden->policy, operators, err) < 0))
+	if (policy_add_denials(enforcer->policy, err) < 0 ||
+	    (operators && policy_add_installed(enforcer->policy, operators, err) < 0))
 		return bh_err_result(err);
 	if (tenants && !bh_streq(tenants, operators)) {
-		bool was_limited = policy_limits(warden->policy).memory_mib;
+		bool was_limited = policy_limits(enforcer->policy).memory_mib;
 
-		if (add_annotated(warden->policy, tenants, err) < 0)
+		if (add_annotated(enforcer->policy, tenants, err) < 0)
 			return bh_wrap(err, "the annotation " POLICY_ANNOTATION);
-		warden->tenant_limits_memory =
-			!was_limited && policy_limits(warden->policy).memory_mib;
+		enforcer->tenant_limits_memory =
+			!was_limited && policy_limits(enforcer->policy).memory_mib;
 	}
 	if (config->extra_policy)
-		policy_add(warden->policy, POLICY__ROLE__COMMAND_LINE, config->extra_origin,
+		policy_add(enforcer->policy, POLICY__ROLE__COMMAND_LINE, config->extra_origin,
 			   bh_message_copy(config->extra_policy));
-	return policy_read_secrets(warden->policy, err);
+	return policy_read_secrets(enforcer->policy, err);
 }
 
-int warden_new(const struct warden_config *config, struct warden **out, struct bh_err *err)
+int enforcer_new(const struct enforcer_config *config, struct enforcer **out, struct bh_err *err)
 {
-	bh_auto(warden_freep) struct warden *warden = bh_new(struct warden);
+	bh_auto(enforcer_freep) struct enforcer *enforcer = bh_new(struct enforcer);
 
-	warden->settings = config->settings;
-	warden->refusals_fd = -1;
-	pthread_mutex_init(&warden->lock, NULL);
-	warden->policy = policy_new();
-	warden->annotation = bh_strdup(config->annotation);
-	if (gather(warden, config, err) < 0)
+	enforcer->settings = config->settings;
+	enforcer->refusals_fd = -1;
+	pthread_mutex_init(&enforcer->lock, NULL);
+	enforcer->policy = policy_new();
+	enforcer->annotation = bh_strdup(config->annotation);
+	if (gather(enforcer, config, err) < 0)
 		return bh_err_own(err);
-	if (policy_contents(warden->policy)->n_layers == 0)
+	if (policy_contents(enforcer->policy)->n_layers == 0)
 		return 0;
-	if (audit_open(warden->policy, config->id, config->notice_fd, &warden->audit, err) < 0)
+	if (audit_open(enforcer->policy, config->id, config->notice_fd, &enforcer->audit, err) < 0)
 		return bh_err_own(err);
-	*out = bh_take(&warden);
+	*out = bh_take(&enforcer);
 	return 0;
 }
 
-const struct policy *warden_policy(const struct warden *warden)
+const struct policy *enforcer_policy(const struct enforcer *enforcer)
 {
-	return warden ? warden->policy : NULL;
+	return enforcer ? enforcer->policy : NULL;
 }
 
-struct audit *warden_audit(const struct warden *warden)
+struct audit *enforcer_audit(const struct enforcer *enforcer)
 {
-	return warden ? warden->audit : NULL;
+	return enforcer ? enforcer->audit : NULL;
 }
 
-uint32_t warden_timeout_s(const struct warden *warden)
+uint32_t enforcer_timeout_s(const struct enforcer *enforcer)
 {
-	return warden ? policy_limits(warden->policy).timeout_s : 0;
+	return enforcer ? policy_limits(enforcer->policy).timeout_s : 0;
 }
 
-int warden_admit(const struct warden *warden, Oci__Spec *spec, struct bh_err *err)
+int enforcer_admit(const struct enforcer *enforcer, Oci__Spec *spec, struct bh_err *err)
 {
 	const char *asked = oci_annotation(spec, POLICY_ANNOTATION);
 
-	if (asked && !(warden && (bh_streq(asked, warden->annotation) ||
-				  bh_streq(asked, warden->settings->policy))))
+	if (asked && !(enforcer && (bh_streq(asked, enforcer->annotation) ||
+				    bh_streq(asked, enforcer->settings->policy))))
 		return bh_refuse(err, EINVAL,
 				 "the annotation " POLICY_ANNOTATION
 				 " must be set on the pod: its containers share one policy");
-	if (!warden)
+	if (!enforcer)
 		return 0;
-	if (policy_gates(warden->policy))
-		confine_resolver_files(spec);
+	if (policy_gates(enforcer->policy))
+		restrict_resolver_files(spec);
 	/* The setting caps only containers without a limit, and the policy would give them one. */
-	if (warden->tenant_limits_memory && warden->settings->file->has_default_memory_mib)
-		confine_default_memory(&spec->linux_->resources,
-				       warden->settings->file->default_memory_mib);
-	confine_resources(warden->policy, &spec->linux_->resources, true);
-	confine_environment(warden->policy, spec->process);
+	if (enforcer->tenant_limits_memory && enforcer->settings->file->has_default_memory_mib)
+		restrict_default_memory(&spec->linux_->resources,
+					enforcer->settings->file->default_memory_mib);
+	restrict_resources(enforcer->policy, &spec->linux_->resources, true);
+	restrict_environment(enforcer->policy, spec->process);
 	return 0;
 }
 
@@ -141,30 +142,30 @@ static const char *in_container(const char *share_path)
 
 static void *listen_for_refusals(void *argument)
 {
-	const struct warden *warden = argument;
+	const struct enforcer *enforcer = argument;
 	char path[PATH_MAX];
 	ssize_t size;
 
-	while ((size = bh_receive(warden->refusals_fd, path, sizeof(path) - 1, NULL, 0)) > 0) {
+	while ((size = bh_receive(enforcer->refusals_fd, path, sizeof(path) - 1, NULL, 0)) > 0) {
 		path[size] = '\0';
-		audit_record(warden->audit,
+		audit_record(enforcer->audit,
 			     &(struct audit_event){ AUDIT_WRITE_REFUSED, .path = in_container(path),
 						    .reason = "protected by the policy" });
 	}
 	return NULL;
 }
 
-static int start_listening(struct warden *warden, struct vm *vm, struct bh_err *err)
+static int start_listening(struct enforcer *enforcer, struct vm *vm, struct bh_err *err)
 {
-	bh_guard(&warden->lock);
+	bh_guard(&enforcer->lock);
 
-	if (warden->refusals_fd >= 0)
+	if (enforcer->refusals_fd >= 0)
 		return 0;
-	warden->refusals_fd = vm_refusals(vm, err);
-	if (warden->refusals_fd >= 0 &&
-	    bh_thread_start(&warden->listener, listen_for_refusals, warden, err) == 0)
+	enforcer->refusals_fd = vm_refusals(vm, err);
+	if (enforcer->refusals_fd >= 0 &&
+	    bh_thread_start(&enforcer->listener, listen_for_refusals, enforcer, err) == 0)
 		return 0;
-	bh_closep(&warden->refusals_fd);
+	bh_closep(&enforcer->refusals_fd);
 	return bh_err_result(err);
 }
 
@@ -178,68 +179,68 @@ static bool is_all_read_only(const Oci__Mount *mount)
 	       (options.recursive_set & MOUNT_ATTR_RDONLY);
 }
 
-static int protect(struct warden *warden, struct vm *vm, const Agent__Mount *mount,
+static int protect(struct enforcer *enforcer, struct vm *vm, const Agent__Mount *mount,
 		   const char *folder, struct bh_err *err)
 {
-	bh_auto(confine_patterns_free) struct confine_patterns patterns =
-		confine_patterns(warden->policy, folder, warden->settings->cache_dir);
+	bh_auto(restrict_patterns_free) struct restrict_patterns patterns =
+		restrict_patterns(enforcer->policy, folder, enforcer->settings->cache_dir);
 
 	if (patterns.count == 0)
 		return 0;
-	if (start_listening(warden, vm, err) < 0 ||
+	if (start_listening(enforcer, vm, err) < 0 ||
 	    vm_protect(vm, mount->share_path, folder ?: "/", (const char *const *)patterns.items,
 		       patterns.count, err) < 0)
 		return bh_wrap(err, "protect the files in %s", mount->spec->destination);
 	return 0;
 }
 
-int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
-		   struct bh_err *err)
+int enforcer_protect(struct enforcer *enforcer, struct vm *vm, const struct tree *tree,
+		     struct bh_err *err)
 {
-	for (size_t i = 0; warden && i < tree->mount_count; i++) {
+	for (size_t i = 0; enforcer && i < tree->mount_count; i++) {
 		const Agent__Mount *mount = tree->mounts[i].message;
 
 		if (tree->mounts[i].host_folder && !is_all_read_only(mount->spec) &&
-		    protect(warden, vm, mount, tree->mounts[i].host_path, err) < 0)
+		    protect(enforcer, vm, mount, tree->mounts[i].host_path, err) < 0)
 			return bh_err_result(err);
 	}
 	return 0;
 }
 
-void warden_unprotect(const struct warden *warden, struct vm *vm, const struct tree *tree)
+void enforcer_unprotect(const struct enforcer *enforcer, struct vm *vm, const struct tree *tree)
 {
 	bh_auto(bh_freep) char *folder = bh_format("/%u", tree->number);
 	struct bh_err ignored; /* the VM has ended */
 
-	if (warden)
+	if (enforcer)
 		vm_unprotect(vm, folder, &ignored);
 }
 
-Oci__Process *warden_admit_process(const struct warden *warden, const Oci__Process *process)
+Oci__Process *enforcer_admit_process(const struct enforcer *enforcer, const Oci__Process *process)
 {
 	Oci__Process *copy = bh_message_copy(process);
 
-	if (warden)
-		confine_environment(warden->policy, copy);
+	if (enforcer)
+		restrict_environment(enforcer->policy, copy);
 	return copy;
 }
 
-int warden_admit_update(const struct warden *warden, const Oci__Resources *changes,
-			Oci__Resources **out, struct bh_err *err)
+int enforcer_admit_update(const struct enforcer *enforcer, const Oci__Resources *changes,
+			  Oci__Resources **out, struct bh_err *err)
 {
 	const Oci__Cpu *cpu = changes->cpu;
 
-	if (warden && policy_limits(warden->policy).cpu_millis && cpu &&
+	if (enforcer && policy_limits(enforcer->policy).cpu_millis && cpu &&
 	    !cpu->quota != !cpu->period)
 		return bh_refuse(err, EINVAL,
 				 "the policy limits CPU: give the quota and the period together");
 	*out = bh_message_copy(changes);
-	if (warden)
-		confine_resources(warden->policy, out, false);
+	if (enforcer)
+		restrict_resources(enforcer->policy, out, false);
 	return 0;
 }
 
-void warden_note_decision(const struct warden *warden, const Gate__Event *decision)
+void enforcer_note_decision(const struct enforcer *enforcer, const Gate__Event *decision)
 {
 	struct audit_event event = {
 		.kind = decision->allowed ? AUDIT_CONNECT : AUDIT_CONNECT_REFUSED,
@@ -253,5 +254,5 @@ void warden_note_decision(const struct warden *warden, const Gate__Event *decisi
 		return;
 	if (decision->kind == GATE__EVENT__KIND__LOOKUP)
 		event.kind = AUDIT_LOOKUP_REFUSED;
-	audit_record(warden_audit(warden), &event);
+	audit_record(enforcer_audit(enforcer), &event);
 }

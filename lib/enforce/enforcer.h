@@ -1,6 +1,6 @@
 /*
  * A sandbox's policy in force: its layers, its audit log, and what it tells the gate and the file
- * server. A sandbox with no policy has no warden, and each function here takes NULL for that.
+ * server. A sandbox with no policy has no enforcer, and each function here takes NULL for that.
  */
 #pragma once
 
@@ -9,10 +9,10 @@
 #include "protocol/gate.pb-c.h"
 #include "settings/settings.h"
 
-struct warden;
+struct enforcer;
 
-struct warden_config {
-	const struct settings *settings; /* must outlive the warden */
+struct enforcer_config {
+	const struct settings *settings; /* must outlive the enforcer */
 	const char *id;
 	const char *annotation;		  /* optional: the policy that the tenant asks for */
 	const Policy__File *extra_policy; /* optional, and checked */
@@ -21,32 +21,32 @@ struct warden_config {
 };
 
 /* Gathers the layers of a sandbox's policy. */
-int warden_new(const struct warden_config *config, struct warden **out, struct bh_err *err);
+int enforcer_new(const struct enforcer_config *config, struct enforcer **out, struct bh_err *err);
 
 /* After the network and the VM have ended. */
-void warden_free(struct warden *warden);
-BH_DEFINE_AUTO(struct warden *, warden_free)
+void enforcer_free(struct enforcer *enforcer);
+BH_DEFINE_AUTO(struct enforcer *, enforcer_free)
 
-const struct policy *warden_policy(const struct warden *warden);
-struct audit *warden_audit(const struct warden *warden);
+const struct policy *enforcer_policy(const struct enforcer *enforcer);
+struct audit *enforcer_audit(const struct enforcer *enforcer);
 
 /* How long a container may live. 0 for ever. */
-uint32_t warden_timeout_s(const struct warden *warden);
+uint32_t enforcer_timeout_s(const struct enforcer *enforcer);
 
 /* Refuses a container that the policy forbids, and brings the spec of any other under it. */
-int warden_admit(const struct warden *warden, Oci__Spec *spec, struct bh_err *err);
+int enforcer_admit(const struct enforcer *enforcer, Oci__Spec *spec, struct bh_err *err);
 
 /* Has the file server guard the protected files in a tree's volumes, before that is shared. */
-int warden_protect(struct warden *warden, struct vm *vm, const struct tree *tree,
-		   struct bh_err *err);
+int enforcer_protect(struct enforcer *enforcer, struct vm *vm, const struct tree *tree,
+		     struct bh_err *err);
 
 /* Lets it forget them, once the tree has been withdrawn. */
-void warden_unprotect(const struct warden *warden, struct vm *vm, const struct tree *tree);
+void enforcer_unprotect(const struct enforcer *enforcer, struct vm *vm, const struct tree *tree);
 
 /* Each gives a copy that is under the policy, for the caller to free. */
-Oci__Process *warden_admit_process(const struct warden *warden, const Oci__Process *process);
-int warden_admit_update(const struct warden *warden, const Oci__Resources *changes,
-			Oci__Resources **out, struct bh_err *err);
+Oci__Process *enforcer_admit_process(const struct enforcer *enforcer, const Oci__Process *process);
+int enforcer_admit_update(const struct enforcer *enforcer, const Oci__Resources *changes,
+			  Oci__Resources **out, struct bh_err *err);
 
 /* Records what the gate decided. */
-void warden_note_decision(const struct warden *warden, const Gate__Event *decision);
+void enforcer_note_decision(const struct enforcer *enforcer, const Gate__Event *decision);

@@ -91,7 +91,7 @@ static void drop_overrides(Oci__Resources *resources, const Policy__Limits *limi
 	resources->n_unified = kept;
 }
 
-void confine_resources(const struct policy *policy, Oci__Resources **resources, bool fill)
+void restrict_resources(const struct policy *policy, Oci__Resources **resources, bool fill)
 {
 	Policy__Limits limits = policy_limits(policy);
 	Oci__Resources *r;
@@ -108,7 +108,7 @@ void confine_resources(const struct policy *policy, Oci__Resources **resources, 
 	drop_overrides(r, &limits);
 }
 
-void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib)
+void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 {
 	if (need(resources, &oci__resources__descriptor, true) &&
 	    need(&(*resources)->memory, &oci__memory__descriptor, true) &&
@@ -116,7 +116,7 @@ void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 		confine_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
 }
 
-void confine_set_variable(Oci__Process *process, const char *name, const char *value)
+void restrict_set_variable(Oci__Process *process, const char *name, const char *value)
 {
 	char *entry = bh_format("%s=%s", name, value);
 	size_t kept = 0;
@@ -132,7 +132,7 @@ void confine_set_variable(Oci__Process *process, const char *name, const char *v
 	process->n_env = kept + 1;
 }
 
-void confine_environment(const struct policy *policy, Oci__Process *process)
+void restrict_environment(const struct policy *policy, Oci__Process *process)
 {
 	static const char *const trust_variables[] = {
 		"CURL_CA_BUNDLE", "GIT_SSL_CAINFO",	"NODE_EXTRA_CA_CERTS",
@@ -141,14 +141,14 @@ void confine_environment(const struct policy *policy, Oci__Process *process)
 	const Policy__Packed *contents = policy_contents(policy);
 
 	for (size_t i = 0; contents->n_injections > 0 && i < bh_countof(trust_variables); i++)
-		confine_set_variable(process, trust_variables[i], CONFINE_TRUST_PATH);
+		restrict_set_variable(process, trust_variables[i], RESTRICT_TRUST_PATH);
 	for (size_t i = 0; i < contents->n_layers; i++) {
 		const Policy__File *file = contents->layers[i]->file;
 
 		for (size_t k = 0; k < file->n_secrets; k++)
 			if (file->secrets[k]->placeholder_env)
-				confine_set_variable(process, file->secrets[k]->placeholder_env,
-						     PLACEHOLDER);
+				restrict_set_variable(process, file->secrets[k]->placeholder_env,
+						      PLACEHOLDER);
 	}
 }
 
@@ -167,7 +167,7 @@ static void read_host_roots(struct bh_buf *out)
 			bh_buf_free(out);
 }
 
-int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
+int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/" SHARE_TRUST_FILE, dir);
 	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
@@ -179,7 +179,7 @@ int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, s
 		return bh_err_own(err);
 	if (chmod(path, 0644) < 0) /* whatever our umask */
 		return bh_fail(err, errno, "chmod %s", path);
-	mount.destination = CONFINE_TRUST_PATH;
+	mount.destination = RESTRICT_TRUST_PATH;
 	mount.type = "bind";
 	mount.source = path;
 	mount.n_options = 2;
@@ -189,7 +189,7 @@ int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, s
 	return 0;
 }
 
-void confine_resolver_files(Oci__Spec *spec)
+void restrict_resolver_files(Oci__Spec *spec)
 {
 	for (size_t i = 0; i < spec->n_mounts; i++) {
 		Oci__Mount *mount = spec->mounts[i];
@@ -203,7 +203,7 @@ void confine_resolver_files(Oci__Spec *spec)
 }
 
 /* Takes the pattern, which may be NULL or empty. */
-static void add_pattern(struct confine_patterns *patterns, char *pattern)
+static void add_pattern(struct restrict_patterns *patterns, char *pattern)
 {
 	if (!pattern || !*pattern) {
 		free(pattern);
@@ -214,7 +214,7 @@ static void add_pattern(struct confine_patterns *patterns, char *pattern)
 }
 
 /* Protects what a path leads to, and each symlink on its way, where those lie in folder. */
-static void add_path(struct confine_patterns *patterns, const char *path, const char *folder)
+static void add_path(struct restrict_patterns *patterns, const char *path, const char *folder)
 {
 	bh_auto(bh_freep) char *rest = path && path[0] == '/' ? bh_strdup(path) : NULL;
 
@@ -232,13 +232,13 @@ static void add_path(struct confine_patterns *patterns, const char *path, const 
 	}
 }
 
-struct confine_patterns confine_patterns(const struct policy *policy, const char *folder,
-					 const char *cache_dir)
+struct restrict_patterns restrict_patterns(const struct policy *policy, const char *folder,
+					   const char *cache_dir)
 {
 	const Policy__Packed *contents = policy_contents(policy);
 	bh_auto(bh_freep) const char **listed = NULL;
 	size_t count = policy_protected(policy, &listed);
-	struct confine_patterns patterns = { 0 };
+	struct restrict_patterns patterns = { 0 };
 
 	for (size_t i = 0; i < count; i++)
 		add_pattern(&patterns, bh_strdup(listed[i]));
@@ -250,7 +250,7 @@ struct confine_patterns confine_patterns(const struct policy *policy, const char
 	return patterns;
 }
 
-void confine_patterns_free(struct confine_patterns *patterns)
+void restrict_patterns_free(struct restrict_patterns *patterns)
 {
 	while (patterns->count > 0)
 		free(patterns->items[--patterns->count]);

@@ -5,34 +5,34 @@
 #include "policy/policy.h"
 
 /* In /dev, so that the container's root file system needs no mount point for it. */
-#define CONFINE_TRUST_PATH "/dev/.bulkhead-ca.pem"
+#define RESTRICT_TRUST_PATH "/dev/.bulkhead-ca.pem"
 
 /*
  * Lowers the limits in *resources to the policy's. With fill, one that is unset gets the policy's
  * too, and *resources is made if it is NULL.
  */
-void confine_resources(const struct policy *policy, Oci__Resources **resources, bool fill);
+void restrict_resources(const struct policy *policy, Oci__Resources **resources, bool fill);
 
 /* Sets a limit on memory if *resources, which may be NULL, has none. */
-void confine_default_memory(Oci__Resources **resources, uint32_t memory_mib);
+void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib);
 
 /* Replaces every entry of that name. */
-void confine_set_variable(Oci__Process *process, const char *name, const char *value);
+void restrict_set_variable(Oci__Process *process, const char *name, const char *value);
 
-/* Adds the secrets' placeholders, and has TLS clients trust the bundle at CONFINE_TRUST_PATH. */
-void confine_environment(const struct policy *policy, Oci__Process *process);
+/* Adds the secrets' placeholders, and has TLS clients trust the bundle at RESTRICT_TRUST_PATH. */
+void restrict_environment(const struct policy *policy, Oci__Process *process);
 
 /* Writes the host's roots and the sandbox's authority into dir, and mounts that at its path. */
-int confine_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
+int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
 
 /*
  * Makes the mounts that the gate reads read-only. Engines keep them across a restart, so a guest
  * could otherwise choose where its allowed names lead the next time.
  */
-void confine_resolver_files(Oci__Spec *spec);
+void restrict_resolver_files(Oci__Spec *spec);
 
 /* Strings that the list owns. */
-struct confine_patterns {
+struct restrict_patterns {
 	char **items;
 	size_t count;
 };
@@ -42,6 +42,6 @@ struct confine_patterns {
  * policies, the audit logs and cache_dir lie in it, since a later sandbox depends on those. folder
  * is NULL for a file system that has no path on the host.
  */
-struct confine_patterns confine_patterns(const struct policy *policy, const char *folder,
-					 const char *cache_dir);
-void confine_patterns_free(struct confine_patterns *patterns);
+struct restrict_patterns restrict_patterns(const struct policy *policy, const char *folder,
+					   const char *cache_dir);
+void restrict_patterns_free(struct restrict_patterns *patterns);

@@ -1,9 +1,9 @@
 /* A container's figures, from its cgroup in the guest. The agent may lie about any of them. */
 #pragma once
 
+#include "json/json.h"
 #include "protocol/agent.pb-c.h"
 #include "ttrpc/ttrpc.h"
-#include "json/json.h"
 
 /* The caller frees *out with bh_message_free. */
 int stats_fetch(struct ttrpc_client *agent, uint32_t container, Agent__ContainerStats **out,

@@ -78,7 +78,7 @@ int net_tap_open(struct mnl_socket *netlink, uint32_t *index, struct bh_err *err
 	if (ioctl(fd, TUNSETIFF, &tap) < 0 || ioctl(fd, TUNSETVNETHDRSZ, &header_size) < 0)
 		return bh_fail(err, errno, "make a tap");
 	ipv6_switch = bh_format("ipv6/conf/%s/disable_ipv6", tap.ifr_name);
-	if (net_setting_write(ipv6_switch, "1", err) < 0 && err->code != ENOENT)
+	if (net_sysctl_write(ipv6_switch, "1", err) < 0 && err->code != ENOENT)
 		return bh_err_result(err);
 	*index = if_nametoindex(tap.ifr_name);
 	result = netlink_set_up(netlink, *index, true);

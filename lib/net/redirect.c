@@ -251,7 +251,7 @@ static bool read_range(struct net_port_range *out)
 {
 	char text[PORT_RANGE_TEXT_SIZE] = "", *last;
 
-	net_setting_read(PORT_RANGE_SETTING, text, sizeof(text));
+	net_sysctl_read(PORT_RANGE_SETTING, text, sizeof(text));
 	out->first = strtoul(text, &last, 10);
 	out->last = strtoul(last, NULL, 10);
 	return out->first == NET_RESERVED_PORT_FIRST && out->last == NET_RESERVED_PORT_LAST;
@@ -262,7 +262,7 @@ static int write_range(struct net_port_range range, struct bh_err *err)
 	char text[PORT_RANGE_TEXT_SIZE];
 
 	snprintf(text, sizeof(text), "%hu %hu", range.first, range.last);
-	return net_setting_write(PORT_RANGE_SETTING, text, err);
+	return net_sysctl_write(PORT_RANGE_SETTING, text, err);
 }
 
 int net_ports_reserve(struct net_port_range *previous, struct bh_err *err)

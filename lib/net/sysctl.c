@@ -8,7 +8,7 @@
 
 #define VALUE_SIZE 64
 
-int net_setting_read(const char *path, char *out, size_t size)
+int net_sysctl_read(const char *path, char *out, size_t size)
 {
 	bh_auto(bh_freep) char *full_path = bh_format("/proc/sys/net/%s", path);
 	bh_auto(bh_closep) int fd = open(full_path, O_RDONLY | O_CLOEXEC);
@@ -21,14 +21,14 @@ int net_setting_read(const char *path, char *out, size_t size)
 	return 0;
 }
 
-int net_setting_write(const char *path, const char *value, struct bh_err *err)
+int net_sysctl_write(const char *path, const char *value, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *full_path = bh_format("/proc/sys/net/%s", path);
 
 	return bh_write_setting(AT_FDCWD, full_path, value, err);
 }
 
-void net_settings_add(Net__Link *link, const char *path, const char *value)
+void net_sysctls_add(Net__Link *link, const char *path, const char *value)
 {
 	Net__Setting *setting = bh_message_new(&net__setting__descriptor);
 
@@ -47,7 +47,7 @@ static void add_ipv6(Net__Link *link, const char *name, const char *value)
 {
 	bh_auto(bh_freep) char *path = conf_path("ipv6", link->name, name);
 
-	net_settings_add(link, path, value);
+	net_sysctls_add(link, path, value);
 }
 
 /* Adds the link's settings that somebody has changed from the namespace's defaults. */
@@ -61,10 +61,10 @@ static void add_changed(Net__Link *link, const char *family)
 		bh_auto(bh_freep) char *default_path = conf_path(family, "default", entry->d_name);
 		char value[VALUE_SIZE], usual[VALUE_SIZE];
 
-		if (net_setting_read(path, value, sizeof(value)) == 0 &&
-		    net_setting_read(default_path, usual, sizeof(usual)) == 0 &&
+		if (net_sysctl_read(path, value, sizeof(value)) == 0 &&
+		    net_sysctl_read(default_path, usual, sizeof(usual)) == 0 &&
 		    !bh_streq(value, usual) && !bh_streq(entry->d_name, "disable_ipv6"))
-			net_settings_add(link, path, value);
+			net_sysctls_add(link, path, value);
 	}
 }
 
@@ -74,7 +74,7 @@ static void add_ipv6_switch(Net__Link *link, const Oci__Linux *spec)
 	const char *wanted = oci_sysctl_value(spec, "net/ipv6/conf/all/disable_ipv6");
 	char host[VALUE_SIZE] = "1";
 
-	net_setting_read(path, host, sizeof(host));
+	net_sysctl_read(path, host, sizeof(host));
 	if (link->has_slot && bh_streq(host, "0")) {
 		/* The host side configures itself, and the guest gets copies of its addresses. */
 		add_ipv6(link, "addr_gen_mode", "1");
@@ -90,7 +90,7 @@ static bool belongs_to(const char *path, const char *link)
 	return rest && *rest == '/';
 }
 
-void net_settings_collect(Net__Link *link, const Oci__Linux *spec)
+void net_sysctls_collect(Net__Link *link, const Oci__Linux *spec)
 {
 	if (link->has_slot) {
 		add_changed(link, "ipv4");
@@ -101,6 +101,6 @@ void net_settings_collect(Net__Link *link, const Oci__Linux *spec)
 		bh_auto(bh_freep) char *path = oci_sysctl_path(spec->sysctl[i]->key);
 
 		if (belongs_to(path, link->name))
-			net_settings_add(link, path + strlen("net/"), spec->sysctl[i]->value);
+			net_sysctls_add(link, path + strlen("net/"), spec->sysctl[i]->value);
 	}
 }

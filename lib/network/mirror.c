@@ -118,7 +118,7 @@ static void reserve_guest_ports(Net__Link *loopback, const Oci__Linux *spec)
 		bh_format("%d-%d%s%s", NET_RESERVED_PORT_FIRST, NET_RESERVED_PORT_LAST,
 			  own ? "," : "", own ?: "");
 
-	net_settings_add(loopback, "ipv4/ip_local_reserved_ports", ports);
+	net_sysctls_add(loopback, "ipv4/ip_local_reserved_ports", ports);
 }
 
 static void describe_link(struct network *network, const struct net_link *link, Net__Config *config)
@@ -141,7 +141,7 @@ static void describe_link(struct network *network, const struct net_link *link, 
 	} else {
 		reserve_guest_ports(out, network->config.spec->linux_);
 	}
-	net_settings_collect(out, network->config.spec->linux_);
+	net_sysctls_collect(out, network->config.spec->linux_);
 	config->links = bh_realloc(config->links, config->n_links + 1, sizeof(void *));
 	config->links[config->n_links++] = out;
 }

@@ -3,10 +3,10 @@
 #include <seccomp.h>
 
 #include "base/alloc.h"
+#include "json/json.h"
 #include "oci/mount.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
-#include "json/json.h"
 
 /* An array of the words in a list that spaces separate. */
 static void put_words(struct json_writer *w, const char *key, const char *list)

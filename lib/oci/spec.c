@@ -3,9 +3,9 @@
 #include <limits.h>
 
 #include "base/alloc.h"
+#include "json/json.h"
 #include "oci/check.h"
 #include "oci/mount.h"
-#include "json/json.h"
 
 static int check_platform(const Oci__Spec *spec, struct bh_err *err)
 {

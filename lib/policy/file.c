@@ -6,8 +6,8 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "policy/pattern.h"
 #include "json/json.h"
+#include "policy/pattern.h"
 
 #define FILE_SIZE_MAX BH_MIB
 #define NAME_MAX_SIZE 64

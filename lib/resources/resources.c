@@ -28,7 +28,7 @@ struct member {
 
 struct resources {
 	struct cgroup *cgroup;
-	struct intake intake;
+	struct attach_queue attach_queue;
 	struct memory *memory;
 	bool pod;
 	bool fitted; /* to the cgroup above ours */
@@ -71,7 +71,7 @@ int resources_new(const struct resources_config *config, struct resources **out,
 	unsigned host_cpus = (unsigned)bh_min(sysconf(_SC_NPROCESSORS_ONLN), CPU_SETSIZE);
 
 	pthread_mutex_init(&r->lock, NULL);
-	r->intake = INTAKE_OPEN;
+	r->attach_queue = ATTACH_QUEUE_OPEN;
 	r->vcpus = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
 	r->default_bytes = config->default_memory_bytes;
 	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0 || size_for_boot(r, config, err) < 0)
@@ -93,7 +93,7 @@ void resources_free(struct resources *r)
 
 	if (!r)
 		return;
-	intake_close(&r->intake, &ignored);
+	attach_queue_close(&r->attach_queue, &ignored);
 	while (r->members)
 		drop_member(r, r->members);
 	memory_free(r->memory);
@@ -133,7 +133,7 @@ int resources_adopt(void *context, pid_t pid, struct bh_err *err)
 {
 	struct resources *r = context;
 
-	return intake_add(&r->intake, r->cgroup, pid, err);
+	return attach_queue_add(&r->attach_queue, r->cgroup, pid, err);
 }
 
 static struct sizing_demand total_demand(const struct resources *r)
@@ -237,7 +237,7 @@ int resources_enforce(struct resources *r, struct ttrpc_client *agent, struct bh
 
 	/* The guest booted with room for its first container, so there is no VM to grow. */
 	if (!r->enforcing &&
-	    (intake_close(&r->intake, err) < 0 || fit_memory(r, NULL, agent, err) < 0))
+	    (attach_queue_close(&r->attach_queue, err) < 0 || fit_memory(r, NULL, agent, err) < 0))
 		return bh_err_result(err);
 	r->enforcing = true;
 	rank_for_oom_killer(r);
@@ -318,7 +318,8 @@ int resources_add(struct resources *r, struct vm *vm, struct ttrpc_client *agent
 	struct member *member;
 	bh_guard(&r->lock);
 
-	if ((r->members || has_early_hooks(spec->hooks)) && intake_close(&r->intake, err) < 0)
+	if ((r->members || has_early_hooks(spec->hooks)) &&
+	    attach_queue_close(&r->attach_queue, err) < 0)
 		return bh_err_result(err);
 	if (merge(&first, spec->linux_->resources, &first.quota, err) < 0)
 		return bh_wrap(err, "linux.resources");
@@ -408,7 +409,7 @@ void resources_remove(struct resources *r, uint32_t container)
 	struct bh_err ignored;
 	bh_guard(&r->lock);
 
-	intake_close(&r->intake, &ignored);
+	attach_queue_close(&r->attach_queue, &ignored);
 	LL_SEARCH_SCALAR(r->members, member, container, container);
 	if (member)
 		remove_member(r, member);

@@ -5,10 +5,10 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "json/json.h"
 #include "oci/mount.h"
 #include "oci/names.h"
 #include "oci/spec.h"
-#include "json/json.h"
 
 #define LEAST_BOOT_BYTES (160 * BH_MIB)
 #define SMALLEST_CLASS_BYTES (256 * BH_MIB)

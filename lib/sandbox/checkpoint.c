@@ -26,7 +26,7 @@
 /* An image as the guest sees it. */
 struct showing {
 	struct vm *vm;
-	struct image *image;
+	struct checkpoint_folder *image;
 	char share_path[32];
 	int mount_fd;
 };
@@ -40,7 +40,7 @@ struct restore {
 struct guard {
 	struct container *container;
 	const char *path;
-	struct image_size limit;
+	struct checkpoint_size limit;
 	int caller_fd;
 	struct bh_err objection; /* the first reason to give up, if its code is set */
 	pthread_t thread;
@@ -48,13 +48,13 @@ struct guard {
 };
 
 /* Mounts can be cloned only from the host's namespace, and attached only in the VM's. */
-static int mount_image(struct showing *showing, const struct image *image, const char *path,
-		       int host_namespace_fd, struct bh_err *err)
+static int mount_image(struct showing *showing, const struct checkpoint_folder *image,
+		       const char *path, int host_namespace_fd, struct bh_err *err)
 {
 	uint64_t attributes =
 		MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | (image->draft ? 0 : MOUNT_ATTR_RDONLY);
 	bh_auto(bh_closep) int fd = source_clone(image->files_fd, "", false, attributes, err);
-	bh_auto(bh_freep) char *parent_path = bh_format("%s/" IMAGE_PARENT_NAME, path);
+	bh_auto(bh_freep) char *parent_path = bh_format("%s/" CHECKPOINT_PARENT_NAME, path);
 
 	if (fd < 0 || share_enter(showing->vm, err) < 0)
 		return bh_err_result(err);
@@ -95,7 +95,7 @@ static void showing_close(struct showing *showing)
 	if (showing->vm)
 		share_remove_folder(showing->vm, showing->share_path);
 	bh_closep(&showing->mount_fd);
-	image_close(showing->image);
+	checkpoint_folder_close(showing->image);
 }
 
 /*
@@ -130,14 +130,14 @@ static bool guard_sleep(struct guard *guard)
 	return !guard->done;
 }
 
-static bool guard_objects(struct guard *guard, struct image_size size)
+static bool guard_objects(struct guard *guard, struct checkpoint_size size)
 {
 	struct bh_err *objection = &guard->objection;
 
 	if (!objection->code && guard->caller_fd >= 0 &&
 	    bh_wait_fd(guard->caller_fd, POLLIN, 0) > 0)
 		bh_err_set(objection, ECANCELED, false, "the checkpoint was interrupted");
-	return objection->code || image_check_size(size, guard->limit, objection) < 0;
+	return objection->code || checkpoint_folder_check_size(size, guard->limit, objection) < 0;
 }
 
 /* The answer does not matter: a guest that goes on writing is asked again, and then stopped. */
@@ -153,14 +153,14 @@ static void cancel_dump(struct container *container)
 static void *guard_run(void *argument)
 {
 	struct guard *guard = argument;
-	struct image_size fatal = { OVERRUN_FACTOR * guard->limit.bytes,
-				    OVERRUN_FACTOR * guard->limit.files };
+	struct checkpoint_size fatal = { OVERRUN_FACTOR * guard->limit.bytes,
+					 OVERRUN_FACTOR * guard->limit.files };
 	struct bh_err overrun;
 
 	while (guard_sleep(guard)) {
-		struct image_size size = image_draft_size(guard->path);
+		struct checkpoint_size size = checkpoint_folder_draft_size(guard->path);
 
-		if (image_check_size(size, fatal, &overrun) < 0) {
+		if (checkpoint_folder_check_size(size, fatal, &overrun) < 0) {
 			bh_err_set(
 				&guard->objection, EFBIG, false,
 				"the guest wrote far more than a checkpoint may hold, and was stopped");
@@ -184,17 +184,17 @@ static int guard_stop(struct guard *guard, struct bh_err *err)
 	pthread_cond_broadcast(&sandbox->changed);
 	pthread_mutex_unlock(&sandbox->lock);
 	pthread_join(guard->thread, NULL);
-	if (!guard_objects(guard, image_draft_size(guard->path)))
+	if (!guard_objects(guard, checkpoint_folder_draft_size(guard->path)))
 		return 0;
 	*err = guard->objection;
 	return bh_err_result(err);
 }
 
 /* Memory that processes share is stored for each of them, and deleted files are stored too. */
-static struct image_size image_limit(struct sandbox *sandbox)
+static struct checkpoint_size image_limit(struct sandbox *sandbox)
 {
-	return (struct image_size){ 4 * resources_guest_memory(sandbox->resources) + BH_GIB,
-				    IMAGE_FILES_MAX };
+	return (struct checkpoint_size){ 4 * resources_guest_memory(sandbox->resources) + BH_GIB,
+					 CHECKPOINT_FILES_MAX };
 }
 
 static void save_log(struct container *container, const char *work_path, const char *name)
@@ -256,7 +256,7 @@ static int write_image(struct container *container, const Checkpoint__Options *o
 		result = streams_flush(container, err);
 	result = guard_stop(&guard, err) ?: result;
 	if (result == 0)
-		result = image_commit(showing->image, guard.limit, err);
+		result = checkpoint_folder_commit(showing->image, guard.limit, err);
 	save_log(container, options->work_path, "dump.log"); /* the guest may end with the dump */
 	if (result == 0 && !options->pre_dump && !options->leave_running && options->features &&
 	    options->features->tcp_established)
@@ -326,7 +326,7 @@ static int check_namespaces(const Oci__Spec *spec, const Checkpoint__Manifest *m
 static const Policy__Packed *policies_of(const struct container *container)
 {
 	static const Policy__Packed none = POLICY__PACKED__INIT;
-	const struct policy *policy = warden_policy(container->sandbox->warden);
+	const struct policy *policy = enforcer_policy(container->sandbox->enforcer);
 
 	return policy ? policy_contents(policy) : &none;
 }
@@ -366,7 +366,8 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 	if (status != CONTAINER_RUNNING)
 		return bh_refuse(err, EBUSY, "container cannot be checkpointed in %s state",
 				 container_status_name(status));
-	if (image_draft(options->image_path, options->parent_path, &showing.image, err) < 0 ||
+	if (checkpoint_folder_draft(options->image_path, options->parent_path, &showing.image,
+				    err) < 0 ||
 	    show(&showing, container->sandbox, err) < 0)
 		return bh_err_result(err);
 	manifest = showing.image->manifest;
@@ -380,8 +381,8 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 	return write_image(container, options, caller_fd, &showing, err);
 }
 
-static int check_restorable(const struct container *container, const struct image *image,
-			    struct bh_err *err)
+static int check_restorable(const struct container *container,
+			    const struct checkpoint_folder *image, struct bh_err *err)
 {
 	if (image->manifest->pre_dump)
 		return bh_refuse(err, EINVAL,
@@ -404,7 +405,7 @@ int restore_begin(struct container *container, const Checkpoint__Options *option
 {
 	bh_auto(showing_close) struct showing showing = { .mount_fd = -1 };
 
-	if (image_open(options->image_path, true, &showing.image, err) < 0 ||
+	if (checkpoint_folder_open(options->image_path, true, &showing.image, err) < 0 ||
 	    check_restorable(container, showing.image, err) < 0 ||
 	    show(&showing, container->sandbox, err) < 0)
 		return bh_err_own(err);

@@ -42,7 +42,7 @@ struct container *container_find(struct sandbox *sandbox, uint32_t number)
 
 struct audit *container_audit(const struct container *container)
 {
-	return warden_audit(container->sandbox->warden);
+	return enforcer_audit(container->sandbox->enforcer);
 }
 
 const char *container_id(const struct container *container)
@@ -215,7 +215,8 @@ int container_exec(struct container *container, const struct exec_config *config
 	}
 	request.container = container->number;
 	request.process = process->number;
-	request.spec = admitted = warden_admit_process(container->sandbox->warden, config->process);
+	request.spec = admitted =
+		enforcer_admit_process(container->sandbox->enforcer, config->process);
 	request.stdio = &process->stdio;
 	request.cgroup = (char *)config->cgroup;
 	audit_record(container_audit(container),
@@ -242,7 +243,7 @@ int container_update(struct container *container, const Oci__Resources *changes,
 
 	if (container_status(container) == CONTAINER_STOPPED)
 		return bh_refuse(err, EBUSY, "container not running");
-	if (warden_admit_update(sandbox->warden, changes, &admitted, err) < 0)
+	if (enforcer_admit_update(sandbox->enforcer, changes, &admitted, err) < 0)
 		return bh_err_result(err);
 	if (resources_update(sandbox->resources, sandbox->vm, sandbox->agent, container->number,
 			     admitted, err) == 0)
@@ -313,7 +314,7 @@ static void remove_from_guest(struct container *container)
 	if (sandbox->resources)
 		resources_remove(sandbox->resources, container->number);
 	if (container->tree && tree_withdraw(container->tree, sandbox->vm))
-		warden_unprotect(sandbox->warden, sandbox->vm, container->tree);
+		enforcer_unprotect(sandbox->enforcer, sandbox->vm, container->tree);
 }
 
 /* A start has no time limit, but one whose process has been killed must end. */

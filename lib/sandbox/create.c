@@ -36,7 +36,7 @@ static int apply_policy(struct creation *c, struct bh_err *err)
 {
 	const struct one_command *command = c->config->command;
 	struct sandbox *sandbox = c->sandbox;
-	const struct warden_config config = {
+	const struct enforcer_config config = {
 		.settings = sandbox->config.settings,
 		.id = container_id(c->container),
 		.annotation = oci_annotation(c->config->spec, POLICY_ANNOTATION),
@@ -45,13 +45,13 @@ static int apply_policy(struct creation *c, struct bh_err *err)
 		.notice_fd = command ? command->notice_fd : -1,
 	};
 
-	if (c->first && warden_new(&config, &sandbox->warden, err) < 0)
+	if (c->first && enforcer_new(&config, &sandbox->enforcer, err) < 0)
 		return bh_err_result(err);
 	if (command && command->image &&
-	    share_check_path(&(struct share_rules){ warden_policy(sandbox->warden) },
+	    share_check_path(&(struct share_rules){ enforcer_policy(sandbox->enforcer) },
 			     command->image, 0, err) < 0)
 		return bh_err_result(err);
-	return warden_admit(sandbox->warden, c->config->spec, err);
+	return enforcer_admit(sandbox->enforcer, c->config->spec, err);
 }
 
 static int plan(struct creation *c, struct bh_err *err)
@@ -117,7 +117,7 @@ static int adopt_gate(void *sandbox, pid_t pid, struct bh_err *err)
 
 static void note_decision(void *sandbox, const Gate__Event *decision)
 {
-	warden_note_decision(((struct sandbox *)sandbox)->warden, decision);
+	enforcer_note_decision(((struct sandbox *)sandbox)->enforcer, decision);
 }
 
 static int open_network(struct creation *c, struct bh_err *err)
@@ -130,7 +130,7 @@ static int open_network(struct creation *c, struct bh_err *err)
 		.vm = sandbox->vm,
 		.agent = sandbox->agent,
 		.libexec_dir = sandbox->config.settings->libexec_dir,
-		.policy = warden_policy(sandbox->warden),
+		.policy = enforcer_policy(sandbox->enforcer),
 		.no_ingress = c->config->command != NULL,
 		.report = note_decision,
 		.adopt = adopt_gate,
@@ -154,8 +154,8 @@ static int trust_gate(struct creation *c, struct bh_err *err)
 {
 	const char *authority = network_authority_pem(c->sandbox->network);
 
-	return authority ? confine_trust(authority, c->container->state->path, c->container->spec,
-					 err)
+	return authority ? restrict_trust(authority, c->container->state->path, c->container->spec,
+					  err)
 			 : 0;
 }
 
@@ -172,7 +172,7 @@ static int lend_volumes(struct creation *c, struct bh_err *err)
 static int build_tree(struct creation *c, struct bh_err *err)
 {
 	struct container *container = c->container;
-	const struct share_rules rules = { warden_policy(c->sandbox->warden),
+	const struct share_rules rules = { enforcer_policy(c->sandbox->enforcer),
 					   container->state->path };
 
 	return tree_build(c->sandbox->vm, container->number, container->spec, c->config->bundle,
@@ -183,7 +183,7 @@ static int publish_tree(struct creation *c, struct bh_err *err)
 {
 	struct tree *tree = c->container->tree;
 
-	if (warden_protect(c->sandbox->warden, c->sandbox->vm, tree, err) < 0 ||
+	if (enforcer_protect(c->sandbox->enforcer, c->sandbox->vm, tree, err) < 0 ||
 	    share_publish(c->sandbox->vm, tree->parts, tree->part_count, err) < 0)
 		return bh_err_own(err);
 	return 0;

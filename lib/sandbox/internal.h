@@ -33,7 +33,7 @@ struct sandbox {
 	/* Set while the first container is created, and constant afterwards. */
 	struct container *first; /* holds a reference */
 	enum vm_engine engine;
-	struct warden *warden;
+	struct enforcer *enforcer;
 	struct resources *resources;
 	struct vm *vm;
 	struct ttrpc_client *agent;

@@ -298,7 +298,7 @@ static bool serve_message(struct process *process)
 static void *serve_standin(void *argument)
 {
 	bh_auto(process_freep) struct process *process = argument;
-	int64_t timeout_s = warden_timeout_s(process->container->sandbox->warden);
+	int64_t timeout_s = enforcer_timeout_s(process->container->sandbox->enforcer);
 	bool limited = timeout_s > 0 && process->number == process->container->number;
 	int64_t deadline_ms = bh_deadline_ms(limited ? timeout_s * 1000 : BH_FOREVER);
 

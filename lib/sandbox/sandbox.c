@@ -19,7 +19,7 @@ void sandbox_stop(struct sandbox *sandbox, int grace_ms)
 	process_await_all(sandbox, NULL, grace_ms);
 	write_back_kill_all(sandbox);
 	guest_stop(sandbox);
-	audit_end(warden_audit(sandbox->warden));
+	audit_end(enforcer_audit(sandbox->enforcer));
 }
 
 void sandbox_free(struct sandbox *sandbox)
@@ -32,7 +32,7 @@ void sandbox_free(struct sandbox *sandbox)
 	clock_sync_free(sandbox->clock);
 	ttrpc_client_free(sandbox->agent);
 	vm_free(sandbox->vm);
-	warden_free(sandbox->warden);
+	enforcer_free(sandbox->enforcer);
 	resources_free(sandbox->resources);
 	container_release(sandbox->first);
 	bh_closep(&sandbox->network_fd);

@@ -10,10 +10,10 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "cgroup/cgroup.h"
+#include "json/json.h"
 #include "network/network.h"
 #include "oci/spec.h"
 #include "sandbox/hooks.h"
-#include "json/json.h"
 
 #define RECORD_NAME "bulkhead.json"
 #define RUNC_RECORD_NAME "state.json"

@@ -78,7 +78,7 @@ struct control_request {
 	uint64_t total_bytes;
 };
 
-/* The launch has the serial 0. Its reply brings a new share: see vm_confine_process. */
+/* The launch has the serial 0. Its reply brings a new share: see vmm_jail_process. */
 struct control_reply {
 	uint32_t serial;
 	int32_t code; /* an errno, or 0 */

@@ -30,7 +30,7 @@ struct fallback {
 
 	/* Under the VM's call lock. */
 	struct kept_request *requests;
-	struct keeper *failed_keeper; /* other threads may still be using it */
+	struct reaper *failed_reaper; /* other threads may still be using it */
 
 	pthread_mutex_t lock; /* comes after the call lock, without which phase does not change */
 	pthread_cond_t changed;
@@ -68,7 +68,7 @@ void fallback_free(struct fallback *fallback)
 		return;
 	forget_requests(fallback);
 	template_files_close(&fallback->files);
-	keeper_free(fallback->failed_keeper);
+	reaper_free(fallback->failed_reaper);
 	free(fallback->cause);
 	free(fallback);
 }
@@ -148,7 +148,7 @@ void fallback_await(struct vm *vm)
 		left_ms = vm_clone_patience_left_ms(vm, &fallback->config, fallback->began_ms);
 		if (left_ms == 0) {
 			fallback->silent = true;
-			keeper_kill(vm->keeper);
+			reaper_kill(vm->reaper);
 			left_ms = BH_FOREVER;
 		}
 	}
@@ -176,7 +176,7 @@ static bool begin_replacing(struct vm *vm, struct bh_err *cause)
 
 static int swap_processes(struct vm *vm, struct vm *booted, struct bh_err *err)
 {
-	const struct console *old = keeper_console(vm->keeper);
+	const struct console *old = reaper_console(vm->reaper);
 	struct fallback *fallback = vm->fallback;
 	bh_guard(&fallback->lock);
 
@@ -184,10 +184,10 @@ static int swap_processes(struct vm *vm, struct vm *booted, struct bh_err *err)
 		return bh_refuse(err, ECANCELED, "the VM was killed");
 	if (dup3(booted->control_fd, vm->control_fd, O_CLOEXEC) < 0)
 		return bh_fail(err, errno, "take over the VM's socket");
-	console_listen(keeper_console(booted->keeper), old->listener, old->context);
-	fallback->failed_keeper = vm->keeper;
-	vm->keeper = booted->keeper;
-	booted->keeper = NULL;
+	console_listen(reaper_console(booted->reaper), old->listener, old->context);
+	fallback->failed_reaper = vm->reaper;
+	vm->reaper = booted->reaper;
+	booted->reaper = NULL;
 	fallback->booted = true;
 	return 0;
 }
@@ -201,7 +201,7 @@ static int replace(struct vm *vm, struct bh_err *err)
 		return bh_err_result(err);
 	warn(vm->fallback, err);
 	/* Its cgroup may have no room for two guests. */
-	keeper_wait(vm->keeper, VM_CALL_TIMEOUT_MS, &ignored);
+	reaper_wait(vm->reaper, VM_CALL_TIMEOUT_MS, &ignored);
 	if (vm_respawn(&vm->fallback->config, vm, &booted, err) < 0 ||
 	    swap_processes(vm, booted, err) < 0 || send_kept(vm, true, err) < 0)
 		return bh_wrap(err, "start the VM");
@@ -216,13 +216,13 @@ int vm_fall_back(struct vm *vm, struct bh_err *err)
 		return bh_err_result(err);
 	if (err->code == ENOTCONN)
 		vm_explain_failure(vm, err);
-	keeper_kill(vm->keeper); /* which also ends any call that holds the lock */
+	reaper_kill(vm->reaper); /* which also ends any call that holds the lock */
 	bh_guard(&vm->call_lock);
 
 	result = replace(vm, err);
 	/* A guest that missed a request, which may have been to protect files, must not be used. */
 	if (result < 0)
-		keeper_kill(vm->keeper);
+		reaper_kill(vm->reaper);
 	settle(vm->fallback);
 	return result;
 }
@@ -244,7 +244,7 @@ int vm_confirm(struct vm *vm, struct bh_err *err)
 	bh_guard(&vm->call_lock);
 	int result;
 
-	keeper_note_guest(vm->keeper, KEEPER_GUEST_UP);
+	reaper_note_guest(vm->reaper, REAPER_GUEST_UP);
 	if (!fallback)
 		return 0;
 	if (!end_trial(fallback))

@@ -22,7 +22,7 @@ static inline void template_files_close(struct template_files *files)
 #define VM_CALL_TIMEOUT_MS 30000
 
 struct vm {
-	struct keeper *_Atomic keeper;
+	struct reaper *_Atomic reaper;
 	struct fallback *fallback; /* NULL unless vm_launch found a template */
 	int control_fd;
 	int mount_namespace_fd;

@@ -18,7 +18,7 @@ int vm_clone_patience_ms(const struct vm_config *config)
 
 int vm_clone_patience_left_ms(struct vm *vm, const struct vm_config *config, int64_t began_ms)
 {
-	int64_t allowed_ms = vm_clone_patience_ms(config) + keeper_starved_ms(vm->keeper);
+	int64_t allowed_ms = vm_clone_patience_ms(config) + reaper_starved_ms(vm->reaper);
 
 	return bh_left_ms(began_ms + bh_min(allowed_ms, vm_boot_timeout_ms(config)));
 }

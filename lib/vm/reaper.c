@@ -19,33 +19,33 @@
 #define HANG_S 10
 #define SAMPLE_MS 1000
 
-enum keeper_phase {
-	KEEPER_STARTING,
-	KEEPER_RUNNING,
-	KEEPER_ENDED
+enum reaper_phase {
+	REAPER_STARTING,
+	REAPER_RUNNING,
+	REAPER_ENDED
 };
 
-struct keeper {
+struct reaper {
 	pthread_t thread;
-	struct keeper_process *processes; /* the caller's, while starting */
-	pid_t pids[KEEPER_PROCESSES_MAX];
-	int pidfds[KEEPER_PROCESSES_MAX];
+	struct reaper_process *processes; /* the caller's, while starting */
+	pid_t pids[REAPER_PROCESSES_MAX];
+	int pidfds[REAPER_PROCESSES_MAX];
 	int log_fd;
 	struct console console;
 
-	_Atomic enum keeper_guest guest;
+	_Atomic enum reaper_guest guest;
 	struct activity sample; /* the latest, while the guest boots */
 	int idle_s;
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	enum keeper_phase phase;
+	enum reaper_phase phase;
 	bool started;
 	struct bh_err why;
 };
 
 struct birth {
-	const struct keeper_process *process;
+	const struct reaper_process *process;
 	int log_fd;
 };
 
@@ -53,7 +53,7 @@ struct birth {
 static int become(void *argument)
 {
 	const struct birth *birth = argument;
-	const struct keeper_process *process = birth->process;
+	const struct reaper_process *process = birth->process;
 	int control_fd = fcntl(process->control_fd, F_DUPFD, CONTROL_FD + 1);
 	int output_fd = fcntl(birth->log_fd, F_DUPFD, CONTROL_FD + 1);
 
@@ -68,99 +68,99 @@ static int become(void *argument)
 	return EXIT_NOT_RUN;
 }
 
-static int spawn_all(struct keeper *keeper, struct bh_err *err)
+static int spawn_all(struct reaper *reaper, struct bh_err *err)
 {
 	bh_auto(bh_closep) int write_fd = -1;
 	int ends[2];
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return bh_fail(err, errno, "create a pipe for the VM's log");
-	keeper->log_fd = ends[0];
+	reaper->log_fd = ends[0];
 	write_fd = ends[1];
-	bh_set_nonblocking(keeper->log_fd, true);
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && keeper->processes[i].argv; i++) {
-		struct keeper_process *process = &keeper->processes[i];
+	bh_set_nonblocking(reaper->log_fd, true);
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX && reaper->processes[i].argv; i++) {
+		struct reaper_process *process = &reaper->processes[i];
 
 		process->pid = bh_spawn(JAIL_NAMESPACES, become,
-					&(struct birth){ process, write_fd }, &keeper->pidfds[i]);
+					&(struct birth){ process, write_fd }, &reaper->pidfds[i]);
 		if (process->pid < 0)
 			return bh_fail(err, -process->pid,
 				       "create the namespaces of the VM's jail");
-		keeper->pids[i] = process->pid;
+		reaper->pids[i] = process->pid;
 	}
 	return 0;
 }
 
 /* Whether there may be more at once. */
-static bool read_log(struct keeper *keeper)
+static bool read_log(struct reaper *reaper)
 {
 	char data[4096];
-	ssize_t got = read(keeper->log_fd, data, sizeof(data));
+	ssize_t got = read(reaper->log_fd, data, sizeof(data));
 
 	if (got > 0)
-		console_append(&keeper->console, data, got);
+		console_append(&reaper->console, data, got);
 	if (got == 0)
-		bh_closep(&keeper->log_fd);
+		bh_closep(&reaper->log_fd);
 	return got > 0;
 }
 
-static struct activity sample_activity(const struct keeper *keeper)
+static struct activity sample_activity(const struct reaper *reaper)
 {
 	struct activity total = { 0 };
 
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && keeper->pids[i]; i++)
-		activity_add(&total, keeper->pids[i]);
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX && reaper->pids[i]; i++)
+		activity_add(&total, reaper->pids[i]);
 	return total;
 }
 
 /* Nothing in a boot waits for long, so a guest that sleeps through it will never answer. */
-static void watch_boot(struct keeper *keeper)
+static void watch_boot(struct reaper *reaper)
 {
-	struct activity before = keeper->sample;
+	struct activity before = reaper->sample;
 
-	keeper->sample = sample_activity(keeper);
-	keeper->idle_s = activity_was_idle(&before, &keeper->sample) ? keeper->idle_s + 1 : 0;
-	if (keeper->idle_s >= HANG_S)
-		keeper_kill(keeper);
+	reaper->sample = sample_activity(reaper);
+	reaper->idle_s = activity_was_idle(&before, &reaper->sample) ? reaper->idle_s + 1 : 0;
+	if (reaper->idle_s >= HANG_S)
+		reaper_kill(reaper);
 }
 
 /* Returns which process was the first. */
-static size_t await_exit(struct keeper *keeper)
+static size_t await_exit(struct reaper *reaper)
 {
 	int64_t sample_at_ms = bh_deadline_ms(SAMPLE_MS);
 
 	for (;;) {
 		struct pollfd entries[] = {
-			[KEEPER_VM] = { keeper->pidfds[KEEPER_VM], POLLIN },
-			[KEEPER_QEMU] = { keeper->pidfds[KEEPER_QEMU], POLLIN },
-			[KEEPER_PROCESSES_MAX] = { keeper->log_fd, POLLIN },
+			[REAPER_VM] = { reaper->pidfds[REAPER_VM], POLLIN },
+			[REAPER_QEMU] = { reaper->pidfds[REAPER_QEMU], POLLIN },
+			[REAPER_PROCESSES_MAX] = { reaper->log_fd, POLLIN },
 		};
 
 		poll(entries, bh_countof(entries), bh_left_ms(sample_at_ms));
-		for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++)
+		for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++)
 			if (entries[i].revents)
 				return i;
-		read_log(keeper);
+		read_log(reaper);
 		if (bh_left_ms(sample_at_ms) != 0)
 			continue;
-		if (keeper->guest == KEEPER_GUEST_BOOTING)
-			watch_boot(keeper);
+		if (reaper->guest == REAPER_GUEST_BOOTING)
+			watch_boot(reaper);
 		sample_at_ms =
-			keeper->guest == KEEPER_GUEST_UP ? BH_FOREVER : bh_deadline_ms(SAMPLE_MS);
+			reaper->guest == REAPER_GUEST_UP ? BH_FOREVER : bh_deadline_ms(SAMPLE_MS);
 	}
 }
 
-static void explain(struct keeper *keeper, size_t process, int status, struct bh_err *why)
+static void explain(struct reaper *reaper, size_t process, int status, struct bh_err *why)
 {
-	const char *name = process == KEEPER_QEMU ? "QEMU" : "bulkhead-vm";
-	int stopped = process == KEEPER_QEMU ? 0 : ENGINE_EXIT_GUEST_STOPPED;
+	const char *name = process == REAPER_QEMU ? "QEMU" : "bulkhead-vm";
+	int stopped = process == REAPER_QEMU ? 0 : ENGINE_EXIT_GUEST_STOPPED;
 	char panic[256];
 
-	if (keeper->idle_s >= HANG_S)
+	if (reaper->idle_s >= HANG_S)
 		bh_err_set(why, EHOSTDOWN, false, "the guest hung: it did nothing for %d s",
 			   HANG_S);
 	else if (status == stopped &&
-		 console_find(&keeper->console, "Kernel panic", panic, sizeof(panic)))
+		 console_find(&reaper->console, "Kernel panic", panic, sizeof(panic)))
 		bh_err_set(why, ESHUTDOWN, false, "the guest stopped: %s", panic);
 	else if (status == stopped)
 		bh_err_set(why, ESHUTDOWN, false, "the guest stopped");
@@ -177,116 +177,116 @@ static void explain(struct keeper *keeper, size_t process, int status, struct bh
 		bh_err_set(why, EIO, false, "%s ended", name); /* another thread reaped it */
 }
 
-static void reap_all(struct keeper *keeper, int statuses[static KEEPER_PROCESSES_MAX])
+static void reap_all(struct reaper *reaper, int statuses[static REAPER_PROCESSES_MAX])
 {
-	keeper_kill(keeper);
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++)
-		statuses[i] = keeper->pidfds[i] < 0 ? -ECHILD : bh_process_reap(keeper->pidfds[i]);
-	while (read_log(keeper))
+	reaper_kill(reaper);
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++)
+		statuses[i] = reaper->pidfds[i] < 0 ? -ECHILD : bh_process_reap(reaper->pidfds[i]);
+	while (read_log(reaper))
 		continue;
 }
 
-static void enter_phase(struct keeper *keeper, enum keeper_phase phase)
+static void enter_phase(struct reaper *reaper, enum reaper_phase phase)
 {
-	bh_guard(&keeper->lock);
+	bh_guard(&reaper->lock);
 
-	keeper->phase = phase;
-	pthread_cond_broadcast(&keeper->changed);
+	reaper->phase = phase;
+	pthread_cond_broadcast(&reaper->changed);
 }
 
 static void *keep(void *context)
 {
-	struct keeper *keeper = context;
-	int statuses[KEEPER_PROCESSES_MAX];
+	struct reaper *reaper = context;
+	int statuses[REAPER_PROCESSES_MAX];
 
-	keeper->started = spawn_all(keeper, &keeper->why) == 0;
-	if (keeper->started) {
+	reaper->started = spawn_all(reaper, &reaper->why) == 0;
+	if (reaper->started) {
 		size_t first;
 
-		enter_phase(keeper, KEEPER_RUNNING);
-		first = await_exit(keeper);
-		reap_all(keeper, statuses);
-		explain(keeper, first, statuses[first], &keeper->why);
+		enter_phase(reaper, REAPER_RUNNING);
+		first = await_exit(reaper);
+		reap_all(reaper, statuses);
+		explain(reaper, first, statuses[first], &reaper->why);
 	} else {
-		reap_all(keeper, statuses);
+		reap_all(reaper, statuses);
 	}
-	enter_phase(keeper, KEEPER_ENDED);
+	enter_phase(reaper, REAPER_ENDED);
 	return NULL;
 }
 
-static bool await_phase(struct keeper *keeper, enum keeper_phase phase, int timeout_ms)
+static bool await_phase(struct reaper *reaper, enum reaper_phase phase, int timeout_ms)
 {
-	bh_guard(&keeper->lock);
+	bh_guard(&reaper->lock);
 	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
 
-	while (keeper->phase < phase && bh_cond_wait(&keeper->changed, &keeper->lock, deadline_ms))
+	while (reaper->phase < phase && bh_cond_wait(&reaper->changed, &reaper->lock, deadline_ms))
 		continue;
-	return keeper->phase >= phase;
+	return reaper->phase >= phase;
 }
 
-int keeper_start(struct keeper_process processes[static KEEPER_PROCESSES_MAX], bool debug,
-		 struct keeper **out, struct bh_err *err)
+int reaper_start(struct reaper_process processes[static REAPER_PROCESSES_MAX], bool debug,
+		 struct reaper **out, struct bh_err *err)
 {
-	struct keeper *keeper = bh_new(struct keeper);
+	struct reaper *reaper = bh_new(struct reaper);
 
-	keeper->processes = processes;
-	keeper->pidfds[KEEPER_VM] = keeper->pidfds[KEEPER_QEMU] = keeper->log_fd = -1;
-	keeper->console.lines_left = debug ? DEBUG_LINES_MAX : 0;
-	pthread_mutex_init(&keeper->console.lock, NULL);
-	pthread_mutex_init(&keeper->lock, NULL);
-	pthread_cond_init(&keeper->changed, NULL);
-	if (bh_thread_start(&keeper->thread, keep, keeper, err) < 0) {
-		free(keeper);
+	reaper->processes = processes;
+	reaper->pidfds[REAPER_VM] = reaper->pidfds[REAPER_QEMU] = reaper->log_fd = -1;
+	reaper->console.lines_left = debug ? DEBUG_LINES_MAX : 0;
+	pthread_mutex_init(&reaper->console.lock, NULL);
+	pthread_mutex_init(&reaper->lock, NULL);
+	pthread_cond_init(&reaper->changed, NULL);
+	if (bh_thread_start(&reaper->thread, keep, reaper, err) < 0) {
+		free(reaper);
 		return bh_err_result(err);
 	}
-	await_phase(keeper, KEEPER_RUNNING, BH_FOREVER);
-	if (!keeper->started) {
-		*err = keeper->why;
-		keeper_free(keeper);
+	await_phase(reaper, REAPER_RUNNING, BH_FOREVER);
+	if (!reaper->started) {
+		*err = reaper->why;
+		reaper_free(reaper);
 		return bh_err_result(err);
 	}
-	*out = keeper;
+	*out = reaper;
 	return 0;
 }
 
-struct console *keeper_console(struct keeper *keeper)
+struct console *reaper_console(struct reaper *reaper)
 {
-	return &keeper->console;
+	return &reaper->console;
 }
 
-bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why)
+bool reaper_wait(struct reaper *reaper, int timeout_ms, struct bh_err *why)
 {
-	if (!await_phase(keeper, KEEPER_ENDED, timeout_ms))
+	if (!await_phase(reaper, REAPER_ENDED, timeout_ms))
 		return false;
-	*why = keeper->why;
+	*why = reaper->why;
 	return true;
 }
 
-void keeper_note_guest(struct keeper *keeper, enum keeper_guest guest)
+void reaper_note_guest(struct reaper *reaper, enum reaper_guest guest)
 {
-	keeper->guest = guest;
+	reaper->guest = guest;
 }
 
-int64_t keeper_starved_ms(const struct keeper *keeper)
+int64_t reaper_starved_ms(const struct reaper *reaper)
 {
-	return sample_activity(keeper).starved_ns / BH_NS_PER_MS;
+	return sample_activity(reaper).starved_ns / BH_NS_PER_MS;
 }
 
-void keeper_kill(struct keeper *keeper)
+void reaper_kill(struct reaper *reaper)
 {
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++)
-		if (keeper->pidfds[i] >= 0)
-			bh_process_signal(keeper->pidfds[i], SIGKILL);
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++)
+		if (reaper->pidfds[i] >= 0)
+			bh_process_signal(reaper->pidfds[i], SIGKILL);
 }
 
-void keeper_free(struct keeper *keeper)
+void reaper_free(struct reaper *reaper)
 {
-	if (!keeper)
+	if (!reaper)
 		return;
-	keeper_kill(keeper);
-	pthread_join(keeper->thread, NULL);
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++)
-		bh_closep(&keeper->pidfds[i]);
-	bh_closep(&keeper->log_fd);
-	free(keeper);
+	reaper_kill(reaper);
+	pthread_join(reaper->thread, NULL);
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++)
+		bh_closep(&reaper->pidfds[i]);
+	bh_closep(&reaper->log_fd);
+	free(reaper);
 }

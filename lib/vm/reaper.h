@@ -9,41 +9,41 @@
 #include "vm/vm.h"
 
 enum {
-	KEEPER_VM,
-	KEEPER_QEMU,
-	KEEPER_PROCESSES_MAX
+	REAPER_VM,
+	REAPER_QEMU,
+	REAPER_PROCESSES_MAX
 };
 
-struct keeper_process {
+struct reaper_process {
 	char *const *argv; /* NULL for no such process */
 	int control_fd;	   /* becomes its CONTROL_FD, and stays the caller's */
-	pid_t pid;	   /* set by keeper_start */
+	pid_t pid;	   /* set by reaper_start */
 };
 
-struct keeper;
+struct reaper;
 
 /* Starts each process in a session and in namespaces of its own, with none of our descriptors. */
-int keeper_start(struct keeper_process processes[static KEEPER_PROCESSES_MAX], bool debug,
-		 struct keeper **out, struct bh_err *err);
+int reaper_start(struct reaper_process processes[static REAPER_PROCESSES_MAX], bool debug,
+		 struct reaper **out, struct bh_err *err);
 
-struct console *keeper_console(struct keeper *keeper);
+struct console *reaper_console(struct reaper *reaper);
 
 /* Whether the processes ended and were reaped in time. If so, why says how: ECANCELED for SIGKILL.
  */
-bool keeper_wait(struct keeper *keeper, int timeout_ms, struct bh_err *why);
+bool reaper_wait(struct reaper *reaper, int timeout_ms, struct bh_err *why);
 
-enum keeper_guest {
-	KEEPER_GUEST_UNWATCHED,
-	KEEPER_GUEST_BOOTING, /* the processes are killed if they sleep for long */
-	KEEPER_GUEST_UP,      /* for good: the thread now wakes only for them */
+enum reaper_guest {
+	REAPER_GUEST_UNWATCHED,
+	REAPER_GUEST_BOOTING, /* the processes are killed if they sleep for long */
+	REAPER_GUEST_UP,      /* for good: the thread now wakes only for them */
 };
 
-void keeper_note_guest(struct keeper *keeper, enum keeper_guest guest);
+void reaper_note_guest(struct reaper *reaper, enum reaper_guest guest);
 
 /* How long the threads of the processes have waited for a CPU, all told. */
-int64_t keeper_starved_ms(const struct keeper *keeper);
+int64_t reaper_starved_ms(const struct reaper *reaper);
 
-void keeper_kill(struct keeper *keeper);
+void reaper_kill(struct reaper *reaper);
 
 /* Kills, and waits. */
-void keeper_free(struct keeper *keeper);
+void reaper_free(struct reaper *reaper);

@@ -15,14 +15,14 @@
 
 /* What is made for each process before it starts. */
 struct plan {
-	struct launch launches[KEEPER_PROCESSES_MAX];
-	int our_fds[KEEPER_PROCESSES_MAX];
-	struct keeper_process processes[KEEPER_PROCESSES_MAX];
+	struct launch launches[REAPER_PROCESSES_MAX];
+	int our_fds[REAPER_PROCESSES_MAX];
+	struct reaper_process processes[REAPER_PROCESSES_MAX];
 };
 
 static void plan_close(struct plan *plan)
 {
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++) {
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++) {
 		launch_close(&plan->launches[i]);
 		bh_closep(&plan->our_fds[i]);
 		bh_closep(&plan->processes[i].control_fd);
@@ -74,7 +74,7 @@ static int make_ram(uint64_t size, int *out, struct bh_err *err)
 static int plan_kvm(const struct vm_config *config, const struct template_files *from,
 		    struct plan *plan, struct bh_err *err)
 {
-	struct launch *launch = &plan->launches[KEEPER_VM];
+	struct launch *launch = &plan->launches[REAPER_VM];
 
 	launch->fds[LAUNCH_KVM] = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (launch->fds[LAUNCH_KVM] < 0)
@@ -87,8 +87,8 @@ static int plan_kvm(const struct vm_config *config, const struct template_files 
 static int plan_qemu(const struct vm_config *config, struct plan *plan, struct bh_err *err)
 {
 	static const enum launch_fd sockets[] = { LAUNCH_MONITOR, LAUNCH_VSOCK, LAUNCH_FS };
-	const struct launch *launch = &plan->launches[KEEPER_QEMU];
-	int *ours = plan->launches[KEEPER_VM].fds, *theirs = plan->launches[KEEPER_QEMU].fds;
+	const struct launch *launch = &plan->launches[REAPER_QEMU];
+	int *ours = plan->launches[REAPER_VM].fds, *theirs = plan->launches[REAPER_QEMU].fds;
 
 	for (size_t i = 0; i < bh_countof(sockets); i++)
 		if (make_pair(SOCK_STREAM, &ours[sockets[i]], &theirs[sockets[i]], err) < 0)
@@ -107,15 +107,15 @@ static int plan_qemu(const struct vm_config *config, struct plan *plan, struct b
 static int make_plan(const struct vm_config *config, const struct template_files *from,
 		     struct plan *plan, struct bh_err *err)
 {
-	int *fds = plan->launches[KEEPER_VM].fds;
+	int *fds = plan->launches[REAPER_VM].fds;
 
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX; i++) {
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++) {
 		plan->launches[i] = launch_new(config);
 		plan->launches[i].from_template = from;
 		plan->launches[i].mitigations = from || vm_wants_mitigations(config->engine);
 		plan->our_fds[i] = plan->processes[i].control_fd = -1;
 	}
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && plan->processes[i].argv; i++)
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX && plan->processes[i].argv; i++)
 		if (make_pair(SOCK_SEQPACKET, &plan->our_fds[i], &plan->processes[i].control_fd,
 			      err) < 0)
 			return bh_err_result(err);
@@ -135,22 +135,22 @@ static int start_processes(struct vm *vm, const struct vm_config *config,
 	bh_auto(plan_close) struct plan plan = {
 		.processes = { { vm_argv }, { qemu_path ? qemu_argv : NULL } },
 	};
-	struct keeper *keeper = NULL;
+	struct reaper *reaper = NULL;
 
 	if (make_plan(config, from, &plan, err) < 0 ||
 	    (ended && copy_fd(ended->mount_namespace_fd,
-			      &plan.launches[KEEPER_VM].fds[LAUNCH_SHARE], err) < 0) ||
-	    keeper_start(plan.processes, config->debug, &keeper, err) < 0)
+			      &plan.launches[REAPER_VM].fds[LAUNCH_SHARE], err) < 0) ||
+	    reaper_start(plan.processes, config->debug, &reaper, err) < 0)
 		return bh_err_result(err);
-	vm->keeper = keeper;
-	for (size_t i = 0; i < KEEPER_PROCESSES_MAX && plan.processes[i].argv; i++)
+	vm->reaper = reaper;
+	for (size_t i = 0; i < REAPER_PROCESSES_MAX && plan.processes[i].argv; i++)
 		if ((config->adopt &&
 		     config->adopt(config->context, plan.processes[i].pid, err) < 0) ||
 		    launch_send(plan.our_fds[i], &plan.launches[i], err) < 0)
 			return bh_err_result(err);
-	vm->control_fd = bh_take_fd(&plan.our_fds[KEEPER_VM]);
+	vm->control_fd = bh_take_fd(&plan.our_fds[REAPER_VM]);
 	if (!from)
-		keeper_note_guest(keeper, KEEPER_GUEST_BOOTING);
+		reaper_note_guest(reaper, REAPER_GUEST_BOOTING);
 	return 0;
 }
 

@@ -72,7 +72,7 @@ int vm_explain_failure(struct vm *vm, struct bh_err *err)
 	struct bh_err why;
 	char tail[1024];
 
-	if (!keeper_wait(vm->keeper, DYING_MS, &why))
+	if (!reaper_wait(vm->reaper, DYING_MS, &why))
 		return bh_err_result(err);
 	vm_log_tail(vm, tail, sizeof(tail));
 	return bh_refuse(err, why.code, "%s%s%s", why.text, *tail ? ": " : "", tail);
@@ -117,7 +117,7 @@ static int ask_unproven_clone(struct vm *vm, const struct control_request *reque
 	if (request->type != CONTROL_CONNECT && vm_deliver(vm, request, fds, timeout_ms, err) < 0) {
 		if (err->code != EPIPE && err->code != ETIMEDOUT)
 			return bh_err_result(err);
-		keeper_kill(vm->keeper);
+		reaper_kill(vm->reaper);
 	}
 	return fallback_keep(vm, request, fds, err);
 }
@@ -299,32 +299,32 @@ void vm_wait(struct vm *vm, struct bh_err *why)
 {
 	if (vm->fallback)
 		fallback_await(vm);
-	keeper_wait(vm->keeper, BH_FOREVER, why);
+	reaper_wait(vm->reaper, BH_FOREVER, why);
 }
 
 void vm_listen_for_notices(struct vm *vm, void (*listener)(void *context, const char *text),
 			   void *context)
 {
-	console_listen(keeper_console(vm->keeper), listener, context);
+	console_listen(reaper_console(vm->reaper), listener, context);
 }
 
 void vm_log_tail(struct vm *vm, char *out, size_t size)
 {
-	console_tail(keeper_console(vm->keeper), out, size);
+	console_tail(reaper_console(vm->reaper), out, size);
 }
 
 void vm_kill(struct vm *vm)
 {
 	if (vm->fallback)
 		fallback_cancel(vm);
-	keeper_kill(vm->keeper);
+	reaper_kill(vm->reaper);
 }
 
 void vm_free(struct vm *vm)
 {
 	if (!vm)
 		return;
-	keeper_free(vm->keeper);
+	reaper_free(vm->reaper);
 	fallback_free(vm->fallback);
 	bh_closep(&vm->control_fd);
 	bh_closep(&vm->mount_namespace_fd);

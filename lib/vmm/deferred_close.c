@@ -8,7 +8,7 @@
  * A ring lets go of its registered files on a worker of the kernel's. This one never runs a
  * request: it has no polling thread, and the jail allows no io_uring call.
  */
-void vm_linger(int fd)
+void defer_close(int fd)
 {
 	struct io_uring_params params = { .flags = IORING_SETUP_R_DISABLED };
 	int ring_fd = fd < 0 ? -1 : (int)syscall(SYS_io_uring_setup, 1, &params);

@@ -9,4 +9,4 @@
  * background. Call it before the seccomp filter is in place. Where the host has no io_uring, it
  * does nothing.
  */
-void vm_linger(int fd);
+void defer_close(int fd);

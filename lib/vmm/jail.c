@@ -50,8 +50,8 @@ static int join_share(int namespace_fd, struct bh_err *err)
 	return setns(fd, CLONE_NEWNS) < 0 ? bh_fail(err, errno, "enter the share") : 0;
 }
 
-int vm_confine_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
-		       struct bh_err *err)
+int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
+		     struct bh_err *err)
 {
 	bh_auto(bh_closep) int self_fd = open("/proc/self", O_PATH | O_CLOEXEC);
 
@@ -69,8 +69,8 @@ int vm_confine_process(struct fs_config *files, int namespace_fd, struct bh_fds 
 	return jail_keep_capabilities(FILE_CAPABILITIES, err);
 }
 
-int vm_confine_loop(const struct jail_syscall *engine_syscalls,
-		    const struct jail_syscall *template_syscalls, struct bh_err *err)
+int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
+		  const struct jail_syscall *template_syscalls, struct bh_err *err)
 {
 	return jail_allow_only(JAIL_LISTS(loop_syscalls, virtio_net_syscalls, engine_syscalls,
 					  jail_basic_syscalls, jail_thread_syscalls,

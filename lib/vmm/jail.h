@@ -9,9 +9,9 @@
  * gets the mount namespace and the writable share: send them on, and close them. If namespace_fd is
  * not -1, the process takes it, enters the share that is there, and gets no handles.
  */
-int vm_confine_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
-		       struct bh_err *err);
+int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
+		     struct bh_err *err);
 
 /* Leaves the event loop's thread with what its devices and its engine need, and no more. */
-int vm_confine_loop(const struct jail_syscall *engine_syscalls,
-		    const struct jail_syscall *template_syscalls /* or NULL */, struct bh_err *err);
+int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
+		  const struct jail_syscall *template_syscalls /* or NULL */, struct bh_err *err);

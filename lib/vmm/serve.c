@@ -171,16 +171,16 @@ static int start(struct server *server, const struct engine_ops *ops, int share_
 	struct fs_config files = { .watch_group_fd = fs_new_watch_group(),
 				   .notice = console_print_notice };
 
-	vm_linger(files.watch_group_fd);
-	if (vm_confine_process(&files, share_fd, handles, err) < 0 ||
+	defer_close(files.watch_group_fd);
+	if (vmm_jail_process(&files, share_fd, handles, err) < 0 ||
 	    bh_loop_new(&machine->loop, err) < 0 ||
 	    virtio_fs_new(machine->loop, files, jail_basic_syscalls, &machine->fs, err) < 0 ||
 	    jail_keep_capabilities(0, err) < 0)
 		return bh_err_result(err);
 	machine->vsock = virtio_vsock_new(machine->loop);
 	if (ops->create(machine, &server->engine, err) < 0 ||
-	    vm_confine_loop(ops->syscalls, machine->for_template ? ops->template_syscalls : NULL,
-			    err) < 0 ||
+	    vmm_jail_loop(ops->syscalls, machine->for_template ? ops->template_syscalls : NULL,
+			  err) < 0 ||
 	    virtio_fs_await_worker(machine->fs, err) < 0)
 		return bh_err_result(err);
 	return ops->start(server->engine, err);

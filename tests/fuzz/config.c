@@ -5,11 +5,11 @@
 
 #include "base/log.h"
 #include "cgroup/controllers.h"
+#include "json/json.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
 #include "resources/quota.h"
 #include "resources/sizing.h"
-#include "json/json.h"
 
 /* What is encoded must decode, and the agent must be able to unpack it. */
 static void round_trip(const Oci__Spec *spec)

@@ -12,8 +12,8 @@
 
 #include "base/fd.h"
 #include "fuzz.h"
-#include "tls.h"
 #include "json/json.h"
+#include "tls.h"
 
 #define INPUT_MAX 2048 /* all answers fit in a socket */
 #define PIECES_MAX 32

@@ -2,9 +2,9 @@
 #include "fuzz.h"
 
 #include "base/alloc.h"
+#include "json/json.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
-#include "json/json.h"
 
 /* A rule means the same after it is printed and read again. */
 static void check_round_trip(const char *text)

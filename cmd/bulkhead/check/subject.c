@@ -5,9 +5,9 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "json/json.h"
 #include "oci/documents.h"
 #include "oci/spec.h"
-#include "json/json.h"
 
 static void set_network(Oci__Spec *spec, const struct subject_config *config)
 {

@@ -17,8 +17,8 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "do/plan.h"
-#include "sandbox/state.h"
 #include "json/json.h"
+#include "sandbox/state.h"
 
 #define STATE_DIR "state"
 #define SETTINGS_FILE "settings.json"

@@ -35,7 +35,7 @@ static void *show_progress(void *argument)
 	for (; bh_wait_fd(progress->alive_fd, POLLIN, PROGRESS_INTERVAL_MS) == -ETIMEDOUT;
 	     shown = true)
 		fprintf(stderr, ERASE_LINE "checkpoint: %" PRIu64 " MiB written",
-			image_draft_size(progress->image_path).bytes / BH_MIB);
+			checkpoint_folder_draft_size(progress->image_path).bytes / BH_MIB);
 	if (shown)
 		fputs(ERASE_LINE, stderr);
 	return NULL;

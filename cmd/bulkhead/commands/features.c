@@ -1,6 +1,6 @@
 #include "commands.h"
-#include "oci/documents.h"
 #include "json/json.h"
+#include "oci/documents.h"
 
 static int features_run(const struct cli_call *call, struct bh_err *err)
 {

@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "commands.h"
+#include "json/json.h"
 #include "resources/resources.h"
 #include "settings/settings.h"
 #include "vm/template/cache.h"
-#include "json/json.h"
 
 #define MEMORY_MIB_MAX (INT64_MAX / (int64_t)BH_MIB)
 

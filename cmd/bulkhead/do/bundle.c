@@ -6,9 +6,9 @@
 #include "base/path.h"
 #include "do/plan.h"
 #include "enforce/restrict.h"
+#include "json/json.h"
 #include "oci/documents.h"
 #include "oci/spec.h"
-#include "json/json.h"
 
 const char *const do_program_dirs[] = { "/usr",	  "/bin",   "/sbin",   "/lib",
 					"/lib32", "/lib64", "/libx32", NULL };
@@ -175,13 +175,13 @@ static int set_mounts(Oci__Spec *spec, const struct do_plan *plan, struct bh_err
 
 static int set_environment(Oci__Process *process, const struct cli_list *asked, struct bh_err *err)
 {
-	confine_set_variable(
+	restrict_set_variable(
 		process, "PATH",
 		DO_HOME "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-	confine_set_variable(process, "HOME", DO_HOME);
-	confine_set_variable(process, "LANG", "C.UTF-8");
+	restrict_set_variable(process, "HOME", DO_HOME);
+	restrict_set_variable(process, "LANG", "C.UTF-8");
 	if (process->terminal)
-		confine_set_variable(process, "TERM", getenv("TERM") ?: "xterm");
+		restrict_set_variable(process, "TERM", getenv("TERM") ?: "xterm");
 	for (size_t i = 0; i < asked->count; i++) {
 		bh_auto(bh_freep) char *copy = bh_strdup(asked->items[i]);
 		char *value = copy;
@@ -192,7 +192,7 @@ static int set_environment(Oci__Process *process, const struct cli_list *asked, 
 				err, EINVAL,
 				"--env %s: expected NAME=VALUE, or the name of a variable that is set",
 				asked->items[i]);
-		confine_set_variable(process, name, value ?: getenv(name));
+		restrict_set_variable(process, name, value ?: getenv(name));
 	}
 	return 0;
 }

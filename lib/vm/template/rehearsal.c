@@ -10,11 +10,11 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "guest/clock_sync.h"
+#include "json/json.h"
 #include "oci/documents.h"
 #include "oci/spec.h"
 #include "protocol/agent.pb-c.h"
 #include "ttrpc/ttrpc.h"
-#include "json/json.h"
 
 #define ROOT "/rehearsal"
 #define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */

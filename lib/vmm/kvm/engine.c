@@ -108,7 +108,7 @@ static int build(struct machine *machine, struct bh_err *err)
 	machine->vm_fd = kvm_call(config->kvm_fd, KVM_CREATE_VM, 0, err);
 	if (machine->vm_fd < 0)
 		return machine->vm_fd;
-	vm_linger(machine->vm_fd);
+	defer_close(machine->vm_fd);
 	/* RAM comes first: after a device, recent hosts wait 5 ms for a grace period to add it. */
 	if (arch_init(machine, err) < 0 ||
 	    ram_init(&machine->ram, machine->vm_fd, config->memory_bytes,

@@ -183,39 +183,39 @@ static void without_privileges_only_an_explicit_path_fails(void **unused)
 	assert_int_equal(seteuid(0), 0);
 }
 
-static void intake_reports_at_its_close_and_is_immediate_afterwards(void **unused)
+static void attach_queue_reports_at_its_close_and_is_immediate_afterwards(void **unused)
 {
-	struct intake intake = INTAKE_OPEN;
+	struct attach_queue attach_queue = ATTACH_QUEUE_OPEN;
 	struct fixture f;
 
-	start(&f, "intake");
+	start(&f, "attach_queue");
 	assert_int_equal(seteuid(NOBODY), 0);
-	assert_works(intake_add(&intake, f.cgroup, f.pid, &err));
-	assert_int_equal(intake_close(&intake, &err), -EACCES);
-	assert_int_equal(intake_add(&intake, f.cgroup, f.pid, &err), -EACCES);
+	assert_works(attach_queue_add(&attach_queue, f.cgroup, f.pid, &err));
+	assert_int_equal(attach_queue_close(&attach_queue, &err), -EACCES);
+	assert_int_equal(attach_queue_add(&attach_queue, f.cgroup, f.pid, &err), -EACCES);
 	assert_int_equal(seteuid(0), 0);
-	assert_works(intake_add(&intake, f.cgroup, f.pid, &err));
+	assert_works(attach_queue_add(&attach_queue, f.cgroup, f.pid, &err));
 	finish(&f);
 }
 
 /* As a clone of a damaged template does. */
 static void a_process_that_exits_before_its_turn_is_no_failure(void **unused)
 {
-	struct intake intake = INTAKE_OPEN;
+	struct attach_queue attach_queue = ATTACH_QUEUE_OPEN;
 	struct fixture f;
 
 	start(&f, "exits");
-	assert_works(intake_add(&intake, f.cgroup, NO_SUCH_PID, &err));
+	assert_works(attach_queue_add(&attach_queue, f.cgroup, NO_SUCH_PID, &err));
 	for (int i = 0; i < 20; i++) {
 		bh_auto(bh_closep) int pidfd = -1;
 		pid_t pid = bh_clone(0, &pidfd);
 
 		if (pid == 0)
 			_exit(0);
-		assert_works(intake_add(&intake, f.cgroup, pid, &err));
+		assert_works(attach_queue_add(&attach_queue, f.cgroup, pid, &err));
 		bh_process_reap(pidfd);
 	}
-	assert_works(intake_close(&intake, &err));
+	assert_works(attach_queue_close(&attach_queue, &err));
 	finish(&f);
 }
 
@@ -261,7 +261,7 @@ int main(void)
 		cmocka_unit_test(cgroup_of_another_is_neither_shared_nor_removed),
 		cmocka_unit_test(path_cannot_climb_out_or_name_the_root),
 		cmocka_unit_test(without_privileges_only_an_explicit_path_fails),
-		cmocka_unit_test(intake_reports_at_its_close_and_is_immediate_afterwards),
+		cmocka_unit_test(attach_queue_reports_at_its_close_and_is_immediate_afterwards),
 		cmocka_unit_test(a_process_that_exits_before_its_turn_is_no_failure),
 		cmocka_unit_test(staged_oom_is_seen_and_harms_nobody),
 	};

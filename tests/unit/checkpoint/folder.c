@@ -8,7 +8,7 @@
 #include "checkpoint/folder.h"
 
 #define MAX_SIZE 100000
-#define LIMIT ((struct image_size){ MAX_SIZE, 3 })
+#define LIMIT ((struct checkpoint_size){ MAX_SIZE, 3 })
 #define PAGES "a/bulkhead/criu/pages-1.img"
 
 static char folder[64];
@@ -19,46 +19,47 @@ static void put(int dir_fd, const char *path, const char *text)
 	assert_int_equal(bh_replace_file(dir_fd, path, text, strlen(text), 04777, &err), 0);
 }
 
-static struct image *draft(const char *path, const char *parent_path)
+static struct checkpoint_folder *draft(const char *path, const char *parent_path)
 {
-	struct image *image = NULL;
+	struct checkpoint_folder *image = NULL;
 
-	assert_int_equal(image_draft(path, parent_path, &image, &err), 0);
+	assert_int_equal(checkpoint_folder_draft(path, parent_path, &image, &err), 0);
 	put(image->files_fd, "pages-1.img", "some memory");
 	return image;
 }
 
 static void store(const char *path, const char *parent_path)
 {
-	bh_auto(image_closep) struct image *image = draft(path, parent_path);
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image =
+		draft(path, parent_path);
 
-	assert_int_equal(image_commit(image, LIMIT, &err), 0);
+	assert_int_equal(checkpoint_folder_commit(image, LIMIT, &err), 0);
 }
 
 /* The error, or "whole". */
 static const char *inspect(const char *path)
 {
-	bh_auto(image_closep) struct image *image = NULL;
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = NULL;
 
-	return image_open(path, true, &image, &err) < 0 ? err.text : "whole";
+	return checkpoint_folder_open(path, true, &image, &err) < 0 ? err.text : "whole";
 }
 
-static void assert_refused(struct image *image, const char *reason)
+static void assert_refused(struct checkpoint_folder *image, const char *reason)
 {
-	assert_true(image_commit(image, LIMIT, &err) < 0);
+	assert_true(checkpoint_folder_commit(image, LIMIT, &err) < 0);
 	assert_contains(err.text, reason);
-	image_close(image);
+	checkpoint_folder_close(image);
 	assert_int_equal(access("a/.bulkhead-draft", F_OK), -1);
 }
 
 static void an_image_is_whole_and_private_only_once_it_is_committed(void **unused)
 {
-	bh_auto(image_closep) struct image *image = draft("a", NULL);
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = draft("a", NULL);
 	struct stat status;
 
 	assert_contains(inspect("a"), "holds no checkpoint");
-	assert_int_equal(image_draft_size("a").bytes, strlen("some memory"));
-	assert_int_equal(image_commit(image, LIMIT, &err), 0);
+	assert_int_equal(checkpoint_folder_draft_size("a").bytes, strlen("some memory"));
+	assert_int_equal(checkpoint_folder_commit(image, LIMIT, &err), 0);
 	assert_string_equal(inspect("a"), "whole");
 	assert_int_equal(stat(PAGES, &status), 0);
 	assert_int_equal(status.st_mode & ALLPERMS, 0600);
@@ -66,7 +67,7 @@ static void an_image_is_whole_and_private_only_once_it_is_committed(void **unuse
 
 static void what_a_hostile_guest_leaves_is_refused_and_replaces_nothing(void **unused)
 {
-	struct image *image;
+	struct checkpoint_folder *image;
 
 	store("a", NULL);
 	image = draft("a", NULL);
@@ -94,11 +95,11 @@ static void what_a_hostile_guest_leaves_is_refused_and_replaces_nothing(void **u
 
 static void a_directory_named_parent_hides_nothing_when_there_is_no_parent(void **unused)
 {
-	bh_auto(image_closep) struct image *image = draft("a", NULL);
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = draft("a", NULL);
 
-	assert_int_equal(mkdirat(image->files_fd, IMAGE_PARENT_NAME, 0700), 0);
-	put(image->files_fd, IMAGE_PARENT_NAME "/hidden", "bytes");
-	assert_true(image_draft_size("a").bytes > MAX_SIZE);
+	assert_int_equal(mkdirat(image->files_fd, CHECKPOINT_PARENT_NAME, 0700), 0);
+	put(image->files_fd, CHECKPOINT_PARENT_NAME "/hidden", "bytes");
+	assert_true(checkpoint_folder_draft_size("a").bytes > MAX_SIZE);
 }
 
 static void damage_is_named(void **unused)
@@ -116,12 +117,12 @@ static void damage_is_named(void **unused)
 
 static void an_image_needs_the_very_parent_that_it_was_made_from(void **unused)
 {
-	struct image *image = NULL;
+	struct checkpoint_folder *image = NULL;
 
 	store("a", NULL);
 	store("b", "../a");
 	assert_string_equal(inspect("b"), "whole");
-	assert_int_equal(image_draft("a", "../b", &image, &err), -EINVAL);
+	assert_int_equal(checkpoint_folder_draft("a", "../b", &image, &err), -EINVAL);
 	assert_contains(err.text, "cannot replace its own parent");
 	store("a", NULL);
 	assert_contains(inspect("b"), "has been replaced");
@@ -129,13 +130,13 @@ static void an_image_needs_the_very_parent_that_it_was_made_from(void **unused)
 
 static void a_folder_takes_one_draft_at_a_time_and_loses_no_stranger(void **unused)
 {
-	bh_auto(image_closep) struct image *first = draft("a", NULL);
-	struct image *second = NULL;
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *first = draft("a", NULL);
+	struct checkpoint_folder *second = NULL;
 
-	assert_int_equal(image_draft("a", NULL, &second, &err), -EBUSY);
-	assert_int_equal(image_commit(first, LIMIT, &err), 0);
+	assert_int_equal(checkpoint_folder_draft("a", NULL, &second, &err), -EBUSY);
+	assert_int_equal(checkpoint_folder_commit(first, LIMIT, &err), 0);
 	assert_int_equal(bh_make_dirs("b/bulkhead", 0700, &err), 0);
-	assert_int_equal(image_draft("b", NULL, &second, &err), -EEXIST);
+	assert_int_equal(checkpoint_folder_draft("b", NULL, &second, &err), -EEXIST);
 }
 
 static int enter_folder(void **unused)

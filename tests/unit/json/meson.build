@@ -4,4 +4,4 @@ json_sample_proto = custom_target(
   command: [protoc[0], '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'],
 )
 
-unit_tests += [['json', [files('json.c'), json_sample_proto], oci_dep]]
+unit_tests += [['json-codec', [files('json.c'), json_sample_proto], oci_dep]]

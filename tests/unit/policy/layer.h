@@ -3,8 +3,8 @@
 
 #include "unit.h"
 
-#include "policy/file.h"
 #include "json/json.h"
+#include "policy/file.h"
 
 static inline void add_layer(struct policy *policy, Policy__Role role, const char *origin,
 			     const char *json)

@@ -77,9 +77,9 @@ static void a_record_still_says_what_exec_and_delete_need(void **unused)
 
 static void a_checkpoint_still_verifies(void **unused)
 {
-	bh_auto(image_closep) struct image *image = NULL;
+	bh_auto(checkpoint_folder_closep) struct checkpoint_folder *image = NULL;
 
-	assert_opens(image_open("checkpoint", true, &image, &err));
+	assert_opens(checkpoint_folder_open("checkpoint", true, &image, &err));
 	assert_int_equal(image->manifest->n_files, 1);
 }
 

@@ -3,13 +3,13 @@
 
 #include "address.h"
 #include "idmap.h"
+#include "json/json.h"
 #include "metrics.h"
 #include "metrics.pb-c.h"
-#include "mounts/rootfs.h"
 #include "oci/id_map.h"
+#include "rootfs.h"
 #include "shim.h"
 #include "uri.h"
-#include "json/json.h"
 
 static const struct invocation containerd = { .name_space = "k8s.io",
 					      .caller_address = "/run/containerd/containerd.sock" };

@@ -18,7 +18,7 @@ static void confine_process(void)
 {
 	struct bh_fds handles;
 
-	check(vm_confine_process(&files, -1, &handles, &err) == 0);
+	check(vmm_jail_process(&files, -1, &handles, &err) == 0);
 	bh_fds_close(&handles);
 }
 
@@ -72,7 +72,7 @@ static const struct jail_syscall *engine_syscalls;
 static void try_on_the_loop(void)
 {
 	confine_process();
-	check(vm_confine_loop(engine_syscalls, NULL, &err) == 0);
+	check(vmm_jail_loop(engine_syscalls, NULL, &err) == 0);
 	syscall(attempt->number, attempt->first, attempt->second, 0, 0, 0);
 }
 
