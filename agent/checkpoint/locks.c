@@ -13,7 +13,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "fs/held.h"
+#include "protocol/fs_locks.h"
 
 /* criu's list is these two words, and then each entry after its size. */
 #define LIST_NAME "filelocks.img"

@@ -15,8 +15,8 @@
 #include "base/mountinfo.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "fs/feed.h"
-#include "fs/locate.h"
+#include "protocol/fs_feed.h"
+#include "protocol/fs_locate.h"
 
 /* The binds that this process has added to its copy of a request. */
 static const Agent__Mount **added;

@@ -21,7 +21,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "fs/feed.h"
+#include "protocol/fs_feed.h"
 
 /*
  * In KiB. A file keeps the value that held when it was opened. A fault in a mapping reads this much

@@ -21,7 +21,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "fs/feed.h"
+#include "protocol/fs_feed.h"
 
 #define FDINFO_MAX (256 * BH_MIB)
 /* A thread that waits for the file server does not freeze, but it cannot read an event either. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/attr.h"
-#include "fs/feed.h"
+#include "protocol/fs_feed.h"
 
 /* Kinds that never leave the server. */
 enum {

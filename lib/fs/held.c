@@ -1,4 +1,4 @@
-#include "fs/held.h"
+#include "protocol/fs_locks.h"
 
 #include <fcntl.h>
 

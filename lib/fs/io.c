@@ -6,12 +6,12 @@
 #include "fs/caller.h"
 #include "fs/changes.h"
 #include "fs/handle.h"
-#include "fs/locate.h"
 #include "fs/mapped.h"
 #include "fs/ops.h"
 #include "fs/resolve.h"
 #include "fs/superblock.h"
 #include "fs/writeback.h"
+#include "protocol/fs_locate.h"
 
 /* The reply has 32 bits for it. */
 #define COPY_MAX BH_GIB

@@ -1,5 +1,5 @@
 /* Serves FS_LOCATE: gives each mount of a container its superblock, and says where that puts it. */
-#include "fs/locate.h"
+#include "protocol/fs_locate.h"
 
 #include <linux/magic.h>
 #include <stdio.h>

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "fs/changes.h"
-#include "fs/locate.h"
 #include "fs/resolve.h"
+#include "protocol/fs_locate.h"
 
 /* A made-up directory's id has a device in its high half, and this plus a kind in its low half. */
 #define MADE_UP UINT32_C(0xfffffff0)

@@ -17,8 +17,8 @@
 
 #include <limits.h>
 
-#include "fs/feed.h"
 #include "fs/ops.h"
+#include "protocol/fs_feed.h"
 
 /* In a node's id, it names the node's stub. */
 #define FS_STUB_BIT (UINT64_C(1) << 30)

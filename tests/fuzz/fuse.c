@@ -10,8 +10,8 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "fs/locate.h"
 #include "fuzz.h"
+#include "protocol/fs_locate.h"
 #include "unit/fs/kernel.h"
 
 #define WORK "/mnt/share/w"

@@ -4,7 +4,7 @@
 
 #include "agent/checkpoint/criu.h"
 #include "agent/checkpoint/x86/cpu.h"
-#include "fs/held.h"
+#include "protocol/fs_locks.h"
 
 static void a_cpu_may_have_more_instructions_but_not_fewer(void **unused)
 {

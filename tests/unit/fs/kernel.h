@@ -6,8 +6,8 @@
 
 #include <linux/fuse.h>
 
-#include "fs/feed.h"
 #include "fs/server.h"
+#include "protocol/fs_feed.h"
 
 #define ROOT FUSE_ROOT_ID
 /* What stands for the error of a request that has not been answered. */

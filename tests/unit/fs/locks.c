@@ -3,8 +3,8 @@
 #include <sys/file.h>
 
 #include "base/fd.h"
-#include "fs/held.h"
 #include "kernel.h"
+#include "protocol/fs_locks.h"
 #include "unit.h"
 
 #define PATIENCE_MS 30000

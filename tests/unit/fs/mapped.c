@@ -1,8 +1,8 @@
 /* Files that the guest may have mapped: what it writes back, and what it is told meanwhile. */
 #include <fcntl.h>
 
-#include "fs/locate.h"
 #include "kernel.h"
+#include "protocol/fs_locate.h"
 #include "unit.h"
 
 #define PAGE UINT64_C(4096)

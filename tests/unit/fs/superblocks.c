@@ -7,8 +7,8 @@
 #include <sys/xattr.h>
 
 #include "base/buffer.h"
-#include "fs/locate.h"
 #include "kernel.h"
+#include "protocol/fs_locate.h"
 #include "unit.h"
 
 /* The path in the share from which a container gets what it has at a path. NULL if none. */
