@@ -1,4 +1,4 @@
-/* Gives each of the host's file systems in a container its own device number: see fs/locate.h. */
+/* Gives each host file system in a container its own device number: see protocol/fs_locate.h. */
 #pragma once
 
 #include <sys/types.h>

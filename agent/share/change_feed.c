@@ -1,4 +1,4 @@
-/* The guest's end of the change feed. fs/feed.h says how it works. */
+/* The guest's end of the change feed. protocol/fs_feed.h says how it works. */
 #include "agent/share/change_feed.h"
 
 #include <fcntl.h>

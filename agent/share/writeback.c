@@ -5,7 +5,7 @@
 
 #include "agent/container/container.h"
 #include "base/process.h"
-#include "protocol/fs_locate.h"
+#include "protocol/fs_write_back.h"
 #include "protocol/writeback.pb-c.h"
 
 /* An unmapping only starts the writes, and neither it nor an exit waits for them. sync does. */

@@ -1,8 +1,8 @@
 /* Regular files that the guest has open. Directories need no handle. */
 #pragma once
 
+#include "fs/ranges.h"
 #include "fs/request.h"
-#include "protocol/fs_locks.h"
 
 struct fs_handle {
 	uint64_t id;

@@ -11,7 +11,7 @@
 #include "fs/resolve.h"
 #include "fs/superblock.h"
 #include "fs/writeback.h"
-#include "protocol/fs_locate.h"
+#include "protocol/fs_write_back.h"
 
 /* The reply has 32 bits for it. */
 #define COPY_MAX BH_GIB

@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 
 #include "jail/jail.h"
+#include "protocol/fs_write_back.h"
 
 struct fs_server;
 
@@ -59,19 +60,6 @@ void fs_server_unprotect(struct fs_server *server, const char *folder);
 
 /* Takes a SOCK_SEQPACKET socket, which gets the path of each refusal as one packet. */
 void fs_server_report_refusals(struct fs_server *server, int socket_fd);
-
-/* Stores to shared mappings that could not be written to the host. */
-struct fs_failures {
-	uint64_t count;
-	int32_t code;	/* the last one's errno, or ESTALE if the host had changed its page too */
-	char path[252]; /* of its file, in the container */
-};
-
-struct fs_write_back_status {
-	uint32_t mappable;    /* open files that a mapping can change; with none, all is written */
-	uint32_t write_backs; /* grows as the guest writes pages back */
-	struct fs_failures failures;
-};
 
 /* The failures are those in files that this container has used. Any thread may call it. */
 void fs_server_write_back_status(struct fs_server *server, uint32_t container,

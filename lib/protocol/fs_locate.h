@@ -1,7 +1,7 @@
 /*
- * How the agent learns where a container's mounts are. The guest has a superblock, and so a device
- * number, for each of the host's file systems: see superblock.h. A mount that lies on another
- * superblock than its parent is taken from there, and bound onto its place.
+ * The ioctl with which the agent learns where a container's mounts are. The guest has a superblock,
+ * and so a device number, for each of the host's file systems. The agent bind-mounts each mount
+ * that lies on another superblock than its parent onto its place in the container.
  */
 #pragma once
 
@@ -18,8 +18,5 @@ struct fs_locations {
 	char text[12 * 1024];
 };
 
-/* An ioctl on the share's root. It must come before the guest first looks at that container. */
+/* The agent sends this to the share's root before the guest first looks at the container. */
 #define FS_LOCATE _IOWR('b', 0xd0, struct fs_locations)
-
-/* With this file system group, a sync waits for the host's files and not for their disks. */
-#define FS_GID_WRITE_BACK 0xffffffe0

@@ -1,11 +1,10 @@
 /*
- * Which locks the guest holds. They are the host kernel's, so the guest's does not list them, and a
- * checkpoint has to ask: with an ioctl on each open file.
+ * The ioctl that lists the file locks that a guest holds in the share. The file server takes them
+ * on the host, so the guest's kernel cannot list them, and a checkpoint asks about each open file.
  */
 #pragma once
 
 #include <linux/ioctl.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define FS_HELD_MAX 128
@@ -28,22 +27,5 @@ struct fs_held_list {
 	struct fs_held_lock locks[FS_HELD_MAX];
 };
 
-/* The locks that were taken through this open file. EOVERFLOW if there are too many to tell. */
+/* Lists the locks that were taken through an open file. Fails with EOVERFLOW if too many were. */
 #define FS_HELD_LIST _IOR('b', 0xf3, struct fs_held_list)
-
-/* One owner's record locks on a file. Starts as { 0 }. */
-struct fs_ranges {
-	struct fs_held_lock *items;
-	uint32_t count;
-	bool overflowed;
-};
-
-/* Notes a lock or an unlock that the host has granted. */
-void fs_ranges_apply(struct fs_ranges *ranges, struct fs_held_lock change);
-
-/* Tells whether one of the ranges stands in the way of another owner's lock. */
-bool fs_ranges_conflict(const struct fs_ranges *ranges, struct fs_held_lock wanted);
-
-/* Appends the ranges to a list. False if they are not all known, or do not fit. */
-bool fs_ranges_list(const struct fs_ranges *ranges, enum fs_held_kind kind, uint32_t pid,
-		    struct fs_held_list *list);

@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "fs/server.h"
 #include "guest/client.h"
+#include "protocol/fs_write_back.h"
 #include "protocol/writeback.pb-c.h"
 
 /* A kill gives up on a guest that writes nothing for so long. */

@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "fs/server.h"
 #include "protocol/agent.pb-c.h"
+#include "protocol/fs_write_back.h"
 #include "vm/fallback.h"
 #include "vm/template/cache.h"
 

@@ -7,10 +7,10 @@
 #include <assert.h>
 #include <sys/socket.h>
 
-#include "fs/server.h"
 #include "fuzz.h"
 #include "guest/stats.h"
 #include "metrics.h"
+#include "protocol/fs_write_back.h"
 #include "ttrpc/ttrpc.pb-c.h"
 
 #define INPUT_MAX (32 * BH_KIB) /* it fits in a socket */

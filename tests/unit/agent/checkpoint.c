@@ -1,10 +1,7 @@
 #include "unit.h"
 
-#include <fcntl.h>
-
 #include "agent/checkpoint/criu.h"
 #include "agent/checkpoint/x86/cpu.h"
-#include "protocol/fs_locks.h"
 
 static void a_cpu_may_have_more_instructions_but_not_fewer(void **unused)
 {
@@ -65,40 +62,6 @@ static void a_summary_has_the_errors_that_explain(void **unused)
 	assert_string_equal(bh_buf_text(&summary), "cause; effect (of it): here");
 }
 
-static void apply(struct fs_ranges *ranges, int type, uint64_t start, uint64_t end)
-{
-	fs_ranges_apply(ranges, (struct fs_held_lock){ start, end, .type = type });
-}
-
-static void a_lock_replaces_the_part_of_others_that_it_covers(void **unused)
-{
-	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-	struct fs_ranges ranges = { 0 };
-
-	apply(&ranges, F_RDLCK, 0, 99);
-	apply(&ranges, F_WRLCK, 10, 19);
-	apply(&ranges, F_UNLCK, 15, 49);
-	apply(&ranges, F_UNLCK, 200, INT64_MAX);
-	for (const struct fs_held_lock *l = ranges.items; l < ranges.items + ranges.count; l++)
-		bh_buf_printf(&text, "%c%d-%d ", l->type == F_RDLCK ? 'r' : 'w', (int)l->start,
-			      (int)l->end);
-	free(ranges.items);
-	assert_string_equal(bh_buf_text(&text), "r0-9 r50-99 w10-14 ");
-}
-
-static void too_many_locks_are_known_to_be_too_many_until_all_are_dropped(void **unused)
-{
-	struct fs_ranges ranges = { 0 };
-
-	for (uint64_t i = 0; i <= FS_HELD_MAX; i++)
-		apply(&ranges, F_WRLCK, 2 * i, 2 * i);
-	apply(&ranges, F_UNLCK, 0, 9);
-	assert_true(ranges.overflowed && ranges.count <= FS_HELD_MAX);
-	apply(&ranges, F_UNLCK, 0, INT64_MAX);
-	assert_true(!ranges.overflowed && ranges.count == 0);
-	free(ranges.items);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -107,8 +70,6 @@ int main(void)
 		cmocka_unit_test(flags_name_the_bits_that_are_set),
 		cmocka_unit_test(flags_agree_with_the_compiler_about_this_cpu),
 		cmocka_unit_test(a_summary_has_the_errors_that_explain),
-		cmocka_unit_test(a_lock_replaces_the_part_of_others_that_it_covers),
-		cmocka_unit_test(too_many_locks_are_known_to_be_too_many_until_all_are_dropped),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

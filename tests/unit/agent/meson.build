@@ -1,5 +1,5 @@
 unit_tests += [
-  ['agent-checkpoint', files('checkpoint.c'), [agent_dep, fs_dep]],
+  ['agent-checkpoint', files('checkpoint.c'), agent_dep],
   ['agent-cpu-flags', files('cpu_flags.c'), agent_dep],
   ['agent-device-filter', files('device_filter.c'), agent_dep],
   ['agent-headroom', files('headroom.c'), agent_dep],

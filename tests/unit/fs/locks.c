@@ -2,9 +2,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "base/buffer.h"
 #include "base/fd.h"
+#include "fs/ranges.h"
 #include "kernel.h"
-#include "protocol/fs_locks.h"
 #include "unit.h"
 
 #define PATIENCE_MS 30000
@@ -284,6 +285,40 @@ static void another_programs_file_with_such_a_name_is_locked_as_usual(void **unu
 	assert_int_equal(lock_byte(FUSE_SETLK, file, handle, 2, F_RDLCK, 0)->error, 0);
 }
 
+static void apply(struct fs_ranges *ranges, int type, uint64_t start, uint64_t end)
+{
+	fs_ranges_apply(ranges, (struct fs_held_lock){ start, end, .type = type });
+}
+
+static void a_lock_replaces_the_part_of_others_that_it_covers(void **unused)
+{
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	struct fs_ranges ranges = { 0 };
+
+	apply(&ranges, F_RDLCK, 0, 99);
+	apply(&ranges, F_WRLCK, 10, 19);
+	apply(&ranges, F_UNLCK, 15, 49);
+	apply(&ranges, F_UNLCK, 200, INT64_MAX);
+	for (const struct fs_held_lock *l = ranges.items; l < ranges.items + ranges.count; l++)
+		bh_buf_printf(&text, "%c%d-%d ", l->type == F_RDLCK ? 'r' : 'w', (int)l->start,
+			      (int)l->end);
+	free(ranges.items);
+	assert_string_equal(bh_buf_text(&text), "r0-9 r50-99 w10-14 ");
+}
+
+static void too_many_locks_are_known_to_be_too_many_until_all_are_dropped(void **unused)
+{
+	struct fs_ranges ranges = { 0 };
+
+	for (uint64_t i = 0; i <= FS_HELD_MAX; i++)
+		apply(&ranges, F_WRLCK, 2 * i, 2 * i);
+	apply(&ranges, F_UNLCK, 0, 9);
+	assert_true(ranges.overflowed && ranges.count <= FS_HELD_MAX);
+	apply(&ranges, F_UNLCK, 0, INT64_MAX);
+	assert_true(!ranges.overflowed && ranges.count == 0);
+	free(ranges.items);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -301,6 +336,8 @@ int main(void)
 		kernel_test(a_checkpoint_finds_the_lock_that_the_guest_asked_for),
 		kernel_test(lmdbs_lock_file_is_valid_on_the_host_only_after_an_orderly_turn),
 		kernel_test(another_programs_file_with_such_a_name_is_locked_as_usual),
+		cmocka_unit_test(a_lock_replaces_the_part_of_others_that_it_covers),
+		cmocka_unit_test(too_many_locks_are_known_to_be_too_many_until_all_are_dropped),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-#include "protocol/fs_locks.h"
+#include "fs/ranges.h"
 
 #include <fcntl.h>
 
