@@ -4,7 +4,6 @@ virtio_dep = declare_dependency(
     'balloon.c',
     'device.c',
     'fs.c',
-    'iov.c',
     'mem.c',
     'memory.c',
     'mmio.c',

@@ -9,7 +9,7 @@
 #include <linux/virtio_ring.h>
 
 #include "base/buffer.h"
-#include "virtio/iov.h"
+#include "base/iov.h"
 #include "virtio/memory.h"
 
 /* What a transport offers besides its device's features. */

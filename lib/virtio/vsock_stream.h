@@ -7,8 +7,8 @@
 #include <linux/virtio_vsock.h>
 
 #include "base/buffer.h"
+#include "base/iov.h"
 #include "base/loop.h"
-#include "virtio/iov.h"
 
 /* A header in the host's byte order, without the fields that never vary. */
 struct vsock_packet {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/file_io.h"
 #include "vmm/kvm/io.h"
 
 #ifndef MADV_COLLAPSE
@@ -53,7 +54,7 @@ static int map_extent(uint8_t *ram, int fd, struct extent extent, struct bh_err 
  */
 static int save_extent(uint8_t *ram, int fd, struct extent extent, struct bh_err *err)
 {
-	if (io_write_at(fd, ram + extent.offset, extent.size, extent.offset, err) < 0 ||
+	if (bh_write_at(fd, ram + extent.offset, extent.size, extent.offset, err) < 0 ||
 	    map_extent(ram, fd, extent, err) < 0)
 		return bh_err_result(err);
 	madvise(ram + extent.offset, extent.size, MADV_COLLAPSE);
@@ -81,7 +82,7 @@ static int restore_extent(uint8_t *ram, int fd, bool share, struct extent extent
 {
 	if (share)
 		return map_extent(ram, fd, extent, err);
-	return io_read_at(fd, ram + extent.offset, extent.size, extent.offset, err);
+	return bh_read_at(fd, ram + extent.offset, extent.size, extent.offset, err);
 }
 
 int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_reader *list,

@@ -18,7 +18,3 @@ struct kvm_pre_fault_memory {
 	io_control(fd, request, #request, (uintptr_t)(argument), err)
 int io_control(int fd, unsigned long request, const char *name, uintptr_t argument,
 	       struct bh_err *err);
-
-/* Exactly size bytes, or a failure. */
-int io_read_at(int fd, void *out, size_t size, uint64_t offset, struct bh_err *err);
-int io_write_at(int fd, const void *data, size_t size, uint64_t offset, struct bh_err *err);

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/checksum.h"
+#include "base/file_io.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/extents.h"
 
@@ -20,21 +22,6 @@ struct header {
 	uint64_t checksum; /* of what follows */
 };
 
-/* Against damage, not forgery: FNV-1a, a word at a time. */
-static uint64_t checksum(const uint8_t *data, size_t size)
-{
-	uint64_t sum = 0xcbf29ce484222325 ^ size;
-
-	for (size_t done = 0; done < size; done += sizeof(sum)) {
-		uint64_t word = 0;
-
-		memcpy(&word, data + done, bh_min(sizeof(word), size - done));
-		sum = (sum ^ word) * 0x100000001b3;
-		sum ^= sum >> 32;
-	}
-	return sum;
-}
-
 static struct header describe(const struct machine *machine, const uint8_t *body, size_t size)
 {
 	return (struct header){
@@ -43,7 +30,7 @@ static struct header describe(const struct machine *machine, const uint8_t *body
 		.vcpus = machine->config->vcpus,
 		.memory_bytes = machine->ram.size,
 		.spare_bytes = machine->ram.spare.size,
-		.checksum = checksum(body, size),
+		.checksum = bh_checksum(body, size),
 	};
 }
 
@@ -67,8 +54,8 @@ int snapshot_save(struct machine *machine, int memory_fd, int state_fd, struct b
 	bh_buf_append(&body, cpus.data, cpus.size);
 	bh_buf_append(&body, devices.data, devices.size);
 	header = describe(machine, body.data, body.size);
-	if (io_write_at(state_fd, &header, sizeof(header), 0, err) < 0 ||
-	    io_write_at(state_fd, body.data, body.size, sizeof(header), err) < 0)
+	if (bh_write_at(state_fd, &header, sizeof(header), 0, err) < 0 ||
+	    bh_write_at(state_fd, body.data, body.size, sizeof(header), err) < 0)
 		return bh_wrap(err, "save the machine's state");
 	return 0;
 }
@@ -113,7 +100,7 @@ int snapshot_restore(struct machine *machine, struct bh_err *err)
 		return bh_refuse(err, EBADMSG, "its state is damaged");
 	state = bh_alloc(file.st_size + 1, 1);
 	in = (struct bh_reader){ state, file.st_size };
-	if (io_read_at(config->template_state_fd, state, in.left, 0, err) < 0 ||
+	if (bh_read_at(config->template_state_fd, state, in.left, 0, err) < 0 ||
 	    check_header(machine, &in, err) < 0 ||
 	    extents_restore(machine->ram.base, machine->ram.size, config->template_memory_fd,
 			    config->share_pages, &in, err) < 0 ||

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "base/file_io.h"
 #include "vmm/kvm/io.h"
 
 #define SEGMENTS_MAX 32
@@ -13,7 +14,7 @@
 
 static int read_header(int fd, Elf64_Ehdr *header, struct bh_err *err)
 {
-	if (io_read_at(fd, header, sizeof(*header), 0, err) < 0)
+	if (bh_read_at(fd, header, sizeof(*header), 0, err) < 0)
 		return bh_wrap(err, "read the ELF header");
 	if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
 		return bh_refuse(err, ENOEXEC, "not an ELF file; a vmlinuz has to be unpacked");
@@ -35,7 +36,7 @@ static int load_segment(int fd, const Elf64_Phdr *segment, uint8_t *ram, uint64_
 		return bh_refuse(err, ENOMEM,
 				 "the segment at %#" PRIx64 " does not fit the guest's memory",
 				 gpa);
-	if (io_read_at(fd, ram + gpa, segment->p_filesz, segment->p_offset, err) < 0)
+	if (bh_read_at(fd, ram + gpa, segment->p_filesz, segment->p_offset, err) < 0)
 		return bh_wrap(err, "read a segment");
 	return 0;
 }
@@ -49,7 +50,7 @@ static int find_entry(int fd, const Elf64_Phdr *segment, uint64_t *entry_gpa, st
 	if (r.left > NOTES_SIZE_MAX)
 		return bh_refuse(err, ENOEXEC, "oversized notes");
 	r.next = notes = bh_alloc(r.left + 1, 1);
-	if (io_read_at(fd, notes, r.left, segment->p_offset, err) < 0)
+	if (bh_read_at(fd, notes, r.left, segment->p_offset, err) < 0)
 		return bh_wrap(err, "read the notes");
 	while (r.left > 0) {
 		size_t name_size = bh_read_le32(&r);
@@ -76,7 +77,7 @@ int vmlinux_load(int fd, uint8_t *ram, uint64_t lowest_gpa, uint64_t ram_size, s
 
 	if (read_header(fd, &header, err) < 0)
 		return bh_err_result(err);
-	if (io_read_at(fd, segments, header.e_phnum * sizeof(*segments), header.e_phoff, err) < 0)
+	if (bh_read_at(fd, segments, header.e_phnum * sizeof(*segments), header.e_phoff, err) < 0)
 		return bh_wrap(err, "read the table of segments");
 	for (const Elf64_Phdr *s = segments; s < segments + header.e_phnum; s++) {
 		if (s->p_type == PT_NOTE && find_entry(fd, s, &kernel.entry_gpa, err) < 0)

@@ -7,8 +7,8 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/fd.h"
+#include "base/iov.h"
 #include "base/thread.h"
-#include "virtio/iov.h"
 
 #define BATCH_MAX 64 /* so few commands and replies always fit in the socket */
 #define RECHECK_MS 1000

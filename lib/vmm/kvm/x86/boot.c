@@ -1,6 +1,7 @@
 /* Boots Linux by the PVH protocol (Xen's docs/misc/pvh.pandoc), which needs no firmware. */
 #include <sys/stat.h>
 
+#include "base/file_io.h"
 #include "vmm/kvm/vmlinux.h"
 #include "vmm/kvm/x86/acpi.h"
 #include "vmm/kvm/x86/platform.h"
@@ -69,7 +70,7 @@ static int load_initramfs(struct machine *machine, const struct vmlinux *kernel,
 		return bh_refuse(err, ENOMEM, "it does not fit the guest's memory");
 	info->initramfs.gpa = gpa;
 	info->initramfs.size = file.st_size;
-	return io_read_at(fd, machine->ram.base + gpa, file.st_size, 0, err);
+	return bh_read_at(fd, machine->ram.base + gpa, file.st_size, 0, err);
 }
 
 /* What firmware would do. Without the MTRRs, Linux also gives up on the PAT. */

@@ -1,4 +1,4 @@
-/* Bytes scattered over iovecs, as a chain's are. */
+/* Bytes scattered over iovecs. */
 #pragma once
 
 #include <sys/uio.h>
@@ -15,6 +15,7 @@ struct iov_span {
 /* Each of these consumes up to size bytes from the front, and returns how many there were. */
 size_t iov_read(struct iov_span *span, void *out, size_t size);
 size_t iov_write(struct iov_span *span, const void *data, size_t size);
+size_t iov_zero(struct iov_span *span, size_t size);
 size_t iov_skip(struct iov_span *span, size_t size);
 
 /* Keeps at most the first size bytes. */

@@ -1,4 +1,4 @@
-#include "virtio/iov.h"
+#include "base/iov.h"
 
 /* Takes up to size bytes from the first iovec of a span that is not empty. */
 static struct iovec take_piece(struct iov_span *span, size_t size)
@@ -37,6 +37,19 @@ size_t iov_write(struct iov_span *span, const void *data, size_t size)
 		struct iovec piece = take_piece(span, size - done);
 
 		memcpy(piece.iov_base, (const uint8_t *)data + done, piece.iov_len);
+		done += piece.iov_len;
+	}
+	return done;
+}
+
+size_t iov_zero(struct iov_span *span, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size && span->count > 0) {
+		struct iovec piece = take_piece(span, size - done);
+
+		memset(piece.iov_base, 0, piece.iov_len);
 		done += piece.iov_len;
 	}
 	return done;
