@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "vmm/tsc.h"
+#include "vmm/x86/tsc.h"
 
 int main(void)
 {

@@ -1,7 +1,7 @@
 /* A VM beneath the template cache: booted, or resumed from files that the caller chose. */
 #pragma once
 
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 #include "vm/reaper.h"
 
 struct template_files {

@@ -11,7 +11,7 @@
 #include "base/process.h"
 #include "base/thread.h"
 #include "vm/activity.h"
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 #include "vmm/engine.h"
 
 #define DEBUG_LINES_MAX 2000

@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "vm/cmdline.h"
+#include "vmm/cmdline.h"
 #include "vm/instance.h"
 #include "vmm/qemu/machine.h"
 

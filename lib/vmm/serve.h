@@ -1,7 +1,7 @@
 /* The process that holds everything that reads guest memory. Assume that it will be compromised. */
 #pragma once
 
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 
 /*
  * For a process with one thread and new namespaces: enters the jail, starts the guest, and serves

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "protocol/agent.pb-c.h"
-#include "vm/template/rehearsal.h"
+#include "vm/template/trial.h"
 
 #define FAILURE_MARK "failed"
 #define RETRY_AFTER_S 60

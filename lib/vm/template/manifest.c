@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "vm/cmdline.h"
+#include "vmm/cmdline.h"
 
 #define FORMAT "1"
 

@@ -7,12 +7,12 @@
 #include "base/log.h"
 #include "virtio/balloon.h"
 #include "virtio/mem.h"
-#include "vm/cmdline.h"
+#include "vmm/cmdline.h"
 #include "vmm/deferred_close.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/prefetch.h"
 #include "vmm/kvm/slots.h"
-#include "vmm/kvm/snapshot.h"
+#include "vmm/kvm/template.h"
 
 #define PAGE_LISTS_SIZE_MAX BH_MIB
 

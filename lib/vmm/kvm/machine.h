@@ -5,7 +5,7 @@
 #include "vmm/engine.h"
 #include "vmm/kvm/busy.h"
 #include "vmm/kvm/ram.h"
-#include "vmm/kvm/relay.h"
+#include "vmm/kvm/loop_call.h"
 #include "vmm/kvm/serial.h"
 #include "vmm/kvm/vcpu.h"
 

@@ -4,9 +4,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "vm/cmdline.h"
+#include "vmm/cmdline.h"
 #include "vmm/qemu/machine.h"
-#include "vmm/tsc.h"
+#include "vmm/x86/tsc.h"
 
 #define ARGUMENTS_MAX 80
 

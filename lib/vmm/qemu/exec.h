@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 
 /* For a process with one thread and new namespaces. Returns only on failure. */
 int qemu_exec(const char *qemu_path, const struct launch *launch, struct bh_err *err);

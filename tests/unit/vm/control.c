@@ -1,5 +1,5 @@
 /* What a supervisor makes of a VM process that misbehaves. */
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 
 #include <sys/socket.h>
 

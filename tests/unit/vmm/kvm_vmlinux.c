@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "unit.h"
-#include "vmm/kvm/vmlinux.h"
+#include "vmm/kvm/x86/vmlinux.h"
 
 #define LOWEST 0x1000
 #define RAM_SIZE 0x4000

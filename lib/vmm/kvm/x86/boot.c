@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "base/file_io.h"
-#include "vmm/kvm/vmlinux.h"
+#include "vmm/kvm/x86/vmlinux.h"
 #include "vmm/kvm/x86/acpi.h"
 #include "vmm/kvm/x86/platform.h"
 

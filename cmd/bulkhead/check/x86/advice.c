@@ -1,4 +1,4 @@
-#include "advice.h"
+#include "check/advice.h"
 
 #include "base/alloc.h"
 

@@ -1,4 +1,4 @@
-#include "vm/template/rehearsal.h"
+#include "vm/template/trial.h"
 
 #include <sched.h>
 #include <sys/mount.h>

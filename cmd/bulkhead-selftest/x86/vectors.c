@@ -2,8 +2,8 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "pattern.h"
-#include "selftest.h"
+#include "../pattern.h"
+#include "../selftest.h"
 
 #define ROUNDS 200
 

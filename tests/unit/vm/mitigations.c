@@ -1,4 +1,4 @@
-#include "vm/cmdline.h"
+#include "vmm/cmdline.h"
 #include "base/alloc.h"
 #include "unit.h"
 

@@ -1,4 +1,4 @@
-#include "vm/control.h"
+#include "protocol/vm_control.h"
 
 #include <poll.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "vmm/kvm/snapshot.h"
+#include "vmm/kvm/template.h"
 
 #include <sys/stat.h>
 

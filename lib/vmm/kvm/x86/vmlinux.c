@@ -1,4 +1,4 @@
-#include "vmm/kvm/vmlinux.h"
+#include "vmm/kvm/x86/vmlinux.h"
 
 #include <elf.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "vmm/tsc.h"
+#include "vmm/x86/tsc.h"
 
 #include <x86intrin.h>
 
