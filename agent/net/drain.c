@@ -20,8 +20,8 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "net/tcp_table.h"
+#include "protocol/vm.h"
 #include "relay/link.h"
-#include "vm/vm.h"
 
 #define POLL_MAX_MS 100
 /* After a kill: enough for idle connections to end cleanly, as they would under runc. */

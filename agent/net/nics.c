@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "net/link.h"
+#include "protocol/vm.h"
 #include "virtio/net.h"
-#include "vm/vm.h"
 
 #define DRIVER "/sys/bus/virtio/drivers/virtio_net"
 #define FIND_TIMEOUT_MS 20000

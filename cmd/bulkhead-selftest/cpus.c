@@ -1,5 +1,4 @@
 /* Work for every vCPU at once. */
-#include <cpuid.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -13,7 +12,7 @@
 #define ADDITIONS 200000
 #define LAPS 50
 #define NAP_US 500
-#define APIC_IDS 256
+#define HARDWARE_IDS 256
 
 struct runner {
 	struct cpu_thread thread;
@@ -78,7 +77,7 @@ int cpus_run_on_each(unsigned per_cpu, void (*work)(struct cpu_thread *thread), 
 }
 
 struct exercise {
-	atomic_bool apic_id_taken[APIC_IDS];
+	atomic_bool id_taken[HARDWARE_IDS];
 	atomic_long sum;
 	sem_t turns[CPU_SETSIZE];
 	int64_t latest_ns; /* belongs to the thread whose turn it is */
@@ -86,15 +85,14 @@ struct exercise {
 
 static void check_identity(struct cpu_thread *thread, struct exercise *exercise)
 {
-	unsigned eax, ebx, ecx, edx;
+	unsigned id = cpu_hardware_id();
 	int cpu = sched_getcpu();
 
-	__cpuid(1, eax, ebx, ecx, edx);
 	if (cpu != thread->cpu)
 		bh_err_set(&thread->err, EIO, false, "a thread that is bound to vCPU %d runs on %d",
 			   thread->cpu, cpu);
-	else if (atomic_exchange(&exercise->apic_id_taken[ebx >> 24], true))
-		bh_err_set(&thread->err, EIO, false, "two vCPUs have the APIC id %u", ebx >> 24);
+	else if (atomic_exchange(&exercise->id_taken[id], true))
+		bh_err_set(&thread->err, EIO, false, "two vCPUs have the hardware id %u", id);
 }
 
 /* A turn takes an interrupt from another vCPU, and then one from this vCPU's own timer. */

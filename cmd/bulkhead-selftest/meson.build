@@ -1,4 +1,4 @@
-selftest_sources = files('cpus.c', 'data.c', 'main.c', 'vectors.c')
+selftest_sources = files('cpus.c', 'data.c', 'main.c', 'x86/identity.c', 'x86/vectors.c')
 
 executable(
   'bulkhead-selftest',

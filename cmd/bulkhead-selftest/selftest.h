@@ -22,7 +22,12 @@ struct cpu_thread {
 int cpus_run_on_each(unsigned per_cpu, void (*work)(struct cpu_thread *thread), void *context,
 		     struct bh_err *err);
 
-/* vectors.c. Both answer with the name of the widest registers. */
+/* The folder of the architecture defines these three. */
+
+/* Returns the id that the hardware gives the calling thread's vCPU. */
+uint8_t cpu_hardware_id(void);
+
+/* The next two answer with the name of the widest registers. */
 
 /* Has threads with different values in their registers take turns on every vCPU. */
 selftest_request vectors_switch;

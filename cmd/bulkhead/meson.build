@@ -8,7 +8,6 @@ commit_header = vcs_tag(
 bulkhead = executable(
   'bulkhead',
   'caller.c',
-  'check/advice.c',
   'check/check.c',
   'check/part_clock.c',
   'check/part_cpus.c',
@@ -18,6 +17,7 @@ bulkhead = executable(
   'check/selftest.c',
   'check/subject.c',
   'check/trial.c',
+  'check/x86/advice.c',
   'cli.c',
   'commands/checkpoint.c',
   'commands/create.c',

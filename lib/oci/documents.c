@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "json/json.h"
+#include "oci/arch.h"
 #include "oci/mount.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
@@ -51,7 +52,7 @@ static void put_seccomp_features(struct json_writer *w)
 	json_put_bool(w, "enabled", true);
 	put_names(w, "actions", oci_seccomp_actions);
 	put_names(w, "operators", oci_seccomp_operators);
-	put_words(w, "archs", "SCMP_ARCH_X86 SCMP_ARCH_X86_64 SCMP_ARCH_X32");
+	put_words(w, "archs", oci_seccomp_architectures);
 	put_names(w, "knownFlags", oci_seccomp_flags);
 	put_names(w, "supportedFlags", oci_seccomp_flags);
 	json_close_object(w);

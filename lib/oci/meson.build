@@ -23,6 +23,7 @@ oci_dep = declare_dependency(
     'seccomp_cache.c',
     'spec.c',
     'sysctl.c',
+    'x86/arch.c',
     dependencies: [json_dep, libseccomp],
     implicit_include_directories: false, # or our seccomp.h would hide libseccomp's
   ),

@@ -25,6 +25,7 @@ protocol_dep = declare_dependency(
   link_with: static_library(
     'protocol',
     'gate_channel.c',
+    'vm_control.c',
     protocol_protos,
     dependencies: oci_dep,
   ),

@@ -9,19 +9,12 @@
 
 #define ERRNO_MAX 4095
 
-struct launch launch_new(const struct vm_config *config)
+struct launch launch_new(void)
 {
 	struct launch launch;
 
 	memset(&launch, 0, sizeof(launch)); /* the padding too: this goes into the jail */
 	launch.version = CONTROL_VERSION;
-	launch.engine = config->engine;
-	launch.vcpus = config->vcpus;
-	launch.memory_bytes = config->memory_bytes;
-	launch.memory_max_bytes = bh_max(config->memory_max_bytes, config->memory_bytes);
-	launch.debug = config->debug;
-	launch.for_template = config->for_template;
-	launch.share_pages = !config->private_pages;
 	for (size_t i = 0; i < LAUNCH_FD_COUNT; i++)
 		launch.fds[i] = -1;
 	return launch;

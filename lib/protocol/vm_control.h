@@ -4,14 +4,24 @@
  */
 #pragma once
 
+#include "base/err.h"
 #include "base/fd.h"
-#include "vm/vm.h"
+#include "protocol/vm.h"
 
 /* Where a new process finds the socket. */
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
 #define CONTROL_VERSION 8
+
+/* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
+enum engine_exit {
+	ENGINE_EXIT_FAILED = 1,
+	ENGINE_EXIT_GUEST_STOPPED = 2, /* it panicked, rebooted or powered off */
+};
+
+/* A line that begins so on the stderr of bulkhead-vm is a notice for the sandbox's user. */
+#define CONTROL_NOTICE_MARK "bulkhead-vm notice: "
 
 enum launch_fd {
 	LAUNCH_KVM,
@@ -46,8 +56,8 @@ struct launch {
 	int fds[LAUNCH_FD_COUNT]; /* -1 where absent */
 };
 
-/* With no descriptor. */
-struct launch launch_new(const struct vm_config *config);
+/* Returns a launch of this version with no descriptor, and with all else zero. */
+struct launch launch_new(void);
 void launch_close(struct launch *launch);
 
 int launch_send(int socket_fd, const struct launch *launch, struct bh_err *err);
@@ -74,7 +84,7 @@ struct control_request {
 	uint32_t slot;
 	uint32_t container;
 	char folder[16];
-	bool patient;
+	bool retry;
 	uint64_t total_bytes;
 };
 

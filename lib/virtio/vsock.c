@@ -46,7 +46,7 @@ struct vsock {
 	struct connection *all;
 	struct connection *by_ports;
 	struct connection *turns; /* those that may have a packet, in the order of their turns */
-	size_t counts[2];	  /* by whether they are patient */
+	size_t counts[2];	  /* by whether they retry */
 	struct listener *listeners;
 	struct vsock_ports refusals[REFUSALS_MAX]; /* resets owed where there is no connection */
 	size_t refusal_count;
@@ -85,7 +85,7 @@ static void free_connection(struct connection *connection)
 {
 	unlist(connection);
 	DL_DELETE(connection->vsock->all, connection);
-	connection->vsock->counts[connection->stream.patient]--;
+	connection->vsock->counts[connection->stream.retry]--;
 	vsock_stream_close(&connection->stream);
 	free(connection);
 }
@@ -186,15 +186,15 @@ static bool send_one(struct vsock *vsock)
 
 static void on_stream_changed(struct vsock_stream *stream);
 
-static bool has_room(const struct vsock *vsock, bool patient)
+static bool has_room(const struct vsock *vsock, bool retry)
 {
 	return vsock->counts[false] + vsock->counts[true] < VSOCK_CONNECTIONS_MAX &&
-	       (patient || vsock->counts[false] < VSOCK_ACCEPTED_MAX);
+	       (retry || vsock->counts[false] < VSOCK_ACCEPTED_MAX);
 }
 
 /* Takes fd. */
 static struct connection *add_connection(struct vsock *vsock, int fd, struct vsock_ports ports,
-					 enum vsock_state state, bool patient, struct bh_err *err)
+					 enum vsock_state state, bool retry, struct bh_err *err)
 {
 	struct connection *connection = bh_new(struct connection);
 
@@ -202,14 +202,14 @@ static struct connection *add_connection(struct vsock *vsock, int fd, struct vso
 	connection->stream = (struct vsock_stream){
 		.ports = ports,
 		.state = state,
-		.patient = patient,
-		.window = vsock->counts[patient] < WIDE_CONNECTIONS ? WIDE_WINDOW : NARROW_WINDOW,
+		.retry = retry,
+		.window = vsock->counts[retry] < WIDE_CONNECTIONS ? WIDE_WINDOW : NARROW_WINDOW,
 		.loop = vsock->device.loop,
 		.changed = on_stream_changed,
 		.socket.fd = fd,
 	};
 	DL_APPEND(vsock->all, connection);
-	vsock->counts[patient]++;
+	vsock->counts[retry]++;
 	if (vsock_stream_open(&connection->stream, err) < 0) {
 		free_connection(connection);
 		return NULL;
@@ -302,19 +302,19 @@ static void on_stream_changed(struct vsock_stream *stream)
 }
 
 int virtio_vsock_connect(struct virtio_device *device, int stream_fd, uint32_t host_port,
-			 uint32_t guest_port, bool patient, struct bh_err *err)
+			 uint32_t guest_port, bool retry, struct bh_err *err)
 {
 	struct vsock_ports ports = { host_port, guest_port };
 	struct vsock *vsock = vsock_of(device);
 	bh_auto(bh_closep) int fd = stream_fd;
 	struct connection *connection;
 
-	if (!has_room(vsock, patient))
+	if (!has_room(vsock, retry))
 		return bh_refuse(err, EMFILE, "too many vsock connections");
 	if (find_connection(vsock, ports))
 		return bh_refuse(err, EADDRINUSE, "vsock port %u is already connected to port %u",
 				 host_port, guest_port);
-	connection = add_connection(vsock, bh_take_fd(&fd), ports, VSOCK_DIALING, patient, err);
+	connection = add_connection(vsock, bh_take_fd(&fd), ports, VSOCK_DIALING, retry, err);
 	if (!connection)
 		return bh_err_result(err);
 	on_stream_changed(&connection->stream);

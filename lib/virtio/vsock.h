@@ -9,7 +9,7 @@
 
 #define VSOCK_GUEST_CID 3
 #define VSOCK_CONNECTIONS_MAX 8192
-/* The network's share: connections that are not patient. The rest is kept for stdio. */
+/* The network's share: connections that do not retry. The rest is kept for stdio. */
 #define VSOCK_ACCEPTED_MAX 1536
 /* The event queue, which is never used, comes after these. */
 #define VSOCK_DATA_QUEUES 2
@@ -18,10 +18,10 @@ struct virtio_device *virtio_vsock_new(struct bh_loop *loop);
 
 /*
  * Takes stream_fd, and joins it to a port of the guest's once the driver is up. A refusal closes
- * it, or with patient leads to another try.
+ * it, or with retry leads to another try.
  */
 int virtio_vsock_connect(struct virtio_device *device, int stream_fd, uint32_t host_port,
-			 uint32_t guest_port, bool patient, struct bh_err *err);
+			 uint32_t guest_port, bool retry, struct bh_err *err);
 
 /* Takes listener_fd, a SOCK_SEQPACKET socket, and sends it connections until its peer closes. */
 int virtio_vsock_listen(struct virtio_device *device, int listener_fd, uint32_t host_port,

@@ -117,7 +117,7 @@ static void receive_shutdown(struct vsock_stream *stream, uint32_t flags)
 
 static void receive_reset(struct vsock_stream *stream)
 {
-	if (stream->state == VSOCK_RINGING && stream->patient) {
+	if (stream->state == VSOCK_RINGING && stream->retry) {
 		stream->state = VSOCK_REDIALING;
 		bh_timer_start(stream->loop, &stream->redial, REDIAL_MS);
 	} else {

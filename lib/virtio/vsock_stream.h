@@ -36,7 +36,7 @@ enum vsock_state {
 struct vsock_stream {
 	struct vsock_ports ports;
 	enum vsock_state state;
-	bool patient;
+	bool retry;
 	uint32_t window; /* the most that the guest may make us hold */
 	struct bh_loop *loop;
 	/* It may now have a packet to send, or be finished. May free the stream. */

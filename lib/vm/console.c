@@ -4,22 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
-#include "base/fd.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "protocol/vm_control.h"
 
-#define NOTICE_MARK "bulkhead-vm notice: "
 #define NOTICES_MAX 32
-
-/* The first newline ends whatever the guest was printing. */
-void console_print_notice(const char *text)
-{
-	bh_auto(bh_freep) char *line = bh_format("\n" NOTICE_MARK "%.4000s\n", text);
-
-	for (char *c = line + 1; (c = strchr(c, '\n'))[1];)
-		*c = '?';
-	bh_write_all(STDERR_FILENO, line, strlen(line));
-}
 
 void console_listen(struct console *console, console_listener *listener, void *context)
 {
@@ -31,7 +20,7 @@ void console_listen(struct console *console, console_listener *listener, void *c
 
 static void pass_on(struct console *console, const char *line, int length, struct bh_buf *notices)
 {
-	const char *notice = bh_skip_prefix(line, NOTICE_MARK);
+	const char *notice = bh_skip_prefix(line, CONTROL_NOTICE_MARK);
 
 	if (notice && console->listener && console->notices < NOTICES_MAX) {
 		bh_auto(bh_freep) char *text =

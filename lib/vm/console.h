@@ -22,9 +22,6 @@ struct console {
 	char text[CONSOLE_SIZE + 1];
 };
 
-/* In the VM's process: prints a line for the listener. */
-void console_print_notice(const char *text);
-
 /* The listener is called for the first few notices, by whoever appends them. */
 void console_listen(struct console *console, console_listener *listener, void *context);
 

@@ -136,7 +136,7 @@ void fallback_await(struct vm *vm)
 {
 	struct fallback *fallback = vm->fallback;
 	bh_guard(&fallback->lock);
-	int left_ms = vm_clone_patience_ms(&fallback->config);
+	int left_ms = vm_clone_timeout_ms(&fallback->config);
 
 	while (fallback->phase != PHASE_SETTLED && !fallback->cancelled) {
 		if (bh_cond_wait(&fallback->changed, &fallback->lock, bh_deadline_ms(left_ms)))
@@ -145,7 +145,7 @@ void fallback_await(struct vm *vm)
 			left_ms = BH_FOREVER;
 			continue;
 		}
-		left_ms = vm_clone_patience_left_ms(vm, &fallback->config, fallback->began_ms);
+		left_ms = vm_clone_time_left_ms(vm, &fallback->config, fallback->began_ms);
 		if (left_ms == 0) {
 			fallback->silent = true;
 			reaper_kill(vm->reaper);
@@ -170,7 +170,7 @@ static bool begin_replacing(struct vm *vm, struct bh_err *cause)
 
 	fallback->phase = PHASE_SETTLING;
 	if (fallback->silent)
-		vm_blame_silence(&fallback->config, cause);
+		vm_fail_clone_timeout(&fallback->config, cause);
 	return !fallback->cancelled;
 }
 
@@ -248,7 +248,7 @@ int vm_confirm(struct vm *vm, struct bh_err *err)
 	if (!fallback)
 		return 0;
 	if (!end_trial(fallback))
-		return vm_blame_silence(&fallback->config, err);
+		return vm_fail_clone_timeout(&fallback->config, err);
 	result = send_kept(vm, false, err);
 	settle(fallback);
 	/* Only now is it clear that the template was at fault, and not the host or the limits. */

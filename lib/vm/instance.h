@@ -3,6 +3,7 @@
 
 #include "protocol/vm_control.h"
 #include "vm/reaper.h"
+#include "vm/vm.h"
 
 struct template_files {
 	int memory_fd;
@@ -47,11 +48,11 @@ int vm_deliver(struct vm *vm, const struct control_request *request, const struc
 int vm_boot_timeout_ms(const struct vm_config *config);
 
 /* How long a clone may be silent, and what is left of that. Waiting for a CPU does not count. */
-int vm_clone_patience_ms(const struct vm_config *config);
-int vm_clone_patience_left_ms(struct vm *vm, const struct vm_config *config, int64_t began_ms);
+int vm_clone_timeout_ms(const struct vm_config *config);
+int vm_clone_time_left_ms(struct vm *vm, const struct vm_config *config, int64_t began_ms);
 
 /* Fails with the message for a clone that has used that up. */
-int vm_blame_silence(const struct vm_config *config, struct bh_err *err);
+int vm_fail_clone_timeout(const struct vm_config *config, struct bh_err *err);
 
 /* Stops the guest for good, and writes it to empty files. */
 int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err);

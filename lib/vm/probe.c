@@ -1,13 +1,10 @@
 /* The engines' names, and which of them this host can run. */
-#include <cpuid.h>
 #include <fcntl.h>
 #include <linux/kvm.h>
 #include <sys/ioctl.h>
 
+#include "vm/arch.h"
 #include "vm/instance.h"
-
-#define CPUID_VMX (1 << 5) /* in ECX of leaf 1 */
-#define CPUID_SVM (1 << 2) /* in ECX of leaf 0x80000001 */
 
 static const char *const engine_names[] = {
 	[VM_ENGINE_AUTO] = "auto",
@@ -35,31 +32,18 @@ int vm_engine_parse(const char *name, enum vm_engine *out, struct bh_err *err)
 
 const char *vm_find_qemu(const char *configured, struct bh_err *err)
 {
-	static const char *const usual[] = {
-		"/usr/bin/qemu-system-x86_64",
-		"/usr/local/bin/qemu-system-x86_64",
-	};
-
 	if (configured) {
 		if (access(configured, X_OK) == 0)
 			return configured;
 		bh_err_set(err, errno, true, "QEMU cannot be run from %s", configured);
 		return NULL;
 	}
-	for (size_t i = 0; i < bh_countof(usual); i++)
-		if (access(usual[i], X_OK) == 0)
-			return usual[i];
-	bh_err_set(err, ENOENT, false,
-		   "QEMU is not installed: install the package qemu-system-x86");
+	for (const char *const *path = vm_arch_qemu_paths; *path; path++)
+		if (access(*path, X_OK) == 0)
+			return *path;
+	bh_err_set(err, ENOENT, false, "QEMU is not installed: install the package %s",
+		   vm_arch_qemu_package);
 	return NULL;
-}
-
-static bool cpu_can_virtualize(void)
-{
-	unsigned eax, ebx, ecx, edx;
-
-	return (__get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & CPUID_VMX) ||
-	       (__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & CPUID_SVM);
 }
 
 static int probe_kvm(struct bh_err *err)
@@ -67,13 +51,11 @@ static int probe_kvm(struct bh_err *err)
 	bh_auto(bh_closep) int fd = -1;
 
 	/* A software back end such as PVM offers /dev/kvm too, and a stock kernel hangs on it. */
-	if (!cpu_can_virtualize())
-		return bh_refuse(err, ENOTSUP,
-				 "the CPU has neither vmx nor svm: turn on virtualization in the "
-				 "firmware, or nested virtualization for this machine");
+	if (vm_arch_check_processor(err) < 0)
+		return bh_err_result(err);
 	fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
 	if (fd < 0 && (errno == ENOENT || errno == ENODEV || errno == ENXIO))
-		return bh_refuse(err, ENODEV, "/dev/kvm is missing: load kvm_intel or kvm_amd");
+		return bh_refuse(err, ENODEV, "/dev/kvm is missing: load %s", vm_arch_kvm_modules);
 	if (fd < 0 && errno == EACCES)
 		return bh_refuse(err, EACCES, "/dev/kvm is closed to this user: join its group");
 	if (fd < 0)

@@ -10,9 +10,9 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "vm/activity.h"
+#include "jail/jail.h"
 #include "protocol/vm_control.h"
-#include "vmm/engine.h"
+#include "vm/activity.h"
 
 #define DEBUG_LINES_MAX 2000
 #define EXIT_NOT_RUN 127

@@ -6,9 +6,8 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "vmm/cmdline.h"
 #include "vm/instance.h"
-#include "vmm/qemu/machine.h"
+#include "vm/mitigations.h"
 
 #define LAUNCH_TIMEOUT_MS 60000
 #define SEND_TIMEOUT_S 10
@@ -98,10 +97,26 @@ static int plan_qemu(const struct vm_config *config, struct plan *plan, struct b
 		return bh_err_result(err);
 	if (make_ram(launch->memory_bytes, &ours[LAUNCH_RAM], err) < 0 ||
 	    copy_fd(ours[LAUNCH_RAM], &theirs[LAUNCH_RAM], err) < 0 ||
-	    make_ram(qemu_spare_bytes(launch->memory_bytes, launch->memory_max_bytes),
+	    make_ram(vm_spare_bytes(launch->memory_bytes, launch->memory_max_bytes),
 		     &theirs[LAUNCH_SPARE_RAM], err) < 0)
 		return bh_err_result(err);
 	return open_image(config, theirs, err);
+}
+
+static struct launch describe_launch(const struct vm_config *config, bool from_template)
+{
+	struct launch launch = launch_new();
+
+	launch.engine = config->engine;
+	launch.vcpus = config->vcpus;
+	launch.memory_bytes = config->memory_bytes;
+	launch.memory_max_bytes = bh_max(config->memory_max_bytes, config->memory_bytes);
+	launch.debug = config->debug;
+	launch.for_template = config->for_template;
+	launch.share_pages = !config->private_pages;
+	launch.from_template = from_template;
+	launch.mitigations = from_template || vm_wants_mitigations(config->engine);
+	return launch;
 }
 
 static int make_plan(const struct vm_config *config, const struct template_files *from,
@@ -110,9 +125,7 @@ static int make_plan(const struct vm_config *config, const struct template_files
 	int *fds = plan->launches[REAPER_VM].fds;
 
 	for (size_t i = 0; i < REAPER_PROCESSES_MAX; i++) {
-		plan->launches[i] = launch_new(config);
-		plan->launches[i].from_template = from;
-		plan->launches[i].mitigations = from || vm_wants_mitigations(config->engine);
+		plan->launches[i] = describe_launch(config, from);
 		plan->our_fds[i] = plan->processes[i].control_fd = -1;
 	}
 	for (size_t i = 0; i < REAPER_PROCESSES_MAX && plan->processes[i].argv; i++)
@@ -156,13 +169,13 @@ static int start_processes(struct vm *vm, const struct vm_config *config,
 
 static int await_clone(struct vm *vm, const struct vm_config *config, struct bh_err *err)
 {
-	int left_ms = vm_clone_patience_ms(config);
+	int left_ms = vm_clone_timeout_ms(config);
 	int64_t began_ms = bh_now_ms();
 
 	while (bh_wait_fd(vm->control_fd, POLLIN, left_ms) < 0) {
-		left_ms = vm_clone_patience_left_ms(vm, config, began_ms);
+		left_ms = vm_clone_time_left_ms(vm, config, began_ms);
 		if (left_ms == 0)
-			return vm_blame_silence(config, err);
+			return vm_fail_clone_timeout(config, err);
 	}
 	return 0;
 }

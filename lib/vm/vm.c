@@ -171,7 +171,7 @@ int vm_connect_agent(struct vm *vm, struct bh_err *err)
 		.type = CONTROL_CONNECT,
 		.host_port = HOST_RPC_PORT,
 		.guest_port = AGENT__PORT__PORT_RPC,
-		.patient = true,
+		.retry = true,
 	};
 	bh_auto(bh_fds_close) struct bh_fds theirs = { 0 };
 	bh_auto(bh_closep) int ours = make_socket(SOCK_STREAM, &theirs, err);
@@ -182,23 +182,23 @@ int vm_connect_agent(struct vm *vm, struct bh_err *err)
 	return bh_take_fd(&ours);
 }
 
-static int request_stream(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+static int request_stream(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool retry,
 			  bool wait, struct bh_err *err)
 {
 	struct control_request request = {
 		.type = CONTROL_CONNECT,
 		.host_port = host_port,
 		.guest_port = guest_port,
-		.patient = patient,
+		.retry = retry,
 	};
 
 	return request_socket(vm, SOCK_STREAM, &request, wait, err);
 }
 
-int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool retry,
 	       struct bh_err *err)
 {
-	return request_stream(vm, host_port, guest_port, patient, false, err);
+	return request_stream(vm, host_port, guest_port, retry, false, err);
 }
 
 int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, struct bh_err *err)

@@ -8,13 +8,7 @@
 #include <sys/types.h>
 
 #include "base/err.h"
-
-enum vm_engine {
-	VM_ENGINE_AUTO,
-	VM_ENGINE_KVM,
-	VM_ENGINE_QEMU_KVM,
-	VM_ENGINE_QEMU_TCG,
-};
+#include "protocol/vm.h"
 
 /* "auto", "kvm", "qemu-kvm" or "qemu-tcg". */
 const char *vm_engine_name(enum vm_engine engine);
@@ -79,12 +73,12 @@ int vm_share_fd(const struct vm *vm);
 
 /*
  * Returns a stream socket that is connected to guest_port, from host_port, or that reaches its end
- * if the guest refuses. It does not wait for the guest. With patient, a refusal means "not yet".
+ * if the guest refuses. It does not wait for the guest. With retry, a refusal means "not yet".
  */
-int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool patient,
+int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool retry,
 	       struct bh_err *err);
 
-/* A patient vm_connect that waits for the VM's process, and fails if that has no room for it. */
+/* Does vm_connect with retry, waits for the VM's process, and fails if that has no room for it. */
 int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, struct bh_err *err);
 
 /*
@@ -115,17 +109,13 @@ struct fs_write_back_status;
 int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
 			 struct fs_write_back_status *out, struct bh_err *err);
 
-#define VM_NICS_MAX 8
-
 /*
  * Puts a tap and a table from net_flows_create behind the NIC in a slot, or with -1 takes them
  * away. Both stay the caller's.
  */
 int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err);
 
-#define VM_MEMORY_STEP_BYTES (2 * BH_MIB)
-
-/* Offers the guest memory up to a total, rounded up to that step. It never shrinks. */
+/* Offers the guest memory up to a total, rounded up to VM_MEMORY_STEP_BYTES. It never shrinks. */
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);
 
 /*

@@ -5,14 +5,8 @@
 #pragma once
 
 #include "jail/jail.h"
+#include "protocol/vm_control.h"
 #include "virtio/device.h"
-#include "vm/vm.h"
-
-/* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
-enum engine_exit {
-	ENGINE_EXIT_FAILED = 1,
-	ENGINE_EXIT_GUEST_STOPPED = 2, /* it panicked, rebooted or powered off */
-};
 
 /* It outlives the engine. Descriptors are -1 where absent, and the engine closes them when done. */
 struct engine_machine {
@@ -22,7 +16,7 @@ struct engine_machine {
 	uint64_t memory_max_bytes;
 	bool mitigations;
 	bool debug;
-	bool for_template; /* it boots only to be saved, or resumes only to rehearse */
+	bool for_template; /* it boots only to be saved, or resumes only for a trial run */
 
 	struct virtio_device *vsock;
 	struct virtio_device *fs;
@@ -78,7 +72,7 @@ struct engine_ops {
 	 * left as holes. The devices are idle, and there is no NIC.
 	 */
 	int (*save)(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err);
-	/* Appends a list of the pages that a rehearsal has needed so far. Optional. */
+	/* Appends a list of the pages that a trial run has needed so far. Optional. */
 	int (*list_pages)(struct engine *engine, int fd, struct bh_err *err);
 };
 

@@ -3,6 +3,7 @@ subdir('kvm')
 vmm_dep = declare_dependency(
   link_with: static_library(
     'vmm',
+    'cmdline.c',
     'deferred_close.c',
     'jail.c',
     'qemu/code_cache.c',
@@ -12,8 +13,10 @@ vmm_dep = declare_dependency(
     'qemu/monitor.c',
     'qemu/ram.c',
     'qemu/state_stream.c',
+    'qemu/x86/board.c',
     'serve.c',
-    'tsc.c',
+    'x86/cmdline.c',
+    'x86/tsc.c',
     dependencies: kvm_dep,
   ),
   dependencies: kvm_dep,

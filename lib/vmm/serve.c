@@ -9,7 +9,6 @@
 #include "virtio/fs.h"
 #include "virtio/net.h"
 #include "virtio/vsock.h"
-#include "vm/console.h"
 #include "vmm/deferred_close.h"
 #include "vmm/engine.h"
 #include "vmm/jail.h"
@@ -23,6 +22,16 @@ struct server {
 	struct bh_watch control;
 	bool request_waits;
 };
+
+/* Prints a line for the sandbox's user. Its first newline ends what the guest was printing. */
+static void print_notice(const char *text)
+{
+	bh_auto(bh_freep) char *line = bh_format("\n" CONTROL_NOTICE_MARK "%.4000s\n", text);
+
+	for (char *c = line + 1; (c = strchr(c, '\n'))[1];)
+		*c = '?';
+	bh_write_all(STDERR_FILENO, line, strlen(line));
+}
 
 static int add_nic(struct server *server, unsigned slot, struct bh_err *err)
 {
@@ -83,7 +92,7 @@ static int carry_out(struct server *server, const struct control_request *reques
 		if (fds[0] < 0)
 			return bh_fail(err, EMFILE, "receive a stream in the VM's process");
 		return virtio_vsock_connect(vsock, bh_take_fd(&fds[0]), request->host_port,
-					    request->guest_port, request->patient, err);
+					    request->guest_port, request->retry, err);
 	case CONTROL_LISTEN:
 		return virtio_vsock_listen(vsock, bh_take_fd(&fds[0]), request->host_port, err);
 	case CONTROL_SET_NIC:
@@ -168,8 +177,7 @@ static int start(struct server *server, const struct engine_ops *ops, int share_
 		 struct bh_fds *handles, struct bh_err *err)
 {
 	struct engine_machine *machine = &server->machine;
-	struct fs_config files = { .watch_group_fd = fs_new_watch_group(),
-				   .notice = console_print_notice };
+	struct fs_config files = { .watch_group_fd = fs_new_watch_group(), .notice = print_notice };
 
 	defer_close(files.watch_group_fd);
 	if (vmm_jail_process(&files, share_fd, handles, err) < 0 ||

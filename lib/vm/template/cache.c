@@ -192,8 +192,8 @@ static int write_files(const struct vm_config *config, const struct template_fil
 	if (boot_and_save(&plain, files, err) < 0)
 		return bh_err_result(err);
 	/* However slow the host is, a clone needs less time than the boot did. */
-	timeout_ms = (int)(bh_now_ms() - began_ms) + vm_clone_patience_ms(config);
-	return rehearse(&plain, files, timeout_ms, err) < 0 ? bh_wrap(err, "try a clone") : 0;
+	timeout_ms = (int)(bh_now_ms() - began_ms) + vm_clone_timeout_ms(config);
+	return template_trial(&plain, files, timeout_ms, err) < 0 ? bh_wrap(err, "try a clone") : 0;
 }
 
 static int slot_fill(struct slot *slot, const struct vm_config *config, struct bh_err *err)

@@ -1,13 +1,12 @@
 #include "vm/template/manifest.h"
 
-#include <cpuid.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "vmm/cmdline.h"
+#include "vm/arch.h"
 
 #define FORMAT "1"
 
@@ -35,17 +34,13 @@ static int add_source(struct bh_buf *manifest, const char *name, const char *pat
  */
 static int add_host(struct bh_buf *manifest, struct bh_err *err)
 {
-	unsigned model = 0, unused;
-
-	__get_cpuid(1, &model, &unused, &unused, &unused);
-	bh_buf_printf(manifest, "cpu %x\nboot ", model);
+	bh_buf_printf(manifest, "cpu %x\nboot ", vm_arch_processor_model());
 	return bh_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64 * BH_KIB, manifest,
 			    err);
 }
 
 int manifest_add_recipe(struct bh_buf *manifest, const struct vm_config *config, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *cmdline = vm_kernel_cmdline(config->engine, true, false);
 	bh_auto(bh_freep) char *kernel = bh_format("%s/vmlinux", config->image_dir);
 	bh_auto(bh_freep) char *initramfs = bh_format("%s/initramfs", config->image_dir);
 	const char *qemu =
@@ -55,10 +50,10 @@ int manifest_add_recipe(struct bh_buf *manifest, const struct vm_config *config,
 		return bh_err_result(err);
 	bh_buf_printf(manifest,
 		      "format " FORMAT "\nengine %s\nvcpus %u\nmemory %" PRIu64
-		      "\nmemory_max %" PRIu64 "\nprogram %s\nimage %s\nqemu %s\ncmdline %s\n",
+		      "\nmemory_max %" PRIu64 "\nprogram %s\nimage %s\nqemu %s\n",
 		      vm_engine_name(config->engine), config->vcpus, config->memory_bytes,
 		      bh_max(config->memory_max_bytes, config->memory_bytes), config->program_path,
-		      config->image_dir, qemu, cmdline);
+		      config->image_dir, qemu);
 	if (add_source(manifest, "program", config->program_path, err) < 0 ||
 	    add_source(manifest, "kernel", kernel, err) < 0 ||
 	    add_source(manifest, "initramfs", initramfs, err) < 0 ||

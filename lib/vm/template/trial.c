@@ -16,7 +16,7 @@
 #include "protocol/agent.pb-c.h"
 #include "ttrpc/ttrpc.h"
 
-#define ROOT "/rehearsal"
+#define ROOT "/trial"
 #define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */
 #define STDIO_PORT 2
 
@@ -28,7 +28,7 @@ static const char request_json[] =
 	"                          \"options\": [\"bind\"]}}],"
 	" \"spec\": %s}";
 
-struct stage {
+struct trial {
 	struct vm *vm;
 	struct ttrpc_client *agent;
 	struct bh_fds stdio;
@@ -36,11 +36,11 @@ struct stage {
 	bool unlisted;
 };
 
-static void stage_close(struct stage *stage)
+static void trial_close(struct trial *trial)
 {
-	bh_fds_close(&stage->stdio);
-	ttrpc_client_free(stage->agent);
-	vm_free(stage->vm);
+	bh_fds_close(&trial->stdio);
+	ttrpc_client_free(trial->agent);
+	vm_free(trial->vm);
 }
 
 /* The container of `bulkhead spec`, in the form in which the agent takes it. */
@@ -114,99 +114,99 @@ static int make_root(struct vm *vm, struct bh_err *err)
 	return make_passwd(fd, err) ?: bind_root(vm, err);
 }
 
-static int connect_stdio(struct stage *stage, struct bh_err *err)
+static int connect_stdio(struct trial *trial, struct bh_err *err)
 {
 	for (uint32_t i = 0; i < 3; i++) {
-		int fd = vm_connect(stage->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
+		int fd = vm_connect(trial->vm, STDIO_PORT + i, AGENT__PORT__PORT_STDIO, true, err);
 
 		if (fd < 0)
 			return fd;
-		stage->stdio.fd[stage->stdio.count++] = fd;
+		trial->stdio.fd[trial->stdio.count++] = fd;
 	}
 	return 0;
 }
 
-static int call(struct stage *stage, const char *method, const void *message, struct bh_err *err)
+static int call(struct trial *trial, const char *method, const void *message, struct bh_err *err)
 {
 	const struct ttrpc_request request = { &agent__agent__descriptor, method, message,
-					       .timeout_ms = stage->timeout_ms };
+					       .timeout_ms = trial->timeout_ms };
 
-	return ttrpc_call(stage->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
+	return ttrpc_call(trial->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
 }
 
-static int set_up(struct stage *stage, struct bh_err *err)
+static int set_up(struct trial *trial, struct bh_err *err)
 {
 	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
-	int fd = vm_connect_agent(stage->vm, err);
+	int fd = vm_connect_agent(trial->vm, err);
 	uint8_t no_entropy[64] = { 0 };
 
 	if (fd < 0)
 		return fd;
-	stage->agent = ttrpc_client_new(fd);
+	trial->agent = ttrpc_client_new(fd);
 	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
-	return call(stage, "Setup", &setup, err);
+	return call(trial, "Setup", &setup, err);
 }
 
-static int run_container(struct stage *stage, struct bh_err *err)
+static int run_container(struct trial *trial, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__CreateRequest *create = NULL;
 	Agent__ContainerRef start = AGENT__CONTAINER_REF__INIT;
 
-	if (describe_container(&create, err) < 0 || make_root(stage->vm, err) < 0 ||
-	    connect_stdio(stage, err) < 0)
+	if (describe_container(&create, err) < 0 || make_root(trial->vm, err) < 0 ||
+	    connect_stdio(trial, err) < 0)
 		return bh_err_result(err);
 	create->has_realtime_ns = true;
 	create->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
 	start.container = create->container;
-	if (call(stage, "Create", create, err) < 0 || call(stage, "Start", &start, err) < 0)
+	if (call(trial, "Create", create, err) < 0 || call(trial, "Start", &start, err) < 0)
 		return bh_err_result(err);
-	return call(stage, "NextEvents", NULL, err);
+	return call(trial, "NextEvents", NULL, err);
 }
 
 /* A template works without the list. If the guest has died, the next call finds that out. */
-static void list_pages(struct stage *stage, int pages_fd)
+static void list_pages(struct trial *trial, int pages_fd)
 {
 	struct bh_err err;
 
-	if (run_container(stage, &err) == 0 && vm_list_pages(stage->vm, pages_fd, &err) == 0)
+	if (run_container(trial, &err) == 0 && vm_list_pages(trial->vm, pages_fd, &err) == 0)
 		return;
 	bh_defang(err.text);
 	bh_info("clones will fetch their pages one by one: %s", err.text);
-	stage->unlisted = true;
+	trial->unlisted = true;
 }
 
-static int try_clone(struct stage *stage, const struct vm_config *config,
+static int try_clone(struct trial *trial, const struct vm_config *config,
 		     const struct template_files *files, struct bh_err *err)
 {
 	int result;
 
-	if (vm_spawn(config, files, &stage->vm, err) < 0)
+	if (vm_spawn(config, files, &trial->vm, err) < 0)
 		return bh_err_result(err);
-	result = set_up(stage, err);
+	result = set_up(trial, err);
 	if (result == 0 && config->engine == VM_ENGINE_KVM)
-		list_pages(stage, files->pages_fd);
-	result = result ?: clock_check_rate(stage->agent, stage->timeout_ms, err);
+		list_pages(trial, files->pages_fd);
+	result = result ?: clock_check_rate(trial->agent, trial->timeout_ms, err);
 	if (result < 0)
 		bh_defang(err->text);
-	return result == -ENOTCONN ? vm_explain_failure(stage->vm, err) : result;
+	return result == -ENOTCONN ? vm_explain_failure(trial->vm, err) : result;
 }
 
 /*
  * KVM logs a page when it lets the guest write to it. For a shared page that is at the first write,
  * and for a private one at the first use of any kind. So two runs give the two lists.
  */
-int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
-	     struct bh_err *err)
+int template_trial(const struct vm_config *config, const struct template_files *files,
+		   int timeout_ms, struct bh_err *err)
 {
 	struct vm_config variant = *config;
 
 	for (int run = 0; run < (config->engine == VM_ENGINE_KVM ? 2 : 1); run++) {
-		bh_auto(stage_close) struct stage stage = { .timeout_ms = timeout_ms };
+		bh_auto(trial_close) struct trial trial = { .timeout_ms = timeout_ms };
 
 		variant.private_pages = run == 1;
-		if (try_clone(&stage, &variant, files, err) < 0)
+		if (try_clone(&trial, &variant, files, err) < 0)
 			return bh_err_result(err);
-		if (stage.unlisted)
+		if (trial.unlisted)
 			break;
 	}
 	return 0;

@@ -8,5 +8,5 @@
 #include "vm/instance.h"
 
 /* Fails unless a clone answers, and its clock runs true. Fills the list of pages if it can. */
-int rehearse(const struct vm_config *config, const struct template_files *files, int timeout_ms,
-	     struct bh_err *err);
+int template_trial(const struct vm_config *config, const struct template_files *files,
+		   int timeout_ms, struct bh_err *err);

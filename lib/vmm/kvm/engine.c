@@ -38,8 +38,8 @@ static void vcpu_begin(struct vcpu *vcpu)
 
 static int serve_access(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *err)
 {
-	if (exit->exit_reason == KVM_EXIT_IO)
-		return arch_serve_ports(vcpu->context, exit, err);
+	if (exit->exit_reason != KVM_EXIT_MMIO)
+		return arch_serve_exit(vcpu->context, vcpu, err);
 	slots_serve(vcpu->context, exit);
 	return 0;
 }
@@ -54,7 +54,7 @@ static void vcpu_finished(struct vcpu *vcpu, const struct bh_err *why)
 	struct machine *machine = vcpu->context;
 
 	if (!why) {
-		relay_call(&machine->relay, count_stopped_vcpu, machine);
+		loop_call(&machine->calls, count_stopped_vcpu, machine);
 		return;
 	}
 	serial_flush(&machine->serial);
@@ -115,7 +115,7 @@ static int build(struct machine *machine, struct bh_err *err)
 		     max_bytes - config->memory_bytes, arch_address_limit(machine), err) < 0 ||
 	    slots_init(machine, config->template_state_fd >= 0, err) < 0 ||
 	    arch_create_chipset(machine, err) < 0 || create_vcpus(machine, err) < 0 ||
-	    relay_init(&machine->relay, config->loop, err) < 0)
+	    loop_calls_init(&machine->calls, config->loop, err) < 0)
 		return bh_err_result(err);
 	return create_devices(machine, err);
 }
@@ -138,13 +138,13 @@ static int boot(struct machine *machine, struct bh_err *err)
 }
 
 /* Huge pages spare a clone an exit for every 4 KiB, but would multiply the size of an idle one. */
-static void equip_busy_clone(struct busy_watch *busy)
+static void enable_huge_pages(struct busy_watch *busy)
 {
 	ram_use_huge_pages(&bh_container_of(busy, struct machine, busy)->ram, true);
 }
 
 /* A guest that finds a balloon goes through all its free memory, and so copies megabytes. */
-static void equip_large_clone(struct busy_watch *busy)
+static void reveal_balloon(struct busy_watch *busy)
 {
 	struct machine *machine = bh_container_of(busy, struct machine, busy);
 	struct bh_err err;
@@ -160,14 +160,14 @@ static int clone_template(struct machine *machine, struct bh_err *err)
 	const struct engine_machine *config = machine->config;
 
 	ram_use_huge_pages(&machine->ram, false);
-	if (snapshot_restore(machine, err) < 0)
+	if (machine_restore_template(machine, err) < 0)
 		return bh_wrap(err, "restore the template");
 	if (config->for_template)
 		return ram_log_pages(&machine->ram, err);
 	if (bh_read_fd(config->template_pages_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) <
 	    0)
 		return bh_wrap(err, "read the template's lists of pages");
-	machine->busy = (struct busy_watch){ equip_busy_clone, equip_large_clone, config->loop };
+	machine->busy = (struct busy_watch){ enable_huge_pages, reveal_balloon, config->loop };
 	return busy_watch_start(&machine->busy, err);
 }
 
@@ -239,8 +239,8 @@ static int kvm_save(struct engine *engine, int memory_fd, int state_fd, struct b
 	for (unsigned i = 0; i < machine->running_vcpus; i++)
 		vcpu_stop(&machine->vcpus[i]);
 	while (machine->running_vcpus > 0)
-		relay_serve(&machine->relay);
-	return snapshot_save(machine, memory_fd, state_fd, err);
+		loop_calls_serve_one(&machine->calls);
+	return machine_save_template(machine, memory_fd, state_fd, err);
 }
 
 static int kvm_list_pages(struct engine *engine, int fd, struct bh_err *err)

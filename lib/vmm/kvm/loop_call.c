@@ -21,30 +21,30 @@ static void run_waiting_call(struct bh_watch *watch, uint32_t events)
 	sem_post(call.done);
 }
 
-int relay_init(struct relay *relay, struct bh_loop *loop, struct bh_err *err)
+int loop_calls_init(struct loop_calls *calls, struct bh_loop *loop, struct bh_err *err)
 {
 	int fds[2];
 
 	if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) < 0)
 		return bh_fail(err, errno, "make a pipe");
-	*relay = (struct relay){ { .fd = fds[0], .ready = run_waiting_call }, fds[1] };
-	return bh_loop_add(loop, &relay->watch, EPOLLIN, err);
+	*calls = (struct loop_calls){ { .fd = fds[0], .ready = run_waiting_call }, fds[1] };
+	return bh_loop_add(loop, &calls->watch, EPOLLIN, err);
 }
 
-void relay_call(struct relay *relay, void (*function)(void *argument), void *argument)
+void loop_call(struct loop_calls *calls, void (*function)(void *argument), void *argument)
 {
 	sem_t done;
 	struct call call = { function, argument, &done };
 
 	sem_init(&done, 0, 0);
-	if (bh_write_all(relay->write_fd, &call, sizeof(call)) < 0)
+	if (bh_write_all(calls->write_fd, &call, sizeof(call)) < 0)
 		abort();
 	TEMP_FAILURE_RETRY(sem_wait(&done));
 	sem_destroy(&done);
 }
 
-void relay_serve(struct relay *relay)
+void loop_calls_serve_one(struct loop_calls *calls)
 {
-	bh_wait_fd(relay->watch.fd, EPOLLIN, -1);
-	run_waiting_call(&relay->watch, EPOLLIN);
+	bh_wait_fd(calls->watch.fd, EPOLLIN, -1);
+	run_waiting_call(&calls->watch, EPOLLIN);
 }

@@ -3,15 +3,15 @@
 
 #include "base/loop.h"
 
-struct relay {
+struct loop_calls {
 	struct bh_watch watch;
 	int write_fd;
 };
 
-int relay_init(struct relay *relay, struct bh_loop *loop, struct bh_err *err);
+int loop_calls_init(struct loop_calls *calls, struct bh_loop *loop, struct bh_err *err);
 
 /* Returns once the function has run. Never call it on the loop's thread. */
-void relay_call(struct relay *relay, void (*function)(void *argument), void *argument);
+void loop_call(struct loop_calls *calls, void (*function)(void *argument), void *argument);
 
 /* Waits for one call and runs it: for the loop's thread, while it waits for a vCPU. */
-void relay_serve(struct relay *relay);
+void loop_calls_serve_one(struct loop_calls *calls);

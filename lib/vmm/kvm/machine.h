@@ -1,11 +1,11 @@
-/* The kvm engine's machine, as the engine's own files share it. Others see only vm/engine.h. */
+/* The kvm engine's machine, as the engine's own files share it. Others see only vmm/engine.h. */
 #pragma once
 
 #include "virtio/mmio.h"
 #include "vmm/engine.h"
 #include "vmm/kvm/busy.h"
-#include "vmm/kvm/ram.h"
 #include "vmm/kvm/loop_call.h"
+#include "vmm/kvm/ram.h"
 #include "vmm/kvm/serial.h"
 #include "vmm/kvm/vcpu.h"
 
@@ -45,7 +45,7 @@ struct machine {
 	struct virtio_mmio slots[SLOT_COUNT];
 	struct shortcut shortcuts[SLOT_COUNT];
 
-	struct relay relay;
+	struct loop_calls calls;
 	struct vcpu *vcpus;
 	unsigned running_vcpus;
 };

@@ -7,7 +7,6 @@
 #include "vmm/kvm/arch.h"
 
 #define HUGE_PAGE_SIZE (2 * BH_MIB)
-#define SPARE_ALIGNMENT (2 * BH_GIB) /* Linux's largest memory block */
 
 /* Aligned like the guest's addresses, or KVM could not use huge pages. */
 static uint8_t *map_aligned(uint64_t size, int protection, struct bh_err *err)
@@ -70,21 +69,21 @@ static int add_spare(struct ram *ram, uint64_t gpa, uint64_t size, uint64_t addr
 int ram_init(struct ram *ram, int vm_fd, uint64_t size, uint64_t spare_size, uint64_t address_limit,
 	     struct bh_err *err)
 {
-	uint64_t low = bh_min(size, LAYOUT_GAP_GPA), high = size - low;
+	struct guest_mem_region parts[2];
+	uint64_t spare_gpa = arch_place_ram(size, parts);
 
 	if (size == 0 || size % HUGE_PAGE_SIZE)
 		return bh_refuse(err, EINVAL, "a guest's memory has to be a multiple of 2 MiB");
-	if (high > address_limit - LAYOUT_GAP_END)
+	if (parts[1].size > address_limit - parts[1].gpa)
 		return bh_refuse(err, EINVAL, "this CPU cannot address %" PRIu64 " MiB of memory",
 				 size / BH_MIB);
 	*ram = (struct ram){ .vm_fd = vm_fd, .size = size };
 	ram->base = map_aligned(size, PROT_READ | PROT_WRITE, err);
-	if (!ram->base || add_boot_region(ram, 0, 0, low, err) < 0 ||
-	    add_boot_region(ram, LAYOUT_GAP_END, low, high, err) < 0)
+	if (!ram->base || add_boot_region(ram, parts[0].gpa, 0, parts[0].size, err) < 0 ||
+	    add_boot_region(ram, parts[1].gpa, parts[0].size, parts[1].size, err) < 0)
 		return bh_err_result(err);
 	ram->boot_memslots = ram->memslot_count;
-	return add_spare(ram, bh_round_up(LAYOUT_GAP_END + high, SPARE_ALIGNMENT), spare_size,
-			 address_limit, err);
+	return add_spare(ram, spare_gpa, spare_size, address_limit, err);
 }
 
 int ram_log_pages(struct ram *ram, struct bh_err *err)

@@ -196,5 +196,5 @@ void slots_serve(struct machine *machine, struct kvm_run *exit)
 	if (!is_busy(call.slot) && virtio_mmio_is_thread_safe(&call.access))
 		serve(&call);
 	else
-		relay_call(&machine->relay, serve, &call);
+		loop_call(&machine->calls, serve, &call);
 }

@@ -34,7 +34,7 @@ static struct header describe(const struct machine *machine, const uint8_t *body
 	};
 }
 
-int snapshot_save(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err)
+int machine_save_template(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf devices = { 0 };
 	bh_auto(bh_buf_free) struct bh_buf cpus = { 0 };
@@ -87,7 +87,7 @@ static int restore_devices(struct machine *machine, struct bh_reader *in, struct
 	return 0;
 }
 
-int snapshot_restore(struct machine *machine, struct bh_err *err)
+int machine_restore_template(struct machine *machine, struct bh_err *err)
 {
 	const struct engine_machine *config = machine->config;
 	bh_auto(bh_freep) uint8_t *state = NULL;

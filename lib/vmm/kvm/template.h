@@ -7,7 +7,7 @@
 #include "vmm/kvm/machine.h"
 
 /* The vCPUs have stopped. This stops the devices. */
-int snapshot_save(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err);
+int machine_save_template(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err);
 
 /* Into a machine that was just built, from the files that its configuration names. */
-int snapshot_restore(struct machine *machine, struct bh_err *err);
+int machine_restore_template(struct machine *machine, struct bh_err *err);

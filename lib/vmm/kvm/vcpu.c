@@ -24,12 +24,6 @@ static int handle_exit(struct vcpu *vcpu, struct bh_err *err)
 	struct kvm_run *run = vcpu->run;
 
 	switch (run->exit_reason) {
-	case KVM_EXIT_IO:
-	case KVM_EXIT_MMIO:
-		return vcpu->access(vcpu, run, err);
-	case KVM_EXIT_SHUTDOWN:
-		return bh_refuse(err, EIO, "the guest crashed: triple fault on vCPU %u",
-				 vcpu->index);
 	case KVM_EXIT_FAIL_ENTRY:
 		return bh_refuse(err, EIO, "KVM could not enter vCPU %u: hardware reason %#llx",
 				 vcpu->index, run->fail_entry.hardware_entry_failure_reason);
@@ -40,8 +34,7 @@ static int handle_exit(struct vcpu *vcpu, struct bh_err *err)
 					 ? " (an instruction that it cannot emulate)"
 					 : "");
 	default:
-		return bh_refuse(err, EIO, "KVM stopped vCPU %u: exit reason %u", vcpu->index,
-				 run->exit_reason);
+		return vcpu->access(vcpu, run, err);
 	}
 }
 

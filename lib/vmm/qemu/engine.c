@@ -216,7 +216,7 @@ static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct 
 	struct qemu *qemu = qemu_of(engine);
 	uint64_t boot_bytes = qemu->machine->memory_bytes;
 	uint64_t max_bytes =
-		boot_bytes + qemu_spare_bytes(boot_bytes, qemu->machine->memory_max_bytes);
+		boot_bytes + vm_spare_bytes(boot_bytes, qemu->machine->memory_max_bytes);
 	bh_auto(bh_freep) char *arguments = NULL;
 	uint64_t added_bytes;
 

@@ -1,11 +1,6 @@
 /* What QEMU's command line and the engine that steers it must agree on. */
 #pragma once
 
-#include "base/macro.h"
-
-/* Linux adds memory in sections of this size. */
-#define QEMU_SECTION_BYTES (128 * BH_MIB)
-
 /*
  * virtio-fs and vsock are functions 0 and 1 of one PCI slot. So a single event plugs both, and the
  * guest has the share by the time that it answers on vsock.
@@ -18,9 +13,3 @@
 /* A guest that is to become a template has this device only to eject it: see qemu_save. */
 #define QEMU_MARKER_DEVICE "pci-testdev,id=marker,bus=slots,addr=3"
 #define QEMU_FIRST_NIC_SLOT 8
-
-/* How much virtio-mem can add. */
-static inline uint64_t qemu_spare_bytes(uint64_t memory_bytes, uint64_t memory_max_bytes)
-{
-	return bh_round_up(memory_max_bytes - memory_bytes, QEMU_SECTION_BYTES);
-}

@@ -1,3 +1,3 @@
 unit_tests += [
-  ['check-advice', files('advice.c', '../../../cmd/bulkhead/check/advice.c'), base_dep],
+  ['check-advice', files('advice.c', '../../../cmd/bulkhead/check/x86/advice.c'), base_dep],
 ]

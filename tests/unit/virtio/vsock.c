@@ -91,7 +91,7 @@ static const struct packet *expect(uint16_t op)
 	return packet;
 }
 
-static void dial(bool patient)
+static void dial(bool retry)
 {
 	int pair[2];
 
@@ -100,8 +100,8 @@ static void dial(bool patient)
 	setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int));
 	bh_closep(&host);
 	host = pair[0];
-	assert_int_equal(
-		virtio_vsock_connect(device, pair[1], HOST_PORT, GUEST_PORT, patient, &err), 0);
+	assert_int_equal(virtio_vsock_connect(device, pair[1], HOST_PORT, GUEST_PORT, retry, &err),
+			 0);
 }
 
 /* Returns the window that the device gives the guest. */
@@ -222,7 +222,7 @@ static void a_guest_that_stops_reading_breaks_the_hosts_writes(void **unused)
 	assert_host_reads(""); /* and not ECONNRESET */
 }
 
-static void a_refusal_ends_a_connection_unless_it_is_patient(void **unused)
+static void a_refusal_ends_a_connection_unless_it_retries(void **unused)
 {
 	dial(false);
 	expect(OP(REQUEST));
@@ -416,7 +416,7 @@ int main(void)
 		vsock_test(credit_returns_as_the_host_reads),
 		vsock_test(a_guest_that_exceeds_its_credit_is_reset),
 		vsock_test(a_guest_that_stops_reading_breaks_the_hosts_writes),
-		vsock_test(a_refusal_ends_a_connection_unless_it_is_patient),
+		vsock_test(a_refusal_ends_a_connection_unless_it_retries),
 		vsock_test(a_connection_waits_for_the_driver_and_ends_with_its_reset),
 		vsock_test(ports_that_are_in_use_are_refused),
 		vsock_test(packets_that_make_no_sense_reset_their_connection),

@@ -51,8 +51,9 @@ static void a_hostile_reply_is_still_a_printable_failure(void **unused)
 
 static void a_launch_from_another_release_is_refused(void **unused)
 {
-	struct launch sent = launch_new(&(struct vm_config){ .vcpus = 3 }), got;
+	struct launch sent = launch_new(), got;
 
+	sent.vcpus = 3;
 	sent.fds[LAUNCH_RAM] = STDERR_FILENO;
 	assert_int_equal(launch_send(ours, &sent, &err), 0);
 	assert_int_equal(launch_receive(theirs, &got, &err), 0);

@@ -1,3 +1,3 @@
-foreach name : ['cmdline', 'control', 'template']
+foreach name : ['control', 'mitigations', 'template']
   unit_tests += [['vm-' + name, files(name + '.c'), vm_dep]]
 endforeach

@@ -1,4 +1,5 @@
 foreach name : [
+  'cmdline',
   'jail',
   'kvm_acpi',
   'kvm_cpuid',

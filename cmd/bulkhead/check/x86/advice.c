@@ -1,4 +1,4 @@
-#include "check/advice.h"
+#include "../advice.h"
 
 #include "base/alloc.h"
 

@@ -7,6 +7,7 @@
 #define VCPUS_MAX 254 /* more would need x2APIC ids, and interrupt remapping to reach them */
 #define LEAF_SIZES 0x80000008
 #define WARM_REBOOT 0x1234
+#define SPARE_ALIGNMENT (2 * BH_GIB) /* Linux's largest memory block */
 
 int arch_init(struct machine *machine, struct bh_err *err)
 {
@@ -81,7 +82,7 @@ static uint8_t read_port(struct machine *machine, unsigned port)
 	return 0xff;
 }
 
-int arch_serve_ports(struct machine *machine, struct kvm_run *exit, struct bh_err *err)
+static int serve_ports(struct machine *machine, struct kvm_run *exit, struct bh_err *err)
 {
 	uint8_t *data = (uint8_t *)exit + exit->io.data_offset;
 
@@ -94,4 +95,24 @@ int arch_serve_ports(struct machine *machine, struct kvm_run *exit, struct bh_er
 			return bh_err_result(err);
 	}
 	return 0;
+}
+
+int arch_serve_exit(struct machine *machine, struct vcpu *vcpu, struct bh_err *err)
+{
+	if (vcpu->run->exit_reason == KVM_EXIT_IO)
+		return serve_ports(machine, vcpu->run, err);
+	if (vcpu->run->exit_reason == KVM_EXIT_SHUTDOWN)
+		return bh_refuse(err, EIO, "the guest crashed: triple fault on vCPU %u",
+				 vcpu->index);
+	return bh_refuse(err, EIO, "KVM stopped vCPU %u: exit reason %u", vcpu->index,
+			 vcpu->run->exit_reason);
+}
+
+uint64_t arch_place_ram(uint64_t size, struct guest_mem_region regions[static 2])
+{
+	uint64_t low = bh_min(size, LAYOUT_GAP_GPA), high = size - low;
+
+	regions[0] = (struct guest_mem_region){ 0, low };
+	regions[1] = (struct guest_mem_region){ LAYOUT_GAP_END, high };
+	return bh_round_up(LAYOUT_GAP_END + high, SPARE_ALIGNMENT);
 }

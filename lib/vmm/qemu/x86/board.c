@@ -1,0 +1,46 @@
+/* The PC that QEMU builds. */
+#include <inttypes.h>
+
+#include "vmm/cmdline.h"
+#include "vmm/qemu/command.h"
+#include "vmm/x86/tsc.h"
+
+/*
+ * Returns the model of the processors. Five levels of page tables, and string moves byte by byte,
+ * are slow to emulate. Instructions that many real CPUs lack would keep a checkpoint from moving.
+ */
+static const char *processor_model(const struct launch *launch)
+{
+	if (launch->engine == VM_ENGINE_QEMU_KVM)
+		return "host,-vmx,-svm,pmu=off";
+	return "max,-svm,-la57,-erms,-fsrm,-3dnow,-3dnowext,-sse4a";
+}
+
+static void add_cmdline(struct qemu_command *command, const struct launch *launch)
+{
+	bh_auto(bh_freep) char *cmdline =
+		vm_kernel_cmdline(launch->engine, launch->mitigations, launch->debug);
+
+	/* The kernel's own measurement is wrong many times over if QEMU is preempted during it. */
+	if (launch->engine == VM_ENGINE_QEMU_TCG && !launch->from_template)
+		qemu_add(command, "-append", "%s tsc_early_khz=%" PRIu64, cmdline,
+			 tsc_measure_khz());
+	else
+		qemu_add(command, "-append", "%s", cmdline);
+}
+
+/*
+ * The board is a Q35 with a bridge, whose slots can be filled later. The i440FX needs no bridge,
+ * but its firmware works out each device's interrupt in a loop that doubles the time of a start
+ * from a template.
+ */
+void qemu_add_board(struct qemu_command *command, const struct launch *launch)
+{
+	qemu_add(command, "-machine", "q35,memory-backend=ram,%s",
+		 "graphics=off,hpet=off,i8042=off,sata=off,smbus=off,smm=off,usb=off,vmport=off");
+	qemu_add(command, "-cpu", "%s", processor_model(launch));
+	qemu_add(command, "-smp", "%u", launch->vcpus);
+	qemu_add(command, "-device", "pci-bridge,id=slots,addr=2,chassis_nr=1,shpc=off,msi=off");
+	qemu_add(command, "-bios", "qboot.rom");
+	add_cmdline(command, launch);
+}
