@@ -7,7 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/message.h"
+#include "base/fd.h"
 #include "base/thread.h"
 
 #define SAMPLES_MAX 8
@@ -19,7 +19,7 @@
 #define CHECKS_MAX 40
 
 struct clock_sync {
-	struct ttrpc_client *agent;
+	struct agent_client *agent;
 	int step_fd; /* a timer that never expires, and that a step or a suspend cancels */
 	int wake_fd;
 	pthread_t thread;
@@ -44,35 +44,30 @@ struct host_time host_time_now(void)
 	};
 }
 
-static int take_one(struct ttrpc_client *agent, int timeout_ms, struct clock_sample *out,
-		    struct bh_err *err)
+static int take_one(struct agent_client *agent, struct clock_sample *out, struct bh_err *err)
 {
-	const struct ttrpc_request request = { &clock__clock__descriptor, "ReadClock",
-					       .timeout_ms = timeout_ms };
-	bh_auto(bh_message_freep) Clock__Reading *reading = NULL;
 	struct host_time sent = host_time_now();
-	int64_t half_ns;
+	int64_t guest_ns, half_ns;
 
-	if (ttrpc_call(agent, &request, &reading, err) < 0)
+	if (agent_read_clock(agent, &guest_ns, err) < 0)
 		return bh_err_result(err);
 	half_ns = (bh_clock_ns(CLOCK_MONOTONIC_RAW) - sent.raw_ns) / 2;
 	*out = (struct clock_sample){
 		.host = { sent.raw_ns + half_ns, sent.monotonic_ns + half_ns,
 			  sent.boot_ns + half_ns, sent.real_ns + half_ns },
-		.guest_ns = reading->raw_ns,
+		.guest_ns = guest_ns,
 		.error_ns = half_ns,
 	};
 	return 0;
 }
 
 /* Reads the guest's raw clock a few times, and keeps the most exact. */
-static int take_sample(struct ttrpc_client *agent, int timeout_ms, struct clock_sample *out,
-		       struct bh_err *err)
+static int take_sample(struct agent_client *agent, struct clock_sample *out, struct bh_err *err)
 {
 	struct clock_sample best = { .error_ns = INT64_MAX }, sample = { 0 };
 
 	for (int i = 0; i < SAMPLES_MAX && best.error_ns > GOOD_ENOUGH_NS; i++) {
-		if (take_one(agent, timeout_ms, &sample, err) < 0)
+		if (take_one(agent, &sample, err) < 0)
 			return bh_err_result(err);
 		if (sample.error_ns < best.error_ns)
 			best = sample;
@@ -82,16 +77,16 @@ static int take_sample(struct ttrpc_client *agent, int timeout_ms, struct clock_
 }
 
 /* A busy host only widens the error, so it can delay the verdict but never fail a good clock. */
-int clock_check_rate(struct ttrpc_client *agent, int timeout_ms, struct bh_err *err)
+int clock_check_rate(struct agent_client *agent, struct bh_err *err)
 {
 	struct clock_sample first, last;
 	double skew, error = INFINITY;
 
-	if (take_sample(agent, timeout_ms, &first, err) < 0)
+	if (take_sample(agent, &first, err) < 0)
 		return bh_err_result(err);
 	for (int i = 0; i < CHECKS_MAX && error > SKEW_MAX; i++) {
 		poll(NULL, 0, CHECK_EVERY_MS);
-		if (take_sample(agent, timeout_ms, &last, err) < 0)
+		if (take_sample(agent, &last, err) < 0)
 			return bh_err_result(err);
 		skew = clock_skew(&first, &last, &error);
 		if (fabs(skew) > SKEW_MAX + error)
@@ -101,21 +96,18 @@ int clock_check_rate(struct ttrpc_client *agent, int timeout_ms, struct bh_err *
 	return 0;
 }
 
-/* These calls have no timeout, or they would pile up while a VM is stopped. */
 static void set_clock(struct clock_sync *sync)
 {
 	struct clock_sample sample;
 	Clock__Setting setting;
 	struct bh_err ignored; /* others report a guest that has ended */
 
-	if (take_sample(sync->agent, 0, &sample, &ignored) < 0)
+	if (take_sample(sync->agent, &sample, &ignored) < 0)
 		return;
 	pthread_mutex_lock(&sync->lock);
 	setting = clock_model_update(&sync->model, &sample);
 	pthread_mutex_unlock(&sync->lock);
-	ttrpc_call(sync->agent,
-		   &(struct ttrpc_request){ &clock__clock__descriptor, "SetClock", &setting }, NULL,
-		   &ignored);
+	agent_set_clock(sync->agent, &setting, &ignored);
 }
 
 static void await_change(struct clock_sync *sync, int timeout_ms)
@@ -153,7 +145,7 @@ static void *follow(void *argument)
 	return NULL;
 }
 
-int clock_sync_start(struct ttrpc_client *agent, struct host_time sent, struct clock_sync **out,
+int clock_sync_start(struct agent_client *agent, struct host_time sent, struct clock_sync **out,
 		     struct bh_err *err)
 {
 	static const struct itimerspec never = { .it_value.tv_sec = INT64_MAX / BH_NS_PER_S };

@@ -4,18 +4,19 @@
  */
 #pragma once
 
+#include "guest/client.h"
 #include "guest/clock_model.h"
-#include "ttrpc/ttrpc.h"
 
 struct clock_sync;
 
 struct host_time host_time_now(void);
 
-/* Fails if the guest's raw clock is certain to run more than 1% fast or slow. */
-int clock_check_rate(struct ttrpc_client *agent, int timeout_ms, struct bh_err *err);
+/* Fails if the guest's raw clock is certain to run more than 1% fast or slow. Give the
+ * client a timeout_max_ms. */
+int clock_check_rate(struct agent_client *agent, struct bh_err *err);
 
 /* Starts to follow. At some moment since sent, the guest set its clock to sent.real_ns. */
-int clock_sync_start(struct ttrpc_client *agent, struct host_time sent, struct clock_sync **out,
+int clock_sync_start(struct agent_client *agent, struct host_time sent, struct clock_sync **out,
 		     struct bh_err *err);
 
 /* If the guest's clock is off, waits a little while for it to be set. sync may be NULL. */

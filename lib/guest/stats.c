@@ -1,20 +1,6 @@
 #include "guest/stats.h"
 
-#include "guest/client.h"
-
-#define STATS_TIMEOUT_MS 30000
 #define NS_PER_US 1000
-
-int stats_fetch(struct ttrpc_client *agent, uint32_t container, Agent__ContainerStats **out,
-		struct bh_err *err)
-{
-	Agent__ContainerRef ref = AGENT__CONTAINER_REF__INIT;
-	struct ttrpc_request request = { &agent__agent__descriptor, "Stats", &ref,
-					 .timeout_ms = STATS_TIMEOUT_MS };
-
-	ref.container = container;
-	return agent_call(agent, &request, out, err);
-}
 
 static uint64_t find(Agent__Counter *const *counters, size_t count, const char *name)
 {

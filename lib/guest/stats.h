@@ -3,11 +3,6 @@
 
 #include "json/json.h"
 #include "protocol/agent.pb-c.h"
-#include "ttrpc/ttrpc.h"
-
-/* The caller frees *out with bh_message_free. */
-int stats_fetch(struct ttrpc_client *agent, uint32_t container, Agent__ContainerStats **out,
-		struct bh_err *err);
 
 /* A counter such as "memory.current" or "cpu.stat/usage_usec". 0 if it is missing. */
 uint64_t stats_counter(const Agent__ContainerStats *stats, const char *name);

@@ -8,9 +8,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/path.h"
-#include "guest/client.h"
 #include "oci/id_map.h"
-#include "protocol/volume.pb-c.h"
 
 /* In the kubelet's folder for a pod: EMPTY_DIRS/VOLUME, and SUBPATHS/VOLUME/CONTAINER/INDEX. */
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"
@@ -81,15 +79,6 @@ static int describe(const Oci__Mount *mount, Volume__LendRequest *out, struct bh
 	return find_subpath(part.stx_mnt_id, &out->subpath, err) ?: 1;
 }
 
-static int call(struct ttrpc_client *agent, const char *method, const void *message, void *reply,
-		struct bh_err *err)
-{
-	const struct ttrpc_request request = { &volume__volumes__descriptor, method, message,
-					       .timeout_ms = AGENT_TIMEOUT_MS };
-
-	return agent_call(agent, &request, reply, err);
-}
-
 /* The guest's tmpfs is made with the mapped owner, so its mounts need no mapping. */
 static void drop_mappings(Oci__Mount *mount)
 {
@@ -108,11 +97,11 @@ static void drop_mappings(Oci__Mount *mount)
 	mount->n_options = kept;
 }
 
-static int lend(struct ttrpc_client *agent, Volume__LendRequest *request, Oci__Mount *mount,
+static int lend(struct agent_client *agent, Volume__LendRequest *request, Oci__Mount *mount,
 		struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Volume__LendReply *reply = NULL;
-	int result = call(agent, "Lend", request, &reply, err);
+	bool is_folder = false;
+	int result = agent_lend_volume(agent, request, &is_folder, err);
 
 	free(bh_take(&request->subpath));
 	if (result < 0)
@@ -120,11 +109,11 @@ static int lend(struct ttrpc_client *agent, Volume__LendRequest *request, Oci__M
 	drop_mappings(mount);
 	free(mount->source);
 	mount->source = bh_format(POD_VOLUME_DIR "/%u/%u%s", request->container, request->slot,
-				  reply->is_folder ? "/" : "");
+				  is_folder ? "/" : "");
 	return 0;
 }
 
-int pod_volumes_lend(struct ttrpc_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
+int pod_volumes_lend(struct agent_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
 		     struct bh_err *err)
 {
 	Volume__LendRequest request = VOLUME__LEND_REQUEST__INIT;
@@ -139,13 +128,4 @@ int pod_volumes_lend(struct ttrpc_client *agent, uint32_t container, Oci__Spec *
 			return bh_wrap(err, "the volume in memory at %s", mount->destination);
 	}
 	return 0;
-}
-
-void pod_volumes_reclaim(struct ttrpc_client *agent, uint32_t container)
-{
-	Volume__ReclaimRequest request = VOLUME__RECLAIM_REQUEST__INIT;
-	struct bh_err ignored; /* as when the guest has ended */
-
-	request.container = container;
-	call(agent, "Reclaim", &request, NULL, &ignored);
 }

@@ -4,15 +4,12 @@
  */
 #pragma once
 
+#include "guest/client.h"
 #include "oci/oci.pb-c.h"
-#include "ttrpc/ttrpc.h"
 
 /* A bind from here is the guest's own. A final slash says that it is a folder. */
 #define POD_VOLUME_DIR "/bulkhead-volumes"
 
 /* Points the binds of such volumes at the guest's. Sets *lent if there are any, even on failure. */
-int pod_volumes_lend(struct ttrpc_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
+int pod_volumes_lend(struct agent_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
 		     struct bh_err *err);
-
-/* For a container that was lent some. The volumes and their files stay. */
-void pod_volumes_reclaim(struct ttrpc_client *agent, uint32_t container);

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"

@@ -68,9 +68,6 @@ struct network {
 	struct net_gate gate;
 };
 
-int net_call_agent(struct network *network, const char *method, const void *request,
-		   struct bh_err *err);
-
 /* The first call starts to follow the namespace. Later ones apply a change that is pending. */
 int net_mirror_update(struct network *network, struct bh_err *err);
 /* Resets the connections that were open through the NICs of a VM that has ended. */

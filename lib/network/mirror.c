@@ -179,7 +179,7 @@ static int send_if_changed(struct network *network, const Net__Config *config, s
 	if (sent->size == size && memcmp(sent->data, packed.data, size) == 0)
 		return 0;
 	bh_buf_free(sent);
-	if (net_call_agent(network, "Configure", config, err) < 0)
+	if (agent_configure_network(network->config.agent, config, err) < 0)
 		return bh_err_result(err);
 	bh_buf_append(sent, packed.data, size);
 	return 0;
@@ -228,10 +228,11 @@ static int follow_changes(struct network *network, struct bh_err *err)
 		mirror->retry_ms = 0;
 		return 0;
 	}
-	if (!mirror->retry_ms && err->code != ENOTCONN && mirror->warnings++ < WARNINGS_MAX)
+	if (!mirror->retry_ms && !agent_client_is_lost(network->config.agent) &&
+	    mirror->warnings++ < WARNINGS_MAX)
 		bh_warn("follow a change of the network: %s", err->text);
 	mirror->retry_ms = bh_min(2 * bh_max(mirror->retry_ms, SETTLE_MS), RETRY_MAX_MS);
-	if (mirror->retry_ms < RETRY_MAX_MS && err->code != ENOTCONN)
+	if (mirror->retry_ms < RETRY_MAX_MS && !agent_client_is_lost(network->config.agent))
 		bh_timer_start(network->loop, &mirror->settled, mirror->retry_ms);
 	return bh_err_result(err);
 }

@@ -4,22 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "guest/client.h"
 #include "network/internal.h"
 #include "oci/spec.h"
-
-#define NETWORK_TIMEOUT_MS 60000
-
-int net_call_agent(struct network *network, const char *method, const void *request,
-		   struct bh_err *err)
-{
-	struct ttrpc_request call = { .service = &net__network__descriptor,
-				      .method = method,
-				      .message = request,
-				      .timeout_ms = NETWORK_TIMEOUT_MS };
-
-	return agent_call(network->config.agent, &call, NULL, err);
-}
 
 static bool has_servers(void)
 {

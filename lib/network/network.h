@@ -8,10 +8,10 @@
 #include <sys/types.h>
 
 #include "base/err.h"
+#include "guest/client.h"
 #include "oci/oci.pb-c.h"
 #include "policy/policy.h"
 #include "protocol/gate.pb-c.h"
-#include "ttrpc/ttrpc.h"
 #include "vm/vm.h"
 
 /* What the spec says about the network namespace. */
@@ -27,7 +27,7 @@ struct network_config {
 	int namespace_fd;
 	enum network_origin origin;
 	struct vm *vm;
-	struct ttrpc_client *agent;
+	struct agent_client *agent;
 	const char *libexec_dir;
 
 	/* Optional, with its secrets read. Only network_new uses it. If it gates, so does the mode.

@@ -115,7 +115,7 @@ static void forget_socket(struct network *network, struct net_socket *entry)
 	free(entry);
 }
 
-static int tell_agent(struct network *network, const char *method, struct net_socket *entry,
+static int tell_agent(struct network *network, struct net_socket *entry, bool present,
 		      struct bh_err *err)
 {
 	Net__Socket request = NET__SOCKET__INIT;
@@ -130,7 +130,9 @@ static int tell_agent(struct network *network, const char *method, struct net_so
 	request.gid = status.st_gid;
 	request.key =
 		(ProtobufCBinaryData){ sizeof(entry->key.address), entry->key.address.s6_addr };
-	return net_call_agent(network, method, &request, err);
+	if (present)
+		return agent_add_socket(network->config.agent, &request, err);
+	return agent_remove_socket(network->config.agent, &request, err);
 }
 
 struct socket_call {
@@ -159,7 +161,7 @@ static int add_socket(void *argument, struct bh_err *err)
 	DL_APPEND(network->sockets, entry);
 	network->unix_streams.ready = on_unix_stream;
 	if (listen_once(network, &network->unix_streams, RELAY_PORT, err) < 0 ||
-	    tell_agent(network, "AddSocket", entry, err) < 0) {
+	    tell_agent(network, entry, true, err) < 0) {
 		forget_socket(network, entry);
 		return bh_err_result(err);
 	}
@@ -183,7 +185,7 @@ static int remove_sockets(void *argument, struct bh_err *err)
 	DL_FOREACH_SAFE(call->network->sockets, entry, next) {
 		if (entry->container != call->container)
 			continue;
-		tell_agent(call->network, "RemoveSocket", entry, err);
+		tell_agent(call->network, entry, false, err);
 		forget_socket(call->network, entry);
 	}
 	return 0;

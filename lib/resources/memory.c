@@ -8,8 +8,6 @@
 #include "guest/client.h"
 #include "protocol/memory.pb-c.h"
 
-#define GROWTH_TIMEOUT_MS 120000
-
 struct memory {
 	struct memory_config config;
 	uint64_t boot_bytes, max_bytes;
@@ -158,15 +156,6 @@ static void prepare_grant(struct memory *m, Memory__GrantRequest *grant)
 	grant->may_ask = m->may_ask = can_relieve(m);
 }
 
-static int send_grant(struct ttrpc_client *agent, const Memory__GrantRequest *grant, int timeout_ms,
-		      struct bh_err *err)
-{
-	const struct ttrpc_request request = { &memory__memory__descriptor, "Grant", grant,
-					       .timeout_ms = timeout_ms };
-
-	return agent_call(agent, &request, NULL, err);
-}
-
 /* False if the agent has nothing to learn, as at the start of a container with no limit. */
 static bool prepare_wait(struct memory *m, Memory__GrantRequest *grant)
 {
@@ -180,20 +169,20 @@ static bool prepare_wait(struct memory *m, Memory__GrantRequest *grant)
 	return true;
 }
 
-int memory_await(struct memory *m, struct ttrpc_client *agent, struct bh_err *err)
+int memory_await(struct memory *m, struct agent_client *agent, struct bh_err *err)
 {
 	Memory__GrantRequest grant = MEMORY__GRANT_REQUEST__INIT;
 
 	if (!prepare_wait(m, &grant))
 		return 0;
-	if (send_grant(agent, &grant, GROWTH_TIMEOUT_MS, err) < 0)
+	if (agent_grant_memory(agent, &grant, err) < 0)
 		return bh_wrap(err, "resize the guest's memory");
 	bh_guard(&m->lock);
 	m->usable_bytes = bh_max(m->usable_bytes, m->boot_bytes + grant.awaited_bytes);
 	return 0;
 }
 
-int memory_relieve(struct memory *m, struct vm *vm, struct ttrpc_client *agent,
+int memory_relieve(struct memory *m, struct vm *vm, struct agent_client *agent,
 		   enum sizing_shortage shortage, struct bh_err *err)
 {
 	Memory__GrantRequest grant = MEMORY__GRANT_REQUEST__INIT;
@@ -205,7 +194,7 @@ int memory_relieve(struct memory *m, struct vm *vm, struct ttrpc_client *agent,
 	}
 	prepare_grant(m, &grant);
 	pthread_mutex_unlock(&m->lock);
-	if (send_grant(agent, &grant, 0, err) < 0)
+	if (agent_answer_shortage(agent, &grant, err) < 0)
 		return bh_wrap(err, "answer the guest's request for memory");
 	return 0;
 }

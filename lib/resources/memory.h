@@ -7,8 +7,8 @@
 #pragma once
 
 #include "cgroup/cgroup.h"
+#include "guest/client.h"
 #include "resources/sizing.h"
-#include "ttrpc/ttrpc.h"
 
 /* Copied. */
 struct memory_config {
@@ -40,8 +40,8 @@ int memory_fit(struct memory *memory, struct vm *vm, const struct sizing_demand 
 void memory_lower_demand(struct memory *memory, const struct sizing_demand *demand);
 
 /* Tells the agent what memory_fit changed, and waits until the RAM can be used. One at a time. */
-int memory_await(struct memory *memory, struct ttrpc_client *agent, struct bh_err *err);
+int memory_await(struct memory *memory, struct agent_client *agent, struct bh_err *err);
 
 /* Answers a guest that says it is short. It waits for the agent without a limit. */
-int memory_relieve(struct memory *memory, struct vm *vm, struct ttrpc_client *agent,
+int memory_relieve(struct memory *memory, struct vm *vm, struct agent_client *agent,
 		   enum sizing_shortage shortage, struct bh_err *err);

@@ -14,8 +14,6 @@
 #include "oci/names.h"
 #include "resources/quota.h"
 
-#define UPDATE_TIMEOUT_MS 60000
-
 struct member {
 	uint32_t container;
 	bool pause;		 /* a pod's first container, which only holds its namespaces */
@@ -118,7 +116,7 @@ uint64_t resources_guest_memory(struct resources *r)
 	return memory_ram_bytes(r->memory);
 }
 
-int resources_relieve(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+int resources_relieve(struct resources *r, struct vm *vm, struct agent_client *agent,
 		      Agent__Event__Kind kind, struct bh_err *err)
 {
 	bool cache = kind == AGENT__EVENT__KIND__LOW_CACHE;
@@ -147,7 +145,7 @@ static struct sizing_demand total_demand(const struct resources *r)
 }
 
 /* Gives the guest the RAM that its containers now need. With vm NULL, it keeps what it has. */
-static int fit_memory(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+static int fit_memory(struct resources *r, struct vm *vm, struct agent_client *agent,
 		      struct bh_err *err)
 {
 	struct sizing_demand demand = total_demand(r);
@@ -231,7 +229,7 @@ static void rank_for_oom_killer(struct resources *r)
 		cgroup_set_oom_score(r->cgroup, highest);
 }
 
-int resources_enforce(struct resources *r, struct ttrpc_client *agent, struct bh_err *err)
+int resources_enforce(struct resources *r, struct agent_client *agent, struct bh_err *err)
 {
 	bh_guard(&r->lock);
 
@@ -304,7 +302,7 @@ static void fill_request(const struct resources *r, struct member *member, const
 		sizing_fix_tmpfs(request->mounts[i]->spec, host_bytes);
 }
 
-int resources_add(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+int resources_add(struct resources *r, struct vm *vm, struct agent_client *agent,
 		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
@@ -338,20 +336,15 @@ int resources_add(struct resources *r, struct vm *vm, struct ttrpc_client *agent
 	return 0;
 }
 
-static int update_guest(const struct resources *r, struct ttrpc_client *agent,
+static int update_guest(const struct resources *r, struct agent_client *agent,
 			struct member *member, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *limits = guest_limits(r, member);
-	Agent__UpdateRequest update = AGENT__UPDATE_REQUEST__INIT;
-	struct ttrpc_request request = { &agent__agent__descriptor, "Update", &update,
-					 .timeout_ms = UPDATE_TIMEOUT_MS };
 
-	update.container = member->container;
-	update.resources = limits;
-	return agent_call(agent, &request, NULL, err);
+	return agent_update(agent, member->container, limits, err);
 }
 
-static int check_usage(struct ttrpc_client *agent, uint32_t container, const Oci__Memory *memory,
+static int check_usage(struct agent_client *agent, uint32_t container, const Oci__Memory *memory,
 		       struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
@@ -359,7 +352,7 @@ static int check_usage(struct ttrpc_client *agent, uint32_t container, const Oci
 
 	if (!memory->check_before_update || memory->limit <= 0)
 		return 0;
-	if (stats_fetch(agent, container, &stats, err) < 0)
+	if (agent_stats(agent, container, &stats, err) < 0)
 		return bh_err_result(err);
 	usage = stats_counter(stats, "memory.current");
 	if ((uint64_t)memory->limit <= usage)
@@ -369,7 +362,7 @@ static int check_usage(struct ttrpc_client *agent, uint32_t container, const Oci
 }
 
 /* The guest comes last: a lower memory limit there may kill, and that cannot be undone. */
-static int apply(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+static int apply(struct resources *r, struct vm *vm, struct agent_client *agent,
 		 struct member *member, struct bh_err *err)
 {
 	if (enforce(r, err) < 0 || fit_memory(r, vm, agent, err) < 0)
@@ -377,7 +370,7 @@ static int apply(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
 	return update_guest(r, agent, member, err);
 }
 
-int resources_update(struct resources *r, struct vm *vm, struct ttrpc_client *agent,
+int resources_update(struct resources *r, struct vm *vm, struct agent_client *agent,
 		     uint32_t container, const Oci__Resources *changes, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *merged = NULL;

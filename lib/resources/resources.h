@@ -36,7 +36,7 @@ void resources_size_vm(const struct resources *resources, struct vm_config *conf
 uint64_t resources_guest_memory(struct resources *resources);
 
 /* Answers an event if it asks for RAM. It waits for the agent without a limit. */
-int resources_relieve(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+int resources_relieve(struct resources *resources, struct vm *vm, struct agent_client *agent,
 		      Agent__Event__Kind kind, struct bh_err *err);
 
 /*
@@ -49,20 +49,20 @@ int resources_adopt(void *context, pid_t pid, struct bh_err *err);
  * Makes room for a container before the agent creates it. In the request, it fills in
  * linux.resources and the size of each tmpfs.
  */
-int resources_add(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+int resources_add(struct resources *resources, struct vm *vm, struct agent_client *agent,
 		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err);
 
 /*
  * Applies the host's limits. Call it once the agent has created a container: a small
  * quota would slow the boot, and no tenant's code runs before this.
  */
-int resources_enforce(struct resources *resources, struct ttrpc_client *agent, struct bh_err *err);
+int resources_enforce(struct resources *resources, struct agent_client *agent, struct bh_err *err);
 
 /*
  * Changes what is set in changes, in the guest and on the host, and waits for the RAM that it adds.
  * A failure changes nothing.
  */
-int resources_update(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+int resources_update(struct resources *resources, struct vm *vm, struct agent_client *agent,
 		     uint32_t container, const Oci__Resources *changes, struct bh_err *err);
 
 /* Forgets a container that is deleted, or whose creation failed. Call it before cgroup_remove. */

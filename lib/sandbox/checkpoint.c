@@ -143,11 +143,9 @@ static bool guard_objects(struct guard *guard, struct checkpoint_size size)
 /* The answer does not matter: a guest that goes on writing is asked again, and then stopped. */
 static void cancel_dump(struct container *container)
 {
-	Agent__ContainerRef request = AGENT__CONTAINER_REF__INIT;
 	struct bh_err ignored;
 
-	request.container = container->number;
-	guest_call(container->sandbox, "CancelDump", &request, NULL, GUARD_INTERVAL_MS, &ignored);
+	agent_cancel_dump(container->sandbox->agent, container->number, &ignored);
 }
 
 static void *guard_run(void *argument)
@@ -203,9 +201,9 @@ static void save_log(struct container *container, const char *work_path, const c
 	bh_auto(bh_message_freep) Agent__CriuLog *log = NULL;
 	struct bh_err err;
 
-	if (guest_call_on(container, "TakeCriuLog", &log, &err) < 0 || !path)
+	if (agent_take_criu_log(container->sandbox->agent, container->number, &log, &err) < 0 ||
+	    !path)
 		return;
-	bh_defang(log->text);
 	if (bh_make_dirs(work_path, 0700, &err) < 0 ||
 	    bh_replace_file(AT_FDCWD, path, log->text, strlen(log->text), 0600, &err) < 0)
 		bh_warn("save criu's log: %s", err.text);
@@ -226,16 +224,12 @@ static int dump(struct container *container, const Checkpoint__Options *options,
 	request.parent_id = showing->image->manifest->parent_id;
 	request.pre_dump = options->pre_dump;
 	request.leave_running = options->leave_running;
-	return guest_call(container->sandbox, "Dump", &request, NULL, 0, err);
+	return agent_dump(container->sandbox->agent, &request, err);
 }
 
 static int end_dump(struct container *container, bool stored, struct bh_err *err)
 {
-	Agent__EndDumpRequest request = AGENT__END_DUMP_REQUEST__INIT;
-
-	request.container = container->number;
-	request.stored = stored;
-	return guest_call(container->sandbox, "EndDump", &request, NULL, AGENT_TIMEOUT_MS, err);
+	return agent_end_dump(container->sandbox->agent, container->number, stored, err);
 }
 
 static int write_image(struct container *container, const Checkpoint__Options *options,

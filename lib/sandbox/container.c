@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "mounts/pod_volume.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/hooks.h"
 #include "sandbox/internal.h"
@@ -100,7 +99,6 @@ static int catch_up_network(struct sandbox *sandbox, struct bh_err *err)
 
 static int run_program(struct container *container, struct bh_err *err)
 {
-	Agent__ContainerRef request = AGENT__CONTAINER_REF__INIT;
 	struct sandbox *sandbox = container->sandbox;
 	int result;
 
@@ -109,9 +107,7 @@ static int run_program(struct container *container, struct bh_err *err)
 	audit_record(container_audit(container),
 		     &(struct audit_event){ AUDIT_START, container_id(container), container->number,
 					    container->spec->process });
-	/* No timeout: the startContainer hooks have their own, or none. */
-	request.container = container->number;
-	result = guest_call(sandbox, "Start", &request, NULL, 0, err);
+	result = agent_start(sandbox->agent, container->number, err);
 	restore_end(container, bh_take(&container->restore));
 	if (result < 0 || container_set_status(container, CONTAINER_RUNNING, err) < 0)
 		return bh_err_result(err);
@@ -146,7 +142,7 @@ int container_start(struct container *container, struct bh_err *err)
 static int thaw(const struct container *container, struct bh_err *err)
 {
 	clock_sync_catch_up(container->sandbox->clock);
-	return guest_call_on(container, "Resume", NULL, err);
+	return agent_resume(container->sandbox->agent, container->number, err);
 }
 
 int container_pause(struct container *container, struct bh_err *err)
@@ -158,7 +154,7 @@ int container_pause(struct container *container, struct bh_err *err)
 	if (status != CONTAINER_RUNNING && status != CONTAINER_CREATED)
 		return bh_refuse(err, EBUSY, "container not running");
 	container->status_before_pause = status;
-	if (guest_call_on(container, "Pause", NULL, err) == 0 &&
+	if (agent_pause(container->sandbox->agent, container->number, err) == 0 &&
 	    container_set_status(container, CONTAINER_PAUSED, err) == 0)
 		return 0;
 	/* Some of it may be frozen, and no caller resumes what is said to run. */
@@ -179,7 +175,7 @@ int container_resume(struct container *container, struct bh_err *err)
 	if (container_set_status(container, container->status_before_pause, err) == 0)
 		return 0;
 	/* Callers read the record, which still says that it is paused. */
-	guest_call_on(container, "Pause", NULL, &ignored);
+	agent_pause(container->sandbox->agent, container->number, &ignored);
 	container_set_status(container, CONTAINER_PAUSED, &ignored);
 	return bh_err_result(err);
 }
@@ -223,8 +219,7 @@ int container_exec(struct container *container, const struct exec_config *config
 		     &(struct audit_event){ AUDIT_EXEC, container_id(container), process->number,
 					    admitted });
 
-	/* No timeout: in a paused container the process starts only with the resume. */
-	result = guest_call(container->sandbox, "Exec", &request, NULL, 0, err);
+	result = agent_exec(container->sandbox->agent, &request, err);
 	if (result < 0)
 		return bh_wrap(err, "unable to start container process");
 	if (process_await_standin(process, err) < 0) {
@@ -266,21 +261,12 @@ bool container_await_oom(struct container *container, uint64_t *count, int timeo
 
 int container_stats(struct container *container, Agent__ContainerStats **out, struct bh_err *err)
 {
-	return guest_call_on(container, "Stats", out, err);
+	return agent_stats(container->sandbox->agent, container->number, out, err);
 }
 
 int container_processes(struct container *container, Agent__ProcessList **out, struct bh_err *err)
 {
-	if (guest_call_on(container, "Processes", out, err) < 0)
-		return bh_err_result(err);
-	for (size_t i = 0; i < (*out)->n_processes; i++) {
-		char *command = (*out)->processes[i]->command;
-
-		bh_defang(command);
-		while ((command = strpbrk(command, "\t\n")))
-			*command = ' ';
-	}
-	return 0;
+	return agent_processes(container->sandbox->agent, container->number, out, err);
 }
 
 static void delist(struct container *container)
@@ -300,7 +286,7 @@ static void remove_from_guest(struct container *container)
 	struct sandbox *sandbox = container->sandbox;
 	struct bh_err err;
 
-	if (container->in_guest && guest_call_on(container, "Delete", NULL, &err) < 0 &&
+	if (container->in_guest && agent_delete(sandbox->agent, container->number, &err) < 0 &&
 	    err.code != ESRCH && !guest_has_ended(sandbox)) {
 		bh_warn("delete %s: %s: stopping the sandbox", container_id(container), err.text);
 		guest_stop(sandbox);
@@ -308,7 +294,7 @@ static void remove_from_guest(struct container *container)
 	container->in_guest = false;
 	restore_end(container, bh_take(&container->restore));
 	if (container->has_pod_volumes)
-		pod_volumes_reclaim(sandbox->agent, container->number);
+		agent_reclaim_volumes(sandbox->agent, container->number, &err);
 	if (sandbox->network)
 		network_remove_sockets(sandbox->network, container->number);
 	if (sandbox->resources)

@@ -163,10 +163,10 @@ static int lend_volumes(struct creation *c, struct bh_err *err)
 {
 	struct container *container = c->container;
 
-	if (c->first || pod_volumes_lend(c->sandbox->agent, container->number, container->spec,
-					 &container->has_pod_volumes, err) == 0)
+	if (c->first)
 		return 0;
-	return guest_explain(c->sandbox, err);
+	return pod_volumes_lend(c->sandbox->agent, container->number, container->spec,
+				&container->has_pod_volumes, err);
 }
 
 static int build_tree(struct creation *c, struct bh_err *err)
@@ -278,7 +278,7 @@ static int create_in_guest(struct creation *c, struct bh_err *err)
 
 	c->request->has_realtime_ns = c->first;
 	c->request->realtime_ns = now.real_ns;
-	result = guest_call(c->sandbox, "Create", c->request, NULL, AGENT_TIMEOUT_MS, err);
+	result = agent_create(c->sandbox->agent, c->request, err);
 	c->container->in_guest = result == 0 || result == -ETIMEDOUT;
 	if (result < 0)
 		return result;

@@ -18,19 +18,6 @@
 /* How long a guest whose agent is gone gets to finish its last words. */
 #define DYING_MS 5000
 
-static int call(struct sandbox *sandbox, const char *method, const void *message, void *reply,
-		int timeout_ms, struct bh_err *err)
-{
-	const struct ttrpc_request request = {
-		.service = &agent__agent__descriptor,
-		.method = method,
-		.message = message,
-		.timeout_ms = timeout_ms,
-	};
-
-	return agent_call(sandbox->agent, &request, reply, err);
-}
-
 /* Keeps the first cause only. Needs the lock. */
 static void note_failure(struct sandbox *sandbox, const char *cause)
 {
@@ -57,6 +44,25 @@ static bool await_end(struct sandbox *sandbox, int timeout_ms)
 		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
 			return false;
 	return true;
+}
+
+/* Ends a guest that is of no more use, for the reason in err. */
+static void give_up(struct sandbox *sandbox, const struct bh_err *err)
+{
+	/* A connection that was lost is more often the effect than the cause. */
+	if (err->code == ENOTCONN && await_end(sandbox, DYING_MS))
+		return;
+	pthread_mutex_lock(&sandbox->lock);
+	note_failure(sandbox, err->text);
+	pthread_mutex_unlock(&sandbox->lock);
+	vm_kill(sandbox->vm);
+}
+
+/* Replaces the error of a call that has lost the agent with how the guest ended. */
+static void explain_loss(void *sandbox, struct bh_err *err)
+{
+	give_up(sandbox, err);
+	guest_explain(sandbox, err);
 }
 
 static void note_oom(struct sandbox *sandbox, uint32_t number)
@@ -104,7 +110,7 @@ static void *watch_vm(void *argument)
 
 	vm_wait(sandbox->vm, &why);
 	starved = resources_host_killed(sandbox->resources);
-	ttrpc_client_shutdown(sandbox->agent);
+	agent_client_shutdown(sandbox->agent);
 
 	pthread_mutex_lock(&sandbox->lock);
 	note_failure(sandbox, starved ? HOST_OOM_TEXT : why.text);
@@ -133,7 +139,7 @@ static int set_up(struct sandbox *sandbox, struct bh_err *err)
 		return bh_fail(err, errno, "get entropy for the guest");
 	setup.entropy = (ProtobufCBinaryData){ .data = entropy, .len = sizeof(entropy) };
 	setup.has_debug = setup.debug = bh_log_config.level >= BH_LOG_DEBUG;
-	result = call(sandbox, "Setup", &setup, NULL, (int)timeout_s * 1000, err);
+	result = agent_setup(sandbox->agent, &setup, (int)timeout_s * 1000, err);
 	if (result == -ETIMEDOUT)
 		return bh_refuse(err, ETIMEDOUT, "the guest did not boot within %u s", timeout_s);
 	return result < 0 ? bh_wrap(err, "set up the guest") : 0;
@@ -147,7 +153,7 @@ static int set_up_or_boot(struct sandbox *sandbox, struct bh_err *err)
 
 		if (fd < 0)
 			return fd;
-		ttrpc_client_reconnect(sandbox->agent, fd);
+		agent_client_reconnect(sandbox->agent, fd);
 	}
 	return 0;
 }
@@ -156,7 +162,7 @@ static int take_events(struct sandbox *sandbox, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__Events *batch = NULL;
 
-	if (call(sandbox, "NextEvents", NULL, &batch, 0, err) < 0)
+	if (agent_next_events(sandbox->agent, &batch, err) < 0)
 		return bh_wrap(err, "listen to the guest's agent");
 	for (size_t i = 0; i < batch->n_events; i++) {
 		const Agent__Event *event = batch->events[i];
@@ -193,14 +199,7 @@ static void *watch_agent(void *argument)
 		declare_ready(sandbox);
 	while (result == 0)
 		result = take_events(sandbox, &err);
-
-	/* A connection that was lost is more often the effect than the cause. */
-	if (result == -ENOTCONN && await_end(sandbox, DYING_MS))
-		return NULL;
-	pthread_mutex_lock(&sandbox->lock);
-	note_failure(sandbox, err.text);
-	pthread_mutex_unlock(&sandbox->lock);
-	vm_kill(sandbox->vm);
+	give_up(sandbox, &err);
 	return NULL;
 }
 
@@ -256,7 +255,8 @@ int guest_launch(struct sandbox *sandbox, struct bh_err *err)
 	fd = vm_connect_agent(sandbox->vm, err);
 	if (fd < 0)
 		return bh_wrap(err, "connect to the guest");
-	sandbox->agent = ttrpc_client_new(fd);
+	sandbox->agent =
+		agent_client_new(fd, &(struct agent_client_config){ explain_loss, sandbox });
 	sandbox->phase = GUEST_BOOTING;
 	if (start_thread(sandbox, watch_vm, err) < 0 || start_thread(sandbox, watch_agent, err) < 0)
 		return bh_err_result(err);
@@ -285,23 +285,6 @@ int guest_explain(struct sandbox *sandbox, struct bh_err *err)
 	if (await_end(sandbox, err->code == ENOTCONN || err->code == EPIPE ? 2 * DYING_MS : 0))
 		*err = sandbox->failure;
 	return bh_err_result(err);
-}
-
-int guest_call(struct sandbox *sandbox, const char *method, const void *request, void *reply,
-	       int timeout_ms, struct bh_err *err)
-{
-	int result = call(sandbox, method, request, reply, timeout_ms, err);
-
-	return result == -ENOTCONN ? guest_explain(sandbox, err) : result;
-}
-
-int guest_call_on(const struct container *container, const char *method, void *reply,
-		  struct bh_err *err)
-{
-	Agent__ContainerRef request = AGENT__CONTAINER_REF__INIT;
-
-	request.container = container->number;
-	return guest_call(container->sandbox, method, &request, reply, AGENT_TIMEOUT_MS, err);
 }
 
 void guest_stop(struct sandbox *sandbox)

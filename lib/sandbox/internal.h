@@ -14,7 +14,6 @@
 #include "network/network.h"
 #include "resources/resources.h"
 #include "sandbox/sandbox.h"
-#include "ttrpc/ttrpc.h"
 
 /* The host's vsock ports for a process's streams follow from its number. */
 #define FIRST_STDIO_PORT 0x10000
@@ -36,7 +35,7 @@ struct sandbox {
 	struct enforcer *enforcer;
 	struct resources *resources;
 	struct vm *vm;
-	struct ttrpc_client *agent;
+	struct agent_client *agent;
 	struct clock_sync *clock;
 	int network_fd;
 	struct network *network;
@@ -122,17 +121,8 @@ struct process {
 int guest_launch(struct sandbox *sandbox, struct bh_err *err);
 int guest_await_ready(struct sandbox *sandbox, struct bh_err *err);
 
-/* Calls a method of agent.Agent. If the guest has ended, the error says how. timeout_ms may be 0.
- */
-int guest_call(struct sandbox *sandbox, const char *method, const void *request, void *reply,
-	       int timeout_ms, struct bh_err *err);
-
 /* After a failure to reach the VM: if that has ended, replaces err with how. */
 int guest_explain(struct sandbox *sandbox, struct bh_err *err);
-
-/* guest_call for a method that takes a ContainerRef. */
-int guest_call_on(const struct container *container, const char *method, void *reply,
-		  struct bh_err *err);
 
 bool guest_has_ended(struct sandbox *sandbox);
 

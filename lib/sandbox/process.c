@@ -19,8 +19,6 @@
 #define TIMEOUT_STATUS 124 /* as from timeout(1) */
 
 #define STANDIN_START_MS 60000
-#define SIGNAL_TIMEOUT_MS 30000
-#define KILL_TIMEOUT_MS 5000
 
 uint32_t process_next_number(struct sandbox *sandbox)
 {
@@ -44,7 +42,7 @@ static void abandon_streams(const struct process *process)
 	struct bh_err ignored;
 
 	if (process->stdio.stdin_port && process->number != sandbox->first->number)
-		guest_call(sandbox, "Abandon", &process->stdio, NULL, KILL_TIMEOUT_MS, &ignored);
+		agent_abandon(sandbox->agent, &process->stdio, &ignored);
 }
 
 void process_free(struct process *process)
@@ -173,19 +171,16 @@ static void note_job_control(struct sandbox *sandbox, uint32_t number, int signa
 static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, bool all,
 		       struct bh_err *err)
 {
-	Agent__SignalRequest request = AGENT__SIGNAL_REQUEST__INIT;
 	bool killed = signal == SIGKILL && (all || is_live(sandbox, number)) &&
 		      write_back_kill(sandbox, number);
 	bool hurried = signal == SIGKILL && hurry(sandbox, number);
 	int result = -ESRCH;
 
 	note_job_control(sandbox, number, signal);
-	request.process = number;
-	request.signal = signal;
-	request.has_all = request.all = all;
 	if (all || is_live(sandbox, number))
-		result = guest_call(sandbox, "Signal", &request, NULL,
-				    hurried ? KILL_TIMEOUT_MS : SIGNAL_TIMEOUT_MS, err);
+		result = agent_signal(
+			sandbox->agent, number, signal,
+			(all ? AGENT_SIGNAL_ALL : 0) | (hurried ? AGENT_SIGNAL_BRIEF : 0), err);
 	/* SIGKILL needs no consent from the guest: the stand-in ends, and so does the container. */
 	if (result == 0 || killed || hurried || (all && !is_live(sandbox, number)))
 		return 0;
@@ -218,27 +213,19 @@ static uint32_t number_of_standin(struct sandbox *sandbox, pid_t standin_pid)
 int container_signal_group(struct container *container, pid_t standin_pid, int signal,
 			   struct bh_err *err)
 {
-	Agent__SignalRequest request = AGENT__SIGNAL_REQUEST__INIT;
+	uint32_t number = number_of_standin(container->sandbox, standin_pid);
 
-	request.process = number_of_standin(container->sandbox, standin_pid);
-	request.signal = signal;
-	request.has_group = request.group = true;
-	if (request.process == 0)
+	if (number == 0)
 		return bh_refuse(err, ESRCH, "the process has exited");
-	return guest_call(container->sandbox, "Signal", &request, NULL, SIGNAL_TIMEOUT_MS, err);
+	return agent_signal(container->sandbox->agent, number, signal, AGENT_SIGNAL_GROUP, err);
 }
 
 int sandbox_resize(struct sandbox *sandbox, uint32_t number, uint16_t rows, uint16_t columns,
 		   struct bh_err *err)
 {
-	Agent__ResizeRequest request = AGENT__RESIZE_REQUEST__INIT;
-
 	if (!is_live(sandbox, number))
 		return bh_refuse(err, ESRCH, "the process has exited");
-	request.process = number;
-	request.rows = rows;
-	request.columns = columns;
-	return guest_call(sandbox, "Resize", &request, NULL, SIGNAL_TIMEOUT_MS, err);
+	return agent_resize(sandbox->agent, number, rows, columns, err);
 }
 
 static void audit_process(const struct process *process, enum audit_kind kind)

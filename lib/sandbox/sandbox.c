@@ -30,7 +30,7 @@ void sandbox_free(struct sandbox *sandbox)
 	process_dismiss(sandbox, NULL);
 	network_free(sandbox->network);
 	clock_sync_free(sandbox->clock);
-	ttrpc_client_free(sandbox->agent);
+	agent_client_free(sandbox->agent);
 	vm_free(sandbox->vm);
 	enforcer_free(sandbox->enforcer);
 	resources_free(sandbox->resources);

@@ -161,7 +161,7 @@ static int await_flush(struct container *container, const Agent__OutputOffsets *
 /* Fails if there is input in it. */
 static int get_backlog(struct container *container, Agent__StdioBacklog **out, struct bh_err *err)
 {
-	if (guest_call_on(container, "Backlog", out, err) < 0)
+	if (agent_backlog(container->sandbox->agent, container->number, out, err) < 0)
 		return bh_err_result(err);
 	if ((*out)->unread_input)
 		return bh_refuse(err, EBUSY,

@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "guest/client.h"
 #include "protocol/fs_write_back.h"
-#include "protocol/writeback.pb-c.h"
 
 /* A kill gives up on a guest that writes nothing for so long. */
 #define STALL_MS 5000
@@ -29,22 +28,6 @@ static struct fs_write_back_status status_of(const struct container *container, 
 	return status;
 }
 
-/* victim may be 0. */
-static int flush(struct sandbox *sandbox, uint32_t victim, int timeout_ms, struct bh_err *err)
-{
-	Writeback__FlushRequest message = WRITEBACK__FLUSH_REQUEST__INIT;
-	const struct ttrpc_request request = {
-		.service = &writeback__write_back__descriptor,
-		.method = "Flush",
-		.message = &message,
-		.timeout_ms = timeout_ms,
-	};
-
-	message.has_victim = victim != 0;
-	message.victim = victim;
-	return agent_call(sandbox->agent, &request, NULL, err);
-}
-
 /* Asks again for as long as each try of stall_ms writes something. Keeps status current. */
 static int flush_patiently(const struct container *container, uint32_t victim, int stall_ms,
 			   int64_t deadline_ms, struct fs_write_back_status *status,
@@ -55,7 +38,7 @@ static int flush_patiently(const struct container *container, uint32_t victim, i
 
 	do {
 		before = status->write_backs;
-		result = flush(container->sandbox, victim, stall_ms, err);
+		result = agent_write_back(container->sandbox->agent, victim, stall_ms, err);
 		*status = status_of(container, stall_ms);
 	} while (result == -ETIMEDOUT && status->write_backs != before &&
 		 bh_left_ms(deadline_ms) != 0);
@@ -123,8 +106,8 @@ void write_back_report_exit(struct sandbox *sandbox, uint32_t number, int status
 	files = status_of(container, AGENT_TIMEOUT_MS);
 	if (files.mappable)
 		result = flush_patiently(container, 0, AGENT_TIMEOUT_MS, BH_FOREVER, &files, &err);
-	if (result == -ENOTCONN) /* the guest has ended, and that is reported instead */
-		return;
+	if (result < 0 && agent_client_is_lost(sandbox->agent))
+		return; /* the guest's end is reported instead */
 	if (result == 0 && check_failures(&files.failures, known, &err) == 0) {
 		process_report_exit(sandbox, number, status, NULL);
 		return;

@@ -31,7 +31,7 @@ int __wrap_vm_write_back_status(struct vm *vm, uint32_t number, int timeout_ms,
 	return 0;
 }
 
-int __wrap_resources_relieve(struct resources *resources, struct vm *vm, struct ttrpc_client *agent,
+int __wrap_resources_relieve(struct resources *resources, struct vm *vm, struct agent_client *agent,
 			     Agent__Event__Kind kind, struct bh_err *err)
 {
 	return 0;
@@ -137,9 +137,6 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	container.sandbox = sandbox;
 	sandbox->containers = &container;
 	sandbox->processes = &process;
-	/* So that a lost connection is not followed by a wait for the VM's end. */
-	sandbox->phase = GUEST_ENDED;
-	bh_err_set(&sandbox->failure, EIO, false, "the guest has ended");
 	return 0;
 }
 
@@ -156,10 +153,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	process.exited = process.suspended = false;
 	put_reply(pair[1], data[0] & 0x80, data + 1, size - 1);
-	container.sandbox->agent = ttrpc_client_new(pair[0]);
+	container.sandbox->agent = agent_client_new(pair[0], NULL);
 	if (asks[data[0] % bh_countof(asks)](&err) < 0)
 		assert_printable(err.text);
-	ttrpc_client_free(container.sandbox->agent);
+	agent_client_free(container.sandbox->agent);
 	close(pair[1]);
 	return 0;
 }

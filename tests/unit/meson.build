@@ -14,7 +14,6 @@ foreach folder : [
   'json',
   'mounts',
   'net',
-  'network',
   'oci',
   'policy',
   'relay',

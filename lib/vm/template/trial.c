@@ -6,15 +6,17 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "guest/client.h"
 #include "guest/clock_sync.h"
 #include "json/json.h"
 #include "oci/documents.h"
 #include "oci/spec.h"
 #include "protocol/agent.pb-c.h"
-#include "ttrpc/ttrpc.h"
 
 #define ROOT "/trial"
 #define READ_BYTES (320 * BH_KIB) /* less than any program reads of itself */
@@ -30,7 +32,7 @@ static const char request_json[] =
 
 struct trial {
 	struct vm *vm;
-	struct ttrpc_client *agent;
+	struct agent_client *agent;
 	struct bh_fds stdio;
 	int timeout_ms;
 	bool unlisted;
@@ -39,7 +41,7 @@ struct trial {
 static void trial_close(struct trial *trial)
 {
 	bh_fds_close(&trial->stdio);
-	ttrpc_client_free(trial->agent);
+	agent_client_free(trial->agent);
 	vm_free(trial->vm);
 }
 
@@ -126,41 +128,37 @@ static int connect_stdio(struct trial *trial, struct bh_err *err)
 	return 0;
 }
 
-static int call(struct trial *trial, const char *method, const void *message, struct bh_err *err)
-{
-	const struct ttrpc_request request = { &agent__agent__descriptor, method, message,
-					       .timeout_ms = trial->timeout_ms };
-
-	return ttrpc_call(trial->agent, &request, NULL, err) < 0 ? bh_wrap(err, "%s", method) : 0;
-}
-
 static int set_up(struct trial *trial, struct bh_err *err)
 {
+	const struct agent_client_config config = { .timeout_max_ms = trial->timeout_ms };
 	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
 	int fd = vm_connect_agent(trial->vm, err);
 	uint8_t no_entropy[64] = { 0 };
 
 	if (fd < 0)
 		return fd;
-	trial->agent = ttrpc_client_new(fd);
+	trial->agent = agent_client_new(fd, &config);
 	setup.entropy = (ProtobufCBinaryData){ sizeof(no_entropy), no_entropy };
-	return call(trial, "Setup", &setup, err);
+	if (agent_setup(trial->agent, &setup, trial->timeout_ms, err) < 0)
+		return bh_wrap(err, "set up the guest");
+	return 0;
 }
 
 static int run_container(struct trial *trial, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__CreateRequest *create = NULL;
-	Agent__ContainerRef start = AGENT__CONTAINER_REF__INIT;
+	bh_auto(bh_message_freep) Agent__Events *events = NULL;
 
 	if (describe_container(&create, err) < 0 || make_root(trial->vm, err) < 0 ||
 	    connect_stdio(trial, err) < 0)
 		return bh_err_result(err);
 	create->has_realtime_ns = true;
 	create->realtime_ns = bh_clock_ns(CLOCK_REALTIME);
-	start.container = create->container;
-	if (call(trial, "Create", create, err) < 0 || call(trial, "Start", &start, err) < 0)
-		return bh_err_result(err);
-	return call(trial, "NextEvents", NULL, err);
+	if (agent_create(trial->agent, create, err) < 0 ||
+	    agent_start(trial->agent, create->container, err) < 0 ||
+	    agent_next_events(trial->agent, &events, err) < 0)
+		return bh_wrap(err, "run a container");
+	return 0;
 }
 
 /* A template works without the list. If the guest has died, the next call finds that out. */
@@ -185,9 +183,7 @@ static int try_clone(struct trial *trial, const struct vm_config *config,
 	result = set_up(trial, err);
 	if (result == 0 && config->engine == VM_ENGINE_KVM)
 		list_pages(trial, files->pages_fd);
-	result = result ?: clock_check_rate(trial->agent, trial->timeout_ms, err);
-	if (result < 0)
-		bh_defang(err->text);
+	result = result ?: clock_check_rate(trial->agent, err);
 	return result == -ENOTCONN ? vm_explain_failure(trial->vm, err) : result;
 }
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "guest/clock_sync.h"
+#include "ttrpc/ttrpc.h"
 #include "unit.h"
 
 #define TIMEOUT_MS 60000
@@ -17,7 +18,7 @@ static struct {
 	_Atomic int64_t epoch_ns; /* the wall time that it was told, less its raw time */
 	struct bh_loop *loop;
 	struct ttrpc_server *server;
-	struct ttrpc_client *client;
+	struct agent_client *client;
 	pthread_t thread;
 } agent;
 
@@ -62,7 +63,8 @@ static void start_agent(double rate, int delay_ms)
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
 	assert_int_equal(bh_loop_new(&agent.loop, &err), 0);
 	agent.server = ttrpc_server_new(agent.loop);
-	agent.client = ttrpc_client_new(pair[0]);
+	agent.client = agent_client_new(
+		pair[0], &(struct agent_client_config){ .timeout_max_ms = TIMEOUT_MS });
 	ttrpc_server_register(agent.server, &service, NULL);
 	assert_int_equal(ttrpc_server_serve(agent.server, pair[1], &err), 0);
 	assert_int_equal(bh_thread_start(&agent.thread, serve, NULL, &err), 0);
@@ -73,7 +75,7 @@ static void stop_agent(void)
 	agent.stopping = true;
 	pthread_join(agent.thread, NULL);
 	ttrpc_server_free(agent.server);
-	ttrpc_client_free(agent.client);
+	agent_client_free(agent.client);
 	bh_loop_free(agent.loop);
 }
 
@@ -82,7 +84,7 @@ static int check_rate(double rate, int delay_ms)
 	int result;
 
 	start_agent(rate, delay_ms);
-	result = clock_check_rate(agent.client, TIMEOUT_MS, &err);
+	result = clock_check_rate(agent.client, &err);
 	stop_agent();
 	return result;
 }
@@ -109,7 +111,7 @@ static void a_clock_that_was_set_late_is_set_again_exactly(void **unused)
 		assert_int_not_equal(bh_left_ms(deadline_ms), 0);
 		clock_sync_catch_up(sync);
 	}
-	ttrpc_client_shutdown(agent.client);
+	agent_client_shutdown(agent.client);
 	clock_sync_free(sync);
 	stop_agent();
 }

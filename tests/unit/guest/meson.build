@@ -1,3 +1,3 @@
-foreach name : ['clock_model', 'clock_sync']
+foreach name : ['client', 'clock_model', 'clock_sync']
   unit_tests += [['guest-' + name, files(name + '.c'), guest_dep]]
 endforeach

@@ -2,16 +2,15 @@
 
 #include <sys/socket.h>
 
-#include "network/internal.h"
+#include "guest/client.h"
 #include "ttrpc/wire.h"
 
 static void the_agents_refusal_of_a_network_is_fit_for_a_terminal(void **unused)
 {
-	bh_auto(ttrpc_client_freep) struct ttrpc_client *agent = NULL;
+	bh_auto(agent_client_freep) struct agent_client *agent = NULL;
 	bh_auto(bh_buf_free) struct bh_buf frame = { 0 };
 	Ttrpc__Response response = TTRPC__RESPONSE__INIT;
 	Ttrpc__Status status = TTRPC__STATUS__INIT;
-	struct network network = { 0 };
 	struct bh_err err;
 	int pair[2];
 
@@ -21,9 +20,9 @@ static void the_agents_refusal_of_a_network_is_fit_for_a_terminal(void **unused)
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
 	assert_int_equal(wire_append(&frame, WIRE_RESPONSE, 1, &response), 0);
 	assert_int_equal(bh_write_all(pair[1], frame.data, frame.size), 0);
-	network.config.agent = agent = ttrpc_client_new(pair[0]);
+	agent = agent_client_new(pair[0], NULL);
 
-	assert_int_equal(net_call_agent(&network, "Configure", NULL, &err), -EINVAL);
+	assert_int_equal(agent_configure_network(agent, NULL, &err), -EINVAL);
 	assert_string_equal(err.text, "?[2J?gone");
 	close(pair[1]);
 }

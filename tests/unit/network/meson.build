@@ -1,1 +1,0 @@
-unit_tests += [['network-errors', files('errors.c'), network_dep]]
