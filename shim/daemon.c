@@ -22,8 +22,10 @@ struct daemon {
 };
 
 static const struct ttrpc_service services[] = {
-	{ &task__task__descriptor, TASK_SERVICE_V2, service_methods, .threaded = true },
-	{ &task__task__descriptor, TASK_SERVICE_V3, service_methods, .threaded = true },
+	{ &task__task__descriptor, TASK_SERVICE_V2, service_methods, .threaded = true,
+	  service_word_error },
+	{ &task__task__descriptor, TASK_SERVICE_V3, service_methods, .threaded = true,
+	  service_word_error },
 };
 
 void shim_close_if_idle(struct shim *shim)

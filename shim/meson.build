@@ -33,9 +33,9 @@ shim_dep = declare_dependency(
     'task.c',
     'uri.c',
     shim_protos,
-    dependencies: sandbox_dep,
+    dependencies: [runc_dep, sandbox_dep],
   ),
-  dependencies: sandbox_dep,
+  dependencies: [runc_dep, sandbox_dep],
 )
 
 executable('containerd-shim-bulkhead-v2', 'main.c', dependencies: shim_dep, install: true)

@@ -51,7 +51,7 @@ static int start_pod(struct task *task, const struct options *options, struct bh
 				 "this shim serves the sandbox %s, and %s is not in it",
 				 task->shim->invocation->id, task->id);
 	if (settings_load(options->config_path, NULL, &settings, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	config.settings = settings;
 	task->pod = bh_new(struct pod);
 	task->pod->references = 1;

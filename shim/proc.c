@@ -134,7 +134,7 @@ int proc_spawn(struct proc *proc, const Oci__Process *spec, struct standin *out,
 	bh_auto(bh_fds_close) struct bh_fds stdio = { 0 };
 
 	if (streams_open(&proc->streams, proc->io, &labels, &stdio, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	return standin_spawn(stdio.fd, spec, out, err);
 }
 

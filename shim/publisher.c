@@ -54,7 +54,8 @@ static void deliver(struct publisher *publisher, Task__Envelope *envelope)
 
 	for (int pause_ms = FIRST_RETRY_MS;; pause_ms = bh_min(2 * pause_ms, LAST_RETRY_MS)) {
 		result = forward(publisher, envelope, &err);
-		if (result != -ENOTCONN && result != -ETIMEDOUT)
+		if (result != -ENOTCONN && result != -ETIMEDOUT && result != -EREMOTEIO &&
+		    result != -ETIME)
 			break;
 		ttrpc_client_free(bh_take(&publisher->client));
 		poll(NULL, 0, pause_ms);

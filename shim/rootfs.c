@@ -166,12 +166,10 @@ int rootfs_mount(const char *bundle, Task__Mount *const *mounts, size_t count, s
 	bh_auto(bh_freep) char *root = bh_format("%s/rootfs", bundle);
 
 	if (count > 0 && bh_make_dirs(root, 0711, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	for (size_t i = 0; i < count; i++) {
-		if (mount_one(root, mounts[i], err) < 0) {
-			bh_err_prepend(err, "the rootfs of type \"%s\"", mounts[i]->type);
-			return bh_err_own(err);
-		}
+		if (mount_one(root, mounts[i], err) < 0)
+			return bh_wrap(err, "the rootfs of type \"%s\"", mounts[i]->type);
 	}
 	return 0;
 }

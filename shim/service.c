@@ -5,6 +5,7 @@
 #include "json/json.h"
 #include "metrics.h"
 #include "oci/spec.h"
+#include "runc/wording.h"
 #include "shim.h"
 
 static int find(struct ttrpc_call *call, const char *id, const char *exec_id, struct proc **out,
@@ -290,6 +291,21 @@ static int handle_dismiss(struct ttrpc_call *call, const void *message, struct b
 
 	shim_close_if_idle(ttrpc_context(call));
 	return result;
+}
+
+void service_word_error(const char *method, const void *request, struct bh_err *err)
+{
+	enum runc_operation operation = RUNC_OTHER;
+
+	if (bh_streq(method, "Create"))
+		operation = RUNC_CREATE;
+	else if (bh_streq(method, "Start"))
+		operation = *((const Task__Ref *)request)->exec_id ? RUNC_EXEC : RUNC_START;
+	else if (bh_streq(method, "Exec"))
+		operation = RUNC_EXEC;
+	else if (bh_streq(method, "Resume"))
+		operation = RUNC_RESUME;
+	runc_word_error(err, operation);
 }
 
 const struct ttrpc_method service_methods[] = {

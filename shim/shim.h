@@ -89,6 +89,7 @@ void shim_close_if_idle(struct shim *shim);
 /* service.c */
 
 extern const struct ttrpc_method service_methods[];
+void service_word_error(const char *method, const void *request, struct bh_err *err);
 
 /* pod.c */
 

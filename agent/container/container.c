@@ -32,8 +32,10 @@ struct container *container_find(uint32_t number, struct bh_err *err)
 	struct container *container;
 
 	DL_SEARCH_SCALAR(containers, container, number, number);
-	if (!container)
-		bh_err_set(err, ESRCH, false, "container does not exist");
+	if (!container) {
+		bh_err_set(err, ESRCH, false, "the guest has no container %u", number);
+		err->reason = BH_REASON_STOPPED;
+	}
 	return container;
 }
 
@@ -42,7 +44,8 @@ struct container *container_find_running(uint32_t number, struct bh_err *err)
 	struct container *container = container_find(number, err);
 
 	if (container && (!container->init || container->doomed || container->create_call)) {
-		bh_err_set(err, EBUSY, false, "container not running");
+		bh_err_set(err, EBUSY, false, "the container has stopped");
+		err->reason = BH_REASON_STOPPED;
 		return NULL;
 	}
 	return container;
@@ -268,7 +271,8 @@ int container_create(struct ttrpc_call *call, const void *message, struct bh_err
 	struct container *container;
 
 	if (container_find(request->container, err))
-		return bh_refuse(err, EEXIST, "container with given ID already exists");
+		return bh_refuse(err, EEXIST, "the guest has a container %u already",
+				 request->container);
 	if (request->has_realtime_ns && clock_start(request->realtime_ns, err) < 0)
 		return bh_err_result(err);
 	container = bh_new(struct container);
@@ -291,11 +295,13 @@ int container_start(struct ttrpc_call *call, const void *message, struct bh_err 
 	struct container *container = container_find_running(request->container, err);
 
 	if (!container && err->code == EBUSY)
-		return bh_refuse(err, EBUSY, "cannot start a container that has stopped");
+		return bh_refuse_because(err, BH_REASON_STOPPED, EBUSY,
+					 "the container has stopped");
 	if (!container)
 		return bh_err_result(err);
 	if (container->started)
-		return bh_refuse(err, EBUSY, "cannot start an already running container");
+		return bh_refuse_because(err, BH_REASON_RUNNING, EBUSY,
+					 "the container has been started already");
 	if (process_start(container->init, err) < 0)
 		return bh_err_result(err);
 	container->started = true;

@@ -61,7 +61,7 @@ int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *
 	bh_auto(bh_closep) int cgroup_fd = -1;
 
 	if (!container)
-		return bh_refuse(err, err->code, "cannot exec in a stopped container");
+		return bh_err_result(err);
 	if (!container->built)
 		return bh_refuse(err, EBUSY,
 				 "cannot exec in a container that is yet to be restored");

@@ -204,6 +204,7 @@ static _Noreturn void run(const struct launch *launch)
 	struct bh_err err;
 
 	if (prepare(launch, &path, &err) < 0 || load_seccomp(launch, &err) < 0) {
+		bh_blame_caller(&err); /* each step does what the container's configuration asks */
 		report(launch, LAUNCH_FAILED, 0, -1, &err);
 		_exit(EXIT_FAILURE);
 	}

@@ -56,7 +56,9 @@ int process_start(struct process *process, struct bh_err *err)
 {
 	ssize_t sent = bh_send(process->control.fd, "", 1, NULL, 0);
 
-	return sent < 0 ? bh_refuse(err, EBUSY, "cannot start a container that has stopped") : 0;
+	return sent < 0 ? bh_refuse_because(err, BH_REASON_STOPPED, EBUSY,
+					    "the container has stopped")
+			: 0;
 }
 
 Agent__OutputOffsets process_output_offsets(struct process *process)

@@ -19,10 +19,13 @@ static int check_executable(const char *path, struct bh_err *err)
 	struct stat status;
 
 	if (stat(path, &status) < 0)
-		return bh_fail(err, errno, "exec: \"%s\": stat %s", path, path);
-	if (S_ISDIR(status.st_mode) || faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0)
-		return bh_fail(err, EACCES, "exec: \"%s\"", path);
-	return 0;
+		bh_err_set(err, errno, true, "\"%s\": stat %s", path, path);
+	else if (S_ISDIR(status.st_mode) || faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0)
+		bh_err_set(err, EACCES, true, "\"%s\"", path);
+	else
+		return 0;
+	return bh_classify(err, err->code == ENOENT ? BH_ERR_PROGRAM_NOT_FOUND
+						    : BH_ERR_PROGRAM_NOT_EXECUTABLE);
 }
 
 int program_find(const char *name, const char *search_path, char **path, struct bh_err *err)
@@ -44,7 +47,8 @@ int program_find(const char *name, const char *search_path, char **path, struct 
 			return 0;
 		}
 	}
-	return bh_refuse(err, ENOENT, "exec: \"%s\": executable file not found in $PATH", name);
+	return bh_refuse_as(err, BH_ERR_PROGRAM_NOT_FOUND, ENOENT,
+			    "\"%s\": executable file not found in $PATH", name);
 }
 
 char **program_vector(char *const *strings, size_t count)

@@ -37,7 +37,7 @@ int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, stru
 	rootfs->spec = request->spec;
 	rootfs->root_fd = mount_clone_shared(request->root_share_path, err);
 	if (rootfs->root_fd < 0)
-		return bh_err_own(err);
+		return bh_classify(err, BH_ERR_GUEST_FAILED);
 	for (size_t i = 0; i < request->n_mounts; i++)
 		rootfs->mounts[rootfs->mount_count++] = MOUNT_OF(request->mounts[i]);
 	/* Otherwise each waits for its turn, since mountinfo lists them in the order of their

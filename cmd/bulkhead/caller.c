@@ -55,14 +55,14 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 	if (args->console_socket) {
 		fd = terminal_open_pty(process->console_size, &caller->master_fd, err);
 		if (fd < 0)
-			return bh_err_own(err);
+			return bh_err_result(err);
 		return standin_spawn((int[]){ fd, fd, fd }, process, &caller->standin, err);
 	}
 	if (process->terminal)
 		inherit_size(process);
 	fd = terminal_open_input(&caller->terminal, process, args->detach, err);
 	if (fd < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
 			  err) < 0)
 		return bh_err_result(err);
@@ -93,15 +93,15 @@ int caller_announce(struct caller *caller, struct bh_err *err)
 	if (args->console_socket) {
 		ptsname_r(caller->master_fd, text, sizeof(text));
 		if (send_descriptor(args->console_socket, text, caller->master_fd, err) < 0)
-			return bh_err_own(err);
+			return bh_err_result(err);
 	}
 	if (args->pidfd_socket &&
 	    send_descriptor(args->pidfd_socket, "standard", caller->standin.pidfd, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	snprintf(text, sizeof(text), "%d", caller->standin.pid); /* callers do not trim a newline */
 	if (args->pid_file &&
 	    bh_replace_file(AT_FDCWD, args->pid_file, text, strlen(text), 0666, err))
-		return bh_err_own(err);
+		return bh_err_result(err);
 	return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/err.h"
+#include "runc/wording.h"
 
 enum cli_kind {
 	CLI_KIND_FLAG,	  /* bool */
@@ -79,6 +80,8 @@ struct cli_command {
 	size_t args_size;
 	int usage_status;   /* 0 for 1 */
 	int failure_status; /* 0 for 1 */
+	bool own_wording;   /* not one of runc's commands, so its errors are reported as they are */
+	enum runc_operation operation; /* which of runc's sentences its errors get */
 
 	/* Returns the exit status, or -errno for main to report. */
 	int (*run)(const struct cli_call *call, struct bh_err *err);

@@ -90,8 +90,9 @@ int creation_begin(struct creation *creation, const struct cli_call *call, struc
 
 	if (refuse_socket_activation(err) < 0 ||
 	    load_bundle(args->bundle && *args->bundle ? args->bundle : ".", &bundle, &spec, err) <
-		    0 ||
-	    rootless_translate(spec, err) < 0 || rootless_enter(err) < 0)
+		    0)
+		return bh_blame_caller(err);
+	if (rootless_translate(spec, err) < 0 || rootless_enter(err) < 0)
 		return bh_err_result(err);
 	config.spec = spec;
 	config.bundle = bundle;

@@ -131,6 +131,15 @@ static int report(const struct bh_err *err, int status)
 	return status ?: 1;
 }
 
+static int report_failure(const struct cli_command *command, struct bh_err *err)
+{
+	if (!command->own_wording)
+		runc_word_error(err, command->operation);
+	if (command->operation == RUNC_CREATE || command->operation == RUNC_EXEC)
+		bh_err_prepend(err, "%s failed", command->name);
+	return report(err, command->failure_status);
+}
+
 static int check_operands(const struct cli_command *command, size_t count, struct bh_err *err)
 {
 	size_t least = command->min_operands, most = command->max_operands;
@@ -160,7 +169,7 @@ static int run_command(const struct cli_command *command, const struct globals *
 	else if (status < 0 || check_operands(command, call.operand_count, &err) < 0)
 		status = report(&err, command->usage_status);
 	else if ((status = command->run(&call, &err)) < 0)
-		status = report(&err, command->failure_status);
+		status = report_failure(command, &err);
 	cli_free_args(command->options, args);
 	free(parsed.operands.items);
 	return status;

@@ -54,7 +54,7 @@ bulkhead = executable(
   'terminal.c',
   'units.c',
   commit_header,
-  dependencies: [libseccomp, sandbox_dep],
+  dependencies: [libseccomp, runc_dep, sandbox_dep],
   install: true,
 )
 

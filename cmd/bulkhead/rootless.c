@@ -20,7 +20,7 @@ int rootless_enter(struct bh_err *err)
 		 bh_write_setting(AT_FDCWD, "/proc/self/gid_map", gid_map, err) == 0 &&
 		 bh_write_setting(AT_FDCWD, "/proc/self/uid_map", uid_map, err) == 0)
 		return 0;
-	return bh_err_own(err);
+	return bh_err_result(err);
 }
 
 static int translate(const char *field, Oci__IdMapping **mappings, size_t count, uint32_t own_id,
@@ -57,10 +57,8 @@ int rootless_join(const struct state *state, struct bh_err *err)
 	if (geteuid() == 0)
 		return 0;
 	pidfd = state_find_process(state->record->supervisor);
-	if (pidfd < 0 || setns(pidfd, CLONE_NEWUSER) < 0) {
-		bh_err_set(err, pidfd < 0 ? -pidfd : errno, true,
-			   "enter the sandbox's user namespace");
-		return bh_err_own(err);
-	}
+	if (pidfd < 0 || setns(pidfd, CLONE_NEWUSER) < 0)
+		return bh_fail(err, pidfd < 0 ? -pidfd : errno,
+			       "enter the sandbox's user namespace");
 	return 0;
 }

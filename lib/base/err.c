@@ -13,6 +13,52 @@ static void append(struct bh_err *err, const char *text)
 	err->text[used + size] = '\0';
 }
 
+static enum bh_err_kind kind_of_failure(int code)
+{
+	switch (code) {
+	case EAGAIN:
+	case EDQUOT:
+	case EMFILE:
+	case ENFILE:
+	case ENOBUFS:
+	case ENOMEM:
+	case ENOSPC:
+		return BH_ERR_EXHAUSTED;
+	case ENOSYS:
+	case ENOTSUP:
+		return BH_ERR_UNSUPPORTED;
+	case ECANCELED:
+		return BH_ERR_CANCELLED;
+	case ETIMEDOUT:
+		return BH_ERR_TIMEOUT;
+	default:
+		return BH_ERR_INTERNAL;
+	}
+}
+
+static enum bh_err_kind kind_of_refusal(int code)
+{
+	switch (code) {
+	case E2BIG:
+	case EINVAL:
+	case EMSGSIZE:
+	case ENAMETOOLONG:
+	case ERANGE:
+		return BH_ERR_INVALID;
+	case ENOENT:
+	case ESRCH:
+		return BH_ERR_NOT_FOUND;
+	case EBUSY:
+	case EEXIST:
+		return BH_ERR_CONFLICT;
+	case EACCES:
+	case EPERM:
+		return BH_ERR_DENIED;
+	default:
+		return kind_of_failure(code);
+	}
+}
+
 void bh_err_set(struct bh_err *err, int code, bool explain, const char *format, ...)
 {
 	struct bh_err fresh = { .code = code > 0 ? code : EIO }; /* an argument may be err->text */
@@ -22,6 +68,7 @@ void bh_err_set(struct bh_err *err, int code, bool explain, const char *format, 
 	va_start(args, format);
 	vsnprintf(fresh.text, sizeof(fresh.text), format, args);
 	va_end(args);
+	fresh.kind = (explain ? kind_of_failure : kind_of_refusal)(fresh.code);
 	if (explain) {
 		snprintf(cause, sizeof(cause), ": %s",
 			 strerrordesc_np(fresh.code) ?: "unknown error");
@@ -33,7 +80,7 @@ void bh_err_set(struct bh_err *err, int code, bool explain, const char *format, 
 
 void bh_err_prepend(struct bh_err *err, const char *format, ...)
 {
-	struct bh_err outer = { .code = err->code };
+	struct bh_err outer = *err;
 	va_list args;
 
 	va_start(args, format);
@@ -42,27 +89,4 @@ void bh_err_prepend(struct bh_err *err, const char *format, ...)
 	append(&outer, ": ");
 	append(&outer, err->text);
 	*err = outer;
-}
-
-int bh_err_own(struct bh_err *err)
-{
-	/* No replacement is longer than its phrase. */
-	static const char *const phrases[][2] = {
-		{ "no such file or directory", "it is missing" },
-		{ "not a directory", "not a folder" },
-		{ "is a directory", "is a folder" },
-		{ "permission denied", "access refused" },
-		{ "operation not permitted", "not allowed" },
-	};
-
-	for (size_t i = 0; i < bh_countof(phrases); i++) {
-		size_t old_size = strlen(phrases[i][0]), new_size = strlen(phrases[i][1]);
-		char *found;
-
-		while ((found = strcasestr(err->text, phrases[i][0]))) {
-			memmove(found + new_size, found + old_size, strlen(found + old_size) + 1);
-			memcpy(found, phrases[i][1], new_size);
-		}
-	}
-	return bh_err_result(err);
 }

@@ -167,7 +167,7 @@ int cgroup_plan(const struct cgroup_config *config, struct cgroup **out, struct 
 	pthread_mutex_init(&cgroup->lock, NULL);
 	cgroup->unified = cgroup_is_unified();
 	if (plan(cgroup, config, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	cgroup->record = make_record(cgroup, config);
 	*out = bh_take(&cgroup);
 	return 0;
@@ -284,13 +284,11 @@ int cgroup_add(struct cgroup *cgroup, pid_t pid, struct bh_err *err)
 {
 	bh_guard(&cgroup->lock);
 
-	if (!cgroup->made && make(cgroup, pid, err) < 0) {
-		bh_err_prepend(err, "make the cgroup");
-		return bh_err_own(err);
-	}
+	if (!cgroup->made && make(cgroup, pid, err) < 0)
+		return bh_wrap(err, "make the cgroup");
 	for (size_t i = 0; i < cgroup->hierarchies.count; i++)
 		if (cgroupfs_attach(cgroup->hierarchies.items[i].path, pid, err) < 0)
-			return bh_err_own(err);
+			return bh_err_result(err);
 	return 0;
 }
 
@@ -328,10 +326,10 @@ int cgroup_set(struct cgroup *cgroup, const Oci__Resources *limits, struct bh_er
 	(cgroup->unified ? cgroup_limits_v2 : cgroup_limits_v1)(limits, &settings);
 	if (settings.count && cgroup->scope.unit &&
 	    scope_set(&cgroup->scope, limits, cgroup->unified, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	for (size_t i = 0; i < settings.count; i++)
 		if (write_setting(cgroup, &settings.items[i], err) < 0)
-			return bh_err_own(err);
+			return bh_err_result(err);
 	return 0;
 }
 

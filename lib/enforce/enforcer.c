@@ -88,11 +88,11 @@ int enforcer_new(const struct enforcer_config *config, struct enforcer **out, st
 	enforcer->policy = policy_new();
 	enforcer->annotation = bh_strdup(config->annotation);
 	if (gather(enforcer, config, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (policy_contents(enforcer->policy)->n_layers == 0)
 		return 0;
 	if (audit_open(enforcer->policy, config->id, config->notice_fd, &enforcer->audit, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	*out = bh_take(&enforcer);
 	return 0;
 }

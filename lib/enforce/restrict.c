@@ -176,7 +176,7 @@ int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, 
 	read_host_roots(&bundle);
 	bh_buf_printf(&bundle, "\n%s", authority_pem);
 	if (bh_replace_file(AT_FDCWD, path, bundle.data, bundle.size, 0644, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (chmod(path, 0644) < 0) /* whatever our umask */
 		return bh_fail(err, errno, "chmod %s", path);
 	mount.destination = RESTRICT_TRUST_PATH;

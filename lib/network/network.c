@@ -84,7 +84,7 @@ int network_new(const struct network_config *config, struct network **out, struc
 	network->resolver_streams.fd = network->unix_streams.fd = network->ingress.reports.fd = -1;
 	if (net_worker_new(config->namespace_fd, &network->worker, err) < 0 ||
 	    net_worker_call(network->worker, prepare, network, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	network->config.policy = NULL;
 	*out = bh_take(&network);
 	return 0;

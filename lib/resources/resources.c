@@ -381,7 +381,8 @@ int resources_update(struct resources *r, struct vm *vm, struct agent_client *ag
 
 	LL_SEARCH_SCALAR(r->members, member, container, container);
 	if (!member)
-		return bh_refuse(err, ESRCH, "container not running");
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
 	if (merge(member, changes, &merged, err) < 0 ||
 	    check_usage(agent, container, merged->memory, err) < 0)
 		return bh_err_result(err);

@@ -402,7 +402,7 @@ int restore_begin(struct container *container, const Checkpoint__Options *option
 	if (checkpoint_folder_open(options->image_path, true, &showing.image, err) < 0 ||
 	    check_restorable(container, showing.image, err) < 0 ||
 	    show(&showing, container->sandbox, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	request->restore = bh_message_new(&agent__image__descriptor);
 	request->restore->share_path = bh_strdup(showing.share_path);
 	request->restore->features =

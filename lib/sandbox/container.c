@@ -93,7 +93,6 @@ static int catch_up_network(struct sandbox *sandbox, struct bh_err *err)
 	if (network_start(sandbox->network, err) == 0)
 		return 0;
 	bh_err_prepend(err, "connect the guest to its network");
-	bh_err_own(err);
 	return guest_explain(sandbox, err);
 }
 
@@ -114,16 +113,21 @@ static int run_program(struct container *container, struct bh_err *err)
 	return run_poststart_hooks(container, err);
 }
 
+int container_refuse(enum container_status status, struct bh_err *err)
+{
+	static const enum bh_err_reason reasons[] = {
+		[CONTAINER_CREATING] = BH_REASON_CREATING, [CONTAINER_CREATED] = BH_REASON_CREATED,
+		[CONTAINER_RUNNING] = BH_REASON_RUNNING,   [CONTAINER_PAUSED] = BH_REASON_PAUSED,
+		[CONTAINER_STOPPED] = BH_REASON_STOPPED,
+	};
+
+	return bh_refuse_because(err, reasons[status], EBUSY, "the container's status is %s",
+				 container_status_name(status));
+}
+
 int container_refuse_start(enum container_status status, struct bh_err *err)
 {
-	if (status == CONTAINER_CREATED)
-		return 0;
-	if (status == CONTAINER_STOPPED)
-		return bh_refuse(err, EBUSY, "cannot start a container that has stopped");
-	if (status == CONTAINER_RUNNING)
-		return bh_refuse(err, EBUSY, "cannot start an already running container");
-	return bh_refuse(err, EBUSY, "cannot start a container in the %s state",
-			 container_status_name(status));
+	return status == CONTAINER_CREATED ? 0 : container_refuse(status, err);
 }
 
 int container_start(struct container *container, struct bh_err *err)
@@ -152,7 +156,7 @@ int container_pause(struct container *container, struct bh_err *err)
 	struct bh_err ignored;
 
 	if (status != CONTAINER_RUNNING && status != CONTAINER_CREATED)
-		return bh_refuse(err, EBUSY, "container not running");
+		return container_refuse(status, err);
 	container->status_before_pause = status;
 	if (agent_pause(container->sandbox->agent, container->number, err) == 0 &&
 	    container_set_status(container, CONTAINER_PAUSED, err) == 0)
@@ -166,10 +170,11 @@ int container_pause(struct container *container, struct bh_err *err)
 int container_resume(struct container *container, struct bh_err *err)
 {
 	bh_guard(&container->operation);
+	enum container_status status = container_status(container);
 	struct bh_err ignored;
 
-	if (container_status(container) != CONTAINER_PAUSED)
-		return bh_refuse(err, EBUSY, "container not paused");
+	if (status != CONTAINER_PAUSED)
+		return container_refuse(status, err);
 	if (thaw(container, err) < 0)
 		return bh_err_result(err);
 	if (container_set_status(container, container->status_before_pause, err) == 0)
@@ -182,13 +187,9 @@ int container_resume(struct container *container, struct bh_err *err)
 
 int container_refuse_exec(enum container_status status, bool ignore_paused, struct bh_err *err)
 {
-	if (status == CONTAINER_STOPPED || status == CONTAINER_CREATING)
-		return bh_refuse(err, EBUSY, "cannot exec in a %s container",
-				 container_status_name(status));
-	if (status == CONTAINER_PAUSED && !ignore_paused)
-		return bh_refuse(
-			err, EBUSY,
-			"cannot exec in a paused container (use --ignore-paused to override)");
+	if (status == CONTAINER_STOPPED || status == CONTAINER_CREATING ||
+	    (status == CONTAINER_PAUSED && !ignore_paused))
+		return container_refuse(status, err);
 	return 0;
 }
 
@@ -220,8 +221,10 @@ int container_exec(struct container *container, const struct exec_config *config
 					    admitted });
 
 	result = agent_exec(container->sandbox->agent, &request, err);
-	if (result < 0)
-		return bh_wrap(err, "unable to start container process");
+	if (result < 0) {
+		err->reason = err->reason ?: BH_REASON_LAUNCH_FAILED;
+		return result;
+	}
 	if (process_await_standin(process, err) < 0) {
 		sandbox_signal(container->sandbox, process->number, SIGKILL, &(struct bh_err){ 0 });
 		return bh_err_result(err);
@@ -237,7 +240,7 @@ int container_update(struct container *container, const Oci__Resources *changes,
 	bh_guard(&container->operation);
 
 	if (container_status(container) == CONTAINER_STOPPED)
-		return bh_refuse(err, EBUSY, "container not running");
+		return container_refuse(CONTAINER_STOPPED, err);
 	if (enforcer_admit_update(sandbox->enforcer, changes, &admitted, err) < 0)
 		return bh_err_result(err);
 	if (resources_update(sandbox->resources, sandbox->vm, sandbox->agent, container->number,

@@ -69,9 +69,9 @@ static int plan(struct creation *c, struct bh_err *err)
 	if (!c->first)
 		return guest_await_ready(sandbox, err);
 	if (settings_choose_engine(settings, &sandbox->engine, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	config.engine = sandbox->engine;
-	return resources_new(&config, &sandbox->resources, err) < 0 ? bh_err_own(err) : 0;
+	return resources_new(&config, &sandbox->resources, err);
 }
 
 /* The record comes before anything that could outlive us, so that a delete can always find it. */
@@ -106,7 +106,7 @@ static int launch(struct creation *c, struct bh_err *err)
 {
 	if (c->first && (resources_adopt(c->sandbox->resources, c->config->standin->pid, err) < 0 ||
 			 guest_launch(c->sandbox, err) < 0))
-		return bh_err_own(err);
+		return bh_err_result(err);
 	return 0;
 }
 
@@ -145,7 +145,7 @@ static int open_network(struct creation *c, struct bh_err *err)
 	}
 	config.namespace_fd = sandbox->network_fd = namespace_open_network(path, err);
 	if (config.namespace_fd < 0 || network_new(&config, &sandbox->network, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	return 0;
 }
 
@@ -175,8 +175,10 @@ static int build_tree(struct creation *c, struct bh_err *err)
 	const struct share_rules rules = { enforcer_policy(c->sandbox->enforcer),
 					   container->state->path };
 
-	return tree_build(c->sandbox->vm, container->number, container->spec, c->config->bundle,
-			  &rules, &container->tree, err);
+	if (tree_build(c->sandbox->vm, container->number, container->spec, c->config->bundle,
+		       &rules, &container->tree, err) < 0)
+		return bh_blame_caller(err);
+	return 0;
 }
 
 static int publish_tree(struct creation *c, struct bh_err *err)
@@ -185,7 +187,7 @@ static int publish_tree(struct creation *c, struct bh_err *err)
 
 	if (enforcer_protect(c->sandbox->enforcer, c->sandbox->vm, tree, err) < 0 ||
 	    share_publish(c->sandbox->vm, tree->parts, tree->part_count, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	return 0;
 }
 
@@ -283,7 +285,7 @@ static int create_in_guest(struct creation *c, struct bh_err *err)
 	if (result < 0)
 		return result;
 	if (c->first && clock_sync_start(c->sandbox->agent, now, &c->sandbox->clock, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (resources_enforce(c->sandbox->resources, c->sandbox->agent, err) < 0 ||
 	    container_set_status(c->container, CONTAINER_CREATED, err) < 0)
 		return bh_err_result(err);
@@ -373,7 +375,8 @@ int container_create(struct sandbox *sandbox, const struct container_config *con
 	bh_message_free(c.request);
 	if (result < 0) {
 		undo(&c);
-		return bh_wrap(err, "unable to start container process");
+		err->reason = BH_REASON_LAUNCH_FAILED;
+		return result;
 	}
 	bh_info("container %s: engine %s", container_id(c.container),
 		vm_engine_name(sandbox->engine));

@@ -26,13 +26,14 @@ static void note_failure(struct sandbox *sandbox, const char *cause)
 	if (sandbox->failure.code)
 		return;
 	if (sandbox->stopping) {
-		bh_err_set(&sandbox->failure, ESRCH, false, "container not running");
+		bh_err_set(&sandbox->failure, ESRCH, false, "the sandbox has been stopped");
+		sandbox->failure.reason = BH_REASON_STOPPED;
 		return;
 	}
 	vm_log_tail(sandbox->vm, tail, sizeof(tail));
 	bh_err_set(&sandbox->failure, EIO, false, "%s; %s%s", cause,
 		   *tail ? "the end of the kernel's log:\n" : "the kernel's log is empty", tail);
-	bh_err_own(&sandbox->failure);
+	sandbox->failure.kind = BH_ERR_GUEST_FAILED;
 }
 
 static bool await_end(struct sandbox *sandbox, int timeout_ms)
@@ -282,7 +283,9 @@ bool guest_has_ended(struct sandbox *sandbox)
 
 int guest_explain(struct sandbox *sandbox, struct bh_err *err)
 {
-	if (await_end(sandbox, err->code == ENOTCONN || err->code == EPIPE ? 2 * DYING_MS : 0))
+	bool cut_off = !err->from_peer && (err->code == ENOTCONN || err->code == EPIPE);
+
+	if (await_end(sandbox, cut_off ? 2 * DYING_MS : 0))
 		*err = sandbox->failure;
 	return bh_err_result(err);
 }

@@ -27,6 +27,8 @@ int hook_run(const Oci__Hook *hook, const char *input, const struct hook_place *
 int hooks_run(const char *name, Oci__Hook *const *hooks, size_t count, const char *input,
 	      const struct hook_place *place, struct bh_err *err)
 {
-	return oci_hooks_run(name, hooks, count, input, &(struct oci_hook_place){ enter, place },
-			     err);
+	if (oci_hooks_run(name, hooks, count, input, &(struct oci_hook_place){ enter, place },
+			  err) < 0)
+		return bh_blame_caller(err);
+	return 0;
 }

@@ -97,7 +97,7 @@ int process_new(struct container *container, uint32_t number, struct standin *st
 				 "this sandbox has run all the processes that it can");
 	if (resources_adopt(sandbox->resources, standin->pid, err) < 0 ||
 	    streams_attach(process, standin->joined_output, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	*out = bh_take(&process);
 	return 0;
 }
@@ -112,8 +112,7 @@ int process_await_standin(struct process *process, struct bh_err *err)
 	if (message.value == 0)
 		return 0;
 	bh_defang(message.text);
-	bh_err_set(err, EIO, false, "start the stand-in: %s", message.text);
-	return bh_err_own(err);
+	return bh_refuse(err, EIO, "start the stand-in: %s", message.text);
 }
 
 /* Needs the lock. A second verdict is for the stand-in to weigh, if output is still on its way. */
@@ -185,7 +184,8 @@ static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, boo
 	if (result == 0 || killed || hurried || (all && !is_live(sandbox, number)))
 		return 0;
 	if (result == -ESRCH || !is_live(sandbox, number))
-		return bh_refuse(err, ESRCH, "container not running");
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
 	return result;
 }
 

@@ -77,6 +77,7 @@ int container_pause(struct container *container, struct bh_err *err);
 int container_resume(struct container *container, struct bh_err *err);
 
 /* Those refusals, for a caller that knows only the status. */
+int container_refuse(enum container_status status, struct bh_err *err); /* always fails */
 int container_refuse_start(enum container_status status, struct bh_err *err);
 int container_refuse_exec(enum container_status status, bool ignore_paused, struct bh_err *err);
 

@@ -95,10 +95,8 @@ int standin_spawn(const int stdio[static 3], const Oci__Process *process, struct
 	pid = bh_spawn(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS, become_standin,
 		       &(struct birth){ { stdio[0], stdio[1], stdio[2], link.fd[1] }, argv },
 		       &pidfd);
-	if (pid < 0) {
-		bh_err_set(err, -pid, true, "start a stand-in in new namespaces");
-		return bh_err_own(err);
-	}
+	if (pid < 0)
+		return bh_fail(err, -pid, "start a stand-in in new namespaces");
 	*out = (struct standin){ .pid = pid, .pidfd = pidfd, .link_fd = bh_take_fd(&link.fd[0]) };
 	out->joined_output = !process->terminal && is_one_output(stdio[1], stdio[2]);
 	return 0;

@@ -59,16 +59,16 @@ int state_create(const char *root, const char *id, struct state **out, struct bh
 	if (oci_check_id(id, err) < 0)
 		return bh_err_result(err);
 	if (bh_make_dirs(root, 0700, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (mkdir(path, 0700) < 0) {
 		if (errno == EEXIST)
-			return bh_refuse(err, EEXIST, "container with given ID already exists");
-		bh_err_set(err, errno, true, "mkdir %s", path);
-		return bh_err_own(err);
+			return bh_refuse_because(err, BH_REASON_ID_IN_USE, EEXIST,
+						 "the id %s is in use", id);
+		return bh_fail(err, errno, "mkdir %s", path);
 	}
 	if (open_folder(root, id, out, err) < 0) {
 		rmdir(path);
-		return bh_err_own(err);
+		return bh_err_result(err);
 	}
 	record = (*out)->record = bh_message_new(&state__record__descriptor);
 	record->version = STATE_VERSION;
@@ -100,7 +100,8 @@ int state_load(const char *root, const char *id, struct state **out, struct bh_e
 	if (oci_check_id(id, err) < 0)
 		return bh_err_result(err);
 	if (open_folder(root, id, &state, err) < 0 || state_reload(state, err) < 0)
-		return err->code == ENOENT ? bh_refuse(err, ENOENT, "container does not exist")
+		return err->code == ENOENT ? bh_refuse_because(err, BH_REASON_NO_CONTAINER, ENOENT,
+							       "there is no container %s", id)
 					   : bh_err_result(err);
 	*out = bh_take(&state);
 	return 0;
@@ -110,10 +111,8 @@ int state_save(const struct state *state, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *text = json_encode(state->record, 0);
 
-	if (bh_replace_file(state->dir_fd, RECORD_NAME, text, strlen(text), 0600, err) < 0) {
-		bh_err_prepend(err, "save the state in %s", state->path);
-		return bh_err_own(err);
-	}
+	if (bh_replace_file(state->dir_fd, RECORD_NAME, text, strlen(text), 0600, err) < 0)
+		return bh_wrap(err, "save the state in %s", state->path);
 	return 0;
 }
 

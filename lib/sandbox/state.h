@@ -29,7 +29,7 @@ struct state {
 /* Claims an id: makes its folder, with a record that is not yet saved. -EEXIST if it is taken. */
 int state_create(const char *root, const char *id, struct state **out, struct bh_err *err);
 
-/* -ENOENT, in runc's words, if there is no such container of ours. */
+/* -ENOENT if there is no such container of ours. */
 int state_load(const char *root, const char *id, struct state **out, struct bh_err *err);
 
 /* Reads the record again. It stays as it was on failure. */

@@ -143,14 +143,16 @@ static int await_flush(struct container *container, const Agent__OutputOffsets *
 	struct process *process = process_find(sandbox, container->number);
 
 	if (!process || send_mark(process, STANDIN_MARK_FLUSH, at) < 0)
-		return bh_refuse(err, ESRCH, "container not running");
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
 	process->flush = FLUSH_PENDING;
 	while (process && process->flush == FLUSH_PENDING) {
 		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
 		process = process_find(sandbox, container->number);
 	}
 	if (!process)
-		return bh_refuse(err, ESRCH, "container not running");
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
 	if (process->flush == FLUSH_STALLED)
 		return bh_refuse(err, EBUSY,
 				 "the container has output that nobody is reading, and that would "

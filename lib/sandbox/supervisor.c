@@ -49,13 +49,16 @@ int supervisor_call(const struct state *state, const char *method, const void *m
 	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0) {
 		client = ttrpc_client_new(bh_take_fd(&fd));
 		result = ttrpc_call(client, &request, reply, err);
-	} else if (errno != ECONNREFUSED && errno != ENOENT) {
+	} else if (errno != ECONNREFUSED && errno != ENOENT)
 		return bh_fail(err, errno, "connect to the supervisor in %s", state->path);
-	}
-	if (result == -ENOSYS)
+	if (result == -ENOSYS && ttrpc_peer_lacks_method(err))
 		return bh_refuse(err, ENOSYS, "the release that created this container lacks %s",
 				 method);
-	return result == -ENOTCONN ? bh_refuse(err, ESRCH, "container not running") : result;
+	/* An older release sends no reason, and means only this by ESRCH. */
+	if (result == -ENOTCONN || (result == -ESRCH && err->kind == BH_ERR_UNKNOWN))
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
+	return result;
 }
 
 static int listen_in(struct daemon *daemon, const struct state *state, struct bh_err *err)
@@ -126,7 +129,7 @@ static int set_up(struct daemon *daemon, const struct container_config *config, 
 	    (daemon->caller.fd >= 0 &&
 	     bh_loop_add(daemon->loop, &daemon->caller, EPOLLIN, err) < 0) ||
 	    state_describe_process(getpid(), &config->state->record->supervisor, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (container_create(daemon->sandbox, config, &daemon->container, err) < 0)
 		return bh_err_result(err);
 	ttrpc_server_register(daemon->server, &supervisor_service, daemon->container);

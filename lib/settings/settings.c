@@ -125,7 +125,7 @@ int settings_load(const char *path, const char *engine, struct settings **out, s
 
 	if (load_file(settings, path ?: variable("BULKHEAD_CONFIG"), err) < 0 ||
 	    find_files(settings, err) < 0)
-		return bh_err_own(err);
+		return bh_err_result(err);
 	if (engine_name && vm_engine_parse(engine_name, &settings->engine, err) < 0)
 		return bh_wrap(err, engine ? "--engine" : "BULKHEAD_ENGINE");
 	settings->policy = settings->file->policy;

@@ -183,10 +183,11 @@ static int explain(const struct ttrpc_request *request, int result, struct bh_er
 		return bh_refuse(err, EMSGSIZE, "the %s request is larger than %d MiB",
 				 request->method, (int)(TTRPC_BODY_MAX / BH_MIB));
 	case -EPROTO:
-		return bh_refuse(err, ENOTCONN, "%s got a malformed answer", request->method);
+		return bh_refuse_as(err, BH_ERR_TRANSPORT, ENOTCONN, "%s got a malformed answer",
+				    request->method);
 	default:
-		return bh_refuse(err, ENOTCONN, "the connection was lost during %s",
-				 request->method);
+		return bh_refuse_as(err, BH_ERR_TRANSPORT, ENOTCONN,
+				    "the connection was lost during %s", request->method);
 	}
 }
 
@@ -212,8 +213,7 @@ int ttrpc_call(struct ttrpc_client *client, const struct ttrpc_request *request,
 		return explain(request, result, err);
 
 	if (response->status && response->status->code != 0)
-		return bh_refuse(err, wire_code_to_errno(response->status->code), "%s",
-				 response->status->message);
+		return wire_status_to_error(response->status, err);
 	if (!reply)
 		return 0;
 	output = wire_unpack(method->output, response->payload.data, response->payload.len);

@@ -71,7 +71,7 @@ static void respond_with_error(struct ttrpc_call *call, const struct bh_err *err
 	Ttrpc__Status status = TTRPC__STATUS__INIT;
 
 	mend_utf8(text);
-	status.code = wire_code_from_errno(err->code);
+	wire_status_from_error(err, &status);
 	status.message = text;
 	response.status = &status;
 	respond(call, &response);
@@ -108,11 +108,14 @@ int ttrpc_reply(struct ttrpc_call *call, const void *message)
 
 static void run_handler(struct ttrpc_call *call)
 {
-	struct bh_err err = { .code = EIO };
+	const struct ttrpc_service *service = call->registration.service;
+	struct bh_err err = { .code = EIO, .kind = BH_ERR_INTERNAL };
 	int result;
 
 	atomic_fetch_add(&call->references, 1);
 	result = call->method->handle(call, call->request, &err);
+	if (result < 0 && service->word_error)
+		service->word_error(call->method->name, call->request, &err);
 	if (result < 0)
 		respond_with_error(call, &err);
 	else if (result != TTRPC_LATER)
@@ -154,9 +157,9 @@ static int start_call(struct ttrpc_call *call, const Ttrpc__Request *envelope, s
 	if (find_method(call, envelope) == 0)
 		method = protobuf_c_service_descriptor_get_method_by_name(
 			call->registration.service->descriptor, envelope->method);
-	if (!method)
-		return bh_refuse(err, ENOSYS, "%s has no method %s", envelope->service,
-				 envelope->method);
+	if (!method) /* as any other server says it: see ttrpc_peer_lacks_method */
+		return bh_refuse_as(err, BH_ERR_UNKNOWN, ENOSYS, "%s has no method %s",
+				    envelope->service, envelope->method);
 	if (call->connection->references > CALLS_MAX)
 		return bh_refuse(err, EAGAIN, "more than %d calls at once", CALLS_MAX);
 	call->request = wire_unpack(method->input, envelope->payload.data, envelope->payload.len);

@@ -2,9 +2,13 @@
  * ttrpc, containerd's RPC protocol: unary calls, multiplexed on a stream socket. The peer is not
  * trusted: a frame that is malformed or too large closes its connection and nothing else.
  *
- * A method is described by protoc's service descriptor and its name. Errors cross as gRPC codes:
- * EINVAL, ESRCH (NotFound), EEXIST, EBUSY (FailedPrecondition), ENOSYS, ETIMEDOUT and ENOTCONN
- * (Unavailable) arrive as they were sent, and every other one as EIO.
+ * A method is described by protoc's service descriptor and its name.
+ *
+ * An error crosses with its kind, reason and errno, and arrives with from_peer set. Two errnos
+ * always mean that this end got no answer, ENOTCONN and ETIMEDOUT, so a peer's arrive as EREMOTEIO
+ * and ETIME. containerd and older releases exchange only gRPC codes, which stand for EINVAL, ESRCH
+ * (NotFound), EEXIST, EBUSY (FailedPrecondition), ENOSYS, ETIMEDOUT and ENOTCONN (Unavailable).
+ * Any other error of theirs is EIO, and all have the kind UNKNOWN.
  */
 #pragma once
 
@@ -47,6 +51,12 @@ struct ttrpc_request {
 int ttrpc_call(struct ttrpc_client *client, const struct ttrpc_request *request, void *reply,
 	       struct bh_err *err);
 
+/* Whether a call failed because the peer has no such method, and not inside the method. */
+static inline bool ttrpc_peer_lacks_method(const struct bh_err *err)
+{
+	return err->from_peer && err->code == ENOSYS && err->kind == BH_ERR_UNKNOWN;
+}
+
 /* The server: runs on an event loop, and never blocks it. */
 
 struct ttrpc_server;
@@ -70,6 +80,9 @@ struct ttrpc_service {
 	const char *name;		    /* NULL for the descriptor's */
 	const struct ttrpc_method *methods; /* ends with { 0 } */
 	bool threaded;			    /* each call gets a thread, so handlers may block */
+
+	/* Optional. Rewords the error that a handler has returned, before it is sent. */
+	void (*word_error)(const char *method, const void *request, struct bh_err *err);
 };
 
 struct ttrpc_server *ttrpc_server_new(struct bh_loop *loop);

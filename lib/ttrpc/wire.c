@@ -12,12 +12,13 @@
 #define ALLOCATION_OVERHEAD 32
 
 #define GRPC_UNKNOWN 2
+#define ERRNO_MAX 4095
 
 static const struct {
 	int grpc, code;
 } status_codes[] = {
 	{ 3, EINVAL }, { 4, ETIMEDOUT }, { 5, ESRCH },	   { 6, EEXIST },
-	{ 9, EBUSY },  { 12, ENOSYS },	 { 14, ENOTCONN },
+	{ 9, EBUSY },  { 12, ENOSYS },	 { 14, ENOTCONN }, { 4, ETIME },
 };
 
 static ssize_t receive(int fd, void *out, size_t size, struct wire_frame *frame)
@@ -125,10 +126,38 @@ int wire_code_from_errno(int code)
 	return GRPC_UNKNOWN;
 }
 
-int wire_code_to_errno(int code)
+static int code_to_errno(int code)
 {
 	for (size_t i = 0; i < bh_countof(status_codes); i++)
 		if (status_codes[i].grpc == code)
 			return status_codes[i].code;
 	return EIO;
+}
+
+void wire_status_from_error(const struct bh_err *err, Ttrpc__Status *status)
+{
+	status->code = wire_code_from_errno(err->code);
+	status->error_number = -bh_err_result(err);
+	status->kind = err->kind;
+	status->reason = err->reason;
+	/* A method that a third party lacks is not one that we lack. */
+	if (ttrpc_peer_lacks_method(err))
+		status->kind = BH_ERR_UNSUPPORTED;
+}
+
+int wire_status_to_error(const Ttrpc__Status *status, struct bh_err *err)
+{
+	bool has_errno = status->error_number > 0 && status->error_number <= ERRNO_MAX;
+	bool has_kind = status->kind < BH_ERR_KIND_COUNT && status->kind != BH_ERR_TRANSPORT;
+	int code = has_errno ? (int)status->error_number : code_to_errno(status->code);
+
+	if (code == ENOTCONN)
+		code = EREMOTEIO;
+	else if (code == ETIMEDOUT)
+		code = ETIME;
+	bh_err_set(err, code, false, "%s", status->message);
+	err->kind = has_kind ? status->kind : BH_ERR_INTERNAL;
+	err->reason = status->reason < BH_REASON_COUNT ? status->reason : BH_REASON_NONE;
+	err->from_peer = true;
+	return bh_err_result(err);
 }

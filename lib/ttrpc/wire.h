@@ -39,4 +39,9 @@ ProtobufCBinaryData wire_pack(const void *message);
 void *wire_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *data, size_t size);
 
 int wire_code_from_errno(int code);
-int wire_code_to_errno(int code);
+
+/* Fills in everything of a status but its message. */
+void wire_status_from_error(const struct bh_err *err, Ttrpc__Status *status);
+
+/* Records the failure that a peer reports. Numbers that are out of range are replaced. */
+int wire_status_to_error(const Ttrpc__Status *status, struct bh_err *err);

@@ -18,6 +18,7 @@ foreach folder : [
   'policy',
   'relay',
   'resources',
+  'runc',
   'sandbox',
   'shim',
   'ttrpc',

@@ -7,7 +7,7 @@ static int create_run(const struct cli_call *call, struct bh_err *err)
 	struct creation_args *args = call->args;
 
 	args->caller.detach = true;
-	return creation_begin(&creation, call, err) < 0 ? bh_wrap(err, "create failed") : 0;
+	return creation_begin(&creation, call, err);
 }
 
 static const struct cli_option create_options[] = { CREATION_OPTIONS, CLI_END };
@@ -20,5 +20,6 @@ const struct cli_command cmd_create = {
 	.max_operands = 1,
 	.options = create_options,
 	.args_size = sizeof(struct creation_args),
+	.operation = RUNC_CREATE,
 	.run = create_run,
 };

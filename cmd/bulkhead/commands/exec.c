@@ -132,8 +132,6 @@ static int start(struct caller *caller, const struct exec_args *args, const stru
 	result = supervisor_call(state, "Exec", &request,
 				 &(struct bh_fds){ 1, { caller->standin.link_fd } }, NULL, err);
 	bh_closep(&caller->standin.link_fd);
-	if (result == -ESRCH)
-		return container_refuse_exec(CONTAINER_STOPPED, false, err);
 	return result < 0 ? result : caller_announce(caller, err);
 }
 
@@ -146,10 +144,11 @@ static int exec_run(const struct cli_call *call, struct bh_err *err)
 
 	if (state_load(call->globals->root, call->operands[0], &state, err) < 0 ||
 	    container_refuse_exec(state_status(state), args->ignore_paused, err) < 0 ||
-	    choose_process(call, state, &process, err) < 0 || rootless_join(state, err) < 0 ||
-	    start(&caller, args, state, process, err) < 0) {
+	    choose_process(call, state, &process, err) < 0)
+		return bh_blame_caller(err);
+	if (rootless_join(state, err) < 0 || start(&caller, args, state, process, err) < 0) {
 		standin_abandon(&caller.standin);
-		return bh_wrap(err, "exec failed");
+		return bh_err_result(err);
 	}
 	return caller_wait(&caller, err);
 }
@@ -188,5 +187,6 @@ const struct cli_command cmd_exec = {
 	.options = exec_options,
 	.args_size = sizeof(struct exec_args),
 	.failure_status = EXEC_FAILURE_STATUS,
+	.operation = RUNC_EXEC,
 	.run = exec_run,
 };

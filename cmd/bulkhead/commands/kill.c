@@ -13,7 +13,8 @@ static int signal_standin(const struct state *state, int signal, struct bh_err *
 	bh_auto(bh_closep) int pidfd = state_find_process(state->record->standin);
 
 	if (pidfd < 0 || bh_process_signal(pidfd, signal) < 0)
-		return bh_refuse(err, ESRCH, "container not running");
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the container has stopped");
 	return 0;
 }
 

@@ -40,5 +40,6 @@ const struct cli_command cmd_restore = {
 	.max_operands = 1,
 	.options = restore_options,
 	.args_size = sizeof(struct restore_args),
+	.operation = RUNC_CREATE,
 	.run = restore_run,
 };

@@ -9,7 +9,7 @@ static int run_run(const struct cli_call *call, struct bh_err *err)
 
 	if (status == 0)
 		status = creation_run(&creation, args->keep, err);
-	return status < 0 ? bh_wrap(err, "%s failed", args->restore ? "restore" : "run") : status;
+	return status;
 }
 
 static const struct cli_option run_options[] = {
@@ -30,5 +30,6 @@ const struct cli_command cmd_run = {
 	.max_operands = 1,
 	.options = run_options,
 	.args_size = sizeof(struct creation_args),
+	.operation = RUNC_CREATE,
 	.run = run_run,
 };

@@ -17,5 +17,6 @@ const struct cli_command cmd_start = {
 	.summary = "run the program of a created container",
 	.min_operands = 1,
 	.max_operands = 1,
+	.operation = RUNC_START,
 	.run = start_run,
 };

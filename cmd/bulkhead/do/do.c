@@ -38,16 +38,12 @@ static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, 
 	return do_spec(plan, spec, err);
 }
 
-/* The agent words these as runc does. */
-static int fail_as_a_shell(struct bh_err *err)
+static int fail_as_a_shell(const struct bh_err *err)
 {
-	const char *cause = strstr(err->text, "exec: \"");
-
-	if (!cause)
+	if (err->kind != BH_ERR_PROGRAM_NOT_FOUND && err->kind != BH_ERR_PROGRAM_NOT_EXECUTABLE)
 		return bh_err_result(err);
-	fprintf(stderr, "bulkhead: %s\n", cause + strlen("exec: "));
-	return strstr(cause, "not found") || strstr(cause, "no such file") ? NOT_FOUND_STATUS
-									   : CANNOT_RUN_STATUS;
+	fprintf(stderr, "bulkhead: %s\n", err->text);
+	return err->kind == BH_ERR_PROGRAM_NOT_FOUND ? NOT_FOUND_STATUS : CANNOT_RUN_STATUS;
 }
 
 static int run_sandbox(const struct cli_call *call, struct container_config *config,
@@ -130,5 +126,6 @@ const struct cli_command cmd_do = {
 	.args_size = sizeof(struct do_args),
 	.usage_status = OWN_FAILURE_STATUS,
 	.failure_status = OWN_FAILURE_STATUS,
+	.own_wording = true,
 	.run = do_run,
 };

@@ -36,12 +36,12 @@ static void programs_are_found_or_refused_in_the_words_of_runc(void **unused)
 	put("b/tool", "", 0755);
 
 	assert_found("tool", "missing:a:b", "b/tool");
-	assert_found("tool", "a", "exec: \"tool\": executable file not found in $PATH");
-	assert_found("tool", NULL, "exec: \"tool\": executable file not found in $PATH");
-	assert_found("a/tool", "b", "exec: \"a/tool\": permission denied");
-	assert_found("./a", "", "exec: \"./a\": permission denied");
-	assert_found("a/x", "", "exec: \"a/x\": stat a/x: no such file or directory");
-	assert_found("a/tool/x", "", "exec: \"a/tool/x\": stat a/tool/x: not a directory");
+	assert_found("tool", "a", "\"tool\": executable file not found in $PATH");
+	assert_found("tool", NULL, "\"tool\": executable file not found in $PATH");
+	assert_found("a/tool", "b", "\"a/tool\": permission denied");
+	assert_found("./a", "", "\"./a\": permission denied");
+	assert_found("a/x", "", "\"a/x\": stat a/x: no such file or directory");
+	assert_found("a/tool/x", "", "\"a/tool/x\": stat a/tool/x: not a directory");
 }
 
 static void assert_home(const char *path, uid_t uid, const char *expected)

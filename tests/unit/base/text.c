@@ -31,13 +31,23 @@ static void errors_read_outermost_first_in_lower_case(void **unused)
 	assert_string_equal(err.text, "load: open f: no such file or directory");
 }
 
-static void our_own_failure_does_not_read_as_a_missing_command(void **unused)
+static void an_errno_implies_a_kind_which_wrapping_keeps(void **unused)
 {
 	struct bh_err err;
 
-	assert_int_equal(bh_fail(&err, ENOENT, "Permission denied, then vmlinux"), -ENOENT);
-	assert_int_equal(bh_err_own(&err), -ENOENT);
-	assert_string_equal(err.text, "access refused, then vmlinux: it is missing");
+	bh_err_set(&err, ENOENT, true, "open vmlinux");
+	assert_int_equal(err.kind, BH_ERR_INTERNAL);
+	assert_int_equal(bh_blame_caller(&err), -ENOENT);
+	assert_int_equal(err.kind, BH_ERR_INVALID);
+
+	bh_err_set(&err, ENOSPC, true, "write");
+	bh_blame_caller(&err);
+	assert_int_equal(err.kind, BH_ERR_EXHAUSTED);
+
+	assert_int_equal(bh_refuse_because(&err, BH_REASON_PAUSED, EBUSY, "paused"), -EBUSY);
+	bh_err_prepend(&err, "exec");
+	assert_int_equal(err.kind, BH_ERR_CONFLICT);
+	assert_int_equal(err.reason, BH_REASON_PAUSED);
 }
 
 static void timestamps_agree_with_the_c_library(void **unused)
@@ -74,7 +84,7 @@ int main(void)
 		cmocka_unit_test(reader_zeroes_output_on_overrun_and_stays_overrun),
 		cmocka_unit_test(a_string_must_end_within_the_reader),
 		cmocka_unit_test(errors_read_outermost_first_in_lower_case),
-		cmocka_unit_test(our_own_failure_does_not_read_as_a_missing_command),
+		cmocka_unit_test(an_errno_implies_a_kind_which_wrapping_keeps),
 		cmocka_unit_test(timestamps_agree_with_the_c_library),
 		cmocka_unit_test(a_keyed_number_is_found_by_its_whole_key),
 		cmocka_unit_test(defanged_text_holds_no_escape),

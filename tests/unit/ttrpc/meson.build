@@ -1,1 +1,2 @@
 unit_tests += [['ttrpc-ttrpc', files('ttrpc.c'), [protocol_dep, ttrpc_dep]]]
+unit_tests += [['ttrpc-status', files('status.c'), ttrpc_dep]]

@@ -192,9 +192,12 @@ static void errors_keep_their_code_and_arrive_as_utf8(void **unused)
 
 	assert_int_equal(call(rig->client, "Delete", ESRCH, NULL, &err), -ESRCH);
 	assert_string_equal(err.text, "caf\xc3\xa9 ?????");
-	assert_int_equal(call(rig->client, "Delete", EROFS, NULL, &err), -EIO);
+	assert_int_equal(call(rig->client, "Delete", EROFS, NULL, &err), -EROFS);
+	assert_int_equal(call(rig->client, "Delete", ENOSYS, NULL, &err), -ENOSYS);
+	assert_false(ttrpc_peer_lacks_method(&err));
 	assert_int_equal(call(rig->client, "Pause", 1, NULL, &err), -ENOSYS);
-	assert_int_equal(call(rig->client, "Processes", TTRPC_BODY_MAX, NULL, &err), -EIO);
+	assert_true(ttrpc_peer_lacks_method(&err));
+	assert_int_equal(call(rig->client, "Processes", TTRPC_BODY_MAX, NULL, &err), -EMSGSIZE);
 	assert_contains(err.text, "too large");
 }
 

@@ -1,0 +1,1 @@
+unit_tests += [['runc-wording', files('wording.c'), runc_dep]]
