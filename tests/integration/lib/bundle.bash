@@ -24,7 +24,8 @@ spec() {
 
 # args PROGRAM [ARGUMENT...]
 args() {
-	spec --argjson args "$(printf '%s\0' "$@" | jq -Rs 'split("\u0000")[:$n]' --argjson n $#)" '.process.args = $args'
+	# The prefix keeps jq from taking an argument for an option.
+	spec '.process.args = ($ARGS.positional | map(.[1:]))' --args "${@/#/+}"
 }
 
 # shell SCRIPT: makes the process a shell that runs it.

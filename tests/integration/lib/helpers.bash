@@ -16,8 +16,15 @@ export ASAN_OPTIONS=log_path=$SCRATCH/sanitizer UBSAN_OPTIONS=log_path=$SCRATCH/
 # shellcheck source=bundle.bash
 . "$LIB/bundle.bash"
 
+# Limits bats's stack traces to the tests' own files. It takes one before every command, which makes
+# the helpers many times slower.
+trace_only_tests() {
+	trap '[[ $BASH_SOURCE == "$LIB"/* || $BASH_SOURCE == "$BATS_ROOT"/lib*/bats* ]] || bats_debug_trap "$BASH_SOURCE"' DEBUG
+}
+
 # A file that defines setup or teardown itself calls these from them.
 common_setup() {
+	trace_only_tests
 	cd "$BATS_TEST_TMPDIR" || return
 	STATE=$BATS_TEST_TMPDIR/state
 }
@@ -60,7 +67,7 @@ launch() {
 }
 
 status_of() {
-	rt state "$1" | jq -r .status
+	rt state "$1" | sed -n 's/^  "status": "\(.*\)",$/\1/p'
 }
 
 # has_status ID STATUS, for await.
