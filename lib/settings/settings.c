@@ -22,6 +22,7 @@ void settings_free(struct settings *settings)
 	free(settings->image_dir);
 	free(settings->cache_dir);
 	free(settings->template_dir);
+	free(settings->data_dir);
 	free(settings);
 }
 
@@ -57,6 +58,7 @@ static int check_file(const Settings__File *file, enum vm_engine *engine, struct
 	if (check_path("guest_image", file->guest_image, err) < 0 ||
 	    check_path("qemu", file->qemu, err) < 0 ||
 	    check_path("cache_dir", file->cache_dir, err) < 0 ||
+	    check_path("data_dir", file->data_dir, err) < 0 ||
 	    check_range("boot_timeout_s", file->boot_timeout_s, BOOT_TIMEOUT_MAX_S, err) < 0 ||
 	    check_range("max_vcpus", file->max_vcpus, VCPUS_MAX, err) < 0)
 		return bh_err_result(err);
@@ -67,9 +69,10 @@ static int check_file(const Settings__File *file, enum vm_engine *engine, struct
 
 static int load_file(struct settings *settings, const char *named_path, struct bh_err *err)
 {
-	static const char *const nullable[] = { "version",	  "engine",    "allow_emulation",
-						"guest_image",	  "qemu",      "cache_dir",
-						"boot_timeout_s", "templates", NULL };
+	static const char *const nullable[] = {
+		"version",   "engine",	       "allow_emulation", "guest_image", "qemu",
+		"cache_dir", "boot_timeout_s", "templates",	  "data_dir",	 NULL
+	};
 	const char *path = named_path ?: SETTINGS_PATH;
 	int result =
 		json_load_config(path, &settings__file__descriptor, nullable, &settings->file, err);
@@ -88,16 +91,17 @@ static int load_file(struct settings *settings, const char *named_path, struct b
 	return 0;
 }
 
-static char *default_cache_dir(void)
+/* Our folder in the system's, or else in the user's, as the XDG specification finds that. */
+static char *default_dir(const char *system, const char *xdg_variable, const char *in_home)
 {
-	const char *home = variable("HOME"), *cache = variable("XDG_CACHE_HOME");
+	const char *home = variable("HOME"), *xdg = variable(xdg_variable);
 
 	/* The root of a user namespace, as under rootless Podman, cannot write to /var. */
-	if (geteuid() == 0 && (access("/var/cache", W_OK) == 0 || errno != EACCES))
-		return bh_strdup("/var/cache/bulkhead");
-	if (cache || home)
-		return bh_format("%s%s/bulkhead", cache ?: home, cache ? "" : "/.cache");
-	return bh_strdup("/var/cache/bulkhead");
+	if (geteuid() == 0 && (access(system, W_OK) == 0 || errno != EACCES))
+		return bh_format("%s/bulkhead", system);
+	if (xdg && xdg[0] == '/')
+		return bh_format("%s/bulkhead", xdg);
+	return home ? bh_format("%s/%s/bulkhead", home, in_home) : bh_format("%s/bulkhead", system);
 }
 
 /* We run from PREFIX/bin, wherever that was put. */
@@ -113,7 +117,10 @@ static int find_files(struct settings *settings, struct bh_err *err)
 	settings->vm_program = bh_format("%s/bulkhead-vm", settings->libexec_dir);
 	settings->image_dir = bh_strdup(settings->file->guest_image)
 				      ?: bh_format("%s/lib/bulkhead/guest", prefix);
-	settings->cache_dir = bh_strdup(settings->file->cache_dir) ?: default_cache_dir();
+	settings->cache_dir = bh_strdup(settings->file->cache_dir)
+				      ?: default_dir("/var/cache", "XDG_CACHE_HOME", ".cache");
+	settings->data_dir = bh_strdup(settings->file->data_dir)
+				     ?: default_dir("/var/lib", "XDG_DATA_HOME", ".local/share");
 	settings->template_dir = bh_format("%s/templates", settings->cache_dir);
 	return 0;
 }

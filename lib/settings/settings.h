@@ -17,6 +17,7 @@ struct settings {
 	char *image_dir;
 	char *cache_dir;
 	char *template_dir;
+	char *data_dir;
 };
 
 /*

@@ -21,6 +21,7 @@ foreach folder : [
   'runc',
   'sandbox',
   'shim',
+  'store',
   'ttrpc',
   'virtio',
   'vm',

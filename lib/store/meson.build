@@ -1,0 +1,11 @@
+store_proto = custom_target(
+  input: 'store.proto',
+  output: ['store.pb-c.c', 'store.pb-c.h'],
+  command: protoc,
+)
+
+store_dep = declare_dependency(
+  sources: store_proto[1],
+  link_with: static_library('store', 'record.c', 'store.c', store_proto, dependencies: policy_dep),
+  dependencies: policy_dep,
+)

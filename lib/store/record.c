@@ -1,0 +1,169 @@
+/* What is inside an entry's folder. */
+#include "store/record.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/file.h"
+#include "json/json.h"
+
+#define RECORD_VERSION 1
+#define RECORD_FILE "record.json"
+#define NEXT_RECORD_FILE "record.next"
+#define STAT_BLOCK_SIZE 512
+
+/* The files that a record names, counted from 0, and then NULL. */
+static const char *file_at(const Store__Record *record, size_t index)
+{
+	const Store__Disk *disk = record->disk;
+
+	if (index < disk->n_layers)
+		return disk->layers[index];
+	index -= disk->n_layers;
+	return record->memory && index < record->memory->n_files ? record->memory->files[index]
+								 : NULL;
+}
+
+static bool names_file(const Store__Record *record, const char *name)
+{
+	const char *file;
+
+	for (size_t i = 0; (file = file_at(record, i)); i++)
+		if (bh_streq(file, name))
+			return true;
+	return false;
+}
+
+static void fill_in(Store__Record *record)
+{
+	record->defaults = record->defaults ?: bh_message_new(&store__defaults__descriptor);
+	record->disk = record->disk ?: bh_message_new(&store__disk__descriptor);
+}
+
+Store__Record *store_record_new(void)
+{
+	Store__Record *record = bh_message_new(&store__record__descriptor);
+
+	record->version = RECORD_VERSION;
+	record->has_created_ns = true;
+	record->created_ns = bh_clock_ns(CLOCK_REALTIME);
+	fill_in(record);
+	return record;
+}
+
+int store_record_load(int dir_fd, Store__Record **out, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Store__Record *record = NULL;
+	const char *file;
+
+	if (json_load(dir_fd, RECORD_FILE, &store__record__descriptor, 0, &record, err) < 0)
+		return bh_err_result(err);
+	if (record->version != RECORD_VERSION)
+		return bh_refuse(err, EPROTONOSUPPORT,
+				 "its record has version %u, and this release reads version %d",
+				 record->version, RECORD_VERSION);
+	fill_in(record);
+	for (size_t i = 0; (file = file_at(record, i)); i++)
+		if (file[0] == '\0' || file[0] == '.' || strchr(file, '/'))
+			return bh_refuse(err, EINVAL, "its record names a file outside its folder");
+	*out = bh_take(&record);
+	return 0;
+}
+
+char *store_new_file_name(const char *prefix)
+{
+	uint64_t random[2];
+
+	if (TEMP_FAILURE_RETRY(getrandom(random, sizeof(random), 0)) < 0)
+		abort();
+	return bh_format("%s-%016" PRIx64 "%016" PRIx64, prefix, random[0], random[1]);
+}
+
+int store_open_file(const struct store_entry *entry, const char *file, int flags,
+		    struct bh_err *err)
+{
+	int fd = openat(entry->fd, file, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	return fd < 0 ? bh_fail(err, errno, "open %s of %s", file, entry->name) : fd;
+}
+
+int store_link(const struct store_entry *from, struct store_entry *to, char *const *files,
+	       size_t count, struct bh_err *err)
+{
+	for (size_t i = 0; i < count; i++)
+		if (linkat(from->fd, files[i], to->fd, files[i], 0) < 0)
+			return bh_fail(err, errno, "link %s of %s", files[i], from->name);
+	return 0;
+}
+
+static int sync_file(const struct store_entry *entry, const char *file, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = store_open_file(entry, file, O_RDONLY, err);
+
+	if (fd < 0)
+		return fd;
+	return fsync(fd) < 0 ? bh_fail(err, errno, "sync %s of %s", file, entry->name) : 0;
+}
+
+/* The first sync of the folder keeps a record from reaching the disk before its files' names. */
+static int write_record(const struct store_entry *entry, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *text = json_encode(entry->record, JSON_PRETTY);
+	bh_auto(bh_closep) int fd =
+		store_open_file(entry, NEXT_RECORD_FILE, O_WRONLY | O_CREAT | O_TRUNC, err);
+	int result;
+
+	if (fd < 0)
+		return fd;
+	result = bh_write_all(fd, text, strlen(text));
+	if (result == 0 && (fsync(fd) < 0 || (!entry->draft && fsync(entry->fd) < 0) ||
+			    renameat(entry->fd, NEXT_RECORD_FILE, entry->fd, RECORD_FILE) < 0 ||
+			    fsync(entry->fd) < 0))
+		result = -errno;
+	return result < 0 ? bh_fail(err, -result, "write the record of %s", entry->name) : 0;
+}
+
+static void remove_unnamed_files(const struct store_entry *entry)
+{
+	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(entry->fd, ".");
+	struct bh_err ignored; /* the next save tries again */
+
+	for (struct dirent *found; dir && (found = bh_next_entry(dir));)
+		if (!bh_streq(found->d_name, RECORD_FILE) &&
+		    !names_file(entry->record, found->d_name))
+			bh_remove_tree(entry->fd, found->d_name, &ignored);
+}
+
+int store_save(struct store_entry *entry, struct bh_err *err)
+{
+	const char *file;
+
+	for (size_t i = 0; (file = file_at(entry->record, i)); i++)
+		if (sync_file(entry, file, err) < 0)
+			return bh_err_result(err);
+	if (write_record(entry, err) < 0)
+		return bh_err_result(err);
+	remove_unnamed_files(entry);
+	return 0;
+}
+
+struct store_usage store_usage(const struct store_entry *entry)
+{
+	struct store_usage usage = { 0 };
+	const char *file;
+	struct stat found;
+
+	for (size_t i = 0; (file = file_at(entry->record, i)); i++) {
+		if (fstatat(entry->fd, file, &found, AT_SYMLINK_NOFOLLOW) < 0)
+			continue;
+		usage.total_bytes += (uint64_t)found.st_blocks * STAT_BLOCK_SIZE;
+		if (found.st_nlink == 1)
+			usage.own_bytes += (uint64_t)found.st_blocks * STAT_BLOCK_SIZE;
+	}
+	return usage;
+}

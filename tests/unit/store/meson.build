@@ -1,0 +1,1 @@
+unit_tests += [['store-entries', files('store.c'), store_dep]]
