@@ -2,6 +2,8 @@
 # made from Debian's packages, in the cache. A number in a name counts changes to its recipe.
 # shellcheck shell=bash
 
+KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
+
 static_busybox() {
 	local dir
 	dir=$(cached busybox-static unpack_group busybox)
@@ -103,7 +105,7 @@ unpack_kubernetes() {
 
 # Prints a folder with a kubelet and what it needs. Debian has none, so this takes micromamba.
 kubernetes_folder() {
-	cached kubernetes-1.34 unpack_kubernetes
+	cached "${KUBERNETES##*/}" unpack_kubernetes
 }
 
 # fetch_fixtures [TEST FILE...]: for tests that will have no network. Kubernetes is large, so it

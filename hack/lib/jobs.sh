@@ -1,8 +1,9 @@
-# Runs jobs on every processor, and counts the tests that they report in TAP. A job that reports
+# Runs jobs on every processor, or $JOBS at once, and counts the tests that they report in TAP. A job that reports
 # none has failed, and one that fails without saying which test did adds a failure of its own.
 # shellcheck shell=bash
 
 JOB_TIMEOUT_S=1200
+FILES_PER_LAB=16
 declare -A job_names=() job_starts=()
 passed=0
 failed=0
@@ -13,7 +14,7 @@ job_times=()
 # start_jobs FOLDER: where each job's log goes.
 start_jobs() {
 	job_logs=$1
-	job_slots=$(nproc)
+	job_slots=${JOBS:-$(nproc)}
 	rm -rf "$job_logs"
 	mkdir -p "$job_logs"
 }
@@ -77,6 +78,24 @@ add_job() {
 add_check() {
 	# shellcheck disable=SC2016
 	add_job "$1" bash -c '"$@" && printf "\nok %s\n" "$0"' "$@"
+}
+
+# add_integration_jobs PLACE ARRAY [COMMAND...]: runs the array's test files in that place, through the
+# command if there is one. A lab takes long to boot and to make its templates, so it gets several files.
+add_integration_jobs() {
+	local -n all=$2
+	local file share shares chosen
+	if [[ $1 == emulation ]] || { [[ $1 == kvm ]] && have_kvm; }; then
+		for file in "${all[@]}"; do
+			add_job "$1-$(basename "$file" .bats)" "${@:3}" hack/integration --on "$1" "$file"
+		done
+		return
+	fi
+	shares=$(((${#all[@]} + FILES_PER_LAB - 1) / FILES_PER_LAB))
+	for ((share = 1; share <= shares; share++)); do
+		mapfile -t chosen < <(printf '%s\n' "${all[@]}" | sed -n "$share~${shares}p")
+		add_job "$1-$share" "${@:3}" hack/integration --on "$1" "${chosen[@]}"
+	done
 }
 
 finish_jobs() {

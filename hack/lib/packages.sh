@@ -7,12 +7,13 @@ on_debian_12() {
 
 # packages_in GROUP...: prints those groups of hack/packages, by the names that this host knows.
 packages_in() {
-	local newer=1
-	! on_debian_12 || newer=0
-	awk -v groups=" $* " -v newer="$newer" '
+	local column=3
+	! grep -qx VERSION_CODENAME=trixie /etc/os-release || column=2
+	! on_debian_12 || column=1
+	awk -v groups=" $* " -v column="$column" '
 		{ sub(/#.*/, "") }
 		/^\[/ { gsub(/[][]/, ""); on = index(groups, " " $1 " "); next }
-		on && NF { name = newer ? $NF : $1; if (name != "-") print name }' "$TOP/hack/packages"
+		on && NF { name = column < NF ? $column : $NF; if (name != "-") print name }' "$TOP/hack/packages"
 }
 
 # with_libraries PACKAGE...: prints these and the library packages that they need, all but libc.
@@ -29,13 +30,20 @@ with_libraries() {
 	printf '%s\n' "${packages[@]}"
 }
 
+# Prints the address of the mirror that this host takes Debian from.
+debian_mirror() {
+	local mirror
+	# shellcheck disable=SC2016
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n '1s:/$::p')
+	[[ -n $mirror ]] || die "apt knows no Debian mirror: run apt-get update and try again"
+	echo "$mirror"
+}
+
 # use_suites SUITE...: makes this shell's apt see those suites of the host's mirror and nothing else,
 # the last by preference. Their lists stay in the cache, so the host's own are not touched.
 use_suites() {
 	local mirror suite folder=$BULKHEAD_BUILD_CACHE/suite-${*: -1}
-	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n '1s:/$::p')
-	[[ -n $mirror ]] || die "apt knows no Debian mirror: run apt-get update and try again"
+	mirror=$(debian_mirror)
 	mkdir -p "$folder/lists/partial"
 	export APT_CONFIG=$folder/apt.conf
 	(

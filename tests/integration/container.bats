@@ -19,11 +19,16 @@ add_mount() {
 DESCRIBE='
 	id; umask; pwd; echo "HOME=$HOME TWICE=$TWICE"
 	grep -E "^(Cap...|NoNewPrivs|Seccomp|SigBlk):" /proc/self/status
-	ulimit -Sn; ulimit -Hn; ulimit -Hc
+	echo "files: $(ulimit -Sn)"; ulimit -Hn; ulimit -Hc
 	cat /proc/self/oom_score_adj
 	echo $(ls /proc/self/fd)
 	echo reopened >/dev/stdout
 	mkdir /tmp/denied; sync; echo "sync: $?"; sh -c "uname" || echo "uname: $?"'
+
+# Go raises its soft limit on files as it starts, and on a slow host that can undo what runc has just set.
+mend_runcs_race() {
+	if [[ $RUNTIME == runc ]]; then sed 's/^files: 8[78]$/files: 77/'; else cat; fi
+}
 
 credentials() {
 	bundle
@@ -42,8 +47,9 @@ credentials() {
 	cat out >c1.out 3>&- &
 	rt run --detach --bundle "$BUNDLE" c1 </dev/null >out 2>&1
 	await_line c1.out '^done' >&2
-	grep -v -e reopened -e /dev/stdout c1.out
-	rt exec c1 sh -c "exec 2>&1; $DESCRIBE" </dev/null
+	grep -v -e reopened -e /dev/stdout c1.out | mend_runcs_race
+	rt exec c1 sh -c "exec 2>&1; $DESCRIBE" </dev/null >exec.out
+	mend_runcs_race <exec.out
 	rt exec --user 0 --cap CAP_SYS_ADMIN c1 sh -c 'echo $HOME; grep ^Cap[PEB] /proc/self/status' </dev/null
 }
 
