@@ -59,10 +59,10 @@ agent_dep = declare_dependency(
     criu_proto,
     include_directories: '..',
     implicit_include_directories: false,
-    dependencies: [cgroup_dep, libcap, relay_dep, ttrpc_dep],
+    dependencies: [libcap, oci_dep, relay_dep, ttrpc_dep],
   ),
   include_directories: '..',
-  dependencies: [cgroup_dep, protocol_dep, ttrpc_dep],
+  dependencies: [oci_dep, protocol_dep, ttrpc_dep],
 )
 
 executable(

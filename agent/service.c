@@ -11,7 +11,7 @@
 #include "agent/stream.h"
 #include "base/message.h"
 #include "base/process.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 
 static struct agent_listener stdio_listener = { AGENT__PORT__PORT_STDIO, streams_connect };
 

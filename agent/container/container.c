@@ -14,7 +14,7 @@
 #include "agent/stream.h"
 #include "base/alloc.h"
 #include "base/message.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 #include "oci/id_map.h"
 #include "oci/names.h"
 #include "oci/spec.h"

@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"
-#include "pattern.h"
+#include "protocol/selftest_pattern.h"
 #include "selftest.h"
 
 #define WORDS_PER_PAGE (4096 / sizeof(uint64_t))

@@ -12,6 +12,7 @@ base_dep = declare_dependency(
     'iov.c',
     'log.c',
     'loop.c',
+    'loop_call.c',
     'message.c',
     'mountinfo.c',
     'namespace.c',

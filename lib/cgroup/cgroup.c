@@ -9,7 +9,7 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 #include "cgroup/hierarchy.h"
 #include "cgroup/oom.h"
 #include "cgroup/systemd.h"

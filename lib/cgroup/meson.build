@@ -11,7 +11,6 @@ cgroup_dep = declare_dependency(
     cgroup_proto,
     'attach_queue.c',
     'cgroup.c',
-    'controllers.c',
     'hierarchy.c',
     'oom.c',
     'systemd.c',

@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 #include "oci/names.h"
 
 #define SERVICE "org.freedesktop.systemd1"

@@ -10,6 +10,7 @@ oci_dep = declare_dependency(
   link_with: static_library(
     'oci',
     oci_proto,
+    'cgroup_files.c',
     'check_linux.c',
     'check_process.c',
     'check_resources.c',

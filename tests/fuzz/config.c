@@ -4,7 +4,7 @@
 #include <assert.h>
 
 #include "base/log.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 #include "json/json.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"

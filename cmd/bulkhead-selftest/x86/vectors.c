@@ -2,7 +2,7 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "../pattern.h"
+#include "protocol/selftest_pattern.h"
 #include "../selftest.h"
 
 #define ROUNDS 200

@@ -7,7 +7,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "../../bulkhead-selftest/pattern.h"
+#include "protocol/selftest_pattern.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"

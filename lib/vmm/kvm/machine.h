@@ -4,7 +4,7 @@
 #include "virtio/mmio.h"
 #include "vmm/engine.h"
 #include "vmm/kvm/busy.h"
-#include "vmm/kvm/loop_call.h"
+#include "base/loop_call.h"
 #include "vmm/kvm/ram.h"
 #include "vmm/kvm/serial.h"
 #include "vmm/kvm/vcpu.h"

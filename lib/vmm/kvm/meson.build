@@ -5,7 +5,6 @@ kvm_dep = declare_dependency(
     'engine.c',
     'extents.c',
     'io.c',
-    'loop_call.c',
     'prefetch.c',
     'ram.c',
     'serial.c',

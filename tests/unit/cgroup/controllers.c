@@ -1,7 +1,7 @@
 #include "decode.h"
 
 #include "base/buffer.h"
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 #include "cgroup/systemd.h"
 
 typedef void translator(const Oci__Resources *, struct cgroup_settings *);

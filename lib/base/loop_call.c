@@ -1,4 +1,4 @@
-#include "vmm/kvm/loop_call.h"
+#include "base/loop_call.h"
 
 #include <fcntl.h>
 #include <semaphore.h>

@@ -1,4 +1,4 @@
-#include "cgroup/controllers.h"
+#include "oci/cgroup_files.h"
 
 #include <inttypes.h>
 
