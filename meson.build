@@ -45,6 +45,7 @@ libseccomp = dependency('libseccomp')
 libyajl = dependency('yajl')
 protobuf = dependency('libprotobuf-c')
 threads = dependency('threads')
+xxhash_header = dependency('libxxhash').partial_dependency(compile_args: true)
 
 libexec_dir = get_option('libexecdir') / 'bulkhead'
 

@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "net/link.h"
 #include "protocol/vm.h"
-#include "virtio/net.h"
 
 #define DRIVER "/sys/bus/virtio/drivers/virtio_net"
 #define FIND_TIMEOUT_MS 20000
@@ -45,7 +44,7 @@ static bool bind_spare_slot(void)
 static int find_card(struct mnl_socket *netlink, unsigned slot, struct bh_err *err)
 {
 	bh_auto(net_links_free) struct net_links links = { 0 };
-	struct ether_addr address = virtio_net_address(slot);
+	struct ether_addr address = vm_nic_address(slot);
 
 	if (net_links_read(netlink, &links, err) < 0)
 		return bh_err_result(err);

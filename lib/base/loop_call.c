@@ -31,6 +31,12 @@ int loop_calls_init(struct loop_calls *calls, struct bh_loop *loop, struct bh_er
 	return bh_loop_add(loop, &calls->watch, EPOLLIN, err);
 }
 
+void loop_calls_close(struct loop_calls *calls, struct bh_loop *loop)
+{
+	bh_loop_close(loop, &calls->watch);
+	bh_closep(&calls->write_fd);
+}
+
 void loop_call(struct loop_calls *calls, void (*function)(void *argument), void *argument)
 {
 	sem_t done;

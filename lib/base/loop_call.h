@@ -1,4 +1,4 @@
-/* Lets vCPU threads run a function on the event loop's thread, where the devices live. */
+/* Lets other threads run a function on an event loop's thread, and wait for it. */
 #pragma once
 
 #include "base/loop.h"
@@ -10,8 +10,11 @@ struct loop_calls {
 
 int loop_calls_init(struct loop_calls *calls, struct bh_loop *loop, struct bh_err *err);
 
+/* Closes both descriptors, which may be -1, once the loop has stopped. */
+void loop_calls_close(struct loop_calls *calls, struct bh_loop *loop);
+
 /* Returns once the function has run. Never call it on the loop's thread. */
 void loop_call(struct loop_calls *calls, void (*function)(void *argument), void *argument);
 
-/* Waits for one call and runs it: for the loop's thread, while it waits for a vCPU. */
+/* Waits for one call and runs it. The loop's thread uses this while its loop is not running. */
 void loop_calls_serve_one(struct loop_calls *calls);

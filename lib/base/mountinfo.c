@@ -87,9 +87,18 @@ static struct bh_mount parse_line(char *line)
 
 int bh_mounts_read(int proc_fd, struct bh_mounts *out, struct bh_err *err)
 {
+	bh_auto(bh_closep) int fd = openat(proc_fd, "mountinfo", O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? bh_fail(err, errno, "open mountinfo") : bh_mounts_read_fd(fd, out, err);
+}
+
+int bh_mounts_read_fd(int fd, struct bh_mounts *out, struct bh_err *err)
+{
 	bh_mounts_free(out);
-	if (bh_read_file(proc_fd, "mountinfo", TABLE_SIZE_MAX, &out->text, err) < 0)
-		return bh_err_result(err);
+	if (lseek(fd, 0, SEEK_SET) < 0)
+		return bh_fail(err, errno, "rewind mountinfo");
+	if (bh_read_fd(fd, TABLE_SIZE_MAX, &out->text, err) < 0)
+		return bh_wrap(err, "mountinfo");
 	for (char *rest = (char *)out->text.data, *line; (line = strsep(&rest, "\n")) && *line;) {
 		out->items = bh_realloc(out->items, out->count + 1, sizeof(struct bh_mount));
 		out->items[out->count++] = parse_line(line);
@@ -113,4 +122,12 @@ const struct bh_mount *bh_mounts_find(const struct bh_mounts *mounts, const char
 		    (!found || bh_path_within(m->point, found->point)))
 			found = m;
 	return found;
+}
+
+const struct bh_mount *bh_mounts_find_id(const struct bh_mounts *mounts, uint64_t id)
+{
+	for (size_t i = 0; i < mounts->count; i++)
+		if (mounts->items[i].id == id)
+			return &mounts->items[i];
+	return NULL;
 }

@@ -30,10 +30,16 @@ struct bh_mounts {
 
 /* Replaces *out with the table of the process or thread whose folder in /proc is proc_fd. */
 int bh_mounts_read(int proc_fd, struct bh_mounts *out, struct bh_err *err);
+
+/* The same from a mountinfo file that is open already. It calls only lseek and read. */
+int bh_mounts_read_fd(int fd, struct bh_mounts *out, struct bh_err *err);
 void bh_mounts_free(struct bh_mounts *mounts);
 
 /* The mount in which a resolved path lies, or NULL. */
 const struct bh_mount *bh_mounts_find(const struct bh_mounts *mounts, const char *path);
+
+/* The mount with this id, which statx reports as stx_mnt_id, or NULL. */
+const struct bh_mount *bh_mounts_find_id(const struct bh_mounts *mounts, uint64_t id);
 
 /*
  * Whether a file system's files are controls of the kernel, so that the host's is never shared: by

@@ -70,14 +70,11 @@ static bool same_file(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-int namespace_enter(int fd, int type)
+bool namespace_is(int fd, const char *path)
 {
-	const char *own_path = type == CLONE_NEWNET ? OWN_NETWORK : "/proc/thread-self/ns/uts";
-	struct stat own, wanted;
+	struct stat given, named;
 
-	if (stat(own_path, &own) == 0 && fstat(fd, &wanted) == 0 && same_file(&own, &wanted))
-		return 0;
-	return setns(fd, type);
+	return fstat(fd, &given) == 0 && stat(path, &named) == 0 && same_file(&given, &named);
 }
 
 bool namespace_same(const char *a, const char *b)
@@ -85,4 +82,11 @@ bool namespace_same(const char *a, const char *b)
 	struct stat first, second;
 
 	return stat(a, &first) == 0 && stat(b, &second) == 0 && same_file(&first, &second);
+}
+
+int namespace_enter(int fd, int type)
+{
+	const char *own_path = type == CLONE_NEWNET ? OWN_NETWORK : "/proc/thread-self/ns/uts";
+
+	return namespace_is(fd, own_path) ? 0 : setns(fd, type);
 }

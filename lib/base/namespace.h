@@ -22,3 +22,6 @@ int namespace_enter(int fd, int type);
 
 /* Whether both paths exist and name one namespace. */
 bool namespace_same(const char *a, const char *b);
+
+/* Whether a descriptor is of the namespace that a path such as /proc/1/ns/net names. */
+bool namespace_is(int fd, const char *path);

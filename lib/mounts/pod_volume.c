@@ -7,13 +7,13 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/message.h"
+#include "base/mountinfo.h"
 #include "base/path.h"
 #include "oci/id_map.h"
 
 /* In the kubelet's folder for a pod: EMPTY_DIRS/VOLUME, and SUBPATHS/VOLUME/CONTAINER/INDEX. */
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"
 #define SUBPATHS "/volume-subpaths/"
-#define MOUNTINFO_SIZE_MAX (64 * BH_MIB)
 
 /* Where the whole volume would be, if the mount is of one. The caller frees it. */
 static char *whole_volume(const Oci__Mount *mount)
@@ -38,25 +38,20 @@ static bool stat_mount(const char *path, struct statx *out)
 	       (out->stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-/* What a bind shows of its file system: the fourth field in proc(5). The caller frees *out. */
+/* Finds the folder of its file system that a bind shows. The caller frees *out. */
 static int find_subpath(uint64_t mount_id, char **out, struct bh_err *err)
 {
-	bh_auto(bh_buf_free) struct bh_buf info = { 0 };
+	bh_auto(bh_closep) int proc_fd = open("/proc/self", O_PATH | O_CLOEXEC);
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
+	const struct bh_mount *mount;
 
-	if (bh_read_file(AT_FDCWD, "/proc/self/mountinfo", MOUNTINFO_SIZE_MAX, &info, err) < 0)
+	if (bh_mounts_read(proc_fd, &mounts, err) < 0)
 		return bh_err_result(err);
-	for (char *rest = (char *)info.data, *line; (line = strsep(&rest, "\n"));) {
-		char *field = NULL;
-
-		if (strtoull(line, NULL, 10) != mount_id)
-			continue;
-		for (int number = 1; number <= 4; number++)
-			field = strsep(&line, " ");
-		*out = bh_strdup(field ?: "");
-		bh_unescape_mount_path(*out);
-		return 0;
-	}
-	return bh_refuse(err, ESTALE, "it is no longer mounted");
+	mount = bh_mounts_find_id(&mounts, mount_id);
+	if (!mount)
+		return bh_refuse(err, ESTALE, "it is no longer mounted");
+	*out = bh_strdup(mount->root);
+	return 0;
 }
 
 /* Returns 1 if the mount is of a volume in memory. The caller frees the subpath. */

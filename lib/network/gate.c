@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "jail/jail.h"
 #include "network/internal.h"
 #include "protocol/gate_channel.h"
@@ -14,17 +15,14 @@
 #define STEP_TIMEOUT_MS 60000
 #define RESOLVER_FILE_SIZE_MAX (16 * BH_MIB)
 
-/* In a child of a threaded process: only system calls. fds become 0 and up. */
-static _Noreturn void exec_gate(const char *path, int fds[static GATE_FD_END])
+/*
+ * Waits in the child for a byte, which the supervisor sends once it has begun to move the child
+ * into the sandbox's cgroup, and then execs the gate. Only system calls are safe here.
+ */
+static _Noreturn void exec_gate(const char *path, const int fds[static GATE_FD_END])
 {
-	for (int i = 0; i < GATE_FD_END; i++)
-		fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, GATE_FD_END);
-	for (int i = 0; i < GATE_FD_END; i++)
-		dup2(fds[i], i);
-	close_range(GATE_FD_END, ~0U, 0);
 	bh_reset_signals();
-	/* The byte comes once the supervisor has begun to move us into the sandbox's cgroup. */
-	if (read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
+	if (bh_install_fds(fds, GATE_FD_END) < 0 || read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
 		_exit(1);
 	execve(path, (char *[]){ GATE_PROGRAM, NULL }, (char *[]){ NULL });
 	_exit(1);
@@ -33,15 +31,12 @@ static _Noreturn void exec_gate(const char *path, int fds[static GATE_FD_END])
 static pid_t spawn(struct network *network, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/" GATE_PROGRAM, network->config.libexec_dir);
-	bh_auto(bh_closep) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 	bh_auto(bh_closep) int streams_fd = -1;
 	int pair[2];
 	pid_t pid;
 
 	if (access(path, X_OK) < 0)
 		return bh_fail(err, errno, "run %s", path);
-	if (null_fd < 0)
-		return bh_fail(err, errno, "open /dev/null");
 	streams_fd = vm_listen(network->config.vm, RELAY_PORT_EGRESS, err);
 	if (streams_fd < 0)
 		return streams_fd;
@@ -50,7 +45,7 @@ static pid_t spawn(struct network *network, struct bh_err *err)
 	network->gate.control.fd = pair[0];
 	pid = bh_clone(JAIL_NAMESPACES & ~CLONE_NEWNET, &network->gate.pidfd);
 	if (pid == 0)
-		exec_gate(path, (int[]){ null_fd, null_fd, null_fd, pair[1], streams_fd });
+		exec_gate(path, (int[]){ BH_FD_NULL, BH_FD_NULL, BH_FD_NULL, pair[1], streams_fd });
 	close(pair[1]);
 	return pid < 0 ? bh_fail(err, -pid, "clone") : pid;
 }

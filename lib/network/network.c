@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/namespace.h"
 #include "network/internal.h"
 #include "oci/spec.h"
 
@@ -31,8 +32,8 @@ static bool is_inhabited(const struct network_config *config)
 		return config->origin == NETWORK_INHERITED;
 	/* Engines name another container's namespace by its process, and the host's by a mount. */
 	return (entry && entry->path && bh_skip_prefix(entry->path, "/proc/")) ||
-	       net_namespace_is(config->namespace_fd, "/proc/self/ns/net") ||
-	       net_namespace_is(config->namespace_fd, "/proc/1/ns/net") || has_servers();
+	       namespace_is(config->namespace_fd, "/proc/self/ns/net") ||
+	       namespace_is(config->namespace_fd, "/proc/1/ns/net") || has_servers();
 }
 
 static int prepare(void *argument, struct bh_err *err)

@@ -1,13 +1,12 @@
 #include "network/worker.h"
 
 #include <sched.h>
-#include <semaphore.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/alloc.h"
+#include "base/loop_call.h"
+#include "base/namespace.h"
 #include "base/thread.h"
 
 struct call {
@@ -21,43 +20,23 @@ struct net_worker {
 	struct bh_loop *loop;
 	pthread_t thread;
 	bool running;
-	pthread_mutex_t turn; /* held by the one caller */
-	struct call *_Atomic call;
-	struct bh_watch called;
-	sem_t done;
+	struct loop_calls calls;
 };
 
-static void on_called(struct bh_watch *watch, uint32_t events)
+static void run_call(void *argument)
 {
-	struct net_worker *worker = bh_container_of(watch, struct net_worker, called);
-	struct call *call = worker->call;
-	eventfd_t count;
+	struct call *call = argument;
 
-	eventfd_read(watch->fd, &count);
 	call->result = call->run(call->argument, call->err);
-	sem_post(&worker->done);
 }
 
 int net_worker_call(struct net_worker *worker, int (*run)(void *argument, struct bh_err *err),
 		    void *argument, struct bh_err *err)
 {
 	struct call call = { .run = run, .argument = argument, .err = err };
-	bh_guard(&worker->turn);
 
-	worker->call = &call;
-	eventfd_write(worker->called.fd, 1);
-	while (sem_wait(&worker->done) < 0)
-		continue;
-	worker->call = NULL;
+	loop_call(&worker->calls, run_call, &call);
 	return call.result;
-}
-
-bool net_namespace_is(int namespace_fd, const char *path)
-{
-	struct stat given, named;
-
-	return fstat(namespace_fd, &given) == 0 && stat(path, &named) == 0 &&
-	       given.st_dev == named.st_dev && given.st_ino == named.st_ino;
 }
 
 /* An abstract socket's name belongs to its network namespace, and goes when its owner dies. */
@@ -81,11 +60,7 @@ bool net_namespace_is_claimed(void)
 
 static int enter(void *argument, struct bh_err *err)
 {
-	int namespace_fd = *(int *)argument;
-
-	/* Without root, one may stay in the host's namespace but not enter it. */
-	if (!net_namespace_is(namespace_fd, "/proc/thread-self/ns/net") &&
-	    setns(namespace_fd, CLONE_NEWNET) < 0)
+	if (namespace_enter(*(int *)argument, CLONE_NEWNET) < 0)
 		return bh_fail(err, errno, "enter the network namespace");
 	return 0;
 }
@@ -100,13 +75,9 @@ int net_worker_new(int namespace_fd, struct net_worker **out, struct bh_err *err
 {
 	bh_auto(net_worker_freep) struct net_worker *worker = bh_new(struct net_worker);
 
-	pthread_mutex_init(&worker->turn, NULL);
-	sem_init(&worker->done, 0, 0);
-	worker->called = (struct bh_watch){ .fd = eventfd(0, EFD_CLOEXEC), .ready = on_called };
-	if (worker->called.fd < 0)
-		return bh_fail(err, errno, "create an eventfd");
+	worker->calls = (struct loop_calls){ .watch.fd = -1, .write_fd = -1 };
 	if (bh_loop_new(&worker->loop, err) < 0 ||
-	    bh_loop_add(worker->loop, &worker->called, EPOLLIN, err) < 0 ||
+	    loop_calls_init(&worker->calls, worker->loop, err) < 0 ||
 	    bh_thread_start(&worker->thread, run_loop, worker->loop, err) < 0)
 		return bh_err_result(err);
 	worker->running = true;
@@ -135,8 +106,7 @@ void net_worker_free(struct net_worker *worker)
 		net_worker_call(worker, quit, worker->loop, NULL);
 		pthread_join(worker->thread, NULL);
 	}
-	bh_closep(&worker->called.fd);
+	loop_calls_close(&worker->calls, worker->loop);
 	bh_loop_free(worker->loop);
-	sem_destroy(&worker->done);
 	free(worker);
 }

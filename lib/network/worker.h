@@ -21,9 +21,6 @@ int net_worker_call(struct net_worker *worker, int (*run)(void *argument, struct
 void net_worker_free(struct net_worker *worker);
 BH_DEFINE_AUTO(struct net_worker *, net_worker_free)
 
-/* Whether a descriptor is of the same namespace as a path such as /proc/1/ns/net. */
-bool net_namespace_is(int namespace_fd, const char *path);
-
 /* Marks this thread's namespace as one sandbox's to take over. Returns the mark or -errno. */
 int net_namespace_claim(void);
 bool net_namespace_is_claimed(void);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/process.h"
+#include "base/spawn.h"
 
 #define QUOTED_SIZE_MAX 700
 
@@ -29,19 +30,6 @@ static char **null_terminated(char *const *strings, size_t count)
 	return memcpy(bh_alloc(count + 1, sizeof(char *)), strings, count * sizeof(char *));
 }
 
-/* In the child. Returns only on failure, with errno. */
-static void become_hook(const char *path, char **argv, char **envp, const struct bh_fds *stdio,
-			const struct oci_hook_place *place)
-{
-	bh_reset_signals();
-	if (place && place->enter(place->context) < 0)
-		return;
-	for (int fd = 0; fd < 3; fd++)
-		if (dup2(stdio->fd[fd], fd) < 0)
-			return;
-	execve(path, argv, envp);
-}
-
 /* Returns a pidfd. */
 static int spawn(const Oci__Hook *hook, const struct bh_fds *stdio,
 		 const struct oci_hook_place *place, struct bh_err *err)
@@ -51,28 +39,20 @@ static int spawn(const Oci__Hook *hook, const struct bh_fds *stdio,
 						     : null_terminated(&hook->path, 1);
 	bh_auto(bh_freep) char **envp =
 		hook->n_env ? null_terminated(hook->env, hook->n_env) : NULL;
-	bh_auto(bh_fds_close) struct bh_fds report = { 0 };
-	bh_auto(bh_closep) int pidfd = -1;
-	int code = 0;
-	pid_t pid;
+	const struct bh_program program = {
+		.path = hook->path,
+		.argv = argv,
+		.envp = envp ?: environ,
+		.fds = stdio->fd,
+		.fd_count = stdio->count,
+		.prepare = place ? place->enter : NULL,
+		.context = place ? place->context : NULL,
+	};
+	int pidfd = -1;
 
-	if (pipe2(report.fd, O_CLOEXEC) < 0)
-		return bh_fail(err, errno, "make a pipe");
-	report.count = 2;
-	pid = bh_clone(0, &pidfd);
-	if (pid < 0)
-		return bh_fail(err, -pid, "fork/exec %s", hook->path);
-	if (pid == 0) {
-		become_hook(hook->path, argv, envp ?: environ, stdio, place);
-		code = errno;
-		bh_write_all(report.fd[1], &code, sizeof(code));
-		_exit(127);
-	}
-	bh_closep(&report.fd[1]);
-	if (bh_read_full(report.fd[0], &code, sizeof(code)) <= 0)
-		return bh_take_fd(&pidfd);
-	bh_process_reap(pidfd);
-	return bh_fail(err, code, "fork/exec %s", hook->path);
+	if (bh_spawn_program(&program, &pidfd, err) < 0) /* in runc's words */
+		return bh_fail(err, err->code, "fork/exec %s", hook->path);
+	return pidfd;
 }
 
 int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook_place *place,

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/checksum.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
@@ -12,28 +13,18 @@
 #define SLOTS 256
 #define ENTRY_MAX_SIZE BH_MIB
 
-/* FNV-1a. It only has to notice damage: nobody else can write here. */
-static uint64_t hash(const uint8_t *data, size_t size)
-{
-	uint64_t sum = UINT64_C(0xcbf29ce484222325);
-
-	for (size_t i = 0; i < size; i++)
-		sum = (sum ^ data[i]) * UINT64_C(0x100000001b3);
-	return sum;
-}
-
-/* An entry is this key, the program's hash, and the program. Returns the entry's path. */
+/* An entry is this key, the program's checksum, and the program. Returns the entry's path. */
 static char *make_key(const char *dir, const Oci__Seccomp *profile, struct bh_buf *key)
 {
 	const struct scmp_version *library = seccomp_version();
 	size_t size = oci__seccomp__get_packed_size(profile);
 
-	bh_buf_printf(key, "format 1, bulkhead %s, libseccomp %u.%u.%u, arch %x, %zu bytes\n",
+	bh_buf_printf(key, "format 2, bulkhead %s, libseccomp %u.%u.%u, arch %x, %zu bytes\n",
 		      BULKHEAD_VERSION, library->major, library->minor, library->micro,
 		      seccomp_arch_native(), size);
 	bh_message_pack(profile, key);
 	return bh_format("%s/%02x.bpf", dir,
-			 (unsigned)((hash(key->data, key->size) >> 32) % SLOTS));
+			 (unsigned)((bh_checksum(key->data, key->size) >> 32) % SLOTS));
 }
 
 static bool read_own_file(const char *path, struct bh_buf *out)
@@ -62,7 +53,7 @@ bool seccomp_cache_find(const char *dir, const Oci__Seccomp *profile, struct bh_
 	stored_key = bh_read_view(&reader, key.size);
 	sum = bh_read_le64(&reader);
 	if (reader.overrun || memcmp(stored_key, key.data, key.size) != 0 ||
-	    sum != hash(reader.next, reader.left))
+	    sum != bh_checksum(reader.next, reader.left))
 		return false;
 	bh_buf_append(program, reader.next, reader.left);
 	return true;
@@ -72,7 +63,7 @@ void seccomp_cache_store(const char *dir, const Oci__Seccomp *profile, const str
 {
 	bh_auto(bh_buf_free) struct bh_buf entry = { 0 };
 	bh_auto(bh_freep) char *path = make_key(dir, profile, &entry);
-	uint64_t sum = htole64(hash(program->data, program->size));
+	uint64_t sum = htole64(bh_checksum(program->data, program->size));
 	struct bh_err err;
 
 	bh_buf_append(&entry, &sum, sizeof(sum));

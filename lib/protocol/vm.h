@@ -1,6 +1,8 @@
 /* Facts about a virtual machine that its supervisor, its jailed processes and its guest share. */
 #pragma once
 
+#include <net/ethernet.h>
+
 #include "base/macro.h"
 
 enum vm_engine {
@@ -11,6 +13,16 @@ enum vm_engine {
 };
 
 #define VM_NICS_MAX 8
+
+/* Returns the address that a NIC starts with, by which the guest finds the one in a slot. */
+static inline struct ether_addr vm_nic_address(unsigned slot)
+{
+	return (struct ether_addr){ { 0x02, 'b', 'h', 0, 0, (uint8_t)slot } };
+}
+
+#define VSOCK_CONNECTIONS_MAX 8192
+/* The network may use this many, for connections that do not retry. The rest is kept for stdio. */
+#define VSOCK_ACCEPTED_MAX 1536
 
 /* A guest is offered more memory in steps of this size. */
 #define VM_MEMORY_STEP_BYTES (2 * BH_MIB)

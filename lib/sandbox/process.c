@@ -7,9 +7,9 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "protocol/vm.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
-#include "virtio/vsock.h"
 
 #define NUMBER_MAX ((UINT32_MAX - FIRST_STDIO_PORT) / PORTS_PER_PROCESS - 1)
 

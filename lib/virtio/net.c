@@ -200,7 +200,7 @@ static int net_activate(struct virtio_device *device, struct bh_err *err)
 
 static void net_read_config(struct virtio_device *device, void *out)
 {
-	struct ether_addr address = virtio_net_address(net_of(device)->slot);
+	struct ether_addr address = vm_nic_address(net_of(device)->slot);
 
 	memcpy(out, &address, sizeof(address));
 }

@@ -5,16 +5,9 @@
  */
 #pragma once
 
-#include <net/ethernet.h>
-
 #include "jail/jail.h"
+#include "protocol/vm.h"
 #include "virtio/device.h"
-
-/* The address that a card starts with, by which the guest finds the one in a slot. */
-static inline struct ether_addr virtio_net_address(unsigned slot)
-{
-	return (struct ether_addr){ { 0x02, 'b', 'h', 0, 0, (uint8_t)slot } };
-}
 
 extern const struct jail_syscall virtio_net_syscalls[];
 

@@ -5,12 +5,10 @@
  */
 #pragma once
 
+#include "protocol/vm.h"
 #include "virtio/device.h"
 
 #define VSOCK_GUEST_CID 3
-#define VSOCK_CONNECTIONS_MAX 8192
-/* The network's share: connections that do not retry. The rest is kept for stdio. */
-#define VSOCK_ACCEPTED_MAX 1536
 /* The event queue, which is never used, comes after these. */
 #define VSOCK_DATA_QUEUES 2
 

@@ -9,13 +9,13 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "base/thread.h"
 #include "jail/jail.h"
 #include "protocol/vm_control.h"
 #include "vm/activity.h"
 
 #define DEBUG_LINES_MAX 2000
-#define EXIT_NOT_RUN 127
 #define HANG_S 10
 #define SAMPLE_MS 1000
 
@@ -44,30 +44,6 @@ struct reaper {
 	struct bh_err why;
 };
 
-struct birth {
-	const struct reaper_process *process;
-	int log_fd;
-};
-
-/* The descriptors may have any numbers, even those below 3. */
-static int become(void *argument)
-{
-	const struct birth *birth = argument;
-	const struct reaper_process *process = birth->process;
-	int control_fd = fcntl(process->control_fd, F_DUPFD, CONTROL_FD + 1);
-	int output_fd = fcntl(birth->log_fd, F_DUPFD, CONTROL_FD + 1);
-
-	/* Should the parent be gone already, the process finds its socket closed. */
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0 ||
-	    dup2(output_fd, STDIN_FILENO) < 0 || dup2(output_fd, STDOUT_FILENO) < 0 ||
-	    dup2(output_fd, STDERR_FILENO) < 0 || dup2(control_fd, CONTROL_FD) < 0 ||
-	    close_range(CONTROL_FD + 1, ~0U, 0) < 0)
-		return EXIT_NOT_RUN;
-	bh_reset_signals();
-	execve(process->argv[0], process->argv, (char *[]){ NULL });
-	return EXIT_NOT_RUN;
-}
-
 static int spawn_all(struct reaper *reaper, struct bh_err *err)
 {
 	bh_auto(bh_closep) int write_fd = -1;
@@ -80,12 +56,20 @@ static int spawn_all(struct reaper *reaper, struct bh_err *err)
 	bh_set_nonblocking(reaper->log_fd, true);
 	for (size_t i = 0; i < REAPER_PROCESSES_MAX && reaper->processes[i].argv; i++) {
 		struct reaper_process *process = &reaper->processes[i];
+		const struct bh_program program = {
+			.path = process->argv[0],
+			.argv = process->argv,
+			.fds = (int[]){ write_fd, write_fd,
+					write_fd, [CONTROL_FD] = process->control_fd },
+			.fd_count = CONTROL_FD + 1,
+			.namespaces = JAIL_NAMESPACES,
+			.new_session = true,
+			.dies_with_thread = true,
+		};
 
-		process->pid = bh_spawn(JAIL_NAMESPACES, become,
-					&(struct birth){ process, write_fd }, &reaper->pidfds[i]);
+		process->pid = bh_spawn_program(&program, &reaper->pidfds[i], err);
 		if (process->pid < 0)
-			return bh_fail(err, -process->pid,
-				       "create the namespaces of the VM's jail");
+			return process->pid;
 		reaper->pids[i] = process->pid;
 	}
 	return 0;
@@ -169,8 +153,6 @@ static void explain(struct reaper *reaper, size_t process, int status, struct bh
 	else if (status > 128)
 		bh_err_set(why, status == 128 + SIGKILL ? ECANCELED : EINTR, false,
 			   "%s was killed by signal %d", name, status - 128);
-	else if (status == EXIT_NOT_RUN)
-		bh_err_set(why, ENOEXEC, false, "%s could not be run", name);
 	else if (status >= 0)
 		bh_err_set(why, EIO, false, "%s failed with status %d", name, status);
 	else

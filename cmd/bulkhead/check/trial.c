@@ -16,6 +16,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "do/plan.h"
 #include "json/json.h"
 #include "sandbox/state.h"
@@ -32,12 +33,14 @@ static const int ending_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
 
 /* Commands */
 
-static _Noreturn void become_command(const struct trial *trial, const char *const *words,
-				     const int stdio[static 3])
+/* Starts bulkhead with these words, on the trial's own state and settings. */
+static pid_t spawn_command(const struct trial *trial, const char *const *words,
+			   const int stdio[static 3], int *pidfd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *root = bh_format("--root=%s/" STATE_DIR, trial->dir);
 	char **argv = NULL;
 	size_t count = 0;
+	pid_t pid;
 
 	bh_strings_add(&argv, &count, "bulkhead");
 	bh_strings_add(&argv, &count, root);
@@ -49,12 +52,12 @@ static _Noreturn void become_command(const struct trial *trial, const char *cons
 	do
 		bh_strings_add(&argv, &count, *words);
 	while (*words++);
-	for (int fd = 0; fd < 3; fd++)
-		dup2(stdio[fd], fd);
-	bh_reset_signals();
-	execv("/proc/self/exe", argv);
-	perror("run /proc/self/exe");
-	_exit(EXIT_FAILURE);
+	pid = bh_spawn_program(&(struct bh_program){ "/proc/self/exe", argv, environ, stdio, 3 },
+			       pidfd, err);
+	while (count > 0)
+		free(argv[--count]);
+	free(argv);
+	return pid;
 }
 
 int trial_start(const struct trial *trial, const char *const *words, struct trial_command *out,
@@ -63,17 +66,13 @@ int trial_start(const struct trial *trial, const char *const *words, struct tria
 	bh_auto(bh_fds_close) struct bh_fds fds = { 5, { -1, -1, -1, -1, -1 } };
 	int *input = &fds.fd[0], *output = &fds.fd[2], *log_fd = &fds.fd[4];
 	int pidfd = -1;
-	pid_t pid;
 
 	*log_fd = memfd_create("log", MFD_CLOEXEC);
 	if (*log_fd < 0 || fcntl(*log_fd, F_SETFL, O_APPEND) < 0 || pipe2(input, O_CLOEXEC) < 0 ||
 	    pipe2(output, O_CLOEXEC) < 0)
 		return bh_fail(err, errno, "make the streams of bulkhead %s", words[0]);
-	pid = bh_clone(0, &pidfd);
-	if (pid < 0)
-		return bh_fail(err, -pid, "start bulkhead %s", words[0]);
-	if (pid == 0)
-		become_command(trial, words, (int[]){ input[0], output[1], *log_fd });
+	if (spawn_command(trial, words, (int[]){ input[0], output[1], *log_fd }, &pidfd, err) < 0)
+		return bh_wrap(err, "start bulkhead %s", words[0]);
 	*out = (struct trial_command){ pidfd, bh_take_fd(&input[1]), bh_take_fd(&output[0]),
 				       bh_take_fd(log_fd) };
 	return 0;

@@ -1,10 +1,8 @@
 #include "setup/clients.h"
 
-#include <yajl/yajl_gen.h>
-#include <yajl/yajl_tree.h>
-
 #include "base/alloc.h"
 #include "base/log.h"
+#include "json/tree.h"
 
 #define SHIM "containerd-shim-bulkhead-v2"
 #define SHIM_TYPE "io.containerd.bulkhead.v2"
@@ -13,98 +11,12 @@
 #define BLOCK_START "# Start of the settings from `bulkhead setup`, which rewrites them."
 #define BLOCK_END "# End of the settings from `bulkhead setup`."
 
-BH_DEFINE_AUTO(yajl_val, yajl_tree_free)
-BH_DEFINE_AUTO(yajl_gen, yajl_gen_free)
-
-static bool put_text(yajl_gen gen, const char *text)
+/* Returns NULL if the text is not JSON. */
+static struct json_node *parse_json(const char *text)
 {
-	return yajl_gen_string(gen, (const uint8_t *)text, strlen(text)) == yajl_gen_status_ok;
-}
+	struct bh_err ignored;
 
-/* False if the value is nested more deeply than yajl can write. */
-static bool put_value(yajl_gen gen, yajl_val value)
-{
-	if (YAJL_IS_OBJECT(value)) {
-		if (yajl_gen_map_open(gen) != yajl_gen_status_ok)
-			return false;
-		for (size_t i = 0; i < value->u.object.len; i++)
-			if (!put_text(gen, value->u.object.keys[i]) ||
-			    !put_value(gen, value->u.object.values[i]))
-				return false;
-		yajl_gen_map_close(gen);
-	} else if (YAJL_IS_ARRAY(value)) {
-		if (yajl_gen_array_open(gen) != yajl_gen_status_ok)
-			return false;
-		for (size_t i = 0; i < value->u.array.len; i++)
-			if (!put_value(gen, value->u.array.values[i]))
-				return false;
-		yajl_gen_array_close(gen);
-	} else if (YAJL_IS_STRING(value)) {
-		put_text(gen, value->u.string);
-	} else if (YAJL_IS_NUMBER(value)) {
-		yajl_gen_number(gen, value->u.number.r, strlen(value->u.number.r));
-	} else if (YAJL_IS_NULL(value)) {
-		yajl_gen_null(gen);
-	} else {
-		yajl_gen_bool(gen, YAJL_IS_TRUE(value));
-	}
-	return true;
-}
-
-/* The member of that name, which is added, empty, if it is missing. NULL if it has another type. */
-static yajl_val member(yajl_val object, const char *key, yajl_type type)
-{
-	yajl_val value;
-	size_t count;
-
-	if (!YAJL_IS_OBJECT(object))
-		return NULL;
-	value = yajl_tree_get(object, (const char *[]){ key, NULL }, yajl_t_any);
-	if (value)
-		return value->type == type ? value : NULL;
-	value = bh_alloc(1, sizeof(*value));
-	value->type = type;
-	count = ++object->u.object.len;
-	object->u.object.keys = bh_realloc(object->u.object.keys, count, sizeof(char *));
-	object->u.object.values = bh_realloc(object->u.object.values, count, sizeof(yajl_val));
-	object->u.object.keys[count - 1] = bh_strdup(key);
-	object->u.object.values[count - 1] = value;
-	return value;
-}
-
-/* The member of that name and type, or NULL. object may be NULL. */
-static yajl_val get(yajl_val object, const char *key, yajl_type type)
-{
-	return key ? yajl_tree_get(object, (const char *[]){ key, NULL }, type) : NULL;
-}
-
-static const char *get_text(yajl_val object, const char *key)
-{
-	yajl_val value = get(object, key, yajl_t_string);
-
-	return value ? value->u.string : NULL;
-}
-
-static void set_text(yajl_val value, const char *text)
-{
-	free(value->u.string);
-	value->u.string = bh_strdup(text);
-}
-
-static void append_text(yajl_val array, const char *text)
-{
-	yajl_val value = bh_alloc(1, sizeof(*value));
-
-	value->type = yajl_t_string;
-	set_text(value, text);
-	array->u.array.values =
-		bh_realloc(array->u.array.values, array->u.array.len + 1, sizeof(yajl_val));
-	array->u.array.values[array->u.array.len++] = value;
-}
-
-static yajl_val parse_json(const char *text)
-{
-	return yajl_tree_parse(bh_skip_prefix(text, BH_BYTE_ORDER_MARK) ?: text, NULL, 0);
+	return json_tree_parse(bh_skip_prefix(text, BH_BYTE_ORDER_MARK) ?: text, &ignored);
 }
 
 char *setup_script(const char *const *words, size_t count)
@@ -121,106 +33,97 @@ char *setup_script(const char *const *words, size_t count)
 			 bh_buf_text(&line));
 }
 
-static char *script_with_arguments(const char *path, yajl_val arguments)
+static char *script_with_arguments(const char *path, struct json_node *arguments)
 {
-	size_t count = arguments ? arguments->u.array.len : 0;
+	size_t count = json_node_count(arguments);
 	bh_auto(bh_freep) const char **words = bh_alloc(1 + count, sizeof(char *));
 
 	words[0] = path;
 	for (size_t i = 0; i < count; i++)
-		words[1 + i] = YAJL_GET_STRING(arguments->u.array.values[i]) ?: "";
+		words[1 + i] = json_node_item_text(arguments, i) ?: "";
 	return setup_script(words, 1 + count);
 }
 
 char *setup_docker_default_script(const char *settings)
 {
-	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
-	const char *name = get_text(root, "default-runtime");
-	yajl_val runtime = get(get(root, "runtimes", yajl_t_object), name, yajl_t_object);
-	const char *path = get_text(runtime, "path") ?: "";
-	const char *type = get_text(runtime, "runtimeType") ?: name ?: "";
-	const char *config = get_text(get(runtime, "options", yajl_t_object), "ConfigPath");
+	bh_auto(json_tree_freep) struct json_node *root = parse_json(settings);
+	const char *name = json_node_text(root, "default-runtime");
+	struct json_node *runtime = json_node_get(json_node_get(root, "runtimes", JSON_NODE_OBJECT),
+						  name, JSON_NODE_OBJECT);
+	const char *path = json_node_text(runtime, "path") ?: "";
+	const char *type = json_node_text(runtime, "runtimeType") ?: name ?: "";
+	const char *config =
+		json_node_text(json_node_get(runtime, "options", JSON_NODE_OBJECT), "ConfigPath");
 
 	if (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SHIM))
 		return setup_script((const char *[]){ "bulkhead", "--config", config },
 				    config ? 3 : 1);
 	if (*path && (bh_skip_prefix(basename(path), "bulkhead") || bh_streq(name, "bulkhead")))
-		return script_with_arguments(path, get(runtime, "runtimeArgs", yajl_t_array));
+		return script_with_arguments(
+			path, json_node_get(runtime, "runtimeArgs", JSON_NODE_ARRAY));
 	return NULL;
 }
 
 char *setup_docker_pid_file(const char *settings)
 {
-	bh_auto(yajl_tree_freep) yajl_val root = parse_json(settings);
+	bh_auto(json_tree_freep) struct json_node *root = parse_json(settings);
 
-	return bh_strdup(get_text(root, "pidfile") ?: "/var/run/docker.pid");
+	return bh_strdup(json_node_text(root, "pidfile") ?: "/var/run/docker.pid");
 }
 
 /* The last --policy counts, so other arguments can stay before it. */
-static int set_docker_policy(yajl_val runtime, const char *policy, struct bh_err *err)
+static int set_docker_policy(struct json_node *runtime, const char *policy, struct bh_err *err)
 {
-	yajl_val arguments = member(runtime, "runtimeArgs", yajl_t_array);
-	size_t count = arguments ? arguments->u.array.len : 0;
+	struct json_node *arguments = json_node_ensure(runtime, "runtimeArgs", JSON_NODE_ARRAY);
+	size_t count = json_node_count(arguments);
 
 	if (!arguments)
 		return bh_refuse(err, EINVAL, "runtimeArgs cannot be an array there");
-	if (count >= 2 &&
-	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 2]), "--policy") &&
-	    bh_streq(YAJL_GET_STRING(arguments->u.array.values[count - 1]), policy))
+	if (count >= 2 && bh_streq(json_node_item_text(arguments, count - 2), "--policy") &&
+	    bh_streq(json_node_item_text(arguments, count - 1), policy))
 		return 0;
-	append_text(arguments, "--policy");
-	append_text(arguments, policy);
+	json_node_append_text(arguments, "--policy");
+	json_node_append_text(arguments, policy);
 	return 0;
 }
 
-static int set_docker_default(const char *old, yajl_val root, const struct setup_runtime *wanted,
-			      struct bh_err *err)
+static int set_docker_default(const char *old, struct json_node *root,
+			      const struct setup_runtime *wanted, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *present = setup_docker_default_script(old);
-	yajl_val name = member(root, "default-runtime", yajl_t_string);
+	struct json_node *name = json_node_ensure(root, "default-runtime", JSON_NODE_STRING);
 
 	if (!name)
 		return bh_refuse(err, EINVAL, "default-runtime cannot be a string there");
 	/* A default that is already bulkhead may have a policy, which it must not lose. */
 	if (!present || wanted->policy)
-		set_text(name, wanted->name);
+		json_node_set_text(name, wanted->name);
 	return 0;
 }
 
 static int merge_docker(const char *old, const struct setup_runtime *wanted, struct bh_buf *out,
 			struct bh_err *err)
 {
-	char why[256] = "";
 	bool blank = !old[strspn(old, " \t\r\n")];
-	bh_auto(yajl_tree_freep) yajl_val root =
-		yajl_tree_parse(blank ? "{}" : old, why, sizeof(why));
-	yajl_val runtime =
-		member(member(root, "runtimes", yajl_t_object), wanted->name, yajl_t_object);
-	yajl_val value = member(runtime, "path", yajl_t_string);
-	bh_auto(yajl_gen_freep) yajl_gen gen = yajl_gen_alloc(NULL);
-	const uint8_t *text;
-	size_t size;
+	bh_auto(json_tree_freep) struct json_node *root = json_tree_parse(blank ? "{}" : old, err);
+	struct json_node *runtime =
+		json_node_ensure(json_node_ensure(root, "runtimes", JSON_NODE_OBJECT), wanted->name,
+				 JSON_NODE_OBJECT);
+	struct json_node *value = json_node_ensure(runtime, "path", JSON_NODE_STRING);
 
 	if (!root)
-		return bh_refuse(err, EINVAL, "not JSON: %.*s", (int)strcspn(why, "\n"), why);
+		return bh_err_result(err);
 	if (!value)
 		return bh_refuse(err, EINVAL, "runtimes.%s.path cannot be a string there",
 				 wanted->name);
-	if (get(runtime, "runtimeType", yajl_t_any))
+	if (json_node_get(runtime, "runtimeType", JSON_NODE_ANY))
 		return bh_refuse(err, EEXIST, "runtimes.%s already has a runtimeType",
 				 wanted->name);
-	set_text(value, wanted->path);
+	json_node_set_text(value, wanted->path);
 	if ((wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
 	    (wanted->is_default && set_docker_default(old, root, wanted, err) < 0))
 		return bh_err_result(err);
-
-	yajl_gen_config(gen, yajl_gen_beautify, 1);
-	yajl_gen_config(gen, yajl_gen_indent_string, "  ");
-	if (!put_value(gen, root))
-		return bh_refuse(err, EINVAL, "it is nested too deeply");
-	yajl_gen_get_buf(gen, &text, &size);
-	bh_buf_append(out, text, size);
-	return 0;
+	return json_tree_write(root, out, err);
 }
 
 /* Whether a line has these whole parts of a dotted key, however they are quoted or spaced. */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/checksum.h"
 #include "base/file.h"
 #include "vm/arch.h"
 
@@ -76,14 +77,10 @@ int manifest_add_seal(struct bh_buf *manifest, const struct template_files *file
 	return 0;
 }
 
-/* FNV-1a. Two recipes with one name would only evict each other, since manifests are compared. */
+/* Two recipes with one name would only evict each other, since manifests are compared. */
 void manifest_name(const struct bh_buf *recipe, char out[static MANIFEST_NAME_SIZE])
 {
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
-
-	for (size_t i = 0; i < recipe->size; i++)
-		hash = (hash ^ recipe->data[i]) * UINT64_C(0x100000001b3);
-	snprintf(out, MANIFEST_NAME_SIZE, "%016" PRIx64, hash);
+	snprintf(out, MANIFEST_NAME_SIZE, "%016" PRIx64, bh_checksum(recipe->data, recipe->size));
 }
 
 bool manifest_parse(char *text, struct vm_config *out)

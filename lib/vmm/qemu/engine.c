@@ -171,7 +171,7 @@ static int add_chardev(struct qemu *qemu, unsigned slot, int socket_fd, struct b
 
 static int plug_nic(struct qemu *qemu, unsigned slot, int socket_fd, struct bh_err *err)
 {
-	struct ether_addr address = virtio_net_address(slot);
+	struct ether_addr address = vm_nic_address(slot);
 	const uint8_t *mac = address.ether_addr_octet;
 	/* Without KVM, QEMU 7.2 crashes on a vhost-user NIC that has MSI-X. */
 	unsigned vectors = qemu->machine->qemu.emulated ? 0 : NIC_QUEUES + 1;
