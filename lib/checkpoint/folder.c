@@ -1,10 +1,12 @@
 #include "checkpoint/folder.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -94,7 +96,7 @@ static int open_file(const struct checkpoint_folder *image, const char *name, st
 		return bh_refuse(err, EINVAL, "%s is missing", name);
 	if (!S_ISREG(status.st_mode))
 		return bh_refuse(err, EINVAL, "%s is not a regular file", name);
-	fd = openat(image->files_fd, name, O_RDONLY | FILE_FLAGS);
+	fd = openat(image->files_fd, name, (image->in_memory ? O_RDWR : O_RDONLY) | FILE_FLAGS);
 	return fd < 0 ? bh_fail(err, errno, "open %s", name) : fd;
 }
 
@@ -177,6 +179,8 @@ static int make_dir(int dir_fd, const char *name)
 
 static int make_draft(struct checkpoint_folder *image, struct bh_err *err)
 {
+	struct statfs fs;
+
 	if (bh_make_dirs(image->path, 0700, err) < 0)
 		return bh_err_result(err);
 	image->folder_fd = open(image->path, DIR_FLAGS);
@@ -186,6 +190,7 @@ static int make_draft(struct checkpoint_folder *image, struct bh_err *err)
 		return bh_refuse(err, EBUSY, "another checkpoint is being written to %s",
 				 image->path);
 	image->draft = true;
+	image->in_memory = fstatfs(image->folder_fd, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
 	if (bh_remove_tree(image->folder_fd, DRAFT_NAME, err) < 0)
 		return bh_err_result(err);
 	if ((image->own_fd = make_dir(image->folder_fd, DRAFT_NAME)) < 0 ||
@@ -300,14 +305,30 @@ static int claim(const struct checkpoint_folder *image, int fd, mode_t mode, con
 	return 0;
 }
 
+/* Frees each page of a file on a tmpfs and writes it again, which charges it to our cgroup. */
+static int recharge(int fd, const char *name, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *chunk = bh_alloc(1, CHUNK_SIZE);
+	ssize_t size;
+
+	for (off_t offset = 0; (size = pread(fd, chunk, CHUNK_SIZE, offset)) > 0; offset += size) {
+		errno = ENOSPC; /* what a short write means */
+		if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, CHUNK_SIZE) <
+			    0 ||
+		    pwrite(fd, chunk, size, offset) != size)
+			return bh_fail(err, errno, "store %s", name);
+	}
+	return size < 0 ? bh_fail(err, errno, "read %s", name) : 0;
+}
+
 static int list_file(struct checkpoint_folder *image, const char *name, struct bh_err *err)
 {
 	Checkpoint__Manifest *manifest = image->manifest;
 	bh_auto(bh_closep) int fd = open_file(image, name, err);
 	Checkpoint__File *file;
 
-	if (fd < 0)
-		return fd;
+	if (fd < 0 || (image->in_memory && recharge(fd, name, err) < 0))
+		return bh_err_result(err);
 	manifest->files =
 		bh_realloc(manifest->files, manifest->n_files + 1, sizeof(Checkpoint__File *));
 	file = manifest->files[manifest->n_files++] = bh_message_new(&checkpoint__file__descriptor);

@@ -27,6 +27,7 @@ struct checkpoint_folder {
 	int folder_fd, own_fd, files_fd; /* path, bulkhead/ or the draft, and criu/ */
 	Checkpoint__Manifest *manifest;
 	bool draft;
+	bool in_memory; /* a draft on a tmpfs, whose pages count against the writer's cgroup */
 	struct checkpoint_folder *parent;
 };
 
@@ -44,7 +45,10 @@ struct checkpoint_size checkpoint_folder_draft_size(const char *path);
 int checkpoint_folder_check_size(struct checkpoint_size size, struct checkpoint_size limit,
 				 struct bh_err *err);
 
-/* Once nothing can write to the draft: checks it, makes it durable, and puts it in place. */
+/*
+ * Once nothing can write to the draft: checks it, makes it durable, and puts it in place. One that
+ * is in memory counts against the caller's cgroup from then on.
+ */
 int checkpoint_folder_commit(struct checkpoint_folder *image, struct checkpoint_size limit,
 			     struct bh_err *err);
 

@@ -17,6 +17,7 @@ struct memory {
 	uint64_t ram_bytes;    /* offered to the guest */
 	uint64_t owed_bytes;   /* the part of that which containers count on */
 	uint64_t usable_bytes; /* the part that the agent has confirmed */
+	int64_t lent_bytes;    /* added to the host's cap by memory_lend */
 	bool failed;	       /* the VM could not grow when the guest asked */
 	bool capped;	       /* the host's cgroup has a memory limit */
 	uint64_t serial;       /* of the last grant */
@@ -96,9 +97,10 @@ static int cap_host(struct memory *m, uint64_t ram_bytes, Oci__Memory memory, st
 {
 	Oci__Resources limits = { .memory = &memory };
 	bool limited = m->demand.limited_bytes && !m->demand.unlimited;
-	int64_t cap = limited	  ? (int64_t)sizing_host_bytes(ram_bytes, m->config.engine)
-		      : m->capped ? -1
-				  : 0;
+	int64_t cap =
+		limited ? (int64_t)sizing_host_bytes(ram_bytes, m->config.engine) + m->lent_bytes
+		: m->capped ? -1
+			    : 0;
 
 	if (memory.swap > 0 &&
 	    (!limited || __builtin_add_overflow(memory.swap - memory.limit, cap, &memory.swap)))
@@ -135,6 +137,21 @@ int memory_fit(struct memory *m, struct vm *vm, const struct sizing_demand *dema
 		return bh_err_result(err);
 	m->owed_bytes = owed_bytes;
 	return 0;
+}
+
+int memory_lend(struct memory *m, int64_t bytes, const Oci__Memory *limits, struct bh_err *err)
+{
+	uint64_t ceiling = cgroup_memory_ceiling(m->config.cgroup);
+	bh_guard(&m->lock);
+
+	if (bytes > 0 && ceiling < sizing_host_bytes(m->ram_bytes, m->config.engine) + m->ram_bytes)
+		return bh_refuse(err, ENOMEM,
+				 "the memory limit of the parent cgroup leaves no room");
+	m->lent_bytes += bytes;
+	if (cap_host(m, m->ram_bytes, *limits, err) == 0)
+		return 0;
+	m->lent_bytes -= bh_max(bytes, 0);
+	return bh_err_result(err);
 }
 
 void memory_lower_demand(struct memory *m, const struct sizing_demand *demand)

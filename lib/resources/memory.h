@@ -36,6 +36,13 @@ uint64_t memory_ram_bytes(struct memory *memory);
 int memory_fit(struct memory *memory, struct vm *vm, const struct sizing_demand *demand,
 	       const Oci__Memory *limits, struct bh_err *err);
 
+/*
+ * Raises the host's cap by room for files that the VM writes to a tmpfs, or with negative bytes
+ * takes that back. -ENOMEM if a cgroup above ours could not hold a copy of the guest's RAM as well.
+ */
+int memory_lend(struct memory *memory, int64_t bytes, const Oci__Memory *limits,
+		struct bh_err *err);
+
 /* Notes what is left of the demand when a container has gone. The guest never shrinks. */
 void memory_lower_demand(struct memory *memory, const struct sizing_demand *demand);
 

@@ -116,6 +116,13 @@ uint64_t resources_guest_memory(struct resources *r)
 	return memory_ram_bytes(r->memory);
 }
 
+int resources_lend_memory(struct resources *r, int64_t bytes, struct bh_err *err)
+{
+	bh_guard(&r->lock);
+
+	return r->members ? memory_lend(r->memory, bytes, r->members->quota->memory, err) : 0;
+}
+
 int resources_relieve(struct resources *r, struct vm *vm, struct agent_client *agent,
 		      Agent__Event__Kind kind, struct bh_err *err)
 {

@@ -35,6 +35,9 @@ void resources_size_vm(const struct resources *resources, struct vm_config *conf
 /* The RAM that the guest has been given so far. */
 uint64_t resources_guest_memory(struct resources *resources);
 
+/* As memory_lend. */
+int resources_lend_memory(struct resources *resources, int64_t bytes, struct bh_err *err);
+
 /* Answers an event if it asks for RAM. It waits for the agent without a limit. */
 int resources_relieve(struct resources *resources, struct vm *vm, struct agent_client *agent,
 		      Agent__Event__Kind kind, struct bh_err *err);

@@ -29,6 +29,8 @@ struct showing {
 	struct checkpoint_folder *image;
 	char share_path[32];
 	int mount_fd;
+	struct resources *lender;
+	int64_t lent_bytes;
 };
 
 struct restore {
@@ -92,10 +94,14 @@ static int show(struct showing *showing, struct sandbox *sandbox, struct bh_err 
 
 static void showing_close(struct showing *showing)
 {
+	struct bh_err ignored; /* the cgroup may have gone with the container */
+
 	if (showing->vm)
 		share_remove_folder(showing->vm, showing->share_path);
 	bh_closep(&showing->mount_fd);
 	checkpoint_folder_close(showing->image);
+	if (showing->lender)
+		resources_lend_memory(showing->lender, -showing->lent_bytes, &ignored);
 }
 
 /*
@@ -193,6 +199,19 @@ static struct checkpoint_size image_limit(struct sandbox *sandbox)
 {
 	return (struct checkpoint_size){ 4 * resources_guest_memory(sandbox->resources) + BH_GIB,
 					 CHECKPOINT_FILES_MAX };
+}
+
+/* Until its commit, an image on a tmpfs counts against the VM's cgroup, which would kill the VM. */
+static int make_room(struct showing *showing, struct sandbox *sandbox, struct bh_err *err)
+{
+	if (!showing->image->in_memory)
+		return 0;
+	showing->lent_bytes = (int64_t)image_limit(sandbox).bytes;
+	if (resources_lend_memory(sandbox->resources, showing->lent_bytes, err) < 0)
+		return bh_wrap(err, "%s is on a tmpfs, so choose a folder on a disk",
+			       showing->image->path);
+	showing->lender = sandbox->resources;
+	return 0;
 }
 
 static void save_log(struct container *container, const char *work_path, const char *name)
@@ -362,6 +381,7 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 				 container_status_name(status));
 	if (checkpoint_folder_draft(options->image_path, options->parent_path, &showing.image,
 				    err) < 0 ||
+	    make_room(&showing, container->sandbox, err) < 0 ||
 	    show(&showing, container->sandbox, err) < 0)
 		return bh_err_result(err);
 	manifest = showing.image->manifest;

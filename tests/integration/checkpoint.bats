@@ -94,6 +94,40 @@ host_locks() {
 	assert_equal "$(host_locks)" "$locks"
 }
 
+# host_memory CGROUP V2_FILE V1_FILE: prints the path of that file of the memory controller.
+host_memory() {
+	[[ -e /sys/fs/cgroup$1/$2 ]] && echo "/sys/fs/cgroup$1/$2" || echo "/sys/fs/cgroup/memory$1/$3"
+}
+
+# bats test_tags=kvm
+@test "an image on a tmpfs is not charged to its container, and is refused if the parent cgroup has no room" {
+	local cap limit usage used
+	counter_bundle 'dd if=/dev/zero bs=40M count=1 | { head -c 1 >/dev/null; echo filled; sleep 100000; } &'
+	spec '.linux.resources.memory.limit = 100 * 1048576 | .linux.cgroupsPath += "/child"'
+	launch_counter
+	await_line c0.out filled
+	limit=$(host_memory "$BUNDLE_CGROUP/child" memory.max memory.limit_in_bytes)
+	usage=$(host_memory "$BUNDLE_CGROUP/child" memory.current memory.usage_in_bytes)
+	cap=$(<"$limit")
+	rt checkpoint --leave-running --image-path /dev/shm/first c0
+	assert_equal "$(<"$limit")" "$cap"
+	cp -r /dev/shm/first copy
+	(($(du -sm copy | cut -f1) >= 40))
+	used=$(<"$usage")
+	rm -r /dev/shm/first
+	((used - $(<"$usage") < 30000000))
+
+	echo "$cap" >"$(host_memory "$BUNDLE_CGROUP" memory.max memory.limit_in_bytes)"
+	run -1 rt checkpoint --image-path /dev/shm/second c0
+	assert_contains "$output" 'choose a folder on a disk'
+	count c0 1
+	rt delete --force c0
+	restore c1 --image-path copy
+	count c1 1
+	rt delete --force c1
+	find /sys/fs/cgroup{,/*}"$BUNDLE_CGROUP" -maxdepth 0 -exec rmdir {} + 2>/dev/null || true
+}
+
 @test "a checkpoint of a paused container that goes on restores several times at once" {
 	counter
 	count c0 1
