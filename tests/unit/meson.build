@@ -10,6 +10,7 @@ foreach folder : [
   'fs',
   'gate',
   'guest',
+  'hack',
   'jail',
   'json',
   'mounts',

@@ -1,0 +1,1 @@
+test('hack-includes', find_program('includes.sh'))
