@@ -27,16 +27,19 @@ struct agent_listener {
 	struct bh_watch watch;
 };
 
-/* Fails if no driver has found the device. Listening would succeed, and nobody would ever call. */
+/*
+ * Checks that a driver has found the vsock device. Without one, listening succeeds but nobody
+ * calls.
+ */
 int agent_check_vsock(struct bh_err *err);
 
-/* Set port and connected first. It listens for good. */
+/* Listens on a port for the rest of the agent's life. Set port and connected first. */
 int agent_listen(struct agent_listener *listener, struct bh_err *err);
 
 /* Takes the connections that have arrived, without waiting for the loop's next turn. */
 void agent_accept_all(struct agent_listener *listener);
 
-/* Waits for the host's answer, and returns a non-blocking socket. */
+/* Connects to a port of the host's, waits for its answer, and returns a non-blocking socket. */
 int agent_dial_host(uint32_t port, struct bh_err *err);
 
 /*
@@ -53,7 +56,7 @@ struct agent_child {
 	struct agent_child *prev, *next;
 };
 
-/* Set pid and exited first. */
+/* Calls child->exited when the process ends. Set pid and exited first. */
 void agent_child_watch(struct agent_child *child);
 void agent_child_forget(struct agent_child *child);
 

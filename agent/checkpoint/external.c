@@ -77,7 +77,7 @@ static void name_mounts(struct criu_run *run, const struct container *container)
 		else if (container->has_user_namespace && bh_streq(mount->type, "sysfs"))
 			add_mount(run, mount->destination, SYSFS); /* only the guest's root may */
 	}
-	dev_for_each_loan(request->spec->linux_, name_device, run);
+	dev_for_each_bind(request->spec->linux_, name_device, run);
 	name_masks(run, container);
 }
 
@@ -188,11 +188,11 @@ int external_supply_all(struct criu_run *run, const struct container *container,
 	for (size_t i = 0; i < request->n_shared_namespaces; i++)
 		if (supply_namespace(run, request->shared_namespaces[i], err) < 0)
 			return bh_err_result(err);
-	if (dev_lend(request->spec->linux_, err) < 0 ||
+	if (dev_make_bind_sources(request->spec->linux_, err) < 0 ||
 	    supply_file_system(run, "tmpfs", MASK, MS_RDONLY, err) < 0 ||
 	    (container->has_user_namespace && supply_file_system(run, "sysfs", SYSFS, 0, err) < 0))
 		return bh_err_result(err);
-	dev_for_each_loan(request->spec->linux_, supply_device, run);
+	dev_for_each_bind(request->spec->linux_, supply_device, run);
 	supply_binds(run, request);
 	return 0;
 }

@@ -1,8 +1,9 @@
-/* Copying a tree, for tmpcopyup. */
+/* Copies a tree of files, for the tmpcopyup option. */
 #pragma once
 
 #include "base/err.h"
 
-/* Copies what one directory holds into another, with owners, modes and times. Follows no symlink.
+/*
+ * Copies a directory's contents into another, with owners, modes and times. It follows no symlink.
  */
 int copy_tree(int from_fd, int to_fd, struct bh_err *err);

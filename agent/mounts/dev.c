@@ -37,15 +37,15 @@ static dev_t number_of(const Oci__Device *device)
 	return makedev(device->major, device->minor);
 }
 
-static char *lent_path(const Oci__Device *device)
+static char *bind_source_path(const Oci__Device *device)
 {
 	return bh_format("/dev/.%s%u:%u", device->type, (unsigned)device->major,
 			 (unsigned)device->minor);
 }
 
-static int lend_device(const Oci__Device *device, struct bh_err *err)
+static int make_bind_source(const Oci__Device *device, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = lent_path(device);
+	bh_auto(bh_freep) char *path = bind_source_path(device);
 
 	if (access(path, F_OK) < 0 &&
 	    mknod(path, type_of(device) | DEFAULT_MODE, number_of(device)) < 0 && errno != EEXIST)
@@ -56,10 +56,10 @@ static int lend_device(const Oci__Device *device, struct bh_err *err)
 static int bind_device(const Oci__Device *device, int root_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int target_fd = bh_make_in_root(root_fd, device->path, S_IFREG, err);
-	bh_auto(bh_freep) char *source = lent_path(device);
+	bh_auto(bh_freep) char *source = bind_source_path(device);
 	bh_auto(bh_closep) int fd = -1;
 
-	if (target_fd < 0 || lend_device(device, err) < 0)
+	if (target_fd < 0 || make_bind_source(device, err) < 0)
 		return bh_err_result(err);
 	fd = open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (fd < 0 || move_mount(fd, "", target_fd, "",
@@ -115,22 +115,22 @@ static const Oci__Device *next_device(const Oci__Linux *config, size_t *cursor)
 	return NULL;
 }
 
-int dev_lend(const Oci__Linux *config, struct bh_err *err)
+int dev_make_bind_sources(const Oci__Linux *config, struct bh_err *err)
 {
 	const Oci__Device *device;
 
 	for (size_t cursor = 0; (device = next_device(config, &cursor));)
-		if (lend_device(device, err) < 0)
+		if (make_bind_source(device, err) < 0)
 			return bh_wrap(err, "create device %s", device->path);
 	return 0;
 }
 
-void dev_for_each_loan(const Oci__Linux *config, dev_loan_fn *visit, void *context)
+void dev_for_each_bind(const Oci__Linux *config, dev_bind_fn *visit, void *context)
 {
 	const Oci__Device *device;
 
 	for (size_t cursor = 0; (device = next_device(config, &cursor));) {
-		bh_auto(bh_freep) char *path = lent_path(device);
+		bh_auto(bh_freep) char *path = bind_source_path(device);
 
 		visit(device->path, path, context);
 	}

@@ -58,7 +58,7 @@ static int set_attributes(int fd, struct mount_attr attributes, bool recursive, 
 	return 0;
 }
 
-/* The kernel explains what a file system refused in a line such as "e tmpfs: Bad value". */
+/* Fails with the kernel's own explanation, a line such as "e tmpfs: Bad value". */
 static int fail_in_context(int context_fd, struct bh_err *err)
 {
 	int code = errno;
@@ -130,7 +130,7 @@ static int clone_source(const Agent__Mount *request, bool recursive, struct bh_e
 	return fd < 0 ? bh_fail(err, errno, "open it in the guest") : fd;
 }
 
-static int gather(struct mount *mount, struct oci_mount_options *options, struct bh_err *err)
+static int open_source(struct mount *mount, struct oci_mount_options *options, struct bh_err *err)
 {
 	const Agent__Mount *request = mount->request;
 
@@ -144,7 +144,7 @@ static int gather(struct mount *mount, struct oci_mount_options *options, struct
 			       ? mount->fd
 			       : set_attributes(mount->fd, attributes_of(options), false, err);
 	}
-	/* Only the owner of the network namespace may mount it. */
+	/* Only the owner of the network namespace may mount sysfs. */
 	if (bh_streq(request->spec->type, "sysfs"))
 		return mount->fd = create_file_system(request->spec, options, NULL, err);
 	if (request->share_path)
@@ -152,7 +152,7 @@ static int gather(struct mount *mount, struct oci_mount_options *options, struct
 	return 0;
 }
 
-static int blame(const struct mount *mount, struct bh_err *err)
+static int wrap_mount_error(const struct mount *mount, struct bh_err *err)
 {
 	const Oci__Mount *spec = mount->request->spec;
 
@@ -166,12 +166,12 @@ int mount_gather(struct mount *mount, struct bh_err *err)
 
 	mount->gathered = true;
 	if (oci_mount_parse(mount->request->spec, &options, err) < 0 ||
-	    gather(mount, &options, err) < 0)
-		return blame(mount, err);
+	    open_source(mount, &options, err) < 0)
+		return wrap_mount_error(mount, err);
 	return 0;
 }
 
-/* As under runc, a tmpfs has the mode of the directory that it covers. */
+/* Creates a tmpfs which, as under runc, has the mode of the directory that it covers. */
 static int create_tmpfs(struct mount *mount, int root_fd, struct oci_mount_options *options,
 			struct bh_err *err)
 {
@@ -187,7 +187,7 @@ static int create_tmpfs(struct mount *mount, int root_fd, struct oci_mount_optio
 	mount->fd = create_file_system(spec, options, mode, err);
 	if (mount->fd < 0)
 		return bh_err_result(err);
-	if (options->tmpcopyup && mount->copy_fd < 0) /* it covers another of the guest's own */
+	if (options->tmpcopyup && mount->copy_fd < 0) /* it covers a mount of the guest's */
 		mount->copy_fd = bh_take_fd(&covered_fd);
 	if (mount->copy_fd >= 0 && copy_tree(mount->copy_fd, mount->fd, err) < 0)
 		return bh_wrap(err, "tmpcopyup");
@@ -252,15 +252,15 @@ int mount_attach(struct mount *mount, int root_fd, struct bh_err *err)
 	struct oci_mount_options options;
 
 	if (oci_mount_parse(mount->request->spec, &options, err) < 0 ||
-	    (!mount->gathered && gather(mount, &options, err) < 0) ||
+	    (!mount->gathered && open_source(mount, &options, err) < 0) ||
 	    attach(mount, root_fd, &options, err) < 0)
-		return blame(mount, err);
+		return wrap_mount_error(mount, err);
 	propagation.propagation = options.propagation & ~MS_REC;
 	recursive.attr_set = options.recursive_set;
 	recursive.attr_clr = options.recursive_cleared;
 	if (set_attributes(mount->fd, propagation, options.propagation & MS_REC, err) < 0 ||
 	    set_attributes(mount->fd, recursive, true, err) < 0)
-		return blame(mount, err);
+		return wrap_mount_error(mount, err);
 	return 0;
 }
 
@@ -269,7 +269,7 @@ int mount_seal(const struct mount *mount, struct bh_err *err)
 	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 
 	if (mount->seal_pending && set_attributes(mount->fd, read_only, false, err) < 0)
-		return blame(mount, err);
+		return wrap_mount_error(mount, err);
 	return 0;
 }
 

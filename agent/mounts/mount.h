@@ -18,12 +18,13 @@ struct mount {
 /* Returns a detached bind mount of a path in the share. */
 int mount_clone_shared(const char *share_path, struct bh_err *err);
 
-/* Does in advance what takes the guest's root, for a container with a user namespace. */
+/* Opens a mount's source early, as the guest's root, for a container with a user namespace. */
 int mount_gather(struct mount *mount, struct bh_err *err);
 
-/* In the container's namespaces: mounts it beneath root_fd. */
+/* Attaches the mount beneath root_fd. Call it in the container's namespaces. */
 int mount_attach(struct mount *mount, int root_fd, struct bh_err *err);
 
+/* Makes a tmpfs read-only, if its options ask for that, now that the mounts in it are made. */
 int mount_seal(const struct mount *mount, struct bh_err *err);
 void mount_close(struct mount *mount);
 

@@ -40,12 +40,14 @@ int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, stru
 		return bh_classify(err, BH_ERR_GUEST_FAILED);
 	for (size_t i = 0; i < request->n_mounts; i++)
 		rootfs->mounts[rootfs->mount_count++] = MOUNT_OF(request->mounts[i]);
-	/* Otherwise each waits for its turn, since mountinfo lists them in the order of their
-	 * making. */
+	/*
+	 * Without a user namespace each mount is made later, in the spec's order, because mountinfo
+	 * lists mounts in the order in which they were made.
+	 */
 	for (size_t i = 0; user_namespace && i < request->n_mounts; i++)
 		if (mount_gather(&rootfs->mounts[i], err) < 0)
 			return bh_err_result(err);
-	if (user_namespace && dev_lend(request->spec->linux_, err) < 0)
+	if (user_namespace && dev_make_bind_sources(request->spec->linux_, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&rootfs);
 	return 0;
@@ -106,7 +108,10 @@ static int protect_path(const char *path, struct bh_err *err)
 	return 0;
 }
 
-/* Without a mount on /dev, the image has a say in what that name leads to. */
+/*
+ * Binds the null device over a file. The device is checked first, because without a mount on /dev
+ * the image decides what /dev/null is.
+ */
 static int mask_file(const char *path, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd =

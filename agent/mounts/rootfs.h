@@ -6,14 +6,17 @@
 
 struct rootfs;
 
-/* As the guest's root, in its mount namespace: takes what will be out of reach later. */
+/*
+ * Opens the sources that the container's namespaces will put out of reach. Call it as the guest's
+ * root, in the agent's mount namespace.
+ */
 int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, struct rootfs **out,
 		  struct bh_err *err);
 
-/* In the container's namespaces: mounts everything, and makes it our root. */
+/* Mounts everything, and pivots to the new root. Call it in the container's namespaces. */
 int rootfs_enter(struct rootfs *rootfs, struct bh_err *err);
 
-/* Applies all that is read-only or masked. */
+/* Applies the read-only root, the read-only paths and the masked paths. */
 int rootfs_seal(const struct rootfs *rootfs, struct bh_err *err);
 
 void rootfs_free(struct rootfs *rootfs);

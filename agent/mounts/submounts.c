@@ -36,7 +36,7 @@ static bool is_remount(const Oci__Mount *spec)
 	return false;
 }
 
-/* How many mounts there are up to the last one that covers a path. 0 if it lies in the root. */
+/* Counts the mounts up to the last one that a path lies in. Returns 0 if it lies in the root. */
 static size_t count_to_parent(const Agent__CreateRequest *request, const char *path)
 {
 	size_t count = request->n_mounts;
@@ -55,7 +55,7 @@ static bool is_masked(const Oci__Linux *config, const char *path)
 	return false;
 }
 
-/* A bind with the root's options: it allows devices, and is restricted as a remount of it says. */
+/* Returns a bind with the root's options: devices allowed, and the flags of the root's remount. */
 static Agent__Mount *bind_like_root(const Agent__CreateRequest *request)
 {
 	const Oci__Mount *first = request->n_mounts ? request->mounts[0]->spec : NULL;
@@ -70,7 +70,9 @@ static Agent__Mount *bind_like_root(const Agent__CreateRequest *request)
 	return mount;
 }
 
-/* Parents come first, so a bind goes right after its own. Those in the root go after its remount.
+/*
+ * Inserts a bind right after its parent mount, which is at index at - 1. A bind in the root goes
+ * after the root's remount.
  */
 static void insert_bind(Agent__CreateRequest *request, size_t at, const char *path,
 			const char *source)
@@ -90,7 +92,10 @@ static void insert_bind(Agent__CreateRequest *request, size_t at, const char *pa
 	added[added_count++] = mount;
 }
 
-/* Entering it in the agent's mount namespace makes its superblock, once for every container. */
+/*
+ * Opens a submount in the agent's mount namespace, which makes the superblock that all containers
+ * share.
+ */
 static int make_superblock(const char *source, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format(AGENT_SHARE "%s", source);
@@ -149,7 +154,10 @@ static uint64_t restrictions_of(uint64_t flags)
 	       (flags & ST_NOSYMFOLLOW ? MOUNT_ATTR_NOSYMFOLLOW : 0);
 }
 
-/* Nothing here may ask the server about the target, which can be a stub that waits for us. */
+/*
+ * Attaches mount_fd at path beneath root. It must not ask the file server about the target, which
+ * can be a stub that is waiting for this call.
+ */
 static bool attach_in(const char *root, const char *path, int mount_fd, uint32_t flags)
 {
 	const int quietly = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
@@ -179,13 +187,16 @@ static bool enter_and_attach(pid_t pid, const char *source, const char *path, ui
 	struct bh_err ignored;
 	bh_auto(bh_closep) int mount_fd = mount_clone_shared(source, &ignored);
 
-	/* A container that is still being built has its root on the stage. */
+	/* A container that is still being built has its root at GUEST_STAGE. */
 	return mount_fd >= 0 && setns(namespace_fd, CLONE_NEWNS) == 0 &&
 	       (attach_in("/", path, mount_fd, flags) ||
 		attach_in(GUEST_STAGE, path, mount_fd, flags));
 }
 
-/* The mount gets the restrictions of its parent, and those in flags. */
+/*
+ * Attaches a path of the share in the mount namespace of pid, with its parent's restrictions and
+ * those in flags.
+ */
 static void attach(pid_t pid, const char *source, const char *path, uint32_t flags)
 {
 	bh_auto(bh_closep) int pidfd = -1;

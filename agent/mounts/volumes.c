@@ -1,4 +1,6 @@
-/* A pod's volumes in memory. What is in them is the containers', so no symlink may lead out. */
+/*
+ * Makes a pod's volumes in memory. Containers control their contents, so no symlink may lead out.
+ */
 #include "agent/mounts/volumes.h"
 
 #include <inttypes.h>
@@ -32,8 +34,11 @@ static int open_volume(const Volume__LendRequest *request, struct bh_err *err)
 	return fd < 0 ? bh_fail(err, errno, "open %s", path) : fd;
 }
 
-/* As the kubelet does, it gives each folder that it makes the owner and mode of the volume. */
-static int open_part(int volume_fd, const Volume__LendRequest *request, struct bh_err *err)
+/*
+ * Opens a volume's subpath. As under the kubelet, a missing folder gets the volume's owner and
+ * mode.
+ */
+static int open_subpath(int volume_fd, const Volume__LendRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = -1;
 
@@ -57,7 +62,7 @@ static int open_part(int volume_fd, const Volume__LendRequest *request, struct b
 	return fd < 0 ? bh_refuse(err, EINVAL, "the subpath is empty") : bh_take_fd(&fd);
 }
 
-static int show(int part_fd, const char *path, bool is_folder, struct bh_err *err)
+static int bind_subpath(int part_fd, const char *path, bool is_folder, struct bh_err *err)
 {
 	bh_auto(bh_closep) int root_fd = open("/", O_PATH | O_CLOEXEC);
 	bh_auto(bh_closep) int target_fd =
@@ -79,7 +84,7 @@ static int handle_lend(struct ttrpc_call *call, const void *message, struct bh_e
 	bh_auto(bh_freep) char *path =
 		bh_format(VOLUMES_DIR "/%u/%u", request->container, request->slot);
 	bh_auto(bh_closep) int volume_fd = open_volume(request, err);
-	bh_auto(bh_closep) int part_fd = volume_fd < 0 ? -1 : open_part(volume_fd, request, err);
+	bh_auto(bh_closep) int part_fd = volume_fd < 0 ? -1 : open_subpath(volume_fd, request, err);
 	Volume__LendReply reply = VOLUME__LEND_REPLY__INIT;
 	struct stat part;
 
@@ -88,7 +93,7 @@ static int handle_lend(struct ttrpc_call *call, const void *message, struct bh_e
 	if (fstat(part_fd, &part) < 0)
 		return bh_fail(err, errno, "stat %s", request->subpath);
 	reply.is_folder = S_ISDIR(part.st_mode);
-	if (show(part_fd, path, reply.is_folder, err) < 0)
+	if (bind_subpath(part_fd, path, reply.is_folder, err) < 0)
 		return bh_err_result(err);
 	return ttrpc_reply(call, &reply);
 }
@@ -102,7 +107,7 @@ static int handle_reclaim(struct ttrpc_call *call, const void *message, struct b
 	for (struct dirent *slot; slots && (slot = bh_next_entry(slots));) {
 		bh_auto(bh_freep) char *path = bh_format("%s/%s", folder, slot->d_name);
 
-		/* Were it left mounted, its files would be removed along with it. */
+		/* If it stayed mounted, the volume's files would be removed with the folder. */
 		if (umount2(path, MNT_DETACH) < 0 && errno != EINVAL)
 			return bh_fail(err, errno, "unmount %s", path);
 	}

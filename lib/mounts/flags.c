@@ -64,7 +64,9 @@ void mount_flags_lift(int mount_fd, const struct oci_mount_options *options)
 	}
 }
 
-/* The agent applies the recursive options last, so a later option does not outweigh them. */
+/*
+ * Drops the recursive form of an option. The agent applies those last, so they would outweigh ours.
+ */
 static void drop_recursive_option(Oci__Mount *mount, const char *name)
 {
 	size_t kept = 0;

@@ -11,7 +11,7 @@
 unsigned long mount_flags_of_fd(int fd);
 unsigned long mount_flags_of_entry(const struct bh_mount *mount);
 
-/* Those that a mount's options set, on that mount or recursively. */
+/* Returns the flags that a mount's options set, on that mount or recursively. */
 unsigned long mount_flags_asked(const struct oci_mount_options *options);
 
 /*

@@ -2,9 +2,9 @@ mounts_uses = [policy_dep, vm_dep]
 mounts_dep = declare_dependency(
   link_with: static_library(
     'mounts',
-    'cover.c',
     'flags.c',
     'overlay.c',
+    'overmount.c',
     'pod_volume.c',
     'share.c',
     'share_check.c',

@@ -10,7 +10,7 @@ enum overlay_role {
 	OVERLAY_WORK
 };
 
-/* Is given a folder with its escapes undone, and appends to out what is to stand for it. */
+/* Receives a folder with its escapes undone, and appends its replacement to out. */
 typedef int overlay_visitor(void *context, const char *path, enum overlay_role role,
 			    struct bh_buf *out, struct bh_err *err);
 

@@ -15,7 +15,7 @@
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"
 #define SUBPATHS "/volume-subpaths/"
 
-/* Where the whole volume would be, if the mount is of one. The caller frees it. */
+/* Returns the path of the volume that a mount may be part of, or NULL. The caller frees it. */
 static char *whole_volume(const Oci__Mount *mount)
 {
 	const char *source = mount->source ?: "", *part = strstr(source, SUBPATHS);
@@ -54,7 +54,9 @@ static int find_subpath(uint64_t mount_id, char **out, struct bh_err *err)
 	return 0;
 }
 
-/* Returns 1 if the mount is of a volume in memory. The caller frees the subpath. */
+/*
+ * Fills in *out and returns 1 if the mount is of a volume in memory. The caller frees the subpath.
+ */
 static int describe(const Oci__Mount *mount, Volume__LendRequest *out, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *whole = whole_volume(mount);
@@ -74,7 +76,7 @@ static int describe(const Oci__Mount *mount, Volume__LendRequest *out, struct bh
 	return find_subpath(part.stx_mnt_id, &out->subpath, err) ?: 1;
 }
 
-/* The guest's tmpfs is made with the mapped owner, so its mounts need no mapping. */
+/* Drops a mount's id mappings. The guest's tmpfs is made with the mapped owner already. */
 static void drop_mappings(Oci__Mount *mount)
 {
 	size_t kept = 0;

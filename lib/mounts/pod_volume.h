@@ -7,7 +7,7 @@
 #include "guest/client.h"
 #include "oci/oci.pb-c.h"
 
-/* A bind from here is the guest's own. A final slash says that it is a folder. */
+/* A bind whose source lies here is of the guest's own files. A final slash marks a folder. */
 #define POD_VOLUME_DIR "/bulkhead-volumes"
 
 /* Points the binds of such volumes at the guest's. Sets *lent if there are any, even on failure. */

@@ -27,7 +27,7 @@ int share_make_folder(struct vm *vm, const char *path, struct bh_err *err)
 	return bh_min(fd, 0);
 }
 
-/* From outside its namespace a mount point can be removed, which detaches its mounts. */
+/* Removing a mount point from outside its namespace detaches the mounts on it. */
 bool share_remove_folder(struct vm *vm, const char *path)
 {
 	return unlinkat(vm_share_fd(vm), path + 1, AT_REMOVEDIR) == 0;

@@ -13,7 +13,7 @@ static bool holds(const char *folder, const char *path)
 	return part != NULL;
 }
 
-/* The first of the policy's layers that keeps a path of the host from the guest, or NULL. */
+/* Returns the first layer of the policy that hides a path of the host from the guest, or NULL. */
 static const Policy__Layer *hiding_layer(const struct policy *policy)
 {
 	const Policy__Packed *contents = policy_contents(policy);
@@ -36,21 +36,22 @@ static int check_readable(const struct policy *policy, const char *path, struct 
 	struct policy_reason why;
 
 	if (!policy_may_share(policy, path, &why))
-		return bh_refuse(err, EINVAL, "%s cannot be shared: %s", path, why.text);
+		return bh_refuse_as(err, BH_ERR_DENIED, EINVAL, "%s cannot be shared: %s", path,
+				    why.text);
 	for (size_t i = 0; i < contents->n_layers; i++) {
 		const Policy__File *file = contents->layers[i]->file;
 
 		for (size_t k = 0; k < file->n_secrets; k++)
 			if (holds(path, file->secrets[k]->from_file))
-				return bh_refuse(
-					err, EINVAL,
-					"%s cannot be shared: the guest could read the secret in %s",
+				return bh_refuse_as(
+					err, BH_ERR_DENIED, EINVAL,
+					"%s cannot be shared: the guest could read the secret in %s; move the secret, or share less",
 					path, file->secrets[k]->from_file);
 	}
 	return 0;
 }
 
-/* Where a path that lies in the folder from is, once that folder is at to. The caller frees it. */
+/* Rewrites a path that lies in the folder from, so that it lies in to. The caller frees it. */
 static char *relocate(const char *path, const char *from, const char *to)
 {
 	const char *rest = path + strlen(from);
@@ -77,7 +78,9 @@ static int check_layer(void *context, const char *layer, enum overlay_role role,
 	return real ? check_readable(part->policy, real, err) : 0;
 }
 
-/* Whether bind may have been made from origin: that shows more of its file system, or is older. */
+/*
+ * Whether bind may have been made from origin, which must show more of the file system or be older.
+ */
 static bool is_bind_of(const struct bh_mount *bind, const struct bh_mount *origin)
 {
 	return bh_streq(bind->device, origin->device) && bh_path_within(bind->root, origin->root) &&
@@ -85,8 +88,9 @@ static bool is_bind_of(const struct bh_mount *bind, const struct bh_mount *origi
 }
 
 /*
- * Checks the path at which a bind shows a part of a file system too, as when /home is a bind of
- * /data/home. A bind that only lies in a denied folder does not count: engines keep theirs so.
+ * Checks the other path at which a bind shows the same files, as when /home is a bind of
+ * /data/home. A bind that merely lies in a denied folder does not count, because Docker and
+ * containerd keep their mounts in such folders.
  */
 static int check_bind(const struct policy *policy, const struct bh_mount *bind, const char *inside,
 		      struct bh_err *err)
@@ -104,7 +108,10 @@ static int check_bind(const struct policy *policy, const struct bh_mount *bind, 
 	return check_readable(policy, path, err);
 }
 
-/* Checks the places from which a mount takes the files at path, and those it gives them to. */
+/*
+ * Checks every other path of the files at path: the mount's origin, its binds, and an overlay's
+ * layers.
+ */
 static int check_origins(const struct policy *policy, const struct bh_mounts *mounts,
 			 const struct bh_mount *mount, const char *path, bool with_layers,
 			 struct bh_err *err)
@@ -139,7 +146,7 @@ static int check_host_mounts(const struct policy *policy, const char *path, unsi
 	if (bh_mounts_read(proc_fd, &mounts, err) < 0)
 		return bh_err_result(err);
 	top = bh_mounts_find(&mounts, path);
-	/* A root's layers are its image, in a store of the engine's that may well be denied. */
+	/* A root's layers are skipped: they are its image, in a store that may well be denied. */
 	if (top && check_origins(policy, &mounts, top, path, !(flags & SHARE_ROOT), err) < 0)
 		return bh_err_result(err);
 	for (const struct bh_mount *m = mounts.items; m < mounts.items + mounts.count; m++)
@@ -150,7 +157,10 @@ static int check_host_mounts(const struct policy *policy, const char *path, unsi
 	return 0;
 }
 
-/* A log cannot be protected if it is the whole share, or lies in a root, which has no patterns. */
+/*
+ * Refuses a writable path that is an audit log, or a root that holds one. Protection works by
+ * patterns, which apply only beneath a bind.
+ */
 static int check_logs(const struct policy *policy, const char *path, bool is_root,
 		      struct bh_err *err)
 {
@@ -161,15 +171,17 @@ static int check_logs(const struct policy *policy, const char *path, bool is_roo
 		bh_auto(bh_freep) char *part = bh_path_beneath(log, path);
 
 		if (part && (is_root || !*part))
-			return bh_refuse(
-				err, EINVAL,
-				"%s cannot be shared: the guest could write the audit log %s", path,
-				log);
+			return bh_refuse_as(
+				err, BH_ERR_DENIED, EINVAL,
+				"%s cannot be shared: the guest could write the audit log %s; move the log, or share it read-only",
+				path, log);
 	}
 	return 0;
 }
 
-/* Patterns are matched beneath a share's top, so they would not hold for the top itself. */
+/*
+ * Refuses a writable path that is itself protected. Patterns are matched only beneath a bind's top.
+ */
 static int check_unprotected(const struct policy *policy, const char *path, struct bh_err *err)
 {
 	bh_auto(bh_freep) const char **patterns = NULL;
@@ -178,8 +190,8 @@ static int check_unprotected(const struct policy *policy, const char *path, stru
 	for (size_t i = 0; i < count; i++)
 		if (policy_pattern_match(patterns[i], path) != POLICY_MATCH_NONE ||
 		    policy_pattern_spans(patterns[i], path))
-			return bh_refuse(
-				err, EINVAL,
+			return bh_refuse_as(
+				err, BH_ERR_DENIED, EINVAL,
 				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
 				path, patterns[i]);
 	return 0;
@@ -192,9 +204,9 @@ static int check_writable(const struct share_rules *rules, const char *path, boo
 		return bh_err_result(err);
 	/* The host runs the hooks that a container's record names. */
 	if (holds(path, rules->state_path))
-		return bh_refuse(
-			err, EINVAL,
-			"%s cannot be shared for writing: it holds the sandbox's own state, in %s",
+		return bh_refuse_as(
+			err, BH_ERR_DENIED, EINVAL,
+			"%s cannot be shared for writing: it holds the sandbox's own state, in %s; share it read-only, or choose another --root",
 			path, rules->state_path);
 	return is_root ? 0 : check_unprotected(rules->policy, path, err);
 }
@@ -216,8 +228,8 @@ int share_check_file_system(const struct share_rules *rules, const char *type, s
 
 	if (!layer)
 		return 0;
-	return bh_refuse(
-		err, EINVAL,
+	return bh_refuse_as(
+		err, BH_ERR_DENIED, EINVAL,
 		"a file system of type \"%s\" could show a path that %s hides: mount it on the host, and bind that",
 		type, layer->origin);
 }

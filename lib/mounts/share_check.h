@@ -1,6 +1,6 @@
 /*
- * Which of the host's files a policy lets a sandbox be shown. Callers open a source first and pass
- * the path of that descriptor, so that a symlink which is swapped in later changes nothing.
+ * Checks which of the host's files a policy lets into the share. Callers open a source first and
+ * pass the path of that descriptor, so that a symlink which is swapped in later changes nothing.
  */
 #pragma once
 
@@ -21,9 +21,9 @@ enum share_flags {
 };
 
 /*
- * Refuses a resolved path that holds a denied path or a secret, or lies within one, also by way of
- * the host's binds and overlays; and one through which the guest could write what is protected, or
- * the container's state.
+ * Refuses a resolved path that overlaps a denied path or a secret, directly or through the host's
+ * binds and overlays. A writable one is also refused if the guest could write a protected file or
+ * the container's state through it.
  */
 int share_check_path(const struct share_rules *rules, const char *path, unsigned flags,
 		     struct bh_err *err);

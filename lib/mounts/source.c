@@ -16,7 +16,7 @@
 #include "mounts/pod_volume.h"
 #include "oci/id_map.h"
 
-#define ASIDE "/proc"
+#define SCRATCH_MOUNT_POINT "/proc"
 
 static bool is_guest_file_system(const char *type)
 {
@@ -126,24 +126,27 @@ static int admit_file_system(struct file_system *fs, struct bh_buf *data, struct
 }
 
 /*
- * By mount(2), as under runc: fsconfig takes no value above 255 bytes, which an overlay's layers
- * soon pass. That needs a mount point, and in a namespace of our own any will do.
+ * Mounts a file system in a private namespace, and returns a detached clone of it. Like runc it
+ * uses mount(2), because fsconfig takes no value above 255 bytes and an overlay's layers soon pass
+ * that. Any folder will do as the mount point.
  */
-static int mount_aside(void *argument, struct bh_err *err)
+static int mount_detached(void *argument, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf data = { 0 };
 	struct file_system *fs = argument;
 
 	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0)
 		return bh_fail(err, errno, "make a mount namespace");
-	/* Only now: an overlay takes no layer from another namespace. */
+	/*
+	 * The layers are opened after unshare, since an overlay takes none from another namespace.
+	 */
 	if (admit_file_system(fs, &data, err) < 0)
 		return bh_err_result(err);
-	if (mount(fs->mount->source, ASIDE, fs->mount->type ?: "", fs->options->set,
+	if (mount(fs->mount->source, SCRATCH_MOUNT_POINT, fs->mount->type ?: "", fs->options->set,
 		  bh_buf_text(&data)) < 0)
 		return bh_fail(err, errno, "mount a file system of type \"%s\"",
 			       fs->mount->type ?: "");
-	return clone_mount(AT_FDCWD, ASIDE, false, 0, err);
+	return clone_mount(AT_FDCWD, SCRATCH_MOUNT_POINT, false, 0, err);
 }
 
 int source_attach(int mount_fd, int dir_fd, const char *path, struct bh_err *err)
@@ -185,7 +188,10 @@ static int use_guest_path(const char *path, struct source *out, struct bh_err *e
 	return 0;
 }
 
-/* The name is resolved once: what is checked is what is mounted. flags are enum share_flags. */
+/*
+ * Opens and checks a bind's source. The name is resolved once, so what is checked is what is
+ * mounted. flags are enum share_flags.
+ */
 static int open_bind(const char *path, const struct share_rules *rules, unsigned flags,
 		     struct source *out, struct bh_err *err)
 {
@@ -212,7 +218,9 @@ static int open_bind(const char *path, const struct share_rules *rules, unsigned
 	return bh_min(out->mount_fd, 0);
 }
 
-/* The bundle of trusted roots is ours, and is shared even if the folder of our state is denied. */
+/*
+ * Whether a mount is of our bundle of trusted roots, which is shared even if its folder is denied.
+ */
 static bool is_trust_bundle(const Oci__Mount *mount, const struct share_rules *rules)
 {
 	return bh_streq(bh_skip_prefix(mount->source ?: "", rules->state_path),
@@ -231,8 +239,8 @@ static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_optio
 }
 
 /*
- * The guest applies every option; the host applies those that protect it. To the guest a bind is
- * one mount, so "ro" covers the host's mounts beneath it as "rro" does.
+ * Applies on the host the options that protect the host; the guest applies all of them. To the
+ * guest a bind is one mount, so "ro" extends to the host's mounts beneath it, as "rro" does.
  */
 static int restrict_mount(int fd, const struct oci_mount_options *options, struct bh_err *err)
 {
@@ -246,7 +254,10 @@ static int restrict_mount(int fd, const struct oci_mount_options *options, struc
 	return 0;
 }
 
-/* The guest's ids are the host's, so the file server need only look through the host's mapping. */
+/*
+ * Makes the source an idmapped mount. The guest uses the host's ids, so it needs no mapping of its
+ * own.
+ */
 static int map_owners(const Oci__Mount *mount, const struct source *source, bool recursive,
 		      struct bh_err *err)
 {
@@ -293,7 +304,7 @@ int source_open(const Oci__Mount *mount, const struct share_rules *rules, struct
 	} else {
 		bh_auto(file_system_close) struct file_system fs = { mount, &options, rules, out };
 
-		out->mount_fd = namespace_run(mount_aside, &fs, err);
+		out->mount_fd = namespace_run(mount_detached, &fs, err);
 		if (out->mount_fd < 0)
 			return bh_err_result(err);
 	}

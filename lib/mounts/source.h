@@ -1,5 +1,4 @@
-/* What a mount in the spec takes from the host, as a detached mount. Paths here are the caller's.
- */
+/* Opens the source of a mount in the spec, as a detached mount. Paths here are the caller's. */
 #pragma once
 
 #include <sys/stat.h>
@@ -23,7 +22,7 @@ struct source {
 	int socket_fd;		   /* for SOURCE_SOCKET, O_PATH */
 	char *guest_path;	   /* for SOURCE_GUEST_PATH */
 	char *host_path;	   /* where a bind's files or an overlay's changes are, or NULL */
-	unsigned long host_flags;  /* for SOURCE_HOST: those of mount_flags.h that mount_fd has */
+	unsigned long host_flags;  /* for SOURCE_HOST: those of flags.h that mount_fd has */
 	unsigned long asked_flags; /* and those that the spec asks for, nodev by default */
 	bool copy_up;
 	bool read_only, writable; /* for SOURCE_REMOUNT: what it asks for */
@@ -31,7 +30,10 @@ struct source {
 
 #define SOURCE_NONE ((struct source){ .type = S_IFDIR, .mount_fd = -1, .socket_fd = -1 })
 
-/* Relative paths start at the working directory. *out needs source_close even after a failure. */
+/*
+ * These two open the source of a mount and of the root. Relative paths start at the working
+ * directory. *out needs source_close even after a failure.
+ */
 int source_open(const Oci__Mount *mount, const struct share_rules *rules, struct source *out,
 		struct bh_err *err);
 int source_open_root(const Oci__Spec *spec, const struct share_rules *rules, struct source *out,

@@ -14,17 +14,17 @@
 #include "base/message.h"
 #include "base/namespace.h"
 #include "base/path.h"
-#include "mounts/cover.h"
 #include "mounts/flags.h"
+#include "mounts/overmount.h"
 #include "mounts/source.h"
 #include "oci/id_map.h"
 
 struct entry {
 	const Oci__Mount *mount;
 	struct source source;
-	char *destination; /* resolved */
-	int cover_fd;	   /* the empty tmpfs that stands where the guest mounts its own */
-	char *original;	   /* where the share has what that hides, if it is to be copied up */
+	char *destination;  /* resolved */
+	int placeholder_fd; /* the empty tmpfs that stands where the guest mounts its own */
+	char *original;	    /* the share's path of the files that tmpcopyup copies */
 	bool masked;
 };
 
@@ -32,7 +32,7 @@ struct entry {
 struct submount {
 	char *path;
 	const struct source *parent;
-	unsigned long flags; /* of mount_flags.h, with those that the spec asks of the parent */
+	unsigned long flags; /* of flags.h, with those that the spec asks of the parent */
 	bool masked;
 };
 
@@ -64,7 +64,7 @@ static void assembly_close(struct assembly *assembly)
 	for (size_t i = 0; i < assembly->count; i++) {
 		source_close(&assembly->entries[i].source);
 		free(assembly->entries[i].destination);
-		bh_closep(&assembly->entries[i].cover_fd);
+		bh_closep(&assembly->entries[i].placeholder_fd);
 		free(assembly->entries[i].original);
 	}
 	free(assembly->entries);
@@ -75,13 +75,13 @@ static void assembly_close(struct assembly *assembly)
 	bh_closep(&assembly->thread_fd);
 }
 
-static int blame(const Oci__Mount *mount, struct bh_err *err)
+static int wrap_mount_error(const Oci__Mount *mount, struct bh_err *err)
 {
 	return bh_wrap(err, "error mounting \"%s\" to rootfs at \"%s\"", mount->source ?: "",
 		       mount->destination);
 }
 
-/* Without one, the agent makes the device nodes in the root, which by then is read-only. */
+/* Whether we must add a tmpfs on /dev. The agent cannot make device nodes in a read-only root. */
 static bool needs_dev_mount(const Oci__Spec *spec)
 {
 	for (size_t i = 0; i < spec->n_mounts; i++)
@@ -94,8 +94,10 @@ static int add_entry(struct assembly *assembly, const Oci__Mount *mount, struct 
 {
 	struct entry *entry = &assembly->entries[assembly->count++];
 
-	*entry = (struct entry){ .mount = mount, .cover_fd = -1 };
-	return source_open(mount, assembly->rules, &entry->source, err) < 0 ? blame(mount, err) : 0;
+	*entry = (struct entry){ .mount = mount, .placeholder_fd = -1 };
+	return source_open(mount, assembly->rules, &entry->source, err) < 0
+		       ? wrap_mount_error(mount, err)
+		       : 0;
 }
 
 static int open_sources(struct assembly *assembly, struct bh_err *err)
@@ -118,7 +120,7 @@ static int open_sources(struct assembly *assembly, struct bh_err *err)
 	return 0;
 }
 
-/* Takes fd, which may be a failure to pass on. */
+/* Adds a detached mount to those that the share will get. Takes fd, or passes on its -errno. */
 static int add_part(struct tree *tree, const char *share_path, int fd)
 {
 	if (fd < 0)
@@ -133,7 +135,7 @@ static bool covers(const struct entry *entry, const char *path)
 	return entry->source.kind != SOURCE_REMOUNT && bh_path_within(path, entry->destination);
 }
 
-/* The last of the first count mounts that covers a path, or NULL for the root. */
+/* Returns the last of the first count mounts that a path lies in, or NULL for the root. */
 static const struct entry *find_entry(const struct assembly *assembly, size_t count,
 				      const char *path)
 {
@@ -143,7 +145,7 @@ static const struct entry *find_entry(const struct assembly *assembly, size_t co
 	return NULL;
 }
 
-/* By the first count mounts. */
+/* Whether a path lies in one of the guest's own mounts, going by the first count mounts. */
 static bool lies_in_guest_mount(const struct assembly *assembly, size_t count, const char *path)
 {
 	const struct entry *entry = find_entry(assembly, count, path);
@@ -151,7 +153,9 @@ static bool lies_in_guest_mount(const struct assembly *assembly, size_t count, c
 	return entry && entry->source.kind != SOURCE_HOST;
 }
 
-/* As under runc, a tmpfs takes the mode of the folder that it hides. The agent copies the cover's.
+/*
+ * Returns the mode for a tmpfs: as under runc, that of the folder that it hides. The agent copies
+ * the mode from the placeholder.
  */
 static mode_t tmpfs_mode(int root_fd, const char *path)
 {
@@ -181,7 +185,10 @@ static int make_in_tree(const struct assembly *assembly, const char *path, mode_
 	return fd >= 0 ? fd : bh_make_in_root(assembly->root.mount_fd, path, type, err);
 }
 
-/* While the root is still writable. If this fails, the agent's chdir says so in runc's words. */
+/*
+ * Makes the working directory while the root is writable. A failure shows later, in the agent's
+ * chdir.
+ */
 static void make_working_directory(const struct assembly *assembly)
 {
 	struct bh_err ignored;
@@ -190,7 +197,7 @@ static void make_working_directory(const struct assembly *assembly)
 	bh_closep(&fd);
 }
 
-/* The other options are the guest's to change. */
+/* Applies the "ro" or "rw" of a remount. The guest applies its other options. */
 static int remount(int root_fd, const struct entry *entry, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = bh_open_in_root(root_fd, entry->destination, O_PATH);
@@ -199,8 +206,10 @@ static int remount(int root_fd, const struct entry *entry, struct bh_err *err)
 	if (fd < 0)
 		return bh_fail(err, -fd, "remount");
 	if (entry->source.writable && fstatvfs(fd, &now) == 0 && (now.f_flag & ST_RDONLY))
-		return bh_refuse(err, ENOTSUP, "a remount cannot make the host's files writable");
-	return entry->source.read_only ? cover_make_read_only(fd, err) : 0;
+		return bh_refuse(
+			err, ENOTSUP,
+			"a remount cannot make the host's files writable: mount them writable at first");
+	return entry->source.read_only ? overmount_set_read_only(fd, err) : 0;
 }
 
 static int place(struct assembly *assembly, struct entry *entry, struct bh_err *err)
@@ -213,7 +222,8 @@ static int place(struct assembly *assembly, struct entry *entry, struct bh_err *
 	if (bh_resolve_in_root(root_fd, entry->mount->destination, &entry->destination, err) < 0)
 		return bh_err_result(err);
 	if (bh_streq(entry->destination, "/"))
-		return bh_refuse(err, ENOTSUP, "a mount cannot replace the root");
+		return bh_refuse(err, ENOTSUP,
+				 "a mount cannot replace the root: set root.path instead");
 	if (source->kind != SOURCE_HOST &&
 	    lies_in_guest_mount(assembly, entry - assembly->entries, entry->destination))
 		return 0;
@@ -233,12 +243,14 @@ static int place(struct assembly *assembly, struct entry *entry, struct bh_err *
 			return bh_err_result(err);
 	}
 	if (source->type != S_IFDIR)
-		return cover_for_good(assembly->vm, target_fd, err);
-	entry->cover_fd = cover_folder(target_fd, mode, err);
-	return bh_min(entry->cover_fd, 0);
+		return overmount_empty(assembly->vm, target_fd, err);
+	entry->placeholder_fd = overmount_tmpfs(target_fd, mode, err);
+	return bh_min(entry->placeholder_fd, 0);
 }
 
-/* Returns 0 too if the path is missing, or is the guest's own. */
+/*
+ * Masks a path, or makes it read-only. One that is missing, or is the guest's own, is left alone.
+ */
 static int restrict_path(struct assembly *assembly, const char *path, bool mask, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *resolved = NULL;
@@ -254,20 +266,23 @@ static int restrict_path(struct assembly *assembly, const char *path, bool mask,
 	if (bh_resolve_in_root(assembly->root.mount_fd, path, &resolved, err) < 0)
 		return bh_err_result(err);
 	if (bh_streq(resolved, "/"))
-		return mask ? bh_refuse(err, ENOTSUP, "that is the root")
-			    : cover_make_read_only(fd, err);
+		return mask ? bh_refuse(err, ENOTSUP, "the root itself cannot be masked")
+			    : overmount_set_read_only(fd, err);
 	if (!mask)
-		return cover_with_itself(fd, err);
+		return overmount_read_only(fd, err);
 	for (size_t i = 0; i < assembly->count; i++)
 		assembly->entries[i].masked |=
 			bh_path_within(assembly->entries[i].destination, resolved);
 	for (size_t i = 0; i < assembly->submount_count; i++)
 		assembly->submounts[i].masked |=
 			bh_path_within(assembly->submounts[i].path, resolved);
-	return cover_for_good(assembly->vm, fd, err);
+	return overmount_empty(assembly->vm, fd, err);
 }
 
-/* The agent applies these too, but a guest could undo that. */
+/*
+ * Applies the read-only and masked paths on the host. The agent does too, but a guest could undo
+ * that.
+ */
 static int restrict_paths(struct assembly *assembly, struct bh_err *err)
 {
 	const Oci__Linux *linux_ = assembly->spec->linux_;
@@ -281,7 +296,10 @@ static int restrict_paths(struct assembly *assembly, struct bh_err *err)
 	return 0;
 }
 
-/* The flags that the guest would give a path that lies in parent, by the submounts so far. */
+/*
+ * Returns the flags that a path in parent would inherit in the guest, from the submounts found so
+ * far.
+ */
 static unsigned long inherited_flags(const struct assembly *assembly, const struct source *parent,
 				     const char *path)
 {
@@ -302,7 +320,7 @@ static void note_submount(struct assembly *assembly, const struct bh_mount *moun
 	if (parent->kind != SOURCE_HOST || (entry && bh_streq(path, entry->destination)) ||
 	    flags == inherited_flags(assembly, parent, path) || bh_streq(mount->type, "autofs"))
 		return;
-	fd = cover_open_mount(assembly->root.mount_fd, path, mount->id);
+	fd = overmount_open_visible(assembly->root.mount_fd, path, mount->id);
 	if (fd < 0 || faccessat(fd, "", F_OK, AT_EMPTY_PATH | AT_EACCESS) < 0)
 		return;
 	assembly->submounts = bh_realloc(assembly->submounts, assembly->submount_count + 1,
@@ -338,20 +356,20 @@ static int assemble(struct assembly *assembly, struct bh_err *err)
 		return bh_wrap(err, "rootfs");
 	for (size_t i = 0; i < assembly->count; i++)
 		if (place(assembly, &assembly->entries[i], err) < 0)
-			return blame(assembly->entries[i].mount, err);
-	if (cover_kernel_interfaces(assembly->vm, assembly->thread_fd, assembly->root.mount_fd,
-				    assembly->tree->root_share_path, &mounts, err) < 0)
+			return wrap_mount_error(assembly->entries[i].mount, err);
+	if (overmount_hide_kernel_fs(assembly->vm, assembly->thread_fd, assembly->root.mount_fd,
+				     assembly->tree->root_share_path, &mounts, err) < 0)
 		return bh_err_result(err);
 	find_submounts(assembly, &mounts);
 	if (source_forbid_devices(assembly->root.mount_fd, err) < 0)
 		return bh_err_result(err);
 	make_working_directory(assembly);
 	for (size_t i = 0; i < assembly->count; i++)
-		if (assembly->entries[i].cover_fd >= 0 &&
-		    cover_make_read_only(assembly->entries[i].cover_fd, err) < 0)
+		if (assembly->entries[i].placeholder_fd >= 0 &&
+		    overmount_set_read_only(assembly->entries[i].placeholder_fd, err) < 0)
 			return bh_err_result(err);
 	if (assembly->spec->root->readonly &&
-	    cover_make_read_only(assembly->root.mount_fd, err) < 0)
+	    overmount_set_read_only(assembly->root.mount_fd, err) < 0)
 		return bh_err_result(err);
 	return restrict_paths(assembly, err);
 }

@@ -28,11 +28,17 @@ struct tree {
 	int namespace_fd; /* a mount namespace with this tree as its root, for stand-ins */
 };
 
-/* The VM sees nothing of it yet. Relative paths in the spec start at the bundle. */
+/*
+ * Builds a tree, which the VM cannot see until its parts are published. Relative paths in the spec
+ * start at the bundle.
+ */
 int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
 	       const struct share_rules *rules, struct tree **out, struct bh_err *err);
 
-/* Takes it out of the share, or returns false. A VM that is about to end needs no such thing. */
+/*
+ * Removes a tree from the share, and returns whether it did. A VM that is about to end can skip
+ * this.
+ */
 bool tree_withdraw(const struct tree *tree, struct vm *vm);
 
 void tree_free(struct tree *tree);

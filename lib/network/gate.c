@@ -57,7 +57,7 @@ static void make_printable(char *text)
 			*text = '?';
 }
 
-static int take_step(struct net_gate *gate, const void *message, struct bh_err *err)
+static int send_step(struct net_gate *gate, const void *message, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Gate__Outcome *outcome = NULL;
 
@@ -66,7 +66,8 @@ static int take_step(struct net_gate *gate, const void *message, struct bh_err *
 	bh_wait_fd(gate->control.fd, EPOLLIN, STEP_TIMEOUT_MS);
 	outcome = gate_receive(gate->control.fd, &gate__outcome__descriptor);
 	if (!outcome)
-		return bh_refuse(err, EIO, GATE_PROGRAM " did not come up");
+		return bh_refuse(err, EIO,
+				 GATE_PROGRAM " ended or hung as it started: see bulkhead check");
 	make_printable(outcome->error);
 	if (outcome->error)
 		return bh_refuse(err, EIO, "%s", outcome->error);
@@ -83,11 +84,11 @@ static int send_rules(struct net_gate *gate, const struct policy *policy, struct
 
 	rules.has_policy = gate->has_policy = policy_gates(policy);
 	if (!rules.has_policy)
-		return take_step(gate, &rules, err);
+		return send_step(gate, &rules, err);
 	policy_pack(policy, &packed);
 	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
 	rules.trust_file = getenv("SSL_CERT_FILE");
-	result = take_step(gate, &rules, err);
+	result = send_step(gate, &rules, err);
 	explicit_bzero(packed.data, packed.size);
 	return result;
 }
@@ -126,7 +127,9 @@ static void on_event(struct bh_watch *watch, uint32_t events)
 		network->config.report(network->config.context, event);
 }
 
-/* The file that the engine mounts at path, or else the host's. An image has no say in it. */
+/*
+ * Reads the file that the spec mounts at path, or else the host's. The image's own is never used.
+ */
 static int read_resolver_file(const Oci__Spec *spec, const char *path, struct bh_buf *out,
 			      struct bh_err *err)
 {
@@ -157,7 +160,7 @@ int net_gate_start(struct network *network, struct bh_err *err)
 		return bh_err_result(err);
 	resolver.resolv_conf = (char *)resolv_conf.data;
 	resolver.hosts = (char *)hosts.data;
-	if (take_step(gate, &resolver, err) < 0)
+	if (send_step(gate, &resolver, err) < 0)
 		return bh_err_result(err);
 	gate->control.ready = on_event;
 	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);

@@ -41,8 +41,11 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 	}
 }
 
-/* If the namespace is another sandbox's, its redirect would take this port's packets. */
-static void take_from_owner(struct network *network, const struct net_endpoint *endpoint)
+/*
+ * Exempts a port from the redirect of the sandbox that owns the namespace, which would take its
+ * packets.
+ */
+static void exempt_from_redirect(struct network *network, const struct net_endpoint *endpoint)
 {
 	bh_auto(net_links_free) struct net_links links = { 0 };
 	struct net_listeners *taken = network->ingress.taken;
@@ -65,9 +68,9 @@ static void open_port(struct network *network, const struct net_endpoint *endpoi
 
 	*port = (struct net_port){ network, *endpoint, { bh_max(fd, -1), on_connection } };
 	LL_PREPEND(network->ingress.ports, port);
-	/* By edge, so that running out of descriptors does not make the loop spin. */
+	/* Edge-triggered, so that running out of descriptors does not make the loop spin. */
 	if (fd >= 0 && bh_loop_add(network->loop, &port->watch, EPOLLIN | EPOLLET, &err) == 0)
-		take_from_owner(network, endpoint);
+		exempt_from_redirect(network, endpoint);
 	else if (fd < 0 && network->gated && network->ingress.warnings++ < NET_LISTENERS_MAX)
 		bh_warn("the container's listener on %s is not reachable from outside: %s",
 			net_endpoint_text(endpoint, text), strerror(-fd));
@@ -81,7 +84,7 @@ static bool is_open(const struct net_ingress *ingress, const struct net_endpoint
 	return false;
 }
 
-/* With NULL, closes them all. */
+/* Closes every port that is not in wanted, which may be NULL. */
 static void close_ports_but(struct network *network, const struct net_listeners *wanted)
 {
 	struct net_port **link = &network->ingress.ports, *port;

@@ -15,7 +15,7 @@
 struct net_mirror {
 	struct mnl_socket *changes;
 	struct bh_watch changed;
-	struct bh_timer settled;
+	struct bh_timer debounce;
 	bool pending;
 	int retry_ms;	    /* the wait after the last update, if that failed; or else 0 */
 	struct bh_buf sent; /* the packed configuration that the guest has */
@@ -33,7 +33,7 @@ struct net_mirror {
 /* Listens on the host side wherever the guest listens. */
 struct net_ingress {
 	struct bh_watch reports;
-	struct bh_buf report; /* what has come of the next one */
+	struct bh_buf report; /* the part of the next report that has arrived */
 	struct net_port *ports;
 	struct net_listeners
 		*taken; /* ports from the sandbox that owns the namespace, if one does */
@@ -74,7 +74,9 @@ int net_mirror_update(struct network *network, struct bh_err *err);
 void net_mirror_reset_connections(struct network *network);
 void net_mirror_stop(struct network *network);
 
-/* Each start does nothing the second time. */
+/*
+ * Starts to listen for the guest. Like each start function below, it does nothing the second time.
+ */
 
 int net_ingress_start(struct network *network, struct bh_err *err);
 void net_ingress_stop(struct network *network);
@@ -84,7 +86,8 @@ int net_gate_prepare(struct network *network, struct bh_err *err);
 int net_gate_start(struct network *network, struct bh_err *err);
 void net_gate_stop(struct network *network);
 
-/* Lets the guest reach Docker's resolver. The relays' dial also serves unix sockets. */
+/* Lets the guest reach Docker's resolver. */
 int net_resolver_start(struct network *network, struct bh_err *err);
+/* Connects a relay to Docker's resolver, or to a unix socket that was added. */
 int net_services_dial(struct relay_set *set, const struct relay_call *call);
 void net_services_stop(struct network *network);

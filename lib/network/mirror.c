@@ -10,18 +10,23 @@
 #include "network/internal.h"
 #include "oci/sysctl.h"
 
-/* Changes come in bursts: a link, its addresses, its routes. */
-#define SETTLE_MS 10
-/* A failed update is tried again, ever more slowly, and after that only for a change or an exec. */
+/* An update waits this long, because changes come in bursts: a link, its addresses, its routes. */
+#define DEBOUNCE_MS 10
+/*
+ * A failed update is retried at doubling intervals up to this, and then only on a change or an
+ * exec.
+ */
 #define RETRY_MAX_MS 60000
-/* A guest can cause changes, to the table of neighbours, and then refuse each. */
+/*
+ * Warnings are capped, because a guest can change the neighbour table and then refuse each update.
+ */
 #define WARNINGS_MAX 100
 #define ADDRESS_GROUPS (RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR)
 #define ALL_GROUPS                                                                             \
 	(ADDRESS_GROUPS | RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | \
 	 RTMGRP_IPV4_RULE | 1 << (RTNLGRP_IPV6_RULE - 1))
 
-/* With a link of 0, a free slot. -1 if there is none. */
+/* Returns the slot of a link's NIC, or for link 0 a free slot. Returns -1 if there is none. */
 static int find_slot(const struct net_mirror *mirror, uint32_t link)
 {
 	for (int slot = 0; slot < VM_NICS_MAX; slot++)
@@ -71,7 +76,10 @@ static void drop_vanished_nics(struct network *network, const struct net_links *
 	}
 }
 
-/* A try makes a tap, which is a change to the namespace, and so would bring the next try. */
+/*
+ * Whether a link has failed to get a NIC. It is not tried again, because each try makes a tap,
+ * which changes the namespace and would trigger another try.
+ */
 static bool was_refused(const struct net_mirror *mirror, uint32_t link)
 {
 	const uint32_t *refused = (const void *)mirror->refused.data;
@@ -82,7 +90,7 @@ static bool was_refused(const struct net_mirror *mirror, uint32_t link)
 	return false;
 }
 
-/* A link gets its NIC when it first goes up: by then it has its name and its settings. */
+/* Gives a NIC to each link that is up, by when it has its final name and attributes. */
 static int update_nics(struct network *network, const struct net_links *links, struct bh_err *err)
 {
 	drop_vanished_nics(network, links);
@@ -110,7 +118,7 @@ static void *copy_bytes(const void *data, size_t size)
 	return memcpy(bh_alloc(1, size), data, size);
 }
 
-/* The guest must not pick a port whose packets stay on the host side. */
+/* Keeps the guest from picking a local port whose packets stay on the host side. */
 static void reserve_guest_ports(Net__Link *loopback, const Oci__Linux *spec)
 {
 	const char *own = oci_sysctl_value(spec, "net/ipv4/ip_local_reserved_ports");
@@ -203,7 +211,7 @@ static int copy_to_guest(struct network *network, struct bh_err *err)
 	struct net_mirror *mirror = &network->mirror;
 
 	netlink_drain(mirror->changes);
-	bh_timer_stop(network->loop, &mirror->settled);
+	bh_timer_stop(network->loop, &mirror->debounce);
 	mirror->pending = false;
 	config->has_gated = true;
 	config->gated = network->gated;
@@ -212,7 +220,7 @@ static int copy_to_guest(struct network *network, struct bh_err *err)
 		return bh_err_result(err);
 	if (network->gated)
 		return send_if_changed(network, config, err);
-	/* A guest starts with a bare loopback, so that costs it nothing. */
+	/* A guest starts with a bare loopback, so an empty namespace needs no call. */
 	if (!mirror->ports_reserved && config->n_entries == 0)
 		return 0;
 	if (net_resolver_start(network, err) < 0 || send_if_changed(network, config, err) < 0)
@@ -231,17 +239,17 @@ static int follow_changes(struct network *network, struct bh_err *err)
 	if (!mirror->retry_ms && !agent_client_is_lost(network->config.agent) &&
 	    mirror->warnings++ < WARNINGS_MAX)
 		bh_warn("follow a change of the network: %s", err->text);
-	mirror->retry_ms = bh_min(2 * bh_max(mirror->retry_ms, SETTLE_MS), RETRY_MAX_MS);
+	mirror->retry_ms = bh_min(2 * bh_max(mirror->retry_ms, DEBOUNCE_MS), RETRY_MAX_MS);
 	if (mirror->retry_ms < RETRY_MAX_MS && !agent_client_is_lost(network->config.agent))
-		bh_timer_start(network->loop, &mirror->settled, mirror->retry_ms);
+		bh_timer_start(network->loop, &mirror->debounce, mirror->retry_ms);
 	return bh_err_result(err);
 }
 
-static void on_settled(struct bh_timer *timer)
+static void on_debounced(struct bh_timer *timer)
 {
 	struct bh_err ignored;
 
-	follow_changes(bh_container_of(timer, struct network, mirror.settled), &ignored);
+	follow_changes(bh_container_of(timer, struct network, mirror.debounce), &ignored);
 }
 
 static void on_changed(struct bh_watch *watch, uint32_t events)
@@ -250,7 +258,7 @@ static void on_changed(struct bh_watch *watch, uint32_t events)
 
 	netlink_drain(network->mirror.changes);
 	if (!network->mirror.pending)
-		bh_timer_start(network->loop, &network->mirror.settled, SETTLE_MS);
+		bh_timer_start(network->loop, &network->mirror.debounce, DEBOUNCE_MS);
 	network->mirror.pending = true;
 }
 
@@ -261,7 +269,7 @@ static int subscribe(struct network *network, struct bh_err *err)
 	if (netlink_open(network->gated ? ADDRESS_GROUPS : ALL_GROUPS, &mirror->changes, err) < 0)
 		return bh_err_result(err);
 	mirror->changed = (struct bh_watch){ mnl_socket_get_fd(mirror->changes), on_changed };
-	mirror->settled.expired = on_settled;
+	mirror->debounce.expired = on_debounced;
 	return bh_loop_add(network->loop, &mirror->changed, EPOLLIN, err);
 }
 
@@ -295,7 +303,7 @@ void net_mirror_stop(struct network *network)
 {
 	struct net_mirror *mirror = &network->mirror;
 
-	bh_timer_stop(network->loop, &mirror->settled);
+	bh_timer_stop(network->loop, &mirror->debounce);
 	bh_loop_remove(network->loop, &mirror->changed);
 	netlink_close(bh_take(&mirror->changes));
 	bh_buf_free(&mirror->sent);

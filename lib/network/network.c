@@ -23,14 +23,16 @@ static bool has_servers(void)
 	return false;
 }
 
-/* Whether others live in the namespace, and would lose their network to a redirect. */
-static bool is_inhabited(const struct network_config *config)
+/* Whether other processes use the namespace, and would lose their network to a redirect. */
+static bool is_in_use(const struct network_config *config)
 {
 	const Oci__Namespace *entry = oci_find_namespace(config->spec, "network");
 
 	if (config->origin != NETWORK_JOINED)
 		return config->origin == NETWORK_INHERITED;
-	/* Engines name another container's namespace by its process, and the host's by a mount. */
+	/*
+	 * Docker and Podman name a container's namespace by its process, and their own by a mount.
+	 */
 	return (entry && entry->path && bh_skip_prefix(entry->path, "/proc/")) ||
 	       namespace_is(config->namespace_fd, "/proc/self/ns/net") ||
 	       namespace_is(config->namespace_fd, "/proc/1/ns/net") || has_servers();
@@ -43,7 +45,7 @@ static int prepare(void *argument, struct bh_err *err)
 
 	network->loop = net_worker_loop(network->worker);
 	network->relays = (struct relay_set){ .loop = network->loop, .dial = net_services_dial };
-	if (!policy_gates(network->config.policy) && !is_inhabited(&network->config))
+	if (!policy_gates(network->config.policy) && !is_in_use(&network->config))
 		network->claim_fd = net_namespace_claim();
 	network->gated = network->claim_fd < 0;
 	bh_debug("network mode: %s", network->gated ? "gated" : "direct");
@@ -58,7 +60,9 @@ static int prepare(void *argument, struct bh_err *err)
 	return 0;
 }
 
-/* The parts of a spec that matter here: the whole is large, with its seccomp profile. */
+/*
+ * Copies the parts of a spec that the network needs. The whole is large, with its seccomp profile.
+ */
 static Oci__Spec *copy_spec(const Oci__Spec *spec)
 {
 	Oci__Linux section = OCI__LINUX__INIT;

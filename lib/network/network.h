@@ -30,11 +30,16 @@ struct network_config {
 	struct agent_client *agent;
 	const char *libexec_dir;
 
-	/* Optional, with its secrets read. Only network_new uses it. If it gates, so does the mode.
+	/*
+	 * Optional, with its secrets read. Only network_new uses it. One that gates forces gated
+	 * mode.
 	 */
 	const struct policy *policy;
 	bool no_ingress; /* what listens in the guest is not opened on the host side */
-	/* Optional. Each decision, on the network's thread. Its texts are bounded and printable. */
+	/*
+	 * Optional. Receives each decision of the gate, on the network's thread, in bounded and
+	 * printable text.
+	 */
 	void (*report)(void *context, const Gate__Event *event);
 
 	/* Called for each new process before it does any work: the moment to put it in a cgroup. */
@@ -44,10 +49,13 @@ struct network_config {
 
 struct network;
 
-/* Chooses the mode. It does not talk to the guest. */
+/* Makes the network and chooses its mode. It does not talk to the guest. */
 int network_new(const struct network_config *config, struct network **out, struct bh_err *err);
 
-/* The certificate that containers must trust to get the secrets added. NULL if there are none. */
+/*
+ * Returns the certificate that containers must trust to get secrets added, or NULL if there are
+ * none.
+ */
 const char *network_authority_pem(const struct network *network);
 
 /*
@@ -70,8 +78,8 @@ int network_add_socket(struct network *network, uint32_t container, int path_fd,
 void network_remove_sockets(struct network *network, uint32_t container);
 
 /*
- * Once the VM has ended: resets every connection whose peer has not had a clean end, while the
- * namespace still leads to it. network may be NULL.
+ * Resets every connection whose peer has not had a clean end, while the namespace still leads to
+ * that peer. Call it once the VM has ended. network may be NULL.
  */
 void network_disconnect(struct network *network);
 

@@ -43,7 +43,10 @@ static int connect_as(int fd, const struct sockaddr_un *address, uid_t uid, gid_
 	return result;
 }
 
-/* Through the descriptor, which like a bind mount stays with the socket that was named. */
+/*
+ * Connects to an added unix socket through its descriptor, which, like a bind mount, keeps to the
+ * socket that was named at first.
+ */
 static int dial_unix(const struct network *network, const struct relay_request *request)
 {
 	struct sockaddr_un address = { AF_UNIX };

@@ -10,7 +10,6 @@ foreach folder : [
   'fs',
   'gate',
   'guest',
-  'hack',
   'jail',
   'json',
   'mounts',

@@ -1,4 +1,4 @@
-#include "mounts/cover.h"
+#include "mounts/overmount.h"
 
 #include <sys/mount.h>
 
@@ -8,7 +8,7 @@
 
 #define EMPTY_FILE "/empty"
 
-int cover_make_read_only(int mount_fd, struct bh_err *err)
+int overmount_set_read_only(int mount_fd, struct bh_err *err)
 {
 	struct mount_attr change = { .attr_set = MOUNT_ATTR_RDONLY };
 
@@ -17,7 +17,7 @@ int cover_make_read_only(int mount_fd, struct bh_err *err)
 	return 0;
 }
 
-int cover_folder(int target_fd, mode_t mode, struct bh_err *err)
+int overmount_tmpfs(int target_fd, mode_t mode, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = source_empty_tmpfs(mode, err);
 
@@ -26,7 +26,7 @@ int cover_folder(int target_fd, mode_t mode, struct bh_err *err)
 	return bh_take_fd(&fd);
 }
 
-static int cover_file(struct vm *vm, int target_fd, struct bh_err *err)
+static int overmount_empty_file(struct vm *vm, int target_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int made_fd = bh_make_in_root(vm_share_fd(vm), EMPTY_FILE, S_IFREG, err);
 	bh_auto(bh_closep) int fd = -1;
@@ -37,7 +37,7 @@ static int cover_file(struct vm *vm, int target_fd, struct bh_err *err)
 	return fd < 0 ? fd : source_attach(fd, target_fd, "", err);
 }
 
-int cover_for_good(struct vm *vm, int target_fd, struct bh_err *err)
+int overmount_empty(struct vm *vm, int target_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = -1;
 	struct stat target;
@@ -45,21 +45,21 @@ int cover_for_good(struct vm *vm, int target_fd, struct bh_err *err)
 	if (fstat(target_fd, &target) < 0)
 		return bh_fail(err, errno, "stat the mount point");
 	if (!S_ISDIR(target.st_mode))
-		return cover_file(vm, target_fd, err);
-	fd = cover_folder(target_fd, 0755, err);
-	return fd < 0 ? fd : cover_make_read_only(fd, err);
+		return overmount_empty_file(vm, target_fd, err);
+	fd = overmount_tmpfs(target_fd, 0755, err);
+	return fd < 0 ? fd : overmount_set_read_only(fd, err);
 }
 
-int cover_with_itself(int target_fd, struct bh_err *err)
+int overmount_read_only(int target_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = source_clone(target_fd, "", true, 0, err);
 
-	if (fd < 0 || cover_make_read_only(fd, err) < 0)
+	if (fd < 0 || overmount_set_read_only(fd, err) < 0)
 		return bh_err_result(err);
 	return source_attach(fd, target_fd, "", err);
 }
 
-int cover_open_mount(int root_fd, const char *path, uint64_t mount_id)
+int overmount_open_visible(int root_fd, const char *path, uint64_t mount_id)
 {
 	bh_auto(bh_closep) int fd = bh_open_in_root(root_fd, path, O_PATH | O_NOFOLLOW);
 	struct statx found;
@@ -71,13 +71,13 @@ int cover_open_mount(int root_fd, const char *path, uint64_t mount_id)
 }
 
 /*
- * Takes a mount away, and returns 1 since that may lay another bare. Or covers it, where a user
- * namespace has locked it in place.
+ * Unmounts a mount and returns 1, since that may expose another. If a user namespace has locked the
+ * mount in place, mounts an empty one over it and returns 0.
  */
 static int hide(struct vm *vm, int root_fd, const char *point, uint64_t mount_id,
 		struct bh_err *err)
 {
-	bh_auto(bh_closep) int fd = cover_open_mount(root_fd, point, mount_id);
+	bh_auto(bh_closep) int fd = overmount_open_visible(root_fd, point, mount_id);
 	bh_auto(bh_freep) char *path = bh_strdup(point);
 	bh_auto(bh_closep) int parent_fd = -1;
 	char *name = strrchr(path, '/');
@@ -89,11 +89,11 @@ static int hide(struct vm *vm, int root_fd, const char *point, uint64_t mount_id
 	if (parent_fd >= 0 && fchdir(parent_fd) == 0 &&
 	    !umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW))
 		return 1;
-	return cover_for_good(vm, fd, err);
+	return overmount_empty(vm, fd, err);
 }
 
-int cover_kernel_interfaces(struct vm *vm, int thread_fd, int root_fd, const char *root_path,
-			    struct bh_mounts *mounts, struct bh_err *err)
+int overmount_hide_kernel_fs(struct vm *vm, int thread_fd, int root_fd, const char *root_path,
+			     struct bh_mounts *mounts, struct bh_err *err)
 {
 	for (bool again = true; again;) {
 		if (bh_mounts_read(thread_fd, mounts, err) < 0)
