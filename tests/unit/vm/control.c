@@ -31,7 +31,7 @@ static void a_late_reply_is_not_taken_for_the_next(void **unused)
 {
 	assert_int_equal(control_await_reply(ours, 1, 1, NULL, &err), -ETIMEDOUT);
 	control_send_reply(theirs, 1, NULL, NULL);
-	control_send_reply(theirs, 2, &(struct bh_err){ ENOSPC, "full" }, NULL);
+	control_send_reply(theirs, 2, &(struct bh_err){ .code = ENOSPC, .text = "full" }, NULL);
 	assert_int_equal(control_await_reply(ours, 2, 60000, NULL, &err), -ENOSPC);
 	assert_string_equal(err.text, "full");
 }

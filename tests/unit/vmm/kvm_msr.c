@@ -12,8 +12,12 @@ static void the_same_msrs_are_saved_whether_or_not_kvm_lists_tsx(void **unused)
 		{ 5, { MSR_TSC, SPEC_CTRL, MSR_TSX_CONTROL, MSR_TSC_DEADLINE, VMX_BASIC } },
 		{ 2, { MSR_TSC, SPEC_CTRL } },
 	};
-	static const uint32_t expected[] = { MSR_TSC, SPEC_CTRL, MSR_TSX_CONTROL,
-					     MSR_MTRR_DEFAULT_TYPE, MSR_TSC_DEADLINE };
+	static const uint32_t expected[] = { MSR_TSC,
+					     SPEC_CTRL,
+					     MSR_TSX_CONTROL,
+					     MSR_MTRR_DEFAULT_TYPE,
+					     MSR_AMD_DECODE_CONFIG,
+					     MSR_TSC_DEADLINE };
 	struct msr_list saved;
 
 	for (size_t i = 0; i < bh_countof(hosts); i++) {

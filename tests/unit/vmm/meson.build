@@ -6,6 +6,7 @@ foreach name : [
   'kvm_extents',
   'kvm_hosts',
   'kvm_msr',
+  'kvm_msr_hosts',
   'kvm_prefetch',
   'kvm_ram',
   'kvm_serial',

@@ -15,12 +15,26 @@ static const struct {
 	{ 0x40000000, 0x400001ff },
 	/* DEBUGCTL is zero until a debugger runs, and KVM on AMD may log each write to it. */
 	{ 0x1d9, 0x1d9 },
+	/* The guest has no record of branches and no performance counters, whether Intel's... */
+	{ 0x1db, 0x1de },
+	{ 0xc1, 0xc8 },
+	{ 0x186, 0x18d },
+	{ 0x309, 0x30b },
+	{ 0x345, 0x345 },
+	{ 0x38d, 0x390 },
+	{ 0x3f1, 0x3f2 },
+	{ 0x600, 0x600 },
+	/* ...or AMD's. */
+	{ 0xc0000300, 0xc0000303 },
+	{ 0xc0010000, 0xc0010007 },
+	{ 0xc0010200, 0xc001020b },
 };
 
 /* These are saved whether KVM lists them or not. */
 static const uint32_t saved_last[] = {
 	MSR_TSX_CONTROL,       /* Linux 6.1 does not, and a clone would get TSX back */
 	MSR_MTRR_DEFAULT_TYPE, /* no KVM lists the MTRRs */
+	MSR_AMD_DECODE_CONFIG, /* nor this, in which Linux asks LFENCE to serialize */
 	MSR_TSC_DEADLINE,      /* its meaning depends on the TSC */
 };
 

@@ -10,6 +10,7 @@
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_MTRR_DEFAULT_TYPE 0x2ff
 #define MSR_TSC_DEADLINE 0x6e0
+#define MSR_AMD_DECODE_CONFIG 0xc0011029
 
 /* struct kvm_msr_list and struct kvm_msrs, with room. */
 struct msr_list {
