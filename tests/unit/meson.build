@@ -6,6 +6,7 @@ foreach folder : [
   'cgroup',
   'checkpoint',
   'cmd',
+  'disk',
   'enforce',
   'fs',
   'gate',
