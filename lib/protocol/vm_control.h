@@ -12,7 +12,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 8
+#define CONTROL_VERSION 9
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -50,6 +50,7 @@ struct launch {
 	uint64_t memory_max_bytes;
 	bool mitigations; /* for a guest that boots */
 	bool debug;
+	bool has_disk;
 	bool for_template;
 	bool from_template;
 	bool share_pages;
@@ -67,6 +68,7 @@ enum control_type {
 	CONTROL_CONNECT,     /* a stream socket */
 	CONTROL_LISTEN,	     /* a SOCK_SEQPACKET socket */
 	CONTROL_SET_NIC,     /* a tap, or nothing */
+	CONTROL_SET_DISK,    /* a disk's files, the base first */
 	CONTROL_GROW_MEMORY, /* nothing */
 	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
 	CONTROL_UNPROTECT,   /* nothing */

@@ -2,6 +2,7 @@ virtio_dep = declare_dependency(
   link_with: static_library(
     'virtio',
     'balloon.c',
+    'blk.c',
     'device.c',
     'fs.c',
     'mem.c',
@@ -12,7 +13,8 @@ virtio_dep = declare_dependency(
     'vhost_user.c',
     'vsock.c',
     'vsock_stream.c',
-    dependencies: [base_dep, fs_dep, jail_dep, net_dep],
+    'workers.c',
+    dependencies: [base_dep, disk_dep, fs_dep, jail_dep, net_dep],
   ),
-  dependencies: [base_dep, fs_dep, jail_dep, net_dep],
+  dependencies: [base_dep, disk_dep, fs_dep, jail_dep, net_dep],
 )

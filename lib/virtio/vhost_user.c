@@ -69,8 +69,9 @@ static int set_features(struct vhost_user *back_end, struct bh_err *err)
 
 static int get_protocol_features(struct vhost_user *back_end, struct bh_err *err)
 {
-	/* Of our devices, QEMU asks only vsock for its configuration, and warns of other offers. */
-	bool asked = back_end->device->ops->id == VIRTIO_ID_VSOCK;
+	/* QEMU asks only these for their configuration, and warns of other offers. */
+	uint32_t id = back_end->device->ops->id;
+	bool asked = id == VIRTIO_ID_VSOCK || id == VIRTIO_ID_BLOCK;
 
 	back_end->payload.number = asked ? VHOST_USER_PROTOCOL_F_CONFIG : 0;
 	return reply(back_end, sizeof(uint64_t), err);

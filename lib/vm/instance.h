@@ -1,6 +1,7 @@
 /* A VM beneath the template cache: booted, or resumed from files that the caller chose. */
 #pragma once
 
+#include "disk/loan.h"
 #include "protocol/vm_control.h"
 #include "vm/reaper.h"
 #include "vm/vm.h"
@@ -28,6 +29,7 @@ struct vm {
 	int control_fd;
 	int mount_namespace_fd;
 	int share_fd;
+	struct disk_loans disk_loans;
 
 	pthread_mutex_t call_lock; /* one request at a time awaits its reply */
 	uint32_t serial;

@@ -15,7 +15,7 @@ vm_dep = declare_dependency(
     'timeouts.c',
     'vm.c',
     'x86/host.c',
-    dependencies: guest_dep,
+    dependencies: [disk_dep, guest_dep],
   ),
-  dependencies: guest_dep,
+  dependencies: [disk_dep, guest_dep],
 )

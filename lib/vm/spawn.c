@@ -112,6 +112,7 @@ static struct launch describe_launch(const struct vm_config *config, bool from_t
 	launch.memory_bytes = config->memory_bytes;
 	launch.memory_max_bytes = bh_max(config->memory_max_bytes, config->memory_bytes);
 	launch.debug = config->debug;
+	launch.has_disk = config->has_disk;
 	launch.for_template = config->for_template;
 	launch.share_pages = !config->private_pages;
 	launch.from_template = from_template;

@@ -18,6 +18,8 @@
 #define HOST_RPC_PORT 1
 #define DYING_MS 2000 /* from a closed socket to the exit of its process */
 
+#define DISK_FLUSH_TIMEOUT_MS 300000
+
 #define MIN_DESCRIPTORS 256
 
 /* QEMU carries on when it runs out of them, with devices that never answer. */
@@ -272,6 +274,18 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
 		    VM_CALL_TIMEOUT_MS, err);
 }
 
+int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_SET_DISK };
+	int timeout_ms = vm->disk_loans.count ? DISK_FLUSH_TIMEOUT_MS : VM_CALL_TIMEOUT_MS;
+	bh_auto(bh_fds_close) struct bh_fds files = { 0 };
+
+	if (disk_lend(&vm->disk_loans, folder, names, count, &files, err) < 0 ||
+	    call(vm, &request, &files, timeout_ms, err) < 0)
+		return bh_err_result(err);
+	return disk_freeze_earlier_loans(&vm->disk_loans, err);
+}
+
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_GROW_MEMORY,
@@ -329,5 +343,6 @@ void vm_free(struct vm *vm)
 	bh_closep(&vm->control_fd);
 	bh_closep(&vm->mount_namespace_fd);
 	bh_closep(&vm->share_fd);
+	disk_loans_close(&vm->disk_loans);
 	free(vm);
 }

@@ -26,6 +26,7 @@ struct vm_config {
 	uint64_t memory_bytes;	   /* at boot */
 	uint64_t memory_max_bytes; /* what vm_grow_memory can reach */
 	bool debug;
+	bool has_disk; /* only then does its jail allow what vm_set_disk needs */
 
 	const char *template_dir; /* the cache of templates; NULL to boot every time */
 	bool private_pages;	  /* copy a template's memory instead of sharing it */
@@ -114,6 +115,13 @@ int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
  * away. Both stay the caller's.
  */
 int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err);
+
+/*
+ * Gives the guest a disk of the named files in a folder, the base first. Only the last is written.
+ * A later call flushes the disk and goes on with another list of the same size and content. Once it
+ * has succeeded, the VM can never again write to an earlier top. Make one such call at a time.
+ */
+int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err);
 
 /* Offers the guest memory up to a total, rounded up to VM_MEMORY_STEP_BYTES. It never shrinks. */
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);

@@ -8,6 +8,13 @@
 #include "protocol/vm_control.h"
 #include "virtio/device.h"
 
+/* The places for devices that are added to a running guest. A template has them all empty. */
+enum engine_slot {
+	ENGINE_SLOT_FIRST_NIC,
+	ENGINE_SLOT_DISK = ENGINE_SLOT_FIRST_NIC + VM_NICS_MAX,
+	ENGINE_SLOT_COUNT,
+};
+
 /* It outlives the engine. Descriptors are -1 where absent, and the engine closes them when done. */
 struct engine_machine {
 	struct bh_loop *loop;
@@ -16,6 +23,7 @@ struct engine_machine {
 	uint64_t memory_max_bytes;
 	bool mitigations;
 	bool debug;
+	bool has_disk;
 	bool for_template; /* it boots only to be saved, or resumes only for a trial run */
 
 	struct virtio_device *vsock;
@@ -61,15 +69,14 @@ struct engine_ops {
 
 	int (*start)(struct engine *engine, struct bh_err *err);
 
-	/* Shows the guest a NIC. Once for each slot: the device then lives as long as the process.
-	 */
-	int (*add_nic)(struct engine *engine, unsigned slot, struct virtio_device *nic,
-		       struct bh_err *err);
+	/* Shows the guest a device, which then lives as long as the process. Once for each slot. */
+	int (*add_device)(struct engine *engine, enum engine_slot slot,
+			  struct virtio_device *device, struct bh_err *err);
 	int (*grow_memory)(struct engine *engine, uint64_t total_bytes, struct bh_err *err);
 
 	/*
 	 * Stops the guest for good, and writes a template to two empty files. Pages of zeroes are
-	 * left as holes. The devices are idle, and there is no NIC.
+	 * left as holes. The devices are idle, and none was added.
 	 */
 	int (*save)(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err);
 	/* Appends a list of the pages that a trial run has needed so far. Optional. */

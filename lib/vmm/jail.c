@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/process.h"
+#include "virtio/blk.h"
 #include "virtio/net.h"
 
 #define FILE_CAPABILITIES                                                          \
@@ -70,9 +71,13 @@ int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *h
 }
 
 int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
-		  const struct jail_syscall *template_syscalls, struct bh_err *err)
+		  const struct jail_syscall *template_syscalls, bool has_disk, struct bh_err *err)
 {
-	return jail_allow_only(JAIL_LISTS(loop_syscalls, virtio_net_syscalls, engine_syscalls,
+	static const struct jail_syscall none[] = { JAIL_END };
+
+	return jail_allow_only(JAIL_LISTS(loop_syscalls, virtio_net_syscalls,
+					  has_disk ? virtio_blk_syscalls : none,
+					  has_disk ? disk_syscalls : none, engine_syscalls,
 					  jail_basic_syscalls, jail_thread_syscalls,
 					  template_syscalls),
 			       err);

@@ -14,4 +14,5 @@ int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *h
 
 /* Leaves the event loop's thread with what its devices and its engine need, and no more. */
 int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
-		  const struct jail_syscall *template_syscalls /* or NULL */, struct bh_err *err);
+		  const struct jail_syscall *template_syscalls /* or NULL */, bool has_disk,
+		  struct bh_err *err);

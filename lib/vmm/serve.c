@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "virtio/blk.h"
 #include "virtio/fs.h"
 #include "virtio/net.h"
 #include "virtio/vsock.h"
@@ -19,6 +20,7 @@ struct server {
 	struct engine_machine machine;
 	struct engine *engine;
 	struct virtio_device *nics[VM_NICS_MAX];
+	struct virtio_device *disk;
 	struct bh_watch control;
 	bool request_waits;
 };
@@ -38,7 +40,8 @@ static int add_nic(struct server *server, unsigned slot, struct bh_err *err)
 	bh_auto(virtio_device_freep) struct virtio_device *nic = NULL;
 
 	if (virtio_net_new(server->machine.loop, slot, &nic, err) < 0 ||
-	    server->engine->ops->add_nic(server->engine, slot, nic, err) < 0)
+	    server->engine->ops->add_device(server->engine, ENGINE_SLOT_FIRST_NIC + slot, nic,
+					    err) < 0)
 		return bh_wrap(err, "add a NIC");
 	server->nics[slot] = bh_take(&nic);
 	return 0;
@@ -54,6 +57,19 @@ static int set_nic(struct server *server, unsigned slot, int *tap_fd, int flows_
 	if (!server->nics[slot] && add_nic(server, slot, err) < 0)
 		return bh_err_result(err);
 	return virtio_net_set_tap(server->nics[slot], bh_take_fd(tap_fd), flows_fd, err);
+}
+
+static int set_disk(struct server *server, struct bh_fds *files, struct bh_err *err)
+{
+	bh_auto(virtio_device_freep) struct virtio_device *disk = NULL;
+
+	if (server->disk)
+		return virtio_blk_switch(server->disk, files, err);
+	if (virtio_blk_new(server->machine.loop, files, print_notice, &disk, err) < 0 ||
+	    server->engine->ops->add_device(server->engine, ENGINE_SLOT_DISK, disk, err) < 0)
+		return bh_wrap(err, "add the disk");
+	server->disk = bh_take(&disk);
+	return 0;
 }
 
 static int protect(struct fs_server *files, int fd, struct bh_err *err)
@@ -81,11 +97,12 @@ static void send_write_back_status(struct fs_server *files, uint32_t container, 
 	bh_send(fd, &status, sizeof(status), NULL, MSG_DONTWAIT);
 }
 
-static int carry_out(struct server *server, const struct control_request *request, int *fds,
-		     struct bh_err *err)
+static int carry_out(struct server *server, const struct control_request *request,
+		     struct bh_fds *received, struct bh_err *err)
 {
 	struct virtio_device *vsock = server->machine.vsock;
 	struct engine *engine = server->engine;
+	int *fds = received->fd;
 
 	switch (request->type) {
 	case CONTROL_CONNECT:
@@ -97,6 +114,8 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return virtio_vsock_listen(vsock, bh_take_fd(&fds[0]), request->host_port, err);
 	case CONTROL_SET_NIC:
 		return set_nic(server, request->slot, &fds[0], fds[1], err);
+	case CONTROL_SET_DISK:
+		return set_disk(server, received, err);
 	case CONTROL_GROW_MEMORY:
 		return engine->ops->grow_memory(engine, request->total_bytes, err);
 	case CONTROL_PROTECT:
@@ -134,7 +153,7 @@ static bool serve_requests(struct server *server)
 
 		if (got != sizeof(request))
 			return got == -EAGAIN;
-		result = carry_out(server, &request, fds.fd, &err);
+		result = carry_out(server, &request, &fds, &err);
 		if (request.serial != 0)
 			control_send_reply(CONTROL_FD, request.serial, result < 0 ? &err : NULL,
 					   NULL);
@@ -159,6 +178,7 @@ static struct engine_machine describe_machine(const struct launch *launch)
 		.memory_max_bytes = launch->memory_max_bytes,
 		.mitigations = launch->mitigations,
 		.debug = launch->debug,
+		.has_disk = launch->has_disk,
 		.for_template = launch->for_template,
 		.kvm_fd = fds[LAUNCH_KVM],
 		.kernel_fd = fds[LAUNCH_KERNEL],
@@ -188,7 +208,7 @@ static int start(struct server *server, const struct engine_ops *ops, int share_
 	machine->vsock = virtio_vsock_new(machine->loop);
 	if (ops->create(machine, &server->engine, err) < 0 ||
 	    vmm_jail_loop(ops->syscalls, machine->for_template ? ops->template_syscalls : NULL,
-			  err) < 0 ||
+			  machine->has_disk, err) < 0 ||
 	    virtio_fs_await_worker(machine->fs, err) < 0)
 		return bh_err_result(err);
 	return ops->start(server->engine, err);

@@ -6,12 +6,14 @@ no_network = declare_dependency(
 no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
 fuzz_targets = [
   ['agent', files('agent.c'), [shim_dep, no_vm]],
+  ['blk', files('blk.c'), virtio_dep],
   ['config', files('config.c'), sandbox_dep],
   ['dns', files('dns.c'), gate_dep],
   ['flows', files('flows.c'), net_dep],
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
   ['gate', files('gate.c'), [gate_dep, no_network]],
   ['http', files('http.c'), gate_dep],
+  ['layer', files('layer.c'), disk_dep],
   ['mmio', files('mmio.c'), virtio_dep],
   ['nic', files('nic.c'), virtio_dep],
   ['packet', files('packet.c'), net_dep],

@@ -203,12 +203,10 @@ static int kvm_start(struct engine *engine, struct bh_err *err)
 	return 0;
 }
 
-static int kvm_add_nic(struct engine *engine, unsigned slot, struct virtio_device *nic,
-		       struct bh_err *err)
+static int kvm_add_device(struct engine *engine, enum engine_slot slot,
+			  struct virtio_device *device, struct bh_err *err)
 {
-	if (slot >= VM_NICS_MAX)
-		return bh_refuse(err, ENOSPC, "a guest has at most %d NICs", VM_NICS_MAX);
-	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + slot, nic, err);
+	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + (unsigned)slot, device, err);
 }
 
 static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
@@ -280,7 +278,7 @@ const struct engine_ops kvm_engine_ops = {
 	.syscalls = kvm_syscalls,
 	.template_syscalls = kvm_template_syscalls,
 	.start = kvm_start,
-	.add_nic = kvm_add_nic,
+	.add_device = kvm_add_device,
 	.grow_memory = kvm_grow_memory,
 	.save = kvm_save,
 	.list_pages = kvm_list_pages,

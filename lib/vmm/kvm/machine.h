@@ -16,7 +16,8 @@ enum machine_slot {
 	SLOT_BALLOON,
 	SLOT_MEM,
 	SLOT_FIRST_NIC,
-	SLOT_COUNT = SLOT_FIRST_NIC + VM_NICS_MAX,
+	SLOT_DISK = SLOT_FIRST_NIC + ENGINE_SLOT_DISK, /* the agent knows that it is the last */
+	SLOT_COUNT,
 };
 
 /*

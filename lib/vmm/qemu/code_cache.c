@@ -12,6 +12,7 @@
 
 #define BATCH_MAX 64 /* so few commands and replies always fit in the socket */
 #define RECHECK_MS 1000
+#define PAGE_BYTES 4096
 
 /* Returns a view with an array of its own, which the caller frees. */
 static struct iovec *copy_span(const struct iovec *iov, size_t count, struct iov_span *out)
@@ -80,18 +81,22 @@ static bool await_replies(struct code_cache *cache)
 	return true;
 }
 
-static void have_qemu_clear(struct code_cache *cache, struct iov_span span)
+static bool have_qemu_clear(struct code_cache *cache, const struct guest_mem *mem,
+			    struct iov_span span)
 {
 	bh_guard(&cache->lock);
 
-	for (size_t next = 0; await_replies(cache) && next < span.count;) {
+	for (size_t next = 0; await_replies(cache);) {
 		bh_auto(bh_buf_free) struct bh_buf commands = { 0 };
 
+		if (next == span.count)
+			return true;
 		while (next < span.count && cache->replies_due < BATCH_MAX)
-			cache->replies_due += add_command(cache->mem, span.iov[next++], &commands);
+			cache->replies_due += add_command(mem, span.iov[next++], &commands);
 		if (bh_write_all(cache->qtest_fd, commands.data, commands.size) < 0)
-			return;
+			break;
 	}
+	return false;
 }
 
 static void rewrite(struct code_cache *cache, const struct fs_buffers *buffers, size_t size)
@@ -103,7 +108,7 @@ static void rewrite(struct code_cache *cache, const struct fs_buffers *buffers, 
 
 	/* Clearing and putting back is much faster than sending QEMU the data as text. */
 	iov_read(&from, data, size);
-	have_qemu_clear(cache, to);
+	have_qemu_clear(cache, cache->mem, to);
 	iov_write(&to, data, size);
 }
 
@@ -112,4 +117,24 @@ void code_cache_invalidate(struct code_cache *cache, const struct fs_buffers *bu
 {
 	if (reply_size > sizeof(struct fuse_out_header) && is_direct_read(buffers))
 		rewrite(cache, buffers, reply_size - sizeof(struct fuse_out_header));
+}
+
+/* No code is run from a whole page of zeroes, which is what the guest's kernel reads into. */
+static bool may_hold_code(struct iovec part)
+{
+	const uint8_t *bytes = part.iov_base;
+
+	return part.iov_len < PAGE_BYTES || bytes[0] || memcmp(bytes, bytes + 1, part.iov_len - 1);
+}
+
+bool code_cache_clear(struct code_cache *cache, const struct guest_mem *mem,
+		      struct iov_span buffers)
+{
+	bh_auto(bh_freep) struct iovec *parts = bh_alloc(buffers.count + 1, sizeof(*parts));
+	struct iov_span used = { parts };
+
+	for (size_t i = 0; i < buffers.count; i++)
+		if (may_hold_code(buffers.iov[i]))
+			parts[used.count++] = buffers.iov[i];
+	return used.count == 0 || have_qemu_clear(cache, mem, used);
 }

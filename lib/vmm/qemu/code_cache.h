@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "base/iov.h"
 #include "fs/server.h"
 #include "virtio/memory.h"
 
@@ -25,3 +26,10 @@ struct code_cache {
 /* Call it between serving a request and giving it back. It waits for QEMU. Thread-safe. */
 void code_cache_invalidate(struct code_cache *cache, const struct fs_buffers *buffers,
 			   size_t reply_size);
+
+/*
+ * Call it before a device fills buffers in mem, if it cannot tell which reads are direct. False if
+ * the wait was ended, after which QEMU may yet clear the buffers. Thread-safe.
+ */
+bool code_cache_clear(struct code_cache *cache, const struct guest_mem *mem,
+		      struct iov_span buffers);

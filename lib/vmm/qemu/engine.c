@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "virtio/blk.h"
 #include "virtio/fs.h"
 #include "virtio/net.h"
 #include "virtio/vhost_user.h"
@@ -25,7 +26,8 @@ struct qemu {
 	struct engine engine;
 	struct engine_machine *machine;
 	struct monitor monitor;
-	struct vhost_user *vsock, *fs, *nics[VM_NICS_MAX];
+	struct vhost_user *vsock, *fs, *added[ENGINE_SLOT_COUNT];
+	struct virtio_device *_Atomic disk;
 	struct code_cache code_cache;
 	bool resumed;
 	uint64_t added_bytes;
@@ -76,9 +78,20 @@ static _Noreturn void end_vm(void)
 	_exit(ENGINE_EXIT_FAILED);
 }
 
-static bool is_serving(void *fs)
+static bool is_serving(void *context)
 {
-	return virtio_fs_is_serving(fs);
+	struct qemu *qemu = context;
+	struct virtio_device *disk = qemu->disk;
+
+	return virtio_fs_is_serving(qemu->machine->fs) && !(disk && virtio_blk_is_resetting(disk));
+}
+
+static bool before_disk_read(void *context, struct iov_span buffers)
+{
+	struct qemu *qemu = context;
+
+	return code_cache_clear(&qemu->code_cache, vhost_user_memory(qemu->added[ENGINE_SLOT_DISK]),
+				buffers);
 }
 
 static void before_reply(void *code_cache, const struct fs_buffers *buffers, size_t reply_size)
@@ -92,7 +105,7 @@ static void guard_code_cache(struct qemu *qemu)
 		.qtest_fd = bh_take_fd(&qemu->machine->qemu.qtest_fd),
 		.mem = vhost_user_memory(qemu->fs),
 		.is_wanted = is_serving,
-		.context = qemu->machine->fs,
+		.context = qemu,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	virtio_fs_watch_replies(qemu->machine->fs, before_reply, &qemu->code_cache);
@@ -153,62 +166,82 @@ static int qemu_start(struct engine *engine, struct bh_err *err)
  * A netdev insists on a chardev that has a unix address. So that one listens, in QEMU's empty
  * network namespace, and is handed the socket as its client.
  */
-static int add_chardev(struct qemu *qemu, unsigned slot, int socket_fd, struct bh_err *err)
+static int add_chardev(struct qemu *qemu, enum engine_slot slot, int socket_fd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *chardev =
-		bh_format("{\"id\":\"nic%u\",\"backend\":{\"type\":\"socket\",\"data\":{"
+		bh_format("{\"id\":\"slot%u\",\"backend\":{\"type\":\"socket\",\"data\":{"
 			  "\"server\":true,\"wait\":false,\"addr\":{\"type\":\"unix\",\"data\":{"
-			  "\"path\":\"nic%u\",\"abstract\":true}}}}}",
+			  "\"path\":\"slot%u\",\"abstract\":true}}}}}",
 			  slot, slot);
 	bh_auto(bh_freep) char *client =
-		bh_format("{\"protocol\":\"nic%u\",\"fdname\":\"nic\"}", slot);
+		bh_format("{\"protocol\":\"slot%u\",\"fdname\":\"slot\"}", slot);
 
 	if (call(qemu, "chardev-add", chardev, err) < 0 ||
-	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"nic\"}", socket_fd, err) < 0)
+	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"slot\"}", socket_fd, err) < 0)
 		return bh_err_result(err);
 	return call(qemu, "add_client", client, err);
 }
 
-static int plug_nic(struct qemu *qemu, unsigned slot, int socket_fd, struct bh_err *err)
+static int plug_nic(struct qemu *qemu, enum engine_slot slot, struct bh_err *err)
 {
 	struct ether_addr address = vm_nic_address(slot);
 	const uint8_t *mac = address.ether_addr_octet;
 	/* Without KVM, QEMU 7.2 crashes on a vhost-user NIC that has MSI-X. */
 	unsigned vectors = qemu->machine->qemu.emulated ? 0 : NIC_QUEUES + 1;
 	bh_auto(bh_freep) char *netdev = bh_format(
-		"{\"type\":\"vhost-user\",\"id\":\"nic%u\",\"chardev\":\"nic%u\"}", slot, slot);
+		"{\"type\":\"vhost-user\",\"id\":\"nic%u\",\"chardev\":\"slot%u\"}", slot, slot);
 	bh_auto(bh_freep) char *device = bh_format(
 		"{\"driver\":\"virtio-net-pci\",\"netdev\":\"nic%u\",\"bus\":\"slots\",\"addr\":\"%x\","
 		"\"mac\":\"%02x:%02x:%02x:%02x:%02x:%02x\",\"disable-legacy\":\"on\","
 		"\"romfile\":\"\",\"ctrl_vq\":false,\"ctrl_rx\":false,\"ctrl_vlan\":false,"
 		"\"ctrl_rx_extra\":false,\"ctrl_mac_addr\":false,"
 		"\"ctrl_guest_offloads\":false,\"guest_announce\":false,\"vectors\":%u}",
-		slot, QEMU_FIRST_NIC_SLOT + slot, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
+		slot, QEMU_FIRST_ADDED_SLOT + slot, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
 		vectors);
 
-	if (add_chardev(qemu, slot, socket_fd, err) < 0 ||
-	    call(qemu, "netdev_add", netdev, err) < 0)
+	if (call(qemu, "netdev_add", netdev, err) < 0)
 		return bh_err_result(err);
 	return call(qemu, "device_add", device, err);
 }
 
-static int qemu_add_nic(struct engine *engine, unsigned slot, struct virtio_device *nic,
-			struct bh_err *err)
+static int plug_disk(struct qemu *qemu, struct virtio_device *disk, struct bh_err *err)
 {
-	bh_auto(vhost_user_freep) struct vhost_user *back_end = NULL;
+	bool emulated = qemu->machine->qemu.emulated;
+	bh_auto(bh_freep) char *device = bh_format(
+		"{\"driver\":\"vhost-user-blk-pci\",\"id\":\"disk\",\"chardev\":\"slot%u\","
+		"\"bus\":\"slots\",\"addr\":\"%x\",\"disable-legacy\":\"on\",\"num-queues\":1,"
+		"\"queue-size\":%u,\"vectors\":%u}",
+		ENGINE_SLOT_DISK, QEMU_FIRST_ADDED_SLOT + ENGINE_SLOT_DISK, VIRTIO_BLK_QUEUE_SIZE,
+		emulated ? 0 : 2);
+
+	if (emulated)
+		virtio_blk_watch_reads(disk, before_disk_read, qemu);
+	if (call(qemu, "device_add", device, err) < 0)
+		return bh_err_result(err);
+	qemu->disk = disk;
+	return 0;
+}
+
+static int qemu_add_device(struct engine *engine, enum engine_slot slot,
+			   struct virtio_device *device, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
 	bh_auto(bh_closep) int theirs = -1;
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-		return bh_fail(err, errno, "create a socket for a NIC");
+		return bh_fail(err, errno, "create a socket for %s", device->ops->name);
 	theirs = pair[1];
-	if (vhost_user_new(nic, NIC_QUEUES, pair[0], &back_end, err) < 0)
+	if (vhost_user_new(device, device->ops->queue_count, pair[0], &qemu->added[slot], err) < 0)
 		return bh_err_result(err);
-	vhost_user_on_failure(back_end, end_vm);
-	if (plug_nic(qemu_of(engine), slot, theirs, err) < 0)
-		return bh_err_result(err);
-	qemu_of(engine)->nics[slot] = bh_take(&back_end);
-	return 0;
+	vhost_user_on_failure(qemu->added[slot], end_vm);
+	if (add_chardev(qemu, slot, theirs, err) == 0 &&
+	    (slot == ENGINE_SLOT_DISK ? plug_disk(qemu, device, err) : plug_nic(qemu, slot, err)) ==
+		    0)
+		return 0;
+	vhost_user_free(qemu->added[slot]);
+	qemu->added[slot] = NULL;
+	return bh_err_result(err);
 }
 
 static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
@@ -282,7 +315,7 @@ const struct engine_ops qemu_engine_ops = {
 	.syscalls = qemu_engine_syscalls,
 	.template_syscalls = qemu_template_syscalls,
 	.start = qemu_start,
-	.add_nic = qemu_add_nic,
+	.add_device = qemu_add_device,
 	.grow_memory = qemu_grow_memory,
 	.save = qemu_save,
 };

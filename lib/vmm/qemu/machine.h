@@ -12,4 +12,5 @@
 	"{\"driver\":\"vhost-user-vsock-pci\",\"id\":\"vsock\",\"chardev\":\"vsock\",\"bus\":\"slots\",\"addr\":\"2.1\"}"
 /* A guest that is to become a template has this device only to eject it: see qemu_save. */
 #define QEMU_MARKER_DEVICE "pci-testdev,id=marker,bus=slots,addr=3"
-#define QEMU_FIRST_NIC_SLOT 8
+/* The PCI slot of the first engine_slot. */
+#define QEMU_FIRST_ADDED_SLOT 8

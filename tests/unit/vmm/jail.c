@@ -72,7 +72,7 @@ static const struct jail_syscall *engine_syscalls;
 static void try_on_the_loop(void)
 {
 	confine_process();
-	check(vmm_jail_loop(engine_syscalls, NULL, &err) == 0);
+	check(vmm_jail_loop(engine_syscalls, NULL, false, &err) == 0);
 	syscall(attempt->number, attempt->first, attempt->second, 0, 0, 0);
 }
 

@@ -92,11 +92,35 @@ static void a_device_that_stops_does_not_wait_for_qemu(void **unused)
 	serve_read(FUSE_READ_LOCKOWNER, PART_BYTES, false);
 }
 
+static void qemu_clears_for_a_disk_only_the_buffers_that_may_hold_code(void **unused)
+{
+	struct iovec parts[] = { { ram, 4096 }, { ram + 4096, 512 } };
+	bool qemu_answers = true;
+	struct code_cache cache = { -1, NULL, is_wanted, &qemu_answers, PTHREAD_MUTEX_INITIALIZER };
+	struct bh_err err;
+	pthread_t qemu;
+	int pair[2];
+
+	memset(ram, 0, sizeof(ram));
+	memset(written, false, sizeof(written));
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+	cache.qtest_fd = pair[0];
+	assert_int_equal(bh_thread_start(&qemu, be_qemu, &pair[1], &err), 0);
+	assert_true(code_cache_clear(&cache, &mem, (struct iov_span){ parts, 2 }));
+	assert_true(!written[0] && written[4096]);
+	ram[4095] = 0xc3;
+	assert_true(code_cache_clear(&cache, &mem, (struct iov_span){ parts, 1 }));
+	assert_true(written[0]);
+	close(pair[0]);
+	pthread_join(qemu, NULL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(qemu_writes_just_what_a_direct_read_filled_and_the_data_stays),
 		cmocka_unit_test(a_read_into_the_page_cache_costs_nothing),
+		cmocka_unit_test(qemu_clears_for_a_disk_only_the_buffers_that_may_hold_code),
 		cmocka_unit_test(a_device_that_stops_does_not_wait_for_qemu),
 	};
 
