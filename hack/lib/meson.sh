@@ -1,7 +1,9 @@
-# The two builds: build/ is what ships, and build/sanitize is for unit tests and fuzzing.
+# The builds: build/ is what ships, build/sanitize is for unit tests and fuzzing, and build/threads is
+# for the unit tests that run under ThreadSanitizer.
 # shellcheck shell=bash
 
 SANITIZE_BUILD=$TOP/build/sanitize
+THREADS_BUILD=$TOP/build/threads
 
 # configure FOLDER [OPTION...]: sets up a build, or brings it up to date with meson.build and with the
 # installed packages, since meson looks for an optional library only when it configures.
@@ -22,6 +24,11 @@ configure_sanitized() {
 	flags+=' -D__SANITIZE_ADDRESS__' # as gcc does
 	CC=clang configure "$SANITIZE_BUILD" -Db_sanitize=address,undefined -Db_lundef=false \
 		-Doptimization=1 -Dc_args="$flags"
+}
+
+configure_threads() {
+	# The sanitizer does not see fences, which only the virtio rings have.
+	configure "$THREADS_BUILD" -Db_sanitize=thread -Doptimization=1 -Dc_args=-Wno-tsan
 }
 
 # compile_and_stage FOLDER: makes what would be installed, and nothing else, in FOLDER/root.

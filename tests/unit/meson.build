@@ -1,5 +1,8 @@
-# Mirrors the source. Each folder adds [name, sources, dependencies] to unit_tests.
+# Mirrors the source. Each folder adds [name, sources, dependencies] to unit_tests, and to
+# threaded_tests the names of those that also run under ThreadSanitizer.
 unit_tests = []
+threaded_tests = []
+subdir('fake')
 foreach folder : [
   'agent',
   'base',
@@ -43,5 +46,6 @@ foreach unit : unit_tests
     ),
     env: {'TEST_DATA': meson.project_source_root() / 'tests/data'},
     timeout: 300,
+    suite: unit[0] in threaded_tests ? 'threads' : [],
   )
 endforeach

@@ -14,3 +14,6 @@
 		if (!strstr((text), (part)))                             \
 			fail_msg("\"%s\" lacks \"%s\"", (text), (part)); \
 	} while (0)
+
+/* Asserts that a call succeeds. It must leave its error in a variable named err. */
+#define assert_works(call) assert_string_equal((call) < 0 ? err.text : "", "")

@@ -29,8 +29,6 @@ struct fixture {
 
 static struct bh_err err;
 
-#define assert_works(call) assert_string_equal((call) < 0 ? err.text : "", "")
-
 static _Noreturn void be_tenant(int go_fd, int ready_fd)
 {
 	eventfd_t unused;

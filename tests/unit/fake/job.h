@@ -1,0 +1,28 @@
+/* A call that runs on a thread of its own, so that a test can act while the call waits. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/err.h"
+
+struct job {
+	int (*run)(void *argument, struct bh_err *err);
+	void *argument;
+	pthread_t thread;
+	atomic_bool done;
+	int result;
+	struct bh_err err;
+};
+
+/* run must not use cmocka's assertions. The job lasts until job_forget_all. */
+struct job *job_start(int (*run)(void *argument, struct bh_err *err), void *argument);
+
+/* Waits for it, and returns its result. */
+int job_wait(struct job *job);
+
+/* Waits for it, and makes time pass faster meanwhile. It suits a job that waits for a time limit. */
+int job_outwait(struct job *job);
+
+/* Waits for every job, and frees them. */
+void job_forget_all(void);

@@ -1,0 +1,18 @@
+# Linked whole, so that the linker takes vm.h's functions from here and not from lib/vm.
+fake_uses = [cmocka, jail_dep, vm_dep]
+fake_dep = declare_dependency(
+  link_whole: static_library(
+    'fake',
+    'agent.c',
+    'job.c',
+    'process.c',
+    'script.c',
+    'time.c',
+    'vm.c',
+    dependencies: fake_uses,
+    include_directories: '..',
+    build_by_default: false,
+  ),
+  link_args: '-Wl,--wrap=clock_gettime,--wrap=poll,--wrap=pthread_cond_clockwait,--wrap=pthread_mutex_clocklock',
+  dependencies: fake_uses,
+)
