@@ -82,7 +82,7 @@ static bool is_inotify(int dir_fd, const char *number)
 	       bh_streq(target, "anon_inode:inotify");
 }
 
-static void borrow(struct search *search, pid_t pid, int number)
+static void add_instance(struct search *search, pid_t pid, int number)
 {
 	bh_auto(bh_closep) int pidfd = pidfd_open(pid, 0);
 	bh_auto(bh_closep) int fd = pidfd_getfd(pidfd, number, 0);
@@ -107,7 +107,7 @@ static void search_process(pid_t pid, void *context)
 	while (dir && (entry = bh_next_entry(dir))) {
 		if (is_inotify(dirfd(dir), entry->d_name) &&
 		    watches_any(pid, entry->d_name, search->nodes))
-			borrow(search, pid, (int)strtol(entry->d_name, NULL, 10));
+			add_instance(search, pid, (int)strtol(entry->d_name, NULL, 10));
 	}
 }
 

@@ -81,7 +81,7 @@ int fs_acl_check(const struct fs_request *request, const struct fs_node *node, i
 	struct verdicts verdicts = { 0 };
 	int result;
 
-	if (!fs_acl_is_unseen(node) || request->header.uid == 0)
+	if (!fs_acl_is_hidden(node) || request->header.uid == 0)
 		return 0;
 	result = read_verdicts(fd, &request->header, wanted, &verdicts);
 	if (result <= 0)
@@ -95,18 +95,18 @@ void fs_acl_examine(struct fs_server *server, struct fs_node *node)
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct verdicts verdicts = { 0 };
 
-	if (!fs_is_dir(node) || !fs_acl_is_unseen(node) || fs_dir_open(server, node, &fd) < 0)
+	if (!fs_is_dir(node) || !fs_acl_is_hidden(node) || fs_dir_open(server, node, &fd) < 0)
 		return;
-	node->guarded = read_verdicts(fd->fd, &nobody, X_OK, &verdicts) < 0 ||
-			verdicts.some_user_denies || verdicts.some_group_denies ||
-			verdicts.mask_denies;
+	node->acl_restricts = read_verdicts(fd->fd, &nobody, X_OK, &verdicts) < 0 ||
+			      verdicts.some_user_denies || verdicts.some_group_denies ||
+			      verdicts.mask_denies;
 }
 
-int fs_acl_check_passage(const struct fs_request *request)
+int fs_acl_check_search(const struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 
-	if (!request->node->guarded)
+	if (!request->node->acl_restricts)
 		return 0;
 	return fs_dir_open(request->server, request->node, &fd)
 		       ?: fs_acl_check(request, request->node, fd->fd, X_OK);
@@ -118,7 +118,7 @@ mode_t fs_acl_creation_mode(const struct fs_node *dir, int dir_fd, mode_t mode, 
 	const mode_t readers = mode & (S_IRGRP | S_IROTH);
 	struct statx stat;
 
-	if (!fs_acl_is_unseen(dir) || (mode & ACCESSPERMS) != (usual & ~mask) ||
+	if (!fs_acl_is_hidden(dir) || (mode & ACCESSPERMS) != (usual & ~mask) ||
 	    fs_stat(dir_fd, "", &stat) != 0 || stat.stx_mode & S_ISVTX)
 		return mode;
 	/* Without a default ACL, the host's kernel takes these bits away again. */

@@ -7,7 +7,7 @@
 #include "fs/node.h"
 #include "fs/request.h"
 
-static inline bool fs_acl_is_unseen(const struct fs_node *node)
+static inline bool fs_acl_is_hidden(const struct fs_node *node)
 {
 	return node->mount.superblock > FS_SUPERBLOCK_MAIN;
 }
@@ -23,7 +23,7 @@ int fs_acl_check(const struct fs_request *request, const struct fs_node *node, i
 void fs_acl_examine(struct fs_server *server, struct fs_node *node);
 
 /* Judges such a request for attributes. The guest sends the same one for a stat. */
-int fs_acl_check_passage(const struct fs_request *request);
+int fs_acl_check_search(const struct fs_request *request);
 
 /*
  * The mode to make a file with. A guest that sees no default ACL has applied the umask already. If

@@ -20,7 +20,7 @@
 #define FOREIGN_BIT (UINT64_C(1) << 62)
 
 /* 2^32 inode numbers of one device. */
-struct fs_range {
+struct fs_inode_range {
 	uint64_t key;
 	uint64_t number;
 	UT_hash_handle hh;
@@ -30,14 +30,14 @@ static uint64_t foreign_number(struct fs_server *server, uint32_t device, uint64
 {
 	uint64_t key = (uint64_t)device << 32 | ino >> 32;
 	unsigned count = HASH_COUNT(server->ranges);
-	struct fs_range *range;
+	struct fs_inode_range *range;
 
 	HASH_FIND(hh, server->ranges, &key, sizeof(key), range);
 	/* Only a file system that picks its numbers at random gets this far. */
 	if (!range && count == RANGES_MAX)
 		return (uint64_t)(fs_hash(0, &key, sizeof(key)) | RANGES_MAX) << 32 | (uint32_t)ino;
 	if (!range) {
-		range = bh_new(struct fs_range);
+		range = bh_new(struct fs_inode_range);
 		range->key = key;
 		range->number = count;
 		HASH_ADD(hh, server->ranges, key, sizeof(key), range);
@@ -53,10 +53,10 @@ uint64_t fs_inode_number(struct fs_server *server, const struct fs_mount *mount,
 
 void fs_inode_numbers_clear(struct fs_server *server)
 {
-	struct fs_range *range = server->ranges;
+	struct fs_inode_range *range = server->ranges;
 
 	HASH_CLEAR(hh, server->ranges);
-	for (struct fs_range *next; range; range = next) {
+	for (struct fs_inode_range *next; range; range = next) {
 		next = range->hh.next;
 		free(range);
 	}
@@ -76,15 +76,15 @@ static void set_validity(struct fs_server *server, struct fs_node *node, const s
 	/* The guest would not notice the host clearing these bits on a write. */
 	if (S_ISREG(stat->stx_mode) && stat->stx_mode & (S_ISUID | S_ISGID))
 		return;
-	if (fs_is_dir(node) && (node->guarded || fs_watch_is_shared(node)))
+	if (fs_is_dir(node) && (node->acl_restricts || fs_watch_is_shared(node)))
 		return;
-	if (node->covered && (node->watch || node->by_name || stat->stx_nlink <= 1)) {
-		out->attr_valid = FS_LONG_S;
+	if (node->coherent && (node->watch || node->by_name || stat->stx_nlink <= 1)) {
+		out->attr_valid = FS_LONG_TIMEOUT_S;
 		return;
 	}
 	server->brief_ms = bh_now_ms();
 	node->brief_ms = (uint32_t)server->brief_ms;
-	out->attr_valid_nsec = FS_BRIEF_MS * BH_NS_PER_MS;
+	out->attr_valid_nsec = FS_BRIEF_TIMEOUT_MS * BH_NS_PER_MS;
 }
 
 void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct statx *stat,
@@ -133,7 +133,7 @@ int fs_op_getattr(struct fs_request *request)
 	if (result < 0)
 		return result;
 	fs_acl_examine(request->server, request->node);
-	return fs_acl_check_passage(request) ?: fs_reply_attr(request, &stat);
+	return fs_acl_check_search(request) ?: fs_reply_attr(request, &stat);
 }
 
 static int set_owner(int fd, const struct fuse_setattr_in *in)
@@ -252,10 +252,10 @@ int fs_op_setattr(struct fs_request *request)
 		return result;
 	fs_acl_examine(request->server, node);
 	fs_lock(request->server);
-	fs_node_unite(request->server, node, &stat);
+	fs_propagate_copy_up(request->server, node, &stat);
 	fs_unlock(request->server);
-	fs_changes_echo_file(request->server, node,
-			     in->valid & FATTR_SIZE ? FS_FEED_MODIFY : FS_FEED_ATTRIB);
+	fs_propagate_write(request->server, node,
+			   in->valid & FATTR_SIZE ? FS_FEED_MODIFY : FS_FEED_ATTRIB);
 	return fs_reply_attr(request, &stat);
 }
 

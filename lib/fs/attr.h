@@ -8,8 +8,8 @@
 #include "fs/protect.h"
 #include "fs/request.h"
 
-#define FS_BRIEF_MS 500
-#define FS_LONG_S (24 * 60 * 60)
+#define FS_BRIEF_TIMEOUT_MS 500
+#define FS_LONG_TIMEOUT_S (24 * 60 * 60)
 
 /*
  * Locked. The host's number, unless the file is on another device than its superblock stands for,
@@ -48,7 +48,8 @@ int fs_entry_look_up(struct fs_server *server, const struct fs_place *place,
 		     struct fuse_entry_out *out);
 
 /* The same for an anchor, in its superblock's made-up directory. */
-int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fuse_entry_out *out);
+int fs_entry_of_bind_source(struct fs_server *server, struct fs_node *node,
+			    struct fuse_entry_out *out);
 
 /* The same for a file that is open. With no name in place, it has none. */
 int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int fd,

@@ -90,8 +90,8 @@ void fs_changes_add_full(struct fs_server *server, unsigned kind, unsigned flags
 	change = append(server, kind);
 	change->flags = flags;
 	change->queued_ms = bh_now_ms();
-	change->at = (struct fs_spot){ fs_node_get(dir), bh_strdup(name) };
-	change->to = (struct fs_spot){ fs_node_get(to_dir), bh_strdup(to) };
+	change->at = (struct fs_change_name){ fs_node_get(dir), bh_strdup(name) };
+	change->to = (struct fs_change_name){ fs_node_get(to_dir), bh_strdup(to) };
 }
 
 void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigned flags)
@@ -103,7 +103,7 @@ void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigne
 				    NULL);
 }
 
-void fs_changes_add_order(struct fs_server *server, unsigned kind)
+void fs_changes_add_control(struct fs_server *server, unsigned kind)
 {
 	append(server, kind);
 }
@@ -151,10 +151,10 @@ static void make_late(struct fs_server *server, struct fs_change *change)
 static void skip_ahead(struct fs_server *server)
 {
 	struct fs_change *change, *next, *after = NULL;
-	bool ordered = false, passed = false;
+	bool has_lost = false, passed = false;
 
 	DL_FOREACH_SAFE(server->changes, change, next) {
-		ordered |= change->kind == FS_FEED_LOST;
+		has_lost |= change->kind == FS_FEED_LOST;
 		passed |= change->queued_ms != 0;
 		if (change->queued_ms) {
 			make_late(server, change);
@@ -163,7 +163,7 @@ static void skip_ahead(struct fs_server *server)
 			DL_APPEND(after, change);
 		}
 	}
-	if (!ordered) {
+	if (!has_lost) {
 		append(server, FS_FEED_LOST);
 		fs_changes_add_sweep(server, BH_FOREVER);
 	}
@@ -189,7 +189,7 @@ static struct fs_change *prepend(struct fs_server *server, unsigned kind,
 	struct fs_change *change = bh_new(struct fs_change);
 
 	change->kind = kind;
-	change->at = (struct fs_spot){ fs_node_get(name->dir), bh_strdup(name->text) };
+	change->at = (struct fs_change_name){ fs_node_get(name->dir), bh_strdup(name->text) };
 	DL_PREPEND(server->changes, change);
 	server->change_count++;
 	return change;
@@ -210,9 +210,9 @@ static bool advance_sweep(struct fs_server *server, struct fs_change *sweep)
 	DL_FOREACH(node->names, name) {
 		bool data = all && S_ISREG(node->identity.type);
 
-		if (data || node->anchor)
+		if (data || node->bind_source)
 			prepend(server, FS_FEED_WRITE, name)->flags = data ? FS_FEED_DATA : 0;
-		if (!data || node->anchor)
+		if (!data || node->bind_source)
 			prepend(server, FS_FEED_REFRESH, name);
 	}
 	return true;
@@ -222,16 +222,17 @@ static bool advance_sweep(struct fs_server *server, struct fs_change *sweep)
  * Appends a spot's two strings. -ENOENT if the guest has no way to its directory. A write concerns
  * the file and not the name, so for an anchor it is acted out where the containers have that from.
  */
-static int spell(struct fs_server *server, unsigned kind, const struct fs_spot *spot, char **out)
+static int append_path(struct fs_server *server, unsigned kind, const struct fs_change_name *entry,
+		       char **out)
 {
-	const struct fs_node *anchor =
-		kind == FS_FEED_WRITE ? fs_anchor_at(server, spot->dir, spot->name) : NULL;
-	char buffer[PATH_MAX], *path, *name = spot->name;
-	int result = fs_guest_path(server, anchor ?: spot->dir, buffer, &path);
+	const struct fs_node *bind_source =
+		kind == FS_FEED_WRITE ? fs_bind_source_at(server, entry->dir, entry->name) : NULL;
+	char buffer[PATH_MAX], *path, *name = entry->name;
+	int result = fs_guest_path(server, bind_source ?: entry->dir, buffer, &path);
 
 	if (result < 0)
 		return result;
-	if (anchor) {
+	if (bind_source) {
 		name = strrchr(path, '/');
 		*name++ = '\0';
 	}
@@ -263,19 +264,19 @@ static size_t encode(struct fs_server *server, const struct fs_change *change,
 		return end ? (size_t)(end - (char *)out) : 0;
 	}
 	if (change->at.dir)
-		result = spell(server, change->kind, &change->at, &end);
+		result = append_path(server, change->kind, &change->at, &end);
 	if (change->to.dir && result == 0)
-		result = spell(server, change->kind, &change->to, &end);
+		result = append_path(server, change->kind, &change->to, &end);
 	if (result == -ENAMETOOLONG)
 		out->kind = FS_FEED_LOST;
 	return result == -ENOENT ? 0 : (size_t)(end - (char *)out);
 }
 
-static bool concerns(const struct fs_change *change, const struct fs_spot *spot)
+static bool concerns(const struct fs_change *change, const struct fs_change_name *entry)
 {
-	return spot->dir &&
-	       (is_at(change, spot->dir, spot->name) ||
-		(change->to.dir == spot->dir && bh_streq(change->to.name, spot->name)));
+	return entry->dir &&
+	       (is_at(change, entry->dir, entry->name) ||
+		(change->to.dir == entry->dir && bh_streq(change->to.name, entry->name)));
 }
 
 /* Tells whether a change comes before a late one to the same name, which would mislead a watcher.
@@ -358,8 +359,8 @@ static struct fs_node *alias_in_mount(const struct fs_node *dir, uint32_t mount)
 	return alias;
 }
 
-void fs_changes_echo(struct fs_server *server, unsigned kind, bool is_dir,
-		     const struct fs_place *at, const struct fs_place *to)
+void fs_propagate_name(struct fs_server *server, unsigned kind, bool is_dir,
+		       const struct fs_place *at, const struct fs_place *to)
 {
 	unsigned flags = is_dir ? FS_FEED_DIR : 0;
 	fs_guard(server);
@@ -395,7 +396,7 @@ static struct fs_name *name_in_use(const struct fs_node *node)
 	return name ?: node->names;
 }
 
-void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsigned flags)
+void fs_propagate_write(struct fs_server *server, struct fs_node *node, unsigned flags)
 {
 	fs_guard(server);
 	struct fs_name *name = name_in_use(node);
@@ -405,7 +406,7 @@ void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsign
 	if (name)
 		fs_watch_note_own(server, name->dir, name->text, FS_FEED_WRITE, flags);
 	if (flags & FS_FEED_MODIFY)
-		fs_node_outdate_twins(server, node);
+		invalidate_other_superblocks(server, node);
 	if (!name || !fs_watch_is_shared(name->dir))
 		return;
 	for (struct fs_node *dir = fs_watch_first_alias(name->dir); dir; dir = dir->next_alias) {
@@ -437,12 +438,12 @@ bool fs_changes_is_inspecting_waiters(const struct fs_server *server)
 	return server->replaying && server->replaying->kind == FS_FEED_WAITERS;
 }
 
-bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node)
+bool fs_watch_must_catch_up(struct fs_server *server, struct fs_node *node)
 {
 	if (!server->replayer_pid)
 		return false;
 	fs_watch_collect(server);
-	if (!node->covered)
+	if (!node->coherent)
 		fs_changes_add_file(server, node, FS_FEED_DATA);
 	return server->changes || (server->replaying && !server->replaying->late &&
 				   !fs_changes_is_inspecting_waiters(server));
@@ -460,7 +461,7 @@ void fs_changes_mount(struct fs_server *server, const struct fs_name *stub, uint
 	struct fs_change *change = append(server, FS_FEED_MOUNT);
 
 	change->pid = pid;
-	change->at = (struct fs_spot){ fs_node_get(stub->dir), bh_strdup(stub->text) };
+	change->at = (struct fs_change_name){ fs_node_get(stub->dir), bh_strdup(stub->text) };
 	change = append(server, FS_CHANGE_BARRIER);
 	change->parked = parked;
 	change->result = -ESTALE;
@@ -478,7 +479,7 @@ static int feed_next(struct fs_request *request)
 		return -EBUSY;
 	server->feed = fs_park(request, FS_PARK_FEED);
 	server->replayer_pid = request->header.pid;
-	if (server->replaying && !server->replaying->acted)
+	if (server->replaying && !server->replaying->replayed)
 		fs_missed_change(server, server->replaying);
 	change_free(server, bh_take(&server->replaying));
 	fs_changes_deliver(server);
@@ -489,7 +490,7 @@ static int feed_catch_up(struct fs_request *request)
 {
 	struct fs_server *server = request->server;
 	/* The guest's timeouts are rounded up to its ticks, and start when it gets a reply. */
-	int64_t since_ms = bh_now_ms() - 2 * (int64_t)FS_BRIEF_MS;
+	int64_t since_ms = bh_now_ms() - 2 * (int64_t)FS_BRIEF_TIMEOUT_MS;
 	struct fs_parked *parked;
 
 	fs_mounts_compare(server);

@@ -17,13 +17,13 @@ enum {
 struct fs_change {
 	unsigned kind;
 	unsigned flags;
-	struct fs_spot {
+	struct fs_change_name {
 		struct fs_node *dir; /* holds a reference */
 		char *name;
 	} at, to;
 	int64_t queued_ms; /* 0 unless it tells of one change to the host's files */
 	bool late;	   /* the guest's caches are past it */
-	bool acted;	   /* the agent's call has reached us, and so raises its event */
+	bool replayed;	   /* the agent's call has reached us, and so raises its event */
 
 	struct fs_parked *parked; /* of a barrier */
 	int result;		  /* of a barrier */
@@ -54,7 +54,7 @@ static inline void fs_changes_add(struct fs_server *server, unsigned kind, struc
 void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigned flags);
 
 /* Locked. Queues a message that names no file, and is never dropped. */
-void fs_changes_add_order(struct fs_server *server, unsigned kind);
+void fs_changes_add_control(struct fs_server *server, unsigned kind);
 
 /* Locked. Queues a refresh of each node that got brief attributes since a time, or of all. */
 void fs_changes_add_sweep(struct fs_server *server, int64_t since_ms);
@@ -69,9 +69,9 @@ void fs_changes_deliver(struct fs_server *server);
  * These two record what the guest itself has changed. Where it sees the directory through other
  * mounts too, the change is news there. to is only for a move.
  */
-void fs_changes_echo(struct fs_server *server, unsigned kind, bool is_dir,
-		     const struct fs_place *at, const struct fs_place *to);
-void fs_changes_echo_file(struct fs_server *server, struct fs_node *node, unsigned flags);
+void fs_propagate_name(struct fs_server *server, unsigned kind, bool is_dir,
+		       const struct fs_place *at, const struct fs_place *to);
+void fs_propagate_write(struct fs_server *server, struct fs_node *node, unsigned flags);
 
 /* Locked. Whether the guest has yet to learn that the host removed a name. */
 bool fs_changes_will_remove(struct fs_server *server, const struct fs_node *dir, const char *name);
@@ -80,7 +80,7 @@ bool fs_changes_will_remove(struct fs_server *server, const struct fs_node *dir,
 bool fs_changes_is_inspecting_waiters(const struct fs_server *server);
 
 /* Locked. Whether the guest must catch up before it may trust its copy of a file. */
-bool fs_changes_pending_for(struct fs_server *server, struct fs_node *node);
+bool fs_watch_must_catch_up(struct fs_server *server, struct fs_node *node);
 
 /* Locked. Ends a request with success once the guest has caught up. */
 void fs_changes_finish_after(struct fs_server *server, struct fs_parked *parked);

@@ -29,10 +29,10 @@ int fs_handle_check_room(struct fs_server *server)
 }
 
 /* Locked. Whether the pages that the guest has of a file are still good. From now on they are. */
-static bool renew_version(struct fs_node *node, const struct statx *stat)
+static bool fs_node_renew_version(struct fs_node *node, const struct statx *stat)
 {
 	uint32_t version = fs_content_version(stat);
-	bool same = node->version == version || (node->version && node->written && node->covered);
+	bool same = node->version == version || (node->version && node->written && node->coherent);
 
 	node->version = version;
 	node->written = false;
@@ -67,7 +67,7 @@ int fs_reply_opened(struct fs_request *request, struct fs_node *node, int fd, ui
 	handle->mount = node->names ? node->names->mount.number : 0;
 	DL_APPEND(node->handles, handle);
 	server->open_count++;
-	if (!stat || renew_version(node, stat))
+	if (!stat || fs_node_renew_version(node, stat))
 		out.open_flags |= FOPEN_KEEP_CACHE;
 	handle->mappable = (flags & O_ACCMODE) == O_RDWR;
 	if (handle->mappable && fs_mapped_open(server, node))
@@ -93,7 +93,7 @@ static bool changed_unseen(struct fs_server *server, struct fs_node *node, const
 {
 	fs_guard(server);
 
-	if (stat->stx_nlink <= 1 || !node->covered || node->watch || node->by_name ||
+	if (stat->stx_nlink <= 1 || !node->coherent || node->watch || node->by_name ||
 	    node->brief_ms || !node->version || node->version == fs_content_version(stat))
 		return false;
 	node->version = 0;
@@ -128,12 +128,12 @@ int fs_op_open(struct fs_request *request)
 		return fd;
 	if (node->by_name && flags & O_ACCMODE && fs_stat(fd, "", &stat) == 0) {
 		fs_guard(request->server);
-		fs_node_unite(request->server, node, &stat);
+		fs_propagate_copy_up(request->server, node, &stat);
 	}
 	result = fs_reply_opened(request, node, fd, in->flags, &stat);
 	if (flags & O_TRUNC) {
 		fs_mapped_erase(request->server, node, 0, UINT64_MAX);
-		fs_changes_echo_file(request->server, node, FS_FEED_MODIFY);
+		fs_propagate_write(request->server, node, FS_FEED_MODIFY);
 	}
 	return result;
 }
@@ -209,17 +209,18 @@ int fs_op_release(struct fs_request *request)
 		return -EBADF;
 	free_handle(request->server, handle);
 	if (in->flags & O_ACCMODE)
-		fs_changes_echo_file(request->server, request->node, FS_FEED_CLOSE);
+		fs_propagate_write(request->server, request->node, FS_FEED_CLOSE);
 	return 0;
 }
 
-static struct fs_node *next_uncovered(struct fs_server *server, uint32_t *cursor, struct fs_fd **fd)
+static struct fs_node *next_incoherent(struct fs_server *server, uint32_t *cursor,
+				       struct fs_fd **fd)
 {
 	fs_guard(server);
 	struct fs_handle *handle;
 
 	while ((handle = fs_ids_next(&server->handles, cursor))) {
-		if (!handle->node->covered && handle == handle->node->handles) {
+		if (!handle->node->coherent && handle == handle->node->handles) {
 			*fd = fs_fd_get(handle->fd);
 			return fs_node_get(handle->node);
 		}
@@ -234,13 +235,13 @@ bool fs_handles_poll(struct fs_server *server)
 	uint32_t cursor = 0;
 	bool any = false;
 
-	while ((node = next_uncovered(server, &cursor, &fd))) {
+	while ((node = next_incoherent(server, &cursor, &fd))) {
 		struct statx stat;
 		int result = fs_stat(fd->fd, "", &stat);
 
 		fs_fd_put(fd);
 		fs_guard(server);
-		if (result == 0 && !renew_version(node, &stat))
+		if (result == 0 && !fs_node_renew_version(node, &stat))
 			fs_changes_add_file(server, node, FS_FEED_DATA);
 		fs_node_put(server, node);
 		any = true;

@@ -13,8 +13,8 @@ struct fs_handle {
 	uint32_t mount;		 /* the number of the one that it was opened through */
 	struct fs_owner *owners; /* of the record locks taken through it */
 	struct fs_ranges flock;
-	uint64_t last_tester;	   /* the owner that last asked about a lock through it */
-	bool tried_guard, in_turn; /* see turn.c */
+	uint64_t last_tester;	    /* the owner that last asked about a lock through it */
+	bool tried_guard, in_lease; /* see turn.c */
 	struct fs_handle *prev, *next;
 };
 

@@ -50,7 +50,7 @@ static int open_instance(struct fs_server *server)
 	if (fd >= 0 && !server->inotify) {
 		server->inotify = bh_new(struct fs_inotify);
 		server->inotify->fd = fd;
-		fs_keeper_wake(server);
+		fs_wake_background(server);
 	}
 	return fs_inotify_has_room(server) ? fd : -ENOSPC;
 }
@@ -137,14 +137,14 @@ static void read_events(struct fs_server *server)
 	if (lost)
 		fs_changes_lost(server);
 	if (was_empty && inotify->held)
-		fs_keeper_wake(server);
+		fs_wake_background(server);
 }
 
 /*
  * A like change that the host made just before is withdrawn too. That loses nothing, since the
  * guest raises its own event afterwards. The event stays in the list, with no kind.
  */
-void fs_inotify_withdraw(struct fs_server *server, int wd, const char *name, uint32_t mask)
+void fs_inotify_discard(struct fs_server *server, int wd, const char *name, uint32_t mask)
 {
 	struct fs_inotify *inotify = server->inotify;
 	struct held *held;
@@ -182,16 +182,16 @@ static void report(struct fs_server *server, unsigned count)
 		done += report_first(server);
 }
 
-bool fs_inotify_collect(struct fs_server *server, bool hurry)
+bool fs_inotify_collect(struct fs_server *server, bool flush)
 {
 	struct fs_inotify *inotify = server->inotify;
 
 	if (!inotify)
 		return false;
 	read_events(server);
-	if (hurry || !server->requests_in_phase[!server->phase] ||
+	if (flush || !server->requests_in_phase[!server->phase] ||
 	    bh_now_ms() - inotify->phase_ms > HOLD_MS) {
-		report(server, hurry ? inotify->held_count : inotify->old_count);
+		report(server, flush ? inotify->held_count : inotify->old_count);
 		inotify->old_count = inotify->held_count;
 		inotify->phase_ms = bh_now_ms();
 		server->phase = !server->phase;

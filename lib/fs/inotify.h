@@ -22,10 +22,10 @@ void fs_inotify_release(struct fs_server *server, int wd);
 int fs_inotify_fd(const struct fs_server *server);
 
 /* Drops the held events of these kinds for a name, or with "" for the watched file itself. */
-void fs_inotify_withdraw(struct fs_server *server, int wd, const char *name, uint32_t mask);
+void fs_inotify_discard(struct fs_server *server, int wd, const char *name, uint32_t mask);
 
 /* Reports the events that are the host's, or with hurry all of them. True if any is still held. */
-bool fs_inotify_collect(struct fs_server *server, bool hurry);
+bool fs_inotify_collect(struct fs_server *server, bool flush);
 
 void fs_inotify_close(struct fs_server *server);
 

@@ -70,7 +70,7 @@ static int reply_written(struct fs_request *request, struct fs_node *node, ssize
 
 	if (size < 0)
 		return -errno;
-	fs_changes_echo_file(request->server, node, FS_FEED_MODIFY);
+	fs_propagate_write(request->server, node, FS_FEED_MODIFY);
 	return fs_reply(request, &out, sizeof(out));
 }
 
@@ -176,7 +176,7 @@ int fs_op_fallocate(struct fs_request *request)
 	if (in->mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
 		fs_mapped_erase(request->server, request->node, in->offset,
 				in->offset + in->length);
-	fs_changes_echo_file(request->server, request->node, FS_FEED_MODIFY);
+	fs_propagate_write(request->server, request->node, FS_FEED_MODIFY);
 	return 0;
 }
 
@@ -260,7 +260,8 @@ static struct fs_node *next_writable_mount(struct fs_server *server, uint64_t su
 	struct fs_node *node;
 
 	while ((node = fs_ids_next(&server->nodes, cursor))) {
-		if (fs_is_dir(node) && (node->mount_root || node->anchor || node == server->root) &&
+		if (fs_is_dir(node) &&
+		    (node->mount_root || node->bind_source || node == server->root) &&
 		    !node->mount.read_only && fs_superblock_id(&node->mount) == superblock)
 			break;
 	}

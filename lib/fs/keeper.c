@@ -21,11 +21,11 @@
 #define LOCK_RETRY_MS 20
 #define SIGNAL_CHECK_MS 100
 #define SIGNAL_CHECK_EACH_MS 1 /* more for each waiter, since the agent looks at every one */
-#define CHORES_MS 250
+#define CLEANUP_MS 250
 
 /* When each job is due, or BH_FOREVER. */
 struct schedule {
-	int64_t events_ms, locks_ms, signals_ms, chores_ms;
+	int64_t events_ms, locks_ms, signals_ms, cleanup_ms;
 };
 
 static bool is_due(int64_t deadline_ms)
@@ -41,15 +41,16 @@ static int64_t earlier(int64_t a_ms, int64_t b_ms)
 static void collect_events(struct fs_server *server, struct schedule *due)
 {
 	fs_guard(server);
-	enum fs_news news = fs_watch_collect(server);
+	enum fs_events origin = fs_watch_collect(server);
 
-	if (news == FS_NEWS_NONE)
+	if (origin == FS_EVENTS_NONE)
 		due->events_ms = BH_FOREVER;
 	else
-		due->events_ms = bh_deadline_ms(news == FS_NEWS_OWN ? OWN_BATCH_MS : HOST_BATCH_MS);
+		due->events_ms =
+			bh_deadline_ms(origin == FS_EVENTS_OWN ? OWN_BATCH_MS : HOST_BATCH_MS);
 }
 
-static void tend_locks(struct fs_server *server, struct schedule *due)
+static void retry_locks(struct fs_server *server, struct schedule *due)
 {
 	unsigned count = fs_waiters_retry(server);
 
@@ -69,20 +70,20 @@ static void tend_locks(struct fs_server *server, struct schedule *due)
 }
 
 /* A request that ends after resting is set wakes us, so none leaves a chore behind. */
-static void do_chores(struct fs_server *server, struct schedule *due)
+static void clean_up(struct fs_server *server, struct schedule *due)
 {
 	bool more;
 
-	server->resting = true;
+	server->idle = true;
 	more = fs_handles_poll(server);
 	fs_guard(server);
-	more |= fs_cache_age(server, bh_now_ms() - CHORES_MS);
+	more |= fs_cache_age(server, bh_now_ms() - CLEANUP_MS);
 	more |= fs_watch_seek_watchers(server);
 	more |= fs_missed_report(server);
 	fs_changes_deliver(server);
 	if (more)
-		server->resting = false;
-	due->chores_ms = more ? bh_deadline_ms(CHORES_MS) : BH_FOREVER;
+		server->idle = false;
+	due->cleanup_ms = more ? bh_deadline_ms(CLEANUP_MS) : BH_FOREVER;
 }
 
 static int inotify_fd(struct fs_server *server)
@@ -102,10 +103,10 @@ static void run_once(struct fs_server *server, struct schedule *due)
 	eventfd_t count;
 
 	(void)poll(fds, bh_countof(fds),
-		   bh_left_ms(earlier(due->events_ms, earlier(due->locks_ms, due->chores_ms))));
+		   bh_left_ms(earlier(due->events_ms, earlier(due->locks_ms, due->cleanup_ms))));
 	if (fds[0].revents && eventfd_read(server->wake_fd, &count) == 0 &&
-	    due->chores_ms == BH_FOREVER)
-		due->chores_ms = bh_deadline_ms(CHORES_MS);
+	    due->cleanup_ms == BH_FOREVER)
+		due->cleanup_ms = bh_deadline_ms(CLEANUP_MS);
 	if (fds[1].revents)
 		fs_mounts_compare(server);
 	/* A request may have read inotify's events, and left them held. */
@@ -114,44 +115,44 @@ static void run_once(struct fs_server *server, struct schedule *due)
 	if (fds[1].revents || fds[2].revents || fds[3].revents || is_due(due->events_ms))
 		collect_events(server, due);
 	if (fds[0].revents || is_due(due->locks_ms))
-		tend_locks(server, due);
-	if (is_due(due->chores_ms))
-		do_chores(server, due);
+		retry_locks(server, due);
+	if (is_due(due->cleanup_ms))
+		clean_up(server, due);
 }
 
 static void *run(void *argument)
 {
-	struct schedule due = { BH_FOREVER, BH_FOREVER, BH_FOREVER, bh_deadline_ms(CHORES_MS) };
+	struct schedule due = { BH_FOREVER, BH_FOREVER, BH_FOREVER, bh_deadline_ms(CLEANUP_MS) };
 	struct fs_server *server = argument;
 
 	while (!server->stopping)
 		run_once(server, &due);
-	fs_waiters_pause(server);
+	fs_waiters_stop_threads(server);
 	return NULL;
 }
 
-int fs_keeper_start(struct fs_server *server)
+int fs_background_start(struct fs_server *server)
 {
 	struct bh_err err;
 	int result;
 
 	server->stopping = false;
-	result = bh_thread_start(&server->keeper, run, server, &err);
-	server->keeper_started = result == 0;
+	result = bh_thread_start(&server->background_thread, run, server, &err);
+	server->background_started = result == 0;
 	return result;
 }
 
-void fs_keeper_stop(struct fs_server *server)
+void fs_background_stop(struct fs_server *server)
 {
-	if (!server->keeper_started)
+	if (!server->background_started)
 		return;
 	server->stopping = true;
-	fs_keeper_wake(server);
-	pthread_join(server->keeper, NULL);
-	server->keeper_started = false;
+	fs_wake_background(server);
+	pthread_join(server->background_thread, NULL);
+	server->background_started = false;
 }
 
-void fs_keeper_wake(struct fs_server *server)
+void fs_wake_background(struct fs_server *server)
 {
 	(void)eventfd_write(server->wake_fd, 1);
 }

@@ -4,6 +4,6 @@
 #include "fs/state.h"
 
 /* The thread inherits the caller's capabilities. Returns 0 or -errno. */
-int fs_keeper_start(struct fs_server *server);
-void fs_keeper_stop(struct fs_server *server);
-void fs_keeper_wake(struct fs_server *server);
+int fs_background_start(struct fs_server *server);
+void fs_background_stop(struct fs_server *server);
+void fs_wake_background(struct fs_server *server);

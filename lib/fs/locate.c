@@ -74,7 +74,7 @@ static unsigned need_for_main(const struct fs_found *found, int fd)
 }
 
 /* Tells whether a container has a directory of a device already, on another superblock. */
-static bool lies_elsewhere(struct fs_server *server, uint32_t device)
+static bool fs_located_has_volume(struct fs_server *server, uint32_t device)
 {
 	fs_guard(server);
 	const struct fs_located *located;
@@ -90,7 +90,7 @@ static bool lies_elsewhere(struct fs_server *server, uint32_t device)
 }
 
 /* Every container of a pod has these files, and none uses them as shared memory. */
-static bool is_engines_file(const char *path)
+static bool is_pod_file(const char *path)
 {
 	return bh_streq(path, "/etc/hosts") || bh_streq(path, "/etc/hostname") ||
 	       bh_streq(path, "/etc/resolv.conf") || bh_streq(path, "/dev/termination-log");
@@ -101,7 +101,7 @@ static bool is_engines_file(const char *path)
  * first volume that has a use for them. A root gets it in a container that has nothing else there.
  * Containers must meet in a volume's pages and sockets, so a file system never changes over.
  */
-static void allot_main(struct tree *tree)
+static void assign_main(struct tree *tree)
 {
 	struct fs_server *server = tree->server;
 	bh_auto(bh_freep) uint32_t *devices = bh_alloc(tree->count, sizeof(*devices));
@@ -113,12 +113,12 @@ static void allot_main(struct tree *tree)
 		struct fs_found found;
 		unsigned need;
 
-		if (is_engines_file(tree->paths[i] + strlen(tree->paths[0])) ||
+		if (is_pod_file(tree->paths[i] + strlen(tree->paths[0])) ||
 		    open_path(server, tree->paths[i], &found, &fd) < 0)
 			continue;
 		devices[i] = fs_device_of(&found.stat);
 		need = need_for_main(&found, fd->fd);
-		if (need > most && !lies_elsewhere(server, devices[i])) {
+		if (need > most && !fs_located_has_volume(server, devices[i])) {
 			neediest = devices[i];
 			most = need;
 		}
@@ -143,7 +143,7 @@ static void assign(const struct tree *tree, size_t index, const struct fs_node *
 }
 
 /* Locked. */
-static void keep(struct fs_server *server, struct fs_node *node, uint64_t mount_id)
+static void fs_located_add(struct fs_server *server, struct fs_node *node, uint64_t mount_id)
 {
 	struct fs_located *located;
 
@@ -176,13 +176,13 @@ static int descend(const struct tree *tree, size_t index, struct fs_node **node,
 	if (result < 0)
 		return result;
 	if (last)
-		keep(server, *node, found.stat.stx_mnt_id);
+		fs_located_add(server, *node, found.stat.stx_mnt_id);
 	fs_node_put(server, dir);
 	return 0;
 }
 
 /* Appends a mount's path in the share as the guest has it. */
-static int spell(struct fs_server *server, const struct fs_node *node, struct bh_buf *out)
+static int append_path(struct fs_server *server, const struct fs_node *node, struct bh_buf *out)
 {
 	fs_guard(server);
 	char buffer[PATH_MAX], *path;
@@ -212,7 +212,7 @@ static int locate(const struct tree *tree, size_t index, struct bh_buf *out)
 	}
 	bh_buf_append(out, inside, strlen(inside) + 1);
 	if (result == 0)
-		result = spell(server, node, out);
+		result = append_path(server, node, out);
 	put_node(server, node);
 	return result;
 }
@@ -230,7 +230,7 @@ int fs_op_locate(struct fs_request *request)
 	tree.count = fs_mounts_within(tree.server, top, &tree.paths);
 	if (!tree.count || !bh_streq(tree.paths[0], top) || bh_streq(top, "/"))
 		return -ENOENT;
-	allot_main(&tree);
+	assign_main(&tree);
 	for (size_t i = first; i < tree.count && !out.next; i++) {
 		bh_auto(bh_buf_free) struct bh_buf pair = { 0 };
 		int result = locate(&tree, i, &pair);

@@ -23,7 +23,7 @@ static int grant(struct fs_request *request)
 	struct fs_parked *parked;
 
 	fs_owner_note_granted(server, request->node, in);
-	if (in->lk.type == F_UNLCK || !fs_changes_pending_for(server, request->node))
+	if (in->lk.type == F_UNLCK || !fs_watch_must_catch_up(server, request->node))
 		return 0;
 	parked = fs_park(request, FS_PARK_BARRIERS);
 	if (parked)
@@ -57,8 +57,8 @@ int fs_op_setlk(struct fs_request *request)
 	if (!is_valid(&in->lk))
 		return -EINVAL;
 	fs_owner_promote(request);
-	result = fs_turn_set_lock(request, set_lock);
-	fs_turn_review(request->server, request->node);
+	result = fs_lease_set_lock(request, set_lock);
+	fs_lease_end_if_unused(request->server, request->node);
 	return result;
 }
 
@@ -98,7 +98,7 @@ int fs_op_getlk(struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
 	struct fuse_lk_out out = { .lk.type = F_UNLCK };
-	int result = is_valid(&in->lk) ? fs_turn_test_lock(request, test_lock, &out.lk) : -EINVAL;
+	int result = is_valid(&in->lk) ? fs_lease_test_lock(request, test_lock, &out.lk) : -EINVAL;
 
 	return result ?: fs_reply(request, &out, sizeof(out));
 }
@@ -117,7 +117,7 @@ int fs_locks_list(struct fs_request *request, uint64_t handle_id)
 				       owner->id == handle->last_tester ? FS_HELD_OFD
 									: FS_HELD_POSIX,
 				       owner->pid, &list);
-	fs_turn_translate(request->node, &list);
+	fs_lease_translate(request->node, &list);
 	return whole ? fs_reply(request, &list, sizeof(list)) : -EOVERFLOW;
 }
 
@@ -125,7 +125,7 @@ void fs_locks_drop_owner(struct fs_server *server, struct fs_node *node, uint64_
 {
 	if (!fs_owner_drop(server, node, owner))
 		return;
-	fs_turn_review(server, node);
+	fs_lease_end_if_unused(server, node);
 	fs_waiters_wake(server);
 }
 
@@ -133,6 +133,6 @@ void fs_locks_release(struct fs_server *server, struct fs_handle *handle)
 {
 	fs_owners_drop(server, handle);
 	free(bh_take(&handle->flock.items));
-	fs_turn_review(server, handle->node);
+	fs_lease_end_if_unused(server, handle->node);
 	fs_waiters_wake(server);
 }

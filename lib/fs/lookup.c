@@ -50,20 +50,20 @@ static void set_name_validity(const struct fs_node *dir, struct fuse_entry_out *
 	if (fs_watch_is_shared(dir))
 		return;
 	if (fs_watch_is_complete(dir))
-		out->entry_valid = FS_LONG_S;
+		out->entry_valid = FS_LONG_TIMEOUT_S;
 	else if (out->nodeid)
-		out->entry_valid_nsec = FS_BRIEF_MS * BH_NS_PER_MS;
+		out->entry_valid_nsec = FS_BRIEF_TIMEOUT_MS * BH_NS_PER_MS;
 }
 
 /* Locked. Turns our reference into the guest's. place is NULL in a made-up directory. */
-static void give(struct fs_server *server, const struct fs_place *place, struct fs_node *node,
-		 const struct statx *stat, struct fuse_entry_out *out)
+static void fill_entry(struct fs_server *server, const struct fs_place *place, struct fs_node *node,
+		       const struct statx *stat, struct fuse_entry_out *out)
 {
 	struct fuse_attr_out attr;
 
-	node->covered = fs_watch_is_complete(node) ||
-			(!fs_is_dir(node) && place && fs_watch_is_complete(place->dir) &&
-			 !fs_is_mount_root(stat));
+	node->coherent = fs_watch_is_complete(node) ||
+			 (!fs_is_dir(node) && place && fs_watch_is_complete(place->dir) &&
+			  !fs_is_mount_root(stat));
 	if (!node->lookups && !fs_is_dir(node))
 		node->version = fs_content_version(stat);
 	fs_attr_fill(server, node, stat, &attr);
@@ -76,7 +76,7 @@ static void give(struct fs_server *server, const struct fs_place *place, struct 
 	if (place)
 		set_name_validity(place->dir, out);
 	else
-		out->entry_valid = FS_LONG_S;
+		out->entry_valid = FS_LONG_TIMEOUT_S;
 	if (place && node->stub) {
 		out->nodeid |= FS_STUB_BIT;
 		out->attr_valid = out->attr_valid_nsec = 0;
@@ -111,7 +111,7 @@ static void start_watch(struct fs_server *server, struct fs_node *node, struct s
 /* Locked, but lets go. It comes after the start of the watch, which reports any later ACL. */
 static void examine_acl(struct fs_server *server, struct fs_node *node)
 {
-	if (!fs_is_dir(node) || !fs_acl_is_unseen(node))
+	if (!fs_is_dir(node) || !fs_acl_is_hidden(node))
 		return;
 	fs_unlock(server);
 	fs_acl_examine(server, node);
@@ -119,14 +119,14 @@ static void examine_acl(struct fs_server *server, struct fs_node *node)
 }
 
 /* What one look at a place found. */
-struct sighting {
+struct lookup_result {
 	struct fs_found found;
 	struct fs_fd *fd; /* optional, to keep the file within reach for a moment */
 	bool check;	  /* that the directory still has this version */
 	uint32_t version;
 };
 
-static int enter(struct fs_server *server, const struct fs_place *place, struct sighting *seen,
+static int enter(struct fs_server *server, const struct fs_place *place, struct lookup_result *seen,
 		 struct fuse_entry_out *out)
 {
 	fs_guard(server);
@@ -147,7 +147,7 @@ static int enter(struct fs_server *server, const struct fs_place *place, struct 
 		fs_lock(server);
 	}
 	examine_acl(server, node);
-	give(server, place, node, &seen->found.stat, out);
+	fill_entry(server, place, node, &seen->found.stat, out);
 	return 0;
 }
 
@@ -163,7 +163,7 @@ static int look_up(struct fs_server *server, const struct fs_place *place, bool 
 	int result = -EAGAIN;
 
 	for (int try = 1; result == -EAGAIN && try <= TRIES_MAX; try++) {
-		struct sighting seen = {
+		struct lookup_result seen = {
 			.check = try < TRIES_MAX,
 			.version = version_of(server, place->dir),
 		};
@@ -183,7 +183,8 @@ int fs_entry_look_up(struct fs_server *server, const struct fs_place *place,
 	return look_up(server, place, false, out);
 }
 
-int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fuse_entry_out *out)
+int fs_entry_of_bind_source(struct fs_server *server, struct fs_node *node,
+			    struct fuse_entry_out *out)
 {
 	struct statx stat;
 	int result = fs_node_stat(server, node, &stat);
@@ -197,14 +198,14 @@ int fs_entry_of_anchor(struct fs_server *server, struct fs_node *node, struct fu
 		fs_lock(server);
 	}
 	examine_acl(server, node);
-	give(server, NULL, fs_node_get(node), &stat, out);
+	fill_entry(server, NULL, fs_node_get(node), &stat, out);
 	return 0;
 }
 
 int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int fd,
 		     struct fuse_entry_out *out)
 {
-	struct sighting seen = { .found.mount = place->dir->mount };
+	struct lookup_result seen = { .found.mount = place->dir->mount };
 
 	return fs_stat(fd, "", &seen.found.stat) ?: enter(server, place, &seen, out);
 }

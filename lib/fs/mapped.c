@@ -29,8 +29,8 @@ struct fs_chunk {
 
 struct fs_mapped {
 	unsigned handles;
-	bool overflowed; /* the guest may have any page */
-	bool contested;	 /* another side has changed the file since it overflowed */
+	bool overflowed;  /* the guest may have any page */
+	bool conflicting; /* another side has changed the file since it overflowed */
 	size_t count, capacity;
 	struct fs_chunk **chunks; /* by index */
 };
@@ -236,7 +236,7 @@ bool fs_mapped_original(struct fs_server *server, struct fs_node *node, uint64_t
 
 	memcpy(out, content ?: host, FS_PAGE_SIZE);
 	if (!chunk || chunk->sums[page] == ABSENT)
-		return !node->mapped || !node->mapped->contested;
+		return !node->mapped || !node->mapped->conflicting;
 	return content || chunk->sums[page] == sum_of(host);
 }
 
@@ -264,10 +264,10 @@ bool fs_mapped_has_overflowed(const struct fs_node *node)
 	return node->mapped && node->mapped->overflowed;
 }
 
-void fs_mapped_note_outsider(struct fs_node *node)
+void fs_mapped_note_external_write(struct fs_node *node)
 {
 	if (fs_mapped_has_overflowed(node))
-		node->mapped->contested = true;
+		node->mapped->conflicting = true;
 }
 
 uint64_t fs_mapped_seek(const struct fs_node *node, uint64_t offset, bool dirty)

@@ -50,7 +50,7 @@ void fs_mapped_offer_copy(struct fs_server *server, struct fs_node *node, uint64
 bool fs_mapped_has_overflowed(const struct fs_node *node);
 
 /* Locked. Records that another side has changed the file, which may have been in such a page. */
-void fs_mapped_note_outsider(struct fs_node *node);
+void fs_mapped_note_external_write(struct fs_node *node);
 
 /*
  * Locked. The first offset from a given one at which the guest may have stores that the host lacks,

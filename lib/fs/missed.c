@@ -40,11 +40,11 @@ void fs_missed_node(struct fs_server *server, const struct fs_node *node)
 		set->ids[set->count++] = node->id;
 }
 
-static void add_spot(struct fs_server *server, const struct fs_spot *spot)
+static void add_name(struct fs_server *server, const struct fs_change_name *entry)
 {
-	struct fs_name *name = fs_name_find(server, spot->dir, spot->name);
+	struct fs_name *name = fs_name_find(server, entry->dir, entry->name);
 
-	fs_missed_node(server, spot->dir);
+	fs_missed_node(server, entry->dir);
 	if (name)
 		fs_missed_node(server, name->node);
 }
@@ -60,9 +60,9 @@ void fs_missed_change(struct fs_server *server, const struct fs_change *change)
 {
 	if (!raises_event(change))
 		return;
-	add_spot(server, &change->at);
+	add_name(server, &change->at);
 	if (change->to.dir)
-		add_spot(server, &change->to);
+		add_name(server, &change->to);
 }
 
 void fs_missed_all(struct fs_server *server)
@@ -80,7 +80,7 @@ bool fs_missed_report(struct fs_server *server)
 		return true;
 	missed->queued = missed->noted;
 	missed->noted = (struct node_set){ 0 };
-	fs_changes_add_order(server, FS_FEED_OVERFLOW);
+	fs_changes_add_control(server, FS_FEED_OVERFLOW);
 	return false;
 }
 

@@ -28,7 +28,7 @@ static int reply_made(struct fs_request *request, const struct fs_place *place, 
 
 	if (result != 0)
 		return result;
-	fs_changes_echo(request->server, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place, NULL);
+	fs_propagate_name(request->server, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place, NULL);
 	return fs_reply(request, &out, sizeof(out));
 }
 
@@ -164,7 +164,7 @@ int fs_op_create(struct fs_request *request)
 	if (result == 0)
 		result = create(request, &place, place.name, O_CREAT | O_EXCL);
 	if (result == 0)
-		fs_changes_echo(request->server, FS_FEED_CREATE, false, &place, NULL);
+		fs_propagate_name(request->server, FS_FEED_CREATE, false, &place, NULL);
 	return result == -EEXIST && !(in->flags & O_EXCL) ? open_existing(request, &place) : result;
 }
 
@@ -219,7 +219,7 @@ static int remove_name(struct fs_request *request, int flags)
 	if (result != 0)
 		return result;
 	victim = open_victim(server, &place);
-	fs_renaming_begin(server, place.dir, place.dir);
+	fs_rename_begin(server, place.dir, place.dir);
 	result = fs_result(unlinkat(place.fd->fd, place.name, flags));
 	fs_lock(server);
 	if (result == 0) {
@@ -227,10 +227,10 @@ static int remove_name(struct fs_request *request, int flags)
 		fs_name_unset(server, place.dir, place.name);
 		place.dir->version++;
 	}
-	fs_renaming_end(server, place.dir, place.dir);
+	fs_rename_end(server, place.dir, place.dir);
 	fs_unlock(server);
 	if (result == 0)
-		fs_changes_echo(server, FS_FEED_REMOVE, flags & AT_REMOVEDIR, &place, NULL);
+		fs_propagate_name(server, FS_FEED_REMOVE, flags & AT_REMOVEDIR, &place, NULL);
 	return result;
 }
 
@@ -267,19 +267,19 @@ static int move_name(struct fs_request *request, uint64_t to_dir_id, unsigned fl
 		return result;
 	if (!(flags & RENAME_EXCHANGE))
 		victim = open_victim(server, &to);
-	fs_renaming_begin(server, from.dir, to.dir);
+	fs_rename_begin(server, from.dir, to.dir);
 	result = fs_result(renameat2(from.fd->fd, from.name, to.fd->fd, to.name, flags));
 	fs_lock(server);
 	if (result == 0) {
 		keep_victim(server, &to, victim);
 		fs_name_move(server, from.dir, from.name, to.dir, to.name, flags & RENAME_EXCHANGE);
 	}
-	fs_renaming_end(server, from.dir, to.dir);
+	fs_rename_end(server, from.dir, to.dir);
 	name = fs_name_find(server, to.dir, to.name);
 	is_dir = name && fs_is_dir(name->node);
 	fs_unlock(server);
 	if (result == 0)
-		fs_changes_echo(server, FS_FEED_MOVE, is_dir, &from, &to);
+		fs_propagate_name(server, FS_FEED_MOVE, is_dir, &from, &to);
 	return result;
 }
 

@@ -29,7 +29,7 @@ static struct fs_identity identity_of(const struct statx *stat, const struct fs_
 	};
 }
 
-static bool has_identity(const struct fs_node *node, const struct statx *stat)
+static bool fs_node_has_identity(const struct fs_node *node, const struct statx *stat)
 {
 	struct fs_identity identity = identity_of(stat, &node->mount);
 
@@ -39,7 +39,7 @@ static bool has_identity(const struct fs_node *node, const struct statx *stat)
 bool fs_node_matches(const struct fs_node *node, const struct statx *stat)
 {
 	return node->by_name ? (stat->stx_mode & S_IFMT) == node->identity.type
-			     : has_identity(node, stat);
+			     : fs_node_has_identity(node, stat);
 }
 
 static uint32_t hash_of(const struct fs_found *found)
@@ -47,7 +47,7 @@ static uint32_t hash_of(const struct fs_found *found)
 	return fs_hash(found->stat.stx_dev_minor, &found->stat.stx_ino, sizeof(uint64_t));
 }
 
-static bool share_superblock(const struct fs_mount *a, const struct fs_mount *b)
+static bool fs_same_superblock(const struct fs_mount *a, const struct fs_mount *b)
 {
 	return fs_superblock_id(a) == fs_superblock_id(b);
 }
@@ -59,9 +59,9 @@ static struct fs_node *find_by_identity(struct fs_server *server, const struct f
 	FS_TABLE_FOREACH(&server->identities, hash, link) {
 		struct fs_node *node = bh_container_of(link, struct fs_node, link);
 
-		if (!node->by_name && has_identity(node, &found->stat) &&
+		if (!node->by_name && fs_node_has_identity(node, &found->stat) &&
 		    (fs_is_dir(node) ? node->mount.number == found->mount.number
-				     : share_superblock(&node->mount, &found->mount)))
+				     : fs_same_superblock(&node->mount, &found->mount)))
 			return node;
 	}
 	return NULL;
@@ -94,7 +94,7 @@ static struct fs_node *make_node(struct fs_server *server, const struct fs_found
 		node->mount.number = ++server->last_mount;
 	node->by_name = mount->overlay && !mount->read_only && !node->mount_root &&
 			!fs_is_dir(node) && found->stat.stx_nlink > 1;
-	node->indexed = true;
+	node->hashed = true;
 	fs_table_add(&server->identities, &node->link, hash_of(found));
 	return node;
 }
@@ -107,7 +107,7 @@ static bool needs_mount(const struct fs_node *dir, const struct fs_found *found)
 {
 	unsigned added = found->mount.flags & ~dir->mount.flags;
 
-	if (!share_superblock(&dir->mount, &found->mount))
+	if (!fs_same_superblock(&dir->mount, &found->mount))
 		return true;
 	return dir->mount.superblock != FS_SUPERBLOCK_NONE && !found->located &&
 	       S_ISDIR(found->stat.stx_mode) && added & (ST_NOEXEC | ST_NOSUID | ST_NOSYMFOLLOW);
@@ -126,25 +126,25 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
 		fs_node_put(server, node);
 		return -ESTALE;
 	}
-	if (is_new && dir && !node->anchor && needs_mount(dir, found)) {
-		node->anchor = true;
+	if (is_new && dir && !node->bind_source && needs_mount(dir, found)) {
+		node->bind_source = true;
 		node->stub = !found->located;
 	}
 	*out = node;
 	return 0;
 }
 
-void fs_node_unite(struct fs_server *server, struct fs_node *node, const struct statx *stat)
+void fs_propagate_copy_up(struct fs_server *server, struct fs_node *node, const struct statx *stat)
 {
-	if (!node->by_name || !has_identity(node, stat))
+	if (!node->by_name || !fs_node_has_identity(node, stat))
 		return;
 	node->by_name = false;
 	FS_TABLE_FOREACH(&server->identities, node->link.hash, link) {
 		struct fs_node *other = bh_container_of(link, struct fs_node, link);
 		struct fs_name *name;
 
-		if (!other->by_name || !has_identity(other, stat) ||
-		    !share_superblock(&other->mount, &node->mount))
+		if (!other->by_name || !fs_node_has_identity(other, stat) ||
+		    !fs_same_superblock(&other->mount, &node->mount))
 			continue;
 		other->superseded = true;
 		DL_FOREACH(other->names, name)
@@ -153,19 +153,19 @@ void fs_node_unite(struct fs_server *server, struct fs_node *node, const struct 
 	fs_changes_deliver(server);
 }
 
-void fs_node_outdate_twins(struct fs_server *server, const struct fs_node *node)
+void invalidate_other_superblocks(struct fs_server *server, const struct fs_node *node)
 {
 	bool any = false;
 
 	FS_TABLE_FOREACH(&server->identities, node->link.hash, link) {
-		struct fs_node *twin = bh_container_of(link, struct fs_node, link);
+		struct fs_node *other = bh_container_of(link, struct fs_node, link);
 
-		if (share_superblock(&twin->mount, &node->mount) ||
-		    memcmp(&twin->identity, &node->identity, sizeof(node->identity)) != 0)
+		if (fs_same_superblock(&other->mount, &node->mount) ||
+		    memcmp(&other->identity, &node->identity, sizeof(node->identity)) != 0)
 			continue;
-		twin->version = 0;
-		fs_mapped_note_outsider(twin);
-		fs_changes_add_file(server, twin, FS_FEED_DATA);
+		other->version = 0;
+		fs_mapped_note_external_write(other);
+		fs_changes_add_file(server, other, FS_FEED_DATA);
 		any = true;
 	}
 	if (any)
@@ -179,11 +179,11 @@ struct fs_node *fs_node_find(struct fs_server *server, uint64_t id)
 	return node && (node->lookups || node == server->root) ? fs_node_get(node) : NULL;
 }
 
-void fs_node_retire(struct fs_server *server, struct fs_node *node)
+void fs_node_unhash(struct fs_server *server, struct fs_node *node)
 {
-	if (node->indexed)
+	if (node->hashed)
 		fs_table_remove(&server->identities, &node->link);
-	node->indexed = false;
+	node->hashed = false;
 }
 
 /* Returns the name's directory, whose reference passes to the caller. */
@@ -199,7 +199,7 @@ static struct fs_node *free_name(struct fs_server *server, struct fs_name *name)
 
 static void free_node(struct fs_server *server, struct fs_node *node)
 {
-	fs_node_retire(server, node);
+	fs_node_unhash(server, node);
 	fs_cache_drop(server, node);
 	fs_watch_detach(server, node);
 	fs_ids_remove(&server->nodes, node->id);

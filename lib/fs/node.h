@@ -60,25 +60,26 @@ struct fs_node {
 	/* A directory counts the removals of its names. A file sums up the content last seen. */
 	uint32_t version;
 	uint32_t brief_ms; /* the low bits of when the guest last got brief attributes */
-	uint16_t renaming; /* of a directory: see fs_renaming_begin */
+	uint16_t renaming; /* of a directory: see fs_rename_begin */
 
-	bool indexed; /* it can be found by its identity */
+	bool hashed; /* it can be found by its identity */
 	atomic_bool
 		by_name; /* a hard link on overlayfs, which a write would part from the others */
-	atomic_bool superseded; /* by fs_node_unite, and the guest has yet to look again */
-	atomic_bool guarded;	/* a directory whose ACL, unseen by the guest, may keep some out */
+	atomic_bool superseded; /* by fs_propagate_copy_up, and the guest has yet to look again */
+	atomic_bool
+		acl_restricts; /* a directory whose ACL, unseen by the guest, may keep some out */
 	bool mount_root;
-	bool anchor;	/* the guest mounts it on its place: see superblock.h */
-	bool stub;	/* an anchor that was not located */
-	bool covered;	/* the host's changes to it are reported */
-	bool unwatched; /* for lack of room, and its watchers have been told */
-	bool written;	/* by the guest, since version was taken */
+	bool bind_source;  /* the guest mounts it on its place: see superblock.h */
+	bool stub;	   /* an anchor that was not located */
+	bool coherent;	   /* the host's changes to it are reported */
+	bool watch_failed; /* for lack of room, and its watchers have been told */
+	bool written;	   /* by the guest, since version was taken */
 
 	struct fs_name *names; /* a directory has one at most */
 	struct fs_fd *cached;
 	struct fs_handle *handles;
 	struct fs_mapped *_Atomic mapped; /* may be compared with NULL without the lock */
-	struct fs_turn *_Atomic turn;
+	struct fs_lease *_Atomic lease;
 	struct fs_watch *watch;
 	struct fs_node *next_alias; /* with the same watch */
 };
@@ -120,10 +121,10 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
  * For a node that was just changed. If it went by name and kept its identity, it is truly one file
  * with its other links, and their names lead to it from now on.
  */
-void fs_node_unite(struct fs_server *server, struct fs_node *node, const struct statx *stat);
+void fs_propagate_copy_up(struct fs_server *server, struct fs_node *node, const struct statx *stat);
 
 /* Has the guest drop the pages of a file that it wrote, where other superblocks have them too. */
-void fs_node_outdate_twins(struct fs_server *server, const struct fs_node *node);
+void invalidate_other_superblocks(struct fs_server *server, const struct fs_node *node);
 
 /* With a reference, or NULL if the guest has no right to that id. */
 struct fs_node *fs_node_find(struct fs_server *server, uint64_t id);
@@ -140,7 +141,7 @@ void fs_node_put(struct fs_server *server, struct fs_node *node);
 void fs_node_forget(struct fs_server *server, uint64_t id, uint64_t lookups);
 
 /* The guest takes this node for deleted: if its file turns up again, it gets a new one. */
-void fs_node_retire(struct fs_server *server, struct fs_node *node);
+void fs_node_unhash(struct fs_server *server, struct fs_node *node);
 
 /* Leaves only the root. Nothing else may hold a reference. */
 void fs_nodes_clear(struct fs_server *server);

@@ -30,7 +30,7 @@ int fs_host_lock(int fd, const struct fuse_lk_in *in, bool wait)
 }
 
 /* Locked. Returns the handle that has an owner's locks on a file, or NULL. */
-static struct fs_handle *find_home(const struct fs_node *node, uint64_t id, struct fs_owner **out)
+static struct fs_handle *find_holder(const struct fs_node *node, uint64_t id, struct fs_owner **out)
 {
 	struct fs_handle *handle;
 
@@ -47,7 +47,7 @@ struct fs_owner *fs_owner_find(const struct fs_node *node, uint64_t id)
 {
 	struct fs_owner *owner;
 
-	find_home(node, id, &owner);
+	find_holder(node, id, &owner);
 	return owner;
 }
 
@@ -58,14 +58,14 @@ void fs_owner_note_granted(struct fs_server *server, const struct fs_node *node,
 	struct fs_held_lock change = { in->lk.start, in->lk.end, .type = (uint16_t)in->lk.type };
 	struct fs_owner *owner;
 	struct fs_handle *handle = fs_handle_find(server, node, in->fh),
-			 *home = find_home(node, in->owner, &owner);
+			 *holder = find_holder(node, in->owner, &owner);
 
 	if (fs_is_flock(in) && handle)
 		fs_ranges_apply(&handle->flock, change);
-	if (fs_is_flock(in) || !home)
+	if (fs_is_flock(in) || !holder)
 		return;
-	if (handle && (handle->writable || !home->writable || owner->ranges.count == 0)) {
-		LL_DELETE(home->owners, owner);
+	if (handle && (handle->writable || !holder->writable || owner->ranges.count == 0)) {
+		LL_DELETE(holder->owners, owner);
 		LL_PREPEND(handle->owners, owner);
 	}
 	fs_ranges_apply(&owner->ranges, change);
@@ -100,7 +100,7 @@ struct fs_owner *fs_owner_add(struct fs_server *server, struct fs_handle *handle
 }
 
 /* Gives up a descriptor's locks. If nothing else uses it, a close does, as a reset requires. */
-static void retire(struct fs_fd *fd)
+static void close_locks(struct fs_fd *fd)
 {
 	if (fd->refs > 1)
 		(void)fcntl(fd->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
@@ -167,7 +167,7 @@ void fs_owner_promote(struct fs_request *request)
 		}
 	}
 	if (old)
-		retire(old);
+		close_locks(old);
 	pthread_rwlock_unlock(&server->owners_lock);
 }
 
@@ -242,7 +242,7 @@ uint32_t fs_owner_holding(struct fs_request *request, const struct flock *lock,
 
 static void free_owner(struct fs_server *server, struct fs_owner *owner)
 {
-	retire(owner->fd);
+	close_locks(owner->fd);
 	free(owner->ranges.items);
 	free(owner);
 	fs_guard(server);
@@ -253,10 +253,10 @@ static struct fs_owner *take_owner(struct fs_server *server, struct fs_node *nod
 {
 	fs_guard(server);
 	struct fs_owner *owner;
-	struct fs_handle *home = find_home(node, id, &owner);
+	struct fs_handle *holder = find_holder(node, id, &owner);
 
-	if (home)
-		LL_DELETE(home->owners, owner);
+	if (holder)
+		LL_DELETE(holder->owners, owner);
 	return owner;
 }
 

@@ -33,11 +33,11 @@ void fs_server_unprotect(struct fs_server *server, const char *folder)
 	fs_guard(server);
 
 	LL_FOREACH(server->rules, rule)
-		rule->lifted |= bh_path_within(rule->top, folder);
+		rule->removed |= bh_path_within(rule->top, folder);
 	if (!unused)
 		return;
 	LL_FOREACH_SAFE(server->rules, rule, next) {
-		if (rule->lifted)
+		if (rule->removed)
 			fs_rule_free(rule);
 		else
 			LL_PREPEND(kept, rule);
@@ -126,14 +126,14 @@ static const char *within(const struct fs_rule *rule, const char *path)
 /* The strictest verdict of any rule on what a path holds. */
 static enum fs_verdict judge_content(struct fs_server *server, const char *path)
 {
-	enum fs_verdict verdict = FS_FREE;
+	enum fs_verdict verdict = FS_UNPROTECTED;
 
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
 		enum fs_verdict own;
 
 		/* Even before a change elsewhere, which may be to a hard link. */
-		fs_rule_survey(rule, server->root_fd->fd);
-		own = within(rule, path) ? fs_rule_judge(rule, within(rule, path)) : FS_FREE;
+		fs_rule_scan(rule, server->root_fd->fd);
+		own = within(rule, path) ? fs_rule_judge(rule, within(rule, path)) : FS_UNPROTECTED;
 		verdict = bh_max(verdict, own);
 	}
 	return verdict;
@@ -146,7 +146,7 @@ static enum fs_verdict judge(struct fs_server *server, const char *path)
 
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
 		if (bh_path_within(rule->top, path))
-			verdict = bh_max(verdict, FS_WAY);
+			verdict = bh_max(verdict, FS_ANCESTOR);
 	}
 	return verdict;
 }
@@ -252,7 +252,8 @@ static enum fs_verdict judge_subject(struct fs_server *server, const struct subj
 {
 	enum fs_verdict verdict = subject->path ? judge(server, subject->path) : FS_PROTECTED;
 
-	if (verdict == FS_FREE || verdict == FS_PROTECTED || !completes_repository(server, subject))
+	if (verdict == FS_UNPROTECTED || verdict == FS_PROTECTED ||
+	    !completes_repository(server, subject))
 		return verdict;
 	if (protects_sibling(server, subject, "config") &&
 	    protects_sibling(server, subject, "hooks"))
@@ -270,8 +271,8 @@ static bool may_name(struct fs_server *server, const struct subject *subject, mo
 	bh_guard_shared(&server->rules_lock);
 
 	return judge_subject(server, subject) < (S_ISDIR(type)	 ? FS_PROTECTED
-						 : S_ISLNK(type) ? FS_PASSAGE
-								 : FS_WAY);
+						 : S_ISLNK(type) ? FS_POSSIBLE_ANCESTOR
+								 : FS_ANCESTOR);
 }
 
 int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type)
@@ -286,9 +287,9 @@ int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *na
 }
 
 /* To, from or along a passage only plain files move, as git's lock files do. */
-static bool may_move(struct fs_server *server, const struct subject *end, bool by_passage)
+static bool may_move(struct fs_server *server, const struct subject *end, bool possible_ancestor)
 {
-	if (by_passage)
+	if (possible_ancestor)
 		return S_ISREG(type_at(end->dir_fd, end->name) ?: S_IFREG);
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
 		const char *inside = within(rule, end->path);
@@ -300,16 +301,17 @@ static bool may_move(struct fs_server *server, const struct subject *end, bool b
 }
 
 /* The end at which a move is refused, or NULL. */
-static const struct subject *object_to_move(struct fs_server *server, const struct subject *from,
-					    const struct subject *to)
+static const struct subject *find_refused_end(struct fs_server *server, const struct subject *from,
+					      const struct subject *to)
 {
 	bh_guard_shared(&server->rules_lock);
 	enum fs_verdict at_to = judge_subject(server, to), at_from = judge_subject(server, from);
-	bool by_passage = at_to == FS_PASSAGE || at_from == FS_PASSAGE;
+	bool possible_ancestor = at_to == FS_POSSIBLE_ANCESTOR || at_from == FS_POSSIBLE_ANCESTOR;
 
-	if (at_to > FS_PASSAGE || !may_move(server, to, by_passage))
+	if (at_to > FS_POSSIBLE_ANCESTOR || !may_move(server, to, possible_ancestor))
 		return to;
-	return at_from > FS_PASSAGE || !may_move(server, from, by_passage) ? from : NULL;
+	return at_from > FS_POSSIBLE_ANCESTOR || !may_move(server, from, possible_ancestor) ? from
+											    : NULL;
 }
 
 int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from_name, int to_fd,
@@ -324,7 +326,7 @@ int fs_protect_check_move(struct fs_request *request, int from_fd, const char *f
 	from = locate_name(request->server, from_fd, from_name);
 	to = locate_name(request->server, to_fd, to_name);
 	claim(request, &from, &to);
-	refused = object_to_move(request->server, &from, &to);
+	refused = find_refused_end(request->server, &from, &to);
 	return refused ? refuse_subject(request, refused) : 0;
 }
 
@@ -332,7 +334,7 @@ static bool may_change(struct fs_server *server, const char *path, const struct 
 {
 	bh_guard_shared(&server->rules_lock);
 
-	if (judge_content(server, path) >= (S_ISDIR(stat->stx_mode) ? FS_PROTECTED : FS_WAY))
+	if (judge_content(server, path) >= (S_ISDIR(stat->stx_mode) ? FS_PROTECTED : FS_ANCESTOR))
 		return false;
 	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
 		if (fs_rule_protects_inode(rule, stat))

@@ -8,41 +8,41 @@
 #include "fs/resolve.h"
 
 /* What is known of one name of the change. */
-struct part {
+struct operand {
 	struct fs_place place;
 	struct fs_server *server;
 	struct fs_node *known; /* holds a reference */
 	bool current;	       /* the host still has that node there */
 };
 
-static void part_close(struct part *part)
+static void operand_close(struct operand *operand)
 {
-	fs_place_close(&part->place);
-	if (part->known) {
-		fs_guard(part->server);
-		fs_node_put(part->server, part->known);
+	fs_place_close(&operand->place);
+	if (operand->known) {
+		fs_guard(operand->server);
+		fs_node_put(operand->server, operand->known);
 	}
 }
 
-static int part_open(struct fs_request *request, struct fs_node *dir, struct part *part)
+static int operand_open(struct fs_request *request, struct fs_node *dir, struct operand *operand)
 {
 	struct fs_server *server = request->server;
-	struct fs_place *place = &part->place;
+	struct fs_place *place = &operand->place;
 	struct fs_name *name;
 	struct statx stat;
 	int result = fs_is_dir(dir) ? fs_request_name(request, &place->name) : -ENOTDIR;
 
 	if (result < 0)
 		return result;
-	part->server = server;
+	operand->server = server;
 	place->dir = dir;
 	fs_lock(server);
 	name = fs_name_find(server, dir, place->name);
-	part->known = name ? fs_node_get(name->node) : NULL;
+	operand->known = name ? fs_node_get(name->node) : NULL;
 	fs_unlock(server);
-	part->current = part->known && fs_dir_open(server, dir, &place->fd) == 0 &&
-			fs_stat(place->fd->fd, place->name, &stat) == 0 &&
-			fs_node_matches(part->known, &stat) && !part->known->by_name;
+	operand->current = operand->known && fs_dir_open(server, dir, &place->fd) == 0 &&
+			   fs_stat(place->fd->fd, place->name, &stat) == 0 &&
+			   fs_node_matches(operand->known, &stat) && !operand->known->by_name;
 	return 0;
 }
 
@@ -57,10 +57,10 @@ static struct fuse_attr blank_attr(uint32_t type)
 }
 
 /* No real node has 0 in the low half of its id. */
-static int reply_ghost(struct fs_request *request, bool is_dir)
+static int reply_placeholder(struct fs_request *request, bool is_dir)
 {
 	struct fuse_entry_out out = {
-		.nodeid = (uint64_t)(++request->server->last_ghost ?: 1) << 32,
+		.nodeid = (uint64_t)(++request->server->last_placeholder ?: 1) << 32,
 		.attr = blank_attr(is_dir ? S_IFDIR : S_IFREG),
 	};
 
@@ -103,14 +103,14 @@ static bool change_has(struct fs_server *server, unsigned flag)
 	return server->replaying && server->replaying->flags & flag;
 }
 
-static enum role role_of(struct fs_server *server, const struct part *part)
+static enum role role_of(struct fs_server *server, const struct operand *operand)
 {
-	const struct fs_place *place = &part->place;
+	const struct fs_place *place = &operand->place;
 	fs_guard(server);
 	const struct fs_change *change = server->replaying;
 
 	/* The guest may have built on that name since, even mounted on it. */
-	if (change && change->late && change->kind != FS_FEED_WRITE && part->current)
+	if (change && change->late && change->kind != FS_FEED_WRITE && operand->current)
 		return ROLE_NONE;
 	if (change && change->to.dir == place->dir && bh_streq(change->to.name, place->name))
 		return ROLE_TARGET;
@@ -120,41 +120,42 @@ static enum role role_of(struct fs_server *server, const struct part *part)
 }
 
 /* Tells whether the change is one that only guesses at the name's last state, and guesses wrong. */
-static bool is_untrue(struct fs_request *request, const struct part *part, enum role role)
+static bool is_untrue(struct fs_request *request, const struct operand *operand, enum role role)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
 	struct statx stat;
 
 	if (!change_has(request->server, FS_CHANGE_IF_TRUE))
 		return false;
-	return fs_dir_open(request->server, part->place.dir, &dir) < 0 ||
-	       (fs_stat(dir->fd, part->place.name, &stat) == 0) != (role == ROLE_NEW);
+	return fs_dir_open(request->server, operand->place.dir, &dir) < 0 ||
+	       (fs_stat(dir->fd, operand->place.name, &stat) == 0) != (role == ROLE_NEW);
 }
 
 /* Notes that the agent's call will succeed, and so raise its event. */
-static void note_acted(struct fs_server *server)
+static void note_replayed(struct fs_server *server)
 {
 	fs_guard(server);
 	if (server->replaying)
-		server->replaying->acted = true;
+		server->replaying->replayed = true;
 }
 
-static int act_lookup(struct fs_request *request)
+static int replay_lookup(struct fs_request *request)
 {
-	bh_auto(part_close) struct part part = { 0 };
-	int result = part_open(request, request->node, &part);
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
 	bool is_dir = change_has(request->server, FS_FEED_DIR);
 	enum role role;
 
 	if (result < 0)
 		return result;
-	role = role_of(request->server, &part);
-	switch (is_untrue(request, &part, role) ? ROLE_NONE : role) {
+	role = role_of(request->server, &operand);
+	switch (is_untrue(request, &operand, role) ? ROLE_NONE : role) {
 	case ROLE_OLD:
-		return part.known ? reply_known(request, part.known) : reply_ghost(request, is_dir);
+		return operand.known ? reply_known(request, operand.known)
+				     : reply_placeholder(request, is_dir);
 	case ROLE_TARGET:
-		if (part.known && !part.current && fs_is_dir(part.known) == is_dir)
-			return reply_known(request, part.known);
+		if (operand.known && !operand.current && fs_is_dir(operand.known) == is_dir)
+			return reply_known(request, operand.known);
 		return reply_absent(request);
 	case ROLE_NEW:
 		return reply_absent(request);
@@ -163,50 +164,50 @@ static int act_lookup(struct fs_request *request)
 	}
 }
 
-static int act_create(struct fs_request *request)
+static int replay_create(struct fs_request *request)
 {
-	note_acted(request->server);
-	return reply_ghost(request, request->header.opcode == FUSE_MKDIR);
+	note_replayed(request->server);
+	return reply_placeholder(request, request->header.opcode == FUSE_MKDIR);
 }
 
 /* Locked. The guest marks a directory as dead for good, though it may only have left our sight. */
-static void bury(struct fs_server *server, const struct part *part)
+static void unhash_dead_dir(struct fs_server *server, const struct operand *operand)
 {
-	if (part->known && !part->current && fs_is_dir(part->known))
-		fs_node_retire(server, part->known);
+	if (operand->known && !operand->current && fs_is_dir(operand->known))
+		fs_node_unhash(server, operand->known);
 }
 
 /* If the name has come back, and the guest has seen that, acting would kill a live entry. */
-static int act_remove(struct fs_request *request)
+static int replay_remove(struct fs_request *request)
 {
-	bh_auto(part_close) struct part part = { 0 };
-	int result = part_open(request, request->node, &part);
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
 
-	if (result < 0 || part.current)
+	if (result < 0 || operand.current)
 		return result ?: -EBUSY;
-	note_acted(request->server);
+	note_replayed(request->server);
 	fs_guard(request->server);
-	bury(request->server, &part);
-	fs_name_unset(request->server, part.place.dir, part.place.name);
+	unhash_dead_dir(request->server, &operand);
+	fs_name_unset(request->server, operand.place.dir, operand.place.name);
 	return 0;
 }
 
-static int act_move(struct fs_request *request)
+static int replay_move(struct fs_request *request)
 {
 	const struct fuse_rename_in *in = request->args;
-	bh_auto(part_close) struct part from = { 0 };
-	bh_auto(part_close) struct part to = { 0 };
+	bh_auto(operand_close) struct operand from = { 0 };
+	bh_auto(operand_close) struct operand to = { 0 };
 	int result = fs_request_other(request, in->newdir);
 
 	if (result == 0)
-		result = part_open(request, request->node, &from);
+		result = operand_open(request, request->node, &from);
 	if (result == 0)
-		result = part_open(request, request->other, &to);
+		result = operand_open(request, request->other, &to);
 	if (result < 0 || from.current || role_of(request->server, &to) != ROLE_TARGET)
 		return result ?: -EBUSY;
-	note_acted(request->server);
+	note_replayed(request->server);
 	fs_guard(request->server);
-	bury(request->server, &to);
+	unhash_dead_dir(request->server, &to);
 	if (to.current)
 		fs_name_unset(request->server, from.place.dir, from.place.name);
 	else
@@ -215,30 +216,30 @@ static int act_move(struct fs_request *request)
 	return 0;
 }
 
-static int act_setattr(struct fs_request *request)
+static int replay_setattr(struct fs_request *request)
 {
 	struct fuse_attr_out out = attr_of(request->server, request->node);
 
 	if (!request->node && change_has(request->server, FS_FEED_DIR))
 		out.attr = blank_attr(S_IFDIR);
 	if (request->header.opcode == FUSE_SETATTR)
-		note_acted(request->server);
+		note_replayed(request->server);
 	return fs_reply(request, &out, sizeof(out));
 }
 
 /* Without FOPEN_KEEP_CACHE, an open drops the file's pages. No handle has the id 0. */
-static int act_open(struct fs_request *request)
+static int replay_open(struct fs_request *request)
 {
 	struct fuse_open_out out = {
 		.open_flags = FOPEN_NOFLUSH |
 			      (change_has(request->server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
 	};
 
-	note_acted(request->server);
+	note_replayed(request->server);
 	return fs_reply(request, &out, sizeof(out));
 }
 
-static int act_getxattr(struct fs_request *request)
+static int replay_getxattr(struct fs_request *request)
 {
 	return request->node ? fs_op_getxattr(request) : -ENODATA;
 }
@@ -247,13 +248,13 @@ static int act_getxattr(struct fs_request *request)
 static int refresh_lookup(struct fs_request *request)
 {
 	struct bh_reader args = request->rest;
-	bh_auto(part_close) struct part part = { 0 };
-	int result = part_open(request, request->node, &part);
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
 
 	if (result < 0)
 		return result;
 	request->rest = args;
-	return part.known ? fs_op_lookup(request) : -ECANCELED;
+	return operand.known ? fs_op_lookup(request) : -ECANCELED;
 }
 
 static int refuse(struct fs_request *request)
@@ -261,26 +262,26 @@ static int refuse(struct fs_request *request)
 	return -ECANCELED;
 }
 
-static fs_handler *act_handler(uint32_t opcode, bool ghost)
+static fs_handler *replay_handler(uint32_t opcode, bool placeholder)
 {
 	switch (opcode) {
 	case FUSE_GETATTR:
 	case FUSE_SETATTR:
-		return act_setattr;
+		return replay_setattr;
 	case FUSE_OPEN:
-		return act_open;
+		return replay_open;
 	case FUSE_GETXATTR:
-		return act_getxattr;
+		return replay_getxattr;
 	case FUSE_LOOKUP:
-		return ghost ? refuse : act_lookup;
+		return placeholder ? refuse : replay_lookup;
 	case FUSE_MKNOD:
 	case FUSE_MKDIR:
-		return act_create;
+		return replay_create;
 	case FUSE_UNLINK:
 	case FUSE_RMDIR:
-		return ghost ? refuse : act_remove;
+		return placeholder ? refuse : replay_remove;
 	case FUSE_RENAME:
-		return ghost ? refuse : act_move;
+		return placeholder ? refuse : replay_move;
 	default:
 		return NULL;
 	}
@@ -293,7 +294,7 @@ fs_handler *fs_replay_handler(const struct fs_request *request)
 	if (header->pid != request->server->replayer_pid)
 		return NULL;
 	if (header->gid == FS_FEED_GID_ACT)
-		return act_handler(header->opcode, !request->node);
+		return replay_handler(header->opcode, !request->node);
 	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_MKNOD)
 		return refuse;
 	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_LOOKUP && request->node)

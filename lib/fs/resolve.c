@@ -76,14 +76,14 @@ static void step_release(struct fs_server *server, struct step *step)
 	fs_node_put(server, step->dir);
 }
 
-void fs_renaming_begin(struct fs_server *server, struct fs_node *from, struct fs_node *to)
+void fs_rename_begin(struct fs_server *server, struct fs_node *from, struct fs_node *to)
 {
 	fs_guard(server);
 	from->renaming++;
 	to->renaming++;
 }
 
-void fs_renaming_end(struct fs_server *server, struct fs_node *from, struct fs_node *to)
+void fs_rename_end(struct fs_server *server, struct fs_node *from, struct fs_node *to)
 {
 	from->renaming--;
 	to->renaming--;

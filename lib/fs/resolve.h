@@ -39,5 +39,5 @@ int fs_dir_open(struct fs_server *server, struct fs_node *dir, struct fs_fd **ou
  * followed. Whoever misses a name in one of the two directories meanwhile waits, and nobody else.
  * The second is Locked.
  */
-void fs_renaming_begin(struct fs_server *server, struct fs_node *from, struct fs_node *to);
-void fs_renaming_end(struct fs_server *server, struct fs_node *from, struct fs_node *to);
+void fs_rename_begin(struct fs_server *server, struct fs_node *from, struct fs_node *to);
+void fs_rename_end(struct fs_server *server, struct fs_node *from, struct fs_node *to);

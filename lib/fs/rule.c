@@ -87,13 +87,13 @@ static enum fs_verdict match_git(const char *path)
 	enum policy_match found = *path ? policy_git_match(path) : POLICY_MATCH_NONE;
 
 	if (found != POLICY_MATCH_NONE)
-		return found == POLICY_MATCH_WAY ? FS_WAY : FS_PROTECTED;
-	return strcasestr(path, "/.git/") ? FS_PASSAGE : FS_FREE;
+		return found == POLICY_MATCH_WAY ? FS_ANCESTOR : FS_PROTECTED;
+	return strcasestr(path, "/.git/") ? FS_POSSIBLE_ANCESTOR : FS_UNPROTECTED;
 }
 
 static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 {
-	enum fs_verdict verdict = rule->guards_git ? match_git(path) : FS_FREE;
+	enum fs_verdict verdict = rule->guards_git ? match_git(path) : FS_UNPROTECTED;
 	unsigned depth = 0;
 
 	for (const char *at = path; *at; at++)
@@ -105,9 +105,9 @@ static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 
 		if (found == POLICY_MATCH_PROTECTED)
 			return FS_PROTECTED;
-		if (verdict == FS_FREE &&
+		if (verdict == FS_UNPROTECTED &&
 		    (found == POLICY_MATCH_WAY || policy_pattern_spans(*pattern, path)))
-			verdict = FS_PASSAGE;
+			verdict = FS_POSSIBLE_ANCESTOR;
 	}
 	return verdict;
 }
@@ -124,7 +124,7 @@ static enum fs_verdict judge(const struct fs_rule *rule, const char *path, char 
 		bh_auto(bh_freep) char *other = NULL;
 
 		if (!aliases[i].link && !as && bh_streq(rest, ""))
-			verdict = bh_max(verdict, FS_WAY);
+			verdict = bh_max(verdict, FS_ANCESTOR);
 		if (!aliases[i].link || !rest || (*rest && *rest != '/'))
 			continue;
 		other = bh_format("%s%s", aliases[i].link, rest);
@@ -292,7 +292,7 @@ static bool trace_all(struct fs_rule *rule, int root_fd, const struct bh_buf *sy
 	for (const char *path; (path = bh_read_string(&paths));) {
 		bh_auto(bh_freep) char *as = NULL;
 
-		if (judge(rule, path, &as) != FS_FREE)
+		if (judge(rule, path, &as) != FS_UNPROTECTED)
 			more |= trace(rule, root_fd, path, as);
 	}
 	return more;
@@ -305,7 +305,7 @@ static void keep_protected_links(struct fs_rule *rule, const struct bh_buf *link
 	while (reader.left > 0) {
 		const void *id = bh_read_view(&reader, sizeof(struct inode_id));
 
-		if (judge(rule, bh_read_string(&reader), NULL) >= FS_WAY)
+		if (judge(rule, bh_read_string(&reader), NULL) >= FS_ANCESTOR)
 			bh_buf_append(&rule->linked, id, sizeof(struct inode_id));
 	}
 }
@@ -318,33 +318,33 @@ static bool is_mounted(const struct fs_rule *rule, int root_fd)
 	return fs_stat(root_fd, rule->top + 1, &stat) == 0 && fs_is_mount_root(&stat);
 }
 
-void fs_rule_survey(struct fs_rule *rule, int root_fd)
+void fs_rule_scan(struct fs_rule *rule, int root_fd)
 {
 	bh_auto(walk_free) struct walk walk = { rule, note_other_names };
 	bh_guard(&rule->lock);
 
-	if (rule->surveyed || is_full(rule) || !is_mounted(rule, root_fd) ||
+	if (rule->scanned || is_full(rule) || !is_mounted(rule, root_fd) ||
 	    !walk_dir(&walk, root_fd, rule->top + 1, 0))
 		return;
 	while (trace_all(rule, root_fd, &walk.symlinks))
 		continue;
 	keep_protected_links(rule, &walk.links);
-	rule->surveyed = !is_full(rule);
-	if (!rule->surveyed)
+	rule->scanned = !is_full(rule);
+	if (!rule->scanned)
 		bh_warn("%s has too many symlinks to protected files: nothing can be changed",
 			rule->host_top);
 }
 
 enum fs_verdict fs_rule_judge(const struct fs_rule *rule, const char *path)
 {
-	return rule->surveyed ? judge(rule, path, NULL) : FS_PROTECTED;
+	return rule->scanned ? judge(rule, path, NULL) : FS_PROTECTED;
 }
 
 bool fs_rule_protects_inode(const struct fs_rule *rule, const struct statx *stat)
 {
 	struct inode_id id = id_of(stat);
 
-	for (size_t at = 0; rule->surveyed && at < rule->linked.size; at += sizeof(id)) {
+	for (size_t at = 0; rule->scanned && at < rule->linked.size; at += sizeof(id)) {
 		if (memcmp(rule->linked.data + at, &id, sizeof(id)) == 0)
 			return true;
 	}
@@ -355,7 +355,7 @@ static bool is_free(struct walk *walk, int dir_fd, const char *name, unsigned ty
 {
 	enum fs_verdict verdict = judge(walk->rule, bh_buf_text(&walk->path), NULL);
 
-	return verdict < (type == DT_DIR ? FS_PROTECTED : FS_WAY);
+	return verdict < (type == DT_DIR ? FS_PROTECTED : FS_ANCESTOR);
 }
 
 bool fs_rule_protects_beneath(struct fs_rule *rule, int dir_fd, const char *name, const char *path)

@@ -13,9 +13,10 @@
 
 /* From the loosest to the strictest. */
 enum fs_verdict {
-	FS_FREE,
-	FS_PASSAGE, /* a protected path may lead through it: no symlink, and only files move */
-	FS_WAY,	    /* it may only be a directory, and must stay put */
+	FS_UNPROTECTED,
+	FS_POSSIBLE_ANCESTOR, /* a protected path may lead through it: no symlink, and only files
+				 move */
+	FS_ANCESTOR,	      /* it may only be a directory, and must stay put */
 	FS_PROTECTED,
 };
 
@@ -24,11 +25,11 @@ struct fs_rule {
 	char *host_top; /* where the host, which follows the symlinks, has it */
 	bool guards_git;
 	char **patterns;
-	bool lifted; /* it is freed when no request is using the rules */
+	bool removed; /* it is freed when no request is using the rules */
 	struct fs_rule *next;
 
 	pthread_mutex_t lock;
-	atomic_bool surveyed;  /* from then on, the rest is constant */
+	atomic_bool scanned;   /* from then on, the rest is constant */
 	struct bh_buf aliases; /* struct alias */
 	struct bh_buf linked;  /* struct inode_id */
 };
@@ -37,7 +38,7 @@ struct fs_rule *fs_rule_new(const char *top, const char *host_top, const char *c
 void fs_rule_free(struct fs_rule *rule);
 
 /* Finds the other names, once. Until that has succeeded, the whole tree is protected. */
-void fs_rule_survey(struct fs_rule *rule, int root_fd);
+void fs_rule_scan(struct fs_rule *rule, int root_fd);
 
 enum fs_verdict fs_rule_judge(const struct fs_rule *rule, const char *path);
 

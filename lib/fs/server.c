@@ -83,7 +83,7 @@ static int op_init(struct fs_request *request)
 		server->maps_direct_files = out.flags2 & DIRECT_IO_ALLOW_MMAP;
 		fs_watch_open(server);
 		start_watching(server);
-		result = fs_keeper_start(server);
+		result = fs_background_start(server);
 		server->mounted = result == 0;
 	}
 	return result ?: fs_reply(request, &out, sizeof(out));
@@ -123,8 +123,8 @@ static const struct op ops[] = {
 	[FUSE_OPEN] = { fs_op_open, SIZE(open_in), SIZE(open_out) },
 	[FUSE_FLUSH] = { fs_op_flush, SIZE(flush_in), 0, AS_ANYONE },
 	[FUSE_RELEASE] = { fs_op_release, SIZE(release_in), 0, AS_ANYONE },
-	[FUSE_READ] = { fs_turn_read, SIZE(read_in), 0, AS_ANYONE },
-	[FUSE_WRITE] = { fs_turn_write, SIZE(write_in), SIZE(write_out) },
+	[FUSE_READ] = { fs_op_read_leased, SIZE(read_in), 0, AS_ANYONE },
+	[FUSE_WRITE] = { fs_op_write_leased, SIZE(write_in), SIZE(write_out) },
 	[FUSE_FALLOCATE] = { fs_op_fallocate, SIZE(fallocate_in) },
 	[FUSE_LSEEK] = { fs_op_lseek, SIZE(lseek_in), SIZE(lseek_out), AS_ANYONE },
 	[FUSE_COPY_FILE_RANGE] = { fs_op_copy_file_range, SIZE(copy_file_range_in),
@@ -148,7 +148,7 @@ static int run_op(struct fs_request *request, const struct op *op)
 {
 	const struct fuse_in_header *header = &request->header;
 	struct fs_server *server = request->server;
-	fs_handler *stand_in;
+	fs_handler *override;
 	unsigned phase;
 	int result;
 
@@ -158,9 +158,9 @@ static int run_op(struct fs_request *request, const struct op *op)
 	fs_unlock(server);
 	if (!(op->flags & AS_ANYONE))
 		fs_act_as(header->uid, header->gid);
-	stand_in = fs_superblock_handler(request) ?: fs_replay_handler(request);
-	if (stand_in)
-		result = stand_in(request);
+	override = fs_synthetic_handler(request) ?: fs_replay_handler(request);
+	if (override)
+		result = override(request);
 	else
 		result = request->node || op->flags & NO_NODE ? op->handle(request) : -ESTALE;
 	fs_protect_end(request);
@@ -201,8 +201,8 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 		return 0;
 	op = &ops[request.header.opcode < bh_countof(ops) ? request.header.opcode : 0];
 	result = dispatch(&request, op);
-	if (server->resting && atomic_exchange(&server->resting, false))
-		fs_keeper_wake(server);
+	if (server->idle && atomic_exchange(&server->idle, false))
+		fs_wake_background(server);
 	if (result == FS_LATER)
 		return FS_PARKED;
 	return op->flags & NO_REPLY ? 0 : fs_request_end(&request, result);
@@ -243,7 +243,7 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 	server->fanotify_fd = -1;
 	pthread_mutex_init(&server->lock, NULL);
 	pthread_mutex_init(&server->mounts_lock, NULL);
-	pthread_mutex_init(&server->turns_lock, NULL);
+	pthread_mutex_init(&server->leases_lock, NULL);
 	pthread_rwlock_init(&server->owners_lock, NULL);
 	pthread_rwlock_init(&server->rules_lock, NULL);
 	pthread_cond_init(&server->claim_ended, NULL);
@@ -259,7 +259,7 @@ int fs_server_new(const struct fs_config *config, struct fs_server **out, struct
 
 void fs_server_reset(struct fs_server *server)
 {
-	fs_keeper_stop(server);
+	fs_background_stop(server);
 	fs_waiters_clear(server);
 	fs_handles_clear(server);
 	fs_listings_clear(server);
@@ -268,7 +268,7 @@ void fs_server_reset(struct fs_server *server)
 	fs_nodes_clear(server);
 	if (server->root) {
 		fs_watch_detach(server, server->root);
-		server->root->covered = false;
+		server->root->coherent = false;
 	}
 	fs_watch_close(server);
 	server->mounted = server->starting = false;
@@ -294,6 +294,6 @@ void fs_server_free(struct fs_server *server)
 		close(server->config.watch_group_fd);
 	bh_closep(&server->wake_fd);
 	free(server->mounts);
-	free(server->losses);
+	free(server->containers);
 	free(server);
 }

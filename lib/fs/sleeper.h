@@ -10,18 +10,19 @@
 #include "fs/state.h"
 
 /* Interrupts a sleeper. By default it is ignored, so a stray one does no harm. */
-#define FS_SLEEPER_SIGNAL SIGURG
+#define FS_LOCK_THREAD_SIGNAL SIGURG
 
-struct fs_sleeper;
+struct fs_lock_thread;
 
 /*
  * Starts to wait for a lock on fd, which must stay open until the stop. Wakes the keeper once the
  * lock is taken. Returns NULL if the host has no thread to spare.
  */
-struct fs_sleeper *fs_sleeper_start(struct fs_server *server, int fd, const struct fuse_lk_in *in);
+struct fs_lock_thread *fs_lock_thread_start(struct fs_server *server, int fd,
+					    const struct fuse_lk_in *in);
 
 /* Tells whether the thread has ended, with the lock or with an error. */
-bool fs_sleeper_is_done(const struct fs_sleeper *sleeper);
+bool fs_lock_thread_is_done(const struct fs_lock_thread *thread);
 
 /* Ends the wait and frees the sleeper. It may have taken the lock by then. */
-void fs_sleeper_stop(struct fs_sleeper *sleeper);
+void fs_lock_thread_stop(struct fs_lock_thread *thread);

@@ -48,7 +48,7 @@ struct fs_server {
 	unsigned cached, cached_max;
 
 	/* attr.c */
-	struct fs_range *ranges;
+	struct fs_inode_range *ranges;
 	int64_t brief_ms;      /* when the guest last got attributes that nothing watches */
 	atomic_llong stale_ms; /* when it last used a node that the host had replaced */
 
@@ -59,11 +59,11 @@ struct fs_server {
 	struct fs_ids handles;
 	unsigned open_count, open_max;
 	struct fs_waiter *waiters;
-	unsigned sleeper_count; /* only the keeper uses it */
+	unsigned thread_count; /* only the keeper uses it */
 	unsigned parked;
 	pthread_rwlock_t owners_lock; /* to write while an owner changes its descriptor */
 	pthread_mutex_t
-		turns_lock; /* keeps turns from beginning or ending; taken before the others */
+		leases_lock; /* keeps turns from beginning or ending; taken before the others */
 
 	/* notice.c */
 	uint32_t notices[32]; /* the hashes of those that were given */
@@ -78,8 +78,8 @@ struct fs_server {
 	size_t chunk_count, copy_count;
 	struct fs_chunk *copies;
 	uint32_t write_backs;
-	struct fs_loss *losses;
-	size_t loss_count;
+	struct fs_container_failures *containers;
+	size_t container_count;
 
 	/* listing.c */
 	struct fs_listing *listings;
@@ -109,7 +109,7 @@ struct fs_server {
 	struct fs_change *replaying;
 	struct fs_parked *feed;
 	atomic_uint replayer_pid;
-	atomic_uint last_ghost;
+	atomic_uint last_placeholder;
 
 	/* missed.c */
 	struct fs_missed *missed;
@@ -123,10 +123,10 @@ struct fs_server {
 	struct fs_fd *refusals;
 
 	/* keeper.c */
-	pthread_t keeper;
+	pthread_t background_thread;
 	int wake_fd;
-	bool keeper_started;
-	atomic_bool resting, stopping;
+	bool background_started;
+	atomic_bool idle, stopping;
 };
 
 static inline struct fs_server *fs_lock(struct fs_server *server)

@@ -8,8 +8,8 @@
 #include "protocol/fs_locate.h"
 
 /* A made-up directory's id has a device in its high half, and this plus a kind in its low half. */
-#define MADE_UP UINT32_C(0xfffffff0)
-#define NAME_PREFIX "@"
+#define FS_SYNTHETIC_ID UINT32_C(0xfffffff0)
+#define FS_SYNTHETIC_PREFIX "@"
 
 void fs_superblock_assign(const struct fs_server *server, const struct fs_node *dir,
 			  struct fs_found *found)
@@ -31,21 +31,22 @@ void fs_superblock_assign(const struct fs_server *server, const struct fs_node *
 				    : FS_SUPERBLOCK_VOLUMES;
 }
 
-static uint64_t made_up_id(const struct fs_mount *mount)
+static uint64_t fs_synthetic_id(const struct fs_mount *mount)
 {
 	if (mount->superblock <= FS_SUPERBLOCK_MAIN)
-		return MADE_UP + FS_SUPERBLOCK_MAIN;
-	return (uint64_t)mount->device << 32 | (MADE_UP + mount->superblock);
+		return FS_SYNTHETIC_ID + FS_SUPERBLOCK_MAIN;
+	return (uint64_t)mount->device << 32 | (FS_SYNTHETIC_ID + mount->superblock);
 }
 
-static bool is_made_up(uint64_t id)
+static bool is_synthetic(uint64_t id)
 {
-	return (uint32_t)id > MADE_UP && (uint32_t)id <= MADE_UP + FS_SUPERBLOCK_ROOTS;
+	return (uint32_t)id > FS_SYNTHETIC_ID &&
+	       (uint32_t)id <= FS_SYNTHETIC_ID + FS_SUPERBLOCK_ROOTS;
 }
 
 uint64_t fs_superblock_id(const struct fs_mount *mount)
 {
-	return mount->superblock <= FS_SUPERBLOCK_MAIN ? FUSE_ROOT_ID : made_up_id(mount);
+	return mount->superblock <= FS_SUPERBLOCK_MAIN ? FUSE_ROOT_ID : fs_synthetic_id(mount);
 }
 
 static bool prepend(const char *buffer, char **start, const char *text)
@@ -65,24 +66,25 @@ int fs_guest_path(const struct fs_server *server, const struct fs_node *node,
 
 	*out = buffer + PATH_MAX - 1;
 	**out = '\0';
-	for (; node != server->root && !node->anchor; node = node->names->dir) {
+	for (; node != server->root && !node->bind_source; node = node->names->dir) {
 		if (!node->names)
 			return -ENOENT;
 		if (!prepend(buffer, out, node->names->text) || !prepend(buffer, out, "/"))
 			return -ENAMETOOLONG;
 	}
-	if (node->anchor)
-		snprintf(top, sizeof(top), "./" NAME_PREFIX "%" PRIx64 "/%" PRIx64,
-			 made_up_id(&node->mount), node->id);
+	if (node->bind_source)
+		snprintf(top, sizeof(top), "./" FS_SYNTHETIC_PREFIX "%" PRIx64 "/%" PRIx64,
+			 fs_synthetic_id(&node->mount), node->id);
 	return prepend(buffer, out, top) ? 0 : -ENAMETOOLONG;
 }
 
-struct fs_node *fs_anchor_at(struct fs_server *server, const struct fs_node *dir, const char *text)
+struct fs_node *fs_bind_source_at(struct fs_server *server, const struct fs_node *dir,
+				  const char *text)
 {
 	struct fs_name *name = fs_name_find(server, dir, text);
 
 	/* A file may have ordinary names too. */
-	if (!name || !name->node->anchor || (!fs_is_dir(name->node) && name->mount.number))
+	if (!name || !name->node->bind_source || (!fs_is_dir(name->node) && name->mount.number))
 		return NULL;
 	return name->node;
 }
@@ -90,7 +92,7 @@ struct fs_node *fs_anchor_at(struct fs_server *server, const struct fs_node *dir
 char *fs_stub_encode(struct fs_server *server, const struct fs_node *dir, const char *text,
 		     struct fs_feed_mount *out)
 {
-	const struct fs_node *node = fs_anchor_at(server, dir, text);
+	const struct fs_node *node = fs_bind_source_at(server, dir, text);
 	char buffer[PATH_MAX], *path, *end;
 
 	if (!node || fs_guest_path(server, node, buffer, &path) < 0)
@@ -116,56 +118,58 @@ static uint64_t id_in_name(const struct fs_request *request, const char *prefix)
 	return *end ? 0 : id;
 }
 
-static struct fuse_attr made_up_attr(uint64_t id)
+static struct fuse_attr synthetic_attr(uint64_t id)
 {
 	return (struct fuse_attr){
 		.ino = ~id,
 		.mode = S_IFDIR | 0555,
 		.nlink = 2,
-		.flags = (uint32_t)id == MADE_UP + FS_SUPERBLOCK_MAIN ? 0 : FUSE_ATTR_SUBMOUNT,
+		.flags = (uint32_t)id == FS_SYNTHETIC_ID + FS_SUPERBLOCK_MAIN ? 0
+									      : FUSE_ATTR_SUBMOUNT,
 	};
 }
 
-static int look_up_made_up(struct fs_request *request)
+static int look_up_synthetic(struct fs_request *request)
 {
-	uint64_t id = id_in_name(request, NAME_PREFIX);
+	uint64_t id = id_in_name(request, FS_SYNTHETIC_PREFIX);
 	struct fuse_entry_out out = {
 		.nodeid = id,
-		.entry_valid = FS_LONG_S,
-		.attr_valid = FS_LONG_S,
-		.attr = made_up_attr(id),
+		.entry_valid = FS_LONG_TIMEOUT_S,
+		.attr_valid = FS_LONG_TIMEOUT_S,
+		.attr = synthetic_attr(id),
 	};
 
 	return fs_reply(request, &out, sizeof(out));
 }
 
 /* The guest holds no reference to a located anchor before this. */
-static struct fs_node *find_anchor(struct fs_server *server, uint64_t id)
+static struct fs_node *find_bind_source(struct fs_server *server, uint64_t id)
 {
 	fs_guard(server);
 	struct fs_node *node = fs_ids_find(&server->nodes, id);
 
-	return node && node->anchor ? fs_node_get(node) : NULL;
+	return node && node->bind_source ? fs_node_get(node) : NULL;
 }
 
-static int look_up_anchor(struct fs_request *request)
+static int look_up_bind_source(struct fs_request *request)
 {
 	struct fuse_entry_out out;
 
-	request->other = find_anchor(request->server, id_in_name(request, ""));
-	if (!request->other || made_up_id(&request->other->mount) != request->header.nodeid)
+	request->other = find_bind_source(request->server, id_in_name(request, ""));
+	if (!request->other || fs_synthetic_id(&request->other->mount) != request->header.nodeid)
 		return -ENOENT;
-	return fs_entry_of_anchor(request->server, request->other, &out)
+	return fs_entry_of_bind_source(request->server, request->other, &out)
 		       ?: fs_reply(request, &out, sizeof(out));
 }
 
-static int serve_made_up(struct fs_request *request)
+static int serve_synthetic(struct fs_request *request)
 {
-	struct fuse_attr_out out = { FS_LONG_S, .attr = made_up_attr(request->header.nodeid) };
+	struct fuse_attr_out out = { FS_LONG_TIMEOUT_S,
+				     .attr = synthetic_attr(request->header.nodeid) };
 
 	switch (request->header.opcode) {
 	case FUSE_LOOKUP:
-		return look_up_anchor(request);
+		return look_up_bind_source(request);
 	case FUSE_GETATTR:
 		return fs_reply(request, &out, sizeof(out));
 	case FUSE_GETXATTR:
@@ -178,10 +182,10 @@ static int serve_made_up(struct fs_request *request)
 }
 
 /* A stub's attributes are never valid, so the guest asks for them before any use of it. */
-static int cover_stub(struct fs_request *request)
+static int mount_over_stub(struct fs_request *request)
 {
 	struct fs_server *server = request->server;
-	struct fs_node *node = find_anchor(server, request->header.nodeid & ~FS_STUB_BIT);
+	struct fs_node *node = find_bind_source(server, request->header.nodeid & ~FS_STUB_BIT);
 	fs_guard(server);
 	struct fs_parked *parked;
 
@@ -196,18 +200,18 @@ static int cover_stub(struct fs_request *request)
 	return FS_LATER;
 }
 
-fs_handler *fs_superblock_handler(const struct fs_request *request)
+fs_handler *fs_synthetic_handler(const struct fs_request *request)
 {
 	const struct fuse_in_header *header = &request->header;
 
-	if (is_made_up(header->nodeid))
-		return serve_made_up;
+	if (is_synthetic(header->nodeid))
+		return serve_synthetic;
 	if (header->nodeid & FS_STUB_BIT && header->opcode == FUSE_GETATTR)
-		return cover_stub;
+		return mount_over_stub;
 	if (header->nodeid != FUSE_ROOT_ID)
 		return NULL;
-	if (header->opcode == FUSE_LOOKUP && is_made_up(id_in_name(request, NAME_PREFIX)))
-		return look_up_made_up;
+	if (header->opcode == FUSE_LOOKUP && is_synthetic(id_in_name(request, FS_SYNTHETIC_PREFIX)))
+		return look_up_synthetic;
 	if (header->opcode == FUSE_IOCTL &&
 	    ((const struct fuse_ioctl_in *)request->args)->cmd == FS_LOCATE)
 		return fs_op_locate;

@@ -38,14 +38,15 @@ int fs_guest_path(const struct fs_server *server, const struct fs_node *node,
 		  char buffer[static PATH_MAX], char **out);
 
 /* Locked. The anchor that the agent has bound onto a name, or NULL. */
-struct fs_node *fs_anchor_at(struct fs_server *server, const struct fs_node *dir, const char *text);
+struct fs_node *fs_bind_source_at(struct fs_server *server, const struct fs_node *dir,
+				  const char *text);
 
 /* Locked. Describes the stub at a name, but for the pid. Returns the end of its paths, or NULL. */
 char *fs_stub_encode(struct fs_server *server, const struct fs_node *dir, const char *text,
 		     struct fs_feed_mount *out);
 
 /* What serves a request that concerns a made-up directory, a stub or FS_LOCATE, or else NULL. */
-fs_handler *fs_superblock_handler(const struct fs_request *request);
+fs_handler *fs_synthetic_handler(const struct fs_request *request);
 
 /* locate.c */
 

@@ -49,7 +49,7 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_GETLK),
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_SETLK),
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_SETLKW),
-	JAIL_ALLOW_IF(tgkill, 2, FS_SLEEPER_SIGNAL),
+	JAIL_ALLOW_IF(tgkill, 2, FS_LOCK_THREAD_SIGNAL),
 
 	/* Acting for a caller. */
 	JAIL_ALLOW_IF(unshare, 0, CLONE_FS),

@@ -17,7 +17,7 @@
  * host's copy starts with the second number, and LMDB rejects it until a first user rebuilds it.
  */
 #define LMDB_MAGIC UINT32_C(0xbeefc0de)
-#define LMDB_MAGIC_IN_TURN UINT32_C(0xbeefc0df)
+#define LMDB_MAGIC_LEASED UINT32_C(0xbeefc0df)
 
 struct protocol {
 	const char *suffix; /* of the mapped file's name */
@@ -33,7 +33,7 @@ static const struct protocol protocols[] = {
 	{ "-lock", 0, { "" }, .lmdb = true },
 };
 
-struct fs_turn {
+struct fs_lease {
 	const struct protocol *protocol;
 	int fd; /* holds the guard byte */
 	/* Until a lock is shared, this may be any program's exclusive lock, and ends as one does.
@@ -57,7 +57,7 @@ static const struct protocol *find_protocol(const struct fs_request *request)
 	const struct protocol *found;
 	fs_guard(request->server);
 
-	found = node->turn ? node->turn->protocol : NULL;
+	found = node->lease ? node->lease->protocol : NULL;
 	for (size_t i = 0; !found && node->names && i < bh_countof(protocols); i++) {
 		if (has_suffix(node->names->text, protocols[i].suffix))
 			found = &protocols[i];
@@ -90,14 +90,14 @@ static void drop_pages(struct fs_server *server, const struct fs_name *mapped,
 	struct fs_name *name = fs_name_find(server, mapped->dir, text);
 
 	/* The host reports SQLite's writes. LMDB may write through a mapping, which it does not. */
-	if (name && (protocol->lmdb || !name->node->covered))
+	if (name && (protocol->lmdb || !name->node->coherent))
 		fs_changes_add_file(server, name->node, FS_FEED_DATA);
 }
 
 /* Locked. The request that begins a turn waits for these changes, as any lock does. */
 static void drop_database_pages(struct fs_server *server, struct fs_node *node)
 {
-	const struct protocol *protocol = node->turn->protocol;
+	const struct protocol *protocol = node->lease->protocol;
 	const struct fs_name *name;
 
 	fs_changes_add_file(server, node, FS_FEED_DATA);
@@ -109,27 +109,27 @@ static void drop_database_pages(struct fs_server *server, struct fs_node *node)
 	}
 }
 
-static int begin_turn(struct fs_request *request, const struct protocol *protocol, int handle_fd)
+static int begin_lease(struct fs_request *request, const struct protocol *protocol, int handle_fd)
 {
 	struct fuse_lk_in guard = { .lk = { protocol->guard_byte, protocol->guard_byte, F_WRLCK } };
 	bh_auto(bh_closep) int fd = fs_reopen_for_locks(handle_fd);
 	struct fs_server *server = request->server;
 	int result = fd < 0 ? -ENOLCK : fs_host_lock(fd, &guard, false);
-	struct fs_turn *turn;
+	struct fs_lease *lease;
 
 	/* A file that a killed VM left must not pass for a good one. */
 	if (result == 0 && protocol->lmdb)
-		result = replace_magic(fd, LMDB_MAGIC_IN_TURN, 0)
-				 ?: replace_magic(fd, LMDB_MAGIC, LMDB_MAGIC_IN_TURN);
+		result = replace_magic(fd, LMDB_MAGIC_LEASED, 0)
+				 ?: replace_magic(fd, LMDB_MAGIC, LMDB_MAGIC_LEASED);
 	if (result < 0)
 		return result;
 	fs_watch_opens(server, fd, true);
-	turn = bh_new(struct fs_turn);
-	turn->protocol = protocol;
-	turn->fd = bh_take_fd(&fd);
+	lease = bh_new(struct fs_lease);
+	lease->protocol = protocol;
+	lease->fd = bh_take_fd(&fd);
 	fs_guard(server);
 	server->open_count++;
-	request->node->turn = turn;
+	request->node->lease = lease;
 	drop_database_pages(server, request->node);
 	return 0;
 }
@@ -151,7 +151,7 @@ static bool announces_user(struct fs_request *request, const struct protocol *pr
 	if (in->lk.type == F_WRLCK)
 		handle->tried_guard = request->header.opcode == FUSE_SETLK;
 	return !protocol->lmdb || handle->tried_guard || magic == LMDB_MAGIC ||
-	       magic == LMDB_MAGIC_IN_TURN;
+	       magic == LMDB_MAGIC_LEASED;
 }
 
 static void report_refusal(struct fs_request *request)
@@ -162,24 +162,24 @@ static void report_refusal(struct fs_request *request)
 		  "share its memory with this one; close it there first");
 }
 
-void fs_turn_note_outsider(struct fs_server *server, const struct fs_node *node)
+void fs_lease_note_external_open(struct fs_server *server, const struct fs_node *node)
 {
-	if (node->turn && node->turn->shared)
+	if (node->lease && node->lease->shared)
 		fs_notice(
 			server, node,
 			"locked out a program on the host or in another sandbox, which cannot share "
 			"this database's memory; close it in this sandbox first");
 }
 
-static void join_turn(struct fs_request *request)
+static void join_lease(struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
 	fs_guard(request->server);
 	struct fs_handle *handle = fs_handle_find(request->server, request->node, in->fh);
 
 	if (handle)
-		handle->in_turn = true;
-	request->node->turn->shared |= in->lk.type == F_RDLCK;
+		handle->in_lease = true;
+	request->node->lease->shared |= in->lk.type == F_RDLCK;
 }
 
 /* Returns a copy of the request's arguments that names the spare byte. */
@@ -196,23 +196,23 @@ static int set_guard_lock(struct fs_request *request, const struct protocol *pro
 {
 	const struct fuse_lk_in *in = request->args, spare = on_spare_byte(request);
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	bh_guard(&request->server->turns_lock);
+	bh_guard(&request->server->leases_lock);
 	int result = fs_handle_fd(request, request->node, in->fh, &fd);
 
-	if (result == 0 && announces_user(request, protocol, fd->fd) && !request->node->turn)
-		result = begin_turn(request, protocol, fd->fd);
+	if (result == 0 && announces_user(request, protocol, fd->fd) && !request->node->lease)
+		result = begin_lease(request, protocol, fd->fd);
 	if (result == -EAGAIN && (!protocol->lmdb || in->lk.type == F_RDLCK))
 		report_refusal(request);
-	if (result < 0 || !request->node->turn)
+	if (result < 0 || !request->node->lease)
 		return result ?: set(request);
-	join_turn(request);
+	join_lease(request);
 	request->args = &spare;
 	result = set(request);
 	request->args = in;
 	return result;
 }
 
-int fs_turn_set_lock(struct fs_request *request, fs_handler *set)
+int fs_lease_set_lock(struct fs_request *request, fs_handler *set)
 {
 	const struct protocol *protocol = find_protocol(request);
 
@@ -220,9 +220,9 @@ int fs_turn_set_lock(struct fs_request *request, fs_handler *set)
 }
 
 /* SQLite joins the holders of a shared lock, and backs off from an exclusive one. */
-int fs_turn_test_lock(struct fs_request *request,
-		      int (*test)(struct fs_request *request, struct fuse_file_lock *out),
-		      struct fuse_file_lock *out)
+int fs_lease_test_lock(struct fs_request *request,
+		       int (*test)(struct fs_request *request, struct fuse_file_lock *out),
+		       struct fuse_file_lock *out)
 {
 	const struct fuse_lk_in *in = request->args, spare = on_spare_byte(request);
 	const struct protocol *protocol = find_protocol(request);
@@ -230,8 +230,8 @@ int fs_turn_test_lock(struct fs_request *request,
 
 	if (!protocol)
 		return test(request, out);
-	bh_guard(&request->server->turns_lock);
-	request->args = request->node->turn ? &spare : in;
+	bh_guard(&request->server->leases_lock);
+	request->args = request->node->lease ? &spare : in;
 	result = test(request, out);
 	request->args = in;
 	if (out->start == SPARE_BYTE) {
@@ -243,12 +243,12 @@ int fs_turn_test_lock(struct fs_request *request,
 	return result;
 }
 
-void fs_turn_translate(const struct fs_node *node, struct fs_held_list *list)
+void fs_lease_translate(const struct fs_node *node, struct fs_held_list *list)
 {
-	for (size_t i = 0; node->turn && i < list->count; i++) {
+	for (size_t i = 0; node->lease && i < list->count; i++) {
 		if (list->locks[i].start == SPARE_BYTE && list->locks[i].end == SPARE_BYTE)
 			list->locks[i].start = list->locks[i].end =
-				node->turn->protocol->guard_byte;
+				node->lease->protocol->guard_byte;
 	}
 }
 
@@ -258,7 +258,7 @@ static bool is_in_use(struct fs_server *server, const struct fs_node *node)
 	const struct fs_held_lock spare = { SPARE_BYTE, SPARE_BYTE, .type = F_WRLCK };
 
 	for (struct fs_handle *handle = node->handles; handle; handle = handle->next) {
-		if (handle->in_turn && node->turn->shared)
+		if (handle->in_lease && node->lease->shared)
 			return true;
 		for (struct fs_owner *owner = handle->owners; owner; owner = owner->next) {
 			if (fs_ranges_conflict(&owner->ranges, spare))
@@ -268,41 +268,41 @@ static bool is_in_use(struct fs_server *server, const struct fs_node *node)
 	return node->handles && fs_waiters_want(server, node, SPARE_BYTE);
 }
 
-static struct fs_turn *take_if_over(struct fs_server *server, struct fs_node *node)
+static struct fs_lease *take_if_over(struct fs_server *server, struct fs_node *node)
 {
 	fs_guard(server);
 
-	if (!node->turn || is_in_use(server, node))
+	if (!node->lease || is_in_use(server, node))
 		return NULL;
 	for (struct fs_handle *handle = node->handles; handle; handle = handle->next)
-		handle->in_turn = false;
+		handle->in_lease = false;
 	server->open_count--;
-	return atomic_exchange(&node->turn, NULL);
+	return atomic_exchange(&node->lease, NULL);
 }
 
 /* At a reset the guest's last stores are lost, and the thread may do no more than close. */
-void fs_turn_review(struct fs_server *server, struct fs_node *node)
+void fs_lease_end_if_unused(struct fs_server *server, struct fs_node *node)
 {
-	if (!node->turn)
+	if (!node->lease)
 		return;
-	bh_guard(&server->turns_lock);
-	bh_auto(bh_freep) struct fs_turn *turn = take_if_over(server, node);
+	bh_guard(&server->leases_lock);
+	bh_auto(bh_freep) struct fs_lease *lease = take_if_over(server, node);
 
-	if (!turn)
+	if (!lease)
 		return;
 	if (!server->stopping)
-		fs_watch_opens(server, turn->fd, false);
-	if (!server->stopping && turn->protocol->lmdb && !turn->write_failed)
-		(void)replace_magic(turn->fd, LMDB_MAGIC_IN_TURN, LMDB_MAGIC);
-	close(turn->fd);
+		fs_watch_opens(server, lease->fd, false);
+	if (!server->stopping && lease->protocol->lmdb && !lease->write_failed)
+		(void)replace_magic(lease->fd, LMDB_MAGIC_LEASED, LMDB_MAGIC);
+	close(lease->fd);
 }
 
 static bool hides_magic(const struct fs_node *node)
 {
-	return node->turn && node->turn->protocol->lmdb;
+	return node->lease && node->lease->protocol->lmdb;
 }
 
-int fs_turn_read(struct fs_request *request)
+int fs_op_read_leased(struct fs_request *request)
 {
 	const struct fuse_read_in *in = request->args;
 	const struct fs_buffers *buffers = request->buffers;
@@ -310,16 +310,16 @@ int fs_turn_read(struct fs_request *request)
 	uint32_t magic = 0;
 	int result;
 
-	if (!request->node->turn || in->offset != 0)
+	if (!request->node->lease || in->offset != 0)
 		return fs_op_read(request);
-	bh_guard(&request->server->turns_lock);
+	bh_guard(&request->server->leases_lock);
 	result = fs_op_read(request);
 	if (result < 0 || !hides_magic(request->node) || request->reply_size < sizeof(magic))
 		return result;
 	fs_slice(buffers->out, buffers->out_count, sizeof(struct fuse_out_header), sizeof(magic),
 		 parts);
 	memcpy(&magic, parts[0].iov_base, parts[0].iov_len);
-	if (magic == LMDB_MAGIC_IN_TURN)
+	if (magic == LMDB_MAGIC_LEASED)
 		memcpy(parts[0].iov_base, &(uint32_t){ LMDB_MAGIC }, parts[0].iov_len);
 	return 0;
 }
@@ -338,7 +338,7 @@ static int write_header(struct fs_request *request)
 		memcpy(&magic, parts[count].iov_base, parts[count].iov_len);
 	if (magic != LMDB_MAGIC || count == FS_IOV_MAX)
 		return fs_op_write(request);
-	magic = LMDB_MAGIC_IN_TURN;
+	magic = LMDB_MAGIC_LEASED;
 	parts[count++].iov_base = &magic;
 	count += fs_slice(buffers->in, buffers->in_count, start + sizeof(magic), SIZE_MAX,
 			  parts + count);
@@ -350,17 +350,17 @@ static int write_header(struct fs_request *request)
 	return result;
 }
 
-int fs_turn_write(struct fs_request *request)
+int fs_op_write_leased(struct fs_request *request)
 {
 	const struct fuse_write_in *in = request->args;
 	int result;
 
-	if (!request->node->turn)
+	if (!request->node->lease)
 		return fs_op_write(request);
-	bh_guard(&request->server->turns_lock);
+	bh_guard(&request->server->leases_lock);
 	if (!hides_magic(request->node))
 		return fs_op_write(request);
 	result = in->offset == 0 ? write_header(request) : fs_op_write(request);
-	request->node->turn->write_failed |= result < 0;
+	request->node->lease->write_failed |= result < 0;
 	return result;
 }

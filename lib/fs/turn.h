@@ -16,21 +16,21 @@
 #include "fs/ops.h"
 
 /* Runs set for a request to lock or unlock, or refuses that with -EAGAIN for lack of a turn. */
-int fs_turn_set_lock(struct fs_request *request, fs_handler *set);
+int fs_lease_set_lock(struct fs_request *request, fs_handler *set);
 
 /* Runs test for F_GETLK, and adjusts its answer. */
-int fs_turn_test_lock(struct fs_request *request,
-		      int (*test)(struct fs_request *request, struct fuse_file_lock *out),
-		      struct fuse_file_lock *out);
+int fs_lease_test_lock(struct fs_request *request,
+		       int (*test)(struct fs_request *request, struct fuse_file_lock *out),
+		       struct fuse_file_lock *out);
 
 /* Ends the turn at a file, if there is one and the guest is done with it. */
-void fs_turn_review(struct fs_server *server, struct fs_node *node);
+void fs_lease_end_if_unused(struct fs_server *server, struct fs_node *node);
 
 /* Locked. Gives a list of locks the offsets that the guest knows. */
-void fs_turn_translate(const struct fs_node *node, struct fs_held_list *list);
+void fs_lease_translate(const struct fs_node *node, struct fs_held_list *list);
 
 /* Locked. Tells the user of the turn at a file, if any, which someone outside has opened. */
-void fs_turn_note_outsider(struct fs_server *server, const struct fs_node *node);
+void fs_lease_note_external_open(struct fs_server *server, const struct fs_node *node);
 
 /* These serve FUSE_READ and FUSE_WRITE, and leave all but a turn's file to io.c. */
-fs_handler fs_turn_read, fs_turn_write;
+fs_handler fs_op_read_leased, fs_op_write_leased;

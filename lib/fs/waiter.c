@@ -10,7 +10,7 @@
 #include "fs/sleeper.h"
 
 /* Waiters for further locks are only tried now and then, until a sleeper is free. */
-#define SLEEPERS_MAX 64
+#define THREADS_MAX 64
 
 struct fs_waiter {
 	struct fs_parked *parked;
@@ -19,7 +19,7 @@ struct fs_waiter {
 	struct fs_fd *fd;
 	uint32_t pid;
 	int failure; /* if not 0, ends the wait unless the lock is free */
-	struct fs_sleeper *sleeper;
+	struct fs_lock_thread *thread;
 
 	bool posix;	   /* it waits in F_SETLKW, not in F_OFD_SETLKW, which FUSE does not say */
 	bool closes_cycle; /* of waiters, when those that may be in F_OFD_SETLKW are counted */
@@ -87,7 +87,7 @@ void fs_waiter_confirm_posix(struct fs_server *server, uint32_t pid)
 	DL_FOREACH(server->waiters, waiter) {
 		if (waiter->closes_cycle && is_in_cycle(server, waiter, true)) {
 			waiter->failure = -EDEADLK;
-			fs_keeper_wake(server);
+			fs_wake_background(server);
 		}
 	}
 }
@@ -99,7 +99,7 @@ void fs_waiter_interrupt(struct fs_server *server, uint32_t pid)
 	DL_SEARCH_SCALAR(server->waiters, waiter, pid, pid);
 	if (waiter && !waiter->failure)
 		waiter->failure = -EINTR;
-	fs_keeper_wake(server);
+	fs_wake_background(server);
 }
 
 int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
@@ -130,7 +130,7 @@ int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
 		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
 		fs_changes_deliver(server);
 	}
-	fs_keeper_wake(server);
+	fs_wake_background(server);
 	return FS_LATER;
 }
 
@@ -138,15 +138,15 @@ void fs_waiters_wake(struct fs_server *server)
 {
 	fs_guard(server);
 	if (server->waiters)
-		fs_keeper_wake(server);
+		fs_wake_background(server);
 }
 
-static void stop_sleeper(struct fs_server *server, struct fs_waiter *waiter)
+static void stop_thread(struct fs_server *server, struct fs_waiter *waiter)
 {
-	if (!waiter->sleeper)
+	if (!waiter->thread)
 		return;
-	fs_sleeper_stop(bh_take(&waiter->sleeper));
-	server->sleeper_count--;
+	fs_lock_thread_stop(bh_take(&waiter->thread));
+	server->thread_count--;
 }
 
 static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
@@ -157,14 +157,14 @@ static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
 }
 
 /* Of those that want the same lock, one sleeper is enough. */
-static bool needs_sleeper(struct fs_server *server, const struct fs_waiter *waiter)
+static bool needs_thread(struct fs_server *server, const struct fs_waiter *waiter)
 {
 	fs_guard(server);
 	const struct fs_waiter *other = server->waiters;
 
-	if (waiter->sleeper || server->sleeper_count == SLEEPERS_MAX)
+	if (waiter->thread || server->thread_count == THREADS_MAX)
 		return false;
-	while (other && !(other->sleeper && want_same(other, waiter)))
+	while (other && !(other->thread && want_same(other, waiter)))
 		other = other->next;
 	return !other;
 }
@@ -213,15 +213,15 @@ static int try_again(struct fs_server *server, struct fs_waiter *waiter)
 	int failure = failure_of(server, waiter);
 	int result;
 
-	if (moved || failure || (waiter->sleeper && fs_sleeper_is_done(waiter->sleeper)))
-		stop_sleeper(server, waiter);
+	if (moved || failure || (waiter->thread && fs_lock_thread_is_done(waiter->thread)))
+		stop_thread(server, waiter);
 	if (moved) {
 		fs_fd_put(waiter->fd);
 		waiter->fd = moved;
 	}
 	result = fs_host_lock(waiter->fd->fd, &waiter->in, false);
 	if (result != -EAGAIN)
-		stop_sleeper(server, waiter);
+		stop_thread(server, waiter);
 	return result == -EAGAIN ? failure ?: result : result;
 }
 
@@ -231,7 +231,7 @@ static void finish(struct fs_server *server, struct fs_waiter *waiter, int resul
 
 	if (result == 0)
 		fs_owner_note_granted(server, waiter->node, &waiter->in);
-	if (result == 0 && fs_changes_pending_for(server, waiter->node))
+	if (result == 0 && fs_watch_must_catch_up(server, waiter->node))
 		fs_changes_finish_after(server, bh_take(&waiter->parked));
 	else
 		fs_parked_finish(bh_take(&waiter->parked), result, NULL, 0);
@@ -245,9 +245,9 @@ static void retry(struct fs_server *server, struct fs_waiter *waiter)
 	if (result != -EAGAIN) {
 		finish(server, waiter, result);
 		free_waiter(server, waiter);
-	} else if (needs_sleeper(server, waiter)) {
-		waiter->sleeper = fs_sleeper_start(server, waiter->fd->fd, &waiter->in);
-		server->sleeper_count += waiter->sleeper != NULL;
+	} else if (needs_thread(server, waiter)) {
+		waiter->thread = fs_lock_thread_start(server, waiter->fd->fd, &waiter->in);
+		server->thread_count += waiter->thread != NULL;
 	}
 }
 
@@ -272,10 +272,10 @@ unsigned fs_waiters_retry(struct fs_server *server)
 	return count;
 }
 
-void fs_waiters_pause(struct fs_server *server)
+void fs_waiters_stop_threads(struct fs_server *server)
 {
 	for (struct fs_waiter *waiter = NULL; (waiter = next_waiter(server, waiter));)
-		stop_sleeper(server, waiter);
+		stop_thread(server, waiter);
 }
 
 void fs_waiters_clear(struct fs_server *server)

@@ -16,7 +16,7 @@ void fs_waiters_wake(struct fs_server *server);
 unsigned fs_waiters_retry(struct fs_server *server);
 
 /* For the keeper, as it ends: stops the threads that wait on the host. */
-void fs_waiters_pause(struct fs_server *server);
+void fs_waiters_stop_threads(struct fs_server *server);
 
 /* Abandons every wait, once the keeper has ended. */
 void fs_waiters_clear(struct fs_server *server);

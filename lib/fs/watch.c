@@ -121,7 +121,7 @@ bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *nod
 {
 	return fanotify_has_room(server, node) ||
 	       ((fs_is_dir(node) || node->mount_root) &&
-		(fs_inotify_has_room(server) || !node->unwatched));
+		(fs_inotify_has_room(server) || !node->watch_failed));
 }
 
 /* On a network file system, only the changes that are made through this host are reported. */
@@ -155,7 +155,7 @@ static void start_over(struct fs_server *server)
 	server->watch_epoch++;
 	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
 		fs_watch_detach(server, node);
-		node->covered = false;
+		node->coherent = false;
 	}
 	fs_changes_lost(server);
 	fs_changes_deliver(server);
@@ -177,7 +177,7 @@ static void join(struct fs_server *server, struct fs_node *node, const struct ke
 			fs_inotify_hold(server);
 	}
 	node->watch = watch;
-	node->covered = fs_watch_is_complete(node);
+	node->coherent = fs_watch_is_complete(node);
 	LL_PREPEND2(watch->nodes, node, next_alias);
 }
 
@@ -214,7 +214,7 @@ static bool may_use_inotify(struct fs_server *server, const struct fs_node *node
 bool fs_watch_seek_watchers(struct fs_server *server)
 {
 	if (server->watchers != FS_WATCHERS_NONE_YET ||
-	    bh_now_ms() - server->brief_ms > 3 * (int64_t)FS_BRIEF_MS)
+	    bh_now_ms() - server->brief_ms > 3 * (int64_t)FS_BRIEF_TIMEOUT_MS)
 		return false;
 	fs_changes_add(server, FS_FEED_SEEK_WATCHERS, NULL, NULL);
 	return true;
@@ -229,14 +229,14 @@ void fs_watch_note_watchers(struct fs_server *server)
 		return;
 	server->watchers = FS_WATCHERS_FOUND;
 	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
-		if (!node->covered)
+		if (!node->coherent)
 			fs_missed_node(server, node);
 	}
 	fs_changes_add_sweep(server, BH_FOREVER);
 }
 
 /* Tells a node's watchers, and the user, that the host has no watch to spare for it. */
-static void report_unwatched(struct fs_server *server, struct fs_node *node)
+static void report_watch_failure(struct fs_server *server, struct fs_node *node)
 {
 	fs_guard(server);
 
@@ -244,9 +244,9 @@ static void report_unwatched(struct fs_server *server, struct fs_node *node)
 		server->watchers = FS_WATCHERS_NONE_YET;
 		return;
 	}
-	if (!node->unwatched)
+	if (!node->watch_failed)
 		fs_missed_node(server, node);
-	node->unwatched = true;
+	node->watch_failed = true;
 	fs_notice(server, NULL,
 		  "the host's changes in some directories raise no inotify events: share fewer, or "
 		  "raise the host's fs.fanotify and fs.inotify limits");
@@ -261,7 +261,7 @@ bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
 	if (!add_mark(server, node, fd, &key)) {
 		wd = may_use_inotify(server, node) ? fs_inotify_add(server, fd) : -EAGAIN;
 		if (wd == -ENOSPC || wd == -EMFILE)
-			report_unwatched(server, node);
+			report_watch_failure(server, node);
 		if (wd < 0)
 			return false;
 		key = inotify_key(wd);
@@ -347,9 +347,9 @@ static void report_write(struct fs_server *server, struct fs_node *dir, const ch
 	unsigned flags = write_flags(mask);
 
 	if (known && mask & FAN_OPEN)
-		fs_turn_note_outsider(server, known->node);
+		fs_lease_note_external_open(server, known->node);
 	if (known && flags & FS_FEED_DATA)
-		fs_mapped_note_outsider(known->node);
+		fs_mapped_note_external_write(known->node);
 	if (known && S_ISREG(known->node->identity.type) && flags & FS_FEED_DATA)
 		known->node->version = 0;
 	else if (known && !S_ISREG(known->node->identity.type))
@@ -446,7 +446,7 @@ void fs_watch_note_own(struct fs_server *server, const struct fs_node *node, con
 	};
 
 	if (node->watch && node->watch->wd >= 0)
-		fs_inotify_withdraw(server, node->watch->wd, name, masks[kind]);
+		fs_inotify_discard(server, node->watch->wd, name, masks[kind]);
 }
 
 static void read_event(struct fs_server *server, uint64_t mask, struct bh_reader *records)
@@ -488,9 +488,9 @@ static bool read_events(struct fs_server *server, struct bh_reader *events)
 	return foreign;
 }
 
-enum fs_news fs_watch_collect(struct fs_server *server)
+enum fs_events fs_watch_collect(struct fs_server *server)
 {
-	enum fs_news news = FS_NEWS_NONE;
+	enum fs_events origin = FS_EVENTS_NONE;
 	uint8_t buffer[16 * BH_KIB];
 
 	for (int i = 0; i < READS_MAX && server->fanotify_fd >= 0; i++) {
@@ -500,12 +500,12 @@ enum fs_news fs_watch_collect(struct fs_server *server)
 		if (size <= 0)
 			break;
 		if (read_events(server, &events))
-			news = FS_NEWS_HOST;
-		else if (news == FS_NEWS_NONE)
-			news = FS_NEWS_OWN;
+			origin = FS_EVENTS_HOST;
+		else if (origin == FS_EVENTS_NONE)
+			origin = FS_EVENTS_OWN;
 	}
 	if (fs_inotify_collect(server, false))
-		news = FS_NEWS_HOST;
+		origin = FS_EVENTS_HOST;
 	fs_changes_deliver(server);
-	return news;
+	return origin;
 }

@@ -48,11 +48,11 @@ static inline bool fs_watch_is_shared(const struct fs_node *dir)
 	return dir->watch && fs_watch_first_alias(dir)->next_alias;
 }
 
-enum fs_news {
-	FS_NEWS_NONE,
-	FS_NEWS_OWN, /* only of what the guest did */
-	FS_NEWS_HOST,
+enum fs_events {
+	FS_EVENTS_NONE,
+	FS_EVENTS_OWN, /* only of what the guest did */
+	FS_EVENTS_HOST,
 };
 
 /* Queues all that the host has changed so far. */
-enum fs_news fs_watch_collect(struct fs_server *server);
+enum fs_events fs_watch_collect(struct fs_server *server);

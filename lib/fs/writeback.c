@@ -15,16 +15,16 @@
 /* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
 #define GAP_MAX 64
 /* Containers with a record of their own. The failures of any more count for every container. */
-#define LOSSES_MAX 1024
+#define CONTAINERS_MAX 1024
 #define EVERY_CONTAINER 0
 
 /* A chunk's pages in three versions. */
 struct versions {
 	uint8_t guest[FS_CHUNK_SIZE], host[FS_CHUNK_SIZE], original[FS_CHUNK_SIZE];
-	bool contested[FS_CHUNK_SIZE / FS_PAGE_SIZE]; /* the host has changed the page too */
+	bool conflicting[FS_CHUNK_SIZE / FS_PAGE_SIZE]; /* the host has changed the page too */
 };
 
-struct fs_loss {
+struct fs_container_failures {
 	uint32_t container;
 	struct fs_failures failures;
 };
@@ -89,7 +89,7 @@ static size_t end_of_run(const struct versions *pages, size_t start, size_t size
 	for (size_t at = end; at < size && at - end <= GAP_MAX; at++) {
 		if (pages->guest[at] != pages->original[at])
 			end = at + 1;
-		else if (pages->contested[at / FS_PAGE_SIZE])
+		else if (pages->conflicting[at / FS_PAGE_SIZE])
 			break;
 	}
 	return end;
@@ -115,7 +115,7 @@ static int merge_chunk(struct fs_request *request, int fd, struct versions *page
 {
 	size_t span = (size + FS_PAGE_SIZE - 1) / FS_PAGE_SIZE * FS_PAGE_SIZE;
 	int present = read_whole(fd, pages->host, span, offset), result;
-	bool refused[bh_countof(pages->contested)], any_refused = false;
+	bool refused[bh_countof(pages->conflicting)], any_refused = false;
 
 	if (present < 0)
 		return present;
@@ -125,7 +125,8 @@ static int merge_chunk(struct fs_request *request, int fd, struct versions *page
 		refused[page] = !fs_mapped_original(request->server, request->node, offset + at,
 						    host, original) &&
 				at < (size_t)present;
-		pages->contested[page] = refused[page] || memcmp(host, original, FS_PAGE_SIZE) != 0;
+		pages->conflicting[page] =
+			refused[page] || memcmp(host, original, FS_PAGE_SIZE) != 0;
 		if (refused[page])
 			memcpy(pages->guest + at, original, FS_PAGE_SIZE);
 		any_refused |= refused[page];
@@ -143,34 +144,36 @@ static int merge_chunk(struct fs_request *request, int fd, struct versions *page
 	return any_refused ? -ESTALE : 0;
 }
 
-static struct fs_loss *find_loss(struct fs_server *server, uint32_t container)
+static struct fs_container_failures *find_record(struct fs_server *server, uint32_t container)
 {
-	for (size_t i = 0; i < server->loss_count; i++) {
-		if (server->losses[i].container == container)
-			return &server->losses[i];
+	for (size_t i = 0; i < server->container_count; i++) {
+		if (server->containers[i].container == container)
+			return &server->containers[i];
 	}
 	return NULL;
 }
 
-static void add_loss(struct fs_server *server, uint32_t container, const char *path, int code)
+static void add_failure(struct fs_server *server, uint32_t container, const char *path, int code)
 {
-	struct fs_loss *loss;
+	struct fs_container_failures *record;
 
-	if (server->loss_count >= LOSSES_MAX && !find_loss(server, container))
+	if (server->container_count >= CONTAINERS_MAX && !find_record(server, container))
 		container = EVERY_CONTAINER;
-	loss = find_loss(server, container);
-	if (!loss) {
-		server->losses = bh_realloc(server->losses, server->loss_count + 1, sizeof(*loss));
-		loss = &server->losses[server->loss_count++];
-		*loss = (struct fs_loss){ container };
+	record = find_record(server, container);
+	if (!record) {
+		server->containers = bh_realloc(server->containers, server->container_count + 1,
+						sizeof(*record));
+		record = &server->containers[server->container_count++];
+		*record = (struct fs_container_failures){ container };
 	}
-	loss->failures.count++;
-	loss->failures.code = code;
-	snprintf(loss->failures.path, sizeof(loss->failures.path), "%s", path);
+	record->failures.count++;
+	record->failures.code = code;
+	snprintf(record->failures.path, sizeof(record->failures.path), "%s", path);
 }
 
 /* A container's files lie under /NUMBER/root. Any other path is blamed on every container. */
-static void blame_name(struct fs_server *server, const struct fs_name *name, bool deleted, int code)
+static void add_failure_at(struct fs_server *server, const struct fs_name *name, bool deleted,
+			   int code)
 {
 	char path[PATH_MAX], *start = path + sizeof(path) - 1, *rest;
 	uint32_t container;
@@ -186,7 +189,7 @@ static void blame_name(struct fs_server *server, const struct fs_name *name, boo
 		start = rest + strlen("/root");
 	else
 		container = EVERY_CONTAINER;
-	add_loss(server, container, deleted ? "a deleted file" : start, code);
+	add_failure(server, container, deleted ? "a deleted file" : start, code);
 }
 
 static void note_outcome(struct fs_server *server, const struct fs_node *node, int result)
@@ -200,10 +203,10 @@ static void note_outcome(struct fs_server *server, const struct fs_node *node, i
 	if (!node->names) {
 		const struct fs_node *top = fs_located_find(server, node->mount.number);
 
-		blame_name(server, top ? top->names : NULL, true, -result);
+		add_failure_at(server, top ? top->names : NULL, true, -result);
 	}
 	DL_FOREACH(node->names, name)
-		blame_name(server, name, false, -result);
+		add_failure_at(server, name, false, -result);
 }
 
 /* For pages that are not remembered, only the host's events tell of another side's changes. */
@@ -238,8 +241,8 @@ void fs_server_write_back_status(struct fs_server *server, uint32_t container,
 				 struct fs_write_back_status *out)
 {
 	fs_guard(server);
-	const struct fs_loss *own = find_loss(server, container);
-	const struct fs_loss *common = find_loss(server, EVERY_CONTAINER);
+	const struct fs_container_failures *own = find_record(server, container);
+	const struct fs_container_failures *common = find_record(server, EVERY_CONTAINER);
 
 	memset(out, 0, sizeof(*out));
 	out->mappable = server->mappable;

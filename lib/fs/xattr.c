@@ -135,7 +135,7 @@ int fs_op_setxattr(struct fs_request *request)
 		return result ?: -EINVAL;
 	if (setxattr(fs_fd_path(fd->fd).text, name.text, value, in->size, (int)in->flags) < 0)
 		return -errno;
-	fs_changes_echo_file(request->server, request->node, FS_FEED_ATTRIB);
+	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
 	if (in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID &&
 	    bh_streq(name.text, "system.posix_acl_access"))
 		return clear_setgid(fd->fd);
@@ -152,6 +152,6 @@ int fs_op_removexattr(struct fs_request *request)
 		return result;
 	if (removexattr(fs_fd_path(fd->fd).text, name.text) < 0)
 		return -errno;
-	fs_changes_echo_file(request->server, request->node, FS_FEED_ATTRIB);
+	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
 	return 0;
 }

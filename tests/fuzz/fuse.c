@@ -29,9 +29,9 @@ enum flags {
 	LENGTHEN = 1 << 4, /* the last name is too long */
 };
 
-static const char *const guarded[] = { "/mnt", "/mnt/outside", "/mnt/outside/secret", "/mnt/kept",
-				       "/mnt/kept/f" };
-static struct timespec changed[bh_countof(guarded)];
+static const char *const acl_restricts[] = { "/mnt", "/mnt/outside", "/mnt/outside/secret",
+					     "/mnt/kept", "/mnt/kept/f" };
+static struct timespec changed[bh_countof(acl_restricts)];
 
 /* Ids are hard to guess, so an input picks among those that it was given. */
 static struct {
@@ -66,8 +66,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	check(host("mkdir ../kept ro; echo kept >../kept/f; mount --bind -o ro ../kept ro;"
 		   "mkdir w; mount -t tmpfs -o size=4m,nr_inodes=999 none w"));
 	fs_server_protect(server, "/w", "/host/w", (const char *const[]){ "k", "g/**/h", NULL });
-	for (size_t i = 0; i < bh_countof(guarded); i++)
-		changed[i] = change_time(guarded[i]);
+	for (size_t i = 0; i < bh_countof(acl_restricts); i++)
+		changed[i] = change_time(acl_restricts[i]);
 	return 0;
 }
 
@@ -255,8 +255,8 @@ static void end(void)
 			free(parked[--parked_count]);
 		kernel_mount();
 	}
-	for (size_t i = 0; i < bh_countof(guarded); i++)
-		check(same_time(change_time(guarded[i]), changed[i]));
+	for (size_t i = 0; i < bh_countof(acl_restricts); i++)
+		check(same_time(change_time(acl_restricts[i]), changed[i]));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

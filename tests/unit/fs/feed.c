@@ -129,7 +129,7 @@ static void what_cannot_be_watched_is_cached_briefly_and_refreshed_on_demand(voi
 	assert_int_equal(await_reply(barrier, 0), 0);
 }
 
-static void catching_up_waits_until_the_last_change_is_acted_out(void **unused)
+static void catching_up_waits_until_the_last_change_is_replayed(void **unused)
 {
 	struct reply *barrier;
 
@@ -142,7 +142,7 @@ static void catching_up_waits_until_the_last_change_is_acted_out(void **unused)
 	assert_int_equal(await_reply(barrier, 0), 0);
 }
 
-static void acting_a_change_out_leaves_the_host_alone(void **unused)
+static void replaying_a_change_leaves_the_host_alone(void **unused)
 {
 	uint64_t file;
 
@@ -224,7 +224,7 @@ static const struct fs_feed_change *await_change(uint32_t kind)
 	return &reply->change;
 }
 
-static void the_watchers_of_a_change_that_was_not_acted_out_are_told(void **unused)
+static void the_watchers_of_a_change_that_was_not_replayed_are_told(void **unused)
 {
 	const uint64_t *nodes;
 	uint64_t missed;
@@ -330,12 +330,12 @@ int main(void)
 		kernel_test(a_file_is_watched_when_its_directory_would_miss_a_write),
 		kernel_test(mounts_that_come_and_go_are_reported),
 		kernel_test(what_cannot_be_watched_is_cached_briefly_and_refreshed_on_demand),
-		kernel_test(catching_up_waits_until_the_last_change_is_acted_out),
-		kernel_test(acting_a_change_out_leaves_the_host_alone),
+		kernel_test(catching_up_waits_until_the_last_change_is_replayed),
+		kernel_test(replaying_a_change_leaves_the_host_alone),
 		kernel_test(a_lookup_that_came_by_an_old_symlink_is_retried_once),
 		kernel_test(a_thread_that_is_retrying_gets_no_second_estale),
 		kernel_test(too_many_changes_become_one_order_to_drop_everything),
-		kernel_test(the_watchers_of_a_change_that_was_not_acted_out_are_told),
+		kernel_test(the_watchers_of_a_change_that_was_not_replayed_are_told),
 		kernel_test(events_that_do_not_fit_the_queue_become_an_overflow),
 		kernel_test(without_fanotify_inotify_reports_the_hosts_changes_alone),
 		kernel_test(a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher),

@@ -29,7 +29,7 @@ static int must(int result, const char *what)
 	return result;
 }
 
-static void settle(struct reply *reply, size_t size)
+static void record_reply(struct reply *reply, size_t size)
 {
 	if (size > 0 && size != reply->header.len)
 		abort();
@@ -40,7 +40,8 @@ static void settle(struct reply *reply, size_t size)
 static void finish(void *context, uint64_t token, size_t size)
 {
 	bh_guard(&lock);
-	settle((struct reply *)(uintptr_t)token, size); /* NOLINT(performance-no-int-to-ptr) */
+	record_reply((struct reply *)(uintptr_t)token,
+		     size); /* NOLINT(performance-no-int-to-ptr) */
 	pthread_cond_broadcast(&answered);
 }
 
@@ -159,7 +160,7 @@ struct reply *send_request(const struct request *request)
 	reply->error = PARKED;
 	size = fs_server_handle(server, &buffers);
 	if (size != FS_PARKED)
-		settle(reply, size);
+		record_reply(reply, size);
 	return reply;
 }
 

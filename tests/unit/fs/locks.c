@@ -249,7 +249,7 @@ static bool host_has_lmdb_header(int fd)
 	return bh_streq(header, LMDB_HEADER);
 }
 
-static void lmdbs_lock_file_is_valid_on_the_host_only_after_an_orderly_turn(void **unused)
+static void lmdbs_lock_file_is_valid_on_the_host_only_after_an_orderly_close(void **unused)
 {
 	bh_auto(bh_closep) int fd = open("/mnt/share/lock.mdb", O_RDWR | O_CREAT, 0644);
 	uint64_t file = walk("lock.mdb"), handle = open_lmdb(file);
@@ -334,7 +334,7 @@ int main(void)
 		kernel_test(a_close_of_any_descriptor_is_reported),
 		kernel_test(sqlite_users_share_memory_on_one_side_at_a_time),
 		kernel_test(a_checkpoint_finds_the_lock_that_the_guest_asked_for),
-		kernel_test(lmdbs_lock_file_is_valid_on_the_host_only_after_an_orderly_turn),
+		kernel_test(lmdbs_lock_file_is_valid_on_the_host_only_after_an_orderly_close),
 		kernel_test(another_programs_file_with_such_a_name_is_locked_as_usual),
 		cmocka_unit_test(a_lock_replaces_the_part_of_others_that_it_covers),
 		cmocka_unit_test(too_many_locks_are_known_to_be_too_many_until_all_are_dropped),

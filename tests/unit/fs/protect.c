@@ -138,7 +138,7 @@ static void other_names_of_a_protected_file_are_protected(void **unused)
 
 static void a_handle_for_reading_changes_nothing_protected(void **unused)
 {
-	uint64_t file, twin, handle;
+	uint64_t file, other, handle;
 
 	prepare("touch .bashrc CLAUDE.md; ln CLAUDE.md notes");
 	file = at(".bashrc");
@@ -149,10 +149,10 @@ static void a_handle_for_reading_changes_nothing_protected(void **unused)
 			 -EPERM);
 	assert_true(host("test $(stat -c %a " WORK "/.bashrc) != 0"));
 
-	twin = at("notes");
-	assert_int_equal(open_node(twin, O_RDONLY, &handle), 0);
+	other = at("notes");
+	assert_int_equal(open_node(other, O_RDONLY, &handle), 0);
 	assert_int_equal(ask(FUSE_UNLINK, work, .name = "notes")->error, 0);
-	assert_int_equal(open_to_write(twin), -EPERM);
+	assert_int_equal(open_to_write(other), -EPERM);
 }
 
 static void no_bare_repository_can_be_made(void **unused)
