@@ -5,19 +5,19 @@
 #include <sys/resource.h>
 
 #include "base/alloc.h"
-#include "fs/caller.h"
-#include "fs/changes.h"
-#include "fs/inotify.h"
-#include "fs/keeper.h"
-#include "fs/mapped.h"
-#include "fs/mount.h"
-#include "fs/ops.h"
-#include "fs/protect.h"
-#include "fs/resolve.h"
-#include "fs/superblock.h"
-#include "fs/turn.h"
-#include "fs/waiter.h"
-#include "fs/watch.h"
+#include "fs/background/background.h"
+#include "fs/feed/feed.h"
+#include "fs/locks/lease.h"
+#include "fs/locks/waiter.h"
+#include "fs/mappings/mapped.h"
+#include "fs/nodes/mount.h"
+#include "fs/nodes/resolve.h"
+#include "fs/nodes/superblock.h"
+#include "fs/ops/ops.h"
+#include "fs/protect/protect.h"
+#include "fs/request/caller.h"
+#include "fs/watch/inotify.h"
+#include "fs/watch/watch.h"
 
 /* The oldest protocol with all that we rely on: Linux 5.16's. */
 #define MINOR_VERSION_MIN 35

@@ -1,7 +1,7 @@
 #include <fcntl.h>
 
+#include "fs/locks/lock_thread.h"
 #include "fs/server.h"
-#include "fs/sleeper.h"
 
 const struct jail_syscall fs_server_syscalls[] = {
 	/* Finding and describing files. */

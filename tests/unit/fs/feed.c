@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
-#include "fs/inotify.h"
-#include "fs/state.h"
+#include "fs/ops/state.h"
+#include "fs/watch/inotify.h"
 #include "kernel.h"
 #include "unit.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/fd.h"
-#include "fs/ranges.h"
+#include "fs/core/ranges.h"
 #include "kernel.h"
 #include "unit.h"
 

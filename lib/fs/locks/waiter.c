@@ -1,0 +1,307 @@
+#include "fs/locks/waiter.h"
+
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "fs/background/background.h"
+#include "fs/feed/feed.h"
+#include "fs/locks/lock_thread.h"
+#include "fs/locks/owner.h"
+#include "fs/nodes/notice.h"
+
+/* Waiters for further locks are only tried now and then, until a sleeper is free. */
+#define THREADS_MAX 64
+
+struct fs_waiter {
+	struct fs_parked *parked;
+	struct fuse_lk_in in;
+	struct fs_node *node;
+	struct fs_fd *fd;
+	uint32_t pid;
+	int failure; /* if not 0, ends the wait unless the lock is free */
+	struct fs_lock_thread *thread;
+
+	bool posix;	   /* it waits in F_SETLKW, not in F_OFD_SETLKW, which FUSE does not say */
+	bool closes_cycle; /* of waiters, when those that may be in F_OFD_SETLKW are counted */
+	bool visited;	   /* by the search for one */
+	struct fs_waiter *prev, *next;
+};
+
+/*
+ * Locked. Tells whether a waiter's lock is held by the given owner, or by one that waits for it in
+ * turn. As in Linux, only processes count: another thread may yet unlock an open file's lock.
+ */
+static bool waits_for(struct fs_server *server, struct fs_waiter *waiter, uint64_t id, bool proven)
+{
+	const struct fuse_file_lock *lock = &waiter->in.lk;
+	struct fs_held_lock wanted = { lock->start, lock->end, .type = (uint16_t)lock->type };
+	struct fs_waiter *next;
+
+	if (waiter->visited || waiter->failure || fs_is_flock(&waiter->in) ||
+	    (proven && !waiter->posix))
+		return false;
+	waiter->visited = true;
+	for (struct fs_handle *handle = waiter->node->handles; handle; handle = handle->next) {
+		for (struct fs_owner *owner = handle->owners; owner; owner = owner->next) {
+			if (owner->id == waiter->in.owner ||
+			    !fs_ranges_conflict(&owner->ranges, wanted))
+				continue;
+			if (owner->id == id)
+				return true;
+			DL_FOREACH(server->waiters, next) {
+				if (next->in.owner == owner->id &&
+				    waits_for(server, next, id, proven))
+					return true;
+			}
+		}
+	}
+	return false;
+}
+
+/* Locked. With proven, every waiter in the cycle must be known to be in F_SETLKW. */
+static bool is_in_cycle(struct fs_server *server, struct fs_waiter *waiter, bool proven)
+{
+	struct fs_waiter *other;
+
+	DL_FOREACH(server->waiters, other)
+		other->visited = false;
+	return waits_for(server, waiter, waiter->in.owner, proven);
+}
+
+bool fs_waiters_form_cycle(struct fs_server *server)
+{
+	struct fs_waiter *waiter;
+
+	DL_SEARCH_SCALAR(server->waiters, waiter, closes_cycle, true);
+	return waiter;
+}
+
+void fs_waiter_confirm_posix(struct fs_server *server, uint32_t pid)
+{
+	struct fs_waiter *waiter;
+
+	DL_SEARCH_SCALAR(server->waiters, waiter, pid, pid);
+	if (!waiter || waiter->posix)
+		return;
+	waiter->posix = true;
+	DL_FOREACH(server->waiters, waiter) {
+		if (waiter->closes_cycle && is_in_cycle(server, waiter, true)) {
+			waiter->failure = -EDEADLK;
+			fs_wake_background(server);
+		}
+	}
+}
+
+void fs_waiter_interrupt(struct fs_server *server, uint32_t pid)
+{
+	struct fs_waiter *waiter;
+
+	DL_SEARCH_SCALAR(server->waiters, waiter, pid, pid);
+	if (waiter && !waiter->failure)
+		waiter->failure = -EINTR;
+	fs_wake_background(server);
+}
+
+int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
+{
+	struct fs_server *server = request->server;
+	fs_guard(server);
+	struct fs_parked *parked = fs_park(request, FS_PARK_WAITERS);
+	struct fs_waiter *waiter;
+
+	if (!parked) {
+		fs_notice(
+			server, request->node,
+			"a wait for a lock failed, because too many threads wait for locks at once");
+		return -ENOLCK;
+	}
+	waiter = bh_new(struct fs_waiter);
+	*waiter = (struct fs_waiter){
+		.parked = parked,
+		.in = *(const struct fuse_lk_in *)request->args,
+		.node = request->node,
+		.fd = fs_fd_get(fd),
+		.pid = request->header.pid,
+	};
+	DL_APPEND(server->waiters, waiter);
+	waiter->closes_cycle = is_in_cycle(server, waiter, false);
+	fs_node_get(waiter->node);
+	if (waiter->closes_cycle) {
+		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
+		fs_changes_deliver(server);
+	}
+	fs_wake_background(server);
+	return FS_LATER;
+}
+
+void fs_waiters_wake(struct fs_server *server)
+{
+	fs_guard(server);
+	if (server->waiters)
+		fs_wake_background(server);
+}
+
+static void stop_thread(struct fs_server *server, struct fs_waiter *waiter)
+{
+	if (!waiter->thread)
+		return;
+	fs_lock_thread_stop(bh_take(&waiter->thread));
+	server->thread_count--;
+}
+
+static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
+{
+	return a->node == b->node && fs_is_flock(&a->in) == fs_is_flock(&b->in) &&
+	       a->in.lk.start == b->in.lk.start && a->in.lk.end == b->in.lk.end &&
+	       a->in.lk.type == b->in.lk.type;
+}
+
+/* Of those that want the same lock, one sleeper is enough. */
+static bool needs_thread(struct fs_server *server, const struct fs_waiter *waiter)
+{
+	fs_guard(server);
+	const struct fs_waiter *other = server->waiters;
+
+	if (waiter->thread || server->thread_count == THREADS_MAX)
+		return false;
+	while (other && !(other->thread && want_same(other, waiter)))
+		other = other->next;
+	return !other;
+}
+
+static void free_waiter(struct fs_server *server, struct fs_waiter *waiter)
+{
+	fs_lock(server);
+	DL_DELETE(server->waiters, waiter);
+	fs_parked_abandon(waiter->parked);
+	fs_node_put(server, waiter->node);
+	fs_unlock(server);
+	fs_fd_put(waiter->fd);
+	free(waiter);
+}
+
+/*
+ * Returns the descriptor of the waiter's owner, if that is no longer the waiter's. A close by
+ * another of its threads ends an owner, but not the owner's wait.
+ */
+static struct fs_fd *rejoin_owner(struct fs_server *server, struct fs_waiter *waiter)
+{
+	fs_guard(server);
+	const struct fuse_lk_in *in = &waiter->in;
+	struct fs_handle *handle = fs_handle_find(server, waiter->node, in->fh);
+	struct fs_owner *owner = NULL;
+
+	if (handle)
+		LL_SEARCH_SCALAR(handle->owners, owner, id, in->owner);
+	owner = owner ?: fs_owner_find(waiter->node, in->owner);
+	if (!owner && handle)
+		fs_owner_add(server, handle, in, fs_fd_get(waiter->fd));
+	return owner && owner->fd != waiter->fd ? fs_fd_get(owner->fd) : NULL;
+}
+
+static int failure_of(struct fs_server *server, const struct fs_waiter *waiter)
+{
+	fs_guard(server);
+	return waiter->failure;
+}
+
+/* Returns how the wait ends, or -EAGAIN. A lock that the sleeper has taken is simply taken again.
+ */
+static int try_again(struct fs_server *server, struct fs_waiter *waiter)
+{
+	struct fs_fd *moved = fs_is_flock(&waiter->in) ? NULL : rejoin_owner(server, waiter);
+	int failure = failure_of(server, waiter);
+	int result;
+
+	if (moved || failure || (waiter->thread && fs_lock_thread_is_done(waiter->thread)))
+		stop_thread(server, waiter);
+	if (moved) {
+		fs_fd_put(waiter->fd);
+		waiter->fd = moved;
+	}
+	result = fs_host_lock(waiter->fd->fd, &waiter->in, false);
+	if (result != -EAGAIN)
+		stop_thread(server, waiter);
+	return result == -EAGAIN ? failure ?: result : result;
+}
+
+static void finish(struct fs_server *server, struct fs_waiter *waiter, int result)
+{
+	fs_guard(server);
+
+	if (result == 0)
+		fs_owner_note_granted(server, waiter->node, &waiter->in);
+	if (result == 0 && fs_watch_must_catch_up(server, waiter->node))
+		fs_changes_finish_after(server, bh_take(&waiter->parked));
+	else
+		fs_parked_finish(bh_take(&waiter->parked), result, NULL, 0);
+}
+
+static void retry(struct fs_server *server, struct fs_waiter *waiter)
+{
+	bh_guard_shared(&server->owners_lock);
+	int result = try_again(server, waiter);
+
+	if (result != -EAGAIN) {
+		finish(server, waiter, result);
+		free_waiter(server, waiter);
+	} else if (needs_thread(server, waiter)) {
+		waiter->thread = fs_lock_thread_start(server, waiter->fd->fd, &waiter->in);
+		server->thread_count += waiter->thread != NULL;
+	}
+}
+
+/* With NULL, returns the first waiter. */
+static struct fs_waiter *next_waiter(struct fs_server *server, const struct fs_waiter *waiter)
+{
+	fs_guard(server);
+	return waiter ? waiter->next : server->waiters;
+}
+
+unsigned fs_waiters_retry(struct fs_server *server)
+{
+	struct fs_waiter *left;
+	unsigned count;
+
+	for (struct fs_waiter *waiter = next_waiter(server, NULL), *next; waiter; waiter = next) {
+		next = next_waiter(server, waiter);
+		retry(server, waiter);
+	}
+	fs_guard(server);
+	DL_COUNT(server->waiters, left, count);
+	return count;
+}
+
+void fs_waiters_stop_threads(struct fs_server *server)
+{
+	for (struct fs_waiter *waiter = NULL; (waiter = next_waiter(server, waiter));)
+		stop_thread(server, waiter);
+}
+
+void fs_waiters_clear(struct fs_server *server)
+{
+	while (server->waiters)
+		free_waiter(server, server->waiters);
+}
+
+size_t fs_waiters_list(struct fs_server *server, uint32_t *pids, size_t capacity)
+{
+	size_t count = 0;
+
+	for (struct fs_waiter *waiter = server->waiters; waiter && count < capacity;
+	     waiter = waiter->next)
+		pids[count++] = waiter->pid;
+	return count;
+}
+
+bool fs_waiters_want(struct fs_server *server, const struct fs_node *node, uint64_t start)
+{
+	const struct fs_waiter *waiter;
+
+	DL_FOREACH(server->waiters, waiter) {
+		if (waiter->node == node && !fs_is_flock(&waiter->in) &&
+		    waiter->in.lk.start == start)
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,254 @@
+#include "fs/mappings/writeback.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "fs/mappings/mapped.h"
+#include "fs/nodes/handle.h"
+#include "fs/nodes/resolve.h"
+#include "fs/nodes/superblock.h"
+#include "fs/watch/watch.h"
+
+/* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
+#define GAP_MAX 64
+/* Containers with a record of their own. The failures of any more count for every container. */
+#define CONTAINERS_MAX 1024
+#define EVERY_CONTAINER 0
+
+/* A chunk's pages in three versions. */
+struct versions {
+	uint8_t guest[FS_CHUNK_SIZE], host[FS_CHUNK_SIZE], original[FS_CHUNK_SIZE];
+	bool conflicting[FS_CHUNK_SIZE / FS_PAGE_SIZE]; /* the host has changed the page too */
+};
+
+struct fs_container_failures {
+	uint32_t container;
+	struct fs_failures failures;
+};
+
+static int write_whole(int fd, const uint8_t *data, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		struct iovec rest = { (void *)(data + done), size - done };
+		int result = fs_result(pwritev2(fd, &rest, 1, (off_t)(offset + done), 0));
+
+		if (result <= 0)
+			return result ?: -EIO;
+		done += (size_t)result;
+	}
+	return 0;
+}
+
+/* Returns how many of the bytes the file has. The rest are zeroed. */
+static int read_whole(int fd, uint8_t *out, size_t size, uint64_t offset)
+{
+	size_t done = 0;
+	int result;
+
+	do {
+		result = fs_result(preadv(fd, &(struct iovec){ out + done, size - done }, 1,
+					  (off_t)(offset + done)));
+		done += (size_t)bh_max(result, 0);
+	} while (result > 0 && done < size);
+	memset(out + done, 0, size - done);
+	return result < 0 ? result : (int)done;
+}
+
+/* A descriptor to read a page from, if the page's copy is gone. A request's own may only write. */
+static struct fs_fd *open_for_copy(struct fs_server *server, const struct fs_node *node,
+				   uint64_t offset)
+{
+	fs_guard(server);
+	struct fs_handle *handle = NULL;
+
+	if (fs_mapped_lacks_copy(node, offset))
+		DL_SEARCH_SCALAR(node->handles, handle, mappable, true);
+	return handle ? fs_fd_get(handle->fd) : NULL;
+}
+
+void fs_write_back_prepare_edge(struct fs_request *request, uint64_t offset)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	uint64_t start = offset - offset % FS_PAGE_SIZE;
+	uint8_t page[FS_PAGE_SIZE];
+
+	if (offset != start && request->node->mapped)
+		fd = open_for_copy(request->server, request->node, start);
+	if (fd && read_whole(fd->fd, page, sizeof(page), start) >= 0)
+		fs_mapped_offer_copy(request->server, request->node, start, page);
+}
+
+/* The end of the run of changed bytes that begins at start. */
+static size_t end_of_run(const struct versions *pages, size_t start, size_t size)
+{
+	size_t end = start + 1;
+
+	for (size_t at = end; at < size && at - end <= GAP_MAX; at++) {
+		if (pages->guest[at] != pages->original[at])
+			end = at + 1;
+		else if (pages->conflicting[at / FS_PAGE_SIZE])
+			break;
+	}
+	return end;
+}
+
+static int write_changes(int fd, const struct versions *pages, size_t size, uint64_t offset)
+{
+	int result = 0;
+
+	for (size_t at = 0, end; result == 0 && at < size; at = end) {
+		end = at + 1;
+		if (pages->guest[at] == pages->original[at])
+			continue;
+		end = end_of_run(pages, at, size);
+		result = write_whole(fd, pages->guest + at, end - at, offset + at);
+	}
+	return result;
+}
+
+/* Writes back size bytes of pages->guest. -ESTALE if a page had to be left as the host has it. */
+static int merge_chunk(struct fs_request *request, int fd, struct versions *pages, size_t size,
+		       uint64_t offset)
+{
+	size_t span = (size + FS_PAGE_SIZE - 1) / FS_PAGE_SIZE * FS_PAGE_SIZE;
+	int present = read_whole(fd, pages->host, span, offset), result;
+	bool refused[bh_countof(pages->conflicting)], any_refused = false;
+
+	if (present < 0)
+		return present;
+	for (size_t at = 0, page = 0; at < span; at += FS_PAGE_SIZE, page++) {
+		uint8_t *host = pages->host + at, *original = pages->original + at;
+
+		refused[page] = !fs_mapped_original(request->server, request->node, offset + at,
+						    host, original) &&
+				at < (size_t)present;
+		pages->conflicting[page] =
+			refused[page] || memcmp(host, original, FS_PAGE_SIZE) != 0;
+		if (refused[page])
+			memcpy(pages->guest + at, original, FS_PAGE_SIZE);
+		any_refused |= refused[page];
+	}
+	/* As on the host, stores beyond the end of a file that was cut short do not lengthen it. */
+	result = write_changes(fd, pages, bh_min(size, (size_t)present), offset);
+	if (result < 0)
+		return result;
+	memcpy(pages->original, pages->guest, size);
+	for (size_t at = 0; at < span; at += FS_PAGE_SIZE) {
+		if (!refused[at / FS_PAGE_SIZE])
+			fs_mapped_update(request->server, request->node, offset + at,
+					 pages->original + at, FS_PAGE_SIZE);
+	}
+	return any_refused ? -ESTALE : 0;
+}
+
+static struct fs_container_failures *find_record(struct fs_server *server, uint32_t container)
+{
+	for (size_t i = 0; i < server->container_count; i++) {
+		if (server->containers[i].container == container)
+			return &server->containers[i];
+	}
+	return NULL;
+}
+
+static void add_failure(struct fs_server *server, uint32_t container, const char *path, int code)
+{
+	struct fs_container_failures *record;
+
+	if (server->container_count >= CONTAINERS_MAX && !find_record(server, container))
+		container = EVERY_CONTAINER;
+	record = find_record(server, container);
+	if (!record) {
+		server->containers = bh_realloc(server->containers, server->container_count + 1,
+						sizeof(*record));
+		record = &server->containers[server->container_count++];
+		*record = (struct fs_container_failures){ container };
+	}
+	record->failures.count++;
+	record->failures.code = code;
+	snprintf(record->failures.path, sizeof(record->failures.path), "%s", path);
+}
+
+/* A container's files lie under /NUMBER/root. Any other path is blamed on every container. */
+static void add_failure_at(struct fs_server *server, const struct fs_name *name, bool deleted,
+			   int code)
+{
+	char path[PATH_MAX], *start = path + sizeof(path) - 1, *rest;
+	uint32_t container;
+
+	for (*start = '\0'; name && strlen(name->text) < (size_t)(start - path);
+	     name = name->dir->names) {
+		start -= strlen(name->text);
+		memcpy(start, name->text, strlen(name->text));
+		*--start = '/';
+	}
+	container = (uint32_t)strtoul(start + (*start == '/'), &rest, 10);
+	if (!name && bh_path_within(rest, "/root"))
+		start = rest + strlen("/root");
+	else
+		container = EVERY_CONTAINER;
+	add_failure(server, container, deleted ? "a deleted file" : start, code);
+}
+
+static void note_outcome(struct fs_server *server, const struct fs_node *node, int result)
+{
+	fs_guard(server);
+	const struct fs_name *name;
+
+	server->write_backs++;
+	if (result == 0)
+		return;
+	if (!node->names) {
+		const struct fs_node *top = fs_located_find(server, node->mount.number);
+
+		add_failure_at(server, top ? top->names : NULL, true, -result);
+	}
+	DL_FOREACH(node->names, name)
+		add_failure_at(server, name, false, -result);
+}
+
+/* For pages that are not remembered, only the host's events tell of another side's changes. */
+static void catch_up(struct fs_server *server, const struct fs_node *node)
+{
+	fs_guard(server);
+
+	if (fs_mapped_has_overflowed(node))
+		fs_watch_collect(server);
+}
+
+int fs_write_back(struct fs_request *request, int fd, size_t start)
+{
+	bh_auto(bh_freep) struct versions *pages = bh_realloc(NULL, 1, sizeof(*pages));
+	const struct fs_buffers *buffers = request->buffers;
+	const struct fuse_write_in *in = request->args;
+	int failure = 0;
+
+	if (in->offset % FS_PAGE_SIZE != 0)
+		return -EINVAL;
+	catch_up(request->server, request->node);
+	for (size_t done = 0, part; done < in->size; done += part) {
+		part = fs_chunk_part(in->offset + done, in->size - done);
+		fs_gather(buffers->in, buffers->in_count, start + done, pages->guest, part);
+		failure = merge_chunk(request, fd, pages, part, in->offset + done) ?: failure;
+	}
+	note_outcome(request->server, request->node, failure);
+	return failure == -ESTALE ? -EIO : failure;
+}
+
+void fs_server_write_back_status(struct fs_server *server, uint32_t container,
+				 struct fs_write_back_status *out)
+{
+	fs_guard(server);
+	const struct fs_container_failures *own = find_record(server, container);
+	const struct fs_container_failures *common = find_record(server, EVERY_CONTAINER);
+
+	memset(out, 0, sizeof(*out));
+	out->mappable = server->mappable;
+	out->write_backs = server->write_backs;
+	if (own || common)
+		out->failures = (own ?: common)->failures;
+	if (own && common && own != common)
+		out->failures.count += common->failures.count;
+}

@@ -1,0 +1,298 @@
+#include "fs/ops/attr.h"
+
+#include <fcntl.h>
+#include <sys/statfs.h>
+#include <uthash.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "fs/feed/feed.h"
+#include "fs/mappings/mapped.h"
+#include "fs/mappings/writeback.h"
+#include "fs/nodes/handle.h"
+#include "fs/nodes/resolve.h"
+#include "fs/ops/ops.h"
+#include "fs/request/acl.h"
+#include "fs/request/caller.h"
+#include "fs/watch/watch.h"
+
+#define RANGES_MAX 65536
+#define FOREIGN_BIT (UINT64_C(1) << 62)
+
+/* 2^32 inode numbers of one device. */
+struct fs_inode_range {
+	uint64_t key;
+	uint64_t number;
+	UT_hash_handle hh;
+};
+
+static uint64_t foreign_number(struct fs_server *server, uint32_t device, uint64_t ino)
+{
+	uint64_t key = (uint64_t)device << 32 | ino >> 32;
+	unsigned count = HASH_COUNT(server->ranges);
+	struct fs_inode_range *range;
+
+	HASH_FIND(hh, server->ranges, &key, sizeof(key), range);
+	/* Only a file system that picks its numbers at random gets this far. */
+	if (!range && count == RANGES_MAX)
+		return (uint64_t)(fs_hash(0, &key, sizeof(key)) | RANGES_MAX) << 32 | (uint32_t)ino;
+	if (!range) {
+		range = bh_new(struct fs_inode_range);
+		range->key = key;
+		range->number = count;
+		HASH_ADD(hh, server->ranges, key, sizeof(key), range);
+	}
+	return range->number << 32 | (uint32_t)ino;
+}
+
+uint64_t fs_inode_number(struct fs_server *server, const struct fs_mount *mount, uint32_t device,
+			 uint64_t ino)
+{
+	return device == mount->device ? ino : FOREIGN_BIT | foreign_number(server, device, ino);
+}
+
+void fs_inode_numbers_clear(struct fs_server *server)
+{
+	struct fs_inode_range *range = server->ranges;
+
+	HASH_CLEAR(hh, server->ranges);
+	for (struct fs_inode_range *next; range; range = next) {
+		next = range->hh.next;
+		free(range);
+	}
+}
+
+uint32_t fs_content_version(const struct statx *stat)
+{
+	uint64_t parts[] = { (uint64_t)stat->stx_mtime.tv_sec, stat->stx_mtime.tv_nsec,
+			     stat->stx_size };
+
+	return fs_hash(0, parts, sizeof(parts)) ?: 1;
+}
+
+static void set_validity(struct fs_server *server, struct fs_node *node, const struct statx *stat,
+			 struct fuse_attr_out *out)
+{
+	/* The guest would not notice the host clearing these bits on a write. */
+	if (S_ISREG(stat->stx_mode) && stat->stx_mode & (S_ISUID | S_ISGID))
+		return;
+	if (fs_is_dir(node) && (node->acl_restricts || fs_watch_is_shared(node)))
+		return;
+	if (node->coherent && (node->watch || node->by_name || stat->stx_nlink <= 1)) {
+		out->attr_valid = FS_LONG_TIMEOUT_S;
+		return;
+	}
+	server->brief_ms = bh_now_ms();
+	node->brief_ms = (uint32_t)server->brief_ms;
+	out->attr_valid_nsec = FS_BRIEF_TIMEOUT_MS * BH_NS_PER_MS;
+}
+
+void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct statx *stat,
+		  struct fuse_attr_out *out)
+{
+	uint32_t major = stat->stx_rdev_major, minor = stat->stx_rdev_minor;
+
+	*out = (struct fuse_attr_out){ 0 };
+	out->attr = (struct fuse_attr){
+		.ino = fs_inode_number(server, &node->mount, fs_device_of(stat), stat->stx_ino),
+		.size = stat->stx_size,
+		.blocks = stat->stx_blocks,
+		.atime = (uint64_t)stat->stx_atime.tv_sec,
+		.mtime = (uint64_t)stat->stx_mtime.tv_sec,
+		.ctime = (uint64_t)stat->stx_ctime.tv_sec,
+		.atimensec = stat->stx_atime.tv_nsec,
+		.mtimensec = stat->stx_mtime.tv_nsec,
+		.ctimensec = stat->stx_ctime.tv_nsec,
+		.mode = stat->stx_mode,
+		.nlink = stat->stx_nlink,
+		.uid = stat->stx_uid,
+		.gid = stat->stx_gid,
+		.rdev = (minor & 0xff) | major << 8 | (minor & ~0xffu) << 12,
+		.blksize = stat->stx_blksize,
+	};
+	/* tar and others take a file with no blocks for one hole, and do not read it. */
+	if (!stat->stx_blocks && stat->stx_size && fs_mapped_may_be_dirty(node))
+		out->attr.blocks = FS_PAGE_SIZE / S_BLKSIZE;
+	set_validity(server, node, stat, out);
+}
+
+int fs_reply_attr(struct fs_request *request, const struct statx *stat)
+{
+	fs_guard(request->server);
+	struct fuse_attr_out out;
+
+	fs_attr_fill(request->server, request->node, stat, &out);
+	return fs_reply(request, &out, sizeof(out));
+}
+
+int fs_op_getattr(struct fs_request *request)
+{
+	struct statx stat;
+	int result = fs_node_stat(request->server, request->node, &stat);
+
+	if (result < 0)
+		return result;
+	fs_acl_examine(request->server, request->node);
+	return fs_acl_check_search(request) ?: fs_reply_attr(request, &stat);
+}
+
+static int set_owner(int fd, const struct fuse_setattr_in *in)
+{
+	if (!(in->valid & (FATTR_UID | FATTR_GID)))
+		return 0;
+	return fs_result(fchownat(fd, "", in->valid & FATTR_UID ? in->uid : (uid_t)-1,
+				  in->valid & FATTR_GID ? in->gid : (gid_t)-1, AT_EMPTY_PATH));
+}
+
+static int set_mode(const struct fs_node *node, const struct fs_fd *fd,
+		    const struct fuse_setattr_in *in)
+{
+	if (!(in->valid & FATTR_MODE))
+		return 0;
+	if (S_ISLNK(node->identity.type))
+		return -EOPNOTSUPP;
+	if (fd->of_handle)
+		return fs_result(fchmod(fd->fd, in->mode & ALLPERMS));
+	return fs_result(fchmodat(AT_FDCWD, fs_fd_path(fd->fd).text, in->mode & ALLPERMS, 0));
+}
+
+static int set_size(const struct fs_node *node, int fd, const struct fuse_setattr_in *in)
+{
+	if (!(in->valid & FATTR_SIZE))
+		return 0;
+	if (!S_ISREG(node->identity.type))
+		return -EINVAL;
+	if (in->valid & FATTR_KILL_SUIDGID && fs_clear_setid_on_write() < 0)
+		return -EPERM;
+	if (in->valid & FATTR_FH)
+		return fs_result(ftruncate(fd, (off_t)in->size));
+	return fs_result(truncate(fs_fd_path(fd).text, (off_t)in->size));
+}
+
+static struct timespec time_to_set(bool set, bool now, uint64_t seconds, uint32_t nanoseconds)
+{
+	if (!set || now)
+		return (struct timespec){ .tv_nsec = set ? UTIME_NOW : UTIME_OMIT };
+	return (struct timespec){ (time_t)seconds, nanoseconds };
+}
+
+static int set_times(int fd, const struct fuse_setattr_in *in)
+{
+	const struct timespec times[] = {
+		time_to_set(in->valid & FATTR_ATIME, in->valid & FATTR_ATIME_NOW, in->atime,
+			    in->atimensec),
+		time_to_set(in->valid & FATTR_MTIME, in->valid & FATTR_MTIME_NOW, in->mtime,
+			    in->mtimensec),
+	};
+
+	if (!(in->valid & (FATTR_ATIME | FATTR_MTIME)))
+		return 0;
+	return fs_result(utimensat(fd, "", times, AT_EMPTY_PATH));
+}
+
+/*
+ * With nothing to set, a request stands for clearing the set-id bits. The guest sends one before a
+ * write, which clears them itself, and for chown(-1, -1), without checking who asks.
+ */
+static int clear_setid(int fd, uint32_t caller)
+{
+	struct statx stat;
+	int result = fs_stat(fd, "", &stat);
+
+	if (result != 0 || (caller != 0 && caller != stat.stx_uid))
+		return result;
+	return fs_result(fchownat(fd, "", (uid_t)-1, (gid_t)-1, AT_EMPTY_PATH));
+}
+
+static int set_all(struct fs_request *request, const struct fs_fd *fd)
+{
+	const struct fuse_setattr_in *in = request->args;
+	int result;
+
+	if (!(in->valid &
+	      (FATTR_UID | FATTR_GID | FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME)))
+		return clear_setid(fd->fd, request->header.uid);
+	if (in->valid & FATTR_SIZE)
+		fs_write_back_prepare_edge(request, in->size);
+	result = set_owner(fd->fd, in) ?: set_mode(request->node, fd, in);
+	if (result == 0)
+		result = set_size(request->node, fd->fd, in);
+	if (result == 0 && in->valid & FATTR_SIZE)
+		fs_mapped_erase(request->server, request->node, in->size, UINT64_MAX);
+	return result ?: set_times(fd->fd, in);
+}
+
+/* A handle that cannot write would still do for a chmod. */
+static int open_handle_to_change(struct fs_request *request, struct fs_fd **out)
+{
+	const struct fuse_setattr_in *in = request->args;
+	int result = fs_handle_fd(request, request->node, in->fh, out);
+
+	return result ?: fs_protect_check_file(request, (*out)->fd);
+}
+
+int fs_op_setattr(struct fs_request *request)
+{
+	const struct fuse_setattr_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	struct fs_node *node = request->node;
+	struct statx stat;
+	int result;
+
+	if (in->valid & FATTR_FH && in->valid & FATTR_SIZE)
+		result = open_handle_to_change(request, &fd);
+	else
+		result = fs_open_to_change(request, &fd);
+	if (result == 0 && in->valid & FATTR_SIZE && !(in->valid & FATTR_FH))
+		result = fs_acl_check(request, node, fd->fd, W_OK);
+	if (result < 0)
+		return result;
+	result = set_all(request, fd) ?: fs_stat(fd->fd, "", &stat);
+	if (result != 0)
+		return result;
+	fs_acl_examine(request->server, node);
+	fs_lock(request->server);
+	fs_propagate_copy_up(request->server, node, &stat);
+	fs_unlock(request->server);
+	fs_propagate_write(request->server, node,
+			   in->valid & FATTR_SIZE ? FS_FEED_MODIFY : FS_FEED_ATTRIB);
+	return fs_reply_attr(request, &stat);
+}
+
+int fs_op_readlink(struct fs_request *request)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	char target[PATH_MAX];
+	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+
+	if (result < 0)
+		return result;
+	if (!S_ISLNK(request->node->identity.type))
+		return -EINVAL;
+	result = fs_result(readlinkat(fd->fd, "", target, sizeof(target)));
+	return result < 0 ? result : fs_reply(request, target, (size_t)result);
+}
+
+int fs_op_statfs(struct fs_request *request)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	struct fuse_statfs_out out;
+	struct statfs info;
+	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+
+	if (result < 0)
+		return result;
+	if (fstatfs(fd->fd, &info) < 0)
+		return -errno;
+	out.st = (struct fuse_kstatfs){
+		.blocks = info.f_blocks,
+		.bfree = info.f_bfree,
+		.bavail = info.f_bavail,
+		.files = info.f_files,
+		.ffree = info.f_ffree,
+		.bsize = (uint32_t)info.f_bsize,
+		.namelen = (uint32_t)bh_min(info.f_namelen, NAME_MAX),
+		.frsize = (uint32_t)info.f_frsize,
+	};
+	return fs_reply(request, &out, sizeof(out));
+}

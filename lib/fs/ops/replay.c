@@ -1,0 +1,303 @@
+/*
+ * The answers that the agent gets while it acts out a change: see feed.h. None of them changes the
+ * host, and none may be cached, so a guest that misuses them only fools itself. A name that the
+ * change needs and the guest does not know is filled by a ghost, a node id that stands for nothing.
+ */
+#include "fs/feed/feed.h"
+#include "fs/nodes/resolve.h"
+#include "fs/ops/ops.h"
+
+/* What is known of one name of the change. */
+struct operand {
+	struct fs_place place;
+	struct fs_server *server;
+	struct fs_node *known; /* holds a reference */
+	bool current;	       /* the host still has that node there */
+};
+
+static void operand_close(struct operand *operand)
+{
+	fs_place_close(&operand->place);
+	if (operand->known) {
+		fs_guard(operand->server);
+		fs_node_put(operand->server, operand->known);
+	}
+}
+
+static int operand_open(struct fs_request *request, struct fs_node *dir, struct operand *operand)
+{
+	struct fs_server *server = request->server;
+	struct fs_place *place = &operand->place;
+	struct fs_name *name;
+	struct statx stat;
+	int result = fs_is_dir(dir) ? fs_request_name(request, &place->name) : -ENOTDIR;
+
+	if (result < 0)
+		return result;
+	operand->server = server;
+	place->dir = dir;
+	fs_lock(server);
+	name = fs_name_find(server, dir, place->name);
+	operand->known = name ? fs_node_get(name->node) : NULL;
+	fs_unlock(server);
+	operand->current = operand->known && fs_dir_open(server, dir, &place->fd) == 0 &&
+			   fs_stat(place->fd->fd, place->name, &stat) == 0 &&
+			   fs_node_matches(operand->known, &stat) && !operand->known->by_name;
+	return 0;
+}
+
+static int reply_absent(struct fs_request *request)
+{
+	return fs_reply(request, &(struct fuse_entry_out){ 0 }, sizeof(struct fuse_entry_out));
+}
+
+static struct fuse_attr blank_attr(uint32_t type)
+{
+	return (struct fuse_attr){ .mode = type | S_IRWXU, .nlink = 1 };
+}
+
+/* No real node has 0 in the low half of its id. */
+static int reply_placeholder(struct fs_request *request, bool is_dir)
+{
+	struct fuse_entry_out out = {
+		.nodeid = (uint64_t)(++request->server->last_placeholder ?: 1) << 32,
+		.attr = blank_attr(is_dir ? S_IFDIR : S_IFREG),
+	};
+
+	return fs_reply(request, &out, sizeof(out));
+}
+
+/* A node that cannot be found is not open either, so false attributes harm no one. */
+static struct fuse_attr_out attr_of(struct fs_server *server, struct fs_node *node)
+{
+	struct fuse_attr_out out = { .attr = blank_attr(node ? node->identity.type : S_IFREG) };
+	struct statx stat;
+
+	if (node && fs_node_stat(server, node, &stat) == 0) {
+		fs_guard(server);
+		fs_attr_fill(server, node, &stat, &out);
+	}
+	return out;
+}
+
+static int reply_known(struct fs_request *request, struct fs_node *node)
+{
+	struct fuse_entry_out out = { .nodeid = node->id,
+				      .attr = attr_of(request->server, node).attr };
+	fs_guard(request->server);
+
+	node->lookups++;
+	return fs_reply(request, &out, sizeof(out));
+}
+
+enum role {
+	ROLE_NONE,
+	ROLE_NEW,    /* about to be made */
+	ROLE_OLD,    /* must exist */
+	ROLE_TARGET, /* of a move */
+};
+
+static bool change_has(struct fs_server *server, unsigned flag)
+{
+	fs_guard(server);
+	return server->replaying && server->replaying->flags & flag;
+}
+
+static enum role role_of(struct fs_server *server, const struct operand *operand)
+{
+	const struct fs_place *place = &operand->place;
+	fs_guard(server);
+	const struct fs_change *change = server->replaying;
+
+	/* The guest may have built on that name since, even mounted on it. */
+	if (change && change->late && change->kind != FS_FEED_WRITE && operand->current)
+		return ROLE_NONE;
+	if (change && change->to.dir == place->dir && bh_streq(change->to.name, place->name))
+		return ROLE_TARGET;
+	if (!change || change->at.dir != place->dir || !bh_streq(change->at.name, place->name))
+		return ROLE_NONE;
+	return change->kind == FS_FEED_CREATE ? ROLE_NEW : ROLE_OLD;
+}
+
+/* Tells whether the change is one that only guesses at the name's last state, and guesses wrong. */
+static bool is_untrue(struct fs_request *request, const struct operand *operand, enum role role)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
+	struct statx stat;
+
+	if (!change_has(request->server, FS_CHANGE_IF_TRUE))
+		return false;
+	return fs_dir_open(request->server, operand->place.dir, &dir) < 0 ||
+	       (fs_stat(dir->fd, operand->place.name, &stat) == 0) != (role == ROLE_NEW);
+}
+
+/* Notes that the agent's call will succeed, and so raise its event. */
+static void note_replayed(struct fs_server *server)
+{
+	fs_guard(server);
+	if (server->replaying)
+		server->replaying->replayed = true;
+}
+
+static int replay_lookup(struct fs_request *request)
+{
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
+	bool is_dir = change_has(request->server, FS_FEED_DIR);
+	enum role role;
+
+	if (result < 0)
+		return result;
+	role = role_of(request->server, &operand);
+	switch (is_untrue(request, &operand, role) ? ROLE_NONE : role) {
+	case ROLE_OLD:
+		return operand.known ? reply_known(request, operand.known)
+				     : reply_placeholder(request, is_dir);
+	case ROLE_TARGET:
+		if (operand.known && !operand.current && fs_is_dir(operand.known) == is_dir)
+			return reply_known(request, operand.known);
+		return reply_absent(request);
+	case ROLE_NEW:
+		return reply_absent(request);
+	default:
+		return -EINTR; /* the one failure that leaves the guest's entry alone */
+	}
+}
+
+static int replay_create(struct fs_request *request)
+{
+	note_replayed(request->server);
+	return reply_placeholder(request, request->header.opcode == FUSE_MKDIR);
+}
+
+/* Locked. The guest marks a directory as dead for good, though it may only have left our sight. */
+static void unhash_dead_dir(struct fs_server *server, const struct operand *operand)
+{
+	if (operand->known && !operand->current && fs_is_dir(operand->known))
+		fs_node_unhash(server, operand->known);
+}
+
+/* If the name has come back, and the guest has seen that, acting would kill a live entry. */
+static int replay_remove(struct fs_request *request)
+{
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
+
+	if (result < 0 || operand.current)
+		return result ?: -EBUSY;
+	note_replayed(request->server);
+	fs_guard(request->server);
+	unhash_dead_dir(request->server, &operand);
+	fs_name_unset(request->server, operand.place.dir, operand.place.name);
+	return 0;
+}
+
+static int replay_move(struct fs_request *request)
+{
+	const struct fuse_rename_in *in = request->args;
+	bh_auto(operand_close) struct operand from = { 0 };
+	bh_auto(operand_close) struct operand to = { 0 };
+	int result = fs_request_other(request, in->newdir);
+
+	if (result == 0)
+		result = operand_open(request, request->node, &from);
+	if (result == 0)
+		result = operand_open(request, request->other, &to);
+	if (result < 0 || from.current || role_of(request->server, &to) != ROLE_TARGET)
+		return result ?: -EBUSY;
+	note_replayed(request->server);
+	fs_guard(request->server);
+	unhash_dead_dir(request->server, &to);
+	if (to.current)
+		fs_name_unset(request->server, from.place.dir, from.place.name);
+	else
+		fs_name_move(request->server, from.place.dir, from.place.name, to.place.dir,
+			     to.place.name, false);
+	return 0;
+}
+
+static int replay_setattr(struct fs_request *request)
+{
+	struct fuse_attr_out out = attr_of(request->server, request->node);
+
+	if (!request->node && change_has(request->server, FS_FEED_DIR))
+		out.attr = blank_attr(S_IFDIR);
+	if (request->header.opcode == FUSE_SETATTR)
+		note_replayed(request->server);
+	return fs_reply(request, &out, sizeof(out));
+}
+
+/* Without FOPEN_KEEP_CACHE, an open drops the file's pages. No handle has the id 0. */
+static int replay_open(struct fs_request *request)
+{
+	struct fuse_open_out out = {
+		.open_flags = FOPEN_NOFLUSH |
+			      (change_has(request->server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
+	};
+
+	note_replayed(request->server);
+	return fs_reply(request, &out, sizeof(out));
+}
+
+static int replay_getxattr(struct fs_request *request)
+{
+	return request->node ? fs_op_getxattr(request) : -ENODATA;
+}
+
+/* The truth, but for a name that the guest does not know: it need not learn it now. */
+static int refresh_lookup(struct fs_request *request)
+{
+	struct bh_reader args = request->rest;
+	bh_auto(operand_close) struct operand operand = { 0 };
+	int result = operand_open(request, request->node, &operand);
+
+	if (result < 0)
+		return result;
+	request->rest = args;
+	return operand.known ? fs_op_lookup(request) : -ECANCELED;
+}
+
+static int refuse(struct fs_request *request)
+{
+	return -ECANCELED;
+}
+
+static fs_handler *replay_handler(uint32_t opcode, bool placeholder)
+{
+	switch (opcode) {
+	case FUSE_GETATTR:
+	case FUSE_SETATTR:
+		return replay_setattr;
+	case FUSE_OPEN:
+		return replay_open;
+	case FUSE_GETXATTR:
+		return replay_getxattr;
+	case FUSE_LOOKUP:
+		return placeholder ? refuse : replay_lookup;
+	case FUSE_MKNOD:
+	case FUSE_MKDIR:
+		return replay_create;
+	case FUSE_UNLINK:
+	case FUSE_RMDIR:
+		return placeholder ? refuse : replay_remove;
+	case FUSE_RENAME:
+		return placeholder ? refuse : replay_move;
+	default:
+		return NULL;
+	}
+}
+
+fs_handler *fs_replay_handler(const struct fs_request *request)
+{
+	const struct fuse_in_header *header = &request->header;
+
+	if (header->pid != request->server->replayer_pid)
+		return NULL;
+	if (header->gid == FS_FEED_GID_ACT)
+		return replay_handler(header->opcode, !request->node);
+	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_MKNOD)
+		return refuse;
+	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_LOOKUP && request->node)
+		return refresh_lookup;
+	return NULL;
+}

@@ -1,0 +1,157 @@
+/*
+ * Extended attributes. User attributes, ACLs and file capabilities are the host's own. Any other
+ * would speak to the host's kernel (a security label, an overlayfs redirect), so it is stored under
+ * a prefix, which the guest cannot name.
+ */
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+
+#include "base/alloc.h"
+#include "fs/feed/feed.h"
+#include "fs/nodes/resolve.h"
+#include "fs/ops/attr.h"
+#include "fs/ops/ops.h"
+
+/* Files keep these names, so another way of storing them needs another prefix. */
+#define STORED_PREFIX "user.bulkhead."
+
+struct host_name {
+	char text[XATTR_NAME_MAX + 1];
+};
+
+static bool is_native(const char *name)
+{
+	return (bh_skip_prefix(name, "user.") && !bh_skip_prefix(name, STORED_PREFIX)) ||
+	       bh_streq(name, "security.capability") || bh_streq(name, "system.posix_acl_access") ||
+	       bh_streq(name, "system.posix_acl_default");
+}
+
+static bool is_stored(const char *name)
+{
+	return !is_native(name) &&
+	       (bh_skip_prefix(name, "trusted.") || bh_skip_prefix(name, "security."));
+}
+
+static int read_name(struct fs_request *request, struct host_name *out)
+{
+	const char *name = bh_read_string(&request->rest);
+	int length;
+
+	if (!name)
+		return -EINVAL;
+	if (bh_skip_prefix(name, STORED_PREFIX))
+		return request->header.opcode == FUSE_GETXATTR ? -ENODATA : -EPERM;
+	if (!is_native(name) && !is_stored(name))
+		return -EOPNOTSUPP;
+	length = snprintf(out->text, sizeof(out->text), "%s%s",
+			  is_stored(name) ? STORED_PREFIX : "", name);
+	return length > XATTR_NAME_MAX ? -ERANGE : 0;
+}
+
+/* A size of 0 asks how large the value is. */
+static int reply_value(struct fs_request *request, const void *value, size_t size)
+{
+	const struct fuse_getxattr_in *in = request->args;
+	struct fuse_getxattr_out out = { .size = (uint32_t)size };
+
+	if (in->size == 0)
+		return fs_reply(request, &out, sizeof(out));
+	return size > in->size ? -ERANGE : fs_reply(request, value, size);
+}
+
+int fs_op_getxattr(struct fs_request *request)
+{
+	const struct fuse_getxattr_in *in = request->args;
+	size_t size = bh_min(in->size, XATTR_SIZE_MAX);
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	bh_auto(bh_freep) void *value = bh_alloc(1, size);
+	struct host_name name;
+	int result = read_name(request, &name)
+			     ?: fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+
+	if (result == 0 && fd->of_handle)
+		result = fs_result(fgetxattr(fd->fd, name.text, value, size));
+	else if (result == 0)
+		result = fs_result(getxattr(fs_fd_path(fd->fd).text, name.text, value, size));
+	/* The guest would refuse all access to a file whose ACL it cannot read. */
+	if (result == -EOPNOTSUPP && fd)
+		return -ENODATA;
+	return result < 0 ? result : reply_value(request, value, (size_t)result);
+}
+
+/* Rewrites a list of the host's names as the guest's, in place. Returns its new size. */
+static size_t translate_list(char *list, size_t size)
+{
+	struct bh_reader names = { .next = (uint8_t *)list, .left = size };
+	const char *name;
+	size_t kept = 0;
+
+	while ((name = bh_read_string(&names))) {
+		const char *stored = bh_skip_prefix(name, STORED_PREFIX);
+		size_t name_size = strlen(stored ?: name) + 1;
+
+		if (stored ? is_stored(stored) : is_native(name)) {
+			memmove(list + kept, stored ?: name, name_size);
+			kept += name_size;
+		}
+	}
+	return kept;
+}
+
+int fs_op_listxattr(struct fs_request *request)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	bh_auto(bh_freep) char *list = bh_realloc(NULL, 1, XATTR_LIST_MAX);
+	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+
+	if (result == 0)
+		result = fs_result(listxattr(fs_fd_path(fd->fd).text, list, XATTR_LIST_MAX));
+	return result < 0 ? result
+			  : reply_value(request, list, translate_list(list, (size_t)result));
+}
+
+static int clear_setgid(int fd)
+{
+	struct statx stat;
+	int result = fs_stat(fd, "", &stat);
+
+	if (result < 0 || !(stat.stx_mode & S_ISGID))
+		return result;
+	return fs_result(
+		fchmodat(AT_FDCWD, fs_fd_path(fd).text, stat.stx_mode & ALLPERMS & ~S_ISGID, 0));
+}
+
+int fs_op_setxattr(struct fs_request *request)
+{
+	const struct fuse_setxattr_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	struct host_name name;
+	int result = read_name(request, &name) ?: fs_open_to_change(request, &fd);
+	const void *value = bh_read_view(&request->rest, in->size);
+
+	if (result < 0 || !value)
+		return result ?: -EINVAL;
+	if (setxattr(fs_fd_path(fd->fd).text, name.text, value, in->size, (int)in->flags) < 0)
+		return -errno;
+	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
+	if (in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID &&
+	    bh_streq(name.text, "system.posix_acl_access"))
+		return clear_setgid(fd->fd);
+	return 0;
+}
+
+int fs_op_removexattr(struct fs_request *request)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	struct host_name name;
+	int result = read_name(request, &name) ?: fs_open_to_change(request, &fd);
+
+	if (result < 0)
+		return result;
+	if (removexattr(fs_fd_path(fd->fd).text, name.text) < 0)
+		return -errno;
+	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
+	return 0;
+}
