@@ -4,13 +4,8 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
-#include "fs/feed/feed.h"
-#include "fs/feed/missed.h"
 #include "fs/locks/waiter.h"
-#include "fs/nodes/handle.h"
-#include "fs/nodes/mount.h"
-#include "fs/watch/inotify.h"
-#include "fs/watch/watch.h"
+#include "fs/watch/poll.h"
 
 /*
  * Reading events in batches saves a wake-up for each. The guest's own changes raise them too, and
@@ -38,10 +33,10 @@ static int64_t earlier(int64_t a_ms, int64_t b_ms)
 	return a_ms == BH_FOREVER || (b_ms != BH_FOREVER && b_ms < a_ms) ? b_ms : a_ms;
 }
 
-static void collect_events(struct fs_server *server, struct schedule *due)
+static void collect_events(struct fs_background *background, struct schedule *due)
 {
-	fs_guard(server);
-	enum fs_events origin = fs_watch_collect(server);
+	fs_guard(background->core);
+	enum fs_events origin = fs_watch_collect(background->watches);
 
 	if (origin == FS_EVENTS_NONE)
 		due->events_ms = BH_FOREVER;
@@ -50,9 +45,9 @@ static void collect_events(struct fs_server *server, struct schedule *due)
 			bh_deadline_ms(origin == FS_EVENTS_OWN ? OWN_BATCH_MS : HOST_BATCH_MS);
 }
 
-static void retry_locks(struct fs_server *server, struct schedule *due)
+static void retry_locks(struct fs_background *background, struct schedule *due)
 {
-	unsigned count = fs_waiters_retry(server);
+	unsigned count = fs_waiters_retry(background->locks);
 
 	if (count == 0) {
 		due->locks_ms = due->signals_ms = BH_FOREVER;
@@ -60,99 +55,108 @@ static void retry_locks(struct fs_server *server, struct schedule *due)
 	}
 	due->locks_ms = bh_deadline_ms(LOCK_RETRY_MS);
 	if (is_due(due->signals_ms)) {
-		fs_guard(server);
-		if (!fs_changes_is_inspecting_waiters(server))
-			fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
-		fs_changes_deliver(server);
+		fs_guard(background->core);
+		if (!fs_feed_is_inspecting_waiters(background->feed))
+			fs_feed_add(background->feed, FS_FEED_WAITERS, NULL, NULL);
+		fs_feed_deliver(background->feed);
 	}
 	if (due->signals_ms == BH_FOREVER || is_due(due->signals_ms))
 		due->signals_ms = bh_deadline_ms(SIGNAL_CHECK_MS + count * SIGNAL_CHECK_EACH_MS);
 }
 
 /* A request that ends after resting is set wakes us, so none leaves a chore behind. */
-static void clean_up(struct fs_server *server, struct schedule *due)
+static void clean_up(struct fs_background *background, struct schedule *due)
 {
 	bool more;
 
-	server->idle = true;
-	more = fs_handles_poll(server);
-	fs_guard(server);
-	more |= fs_cache_age(server, bh_now_ms() - CLEANUP_MS);
-	more |= fs_watch_seek_watchers(server);
-	more |= fs_missed_report(server);
-	fs_changes_deliver(server);
+	background->idle = true;
+	more = fs_poll_open_files(background->feed, background->handles);
+	fs_guard(background->core);
+	more |= fs_cache_age(&background->nodes->cache, bh_now_ms() - CLEANUP_MS);
+	more |= fs_watch_seek_watchers(background->watches);
+	more |= fs_feed_report_missed(background->feed);
+	fs_feed_deliver(background->feed);
 	if (more)
-		server->idle = false;
+		background->idle = false;
 	due->cleanup_ms = more ? bh_deadline_ms(CLEANUP_MS) : BH_FOREVER;
 }
 
-static int inotify_fd(struct fs_server *server)
+static int inotify_fd(struct fs_background *background)
 {
-	fs_guard(server);
-	return fs_inotify_fd(server);
+	fs_guard(background->core);
+	return background->watches->inotify.fd;
 }
 
-static void run_once(struct fs_server *server, struct schedule *due)
+static void run_once(struct fs_background *background, struct schedule *due)
 {
 	struct pollfd fds[] = {
-		{ server->wake_fd, POLLIN },
-		{ server->config.mountinfo_fd, POLLPRI },
-		{ due->events_ms == BH_FOREVER ? server->fanotify_fd : -1, POLLIN },
-		{ due->events_ms == BH_FOREVER ? inotify_fd(server) : -1, POLLIN },
+		{ background->core->wake_fd, POLLIN },
+		{ background->core->config.mountinfo_fd, POLLPRI },
+		{ due->events_ms == BH_FOREVER ? background->watches->fanotify_fd : -1, POLLIN },
+		{ due->events_ms == BH_FOREVER ? inotify_fd(background) : -1, POLLIN },
 	};
 	eventfd_t count;
 
 	(void)poll(fds, bh_countof(fds),
 		   bh_left_ms(earlier(due->events_ms, earlier(due->locks_ms, due->cleanup_ms))));
-	if (fds[0].revents && eventfd_read(server->wake_fd, &count) == 0 &&
+	if (fds[0].revents && eventfd_read(background->core->wake_fd, &count) == 0 &&
 	    due->cleanup_ms == BH_FOREVER)
 		due->cleanup_ms = bh_deadline_ms(CLEANUP_MS);
 	if (fds[1].revents)
-		fs_mounts_compare(server);
+		fs_mounts_compare(background->feed, background->located);
 	/* A request may have read inotify's events, and left them held. */
 	if (fds[0].revents && fds[3].fd >= 0)
 		due->events_ms = bh_deadline_ms(HOST_BATCH_MS);
 	if (fds[1].revents || fds[2].revents || fds[3].revents || is_due(due->events_ms))
-		collect_events(server, due);
+		collect_events(background, due);
 	if (fds[0].revents || is_due(due->locks_ms))
-		retry_locks(server, due);
+		retry_locks(background, due);
 	if (is_due(due->cleanup_ms))
-		clean_up(server, due);
+		clean_up(background, due);
 }
 
 static void *run(void *argument)
 {
 	struct schedule due = { BH_FOREVER, BH_FOREVER, BH_FOREVER, bh_deadline_ms(CLEANUP_MS) };
-	struct fs_server *server = argument;
+	struct fs_background *background = argument;
 
-	while (!server->stopping)
-		run_once(server, &due);
-	fs_waiters_stop_threads(server);
+	while (!background->core->stopping)
+		run_once(background, &due);
+	fs_waiters_stop_threads(background->locks);
 	return NULL;
 }
 
-int fs_background_start(struct fs_server *server)
+void fs_background_init(struct fs_background *background, struct fs_locks *locks,
+			struct fs_located *located)
+{
+	*background = (struct fs_background){
+		.core = locks->core,
+		.nodes = locks->nodes,
+		.located = located,
+		.handles = locks->handles,
+		.feed = locks->feed,
+		.watches = locks->watches,
+		.locks = locks,
+	};
+}
+
+int fs_background_start(struct fs_background *background)
 {
 	struct bh_err err;
 	int result;
 
-	server->stopping = false;
-	result = bh_thread_start(&server->background_thread, run, server, &err);
-	server->background_started = result == 0;
+	background->core->stopping = false;
+	result = bh_thread_start(&background->thread, run, background, &err);
+	background->started = result == 0;
 	return result;
 }
 
-void fs_background_stop(struct fs_server *server)
+void fs_background_stop(struct fs_background *background)
 {
-	if (!server->background_started)
+	if (!background->started)
 		return;
-	server->stopping = true;
-	fs_wake_background(server);
-	pthread_join(server->background_thread, NULL);
-	server->background_started = false;
-}
-
-void fs_wake_background(struct fs_server *server)
-{
-	(void)eventfd_write(server->wake_fd, 1);
+	background->core->stopping = true;
+	fs_wake_background(background->core);
+	pthread_join(background->thread, NULL);
+	background->started = false;
 }

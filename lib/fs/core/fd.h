@@ -1,9 +1,25 @@
-/* Counted descriptors, and the bounded cache that saves walking from the root for each request. */
+/* Reference-counted descriptors, and the system calls on descriptors that every part makes. */
 #pragma once
 
-#include "fs/nodes/node.h"
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
 
-/* Takes fd. */
+#include "base/macro.h"
+
+/* A descriptor that stays open until the last request that uses it has ended. */
+struct fs_fd {
+	int fd;
+	atomic_uint refs;
+	bool of_handle; /* it is not O_PATH, so calls need not go through fs_fd_path */
+
+	/* These belong to nodes/fd_cache.c. */
+	struct fs_node *node;
+	int64_t used_ms; /* is BH_FOREVER if it must not age out */
+	struct fs_fd *prev, *next;
+};
+
+/* Takes fd, and returns it with one reference. */
 struct fs_fd *fs_fd_new(int fd);
 
 static inline struct fs_fd *fs_fd_get(struct fs_fd *fd)
@@ -12,7 +28,7 @@ static inline struct fs_fd *fs_fd_get(struct fs_fd *fd)
 	return fd;
 }
 
-/* Accepts NULL. Not with the lock held: closing can take long. */
+/* Drops a reference, and accepts NULL. A close can block, so the server's lock must be free. */
 void fs_fd_put(struct fs_fd *fd);
 BH_DEFINE_AUTO(struct fs_fd *, fs_fd_put)
 
@@ -25,18 +41,26 @@ struct fs_fd_path {
 };
 struct fs_fd_path fs_fd_path(int fd);
 
-/* Opens a descriptor's file anew. Only for a regular file or a directory. Returns fd or -errno. */
+/* Opens a descriptor's regular file or directory again. Returns a descriptor or -errno. */
 int fs_reopen(int fd, int flags);
 
-/* Locked. The node's cached descriptor with a reference, or NULL. */
-struct fs_fd *fs_cache_find(struct fs_server *server, struct fs_node *node);
+/* Describes a name in a directory, or dir_fd itself if the name is "". It follows no symlink. */
+int fs_stat(int dir_fd, const char *name, struct statx *out);
 
-/* Locked. A lasting entry, for a node with no name left, yields only to lack of room. */
-void fs_cache_add(struct fs_server *server, struct fs_node *node, struct fs_fd *fd, bool lasting);
-void fs_cache_drop(struct fs_server *server, struct fs_node *node);
+static inline uint32_t fs_device_of(const struct statx *stat)
+{
+	return stat->stx_dev_major << 20 | stat->stx_dev_minor;
+}
 
-/*
- * Locked. Drops what was last used before a time, since an open descriptor keeps the host from
- * unmounting. True if there is more to drop later.
- */
-bool fs_cache_age(struct fs_server *server, int64_t before_ms);
+static inline bool fs_is_mount_root(const struct statx *stat)
+{
+	return stat->stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+/* Turns a system call's result into 0 or more, or -errno, in a way that analysers can follow. */
+static inline int fs_result(long result)
+{
+	int failure = -errno;
+
+	return result >= 0 ? (int)result : failure < 0 ? failure : -EIO;
+}

@@ -1,93 +1,73 @@
-/* The queue of changes that the guest has yet to learn of. See feed.h. */
+/*
+ * The server's end of the change feed: the queue of changes that the guest has yet to learn of.
+ * protocol/fs_feed.h has the messages, and docs/file-cache.md explains the whole.
+ */
 #pragma once
 
-#include "fs/ops/attr.h"
-#include "protocol/fs_feed.h"
+#include "fs/feed/missed.h"
 
-/* Kinds that never leave the server. */
-enum {
-	FS_CHANGE_BARRIER = 100, /* a request waits for all that is before it */
-	FS_CHANGE_SWEEP, /* stands for a refresh of each node, or of each with brief attributes */
+/* The server's lock guards it, except for replayer_pid. Functions are Locked unless they say. */
+struct fs_feed {
+	struct fs_core *core;
+	struct fs_nodes *nodes;
+	const struct fs_upcalls *upcalls;
+
+	struct fs_change *changes;
+	struct fs_change *late; /* these are replayed only when no other change waits */
+	unsigned change_count, late_count;
+	struct fs_change *replaying; /* the change that the agent has now */
+	struct fs_parked *fetch;     /* the agent's FS_FEED_NEXT, while it waits for a change */
+	atomic_uint replayer_pid;    /* the process that sends it, or 0 before the first */
+	struct fs_missed missed;
 };
 
-/* A flag for a creation or a removal that is acted out only if the host's directory bears it out.
- */
-#define FS_CHANGE_IF_TRUE (1U << 16)
+/* It needs no lock. */
+void fs_feed_init(struct fs_feed *feed, struct fs_nodes *nodes, const struct fs_upcalls *upcalls);
 
-struct fs_change {
-	unsigned kind;
-	unsigned flags;
-	struct fs_change_name {
-		struct fs_node *dir; /* holds a reference */
-		char *name;
-	} at, to;
-	int64_t queued_ms; /* 0 unless it tells of one change to the host's files */
-	bool late;	   /* the guest's caches are past it */
-	bool replayed;	   /* the agent's call has reached us, and so raises its event */
+/* Drops every change, and abandons the requests that wait. */
+void fs_feed_clear(struct fs_feed *feed);
 
-	struct fs_parked *parked; /* of a barrier */
-	int result;		  /* of a barrier */
-	uint32_t pid;		  /* of a mount */
-	uint32_t cursor;	  /* of a sweep */
-	int64_t since_ms;	  /* of a sweep: BH_FOREVER for every node */
-	struct fs_change *prev, *next;
-};
+/* Queues a change to a name. to_dir and to are only for a move. */
+void fs_feed_add_full(struct fs_feed *feed, unsigned kind, unsigned flags, struct fs_node *dir,
+		      const char *name, struct fs_node *to_dir, const char *to);
 
-static inline bool fs_change_alters_name(const struct fs_change *change)
+static inline void fs_feed_add(struct fs_feed *feed, unsigned kind, struct fs_node *dir,
+			       const char *name)
 {
-	return change->kind == FS_FEED_CREATE || change->kind == FS_FEED_REMOVE ||
-	       change->kind == FS_FEED_MOVE;
+	fs_feed_add_full(feed, kind, 0, dir, name, NULL, NULL);
 }
 
-/* Locked. to_dir and to are only for a move. */
-void fs_changes_add_full(struct fs_server *server, unsigned kind, unsigned flags,
-			 struct fs_node *dir, const char *name, struct fs_node *to_dir,
-			 const char *to);
+/* Queues a write under each name that the guest knows a file by. */
+void fs_feed_add_file(struct fs_feed *feed, struct fs_node *node, unsigned flags);
 
-static inline void fs_changes_add(struct fs_server *server, unsigned kind, struct fs_node *dir,
-				  const char *name)
-{
-	fs_changes_add_full(server, kind, 0, dir, name, NULL, NULL);
-}
-
-/* Locked. A write, under each name that the guest knows the file by. */
-void fs_changes_add_file(struct fs_server *server, struct fs_node *node, unsigned flags);
-
-/* Locked. Queues a message that names no file, and is never dropped. */
-void fs_changes_add_control(struct fs_server *server, unsigned kind);
-
-/* Locked. Queues a refresh of each node that got brief attributes since a time, or of all. */
-void fs_changes_add_sweep(struct fs_server *server, int64_t since_ms);
-
-/* Locked. Changes were missed: the guest must drop its caches, and its watchers must be told. */
-void fs_changes_lost(struct fs_server *server);
-
-/* Locked. Hands the next change to the agent, if it waits for one. */
-void fs_changes_deliver(struct fs_server *server);
-
-/*
- * These two record what the guest itself has changed. Where it sees the directory through other
- * mounts too, the change is news there. to is only for a move.
+/* Queues a refresh of each node that got a brief timeout since a time, or with BH_FOREVER of all.
  */
-void fs_propagate_name(struct fs_server *server, unsigned kind, bool is_dir,
-		       const struct fs_place *at, const struct fs_place *to);
-void fs_propagate_write(struct fs_server *server, struct fs_node *node, unsigned flags);
+void fs_feed_add_sweep(struct fs_feed *feed, int64_t since_ms);
 
-/* Locked. Whether the guest has yet to learn that the host removed a name. */
-bool fs_changes_will_remove(struct fs_server *server, const struct fs_node *dir, const char *name);
+/* Has the guest drop its caches, and tells its watchers, after the host's events were lost. */
+void fs_feed_lost(struct fs_feed *feed);
 
-/* Locked. Whether the agent is busy with FS_FEED_WAITERS. */
-bool fs_changes_is_inspecting_waiters(const struct fs_server *server);
+/* Queues FS_FEED_OVERFLOW if events were missed. Returns true if it must be called again later. */
+bool fs_feed_report_missed(struct fs_feed *feed);
 
-/* Locked. Whether the guest must catch up before it may trust its copy of a file. */
-bool fs_watch_must_catch_up(struct fs_server *server, struct fs_node *node);
+/* Queues a barrier, which ends a request with success once the guest has caught up. */
+void fs_feed_add_barrier(struct fs_feed *feed, struct fs_parked *parked);
 
-/* Locked. Ends a request with success once the guest has caught up. */
-void fs_changes_finish_after(struct fs_server *server, struct fs_parked *parked);
+/* Has the agent mount over a stub for a thread, and then ends the thread's request with ESTALE. */
+void fs_feed_request_mount(struct fs_feed *feed, const struct fs_name *stub, uint32_t pid,
+			   struct fs_parked *parked);
 
-/* Locked. Has the agent cover a stub for a thread, and then ends its request with ESTALE. */
-void fs_changes_mount(struct fs_server *server, const struct fs_name *stub, uint32_t pid,
-		      struct fs_parked *parked);
+/* Ends the barriers that are due, and hands the next change to the agent if it waits for one. */
+void fs_feed_deliver(struct fs_feed *feed);
 
-/* Locked. */
-void fs_changes_clear(struct fs_server *server);
+/* Serves FS_FEED_NEXT. It takes the lock itself. */
+int fs_feed_next(struct fs_feed *feed, struct fs_request *request);
+
+/* Tells whether the guest has yet to learn that the host removed a name. */
+bool fs_feed_will_remove(struct fs_feed *feed, const struct fs_node *dir, const char *name);
+
+/* Tells whether the agent is busy with FS_FEED_WAITERS. */
+bool fs_feed_is_inspecting_waiters(const struct fs_feed *feed);
+
+/* Tells whether a change that the guest's caches may depend on has yet to be replayed. */
+bool fs_feed_has_pending(const struct fs_feed *feed);

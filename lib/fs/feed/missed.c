@@ -9,7 +9,7 @@ struct node_set {
 };
 
 /* A report covers only what was noted before it was queued: the guest's caches are past that. */
-struct fs_missed {
+struct fs_missed_sets {
 	struct node_set noted, queued;
 };
 
@@ -18,15 +18,15 @@ static bool is_empty(const struct node_set *set)
 	return !set->all && set->count == 0;
 }
 
-static struct node_set *noted(struct fs_server *server)
+static struct node_set *noted(struct fs_missed *missed)
 {
-	server->missed = server->missed ?: bh_new(struct fs_missed);
-	return &server->missed->noted;
+	missed->sets = missed->sets ?: bh_new(struct fs_missed_sets);
+	return &missed->sets->noted;
 }
 
-void fs_missed_node(struct fs_server *server, const struct fs_node *node)
+void fs_missed_node(struct fs_missed *missed, const struct fs_node *node)
 {
-	struct node_set *set = noted(server);
+	struct node_set *set = noted(missed);
 
 	if (set->all)
 		return;
@@ -40,13 +40,13 @@ void fs_missed_node(struct fs_server *server, const struct fs_node *node)
 		set->ids[set->count++] = node->id;
 }
 
-static void add_name(struct fs_server *server, const struct fs_change_name *entry)
+static void add_name(struct fs_missed *missed, const struct fs_change_name *entry)
 {
-	struct fs_name *name = fs_name_find(server, entry->dir, entry->name);
+	struct fs_name *name = fs_name_find(missed->nodes, entry->dir, entry->name);
 
-	fs_missed_node(server, entry->dir);
+	fs_missed_node(missed, entry->dir);
 	if (name)
-		fs_missed_node(server, name->node);
+		fs_missed_node(missed, name->node);
 }
 
 static bool raises_event(const struct fs_change *change)
@@ -56,41 +56,48 @@ static bool raises_event(const struct fs_change *change)
 	return fs_change_alters_name(change) && !(change->flags & FS_CHANGE_IF_TRUE);
 }
 
-void fs_missed_change(struct fs_server *server, const struct fs_change *change)
+void fs_missed_change(struct fs_missed *missed, const struct fs_change *change)
 {
 	if (!raises_event(change))
 		return;
-	add_name(server, &change->at);
+	add_name(missed, &change->at);
 	if (change->to.dir)
-		add_name(server, &change->to);
+		add_name(missed, &change->to);
 }
 
-void fs_missed_all(struct fs_server *server)
+void fs_missed_all(struct fs_missed *missed)
 {
-	noted(server)->all = true;
+	noted(missed)->all = true;
 }
 
-bool fs_missed_report(struct fs_server *server)
+bool fs_missed_has_new(const struct fs_missed *missed)
 {
-	struct fs_missed *missed = server->missed;
+	return missed->sets && !is_empty(&missed->sets->noted);
+}
 
-	if (!missed || is_empty(&missed->noted))
+bool fs_missed_begin_report(struct fs_missed *missed)
+{
+	struct fs_missed_sets *sets = missed->sets;
+
+	if (!is_empty(&sets->queued))
 		return false;
-	if (!is_empty(&missed->queued))
-		return true;
-	missed->queued = missed->noted;
-	missed->noted = (struct node_set){ 0 };
-	fs_changes_add_control(server, FS_FEED_OVERFLOW);
-	return false;
+	sets->queued = sets->noted;
+	sets->noted = (struct node_set){ 0 };
+	return true;
 }
 
-char *fs_missed_encode(struct fs_server *server, struct fs_feed_change *out)
+char *fs_missed_encode(struct fs_missed *missed, struct fs_feed_change *out)
 {
-	struct node_set *set = &server->missed->queued;
+	struct node_set *set = &missed->sets->queued;
 	size_t count = set->all ? 0 : set->count;
 
 	memcpy(out->nodes, set->ids, count * sizeof(*set->ids));
 	out->nodes[count] = 0;
 	*set = (struct node_set){ 0 };
 	return (char *)&out->nodes[count + 1];
+}
+
+void fs_missed_clear(struct fs_missed *missed)
+{
+	free(bh_take(&missed->sets));
 }

@@ -3,21 +3,10 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "fs/feed/feed.h"
 #include "fs/locks/owner.h"
 #include "fs/locks/waiter.h"
-#include "fs/nodes/notice.h"
-#include "fs/watch/watch.h"
 
 #define SPARE_BYTE ((uint64_t)INT64_MAX - 1)
-
-/*
- * An LMDB user that finds the guard byte taken waits for it, and then trusts the lock file. If the
- * VM was killed, that file is out of date, and using it would undo commits. So during a turn the
- * host's copy starts with the second number, and LMDB rejects it until a first user rebuilds it.
- */
-#define LMDB_MAGIC UINT32_C(0xbeefc0de)
-#define LMDB_MAGIC_LEASED UINT32_C(0xbeefc0df)
 
 struct protocol {
 	const char *suffix; /* of the mapped file's name */
@@ -50,12 +39,13 @@ static bool has_suffix(const char *name, const char *suffix)
 }
 
 /* Returns the protocol whose guard byte a request is about, or NULL. */
-static const struct protocol *find_protocol(const struct fs_request *request)
+static const struct protocol *find_protocol(struct fs_locks *locks,
+					    const struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
 	const struct fs_node *node = request->node;
 	const struct protocol *found;
-	fs_guard(request->server);
+	fs_guard(locks->core);
 
 	found = node->lease ? node->lease->protocol : NULL;
 	for (size_t i = 0; !found && node->names && i < bh_countof(protocols); i++) {
@@ -82,38 +72,38 @@ static int replace_magic(int fd, uint32_t from, uint32_t to)
 }
 
 /* Locked. Has the guest drop its pages of a file, if it knows one by that name. */
-static void drop_pages(struct fs_server *server, const struct fs_name *mapped,
+static void drop_pages(struct fs_locks *locks, const struct fs_name *mapped,
 		       const struct protocol *protocol, const char *suffix)
 {
 	int stem = (int)(strlen(mapped->text) - strlen(protocol->suffix));
 	bh_auto(bh_freep) char *text = bh_format("%.*s%s", stem, mapped->text, suffix);
-	struct fs_name *name = fs_name_find(server, mapped->dir, text);
+	struct fs_name *name = fs_name_find(locks->nodes, mapped->dir, text);
 
 	/* The host reports SQLite's writes. LMDB may write through a mapping, which it does not. */
 	if (name && (protocol->lmdb || !name->node->coherent))
-		fs_changes_add_file(server, name->node, FS_FEED_DATA);
+		fs_feed_add_file(locks->feed, name->node, FS_FEED_DATA);
 }
 
 /* Locked. The request that begins a turn waits for these changes, as any lock does. */
-static void drop_database_pages(struct fs_server *server, struct fs_node *node)
+static void drop_database_pages(struct fs_locks *locks, struct fs_node *node)
 {
 	const struct protocol *protocol = node->lease->protocol;
 	const struct fs_name *name;
 
-	fs_changes_add_file(server, node, FS_FEED_DATA);
+	fs_feed_add_file(locks->feed, node, FS_FEED_DATA);
 	DL_FOREACH(node->names, name) {
 		for (size_t i = 0; i < bh_countof(protocol->data_suffixes); i++) {
 			if (protocol->data_suffixes[i] && has_suffix(name->text, protocol->suffix))
-				drop_pages(server, name, protocol, protocol->data_suffixes[i]);
+				drop_pages(locks, name, protocol, protocol->data_suffixes[i]);
 		}
 	}
 }
 
-static int begin_lease(struct fs_request *request, const struct protocol *protocol, int handle_fd)
+static int begin_lease(struct fs_locks *locks, struct fs_request *request,
+		       const struct protocol *protocol, int handle_fd)
 {
 	struct fuse_lk_in guard = { .lk = { protocol->guard_byte, protocol->guard_byte, F_WRLCK } };
 	bh_auto(bh_closep) int fd = fs_reopen_for_locks(handle_fd);
-	struct fs_server *server = request->server;
 	int result = fd < 0 ? -ENOLCK : fs_host_lock(fd, &guard, false);
 	struct fs_lease *lease;
 
@@ -123,14 +113,14 @@ static int begin_lease(struct fs_request *request, const struct protocol *protoc
 				 ?: replace_magic(fd, LMDB_MAGIC, LMDB_MAGIC_LEASED);
 	if (result < 0)
 		return result;
-	fs_watch_opens(server, fd, true);
+	fs_watch_opens(locks->watches, fd, true);
 	lease = bh_new(struct fs_lease);
 	lease->protocol = protocol;
 	lease->fd = bh_take_fd(&fd);
-	fs_guard(server);
-	server->open_count++;
+	fs_guard(locks->core);
+	locks->handles->open_count++;
 	request->node->lease = lease;
-	drop_database_pages(server, request->node);
+	drop_database_pages(locks, request->node);
 	return 0;
 }
 
@@ -139,12 +129,13 @@ static int begin_lease(struct fs_request *request, const struct protocol *protoc
  * so its order of calls counts too: it tries for an exclusive lock, and then takes a shared one. A
  * restored process skips the first step.
  */
-static bool announces_user(struct fs_request *request, const struct protocol *protocol, int fd)
+static bool announces_user(struct fs_locks *locks, struct fs_request *request,
+			   const struct protocol *protocol, int fd)
 {
 	const struct fuse_lk_in *in = request->args;
 	uint32_t magic = protocol->lmdb && in->lk.type == F_RDLCK ? read_magic(fd) : 0;
-	fs_guard(request->server);
-	struct fs_handle *handle = fs_handle_find(request->server, request->node, in->fh);
+	fs_guard(locks->core);
+	struct fs_handle *handle = fs_handle_find(locks->handles, request->node, in->fh);
 
 	if (!handle || in->lk.type == F_UNLCK)
 		return false;
@@ -154,28 +145,28 @@ static bool announces_user(struct fs_request *request, const struct protocol *pr
 	       magic == LMDB_MAGIC_LEASED;
 }
 
-static void report_refusal(struct fs_request *request)
+static void report_refusal(struct fs_locks *locks, struct fs_request *request)
 {
-	fs_guard(request->server);
-	fs_notice(request->server, request->node,
+	fs_guard(locks->core);
+	fs_notice(locks->notices, request->node,
 		  "refused a lock: the host or another sandbox has this database open, and cannot "
 		  "share its memory with this one; close it there first");
 }
 
-void fs_lease_note_external_open(struct fs_server *server, const struct fs_node *node)
+void fs_lease_note_external_open(struct fs_locks *locks, const struct fs_node *node)
 {
 	if (node->lease && node->lease->shared)
 		fs_notice(
-			server, node,
+			locks->notices, node,
 			"locked out a program on the host or in another sandbox, which cannot share "
 			"this database's memory; close it in this sandbox first");
 }
 
-static void join_lease(struct fs_request *request)
+static void join_lease(struct fs_locks *locks, struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
-	fs_guard(request->server);
-	struct fs_handle *handle = fs_handle_find(request->server, request->node, in->fh);
+	fs_guard(locks->core);
+	struct fs_handle *handle = fs_handle_find(locks->handles, request->node, in->fh);
 
 	if (handle)
 		handle->in_lease = true;
@@ -191,54 +182,54 @@ static struct fuse_lk_in on_spare_byte(const struct fs_request *request)
 	return in;
 }
 
-static int set_guard_lock(struct fs_request *request, const struct protocol *protocol,
-			  fs_handler *set)
+static int set_guard_lock(struct fs_locks *locks, struct fs_request *request,
+			  const struct protocol *protocol, fs_lock_set_fn *set)
 {
 	const struct fuse_lk_in *in = request->args, spare = on_spare_byte(request);
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	bh_guard(&request->server->leases_lock);
-	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	bh_guard(&locks->leases_lock);
+	int result = fs_handle_fd(locks->handles, request->node, in->fh, &fd);
 
-	if (result == 0 && announces_user(request, protocol, fd->fd) && !request->node->lease)
-		result = begin_lease(request, protocol, fd->fd);
+	if (result == 0 && announces_user(locks, request, protocol, fd->fd) &&
+	    !request->node->lease)
+		result = begin_lease(locks, request, protocol, fd->fd);
 	if (result == -EAGAIN && (!protocol->lmdb || in->lk.type == F_RDLCK))
-		report_refusal(request);
+		report_refusal(locks, request);
 	if (result < 0 || !request->node->lease)
-		return result ?: set(request);
-	join_lease(request);
+		return result ?: set(locks, request);
+	join_lease(locks, request);
 	request->args = &spare;
-	result = set(request);
+	result = set(locks, request);
 	request->args = in;
 	return result;
 }
 
-int fs_lease_set_lock(struct fs_request *request, fs_handler *set)
+int fs_lease_set_lock(struct fs_locks *locks, struct fs_request *request, fs_lock_set_fn *set)
 {
-	const struct protocol *protocol = find_protocol(request);
+	const struct protocol *protocol = find_protocol(locks, request);
 
-	return protocol ? set_guard_lock(request, protocol, set) : set(request);
+	return protocol ? set_guard_lock(locks, request, protocol, set) : set(locks, request);
 }
 
 /* SQLite joins the holders of a shared lock, and backs off from an exclusive one. */
-int fs_lease_test_lock(struct fs_request *request,
-		       int (*test)(struct fs_request *request, struct fuse_file_lock *out),
+int fs_lease_test_lock(struct fs_locks *locks, struct fs_request *request, fs_lock_test_fn *test,
 		       struct fuse_file_lock *out)
 {
 	const struct fuse_lk_in *in = request->args, spare = on_spare_byte(request);
-	const struct protocol *protocol = find_protocol(request);
+	const struct protocol *protocol = find_protocol(locks, request);
 	int result;
 
 	if (!protocol)
-		return test(request, out);
-	bh_guard(&request->server->leases_lock);
+		return test(locks, request, out);
+	bh_guard(&locks->leases_lock);
 	request->args = request->node->lease ? &spare : in;
-	result = test(request, out);
+	result = test(locks, request, out);
 	request->args = in;
 	if (out->start == SPARE_BYTE) {
 		out->start = out->end = protocol->guard_byte;
 	} else if (out->type != F_UNLCK && !protocol->lmdb) {
 		out->type = F_WRLCK;
-		report_refusal(request);
+		report_refusal(locks, request);
 	}
 	return result;
 }
@@ -253,7 +244,7 @@ void fs_lease_translate(const struct fs_node *node, struct fs_held_list *list)
 }
 
 /* Locked. */
-static bool is_in_use(struct fs_server *server, const struct fs_node *node)
+static bool is_in_use(struct fs_locks *locks, const struct fs_node *node)
 {
 	const struct fs_held_lock spare = { SPARE_BYTE, SPARE_BYTE, .type = F_WRLCK };
 
@@ -265,102 +256,44 @@ static bool is_in_use(struct fs_server *server, const struct fs_node *node)
 				return true;
 		}
 	}
-	return node->handles && fs_waiters_want(server, node, SPARE_BYTE);
+	return node->handles && fs_waiters_want(locks, node, SPARE_BYTE);
 }
 
-static struct fs_lease *take_if_over(struct fs_server *server, struct fs_node *node)
+static struct fs_lease *take_if_over(struct fs_locks *locks, struct fs_node *node)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 
-	if (!node->lease || is_in_use(server, node))
+	if (!node->lease || is_in_use(locks, node))
 		return NULL;
 	for (struct fs_handle *handle = node->handles; handle; handle = handle->next)
 		handle->in_lease = false;
-	server->open_count--;
+	locks->handles->open_count--;
 	return atomic_exchange(&node->lease, NULL);
 }
 
 /* At a reset the guest's last stores are lost, and the thread may do no more than close. */
-void fs_lease_end_if_unused(struct fs_server *server, struct fs_node *node)
+void fs_lease_end_if_unused(struct fs_locks *locks, struct fs_node *node)
 {
 	if (!node->lease)
 		return;
-	bh_guard(&server->leases_lock);
-	bh_auto(bh_freep) struct fs_lease *lease = take_if_over(server, node);
+	bh_guard(&locks->leases_lock);
+	bh_auto(bh_freep) struct fs_lease *lease = take_if_over(locks, node);
 
 	if (!lease)
 		return;
-	if (!server->stopping)
-		fs_watch_opens(server, lease->fd, false);
-	if (!server->stopping && lease->protocol->lmdb && !lease->write_failed)
+	if (!locks->core->stopping)
+		fs_watch_opens(locks->watches, lease->fd, false);
+	if (!locks->core->stopping && lease->protocol->lmdb && !lease->write_failed)
 		(void)replace_magic(lease->fd, LMDB_MAGIC_LEASED, LMDB_MAGIC);
 	close(lease->fd);
 }
 
-static bool hides_magic(const struct fs_node *node)
+bool fs_lease_hides_magic(const struct fs_node *node)
 {
 	return node->lease && node->lease->protocol->lmdb;
 }
 
-int fs_op_read_leased(struct fs_request *request)
+void fs_lease_note_failed_write(struct fs_node *node)
 {
-	const struct fuse_read_in *in = request->args;
-	const struct fs_buffers *buffers = request->buffers;
-	struct iovec parts[FS_IOV_MAX];
-	uint32_t magic = 0;
-	int result;
-
-	if (!request->node->lease || in->offset != 0)
-		return fs_op_read(request);
-	bh_guard(&request->server->leases_lock);
-	result = fs_op_read(request);
-	if (result < 0 || !hides_magic(request->node) || request->reply_size < sizeof(magic))
-		return result;
-	fs_slice(buffers->out, buffers->out_count, sizeof(struct fuse_out_header), sizeof(magic),
-		 parts);
-	memcpy(&magic, parts[0].iov_base, parts[0].iov_len);
-	if (magic == LMDB_MAGIC_LEASED)
-		memcpy(parts[0].iov_base, &(uint32_t){ LMDB_MAGIC }, parts[0].iov_len);
-	return 0;
-}
-
-/* Serves a write from offset 0, with the other number if it starts with LMDB's. */
-static int write_header(struct fs_request *request)
-{
-	const size_t start = sizeof(request->header) + sizeof(struct fuse_write_in);
-	const struct fs_buffers *buffers = request->buffers;
-	struct fs_buffers changed = *buffers;
-	struct iovec parts[2 * FS_IOV_MAX];
-	uint32_t magic = 0;
-	int count = fs_slice(buffers->in, buffers->in_count, 0, start, parts), result;
-
-	if (fs_slice(buffers->in, buffers->in_count, start, sizeof(magic), parts + count) == 1)
-		memcpy(&magic, parts[count].iov_base, parts[count].iov_len);
-	if (magic != LMDB_MAGIC || count == FS_IOV_MAX)
-		return fs_op_write(request);
-	magic = LMDB_MAGIC_LEASED;
-	parts[count++].iov_base = &magic;
-	count += fs_slice(buffers->in, buffers->in_count, start + sizeof(magic), SIZE_MAX,
-			  parts + count);
-	changed.in = parts;
-	changed.in_count = (size_t)count;
-	request->buffers = &changed;
-	result = fs_op_write(request);
-	request->buffers = buffers;
-	return result;
-}
-
-int fs_op_write_leased(struct fs_request *request)
-{
-	const struct fuse_write_in *in = request->args;
-	int result;
-
-	if (!request->node->lease)
-		return fs_op_write(request);
-	bh_guard(&request->server->leases_lock);
-	if (!hides_magic(request->node))
-		return fs_op_write(request);
-	result = in->offset == 0 ? write_header(request) : fs_op_write(request);
-	request->node->lease->write_failed |= result < 0;
-	return result;
+	node->lease->write_failed = true;
 }

@@ -1,36 +1,51 @@
 /*
- * Turns at a database whose users share memory: SQLite in WAL mode, and LMDB. The guest's mapping
- * is its own copy, so the guest must not use such a database together with anyone outside.
+ * Leases on databases whose users share memory: SQLite in WAL mode, and LMDB. The guest's mapping
+ * is its own copy, so the guest may use such a database only while nobody outside does.
  *
- * Each user holds a shared lock on one byte of the mapped file, the guard byte. Whoever gets it
- * exclusively is the first, and rebuilds the mapping's content. During the guest's turn the server
- * holds that byte exclusively, which keeps everyone else out, and the guest's own locks on it go to
- * a spare byte, where they meet only each other. While others hold it, the guest is refused.
+ * Each user holds a shared lock on one byte of the mapped file, the guard byte. A user that gets it
+ * exclusively is the first, and rebuilds the mapping's content. While the guest has the lease, the
+ * server holds that byte exclusively, which keeps everyone else out. The guest's own locks on it go
+ * to a spare byte, where they meet only each other. While others hold it, the guest is refused.
  *
- * A turn ends when the guest has released each handle that took part. Its mappings are then gone,
- * and their pages written back.
+ * A lease ends when the guest has released each handle that took part. The guest's mappings are
+ * then gone, and their pages written back. These are not the kernel's F_SETLEASE leases.
  */
 #pragma once
 
-#include "fs/nodes/handle.h"
-#include "fs/ops/ops.h"
+#include "fs/locks/state.h"
 
-/* Runs set for a request to lock or unlock, or refuses that with -EAGAIN for lack of a turn. */
-int fs_lease_set_lock(struct fs_request *request, fs_handler *set);
+/*
+ * An LMDB user that finds the guard byte taken waits for it, and then trusts the lock file. If the
+ * VM was killed, that file is out of date, and using it would undo commits. So during a lease the
+ * host's copy starts with the second number, and LMDB rejects it until a first user rebuilds it.
+ */
+#define LMDB_MAGIC UINT32_C(0xbeefc0de)
+#define LMDB_MAGIC_LEASED UINT32_C(0xbeefc0df)
 
-/* Runs test for F_GETLK, and adjusts its answer. */
-int fs_lease_test_lock(struct fs_request *request,
-		       int (*test)(struct fs_request *request, struct fuse_file_lock *out),
+typedef int fs_lock_set_fn(struct fs_locks *locks, struct fs_request *request);
+typedef int fs_lock_test_fn(struct fs_locks *locks, struct fs_request *request,
+			    struct fuse_file_lock *out);
+
+/* Runs set for a request to lock or unlock. Returns -EAGAIN if it needs a lease and gets none. */
+int fs_lease_set_lock(struct fs_locks *locks, struct fs_request *request, fs_lock_set_fn *set);
+
+/* Runs test for F_GETLK, and adjusts its answer for the guard byte. */
+int fs_lease_test_lock(struct fs_locks *locks, struct fs_request *request, fs_lock_test_fn *test,
 		       struct fuse_file_lock *out);
 
-/* Ends the turn at a file, if there is one and the guest is done with it. */
-void fs_lease_end_if_unused(struct fs_server *server, struct fs_node *node);
+/* Ends the lease on a file, if there is one and the guest is done with it. */
+void fs_lease_end_if_unused(struct fs_locks *locks, struct fs_node *node);
 
-/* Locked. Gives a list of locks the offsets that the guest knows. */
+/* Locked. Turns the spare byte in a list of locks back into the guard byte. */
 void fs_lease_translate(const struct fs_node *node, struct fs_held_list *list);
 
-/* Locked. Tells the user of the turn at a file, if any, which someone outside has opened. */
-void fs_lease_note_external_open(struct fs_server *server, const struct fs_node *node);
+/* Locked. Warns the user if a file that a process outside has opened is leased. */
+void fs_lease_note_external_open(struct fs_locks *locks, const struct fs_node *node);
 
-/* These serve FUSE_READ and FUSE_WRITE, and leave all but a turn's file to io.c. */
-fs_handler fs_op_read_leased, fs_op_write_leased;
+/* These two need leases_lock. */
+
+/* Tells whether a file is a leased lock file of LMDB, whose magic number the host must not see. */
+bool fs_lease_hides_magic(const struct fs_node *node);
+
+/* Records that a write to such a file failed, so that it stays invalid when the lease ends. */
+void fs_lease_note_failed_write(struct fs_node *node);

@@ -2,13 +2,12 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "fs/background/background.h"
 #include "fs/locks/owner.h"
 
 #define RESEND_MS 1
 
 struct fs_lock_thread {
-	struct fs_server *server;
+	struct fs_core *core;
 	int fd;
 	struct fuse_lk_in in;
 	pthread_t id;
@@ -33,17 +32,17 @@ static void *run(void *argument)
 		result = fs_host_lock(thread->fd, &thread->in, true);
 	thread->done = true;
 	if (result == 0)
-		fs_wake_background(thread->server);
+		fs_wake_background(thread->core);
 	return NULL;
 }
 
-struct fs_lock_thread *fs_lock_thread_start(struct fs_server *server, int fd,
+struct fs_lock_thread *fs_lock_thread_start(struct fs_core *core, int fd,
 					    const struct fuse_lk_in *in)
 {
 	bh_auto(bh_freep) struct fs_lock_thread *thread = bh_new(struct fs_lock_thread);
 	struct bh_err err;
 
-	thread->server = server;
+	thread->core = core;
 	thread->fd = fd;
 	thread->in = *in;
 	return bh_thread_start(&thread->id, run, thread, &err) < 0 ? NULL : bh_take(&thread);

@@ -1,28 +1,28 @@
 /*
- * A thread that blocks on a lock in the host's kernel. Only that gives a request a place in the
- * kernel's queue, and so a fair turn against the host's processes.
+ * A thread that blocks on a file lock in the host's kernel. Only blocking gives a request a place
+ * in the kernel's queue, and so a fair chance against the host's processes.
  */
 #pragma once
 
 #include <linux/fuse.h>
 #include <signal.h>
 
-#include "fs/ops/state.h"
+#include "fs/core/core.h"
 
-/* Interrupts a sleeper. By default it is ignored, so a stray one does no harm. */
+/* This signal interrupts a lock thread. By default it is ignored, so a stray one does no harm. */
 #define FS_LOCK_THREAD_SIGNAL SIGURG
 
 struct fs_lock_thread;
 
 /*
- * Starts to wait for a lock on fd, which must stay open until the stop. Wakes the keeper once the
- * lock is taken. Returns NULL if the host has no thread to spare.
+ * Starts to wait for a lock on fd, which must stay open until the stop. The thread wakes the
+ * background thread once it has the lock. Returns NULL if the host has no thread to spare.
  */
-struct fs_lock_thread *fs_lock_thread_start(struct fs_server *server, int fd,
+struct fs_lock_thread *fs_lock_thread_start(struct fs_core *core, int fd,
 					    const struct fuse_lk_in *in);
 
 /* Tells whether the thread has ended, with the lock or with an error. */
 bool fs_lock_thread_is_done(const struct fs_lock_thread *thread);
 
-/* Ends the wait and frees the sleeper. It may have taken the lock by then. */
+/* Ends the wait and frees the thread, which may have taken the lock by then. */
 void fs_lock_thread_stop(struct fs_lock_thread *thread);

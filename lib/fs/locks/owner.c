@@ -4,7 +4,6 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "fs/core/fd.h"
 
 struct flock fs_host_range(const struct fuse_file_lock *lock)
 {
@@ -52,12 +51,12 @@ struct fs_owner *fs_owner_find(const struct fs_node *node, uint64_t id)
 }
 
 /* An owner moves to the handle that it uses now, through which a restore can take its locks. */
-void fs_owner_note_granted(struct fs_server *server, const struct fs_node *node,
+void fs_owner_note_granted(struct fs_locks *locks, const struct fs_node *node,
 			   const struct fuse_lk_in *in)
 {
 	struct fs_held_lock change = { in->lk.start, in->lk.end, .type = (uint16_t)in->lk.type };
 	struct fs_owner *owner;
-	struct fs_handle *handle = fs_handle_find(server, node, in->fh),
+	struct fs_handle *handle = fs_handle_find(locks->handles, node, in->fh),
 			 *holder = find_holder(node, in->owner, &owner);
 
 	if (fs_is_flock(in) && handle)
@@ -71,9 +70,9 @@ void fs_owner_note_granted(struct fs_server *server, const struct fs_node *node,
 	fs_ranges_apply(&owner->ranges, change);
 }
 
-static struct fs_fd *owner_fd(struct fs_server *server, const struct fs_node *node, uint64_t id)
+static struct fs_fd *owner_fd(struct fs_locks *locks, const struct fs_node *node, uint64_t id)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 	struct fs_owner *owner = fs_owner_find(node, id);
 
 	return owner ? fs_fd_get(owner->fd) : NULL;
@@ -88,14 +87,14 @@ int fs_reopen_for_locks(int handle_fd)
 	return fd < 0 ? fs_reopen(handle_fd, mode) : fd;
 }
 
-struct fs_owner *fs_owner_add(struct fs_server *server, struct fs_handle *handle,
+struct fs_owner *fs_owner_add(struct fs_locks *locks, struct fs_handle *handle,
 			      const struct fuse_lk_in *in, struct fs_fd *fd)
 {
 	struct fs_owner *owner = bh_new(struct fs_owner);
 
 	*owner = (struct fs_owner){ in->owner, in->lk.pid, fd, handle->writable };
 	LL_PREPEND(handle->owners, owner);
-	server->open_count++;
+	locks->handles->open_count++;
 	return owner;
 }
 
@@ -118,16 +117,16 @@ static struct fs_owner *find_reader(const struct fs_request *request)
 }
 
 /* Takes the reader's locks, which are all shared, on fd as well. */
-static bool copy_locks(struct fs_request *request, int fd)
+static bool copy_locks(struct fs_locks *locks, struct fs_request *request, int fd)
 {
 	struct fs_held_list list = { 0 };
 	struct fs_owner *owner;
 	bool whole;
 
-	fs_lock(request->server);
+	fs_lock(locks->core);
 	owner = find_reader(request);
 	whole = owner && fs_ranges_list(&owner->ranges, FS_HELD_POSIX, 0, &list);
-	fs_unlock(request->server);
+	fs_unlock(locks->core);
 	for (size_t i = 0; whole && i < list.count; i++) {
 		struct fuse_lk_in in = { .lk = { list.locks[i].start, list.locks[i].end,
 						 F_RDLCK } };
@@ -141,24 +140,23 @@ static bool copy_locks(struct fs_request *request, int fd)
  * An owner that has only read does not get a writable descriptor at first, since the host would see
  * a write, and overlayfs would copy the file up.
  */
-void fs_owner_promote(struct fs_request *request)
+void fs_owner_promote(struct fs_locks *locks, struct fs_request *request)
 {
 	const struct fuse_lk_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *handle_fd = NULL;
-	struct fs_server *server = request->server;
 	bh_auto(bh_closep) int fd = -1;
 	struct fs_fd *old = NULL;
 	struct fs_owner *owner;
 
-	fs_lock(server);
+	fs_lock(locks->core);
 	owner = find_reader(request);
-	fs_unlock(server);
-	if (!owner || fs_handle_fd(request, request->node, in->fh, &handle_fd) < 0)
+	fs_unlock(locks->core);
+	if (!owner || fs_handle_fd(locks->handles, request->node, in->fh, &handle_fd) < 0)
 		return;
 	fd = fs_reopen_for_locks(handle_fd->fd);
-	pthread_rwlock_wrlock(&server->owners_lock);
-	if (fd >= 0 && copy_locks(request, fd)) {
-		fs_guard(server);
+	pthread_rwlock_wrlock(&locks->owners_lock);
+	if (fd >= 0 && copy_locks(locks, request, fd)) {
+		fs_guard(locks->core);
 		owner = find_reader(request);
 		if (owner) {
 			old = owner->fd;
@@ -168,48 +166,48 @@ void fs_owner_promote(struct fs_request *request)
 	}
 	if (old)
 		close_locks(old);
-	pthread_rwlock_unlock(&server->owners_lock);
+	pthread_rwlock_unlock(&locks->owners_lock);
 }
 
-static int make_owner(struct fs_request *request, int handle_fd, struct fs_fd **out)
+static int make_owner(struct fs_locks *locks, struct fs_request *request, int handle_fd,
+		      struct fs_fd **out)
 {
 	const struct fuse_lk_in *in = request->args;
 	bh_auto(bh_closep) int fd = fs_reopen_for_locks(handle_fd);
-	struct fs_server *server = request->server;
-	fs_guard(server);
-	struct fs_handle *handle = fs_handle_find(server, request->node, in->fh);
+	fs_guard(locks->core);
+	struct fs_handle *handle = fs_handle_find(locks->handles, request->node, in->fh);
 	struct fs_owner *owner = fs_owner_find(request->node, in->owner);
 
-	if (!owner && (fd < 0 || !handle || server->open_count >= server->open_max))
+	if (!owner && (fd < 0 || !handle || locks->handles->open_count >= locks->handles->open_max))
 		return -ENOLCK;
 	if (!owner)
-		owner = fs_owner_add(server, handle, in, fs_fd_new(bh_take_fd(&fd)));
+		owner = fs_owner_add(locks, handle, in, fs_fd_new(bh_take_fd(&fd)));
 	*out = fs_fd_get(owner->fd);
 	return 0;
 }
 
-int fs_owner_open(struct fs_request *request, bool make, struct fs_fd **out)
+int fs_owner_open(struct fs_locks *locks, struct fs_request *request, bool make, struct fs_fd **out)
 {
 	const struct fuse_lk_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	int result = fs_handle_fd(locks->handles, request->node, in->fh, &fd);
 
 	if (result < 0)
 		return result;
 	if (!fs_is_flock(in)) {
-		*out = owner_fd(request->server, request->node, in->owner);
+		*out = owner_fd(locks, request->node, in->owner);
 		if (*out || make)
-			return *out ? 0 : make_owner(request, fd->fd, out);
+			return *out ? 0 : make_owner(locks, request, fd->fd, out);
 	}
 	*out = bh_take(&fd);
 	return 0;
 }
 
 /* Returns the descriptor of the index-th of the guest's owners on a file, or NULL. */
-static struct fs_fd *nth_owner(struct fs_server *server, const struct fs_node *node, unsigned index,
+static struct fs_fd *nth_owner(struct fs_locks *locks, const struct fs_node *node, unsigned index,
 			       uint32_t *pid)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 	for (struct fs_handle *handle = node->handles; handle; handle = handle->next) {
 		for (struct fs_owner *owner = handle->owners; owner; owner = owner->next) {
 			*pid = owner->pid;
@@ -221,16 +219,15 @@ static struct fs_fd *nth_owner(struct fs_server *server, const struct fs_node *n
 }
 
 /* The holder of a lock is the one owner that it does not stand in the way of. */
-uint32_t fs_owner_holding(struct fs_request *request, const struct flock *lock,
-			  const struct fs_fd *asker)
+uint32_t fs_owner_holding(struct fs_locks *locks, struct fs_request *request,
+			  const struct flock *lock, const struct fs_fd *asker)
 {
 	for (unsigned i = 0;; i++) {
 		struct flock probe = { .l_type = F_WRLCK,
 				       .l_start = lock->l_start,
 				       .l_len = lock->l_len };
 		uint32_t pid = 0;
-		bh_auto(fs_fd_putp) struct fs_fd *fd =
-			nth_owner(request->server, request->node, i, &pid);
+		bh_auto(fs_fd_putp) struct fs_fd *fd = nth_owner(locks, request->node, i, &pid);
 
 		if (!fd)
 			return 0;
@@ -240,18 +237,18 @@ uint32_t fs_owner_holding(struct fs_request *request, const struct flock *lock,
 	}
 }
 
-static void free_owner(struct fs_server *server, struct fs_owner *owner)
+static void free_owner(struct fs_locks *locks, struct fs_owner *owner)
 {
 	close_locks(owner->fd);
 	free(owner->ranges.items);
 	free(owner);
-	fs_guard(server);
-	server->open_count--;
+	fs_guard(locks->core);
+	locks->handles->open_count--;
 }
 
-static struct fs_owner *take_owner(struct fs_server *server, struct fs_node *node, uint64_t id)
+static struct fs_owner *take_owner(struct fs_locks *locks, struct fs_node *node, uint64_t id)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 	struct fs_owner *owner;
 	struct fs_handle *holder = find_holder(node, id, &owner);
 
@@ -260,20 +257,20 @@ static struct fs_owner *take_owner(struct fs_server *server, struct fs_node *nod
 	return owner;
 }
 
-bool fs_owner_drop(struct fs_server *server, struct fs_node *node, uint64_t id)
+bool fs_owner_drop(struct fs_locks *locks, struct fs_node *node, uint64_t id)
 {
-	struct fs_owner *owner = take_owner(server, node, id);
+	struct fs_owner *owner = take_owner(locks, node, id);
 
 	if (!owner)
 		return false;
-	free_owner(server, owner);
+	free_owner(locks, owner);
 	return true;
 }
 
-void fs_owners_drop(struct fs_server *server, struct fs_handle *handle)
+void fs_owners_drop(struct fs_locks *locks, struct fs_handle *handle)
 {
 	struct fs_owner *owner, *next;
 
 	LL_FOREACH_SAFE(handle->owners, owner, next)
-		free_owner(server, owner);
+		free_owner(locks, owner);
 }

@@ -3,11 +3,8 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "fs/background/background.h"
-#include "fs/feed/feed.h"
 #include "fs/locks/lock_thread.h"
 #include "fs/locks/owner.h"
-#include "fs/nodes/notice.h"
 
 /* Waiters for further locks are only tried now and then, until a sleeper is free. */
 #define THREADS_MAX 64
@@ -31,7 +28,7 @@ struct fs_waiter {
  * Locked. Tells whether a waiter's lock is held by the given owner, or by one that waits for it in
  * turn. As in Linux, only processes count: another thread may yet unlock an open file's lock.
  */
-static bool waits_for(struct fs_server *server, struct fs_waiter *waiter, uint64_t id, bool proven)
+static bool waits_for(struct fs_locks *locks, struct fs_waiter *waiter, uint64_t id, bool proven)
 {
 	const struct fuse_file_lock *lock = &waiter->in.lk;
 	struct fs_held_lock wanted = { lock->start, lock->end, .type = (uint16_t)lock->type };
@@ -48,9 +45,9 @@ static bool waits_for(struct fs_server *server, struct fs_waiter *waiter, uint64
 				continue;
 			if (owner->id == id)
 				return true;
-			DL_FOREACH(server->waiters, next) {
+			DL_FOREACH(locks->waiters, next) {
 				if (next->in.owner == owner->id &&
-				    waits_for(server, next, id, proven))
+				    waits_for(locks, next, id, proven))
 					return true;
 			}
 		}
@@ -59,59 +56,50 @@ static bool waits_for(struct fs_server *server, struct fs_waiter *waiter, uint64
 }
 
 /* Locked. With proven, every waiter in the cycle must be known to be in F_SETLKW. */
-static bool is_in_cycle(struct fs_server *server, struct fs_waiter *waiter, bool proven)
+static bool is_in_cycle(struct fs_locks *locks, struct fs_waiter *waiter, bool proven)
 {
 	struct fs_waiter *other;
 
-	DL_FOREACH(server->waiters, other)
+	DL_FOREACH(locks->waiters, other)
 		other->visited = false;
-	return waits_for(server, waiter, waiter->in.owner, proven);
+	return waits_for(locks, waiter, waiter->in.owner, proven);
 }
 
-bool fs_waiters_form_cycle(struct fs_server *server)
+void fs_waiter_confirm_posix(struct fs_locks *locks, uint32_t pid)
 {
 	struct fs_waiter *waiter;
 
-	DL_SEARCH_SCALAR(server->waiters, waiter, closes_cycle, true);
-	return waiter;
-}
-
-void fs_waiter_confirm_posix(struct fs_server *server, uint32_t pid)
-{
-	struct fs_waiter *waiter;
-
-	DL_SEARCH_SCALAR(server->waiters, waiter, pid, pid);
+	DL_SEARCH_SCALAR(locks->waiters, waiter, pid, pid);
 	if (!waiter || waiter->posix)
 		return;
 	waiter->posix = true;
-	DL_FOREACH(server->waiters, waiter) {
-		if (waiter->closes_cycle && is_in_cycle(server, waiter, true)) {
+	DL_FOREACH(locks->waiters, waiter) {
+		if (waiter->closes_cycle && is_in_cycle(locks, waiter, true)) {
 			waiter->failure = -EDEADLK;
-			fs_wake_background(server);
+			fs_wake_background(locks->core);
 		}
 	}
 }
 
-void fs_waiter_interrupt(struct fs_server *server, uint32_t pid)
+void fs_waiter_interrupt(struct fs_locks *locks, uint32_t pid)
 {
 	struct fs_waiter *waiter;
 
-	DL_SEARCH_SCALAR(server->waiters, waiter, pid, pid);
+	DL_SEARCH_SCALAR(locks->waiters, waiter, pid, pid);
 	if (waiter && !waiter->failure)
 		waiter->failure = -EINTR;
-	fs_wake_background(server);
+	fs_wake_background(locks->core);
 }
 
-int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
+int fs_waiter_add(struct fs_locks *locks, struct fs_request *request, struct fs_fd *fd)
 {
-	struct fs_server *server = request->server;
-	fs_guard(server);
+	fs_guard(locks->core);
 	struct fs_parked *parked = fs_park(request, FS_PARK_WAITERS);
 	struct fs_waiter *waiter;
 
 	if (!parked) {
 		fs_notice(
-			server, request->node,
+			locks->notices, request->node,
 			"a wait for a lock failed, because too many threads wait for locks at once");
 		return -ENOLCK;
 	}
@@ -123,30 +111,30 @@ int fs_waiter_add(struct fs_request *request, struct fs_fd *fd)
 		.fd = fs_fd_get(fd),
 		.pid = request->header.pid,
 	};
-	DL_APPEND(server->waiters, waiter);
-	waiter->closes_cycle = is_in_cycle(server, waiter, false);
+	DL_APPEND(locks->waiters, waiter);
+	waiter->closes_cycle = is_in_cycle(locks, waiter, false);
 	fs_node_get(waiter->node);
 	if (waiter->closes_cycle) {
-		fs_changes_add(server, FS_FEED_WAITERS, NULL, NULL);
-		fs_changes_deliver(server);
+		fs_feed_add(locks->feed, FS_FEED_WAITERS, NULL, NULL);
+		fs_feed_deliver(locks->feed);
 	}
-	fs_wake_background(server);
+	fs_wake_background(locks->core);
 	return FS_LATER;
 }
 
-void fs_waiters_wake(struct fs_server *server)
+void fs_waiters_wake(struct fs_locks *locks)
 {
-	fs_guard(server);
-	if (server->waiters)
-		fs_wake_background(server);
+	fs_guard(locks->core);
+	if (locks->waiters)
+		fs_wake_background(locks->core);
 }
 
-static void stop_thread(struct fs_server *server, struct fs_waiter *waiter)
+static void stop_thread(struct fs_locks *locks, struct fs_waiter *waiter)
 {
 	if (!waiter->thread)
 		return;
 	fs_lock_thread_stop(bh_take(&waiter->thread));
-	server->thread_count--;
+	locks->thread_count--;
 }
 
 static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
@@ -157,25 +145,25 @@ static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
 }
 
 /* Of those that want the same lock, one sleeper is enough. */
-static bool needs_thread(struct fs_server *server, const struct fs_waiter *waiter)
+static bool needs_thread(struct fs_locks *locks, const struct fs_waiter *waiter)
 {
-	fs_guard(server);
-	const struct fs_waiter *other = server->waiters;
+	fs_guard(locks->core);
+	const struct fs_waiter *other = locks->waiters;
 
-	if (waiter->thread || server->thread_count == THREADS_MAX)
+	if (waiter->thread || locks->thread_count == THREADS_MAX)
 		return false;
 	while (other && !(other->thread && want_same(other, waiter)))
 		other = other->next;
 	return !other;
 }
 
-static void free_waiter(struct fs_server *server, struct fs_waiter *waiter)
+static void free_waiter(struct fs_locks *locks, struct fs_waiter *waiter)
 {
-	fs_lock(server);
-	DL_DELETE(server->waiters, waiter);
+	fs_lock(locks->core);
+	DL_DELETE(locks->waiters, waiter);
 	fs_parked_abandon(waiter->parked);
-	fs_node_put(server, waiter->node);
-	fs_unlock(server);
+	fs_node_put(locks->nodes, waiter->node);
+	fs_unlock(locks->core);
 	fs_fd_put(waiter->fd);
 	free(waiter);
 }
@@ -184,121 +172,127 @@ static void free_waiter(struct fs_server *server, struct fs_waiter *waiter)
  * Returns the descriptor of the waiter's owner, if that is no longer the waiter's. A close by
  * another of its threads ends an owner, but not the owner's wait.
  */
-static struct fs_fd *rejoin_owner(struct fs_server *server, struct fs_waiter *waiter)
+static struct fs_fd *rejoin_owner(struct fs_locks *locks, struct fs_waiter *waiter)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 	const struct fuse_lk_in *in = &waiter->in;
-	struct fs_handle *handle = fs_handle_find(server, waiter->node, in->fh);
+	struct fs_handle *handle = fs_handle_find(locks->handles, waiter->node, in->fh);
 	struct fs_owner *owner = NULL;
 
 	if (handle)
 		LL_SEARCH_SCALAR(handle->owners, owner, id, in->owner);
 	owner = owner ?: fs_owner_find(waiter->node, in->owner);
 	if (!owner && handle)
-		fs_owner_add(server, handle, in, fs_fd_get(waiter->fd));
+		fs_owner_add(locks, handle, in, fs_fd_get(waiter->fd));
 	return owner && owner->fd != waiter->fd ? fs_fd_get(owner->fd) : NULL;
 }
 
-static int failure_of(struct fs_server *server, const struct fs_waiter *waiter)
+static int failure_of(struct fs_locks *locks, const struct fs_waiter *waiter)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 	return waiter->failure;
 }
 
 /* Returns how the wait ends, or -EAGAIN. A lock that the sleeper has taken is simply taken again.
  */
-static int try_again(struct fs_server *server, struct fs_waiter *waiter)
+static int try_again(struct fs_locks *locks, struct fs_waiter *waiter)
 {
-	struct fs_fd *moved = fs_is_flock(&waiter->in) ? NULL : rejoin_owner(server, waiter);
-	int failure = failure_of(server, waiter);
+	struct fs_fd *moved = fs_is_flock(&waiter->in) ? NULL : rejoin_owner(locks, waiter);
+	int failure = failure_of(locks, waiter);
 	int result;
 
 	if (moved || failure || (waiter->thread && fs_lock_thread_is_done(waiter->thread)))
-		stop_thread(server, waiter);
+		stop_thread(locks, waiter);
 	if (moved) {
 		fs_fd_put(waiter->fd);
 		waiter->fd = moved;
 	}
 	result = fs_host_lock(waiter->fd->fd, &waiter->in, false);
 	if (result != -EAGAIN)
-		stop_thread(server, waiter);
+		stop_thread(locks, waiter);
 	return result == -EAGAIN ? failure ?: result : result;
 }
 
-static void finish(struct fs_server *server, struct fs_waiter *waiter, int result)
+static void finish(struct fs_locks *locks, struct fs_waiter *waiter, int result)
 {
-	fs_guard(server);
+	fs_guard(locks->core);
 
 	if (result == 0)
-		fs_owner_note_granted(server, waiter->node, &waiter->in);
-	if (result == 0 && fs_watch_must_catch_up(server, waiter->node))
-		fs_changes_finish_after(server, bh_take(&waiter->parked));
+		fs_owner_note_granted(locks, waiter->node, &waiter->in);
+	if (result == 0 && fs_watch_must_catch_up(locks->watches, waiter->node))
+		fs_feed_add_barrier(locks->feed, bh_take(&waiter->parked));
 	else
 		fs_parked_finish(bh_take(&waiter->parked), result, NULL, 0);
 }
 
-static void retry(struct fs_server *server, struct fs_waiter *waiter)
+static void retry(struct fs_locks *locks, struct fs_waiter *waiter)
 {
-	bh_guard_shared(&server->owners_lock);
-	int result = try_again(server, waiter);
+	bh_guard_shared(&locks->owners_lock);
+	int result = try_again(locks, waiter);
 
 	if (result != -EAGAIN) {
-		finish(server, waiter, result);
-		free_waiter(server, waiter);
-	} else if (needs_thread(server, waiter)) {
-		waiter->thread = fs_lock_thread_start(server, waiter->fd->fd, &waiter->in);
-		server->thread_count += waiter->thread != NULL;
+		finish(locks, waiter, result);
+		free_waiter(locks, waiter);
+	} else if (needs_thread(locks, waiter)) {
+		waiter->thread = fs_lock_thread_start(locks->core, waiter->fd->fd, &waiter->in);
+		locks->thread_count += waiter->thread != NULL;
 	}
 }
 
 /* With NULL, returns the first waiter. */
-static struct fs_waiter *next_waiter(struct fs_server *server, const struct fs_waiter *waiter)
+static struct fs_waiter *next_waiter(struct fs_locks *locks, const struct fs_waiter *waiter)
 {
-	fs_guard(server);
-	return waiter ? waiter->next : server->waiters;
+	fs_guard(locks->core);
+	return waiter ? waiter->next : locks->waiters;
 }
 
-unsigned fs_waiters_retry(struct fs_server *server)
+unsigned fs_waiters_retry(struct fs_locks *locks)
 {
 	struct fs_waiter *left;
 	unsigned count;
 
-	for (struct fs_waiter *waiter = next_waiter(server, NULL), *next; waiter; waiter = next) {
-		next = next_waiter(server, waiter);
-		retry(server, waiter);
+	for (struct fs_waiter *waiter = next_waiter(locks, NULL), *next; waiter; waiter = next) {
+		next = next_waiter(locks, waiter);
+		retry(locks, waiter);
 	}
-	fs_guard(server);
-	DL_COUNT(server->waiters, left, count);
+	fs_guard(locks->core);
+	DL_COUNT(locks->waiters, left, count);
 	return count;
 }
 
-void fs_waiters_stop_threads(struct fs_server *server)
+void fs_waiters_stop_threads(struct fs_locks *locks)
 {
-	for (struct fs_waiter *waiter = NULL; (waiter = next_waiter(server, waiter));)
-		stop_thread(server, waiter);
+	for (struct fs_waiter *waiter = NULL; (waiter = next_waiter(locks, waiter));)
+		stop_thread(locks, waiter);
 }
 
-void fs_waiters_clear(struct fs_server *server)
+void fs_waiters_clear(struct fs_locks *locks)
 {
-	while (server->waiters)
-		free_waiter(server, server->waiters);
+	while (locks->waiters)
+		free_waiter(locks, locks->waiters);
 }
 
-size_t fs_waiters_list(struct fs_server *server, uint32_t *pids, size_t capacity)
+char *fs_waiters_encode(struct fs_locks *locks, struct fs_feed_change *out)
 {
+	const struct fs_waiter *waiter;
 	size_t count = 0;
 
-	for (struct fs_waiter *waiter = server->waiters; waiter && count < capacity;
-	     waiter = waiter->next)
-		pids[count++] = waiter->pid;
-	return count;
+	out->flags = 0;
+	DL_FOREACH(locks->waiters, waiter) {
+		if (count < FS_FEED_WAITERS_MAX)
+			out->pids[count++] = waiter->pid;
+		if (waiter->closes_cycle)
+			out->flags = FS_FEED_CYCLE;
+	}
+	out->pids[count] = 0;
+	return (char *)&out->pids[count + 1];
 }
 
-bool fs_waiters_want(struct fs_server *server, const struct fs_node *node, uint64_t start)
+bool fs_waiters_want(struct fs_locks *locks, const struct fs_node *node, uint64_t start)
 {
 	const struct fs_waiter *waiter;
 
-	DL_FOREACH(server->waiters, waiter) {
+	DL_FOREACH(locks->waiters, waiter) {
 		if (waiter->node == node && !fs_is_flock(&waiter->in) &&
 		    waiter->in.lk.start == start)
 			return true;

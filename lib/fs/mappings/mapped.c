@@ -37,6 +37,11 @@ struct fs_mapped {
 
 static const uint8_t zero_page[FS_PAGE_SIZE];
 
+void fs_mappings_init(struct fs_mappings *mappings, struct fs_core *core)
+{
+	*mappings = (struct fs_mappings){ core };
+}
+
 /* Goes by words, since fs_hash would take longer than reading the page does. */
 static uint32_t sum_of(const uint8_t *page)
 {
@@ -75,12 +80,12 @@ static struct fs_chunk *find_chunk(const struct fs_mapped *mapped, uint64_t offs
 	return mapped->chunks[i];
 }
 
-static struct fs_chunk *add_chunk(struct fs_server *server, struct fs_mapped *mapped,
+static struct fs_chunk *add_chunk(struct fs_mappings *mappings, struct fs_mapped *mapped,
 				  uint64_t offset)
 {
 	size_t i = first_from(mapped, offset);
 
-	if (server->chunk_count >=
+	if (mappings->chunk_count >=
 	    CHUNKS_MAX + (mapped->count < SMALL_FILE_CHUNKS ? SPARE_CHUNKS : 0)) {
 		mapped->overflowed = true;
 		return NULL;
@@ -92,31 +97,32 @@ static struct fs_chunk *add_chunk(struct fs_server *server, struct fs_mapped *ma
 	memmove(&mapped->chunks[i + 1], &mapped->chunks[i], (mapped->count++ - i) * sizeof(void *));
 	mapped->chunks[i] = bh_new(struct fs_chunk);
 	mapped->chunks[i]->index = offset / FS_CHUNK_SIZE;
-	server->chunk_count++;
+	mappings->chunk_count++;
 	return mapped->chunks[i];
 }
 
-static uint8_t *take_copy(struct fs_server *server, struct fs_chunk *chunk)
+static uint8_t *take_copy(struct fs_mappings *mappings, struct fs_chunk *chunk)
 {
 	if (chunk->copy) {
-		DL_DELETE(server->copies, chunk);
-		server->copy_count--;
+		DL_DELETE(mappings->copies, chunk);
+		mappings->copy_count--;
 	}
 	chunk->copied = 0;
 	return bh_take(&chunk->copy);
 }
 
 /* Gives the chunk room for a copy, at the cost of the one that was used least recently. */
-static void renew_copy(struct fs_server *server, struct fs_chunk *chunk)
+static void renew_copy(struct fs_mappings *mappings, struct fs_chunk *chunk)
 {
 	if (chunk->copy) {
-		DL_DELETE(server->copies, chunk);
+		DL_DELETE(mappings->copies, chunk);
 	} else {
-		chunk->copy = server->copy_count == COPIES_MAX ? take_copy(server, server->copies)
-							       : bh_realloc(NULL, 1, FS_CHUNK_SIZE);
-		server->copy_count++;
+		chunk->copy = mappings->copy_count == COPIES_MAX
+				      ? take_copy(mappings, mappings->copies)
+				      : bh_realloc(NULL, 1, FS_CHUNK_SIZE);
+		mappings->copy_count++;
 	}
-	DL_APPEND(server->copies, chunk);
+	DL_APPEND(mappings->copies, chunk);
 }
 
 static unsigned page_in_chunk(uint64_t offset)
@@ -132,18 +138,18 @@ static const uint8_t *content_of(const struct fs_chunk *chunk, unsigned page)
 	return chunk->copied & 1u << page ? chunk->copy + (size_t)page * FS_PAGE_SIZE : NULL;
 }
 
-static void set_page(struct fs_server *server, struct fs_chunk *chunk, unsigned page,
+static void set_page(struct fs_mappings *mappings, struct fs_chunk *chunk, unsigned page,
 		     const uint8_t *data)
 {
 	chunk->sums[page] = sum_of(data);
 	if (chunk->sums[page] == ZEROS)
 		return;
-	renew_copy(server, chunk);
+	renew_copy(mappings, chunk);
 	memcpy(chunk->copy + (size_t)page * FS_PAGE_SIZE, data, FS_PAGE_SIZE);
 	chunk->copied |= 1u << page;
 }
 
-static void patch_page(struct fs_server *server, struct fs_chunk *chunk, uint64_t offset,
+static void patch_page(struct fs_mappings *mappings, struct fs_chunk *chunk, uint64_t offset,
 		       const uint8_t *data, size_t size)
 {
 	unsigned page = page_in_chunk(offset);
@@ -156,52 +162,52 @@ static void patch_page(struct fs_server *server, struct fs_chunk *chunk, uint64_
 	}
 	memcpy(patched, old, FS_PAGE_SIZE);
 	memcpy(patched + offset % FS_PAGE_SIZE, data, size);
-	set_page(server, chunk, page, patched);
+	set_page(mappings, chunk, page, patched);
 }
 
-bool fs_mapped_open(struct fs_server *server, struct fs_node *node)
+bool fs_mapped_open(struct fs_mappings *mappings, struct fs_node *node)
 {
 	if (!node->mapped)
 		node->mapped = bh_new(struct fs_mapped);
-	server->mappable++;
+	mappings->mappable++;
 	return node->mapped->handles++ == 0;
 }
 
-void fs_mapped_close(struct fs_server *server, struct fs_node *node)
+void fs_mapped_close(struct fs_mappings *mappings, struct fs_node *node)
 {
 	struct fs_mapped *mapped = node->mapped;
 
-	server->mappable--;
+	mappings->mappable--;
 	if (--mapped->handles > 0)
 		return;
 	for (size_t i = 0; i < mapped->count; i++) {
-		free(take_copy(server, mapped->chunks[i]));
+		free(take_copy(mappings, mapped->chunks[i]));
 		free(mapped->chunks[i]);
 	}
-	server->chunk_count -= mapped->count;
+	mappings->chunk_count -= mapped->count;
 	free(mapped->chunks);
 	free(mapped);
 	node->mapped = NULL;
 }
 
-void fs_mapped_update(struct fs_server *server, struct fs_node *node, uint64_t offset,
+void fs_mapped_update(struct fs_mappings *mappings, struct fs_node *node, uint64_t offset,
 		      const uint8_t *data, size_t size)
 {
-	fs_guard(server);
+	fs_guard(mappings->core);
 	struct fs_chunk *chunk = find_chunk(node->mapped, offset);
 
 	if (!chunk && node->mapped && size >= FS_PAGE_SIZE)
-		chunk = add_chunk(server, node->mapped, offset);
+		chunk = add_chunk(mappings, node->mapped, offset);
 	for (size_t part; chunk && size > 0; offset += part, data += part, size -= part) {
 		part = bh_min(size, FS_PAGE_SIZE - offset % FS_PAGE_SIZE);
 		if (part == FS_PAGE_SIZE)
-			set_page(server, chunk, page_in_chunk(offset), data);
+			set_page(mappings, chunk, page_in_chunk(offset), data);
 		else
-			patch_page(server, chunk, offset, data, part);
+			patch_page(mappings, chunk, offset, data, part);
 	}
 }
 
-static void erase_in_chunk(struct fs_server *server, struct fs_chunk *chunk, uint64_t start,
+static void erase_in_chunk(struct fs_mappings *mappings, struct fs_chunk *chunk, uint64_t start,
 			   uint64_t end)
 {
 	uint64_t offset = bh_max(start, chunk->index * FS_CHUNK_SIZE);
@@ -212,24 +218,25 @@ static void erase_in_chunk(struct fs_server *server, struct fs_chunk *chunk, uin
 		if (part == FS_PAGE_SIZE)
 			chunk->sums[page_in_chunk(offset)] = ABSENT;
 		else
-			patch_page(server, chunk, offset, zero_page, part);
+			patch_page(mappings, chunk, offset, zero_page, part);
 	}
 }
 
-void fs_mapped_erase(struct fs_server *server, struct fs_node *node, uint64_t start, uint64_t end)
+void fs_mapped_erase(struct fs_mappings *mappings, struct fs_node *node, uint64_t start,
+		     uint64_t end)
 {
-	fs_guard(server);
+	fs_guard(mappings->core);
 	struct fs_mapped *mapped = node->mapped;
 
 	for (size_t i = mapped ? first_from(mapped, start) : 0;
 	     mapped && i < mapped->count && mapped->chunks[i]->index <= end / FS_CHUNK_SIZE; i++)
-		erase_in_chunk(server, mapped->chunks[i], start, end);
+		erase_in_chunk(mappings, mapped->chunks[i], start, end);
 }
 
-bool fs_mapped_original(struct fs_server *server, struct fs_node *node, uint64_t offset,
+bool fs_mapped_original(struct fs_mappings *mappings, struct fs_node *node, uint64_t offset,
 			const uint8_t host[static FS_PAGE_SIZE], uint8_t out[static FS_PAGE_SIZE])
 {
-	fs_guard(server);
+	fs_guard(mappings->core);
 	const struct fs_chunk *chunk = find_chunk(node->mapped, offset);
 	unsigned page = page_in_chunk(offset);
 	const uint8_t *content = chunk ? content_of(chunk, page) : NULL;
@@ -248,15 +255,15 @@ bool fs_mapped_lacks_copy(const struct fs_node *node, uint64_t offset)
 	return chunk && chunk->sums[page] > ZEROS && !content_of(chunk, page);
 }
 
-void fs_mapped_offer_copy(struct fs_server *server, struct fs_node *node, uint64_t offset,
+void fs_mapped_offer_copy(struct fs_mappings *mappings, struct fs_node *node, uint64_t offset,
 			  const uint8_t host[static FS_PAGE_SIZE])
 {
 	uint32_t sum = sum_of(host);
-	fs_guard(server);
+	fs_guard(mappings->core);
 	struct fs_chunk *chunk = find_chunk(node->mapped, offset);
 
 	if (chunk && chunk->sums[page_in_chunk(offset)] == sum)
-		set_page(server, chunk, page_in_chunk(offset), host);
+		set_page(mappings, chunk, page_in_chunk(offset), host);
 }
 
 bool fs_mapped_has_overflowed(const struct fs_node *node)

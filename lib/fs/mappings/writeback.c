@@ -6,11 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
-#include "fs/mappings/mapped.h"
 #include "fs/nodes/handle.h"
-#include "fs/nodes/resolve.h"
-#include "fs/nodes/superblock.h"
-#include "fs/watch/watch.h"
 
 /* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
 #define GAP_MAX 64
@@ -28,6 +24,17 @@ struct fs_container_failures {
 	uint32_t container;
 	struct fs_failures failures;
 };
+
+void fs_write_backs_init(struct fs_write_backs *write_backs, struct fs_mappings *mappings,
+			 struct fs_located *located)
+{
+	*write_backs = (struct fs_write_backs){ mappings->core, mappings, located };
+}
+
+void fs_write_backs_destroy(struct fs_write_backs *write_backs)
+{
+	free(write_backs->containers);
+}
 
 static int write_whole(int fd, const uint8_t *data, size_t size, uint64_t offset)
 {
@@ -58,10 +65,10 @@ static int read_whole(int fd, uint8_t *out, size_t size, uint64_t offset)
 }
 
 /* A descriptor to read a page from, if the page's copy is gone. A request's own may only write. */
-static struct fs_fd *open_for_copy(struct fs_server *server, const struct fs_node *node,
+static struct fs_fd *open_for_copy(struct fs_write_backs *write_backs, const struct fs_node *node,
 				   uint64_t offset)
 {
-	fs_guard(server);
+	fs_guard(write_backs->core);
 	struct fs_handle *handle = NULL;
 
 	if (fs_mapped_lacks_copy(node, offset))
@@ -69,16 +76,17 @@ static struct fs_fd *open_for_copy(struct fs_server *server, const struct fs_nod
 	return handle ? fs_fd_get(handle->fd) : NULL;
 }
 
-void fs_write_back_prepare_edge(struct fs_request *request, uint64_t offset)
+void fs_write_back_prepare_edge(struct fs_write_backs *write_backs, struct fs_request *request,
+				uint64_t offset)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	uint64_t start = offset - offset % FS_PAGE_SIZE;
 	uint8_t page[FS_PAGE_SIZE];
 
 	if (offset != start && request->node->mapped)
-		fd = open_for_copy(request->server, request->node, start);
+		fd = open_for_copy(write_backs, request->node, start);
 	if (fd && read_whole(fd->fd, page, sizeof(page), start) >= 0)
-		fs_mapped_offer_copy(request->server, request->node, start, page);
+		fs_mapped_offer_copy(write_backs->mappings, request->node, start, page);
 }
 
 /* The end of the run of changed bytes that begins at start. */
@@ -110,8 +118,8 @@ static int write_changes(int fd, const struct versions *pages, size_t size, uint
 }
 
 /* Writes back size bytes of pages->guest. -ESTALE if a page had to be left as the host has it. */
-static int merge_chunk(struct fs_request *request, int fd, struct versions *pages, size_t size,
-		       uint64_t offset)
+static int merge_chunk(struct fs_write_backs *write_backs, struct fs_request *request, int fd,
+		       struct versions *pages, size_t size, uint64_t offset)
 {
 	size_t span = (size + FS_PAGE_SIZE - 1) / FS_PAGE_SIZE * FS_PAGE_SIZE;
 	int present = read_whole(fd, pages->host, span, offset), result;
@@ -122,8 +130,8 @@ static int merge_chunk(struct fs_request *request, int fd, struct versions *page
 	for (size_t at = 0, page = 0; at < span; at += FS_PAGE_SIZE, page++) {
 		uint8_t *host = pages->host + at, *original = pages->original + at;
 
-		refused[page] = !fs_mapped_original(request->server, request->node, offset + at,
-						    host, original) &&
+		refused[page] = !fs_mapped_original(write_backs->mappings, request->node,
+						    offset + at, host, original) &&
 				at < (size_t)present;
 		pages->conflicting[page] =
 			refused[page] || memcmp(host, original, FS_PAGE_SIZE) != 0;
@@ -138,32 +146,34 @@ static int merge_chunk(struct fs_request *request, int fd, struct versions *page
 	memcpy(pages->original, pages->guest, size);
 	for (size_t at = 0; at < span; at += FS_PAGE_SIZE) {
 		if (!refused[at / FS_PAGE_SIZE])
-			fs_mapped_update(request->server, request->node, offset + at,
+			fs_mapped_update(write_backs->mappings, request->node, offset + at,
 					 pages->original + at, FS_PAGE_SIZE);
 	}
 	return any_refused ? -ESTALE : 0;
 }
 
-static struct fs_container_failures *find_record(struct fs_server *server, uint32_t container)
+static struct fs_container_failures *find_record(struct fs_write_backs *write_backs,
+						 uint32_t container)
 {
-	for (size_t i = 0; i < server->container_count; i++) {
-		if (server->containers[i].container == container)
-			return &server->containers[i];
+	for (size_t i = 0; i < write_backs->container_count; i++) {
+		if (write_backs->containers[i].container == container)
+			return &write_backs->containers[i];
 	}
 	return NULL;
 }
 
-static void add_failure(struct fs_server *server, uint32_t container, const char *path, int code)
+static void add_failure(struct fs_write_backs *write_backs, uint32_t container, const char *path,
+			int code)
 {
 	struct fs_container_failures *record;
 
-	if (server->container_count >= CONTAINERS_MAX && !find_record(server, container))
+	if (write_backs->container_count >= CONTAINERS_MAX && !find_record(write_backs, container))
 		container = EVERY_CONTAINER;
-	record = find_record(server, container);
+	record = find_record(write_backs, container);
 	if (!record) {
-		server->containers = bh_realloc(server->containers, server->container_count + 1,
-						sizeof(*record));
-		record = &server->containers[server->container_count++];
+		write_backs->containers = bh_realloc(
+			write_backs->containers, write_backs->container_count + 1, sizeof(*record));
+		record = &write_backs->containers[write_backs->container_count++];
 		*record = (struct fs_container_failures){ container };
 	}
 	record->failures.count++;
@@ -172,8 +182,8 @@ static void add_failure(struct fs_server *server, uint32_t container, const char
 }
 
 /* A container's files lie under /NUMBER/root. Any other path is blamed on every container. */
-static void add_failure_at(struct fs_server *server, const struct fs_name *name, bool deleted,
-			   int code)
+static void add_failure_at(struct fs_write_backs *write_backs, const struct fs_name *name,
+			   bool deleted, int code)
 {
 	char path[PATH_MAX], *start = path + sizeof(path) - 1, *rest;
 	uint32_t container;
@@ -189,36 +199,29 @@ static void add_failure_at(struct fs_server *server, const struct fs_name *name,
 		start = rest + strlen("/root");
 	else
 		container = EVERY_CONTAINER;
-	add_failure(server, container, deleted ? "a deleted file" : start, code);
+	add_failure(write_backs, container, deleted ? "a deleted file" : start, code);
 }
 
-static void note_outcome(struct fs_server *server, const struct fs_node *node, int result)
+static void note_outcome(struct fs_write_backs *write_backs, const struct fs_node *node, int result)
 {
-	fs_guard(server);
+	fs_guard(write_backs->core);
 	const struct fs_name *name;
 
-	server->write_backs++;
+	write_backs->count++;
 	if (result == 0)
 		return;
 	if (!node->names) {
-		const struct fs_node *top = fs_located_find(server, node->mount.number);
+		const struct fs_node *top =
+			fs_located_find(write_backs->located, node->mount.number);
 
-		add_failure_at(server, top ? top->names : NULL, true, -result);
+		add_failure_at(write_backs, top ? top->names : NULL, true, -result);
 	}
 	DL_FOREACH(node->names, name)
-		add_failure_at(server, name, false, -result);
+		add_failure_at(write_backs, name, false, -result);
 }
 
-/* For pages that are not remembered, only the host's events tell of another side's changes. */
-static void catch_up(struct fs_server *server, const struct fs_node *node)
-{
-	fs_guard(server);
-
-	if (fs_mapped_has_overflowed(node))
-		fs_watch_collect(server);
-}
-
-int fs_write_back(struct fs_request *request, int fd, size_t start)
+int fs_write_back(struct fs_write_backs *write_backs, struct fs_request *request, int fd,
+		  size_t start)
 {
 	bh_auto(bh_freep) struct versions *pages = bh_realloc(NULL, 1, sizeof(*pages));
 	const struct fs_buffers *buffers = request->buffers;
@@ -227,26 +230,26 @@ int fs_write_back(struct fs_request *request, int fd, size_t start)
 
 	if (in->offset % FS_PAGE_SIZE != 0)
 		return -EINVAL;
-	catch_up(request->server, request->node);
 	for (size_t done = 0, part; done < in->size; done += part) {
 		part = fs_chunk_part(in->offset + done, in->size - done);
 		fs_gather(buffers->in, buffers->in_count, start + done, pages->guest, part);
-		failure = merge_chunk(request, fd, pages, part, in->offset + done) ?: failure;
+		failure = merge_chunk(write_backs, request, fd, pages, part, in->offset + done)
+				  ?: failure;
 	}
-	note_outcome(request->server, request->node, failure);
+	note_outcome(write_backs, request->node, failure);
 	return failure == -ESTALE ? -EIO : failure;
 }
 
-void fs_server_write_back_status(struct fs_server *server, uint32_t container,
-				 struct fs_write_back_status *out)
+void fs_write_backs_report(struct fs_write_backs *write_backs, uint32_t container,
+			   struct fs_write_back_status *out)
 {
-	fs_guard(server);
-	const struct fs_container_failures *own = find_record(server, container);
-	const struct fs_container_failures *common = find_record(server, EVERY_CONTAINER);
+	fs_guard(write_backs->core);
+	const struct fs_container_failures *own = find_record(write_backs, container);
+	const struct fs_container_failures *common = find_record(write_backs, EVERY_CONTAINER);
 
 	memset(out, 0, sizeof(*out));
-	out->mappable = server->mappable;
-	out->write_backs = server->write_backs;
+	out->mappable = write_backs->mappings->mappable;
+	out->write_backs = write_backs->count;
 	if (own || common)
 		out->failures = (own ?: common)->failures;
 	if (own && common && own != common)

@@ -9,9 +9,6 @@
 #include "base/file.h"
 #include "base/mountinfo.h"
 #include "base/path.h"
-#include "fs/core/fd.h"
-#include "fs/feed/feed.h"
-#include "fs/nodes/superblock.h"
 
 #define MOUNTINFO_MAX (64 * BH_MIB)
 
@@ -22,6 +19,17 @@ static const uint32_t local_types[] = {
 	0xca451a4e,					      /* bcachefs */
 };
 
+void fs_mount_table_init(struct fs_mount_table *table, struct fs_core *core)
+{
+	table->core = core;
+	pthread_mutex_init(&table->lock, NULL);
+}
+
+void fs_mount_table_destroy(struct fs_mount_table *table)
+{
+	free(table->known);
+}
+
 static bool is_among(uint32_t type, const uint32_t *types, size_t count)
 {
 	while (count > 0 && types[count - 1] != type)
@@ -29,11 +37,10 @@ static bool is_among(uint32_t type, const uint32_t *types, size_t count)
 	return count > 0;
 }
 
-/* The text of mountinfo, with a newline before each line. NULL on failure. Needs mounts_lock. */
-static char *read_mounts(struct fs_server *server)
+char *fs_mount_table_read(struct fs_mount_table *table)
 {
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-	int fd = server->config.mountinfo_fd;
+	int fd = table->core->config.mountinfo_fd;
 	struct bh_err err;
 
 	bh_buf_append(&text, "\n", 1);
@@ -43,10 +50,10 @@ static char *read_mounts(struct fs_server *server)
 }
 
 /* statfs does not tell devtmpfs from tmpfs. In doubt, it is. */
-static bool is_devtmpfs(struct fs_server *server, const struct statx *stat)
+static bool is_devtmpfs(struct fs_mount_table *table, const struct statx *stat)
 {
-	bh_guard(&server->mounts_lock);
-	bh_auto(bh_freep) char *mounts = read_mounts(server);
+	bh_guard(&table->lock);
+	bh_auto(bh_freep) char *mounts = fs_mount_table_read(table);
 	const char *line, *type;
 	char start[24];
 
@@ -56,7 +63,7 @@ static bool is_devtmpfs(struct fs_server *server, const struct statx *stat)
 	return !type || bh_skip_prefix(type, " - devtmpfs ");
 }
 
-int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
+int fs_mount_examine(struct fs_mount_table *table, int fd, struct fs_found *found)
 {
 	struct statfs info;
 	uint32_t type;
@@ -66,8 +73,8 @@ int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
 	type = (uint32_t)info.f_type;
 	if (bh_is_kernel_fs_magic(type))
 		return -EACCES;
-	if ((type == TMPFS_MAGIC || type == RAMFS_MAGIC) && fd != server->config.root_fd &&
-	    is_devtmpfs(server, &found->stat))
+	if ((type == TMPFS_MAGIC || type == RAMFS_MAGIC) && fd != table->core->config.root_fd &&
+	    is_devtmpfs(table, &found->stat))
 		return -EACCES;
 	found->mount = (struct fs_mount){
 		.device = fs_device_of(&found->stat),
@@ -77,46 +84,6 @@ int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found)
 		.local = is_among(type, local_types, bh_countof(local_types)),
 	};
 	return 0;
-}
-
-/* A name that the guest does not know may be one that it takes for missing. */
-static void refresh_path(struct fs_server *server, char *path)
-{
-	fs_guard(server);
-	struct fs_node *dir = server->root;
-	char *rest;
-
-	fs_cache_age(server, INT64_MAX);
-	for (char *part = strtok_r(path, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
-		struct fs_name *name = fs_name_find(server, dir, part);
-
-		if (name && *rest && fs_is_dir(name->node)) {
-			dir = name->node;
-			continue;
-		}
-		if (name)
-			fs_changes_add(server, FS_FEED_REFRESH, dir, part);
-		return;
-	}
-}
-
-/* A line starts "ID PARENT DEVICE ROOT POINT ", which says where the mount is and what it shows. */
-static void refresh_missing(struct fs_server *server, const char *mounts, const char *others)
-{
-	for (const char *line = mounts; line && line[1]; line = strchr(line + 1, '\n')) {
-		bh_auto(bh_freep) char *start = NULL;
-		int point = 0, end = 0;
-
-		(void)sscanf(line, "%*s %*s %*s %*s %n%*s %n", &point, &end);
-		if (!end)
-			continue;
-		start = bh_format("%.*s", end, line);
-		if (strstr(others, start))
-			continue;
-		start[end - 1] = '\0';
-		bh_unescape_mount_path(start + point);
-		refresh_path(server, start + point);
-	}
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -139,10 +106,10 @@ static size_t sort_uniquely(char **paths, size_t count)
 	return kept;
 }
 
-size_t fs_mounts_within(struct fs_server *server, const char *top, char ***out)
+size_t fs_mounts_within(struct fs_mount_table *table, const char *top, char ***out)
 {
-	bh_guard(&server->mounts_lock);
-	bh_auto(bh_freep) char *mounts = read_mounts(server);
+	bh_guard(&table->lock);
+	bh_auto(bh_freep) char *mounts = fs_mount_table_read(table);
 	size_t count = 0;
 
 	*out = NULL;
@@ -157,21 +124,4 @@ size_t fs_mounts_within(struct fs_server *server, const char *top, char ***out)
 			bh_strings_add(out, &count, point);
 	}
 	return sort_uniquely(*out, count);
-}
-
-void fs_mounts_compare(struct fs_server *server)
-{
-	bh_guard(&server->mounts_lock);
-	char *mounts = read_mounts(server);
-
-	if (!mounts)
-		return;
-	if (server->mounts && !bh_streq(mounts, server->mounts)) {
-		refresh_missing(server, server->mounts, mounts);
-		refresh_missing(server, mounts, server->mounts);
-		fs_guard(server);
-		fs_located_prune(server, mounts);
-	}
-	free(server->mounts);
-	server->mounts = mounts;
 }

@@ -1,13 +1,26 @@
-/* The host's mounts in the share: which of them we serve, and which have come or gone. */
+/* The host's mounts in the share, and which of them the server is willing to serve. */
 #pragma once
 
-#include "fs/nodes/node.h"
+#include "fs/core/core.h"
+#include "fs/nodes/types.h"
 
-/* Describes the mount whose root fd is. -EACCES for proc, sysfs and the kernel's other own. */
-int fs_mount_examine(struct fs_server *server, int fd, struct fs_found *found);
+struct fs_mount_table {
+	struct fs_core *core;
+	/* Guards known and the offset of config.mountinfo_fd. It is taken before the server's. */
+	pthread_mutex_t lock;
+	char *known; /* the table as fs_mounts_compare last saw it */
+	/* The volumes of this device lie on the main superblock. It is 0 until one is chosen. */
+	atomic_uint main_device;
+};
+
+void fs_mount_table_init(struct fs_mount_table *table, struct fs_core *core);
+void fs_mount_table_destroy(struct fs_mount_table *table);
+
+/* Returns mountinfo's text with a newline before each line, or NULL. It needs the table's lock. */
+char *fs_mount_table_read(struct fs_mount_table *table);
+
+/* Describes the mount whose root is fd. Returns -EACCES for proc, sysfs and their like. */
+int fs_mount_examine(struct fs_mount_table *table, int fd, struct fs_found *found);
 
 /* Lists the mount points at and beneath a path, sorted and each once. The caller frees them. */
-size_t fs_mounts_within(struct fs_server *server, const char *top, char ***out);
-
-/* Has the guest look again at each place where a mount came or went since the last call. */
-void fs_mounts_compare(struct fs_server *server);
+size_t fs_mounts_within(struct fs_mount_table *table, const char *top, char ***out);

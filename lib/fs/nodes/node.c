@@ -5,10 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/mountinfo.h"
-#include "fs/feed/feed.h"
-#include "fs/mappings/mapped.h"
 #include "fs/nodes/superblock.h"
-#include "fs/watch/watch.h"
 
 /* An honest guest runs out of memory first: it spends five times as much on each. */
 #define NODES_MAX (UINT32_C(1) << 23)
@@ -29,7 +26,7 @@ static struct fs_identity identity_of(const struct statx *stat, const struct fs_
 	};
 }
 
-static bool fs_node_has_identity(const struct fs_node *node, const struct statx *stat)
+bool fs_node_has_identity(const struct fs_node *node, const struct statx *stat)
 {
 	struct fs_identity identity = identity_of(stat, &node->mount);
 
@@ -42,21 +39,34 @@ bool fs_node_matches(const struct fs_node *node, const struct statx *stat)
 			     : fs_node_has_identity(node, stat);
 }
 
+uint32_t fs_content_version(const struct statx *stat)
+{
+	uint64_t parts[] = { (uint64_t)stat->stx_mtime.tv_sec, stat->stx_mtime.tv_nsec,
+			     stat->stx_size };
+
+	return fs_hash(0, parts, sizeof(parts)) ?: 1;
+}
+
+bool fs_node_renew_version(struct fs_node *node, const struct statx *stat)
+{
+	uint32_t version = fs_content_version(stat);
+	bool same = node->version == version || (node->version && node->written && node->coherent);
+
+	node->version = version;
+	node->written = false;
+	return same;
+}
+
 static uint32_t hash_of(const struct fs_found *found)
 {
 	return fs_hash(found->stat.stx_dev_minor, &found->stat.stx_ino, sizeof(uint64_t));
 }
 
-static bool fs_same_superblock(const struct fs_mount *a, const struct fs_mount *b)
-{
-	return fs_superblock_id(a) == fs_superblock_id(b);
-}
-
-static struct fs_node *find_by_identity(struct fs_server *server, const struct fs_found *found)
+static struct fs_node *find_by_identity(struct fs_nodes *nodes, const struct fs_found *found)
 {
 	uint32_t hash = hash_of(found);
 
-	FS_TABLE_FOREACH(&server->identities, hash, link) {
+	FS_TABLE_FOREACH(&nodes->identities, hash, link) {
 		struct fs_node *node = bh_container_of(link, struct fs_node, link);
 
 		if (!node->by_name && fs_node_has_identity(node, &found->stat) &&
@@ -67,35 +77,35 @@ static struct fs_node *find_by_identity(struct fs_server *server, const struct f
 	return NULL;
 }
 
-static struct fs_node *find_by_name(struct fs_server *server, const struct fs_node *dir,
+static struct fs_node *find_by_name(struct fs_nodes *nodes, const struct fs_node *dir,
 				    const char *text, const struct fs_found *found)
 {
-	struct fs_name *name = dir ? fs_name_find(server, dir, text) : NULL;
+	struct fs_name *name = dir ? fs_name_find(nodes, dir, text) : NULL;
 
 	if (!name || !fs_node_matches(name->node, &found->stat))
 		return NULL;
 	if (name->node->by_name)
-		return find_by_identity(server, found) ?: name->node;
+		return find_by_identity(nodes, found) ?: name->node;
 	if (fs_is_dir(name->node) && name->node->mount_root != fs_is_mount_root(&found->stat))
 		return NULL;
 	return name->node;
 }
 
-static struct fs_node *make_node(struct fs_server *server, const struct fs_found *found)
+static struct fs_node *make_node(struct fs_nodes *nodes, const struct fs_found *found)
 {
 	struct fs_node *node = bh_new(struct fs_node);
 	const struct fs_mount *mount = &found->mount;
 
-	node->id = fs_ids_add(&server->nodes, node);
+	node->id = fs_ids_add(&nodes->ids, node);
 	node->identity = identity_of(&found->stat, mount);
 	node->mount = *mount;
 	node->mount_root = fs_is_mount_root(&found->stat);
 	if (!mount->number)
-		node->mount.number = ++server->last_mount;
+		node->mount.number = ++nodes->last_mount;
 	node->by_name = mount->overlay && !mount->read_only && !node->mount_root &&
 			!fs_is_dir(node) && found->stat.stx_nlink > 1;
 	node->hashed = true;
-	fs_table_add(&server->identities, &node->link, hash_of(found));
+	fs_table_add(&nodes->identities, &node->link, hash_of(found));
 	return node;
 }
 
@@ -113,17 +123,17 @@ static bool needs_mount(const struct fs_node *dir, const struct fs_found *found)
 	       S_ISDIR(found->stat.stx_mode) && added & (ST_NOEXEC | ST_NOSUID | ST_NOSYMFOLLOW);
 }
 
-int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *name,
+int fs_node_enter(struct fs_nodes *nodes, struct fs_node *dir, const char *name,
 		  const struct fs_found *found, struct fs_node **out)
 {
-	struct fs_node *node = find_by_name(server, dir, name, found);
+	struct fs_node *node = find_by_name(nodes, dir, name, found);
 	bool is_new = !node;
 
-	if (!node && bh_max(server->nodes.count, server->names.count) >= NODES_MAX)
+	if (!node && bh_max(nodes->ids.count, nodes->names.count) >= NODES_MAX)
 		return -ENFILE;
-	node = fs_node_get(node ?: find_by_identity(server, found) ?: make_node(server, found));
-	if (dir && !fs_name_set(server, dir, name, node, &found->mount)) {
-		fs_node_put(server, node);
+	node = fs_node_get(node ?: find_by_identity(nodes, found) ?: make_node(nodes, found));
+	if (dir && !fs_name_set(nodes, dir, name, node, &found->mount)) {
+		fs_node_put(nodes, node);
 		return -ESTALE;
 	}
 	if (is_new && dir && !node->bind_source && needs_mount(dir, found)) {
@@ -134,75 +144,38 @@ int fs_node_enter(struct fs_server *server, struct fs_node *dir, const char *nam
 	return 0;
 }
 
-void fs_propagate_copy_up(struct fs_server *server, struct fs_node *node, const struct statx *stat)
+struct fs_node *fs_node_find(struct fs_nodes *nodes, uint64_t id)
 {
-	if (!node->by_name || !fs_node_has_identity(node, stat))
-		return;
-	node->by_name = false;
-	FS_TABLE_FOREACH(&server->identities, node->link.hash, link) {
-		struct fs_node *other = bh_container_of(link, struct fs_node, link);
-		struct fs_name *name;
+	struct fs_node *node = fs_ids_find(&nodes->ids, id);
 
-		if (!other->by_name || !fs_node_has_identity(other, stat) ||
-		    !fs_same_superblock(&other->mount, &node->mount))
-			continue;
-		other->superseded = true;
-		DL_FOREACH(other->names, name)
-			fs_changes_add(server, FS_FEED_REFRESH, name->dir, name->text);
-	}
-	fs_changes_deliver(server);
+	return node && (node->lookups || node == nodes->root) ? fs_node_get(node) : NULL;
 }
 
-void invalidate_other_superblocks(struct fs_server *server, const struct fs_node *node)
-{
-	bool any = false;
-
-	FS_TABLE_FOREACH(&server->identities, node->link.hash, link) {
-		struct fs_node *other = bh_container_of(link, struct fs_node, link);
-
-		if (fs_same_superblock(&other->mount, &node->mount) ||
-		    memcmp(&other->identity, &node->identity, sizeof(node->identity)) != 0)
-			continue;
-		other->version = 0;
-		fs_mapped_note_external_write(other);
-		fs_changes_add_file(server, other, FS_FEED_DATA);
-		any = true;
-	}
-	if (any)
-		fs_changes_deliver(server);
-}
-
-struct fs_node *fs_node_find(struct fs_server *server, uint64_t id)
-{
-	struct fs_node *node = fs_ids_find(&server->nodes, id);
-
-	return node && (node->lookups || node == server->root) ? fs_node_get(node) : NULL;
-}
-
-void fs_node_unhash(struct fs_server *server, struct fs_node *node)
+void fs_node_unhash(struct fs_nodes *nodes, struct fs_node *node)
 {
 	if (node->hashed)
-		fs_table_remove(&server->identities, &node->link);
+		fs_table_remove(&nodes->identities, &node->link);
 	node->hashed = false;
 }
 
 /* Returns the name's directory, whose reference passes to the caller. */
-static struct fs_node *free_name(struct fs_server *server, struct fs_name *name)
+static struct fs_node *free_name(struct fs_nodes *nodes, struct fs_name *name)
 {
 	struct fs_node *dir = name->dir;
 
-	fs_table_remove(&server->names, &name->link);
+	fs_table_remove(&nodes->names, &name->link);
 	DL_DELETE(name->node->names, name);
 	free(name);
 	return dir;
 }
 
-static void free_node(struct fs_server *server, struct fs_node *node)
+static void free_node(struct fs_nodes *nodes, struct fs_node *node)
 {
-	fs_node_unhash(server, node);
-	fs_cache_drop(server, node);
-	fs_watch_detach(server, node);
-	fs_ids_remove(&server->nodes, node->id);
+	fs_node_unhash(nodes, node);
+	fs_cache_drop(&nodes->cache, node);
+	if (node->watch)
+		nodes->upcalls->freeing_watched(nodes->upcalls->context, node);
+	fs_ids_remove(&nodes->ids, node->id);
 	free(node);
 }
 
@@ -212,41 +185,32 @@ static bool is_unused(const struct fs_node *node)
 }
 
 /* A loop, not recursion: the guest chooses how deep a tree is. */
-static void put_dir(struct fs_server *server, struct fs_node *dir)
+static void put_dir(struct fs_nodes *nodes, struct fs_node *dir)
 {
 	while (dir && (dir->refs--, is_unused(dir))) {
-		struct fs_node *parent = dir->names ? free_name(server, dir->names) : NULL;
+		struct fs_node *parent = dir->names ? free_name(nodes, dir->names) : NULL;
 
-		free_node(server, dir);
+		free_node(nodes, dir);
 		dir = parent;
 	}
 }
 
-void fs_node_put(struct fs_server *server, struct fs_node *node)
+void fs_node_put(struct fs_nodes *nodes, struct fs_node *node)
 {
 	if (!node || (node->refs--, !is_unused(node)))
 		return;
 	while (node->names)
-		put_dir(server, free_name(server, node->names));
-	free_node(server, node);
+		put_dir(nodes, free_name(nodes, node->names));
+	free_node(nodes, node);
 }
 
-void fs_node_forget(struct fs_server *server, uint64_t id, uint64_t lookups)
+void fs_node_forget(struct fs_nodes *nodes, uint64_t id, uint64_t lookups)
 {
-	struct fs_node *node = fs_node_find(server, id & ~FS_STUB_BIT);
+	struct fs_node *node = fs_node_find(nodes, id & ~FS_STUB_BIT);
 
 	if (node)
 		node->lookups -= bh_min(lookups, node->lookups);
-	fs_node_put(server, node);
-}
-
-void fs_nodes_clear(struct fs_server *server)
-{
-	struct fs_node *node;
-
-	fs_located_prune(server, "");
-	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));)
-		fs_node_forget(server, node->id, UINT64_MAX);
+	fs_node_put(nodes, node);
 }
 
 static uint32_t hash_name(const struct fs_node *dir, const char *text)
@@ -254,11 +218,11 @@ static uint32_t hash_name(const struct fs_node *dir, const char *text)
 	return fs_hash(dir->id, text, strlen(text));
 }
 
-struct fs_name *fs_name_find(struct fs_server *server, const struct fs_node *dir, const char *text)
+struct fs_name *fs_name_find(struct fs_nodes *nodes, const struct fs_node *dir, const char *text)
 {
 	uint32_t hash = hash_name(dir, text);
 
-	FS_TABLE_FOREACH(&server->names, hash, link) {
+	FS_TABLE_FOREACH(&nodes->names, hash, link) {
 		struct fs_name *name = bh_container_of(link, struct fs_name, link);
 
 		if (name->dir == dir && bh_streq(name->text, text))
@@ -267,12 +231,12 @@ struct fs_name *fs_name_find(struct fs_server *server, const struct fs_node *dir
 	return NULL;
 }
 
-void fs_name_unset(struct fs_server *server, struct fs_node *dir, const char *text)
+void fs_name_unset(struct fs_nodes *nodes, struct fs_node *dir, const char *text)
 {
-	struct fs_name *name = fs_name_find(server, dir, text);
+	struct fs_name *name = fs_name_find(nodes, dir, text);
 
 	if (name)
-		put_dir(server, free_name(server, name));
+		put_dir(nodes, free_name(nodes, name));
 }
 
 static bool lies_within(const struct fs_node *dir, const struct fs_node *ancestor)
@@ -285,7 +249,7 @@ static bool lies_within(const struct fs_node *dir, const struct fs_node *ancesto
 	return dir;
 }
 
-static struct fs_name *make_name(struct fs_server *server, struct fs_node *dir, const char *text,
+static struct fs_name *make_name(struct fs_nodes *nodes, struct fs_node *dir, const char *text,
 				 struct fs_node *node)
 {
 	size_t size = strlen(text) + 1;
@@ -294,50 +258,88 @@ static struct fs_name *make_name(struct fs_server *server, struct fs_node *dir, 
 	name->dir = fs_node_get(dir);
 	name->node = node;
 	memcpy(name->text, text, size);
-	fs_name_unset(server, dir, text);
+	fs_name_unset(nodes, dir, text);
 	if (fs_is_dir(node) && node->names)
-		put_dir(server, free_name(server, node->names));
-	fs_table_add(&server->names, &name->link, hash_name(dir, text));
+		put_dir(nodes, free_name(nodes, node->names));
+	fs_table_add(&nodes->names, &name->link, hash_name(dir, text));
 	return name;
 }
 
-bool fs_name_set(struct fs_server *server, struct fs_node *dir, const char *text,
+bool fs_name_set(struct fs_nodes *nodes, struct fs_node *dir, const char *text,
 		 struct fs_node *node, const struct fs_mount *mount)
 {
-	struct fs_name *name = fs_name_find(server, dir, text);
+	struct fs_name *name = fs_name_find(nodes, dir, text);
 
 	if (name && name->node == node)
 		DL_DELETE(node->names, name);
-	else if (node == server->root || lies_within(dir, node))
+	else if (node == nodes->root || lies_within(dir, node))
 		return false;
 	else
-		name = make_name(server, dir, text, node);
+		name = make_name(nodes, dir, text, node);
 	name->mount = *mount;
 	DL_PREPEND(node->names, name);
 	return true;
 }
 
-static struct fs_node *take_node(struct fs_server *server, struct fs_node *dir, const char *text)
+static struct fs_node *take_node(struct fs_nodes *nodes, struct fs_node *dir, const char *text)
 {
-	struct fs_name *name = fs_name_find(server, dir, text);
+	struct fs_name *name = fs_name_find(nodes, dir, text);
 	struct fs_node *node = name ? fs_node_get(name->node) : NULL;
 
-	fs_name_unset(server, dir, text);
+	fs_name_unset(nodes, dir, text);
 	dir->version++;
 	return node;
 }
 
-void fs_name_move(struct fs_server *server, struct fs_node *from_dir, const char *from,
+void fs_name_move(struct fs_nodes *nodes, struct fs_node *from_dir, const char *from,
 		  struct fs_node *to_dir, const char *to, bool exchange)
 {
-	struct fs_node *moved = take_node(server, from_dir, from);
-	struct fs_node *replaced = take_node(server, to_dir, to);
+	struct fs_node *moved = take_node(nodes, from_dir, from);
+	struct fs_node *replaced = take_node(nodes, to_dir, to);
 
 	if (moved)
-		fs_name_set(server, to_dir, to, moved, &to_dir->mount);
+		fs_name_set(nodes, to_dir, to, moved, &to_dir->mount);
 	/* A rename between two links of one file leaves both. */
 	if (replaced && (exchange || replaced == moved))
-		fs_name_set(server, from_dir, from, replaced, &from_dir->mount);
-	fs_node_put(server, moved);
-	fs_node_put(server, replaced);
+		fs_name_set(nodes, from_dir, from, replaced, &from_dir->mount);
+	fs_node_put(nodes, moved);
+	fs_node_put(nodes, replaced);
+}
+
+void fs_nodes_init(struct fs_nodes *nodes, struct fs_core *core, const struct fs_upcalls *upcalls,
+		   unsigned cached_max)
+{
+	nodes->core = core;
+	nodes->upcalls = upcalls;
+	nodes->cache = (struct fs_fd_cache){ core, .max = cached_max };
+	fs_mount_table_init(&nodes->mounts, core);
+	pthread_cond_init(&nodes->renamed, NULL);
+}
+
+int fs_nodes_enter_root(struct fs_nodes *nodes)
+{
+	int fd = nodes->core->config.root_fd;
+	struct fs_found found;
+	int result = fs_stat(fd, "", &found.stat) ?: fs_mount_examine(&nodes->mounts, fd, &found);
+
+	if (result < 0 || !S_ISDIR(found.stat.stx_mode))
+		return result ?: -ENOTDIR;
+	return fs_node_enter(nodes, NULL, NULL, &found, &nodes->root);
+}
+
+void fs_nodes_clear(struct fs_nodes *nodes)
+{
+	struct fs_node *node;
+
+	for (uint32_t cursor = 0; (node = fs_ids_next(&nodes->ids, &cursor));)
+		fs_node_forget(nodes, node->id, UINT64_MAX);
+}
+
+void fs_nodes_destroy(struct fs_nodes *nodes)
+{
+	fs_node_put(nodes, nodes->root);
+	fs_ids_free(&nodes->ids);
+	fs_table_free(&nodes->identities);
+	fs_table_free(&nodes->names);
+	fs_mount_table_destroy(&nodes->mounts);
 }

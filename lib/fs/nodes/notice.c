@@ -4,6 +4,11 @@
 
 #include "base/alloc.h"
 
+void fs_notices_init(struct fs_notices *notices, struct fs_core *core)
+{
+	*notices = (struct fs_notices){ core };
+}
+
 /* Tells whether a directory is /NUMBER/root in the share, or the share itself. */
 static bool is_top(const struct fs_node *node)
 {
@@ -26,18 +31,18 @@ static char *path_of(const struct fs_node *node)
 	return path;
 }
 
-void fs_notice(struct fs_server *server, const struct fs_node *node, const char *text)
+void fs_notice(struct fs_notices *notices, const struct fs_node *node, const char *text)
 {
 	bh_auto(bh_freep) char *path = node ? path_of(node) : NULL;
 	bh_auto(bh_freep) char *notice = path ? bh_format("%s: %s", path, text) : bh_strdup(text);
 	uint32_t hash = fs_hash(0, notice, strlen(notice));
 
-	for (unsigned i = 0; i < server->notice_count; i++) {
-		if (server->notices[i] == hash)
+	for (unsigned i = 0; i < notices->count; i++) {
+		if (notices->hashes[i] == hash)
 			return;
 	}
-	if (server->notice_count == bh_countof(server->notices) || !server->config.notice)
+	if (notices->count == bh_countof(notices->hashes) || !notices->core->config.notice)
 		return;
-	server->notices[server->notice_count++] = hash;
-	server->config.notice(notice);
+	notices->hashes[notices->count++] = hash;
+	notices->core->config.notice(notice);
 }

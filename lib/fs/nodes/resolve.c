@@ -1,12 +1,12 @@
 #include "fs/nodes/resolve.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <utlist.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "fs/nodes/handle.h"
-#include "fs/nodes/mount.h"
 #include "fs/nodes/superblock.h"
 
 /* How many of a file's names are tried before it counts as lost. */
@@ -21,13 +21,7 @@ struct step {
 	char name[NAME_MAX + 1];
 };
 
-int fs_stat(int dir_fd, const char *name, struct statx *out)
-{
-	return fs_result(statx(dir_fd, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
-			       STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, out));
-}
-
-static int examine(struct fs_server *server, int dir_fd, const char *name, struct fs_found *found,
+static int examine(struct fs_nodes *nodes, int dir_fd, const char *name, struct fs_found *found,
 		   struct fs_fd **out)
 {
 	bh_auto(bh_closep) int fd = -1;
@@ -43,22 +37,22 @@ static int examine(struct fs_server *server, int dir_fd, const char *name, struc
 		return -errno;
 	result = fs_stat(fd, "", &found->stat);
 	if (result == 0 && fs_is_mount_root(&found->stat))
-		result = fs_mount_examine(server, fd, found);
+		result = fs_mount_examine(&nodes->mounts, fd, found);
 	if (result == 0 && out)
 		*out = fs_fd_new(bh_take_fd(&fd));
 	return result;
 }
 
-int fs_find(struct fs_server *server, const struct fs_node *dir, int dir_fd, const char *name,
+int fs_find(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, const char *name,
 	    struct fs_found *found, struct fs_fd **out)
 {
 	int result;
 
 	found->mount = dir->mount;
 	found->located = false;
-	result = examine(server, dir_fd, name, found, out);
+	result = examine(nodes, dir_fd, name, found, out);
 	if (result == 0)
-		fs_superblock_assign(server, dir, found);
+		fs_superblock_assign(&nodes->mounts, dir, found);
 	return result;
 }
 
@@ -69,47 +63,47 @@ static void step_init(struct step *step, const struct fs_name *name)
 	memcpy(step->name, name->text, strlen(name->text) + 1);
 }
 
-static void step_release(struct fs_server *server, struct step *step)
+static void step_release(struct fs_nodes *nodes, struct step *step)
 {
-	fs_guard(server);
-	fs_node_put(server, step->node);
-	fs_node_put(server, step->dir);
+	fs_guard(nodes->core);
+	fs_node_put(nodes, step->node);
+	fs_node_put(nodes, step->dir);
 }
 
-void fs_rename_begin(struct fs_server *server, struct fs_node *from, struct fs_node *to)
+void fs_rename_begin(struct fs_nodes *nodes, struct fs_node *from, struct fs_node *to)
 {
-	fs_guard(server);
+	fs_guard(nodes->core);
 	from->renaming++;
 	to->renaming++;
 }
 
-void fs_rename_end(struct fs_server *server, struct fs_node *from, struct fs_node *to)
+void fs_rename_end(struct fs_nodes *nodes, struct fs_node *from, struct fs_node *to)
 {
 	from->renaming--;
 	to->renaming--;
-	server->renames++;
-	pthread_cond_broadcast(&server->renamed);
+	nodes->renames++;
+	pthread_cond_broadcast(&nodes->renamed);
 }
 
-static void await_renaming(struct fs_server *server, const struct fs_node *dir)
+static void await_renaming(struct fs_nodes *nodes, const struct fs_node *dir)
 {
-	fs_guard(server);
+	fs_guard(nodes->core);
 	uint32_t version = dir->version;
 
 	while (dir->renaming && dir->version == version)
-		pthread_cond_wait(&server->renamed, &server->lock);
+		pthread_cond_wait(&nodes->renamed, &nodes->core->lock);
 }
 
 /* out and stat may be NULL. */
-static int step_take(struct fs_server *server, const struct step *step, int dir_fd,
+static int step_take(struct fs_nodes *nodes, const struct step *step, int dir_fd,
 		     struct fs_fd **out, struct statx *stat)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct fs_found found;
-	int result = fs_find(server, step->dir, dir_fd, step->name, &found, out ? &fd : NULL);
+	int result = fs_find(nodes, step->dir, dir_fd, step->name, &found, out ? &fd : NULL);
 
 	if (result == -ENOENT || (result == 0 && !fs_node_matches(step->node, &found.stat))) {
-		await_renaming(server, step->dir);
+		await_renaming(nodes, step->dir);
 		return -ESTALE;
 	}
 	if (result < 0)
@@ -122,12 +116,12 @@ static int step_take(struct fs_server *server, const struct step *step, int dir_
 }
 
 /* Lists the steps from dir up to the nearest directory that is open, and returns that one. */
-static struct fs_fd *plan_walk(struct fs_server *server, struct fs_node *dir, struct bh_buf *steps)
+static struct fs_fd *plan_walk(struct fs_nodes *nodes, struct fs_node *dir, struct bh_buf *steps)
 {
-	fs_guard(server);
+	fs_guard(nodes->core);
 	struct fs_fd *fd;
 
-	while (!(fd = fs_cache_find(server, dir)) && dir->names) {
+	while (!(fd = fs_cache_find(&nodes->cache, dir)) && dir->names) {
 		step_init(bh_buf_reserve(steps, sizeof(struct step)), dir->names);
 		bh_buf_commit(steps, sizeof(struct step));
 		dir = dir->names->dir;
@@ -135,29 +129,29 @@ static struct fs_fd *plan_walk(struct fs_server *server, struct fs_node *dir, st
 	return fd;
 }
 
-static int descend(struct fs_server *server, const struct step *step, struct fs_fd **fd)
+static int descend(struct fs_nodes *nodes, const struct step *step, struct fs_fd **fd)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *parent = bh_take(fd);
-	int result = step_take(server, step, parent->fd, fd, NULL);
+	int result = step_take(nodes, step, parent->fd, fd, NULL);
 
 	if (result == 0) {
-		fs_guard(server);
-		fs_cache_add(server, step->node, *fd, false);
+		fs_guard(nodes->core);
+		fs_cache_add(&nodes->cache, step->node, *fd, false);
 	}
 	return result;
 }
 
-static int walk_to(struct fs_server *server, struct fs_node *dir, struct fs_fd **out)
+static int walk_to(struct fs_nodes *nodes, struct fs_node *dir, struct fs_fd **out)
 {
 	bh_auto(bh_buf_free) struct bh_buf plan = { 0 };
-	struct fs_fd *fd = plan_walk(server, dir, &plan);
+	struct fs_fd *fd = plan_walk(nodes, dir, &plan);
 	struct step *steps = (struct step *)plan.data;
 	int result = fd ? 0 : -ESTALE;
 
 	for (size_t i = plan.size / sizeof(*steps); i-- > 0;) {
 		if (result == 0)
-			result = descend(server, &steps[i], &fd);
-		step_release(server, &steps[i]);
+			result = descend(nodes, &steps[i], &fd);
+		step_release(nodes, &steps[i]);
 	}
 	if (result == 0)
 		*out = fd;
@@ -172,10 +166,10 @@ static bool suits(const struct fs_mount *mount, struct fs_purpose purpose)
 }
 
 /* Picks the node's next name, after skipping some, among those that do or do not suit. */
-static bool pick_name(struct fs_server *server, struct fs_node *node, struct fs_purpose purpose,
+static bool pick_name(struct fs_nodes *nodes, struct fs_node *node, struct fs_purpose purpose,
 		      bool suitable, unsigned skip, struct step *out)
 {
-	fs_guard(server);
+	fs_guard(nodes->core);
 	struct fs_name *name;
 
 	DL_FOREACH(node->names, name) {
@@ -187,21 +181,21 @@ static bool pick_name(struct fs_server *server, struct fs_node *node, struct fs_
 	return false;
 }
 
-static int open_by_name(struct fs_server *server, struct fs_node *node, struct fs_purpose purpose,
+static int open_by_name(struct fs_nodes *nodes, struct fs_node *node, struct fs_purpose purpose,
 			bool suitable, struct fs_fd **out, struct statx *stat)
 {
 	int result = -ESTALE;
 	struct step step;
 
 	for (unsigned i = 0; result == -ESTALE && i < NAMES_TRIED_MAX &&
-			     pick_name(server, node, purpose, suitable, i, &step);
+			     pick_name(nodes, node, purpose, suitable, i, &step);
 	     i++) {
 		bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
 
-		result = walk_to(server, step.dir, &dir);
+		result = walk_to(nodes, step.dir, &dir);
 		if (result == 0)
-			result = step_take(server, &step, dir->fd, out, stat);
-		step_release(server, &step);
+			result = step_take(nodes, &step, dir->fd, out, stat);
+		step_release(nodes, &step);
 	}
 	return result;
 }
@@ -220,77 +214,77 @@ static int hand_over(struct fs_fd *fd, struct fs_fd **out, struct statx *stat)
 }
 
 /* A descriptor that the node has already. */
-static struct fs_fd *find_held(struct fs_server *server, struct fs_node *node)
+static struct fs_fd *find_held(struct fs_nodes *nodes, struct fs_node *node)
 {
-	fs_guard(server);
-	return node->handles ? fs_fd_get(node->handles->fd) : fs_cache_find(server, node);
+	fs_guard(nodes->core);
+	return node->handles ? fs_fd_get(node->handles->fd) : fs_cache_find(&nodes->cache, node);
 }
 
 /*
  * A handle that can write lies on a mount that allows changes. But protected files are judged by
  * the names that they have now, which need not be the handle's.
  */
-static struct fs_fd *find_writer(struct fs_server *server, struct fs_node *node)
+static struct fs_fd *find_writer(struct fs_nodes *nodes, struct fs_node *node)
 {
-	fs_guard(server);
+	fs_guard(nodes->core);
 	struct fs_handle *handle;
 
 	DL_SEARCH_SCALAR(node->handles, handle, writable, true);
 	return handle ? fs_fd_get(handle->fd) : NULL;
 }
 
-static int open_file(struct fs_server *server, struct fs_node *node, struct fs_purpose purpose,
+static int open_file(struct fs_nodes *nodes, struct fs_node *node, struct fs_purpose purpose,
 		     struct fs_fd **out, struct statx *stat)
 {
 	int result = -ESTALE;
 
 	if (!purpose.change)
-		result = hand_over(find_held(server, node), out, stat);
-	else if (!purpose.mount && !server->rules)
-		result = hand_over(find_writer(server, node), out, stat);
+		result = hand_over(find_held(nodes, node), out, stat);
+	else if (!purpose.mount && !purpose.current_name)
+		result = hand_over(find_writer(nodes, node), out, stat);
 	if (result == -ESTALE)
-		result = open_by_name(server, node, purpose, true, out, stat);
+		result = open_by_name(nodes, node, purpose, true, out, stat);
 	if (result == -ESTALE && purpose.change)
-		result = open_by_name(server, node, purpose, false, out, stat);
+		result = open_by_name(nodes, node, purpose, false, out, stat);
 	if (result == -ESTALE && purpose.change)
-		result = hand_over(find_held(server, node), out, stat);
+		result = hand_over(find_held(nodes, node), out, stat);
 	return result;
 }
 
-static int open_once(struct fs_server *server, struct fs_node *node, struct fs_purpose purpose,
+static int open_once(struct fs_nodes *nodes, struct fs_node *node, struct fs_purpose purpose,
 		     struct fs_fd **out, struct statx *stat)
 {
 	struct fs_fd *fd = NULL;
 	int result;
 
 	if (!fs_is_dir(node))
-		return open_file(server, node, purpose, out, stat);
-	result = walk_to(server, node, &fd);
+		return open_file(nodes, node, purpose, out, stat);
+	result = walk_to(nodes, node, &fd);
 	return result < 0 ? result : hand_over(fd, out, stat);
 }
 
-int fs_node_open(struct fs_server *server, struct fs_node *node, struct fs_purpose purpose,
+int fs_node_open(struct fs_nodes *nodes, struct fs_node *node, struct fs_purpose purpose,
 		 struct fs_fd **out, struct statx *stat)
 {
 	for (int search = 0; search < SEARCHES_MAX; search++) {
-		unsigned renames = server->renames;
-		int result = open_once(server, node, purpose, out, stat);
+		unsigned renames = nodes->renames;
+		int result = open_once(nodes, node, purpose, out, stat);
 
 		if (result != -ESTALE)
 			return result;
-		if (renames == server->renames)
+		if (renames == nodes->renames)
 			break;
 	}
-	server->stale_ms = bh_now_ms();
+	nodes->stale_ms = bh_now_ms();
 	return -ESTALE;
 }
 
-int fs_node_stat(struct fs_server *server, struct fs_node *node, struct statx *out)
+int fs_node_stat(struct fs_nodes *nodes, struct fs_node *node, struct statx *out)
 {
-	return fs_node_open(server, node, FS_TO_READ, NULL, out);
+	return fs_node_open(nodes, node, FS_TO_READ, NULL, out);
 }
 
-int fs_dir_open(struct fs_server *server, struct fs_node *dir, struct fs_fd **out)
+int fs_dir_open(struct fs_nodes *nodes, struct fs_node *dir, struct fs_fd **out)
 {
-	return fs_is_dir(dir) ? fs_node_open(server, dir, FS_TO_READ, out, NULL) : -ENOTDIR;
+	return fs_is_dir(dir) ? fs_node_open(nodes, dir, FS_TO_READ, out, NULL) : -ENOTDIR;
 }

@@ -2,73 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/statfs.h>
-#include <uthash.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
-#include "fs/feed/feed.h"
-#include "fs/mappings/mapped.h"
-#include "fs/mappings/writeback.h"
-#include "fs/nodes/handle.h"
 #include "fs/nodes/resolve.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/place.h"
 #include "fs/request/acl.h"
 #include "fs/request/caller.h"
-#include "fs/watch/watch.h"
-
-#define RANGES_MAX 65536
-#define FOREIGN_BIT (UINT64_C(1) << 62)
-
-/* 2^32 inode numbers of one device. */
-struct fs_inode_range {
-	uint64_t key;
-	uint64_t number;
-	UT_hash_handle hh;
-};
-
-static uint64_t foreign_number(struct fs_server *server, uint32_t device, uint64_t ino)
-{
-	uint64_t key = (uint64_t)device << 32 | ino >> 32;
-	unsigned count = HASH_COUNT(server->ranges);
-	struct fs_inode_range *range;
-
-	HASH_FIND(hh, server->ranges, &key, sizeof(key), range);
-	/* Only a file system that picks its numbers at random gets this far. */
-	if (!range && count == RANGES_MAX)
-		return (uint64_t)(fs_hash(0, &key, sizeof(key)) | RANGES_MAX) << 32 | (uint32_t)ino;
-	if (!range) {
-		range = bh_new(struct fs_inode_range);
-		range->key = key;
-		range->number = count;
-		HASH_ADD(hh, server->ranges, key, sizeof(key), range);
-	}
-	return range->number << 32 | (uint32_t)ino;
-}
-
-uint64_t fs_inode_number(struct fs_server *server, const struct fs_mount *mount, uint32_t device,
-			 uint64_t ino)
-{
-	return device == mount->device ? ino : FOREIGN_BIT | foreign_number(server, device, ino);
-}
-
-void fs_inode_numbers_clear(struct fs_server *server)
-{
-	struct fs_inode_range *range = server->ranges;
-
-	HASH_CLEAR(hh, server->ranges);
-	for (struct fs_inode_range *next; range; range = next) {
-		next = range->hh.next;
-		free(range);
-	}
-}
-
-uint32_t fs_content_version(const struct statx *stat)
-{
-	uint64_t parts[] = { (uint64_t)stat->stx_mtime.tv_sec, stat->stx_mtime.tv_nsec,
-			     stat->stx_size };
-
-	return fs_hash(0, parts, sizeof(parts)) ?: 1;
-}
+#include "fs/watch/propagate.h"
 
 static void set_validity(struct fs_server *server, struct fs_node *node, const struct statx *stat,
 			 struct fuse_attr_out *out)
@@ -82,8 +22,8 @@ static void set_validity(struct fs_server *server, struct fs_node *node, const s
 		out->attr_valid = FS_LONG_TIMEOUT_S;
 		return;
 	}
-	server->brief_ms = bh_now_ms();
-	node->brief_ms = (uint32_t)server->brief_ms;
+	server->nodes.brief_ms = bh_now_ms();
+	node->brief_ms = (uint32_t)server->nodes.brief_ms;
 	out->attr_valid_nsec = FS_BRIEF_TIMEOUT_MS * BH_NS_PER_MS;
 }
 
@@ -94,7 +34,8 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 
 	*out = (struct fuse_attr_out){ 0 };
 	out->attr = (struct fuse_attr){
-		.ino = fs_inode_number(server, &node->mount, fs_device_of(stat), stat->stx_ino),
+		.ino = fs_inode_number(&server->inode_numbers, &node->mount, fs_device_of(stat),
+				       stat->stx_ino),
 		.size = stat->stx_size,
 		.blocks = stat->stx_blocks,
 		.atime = (uint64_t)stat->stx_atime.tv_sec,
@@ -116,24 +57,25 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 	set_validity(server, node, stat, out);
 }
 
-int fs_reply_attr(struct fs_request *request, const struct statx *stat)
+static int reply_attr(struct fs_server *server, struct fs_request *request,
+		      const struct statx *stat)
 {
-	fs_guard(request->server);
+	fs_guard(&server->core);
 	struct fuse_attr_out out;
 
-	fs_attr_fill(request->server, request->node, stat, &out);
+	fs_attr_fill(server, request->node, stat, &out);
 	return fs_reply(request, &out, sizeof(out));
 }
 
-int fs_op_getattr(struct fs_request *request)
+int fs_op_getattr(struct fs_server *server, struct fs_request *request)
 {
 	struct statx stat;
-	int result = fs_node_stat(request->server, request->node, &stat);
+	int result = fs_node_stat(&server->nodes, request->node, &stat);
 
 	if (result < 0)
 		return result;
-	fs_acl_examine(request->server, request->node);
-	return fs_acl_check_search(request) ?: fs_reply_attr(request, &stat);
+	fs_acl_examine(&server->nodes, request->node);
+	return fs_acl_check_search(&server->nodes, request) ?: reply_attr(server, request, &stat);
 }
 
 static int set_owner(int fd, const struct fuse_setattr_in *in)
@@ -204,7 +146,7 @@ static int clear_setid(int fd, uint32_t caller)
 	return fs_result(fchownat(fd, "", (uid_t)-1, (gid_t)-1, AT_EMPTY_PATH));
 }
 
-static int set_all(struct fs_request *request, const struct fs_fd *fd)
+static int set_all(struct fs_server *server, struct fs_request *request, const struct fs_fd *fd)
 {
 	const struct fuse_setattr_in *in = request->args;
 	int result;
@@ -213,25 +155,26 @@ static int set_all(struct fs_request *request, const struct fs_fd *fd)
 	      (FATTR_UID | FATTR_GID | FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME)))
 		return clear_setid(fd->fd, request->header.uid);
 	if (in->valid & FATTR_SIZE)
-		fs_write_back_prepare_edge(request, in->size);
+		fs_write_back_prepare_edge(&server->write_backs, request, in->size);
 	result = set_owner(fd->fd, in) ?: set_mode(request->node, fd, in);
 	if (result == 0)
 		result = set_size(request->node, fd->fd, in);
 	if (result == 0 && in->valid & FATTR_SIZE)
-		fs_mapped_erase(request->server, request->node, in->size, UINT64_MAX);
+		fs_mapped_erase(&server->mappings, request->node, in->size, UINT64_MAX);
 	return result ?: set_times(fd->fd, in);
 }
 
 /* A handle that cannot write would still do for a chmod. */
-static int open_handle_to_change(struct fs_request *request, struct fs_fd **out)
+static int open_handle_to_change(struct fs_server *server, struct fs_request *request,
+				 struct fs_fd **out)
 {
 	const struct fuse_setattr_in *in = request->args;
-	int result = fs_handle_fd(request, request->node, in->fh, out);
+	int result = fs_handle_fd(&server->handles, request->node, in->fh, out);
 
-	return result ?: fs_protect_check_file(request, (*out)->fd);
+	return result ?: fs_protect_check_file(&server->protection, request, (*out)->fd);
 }
 
-int fs_op_setattr(struct fs_request *request)
+int fs_op_setattr(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_setattr_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
@@ -240,30 +183,30 @@ int fs_op_setattr(struct fs_request *request)
 	int result;
 
 	if (in->valid & FATTR_FH && in->valid & FATTR_SIZE)
-		result = open_handle_to_change(request, &fd);
+		result = open_handle_to_change(server, request, &fd);
 	else
-		result = fs_open_to_change(request, &fd);
+		result = fs_open_to_change(server, request, &fd);
 	if (result == 0 && in->valid & FATTR_SIZE && !(in->valid & FATTR_FH))
 		result = fs_acl_check(request, node, fd->fd, W_OK);
 	if (result < 0)
 		return result;
-	result = set_all(request, fd) ?: fs_stat(fd->fd, "", &stat);
+	result = set_all(server, request, fd) ?: fs_stat(fd->fd, "", &stat);
 	if (result != 0)
 		return result;
-	fs_acl_examine(request->server, node);
-	fs_lock(request->server);
-	fs_propagate_copy_up(request->server, node, &stat);
-	fs_unlock(request->server);
-	fs_propagate_write(request->server, node,
+	fs_acl_examine(&server->nodes, node);
+	fs_lock(&server->core);
+	fs_propagate_copy_up(&server->watches, node, &stat);
+	fs_unlock(&server->core);
+	fs_propagate_write(&server->watches, node,
 			   in->valid & FATTR_SIZE ? FS_FEED_MODIFY : FS_FEED_ATTRIB);
-	return fs_reply_attr(request, &stat);
+	return reply_attr(server, request, &stat);
 }
 
-int fs_op_readlink(struct fs_request *request)
+int fs_op_readlink(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	char target[PATH_MAX];
-	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+	int result = fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, NULL);
 
 	if (result < 0)
 		return result;
@@ -273,12 +216,12 @@ int fs_op_readlink(struct fs_request *request)
 	return result < 0 ? result : fs_reply(request, target, (size_t)result);
 }
 
-int fs_op_statfs(struct fs_request *request)
+int fs_op_statfs(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct fuse_statfs_out out;
 	struct statfs info;
-	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+	int result = fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, NULL);
 
 	if (result < 0)
 		return result;

@@ -1,16 +1,13 @@
-/* Data moves straight between the host's files and the guest's buffers, and nothing is held back.
- */
+#include "fs/ops/io.h"
+
 #include <fcntl.h>
 
 #include "base/alloc.h"
-#include "fs/feed/feed.h"
-#include "fs/mappings/mapped.h"
-#include "fs/mappings/writeback.h"
-#include "fs/nodes/handle.h"
 #include "fs/nodes/resolve.h"
 #include "fs/nodes/superblock.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/place.h"
 #include "fs/request/caller.h"
+#include "fs/watch/propagate.h"
 #include "protocol/fs_write_back.h"
 
 /* The reply has 32 bits for it. */
@@ -19,8 +16,9 @@
 #define WRITE_STEP (128 * BH_KIB)
 
 /* Remembers what enters the guest's cache: size bytes from iov, and zeros up to span. */
-static void note_cached(const struct fs_request *request, const struct iovec *iov, size_t count,
-			size_t start, uint64_t offset, size_t size, size_t span)
+static void note_cached(struct fs_server *server, const struct fs_request *request,
+			const struct iovec *iov, size_t count, size_t start, uint64_t offset,
+			size_t size, size_t span)
 {
 	bh_auto(bh_freep) uint8_t *data = bh_realloc(NULL, 1, FS_CHUNK_SIZE);
 
@@ -31,17 +29,17 @@ static void note_cached(const struct fs_request *request, const struct iovec *io
 		filled = bh_min(part, size - bh_min(size, done));
 		fs_gather(iov, count, start + done, data, filled);
 		memset(data + filled, 0, part - filled);
-		fs_mapped_update(request->server, request->node, offset + done, data, part);
+		fs_mapped_update(&server->mappings, request->node, offset + done, data, part);
 	}
 }
 
 /* The guest takes a short read for the end of the file, so only that may cut one short. */
-int fs_op_read(struct fs_request *request)
+int fs_op_read(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_read_in *in = request->args;
 	const struct fs_buffers *buffers = request->buffers;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	int result = fs_handle_fd(&server->handles, request->node, in->fh, &fd);
 
 	if (result < 0)
 		return result;
@@ -58,24 +56,26 @@ int fs_op_read(struct fs_request *request)
 	} while (result > 0 && request->reply_size < in->size);
 	/* Only a read that bypasses the cache names a lock owner, and so for a write. */
 	if (result >= 0 && request->node->mapped && !(in->read_flags & FUSE_READ_LOCKOWNER))
-		note_cached(request, buffers->out, buffers->out_count,
+		note_cached(server, request, buffers->out, buffers->out_count,
 			    sizeof(struct fuse_out_header), in->offset, request->reply_size,
 			    in->size);
 	return bh_min(result, 0);
 }
 
-static int reply_written(struct fs_request *request, struct fs_node *node, ssize_t size)
+static int reply_written(struct fs_server *server, struct fs_request *request, struct fs_node *node,
+			 ssize_t size)
 {
 	struct fuse_write_out out = { .size = (uint32_t)size };
 
 	if (size < 0)
 		return -errno;
-	fs_propagate_write(request->server, node, FS_FEED_MODIFY);
+	fs_propagate_write(&server->watches, node, FS_FEED_MODIFY);
 	return fs_reply(request, &out, sizeof(out));
 }
 
 /* An append stays in one piece, lest the host's own get in between. Returns as write(2) does. */
-static ssize_t write_data(struct fs_request *request, int fd, size_t start)
+static ssize_t write_data(struct fs_server *server, struct fs_request *request, int fd,
+			  size_t start)
 {
 	const struct fuse_write_in *in = request->args;
 	const struct fs_buffers *buffers = request->buffers;
@@ -85,8 +85,8 @@ static ssize_t write_data(struct fs_request *request, int fd, size_t start)
 	ssize_t size;
 
 	if (cached) {
-		fs_write_back_prepare_edge(request, in->offset);
-		fs_write_back_prepare_edge(request, in->offset + in->size);
+		fs_write_back_prepare_edge(&server->write_backs, request, in->offset);
+		fs_write_back_prepare_edge(&server->write_backs, request, in->offset + in->size);
 	}
 	do {
 		struct iovec parts[FS_IOV_MAX];
@@ -98,16 +98,26 @@ static ssize_t write_data(struct fs_request *request, int fd, size_t start)
 		done += (size_t)bh_max(size, 0);
 	} while (size == (ssize_t)step && done < in->size);
 	if (done && cached && request->node->mapped)
-		note_cached(request, buffers->in, buffers->in_count, start, in->offset, done, done);
+		note_cached(server, request, buffers->in, buffers->in_count, start, in->offset,
+			    done, done);
 	return done ? (ssize_t)done : size;
 }
 
-int fs_op_write(struct fs_request *request)
+/* For pages that are not remembered, only the host's events tell of another side's changes. */
+static void catch_up(struct fs_server *server, const struct fs_node *node)
+{
+	fs_guard(&server->core);
+
+	if (fs_mapped_has_overflowed(node))
+		fs_watch_collect(&server->watches);
+}
+
+int fs_op_write(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_write_in *in = request->args;
 	const size_t start = sizeof(request->header) + sizeof(*in);
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	int result = fs_handle_fd(&server->handles, request->node, in->fh, &fd);
 
 	if (result == 0 && in->write_flags & FUSE_WRITE_KILL_SUIDGID)
 		result = fs_clear_setid_on_write();
@@ -117,73 +127,76 @@ int fs_op_write(struct fs_request *request)
 	    in->offset > (uint64_t)INT64_MAX - in->size)
 		return -EINVAL;
 	if (!(in->write_flags & FUSE_WRITE_CACHE))
-		return reply_written(request, request->node, write_data(request, fd->fd, start));
-	return fs_write_back(request, fd->fd, start)
-		       ?: reply_written(request, request->node, in->size);
+		return reply_written(server, request, request->node,
+				     write_data(server, request, fd->fd, start));
+	catch_up(server, request->node);
+	return fs_write_back(&server->write_backs, request, fd->fd, start)
+		       ?: reply_written(server, request, request->node, in->size);
 }
 
 /* Unlike a write, these requests do not say whether their caller has CAP_FSETID. */
-static int open_to_fill(struct fs_request *request, const struct fs_node *node, uint64_t handle,
-			struct fs_fd **out)
+static int open_to_fill(struct fs_server *server, struct fs_request *request,
+			const struct fs_node *node, uint64_t handle, struct fs_fd **out)
 {
 	int result = request->header.uid == 0 ? 0 : fs_clear_setid_on_write();
 
-	return result ?: fs_handle_fd(request, node, handle, out);
+	return result ?: fs_handle_fd(&server->handles, node, handle, out);
 }
 
 static uint64_t seek_mapped(struct fs_server *server, const struct fs_node *node, uint64_t offset,
 			    bool dirty)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	return fs_mapped_seek(node, offset, dirty);
 }
 
-int fs_op_copy_file_range(struct fs_request *request)
+int fs_op_copy_file_range(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_copy_file_range_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *from = NULL;
 	bh_auto(fs_fd_putp) struct fs_fd *to = NULL;
 	off_t from_offset = (off_t)in->off_in, to_offset = (off_t)in->off_out;
-	int result = in->flags ? -EINVAL : fs_request_other(request, in->nodeid_out);
+	int result = in->flags ? -EINVAL : fs_request_other(server, request, in->nodeid_out);
 
 	if (result == 0)
-		result = fs_handle_fd(request, request->node, in->fh_in, &from);
+		result = fs_handle_fd(&server->handles, request->node, in->fh_in, &from);
 	if (result == 0)
-		result = open_to_fill(request, request->other, in->fh_out, &to);
+		result = open_to_fill(server, request, request->other, in->fh_out, &to);
 	if (result != 0)
 		return result;
 	/* The guest would drop stores that race with the copy. Refused, it copies by itself. */
-	if (seek_mapped(request->server, request->other, in->off_out - in->off_out % FS_PAGE_SIZE,
-			true) != UINT64_MAX)
+	if (seek_mapped(server, request->other, in->off_out - in->off_out % FS_PAGE_SIZE, true) !=
+	    UINT64_MAX)
 		return -EOPNOTSUPP;
-	return reply_written(request, request->other,
+	return reply_written(server, request, request->other,
 			     copy_file_range(from->fd, &from_offset, to->fd, &to_offset,
 					     bh_min(in->len, COPY_MAX), 0));
 }
 
-int fs_op_fallocate(struct fs_request *request)
+int fs_op_fallocate(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_fallocate_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = open_to_fill(request, request->node, in->fh, &fd);
+	int result = open_to_fill(server, request, request->node, in->fh, &fd);
 
 	if (result != 0)
 		return result;
-	fs_write_back_prepare_edge(request, in->offset);
-	fs_write_back_prepare_edge(request, in->offset + in->length);
+	fs_write_back_prepare_edge(&server->write_backs, request, in->offset);
+	fs_write_back_prepare_edge(&server->write_backs, request, in->offset + in->length);
 	if (fallocate(fd->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0)
 		return -errno;
 	if (in->mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
-		fs_mapped_erase(request->server, request->node, in->offset,
+		fs_mapped_erase(&server->mappings, request->node, in->offset,
 				in->offset + in->length);
-	fs_propagate_write(request->server, request->node, FS_FEED_MODIFY);
+	fs_propagate_write(&server->watches, request->node, FS_FEED_MODIFY);
 	return 0;
 }
 
 /* These two take a page that the guest may have stored into for data. They return as lseek does. */
-static off_t seek_data(const struct fs_request *request, int fd, off_t offset)
+static off_t seek_data(struct fs_server *server, const struct fs_request *request, int fd,
+		       off_t offset)
 {
-	uint64_t dirty = seek_mapped(request->server, request->node, (uint64_t)offset, true);
+	uint64_t dirty = seek_mapped(server, request->node, (uint64_t)offset, true);
 	off_t data = lseek(fd, offset, SEEK_DATA), limit = data;
 
 	if (data < 0 && errno == ENXIO && dirty != UINT64_MAX)
@@ -191,7 +204,8 @@ static off_t seek_data(const struct fs_request *request, int fd, off_t offset)
 	return limit >= 0 && dirty < (uint64_t)limit ? (off_t)dirty : data;
 }
 
-static off_t seek_hole(const struct fs_request *request, int fd, off_t offset)
+static off_t seek_hole(struct fs_server *server, const struct fs_request *request, int fd,
+		       off_t offset)
 {
 	for (;;) {
 		off_t hole = lseek(fd, offset, SEEK_HOLE), size;
@@ -199,7 +213,7 @@ static off_t seek_hole(const struct fs_request *request, int fd, off_t offset)
 
 		if (hole < 0)
 			return hole;
-		clean = seek_mapped(request->server, request->node, (uint64_t)hole, false);
+		clean = seek_mapped(server, request->node, (uint64_t)hole, false);
 		if (clean == (uint64_t)hole)
 			return hole;
 		size = lseek(fd, 0, SEEK_END);
@@ -209,16 +223,16 @@ static off_t seek_hole(const struct fs_request *request, int fd, off_t offset)
 	}
 }
 
-int fs_op_lseek(struct fs_request *request)
+int fs_op_lseek(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_lseek_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = fs_handle_fd(request, request->node, in->fh, &fd);
+	int result = fs_handle_fd(&server->handles, request->node, in->fh, &fd);
 	off_t offset;
 
 	if (result < 0 || (in->whence != SEEK_DATA && in->whence != SEEK_HOLE))
 		return result ?: -EINVAL;
-	offset = (in->whence == SEEK_DATA ? seek_data : seek_hole)(request, fd->fd,
+	offset = (in->whence == SEEK_DATA ? seek_data : seek_hole)(server, request, fd->fd,
 								   (off_t)in->offset);
 	if (offset < 0)
 		return -errno;
@@ -231,24 +245,25 @@ static int sync_fd(int fd, const struct fuse_fsync_in *in)
 	return fs_result(in->fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync(fd) : fsync(fd));
 }
 
-int fs_op_fsync(struct fs_request *request)
+int fs_op_fsync(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_fsync_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 
-	return fs_handle_fd(request, request->node, in->fh, &fd) ?: sync_fd(fd->fd, in);
+	return fs_handle_fd(&server->handles, request->node, in->fh, &fd) ?: sync_fd(fd->fd, in);
 }
 
 static int open_dir(struct fs_server *server, struct fs_node *dir)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *path = NULL;
 
-	return fs_dir_open(server, dir, &path) ?: fs_reopen(path->fd, O_RDONLY | O_DIRECTORY);
+	return fs_dir_open(&server->nodes, dir, &path)
+		       ?: fs_reopen(path->fd, O_RDONLY | O_DIRECTORY);
 }
 
-int fs_op_fsyncdir(struct fs_request *request)
+int fs_op_fsyncdir(struct fs_server *server, struct fs_request *request)
 {
-	bh_auto(bh_closep) int fd = open_dir(request->server, request->node);
+	bh_auto(bh_closep) int fd = open_dir(server, request->node);
 
 	return fd < 0 ? fd : sync_fd(fd, request->args);
 }
@@ -256,12 +271,12 @@ int fs_op_fsyncdir(struct fs_request *request)
 static struct fs_node *next_writable_mount(struct fs_server *server, uint64_t superblock,
 					   uint32_t *cursor)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	struct fs_node *node;
 
-	while ((node = fs_ids_next(&server->nodes, cursor))) {
+	while ((node = fs_ids_next(&server->nodes.ids, cursor))) {
 		if (fs_is_dir(node) &&
-		    (node->mount_root || node->bind_source || node == server->root) &&
+		    (node->mount_root || node->bind_source || node == server->nodes.root) &&
 		    !node->mount.read_only && fs_superblock_id(&node->mount) == superblock)
 			break;
 	}
@@ -269,9 +284,8 @@ static struct fs_node *next_writable_mount(struct fs_server *server, uint64_t su
 }
 
 /* The guest's main superblock can stand for several of the host's file systems. */
-int fs_op_syncfs(struct fs_request *request)
+int fs_op_syncfs(struct fs_server *server, struct fs_request *request)
 {
-	struct fs_server *server = request->server;
 	struct fs_node *dir;
 	int result = 0;
 
@@ -283,8 +297,8 @@ int fs_op_syncfs(struct fs_request *request)
 
 		if (fd >= 0 && syncfs(fd) < 0)
 			result = -errno;
-		fs_guard(server);
-		fs_node_put(server, dir);
+		fs_guard(&server->core);
+		fs_node_put(&server->nodes, dir);
 	}
 	return result;
 }

@@ -1,16 +1,13 @@
-/*
- * Reading directories. The guest opens none, which saves two round trips for each, so an offset
- * must keep its meaning however the directory changes between requests. The host's do not, on
- * overlayfs or tmpfs. Ours is a hash of the name, and entries come in that order.
- */
+#include "fs/ops/listing.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
 #include "fs/nodes/resolve.h"
-#include "fs/ops/attr.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/lookup.h"
+#include "fs/ops/place.h"
 #include "fs/request/acl.h"
 
 /* Offsets fit 31 bits, for 32-bit programs. The last entry is sent with this one. */
@@ -119,16 +116,16 @@ static struct fs_listing *take_listing(struct fs_server *server, uint64_t dir_id
 {
 	struct fs_listing *listing;
 
-	DL_SEARCH_SCALAR(server->listings, listing, dir_id, dir_id);
+	DL_SEARCH_SCALAR(server->session.listings, listing, dir_id, dir_id);
 	if (listing)
-		DL_DELETE(server->listings, listing);
+		DL_DELETE(server->session.listings, listing);
 	return listing;
 }
 
 /* Takes listing. Of two for one directory, the later one serves every reader. */
 static void keep_listing(struct fs_server *server, struct fs_listing *listing)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	struct fs_listing *other = take_listing(server, listing->dir_id), *next;
 	size_t count = 0, bytes = 0;
 
@@ -138,11 +135,11 @@ static void keep_listing(struct fs_server *server, struct fs_listing *listing)
 	} else {
 		listing_free(other);
 	}
-	DL_PREPEND(server->listings, listing);
-	DL_FOREACH_SAFE(server->listings, listing, next) {
+	DL_PREPEND(server->session.listings, listing);
+	DL_FOREACH_SAFE(server->session.listings, listing, next) {
 		bytes += listing->records.size;
 		if (++count > LISTINGS_MAX || bytes > LISTINGS_BYTES_MAX) {
-			DL_DELETE(server->listings, listing);
+			DL_DELETE(server->session.listings, listing);
 			listing_free(listing);
 		}
 	}
@@ -150,8 +147,8 @@ static void keep_listing(struct fs_server *server, struct fs_listing *listing)
 
 void fs_listings_clear(struct fs_server *server)
 {
-	while (server->listings)
-		listing_free(take_listing(server, server->listings->dir_id));
+	while (server->session.listings)
+		listing_free(take_listing(server, server->session.listings->dir_id));
 }
 
 static size_t first_after(const struct fs_listing *listing, uint64_t offset)
@@ -182,8 +179,8 @@ static bool describe(struct fs_server *server, struct fs_place *place,
 		out->dirent.ino = out->entry_out.attr.ino;
 		out->dirent.type = IFTODT(out->entry_out.attr.mode);
 	} else {
-		fs_guard(server);
-		out->dirent.ino = fs_inode_number(server, &place->dir->mount,
+		fs_guard(&server->core);
+		out->dirent.ino = fs_inode_number(&server->inode_numbers, &place->dir->mount,
 						  place->dir->identity.device, record->d_ino);
 		out->dirent.type = record->d_type;
 	}
@@ -191,8 +188,8 @@ static bool describe(struct fs_server *server, struct fs_place *place,
 }
 
 /* True if it reached the end. */
-static bool reply_entries(struct fs_request *request, struct fs_place *place,
-			  const struct fs_listing *listing)
+static bool reply_entries(struct fs_server *server, struct fs_request *request,
+			  struct fs_place *place, const struct fs_listing *listing)
 {
 	const struct fuse_read_in *in = request->args;
 	bool plus = request->header.opcode == FUSE_READDIRPLUS;
@@ -210,7 +207,7 @@ static bool reply_entries(struct fs_request *request, struct fs_place *place,
 		if (request->reply_size + FUSE_DIRENT_ALIGN(head_size + length) >
 		    bh_min(in->size, request->room))
 			return false;
-		if (!describe(request->server, place, record, plus, &out))
+		if (!describe(server, place, record, plus, &out))
 			continue;
 		fs_reply(request, plus ? (void *)&out : &out.dirent, head_size);
 		fs_reply(request, record->d_name, length);
@@ -219,28 +216,27 @@ static bool reply_entries(struct fs_request *request, struct fs_place *place,
 	return true;
 }
 
-int fs_op_readdir(struct fs_request *request)
+int fs_op_readdir(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_read_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { .dir = request->node };
 	bh_auto(listing_freep) struct fs_listing *listing = NULL;
-	struct fs_server *server = request->server;
 	int result;
 
 	if (in->offset >= END_OFFSET)
 		return 0;
-	result = fs_dir_open(server, place.dir, &place.fd)
+	result = fs_dir_open(&server->nodes, place.dir, &place.fd)
 			 ?: fs_acl_check(request, place.dir, place.fd->fd, R_OK);
 	if (result < 0)
 		return result;
-	fs_lock(server);
+	fs_lock(&server->core);
 	listing = take_listing(server, place.dir->id);
-	fs_unlock(server);
+	fs_unlock(&server->core);
 	if (!listing || in->offset == 0) {
 		listing_free(bh_take(&listing));
 		result = read_listing(&place, &listing);
 	}
-	if (result == 0 && !reply_entries(request, &place, listing))
+	if (result == 0 && !reply_entries(server, request, &place, listing))
 		keep_listing(server, bh_take(&listing));
 	return result;
 }

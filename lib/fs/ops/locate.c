@@ -1,24 +1,14 @@
-/* Serves FS_LOCATE: gives each mount of a container its superblock, and says where that puts it. */
-#include "protocol/fs_locate.h"
+#include "fs/ops/locate.h"
 
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/statfs.h>
 #include <sys/xattr.h>
-#include <utlist.h>
 
 #include "base/alloc.h"
-#include "fs/nodes/mount.h"
+#include "fs/nodes/guest_path.h"
 #include "fs/nodes/resolve.h"
 #include "fs/nodes/superblock.h"
-
-/* Keeps a mount's node, which the guest has yet to look up, for as long as the host has the mount.
- */
-struct fs_located {
-	struct fs_node *node; /* holds a reference */
-	uint64_t mount_id;
-	struct fs_located *next;
-};
+#include "protocol/fs_locate.h"
 
 /* A container's mounts. The first is its root. */
 struct tree {
@@ -37,8 +27,8 @@ static void tree_close(struct tree *tree)
 
 static void put_node(struct fs_server *server, struct fs_node *node)
 {
-	fs_guard(server);
-	fs_node_put(server, node);
+	fs_guard(&server->core);
+	fs_node_put(&server->nodes, node);
 }
 
 /* Finds a path's file, and makes no nodes on the way. */
@@ -49,11 +39,11 @@ static int open_path(struct fs_server *server, const char *path, struct fs_found
 	int result = -ENOENT;
 	char *rest;
 
-	*out = fs_fd_get(server->root_fd);
+	*out = fs_fd_get(server->core.root_fd);
 	for (char *part = strtok_r(parts, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
 		bh_auto(fs_fd_putp) struct fs_fd *dir = bh_take(out);
 
-		result = fs_find(server, server->root, dir->fd, part, found, out);
+		result = fs_find(&server->nodes, server->nodes.root, dir->fd, part, found, out);
 		if (result < 0)
 			break;
 	}
@@ -71,22 +61,6 @@ static unsigned need_for_main(const struct fs_found *found, int fd)
 	if (!S_ISDIR(found->stat.stx_mode) || found->mount.read_only || fstatfs(fd, &info) < 0)
 		return 0;
 	return info.f_type == TMPFS_MAGIC ? 1 : 2;
-}
-
-/* Tells whether a container has a directory of a device already, on another superblock. */
-static bool fs_located_has_volume(struct fs_server *server, uint32_t device)
-{
-	fs_guard(server);
-	const struct fs_located *located;
-
-	LL_FOREACH(server->located, located) {
-		const struct fs_node *node = located->node;
-
-		if (fs_is_dir(node) && node->mount.device == device &&
-		    node->mount.superblock == FS_SUPERBLOCK_VOLUMES)
-			return true;
-	}
-	return false;
 }
 
 /* Every container of a pod has these files, and none uses them as shared memory. */
@@ -118,15 +92,16 @@ static void assign_main(struct tree *tree)
 			continue;
 		devices[i] = fs_device_of(&found.stat);
 		need = need_for_main(&found, fd->fd);
-		if (need > most && !fs_located_has_volume(server, devices[i])) {
+		if (need > most && !fs_located_has_volume(&server->located, devices[i])) {
 			neediest = devices[i];
 			most = need;
 		}
 	}
-	atomic_compare_exchange_strong(&server->main_device, &none, neediest);
+	atomic_compare_exchange_strong(&server->nodes.mounts.main_device, &none, neediest);
 	tree->root_has_main = true;
 	for (size_t i = 1; i < tree->count; i++)
-		tree->root_has_main &= !devices[i] || devices[i] != server->main_device;
+		tree->root_has_main &=
+			!devices[i] || devices[i] != server->nodes.mounts.main_device;
 }
 
 static void assign(const struct tree *tree, size_t index, const struct fs_node *dir,
@@ -134,26 +109,12 @@ static void assign(const struct tree *tree, size_t index, const struct fs_node *
 {
 	found->located = true;
 	if (index > 0) {
-		fs_superblock_assign(tree->server, dir, found);
+		fs_superblock_assign(&tree->server->nodes.mounts, dir, found);
 		return;
 	}
 	found->mount.device = fs_device_of(&found->stat);
 	found->mount.root_has_main = tree->root_has_main;
 	found->mount.superblock = tree->root_has_main ? FS_SUPERBLOCK_MAIN : FS_SUPERBLOCK_ROOTS;
-}
-
-/* Locked. */
-static void fs_located_add(struct fs_server *server, struct fs_node *node, uint64_t mount_id)
-{
-	struct fs_located *located;
-
-	LL_FOREACH(server->located, located) {
-		if (located->node == node && located->mount_id == mount_id)
-			return;
-	}
-	located = bh_new(struct fs_located);
-	*located = (struct fs_located){ fs_node_get(node), mount_id };
-	LL_PREPEND(server->located, located);
 }
 
 /* Replaces *node by what a name in it holds. With last, that must be the root of the mount. */
@@ -164,29 +125,29 @@ static int descend(const struct tree *tree, size_t index, struct fs_node **node,
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct fs_node *dir = *node;
 	struct fs_found found;
-	int result =
-		fs_dir_open(server, dir, &fd) ?: fs_find(server, dir, fd->fd, name, &found, NULL);
+	int result = fs_dir_open(&server->nodes, dir, &fd)
+			     ?: fs_find(&server->nodes, dir, fd->fd, name, &found, NULL);
 
 	if (result != 0 || (last && !fs_is_mount_root(&found.stat)))
 		return result ?: -ENOENT;
 	if (last)
 		assign(tree, index, dir, &found);
-	fs_guard(server);
-	result = fs_node_enter(server, dir, name, &found, node);
+	fs_guard(&server->core);
+	result = fs_node_enter(&server->nodes, dir, name, &found, node);
 	if (result < 0)
 		return result;
 	if (last)
-		fs_located_add(server, *node, found.stat.stx_mnt_id);
-	fs_node_put(server, dir);
+		fs_located_add(&server->located, *node, found.stat.stx_mnt_id);
+	fs_node_put(&server->nodes, dir);
 	return 0;
 }
 
 /* Appends a mount's path in the share as the guest has it. */
 static int append_path(struct fs_server *server, const struct fs_node *node, struct bh_buf *out)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	char buffer[PATH_MAX], *path;
-	int result = fs_guest_path(server, node, buffer, &path);
+	int result = fs_guest_path(&server->nodes, node, buffer, &path);
 
 	if (result == 0)
 		bh_buf_append(out, path + 1, strlen(path));
@@ -202,9 +163,9 @@ static int locate(const struct tree *tree, size_t index, struct bh_buf *out)
 	struct fs_node *node;
 	int result = 0;
 
-	fs_lock(server);
-	node = fs_node_get(server->root);
-	fs_unlock(server);
+	fs_lock(&server->core);
+	node = fs_node_get(server->nodes.root);
+	fs_unlock(&server->core);
 	for (char *rest = parts; rest && result == 0;) {
 		const char *name = strsep(&rest, "/");
 
@@ -217,9 +178,9 @@ static int locate(const struct tree *tree, size_t index, struct bh_buf *out)
 	return result;
 }
 
-int fs_op_locate(struct fs_request *request)
+int fs_op_locate(struct fs_server *server, struct fs_request *request)
 {
-	bh_auto(tree_close) struct tree tree = { request->server };
+	bh_auto(tree_close) struct tree tree = { server };
 	uint32_t first = bh_read_le32(&request->rest);
 	const char *top = bh_read_string(&request->rest);
 	struct fs_locations out = { 0 };
@@ -227,7 +188,7 @@ int fs_op_locate(struct fs_request *request)
 
 	if (!top)
 		return -EINVAL;
-	tree.count = fs_mounts_within(tree.server, top, &tree.paths);
+	tree.count = fs_mounts_within(&tree.server->nodes.mounts, top, &tree.paths);
 	if (!tree.count || !bh_streq(tree.paths[0], top) || bh_streq(top, "/"))
 		return -ENOENT;
 	assign_main(&tree);
@@ -247,28 +208,4 @@ int fs_op_locate(struct fs_request *request)
 	}
 	return fs_reply(request, &(struct fuse_ioctl_out){ 0 }, sizeof(struct fuse_ioctl_out))
 		       ?: fs_reply(request, &out, offsetof(struct fs_locations, text) + used + 1);
-}
-
-struct fs_node *fs_located_find(const struct fs_server *server, uint32_t mount)
-{
-	struct fs_located *located;
-
-	LL_SEARCH_SCALAR(server->located, located, node->mount.number, mount);
-	return located ? located->node : NULL;
-}
-
-void fs_located_prune(struct fs_server *server, const char *mounts)
-{
-	for (struct fs_located **link = &server->located, *located; (located = *link);) {
-		char start[24];
-
-		snprintf(start, sizeof(start), "\n%llu ", (unsigned long long)located->mount_id);
-		if (strstr(mounts, start)) {
-			link = &located->next;
-			continue;
-		}
-		*link = located->next;
-		fs_node_put(server, located->node);
-		free(located);
-	}
 }

@@ -1,47 +1,15 @@
-/* Names: finding what they hold, and telling the guest. */
+#include "fs/ops/lookup.h"
+
 #include "base/clock.h"
-#include "fs/feed/feed.h"
 #include "fs/nodes/resolve.h"
 #include "fs/nodes/superblock.h"
 #include "fs/ops/attr.h"
-#include "fs/ops/ops.h"
 #include "fs/request/acl.h"
-#include "fs/watch/watch.h"
 
 /* How often a lookup starts again because its directory lost a name meanwhile. */
 #define TRIES_MAX 3
 /* For so long after a node went stale, lookups hold their file open. */
 #define CONTENDED_MS 1000
-
-int fs_place_open(struct fs_request *request, struct fs_node *dir, struct fs_place *out)
-{
-	out->dir = dir;
-	return fs_request_name(request, &out->name) ?: fs_dir_open(request->server, dir, &out->fd);
-}
-
-int fs_place_open_to_change(struct fs_request *request, struct fs_node *dir, mode_t type,
-			    struct fs_place *out)
-{
-	int result =
-		fs_place_open(request, dir, out) ?: fs_acl_check(request, dir, out->fd->fd, W_OK);
-
-	return result ?: fs_protect_check_name(request, out->fd->fd, out->name, type);
-}
-
-int fs_open_to_change(struct fs_request *request, struct fs_fd **out)
-{
-	struct fs_purpose purpose = FS_TO_CHANGE;
-	struct fs_node *node = request->node;
-	int result;
-
-	/* A link cannot cross mounts. */
-	if (request->header.opcode == FUSE_LINK) {
-		purpose.mount = node->mount.number;
-		node = request->other;
-	}
-	result = fs_node_open(request->server, node, purpose, out, NULL);
-	return result ?: fs_protect_check_file(request, (*out)->fd);
-}
 
 /* Names in a directory that the guest sees twice can change without its knowing: by its own hand.
  */
@@ -82,11 +50,11 @@ static void fill_entry(struct fs_server *server, const struct fs_place *place, s
 		out->attr_valid = out->attr_valid_nsec = 0;
 	}
 	if (out->entry_valid_nsec) {
-		server->brief_ms = bh_now_ms();
-		node->brief_ms = (uint32_t)server->brief_ms;
+		server->nodes.brief_ms = bh_now_ms();
+		node->brief_ms = (uint32_t)server->nodes.brief_ms;
 	}
 	node->lookups++;
-	fs_node_put(server, node);
+	fs_node_put(&server->nodes, node);
 }
 
 /* The watch on its directory misses changes within a node, and those made by another name. */
@@ -103,8 +71,8 @@ static void start_watch(struct fs_server *server, struct fs_node *node, struct s
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct statx fresh;
 
-	if (fs_node_open(server, node, FS_TO_READ, &fd, &fresh) == 0 &&
-	    fs_watch_attach(server, node, fd->fd) && fs_stat(fd->fd, "", &fresh) == 0)
+	if (fs_node_open(&server->nodes, node, FS_TO_READ, &fd, &fresh) == 0 &&
+	    fs_watch_attach(&server->watches, node, fd->fd) && fs_stat(fd->fd, "", &fresh) == 0)
 		*stat = fresh;
 }
 
@@ -113,9 +81,9 @@ static void examine_acl(struct fs_server *server, struct fs_node *node)
 {
 	if (!fs_is_dir(node) || !fs_acl_is_hidden(node))
 		return;
-	fs_unlock(server);
-	fs_acl_examine(server, node);
-	fs_lock(server);
+	fs_unlock(&server->core);
+	fs_acl_examine(&server->nodes, node);
+	fs_lock(&server->core);
 }
 
 /* What one look at a place found. */
@@ -129,22 +97,22 @@ struct lookup_result {
 static int enter(struct fs_server *server, const struct fs_place *place, struct lookup_result *seen,
 		 struct fuse_entry_out *out)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	struct fs_node *node;
 	int result;
 
 	if (seen->check && place->dir->version != seen->version)
 		return -EAGAIN;
-	result = fs_node_enter(server, place->name ? place->dir : NULL, place->name, &seen->found,
-			       &node);
+	result = fs_node_enter(&server->nodes, place->name ? place->dir : NULL, place->name,
+			       &seen->found, &node);
 	if (result < 0)
 		return result;
 	if (seen->fd)
-		fs_cache_add(server, node, seen->fd, false);
-	if (wants_watch(node, &seen->found) && fs_watch_has_room(server, node)) {
-		fs_unlock(server);
+		fs_cache_add(&server->nodes.cache, node, seen->fd, false);
+	if (wants_watch(node, &seen->found) && fs_watch_has_room(&server->watches, node)) {
+		fs_unlock(&server->core);
 		start_watch(server, node, &seen->found.stat);
-		fs_lock(server);
+		fs_lock(&server->core);
 	}
 	examine_acl(server, node);
 	fill_entry(server, place, node, &seen->found.stat, out);
@@ -153,7 +121,7 @@ static int enter(struct fs_server *server, const struct fs_place *place, struct 
 
 static uint32_t version_of(struct fs_server *server, const struct fs_node *dir)
 {
-	fs_guard(server);
+	fs_guard(&server->core);
 	return dir->version;
 }
 
@@ -168,8 +136,8 @@ static int look_up(struct fs_server *server, const struct fs_place *place, bool 
 			.version = version_of(server, place->dir),
 		};
 
-		result = fs_find(server, place->dir, place->fd->fd, place->name, &seen.found,
-				 hold ? &seen.fd : NULL);
+		result = fs_find(&server->nodes, place->dir, place->fd->fd, place->name,
+				 &seen.found, hold ? &seen.fd : NULL);
 		if (result == 0)
 			result = enter(server, place, &seen, out);
 		fs_fd_put(seen.fd);
@@ -187,15 +155,15 @@ int fs_entry_of_bind_source(struct fs_server *server, struct fs_node *node,
 			    struct fuse_entry_out *out)
 {
 	struct statx stat;
-	int result = fs_node_stat(server, node, &stat);
-	fs_guard(server);
+	int result = fs_node_stat(&server->nodes, node, &stat);
+	fs_guard(&server->core);
 
 	if (result < 0)
 		return result;
-	if (!node->watch && fs_watch_has_room(server, node)) {
-		fs_unlock(server);
+	if (!node->watch && fs_watch_has_room(&server->watches, node)) {
+		fs_unlock(&server->core);
 		start_watch(server, node, &stat);
-		fs_lock(server);
+		fs_lock(&server->core);
 	}
 	examine_acl(server, node);
 	fill_entry(server, NULL, fs_node_get(node), &stat, out);
@@ -211,81 +179,80 @@ int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int
 }
 
 /* Locked. Holds the request's thread while that is on the one retry that ESTALE gives it. */
-static uint32_t *retrying(const struct fs_request *request)
+static uint32_t *retrying(struct fs_server *server, const struct fs_request *request)
 {
-	struct fs_server *server = request->server;
-
-	return &server->retrying[request->header.pid % bh_countof(server->retrying)];
+	return &server->session
+			.retrying[request->header.pid % bh_countof(server->session.retrying)];
 }
 
-void fs_note_retry(const struct fs_request *request, int result)
+void fs_note_retry(struct fs_server *server, const struct fs_request *request, int result)
 {
 	if (result == -ESTALE)
-		*retrying(request) = request->header.pid;
-	else if (request->header.opcode == FUSE_OPEN && *retrying(request) == request->header.pid)
-		*retrying(request) = 0;
+		*retrying(server, request) = request->header.pid;
+	else if (request->header.opcode == FUSE_OPEN &&
+		 *retrying(server, request) == request->header.pid)
+		*retrying(server, request) = 0;
 }
 
-static int reply_missing(struct fs_request *request, const struct fs_place *place, uint32_t version)
+static int reply_missing(struct fs_server *server, struct fs_request *request,
+			 const struct fs_place *place, uint32_t version)
 {
-	struct fs_server *server = request->server;
 	struct fuse_entry_out out = { 0 };
-	fs_guard(server);
+	fs_guard(&server->core);
 
 	/* The guest may have come by a symlink that the host swapped just before. Let it look
 	 * again. */
-	if (fs_watch_is_complete(place->dir) && *retrying(request) != request->header.pid) {
-		fs_watch_collect(server);
-		if (fs_changes_will_remove(server, place->dir, place->name))
+	if (fs_watch_is_complete(place->dir) && *retrying(server, request) != request->header.pid) {
+		fs_watch_collect(&server->watches);
+		if (fs_feed_will_remove(&server->feed, place->dir, place->name))
 			return -ESTALE;
 	}
-	*retrying(request) = 0;
+	*retrying(server, request) = 0;
 	/* A rename by the guest may have put the name back meanwhile, or be about to move it. */
 	if (place->dir->version == version && !place->dir->renaming)
-		fs_name_unset(server, place->dir, place->name);
+		fs_name_unset(&server->nodes, place->dir, place->name);
 	set_name_validity(place->dir, &out);
 	return fs_reply(request, &out, sizeof(out));
 }
 
-int fs_op_lookup(struct fs_request *request)
+int fs_op_lookup(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	struct fs_server *server = request->server;
 	uint32_t version = version_of(server, request->node);
 	struct fuse_entry_out out;
-	int result = fs_place_open(request, request->node, &place);
+	int result = fs_place_open(server, request, request->node, &place);
 
 	/*
 	 * The guest answers ESTALE by looking up and trying once more. If the host keeps replacing
 	 * the file, that second try must not fail too.
 	 */
 	if (result == 0)
-		result = look_up(server, &place, bh_now_ms() - server->stale_ms < CONTENDED_MS,
-				 &out);
+		result = look_up(server, &place,
+				 bh_now_ms() - server->nodes.stale_ms < CONTENDED_MS, &out);
 	if (result == -ENOENT)
-		return reply_missing(request, &place, version);
+		return reply_missing(server, request, &place, version);
 	return result < 0 ? result : fs_reply(request, &out, sizeof(out));
 }
 
-int fs_op_forget(struct fs_request *request)
+int fs_op_forget(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_forget_in *in = request->args;
-	fs_guard(request->server);
+	fs_guard(&server->core);
 
-	fs_node_forget(request->server, request->header.nodeid, in->nlookup);
+	fs_node_forget(&server->nodes, request->header.nodeid, in->nlookup);
 	return 0;
 }
 
-int fs_op_batch_forget(struct fs_request *request)
+int fs_op_batch_forget(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_batch_forget_in *in = request->args;
-	fs_guard(request->server);
+	fs_guard(&server->core);
 
 	for (uint32_t i = 0; i < in->count && !request->rest.overrun; i++) {
 		struct fuse_forget_one one;
 
 		bh_read(&request->rest, &one, sizeof(one));
-		fs_node_forget(request->server, one.nodeid, one.nlookup);
+		fs_node_forget(&server->nodes, one.nodeid, one.nlookup);
 	}
 	return 0;
 }

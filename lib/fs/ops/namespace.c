@@ -1,15 +1,16 @@
-/* Requests that make, remove and move names. */
+#include "fs/ops/namespace.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "fs/feed/feed.h"
-#include "fs/nodes/handle.h"
 #include "fs/nodes/resolve.h"
-#include "fs/ops/attr.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/lookup.h"
+#include "fs/ops/open.h"
+#include "fs/ops/place.h"
 #include "fs/request/acl.h"
 #include "fs/request/caller.h"
+#include "fs/watch/propagate.h"
 
 #define RENAME_FLAGS (RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT)
 
@@ -21,23 +22,25 @@ static mode_t prepare_mode(const struct fs_place *place, mode_t mode, mode_t mas
 }
 
 /* Ends a request whose system call made a name, or did not. */
-static int reply_made(struct fs_request *request, const struct fs_place *place, int made)
+static int reply_made(struct fs_server *server, struct fs_request *request,
+		      const struct fs_place *place, int made)
 {
 	struct fuse_entry_out out;
-	int result = made < 0 ? fs_result(made) : fs_entry_look_up(request->server, place, &out);
+	int result = made < 0 ? fs_result(made) : fs_entry_look_up(server, place, &out);
 
 	if (result != 0)
 		return result;
-	fs_propagate_name(request->server, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place, NULL);
+	fs_propagate_name(&server->watches, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place->dir,
+			  place->name, NULL, NULL);
 	return fs_reply(request, &out, sizeof(out));
 }
 
-int fs_op_mknod(struct fs_request *request)
+int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_mknod_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bool whiteout = S_ISCHR(in->mode) && in->rdev == 0;
-	int result = fs_place_open_to_change(request, request->node, S_IFREG, &place);
+	int result = fs_place_open_to_change(server, request, request->node, S_IFREG, &place);
 	mode_t mode;
 
 	if (result != 0)
@@ -45,91 +48,91 @@ int fs_op_mknod(struct fs_request *request)
 	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout)
 		return -EPERM;
 	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
-	return reply_made(request, &place, mknodat(place.fd->fd, place.name, mode, 0));
+	return reply_made(server, request, &place, mknodat(place.fd->fd, place.name, mode, 0));
 }
 
-int fs_op_mkdir(struct fs_request *request)
+int fs_op_mkdir(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_mkdir_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	int result = fs_place_open_to_change(request, request->node, S_IFDIR, &place);
+	int result = fs_place_open_to_change(server, request, request->node, S_IFDIR, &place);
 	mode_t mode;
 
 	if (result != 0)
 		return result;
 	mode = prepare_mode(&place, in->mode, in->umask, ACCESSPERMS);
-	return reply_made(request, &place, mkdirat(place.fd->fd, place.name, mode));
+	return reply_made(server, request, &place, mkdirat(place.fd->fd, place.name, mode));
 }
 
-int fs_op_symlink(struct fs_request *request)
+int fs_op_symlink(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	int result = fs_place_open_to_change(request, request->node, S_IFLNK, &place);
+	int result = fs_place_open_to_change(server, request, request->node, S_IFLNK, &place);
 	const char *target = bh_read_string(&request->rest);
 
 	if (result < 0 || !target)
 		return result ?: -EINVAL;
-	return reply_made(request, &place, symlinkat(target, place.fd->fd, place.name));
+	return reply_made(server, request, &place, symlinkat(target, place.fd->fd, place.name));
 }
 
-int fs_op_link(struct fs_request *request)
+int fs_op_link(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_link_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	int result = fs_request_other(request, in->oldnodeid);
+	int result = fs_request_other(server, request, in->oldnodeid);
 	struct fs_node *node = request->other;
 	struct fs_fd_path path;
 
 	if (result == 0)
-		result = fs_place_open_to_change(request, request->node, node->identity.type,
-						 &place);
+		result = fs_place_open_to_change(server, request, request->node,
+						 node->identity.type, &place);
 	if (result == 0)
-		result = fs_open_to_change(request, &fd);
+		result = fs_open_to_change(server, request, &fd);
 	if (result != 0)
 		return result;
 	path = fs_fd_path(fd->fd);
 	if (linkat(AT_FDCWD, path.text, place.fd->fd, place.name, AT_SYMLINK_FOLLOW) < 0)
 		return -errno;
 	/* Not every node can be found by its identity. */
-	fs_lock(request->server);
+	fs_lock(&server->core);
 	if (node->by_name)
-		fs_name_set(request->server, place.dir, place.name, node, &place.dir->mount);
-	fs_unlock(request->server);
-	return reply_made(request, &place, 0);
+		fs_name_set(&server->nodes, place.dir, place.name, node, &place.dir->mount);
+	fs_unlock(&server->core);
+	return reply_made(server, request, &place, 0);
 }
 
 /* Takes the result of an open. */
-static int reply_created(struct fs_request *request, const struct fs_place *place, int opened,
-			 const struct statx *stat)
+static int reply_created(struct fs_server *server, struct fs_request *request,
+			 const struct fs_place *place, int opened, const struct statx *stat)
 {
 	const struct fuse_create_in *in = request->args;
 	bh_auto(bh_closep) int fd = opened;
 	struct fuse_entry_out entry;
-	int result = fd < 0 ? fd : fs_entry_from_fd(request->server, place, fd, &entry);
+	int result = fd < 0 ? fd : fs_entry_from_fd(server, place, fd, &entry);
 
 	if (result == 0)
-		result = fs_request_other(request, entry.nodeid);
+		result = fs_request_other(server, request, entry.nodeid);
 	if (result != 0)
 		return result;
 	fs_reply(request, &entry, sizeof(entry));
-	return fs_reply_opened(request, request->other, bh_take_fd(&fd), in->flags, stat);
+	return fs_reply_opened(server, request, request->other, bh_take_fd(&fd), in->flags, stat);
 }
 
 /* path is the place's name, or "." for O_TMPFILE. */
-static int create(struct fs_request *request, const struct fs_place *place, const char *path,
-		  int flags)
+static int create(struct fs_server *server, struct fs_request *request,
+		  const struct fs_place *place, const char *path, int flags)
 {
 	const struct fuse_create_in *in = request->args;
-	int result = fs_handle_check_room(request->server);
+	int result = fs_handle_check_room(&server->handles);
 	mode_t mode;
 
 	if (result != 0)
 		return result;
 	mode = prepare_mode(place, in->mode, in->umask, DEFFILEMODE);
 	flags |= fs_open_flags(in->flags) | O_NOFOLLOW | O_CLOEXEC;
-	return reply_created(request, place, fs_result(openat(place->fd->fd, path, flags, mode)),
-			     NULL);
+	return reply_created(server, request, place,
+			     fs_result(openat(place->fd->fd, path, flags, mode)), NULL);
 }
 
 /*
@@ -137,43 +140,46 @@ static int create(struct fs_request *request, const struct fs_place *place, cons
  * and try again, but only once, so the plain case of a file that is the caller's own is served
  * here.
  */
-static int open_existing(struct fs_request *request, const struct fs_place *place)
+static int open_existing(struct fs_server *server, struct fs_request *request,
+			 const struct fs_place *place)
 {
 	const struct fuse_create_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *path = NULL;
-	struct fs_server *server = request->server;
 	const mode_t usable = S_IFREG | S_IRUSR | S_IWUSR;
 	struct fs_found found;
 
-	server->stale_ms = bh_now_ms();
-	if (fs_find(server, place->dir, place->fd->fd, place->name, &found, &path) != 0 ||
+	server->nodes.stale_ms = bh_now_ms();
+	if (fs_find(&server->nodes, place->dir, place->fd->fd, place->name, &found, &path) != 0 ||
 	    (found.stat.stx_mode & (S_IFMT | S_ISUID | S_ISGID | usable)) != usable ||
 	    found.stat.stx_uid != request->header.uid || fs_is_mount_root(&found.stat) ||
-	    fs_protect_check_file(request, path->fd) < 0)
+	    fs_protect_check_file(&server->protection, request, path->fd) < 0)
 		return -ESTALE;
-	return reply_created(request, place, fs_reopen(path->fd, fs_open_flags(in->flags)),
+	return reply_created(server, request, place, fs_reopen(path->fd, fs_open_flags(in->flags)),
 			     &found.stat);
 }
 
-int fs_op_create(struct fs_request *request)
+int fs_op_create(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_create_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	int result = fs_place_open_to_change(request, request->node, S_IFREG, &place);
+	int result = fs_place_open_to_change(server, request, request->node, S_IFREG, &place);
 
 	if (result == 0)
-		result = create(request, &place, place.name, O_CREAT | O_EXCL);
+		result = create(server, request, &place, place.name, O_CREAT | O_EXCL);
 	if (result == 0)
-		fs_propagate_name(request->server, FS_FEED_CREATE, false, &place, NULL);
-	return result == -EEXIST && !(in->flags & O_EXCL) ? open_existing(request, &place) : result;
+		fs_propagate_name(&server->watches, FS_FEED_CREATE, false, place.dir, place.name,
+				  NULL, NULL);
+	return result == -EEXIST && !(in->flags & O_EXCL) ? open_existing(server, request, &place)
+							  : result;
 }
 
-int fs_op_tmpfile(struct fs_request *request)
+int fs_op_tmpfile(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_place_close) struct fs_place place = { .dir = request->node };
-	int result = fs_is_dir(place.dir) ? fs_open_to_change(request, &place.fd) : -ENOTDIR;
+	int result =
+		fs_is_dir(place.dir) ? fs_open_to_change(server, request, &place.fd) : -ENOTDIR;
 
-	return result ?: create(request, &place, ".", O_TMPFILE);
+	return result ?: create(server, request, &place, ".", O_TMPFILE);
 }
 
 /*
@@ -188,12 +194,12 @@ static struct fs_fd *open_victim(struct fs_server *server, const struct fs_place
 	bool matches;
 
 	if (!place->dir->mount.local ||
-	    fs_find(server, place->dir, place->fd->fd, place->name, &found, &fd) < 0)
+	    fs_find(&server->nodes, place->dir, place->fd->fd, place->name, &found, &fd) < 0)
 		return NULL;
-	fs_lock(server);
-	name = fs_name_find(server, place->dir, place->name);
+	fs_lock(&server->core);
+	name = fs_name_find(&server->nodes, place->dir, place->name);
 	matches = name && fs_node_matches(name->node, &found.stat);
-	fs_unlock(server);
+	fs_unlock(&server->core);
 	if (!matches)
 		fs_fd_put(bh_take(&fd));
 	return fd;
@@ -202,97 +208,101 @@ static struct fs_fd *open_victim(struct fs_server *server, const struct fs_place
 /* Locked. Before the place's name goes. */
 static void keep_victim(struct fs_server *server, const struct fs_place *place, struct fs_fd *fd)
 {
-	struct fs_name *name = fs_name_find(server, place->dir, place->name);
+	struct fs_name *name = fs_name_find(&server->nodes, place->dir, place->name);
 
 	if (fd && name && !name->node->names->next)
-		fs_cache_add(server, name->node, fd, true);
+		fs_cache_add(&server->nodes.cache, name->node, fd, true);
 }
 
-static int remove_name(struct fs_request *request, int flags)
+static int remove_name(struct fs_server *server, struct fs_request *request, int flags)
 {
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bh_auto(fs_fd_putp) struct fs_fd *victim = NULL;
-	struct fs_server *server = request->server;
 	mode_t type = flags & AT_REMOVEDIR ? S_IFDIR : S_IFREG;
-	int result = fs_place_open_to_change(request, request->node, type, &place);
+	int result = fs_place_open_to_change(server, request, request->node, type, &place);
 
 	if (result != 0)
 		return result;
 	victim = open_victim(server, &place);
-	fs_rename_begin(server, place.dir, place.dir);
+	fs_rename_begin(&server->nodes, place.dir, place.dir);
 	result = fs_result(unlinkat(place.fd->fd, place.name, flags));
-	fs_lock(server);
+	fs_lock(&server->core);
 	if (result == 0) {
 		keep_victim(server, &place, victim);
-		fs_name_unset(server, place.dir, place.name);
+		fs_name_unset(&server->nodes, place.dir, place.name);
 		place.dir->version++;
 	}
-	fs_rename_end(server, place.dir, place.dir);
-	fs_unlock(server);
+	fs_rename_end(&server->nodes, place.dir, place.dir);
+	fs_unlock(&server->core);
 	if (result == 0)
-		fs_propagate_name(server, FS_FEED_REMOVE, flags & AT_REMOVEDIR, &place, NULL);
+		fs_propagate_name(&server->watches, FS_FEED_REMOVE, flags & AT_REMOVEDIR, place.dir,
+				  place.name, NULL, NULL);
 	return result;
 }
 
-int fs_op_unlink(struct fs_request *request)
+int fs_op_unlink(struct fs_server *server, struct fs_request *request)
 {
-	return remove_name(request, 0);
+	return remove_name(server, request, 0);
 }
 
-int fs_op_rmdir(struct fs_request *request)
+int fs_op_rmdir(struct fs_server *server, struct fs_request *request)
 {
-	return remove_name(request, AT_REMOVEDIR);
+	return remove_name(server, request, AT_REMOVEDIR);
 }
 
-static int move_name(struct fs_request *request, uint64_t to_dir_id, unsigned flags)
+static int move_name(struct fs_server *server, struct fs_request *request, uint64_t to_dir_id,
+		     unsigned flags)
 {
 	bh_auto(fs_place_close) struct fs_place from = { 0 };
 	bh_auto(fs_place_close) struct fs_place to = { 0 };
 	bh_auto(fs_fd_putp) struct fs_fd *victim = NULL;
-	struct fs_server *server = request->server;
 	struct fs_name *name;
 	bool is_dir;
-	int result = fs_request_other(request, to_dir_id);
+	int result = fs_request_other(server, request, to_dir_id);
 
 	if (result == 0)
-		result = fs_place_open(request, request->node, &from);
+		result = fs_place_open(server, request, request->node, &from);
 	if (result == 0)
-		result = fs_place_open(request, request->other, &to);
+		result = fs_place_open(server, request, request->other, &to);
 	if (result == 0)
 		result = fs_acl_check(request, from.dir, from.fd->fd, W_OK)
 				 ?: fs_acl_check(request, to.dir, to.fd->fd, W_OK);
 	if (result == 0)
-		result = fs_protect_check_move(request, from.fd->fd, from.name, to.fd->fd, to.name);
+		result = fs_protect_check_move(&server->protection, request, from.fd->fd, from.name,
+					       to.fd->fd, to.name);
 	if (result != 0)
 		return result;
 	if (!(flags & RENAME_EXCHANGE))
 		victim = open_victim(server, &to);
-	fs_rename_begin(server, from.dir, to.dir);
+	fs_rename_begin(&server->nodes, from.dir, to.dir);
 	result = fs_result(renameat2(from.fd->fd, from.name, to.fd->fd, to.name, flags));
-	fs_lock(server);
+	fs_lock(&server->core);
 	if (result == 0) {
 		keep_victim(server, &to, victim);
-		fs_name_move(server, from.dir, from.name, to.dir, to.name, flags & RENAME_EXCHANGE);
+		fs_name_move(&server->nodes, from.dir, from.name, to.dir, to.name,
+			     flags & RENAME_EXCHANGE);
 	}
-	fs_rename_end(server, from.dir, to.dir);
-	name = fs_name_find(server, to.dir, to.name);
+	fs_rename_end(&server->nodes, from.dir, to.dir);
+	name = fs_name_find(&server->nodes, to.dir, to.name);
 	is_dir = name && fs_is_dir(name->node);
-	fs_unlock(server);
+	fs_unlock(&server->core);
 	if (result == 0)
-		fs_propagate_name(server, FS_FEED_MOVE, is_dir, &from, &to);
+		fs_propagate_name(&server->watches, FS_FEED_MOVE, is_dir, from.dir, from.name,
+				  to.dir, to.name);
 	return result;
 }
 
-int fs_op_rename(struct fs_request *request)
+int fs_op_rename(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_rename_in *in = request->args;
 
-	return move_name(request, in->newdir, 0);
+	return move_name(server, request, in->newdir, 0);
 }
 
-int fs_op_rename2(struct fs_request *request)
+int fs_op_rename2(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_rename2_in *in = request->args;
 
-	return in->flags & ~RENAME_FLAGS ? -EINVAL : move_name(request, in->newdir, in->flags);
+	return in->flags & ~RENAME_FLAGS ? -EINVAL
+					 : move_name(server, request, in->newdir, in->flags);
 }

@@ -1,11 +1,10 @@
-/*
- * The answers that the agent gets while it acts out a change: see feed.h. None of them changes the
- * host, and none may be cached, so a guest that misuses them only fools itself. A name that the
- * change needs and the guest does not know is filled by a ghost, a node id that stands for nothing.
- */
-#include "fs/feed/feed.h"
+#include "fs/ops/replay.h"
+
 #include "fs/nodes/resolve.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/attr.h"
+#include "fs/ops/lookup.h"
+#include "fs/ops/place.h"
+#include "fs/ops/xattr.h"
 
 /* What is known of one name of the change. */
 struct operand {
@@ -19,14 +18,14 @@ static void operand_close(struct operand *operand)
 {
 	fs_place_close(&operand->place);
 	if (operand->known) {
-		fs_guard(operand->server);
-		fs_node_put(operand->server, operand->known);
+		fs_guard(&operand->server->core);
+		fs_node_put(&operand->server->nodes, operand->known);
 	}
 }
 
-static int operand_open(struct fs_request *request, struct fs_node *dir, struct operand *operand)
+static int operand_open(struct fs_server *server, struct fs_request *request, struct fs_node *dir,
+			struct operand *operand)
 {
-	struct fs_server *server = request->server;
 	struct fs_place *place = &operand->place;
 	struct fs_name *name;
 	struct statx stat;
@@ -36,11 +35,11 @@ static int operand_open(struct fs_request *request, struct fs_node *dir, struct 
 		return result;
 	operand->server = server;
 	place->dir = dir;
-	fs_lock(server);
-	name = fs_name_find(server, dir, place->name);
+	fs_lock(&server->core);
+	name = fs_name_find(&server->nodes, dir, place->name);
 	operand->known = name ? fs_node_get(name->node) : NULL;
-	fs_unlock(server);
-	operand->current = operand->known && fs_dir_open(server, dir, &place->fd) == 0 &&
+	fs_unlock(&server->core);
+	operand->current = operand->known && fs_dir_open(&server->nodes, dir, &place->fd) == 0 &&
 			   fs_stat(place->fd->fd, place->name, &stat) == 0 &&
 			   fs_node_matches(operand->known, &stat) && !operand->known->by_name;
 	return 0;
@@ -57,10 +56,10 @@ static struct fuse_attr blank_attr(uint32_t type)
 }
 
 /* No real node has 0 in the low half of its id. */
-static int reply_placeholder(struct fs_request *request, bool is_dir)
+static int reply_placeholder(struct fs_server *server, struct fs_request *request, bool is_dir)
 {
 	struct fuse_entry_out out = {
-		.nodeid = (uint64_t)(++request->server->last_placeholder ?: 1) << 32,
+		.nodeid = (uint64_t)(++server->session.last_placeholder ?: 1) << 32,
 		.attr = blank_attr(is_dir ? S_IFDIR : S_IFREG),
 	};
 
@@ -73,18 +72,17 @@ static struct fuse_attr_out attr_of(struct fs_server *server, struct fs_node *no
 	struct fuse_attr_out out = { .attr = blank_attr(node ? node->identity.type : S_IFREG) };
 	struct statx stat;
 
-	if (node && fs_node_stat(server, node, &stat) == 0) {
-		fs_guard(server);
+	if (node && fs_node_stat(&server->nodes, node, &stat) == 0) {
+		fs_guard(&server->core);
 		fs_attr_fill(server, node, &stat, &out);
 	}
 	return out;
 }
 
-static int reply_known(struct fs_request *request, struct fs_node *node)
+static int reply_known(struct fs_server *server, struct fs_request *request, struct fs_node *node)
 {
-	struct fuse_entry_out out = { .nodeid = node->id,
-				      .attr = attr_of(request->server, node).attr };
-	fs_guard(request->server);
+	struct fuse_entry_out out = { .nodeid = node->id, .attr = attr_of(server, node).attr };
+	fs_guard(&server->core);
 
 	node->lookups++;
 	return fs_reply(request, &out, sizeof(out));
@@ -99,15 +97,15 @@ enum role {
 
 static bool change_has(struct fs_server *server, unsigned flag)
 {
-	fs_guard(server);
-	return server->replaying && server->replaying->flags & flag;
+	fs_guard(&server->core);
+	return server->feed.replaying && server->feed.replaying->flags & flag;
 }
 
 static enum role role_of(struct fs_server *server, const struct operand *operand)
 {
 	const struct fs_place *place = &operand->place;
-	fs_guard(server);
-	const struct fs_change *change = server->replaying;
+	fs_guard(&server->core);
+	const struct fs_change *change = server->feed.replaying;
 
 	/* The guest may have built on that name since, even mounted on it. */
 	if (change && change->late && change->kind != FS_FEED_WRITE && operand->current)
@@ -120,42 +118,43 @@ static enum role role_of(struct fs_server *server, const struct operand *operand
 }
 
 /* Tells whether the change is one that only guesses at the name's last state, and guesses wrong. */
-static bool is_untrue(struct fs_request *request, const struct operand *operand, enum role role)
+static bool is_untrue(struct fs_server *server, struct fs_request *request,
+		      const struct operand *operand, enum role role)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
 	struct statx stat;
 
-	if (!change_has(request->server, FS_CHANGE_IF_TRUE))
+	if (!change_has(server, FS_CHANGE_IF_TRUE))
 		return false;
-	return fs_dir_open(request->server, operand->place.dir, &dir) < 0 ||
+	return fs_dir_open(&server->nodes, operand->place.dir, &dir) < 0 ||
 	       (fs_stat(dir->fd, operand->place.name, &stat) == 0) != (role == ROLE_NEW);
 }
 
 /* Notes that the agent's call will succeed, and so raise its event. */
 static void note_replayed(struct fs_server *server)
 {
-	fs_guard(server);
-	if (server->replaying)
-		server->replaying->replayed = true;
+	fs_guard(&server->core);
+	if (server->feed.replaying)
+		server->feed.replaying->replayed = true;
 }
 
-static int replay_lookup(struct fs_request *request)
+static int replay_lookup(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(operand_close) struct operand operand = { 0 };
-	int result = operand_open(request, request->node, &operand);
-	bool is_dir = change_has(request->server, FS_FEED_DIR);
+	int result = operand_open(server, request, request->node, &operand);
+	bool is_dir = change_has(server, FS_FEED_DIR);
 	enum role role;
 
 	if (result < 0)
 		return result;
-	role = role_of(request->server, &operand);
-	switch (is_untrue(request, &operand, role) ? ROLE_NONE : role) {
+	role = role_of(server, &operand);
+	switch (is_untrue(server, request, &operand, role) ? ROLE_NONE : role) {
 	case ROLE_OLD:
-		return operand.known ? reply_known(request, operand.known)
-				     : reply_placeholder(request, is_dir);
+		return operand.known ? reply_known(server, request, operand.known)
+				     : reply_placeholder(server, request, is_dir);
 	case ROLE_TARGET:
 		if (operand.known && !operand.current && fs_is_dir(operand.known) == is_dir)
-			return reply_known(request, operand.known);
+			return reply_known(server, request, operand.known);
 		return reply_absent(request);
 	case ROLE_NEW:
 		return reply_absent(request);
@@ -164,100 +163,100 @@ static int replay_lookup(struct fs_request *request)
 	}
 }
 
-static int replay_create(struct fs_request *request)
+static int replay_create(struct fs_server *server, struct fs_request *request)
 {
-	note_replayed(request->server);
-	return reply_placeholder(request, request->header.opcode == FUSE_MKDIR);
+	note_replayed(server);
+	return reply_placeholder(server, request, request->header.opcode == FUSE_MKDIR);
 }
 
 /* Locked. The guest marks a directory as dead for good, though it may only have left our sight. */
 static void unhash_dead_dir(struct fs_server *server, const struct operand *operand)
 {
 	if (operand->known && !operand->current && fs_is_dir(operand->known))
-		fs_node_unhash(server, operand->known);
+		fs_node_unhash(&server->nodes, operand->known);
 }
 
 /* If the name has come back, and the guest has seen that, acting would kill a live entry. */
-static int replay_remove(struct fs_request *request)
+static int replay_remove(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(operand_close) struct operand operand = { 0 };
-	int result = operand_open(request, request->node, &operand);
+	int result = operand_open(server, request, request->node, &operand);
 
 	if (result < 0 || operand.current)
 		return result ?: -EBUSY;
-	note_replayed(request->server);
-	fs_guard(request->server);
-	unhash_dead_dir(request->server, &operand);
-	fs_name_unset(request->server, operand.place.dir, operand.place.name);
+	note_replayed(server);
+	fs_guard(&server->core);
+	unhash_dead_dir(server, &operand);
+	fs_name_unset(&server->nodes, operand.place.dir, operand.place.name);
 	return 0;
 }
 
-static int replay_move(struct fs_request *request)
+static int replay_move(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_rename_in *in = request->args;
 	bh_auto(operand_close) struct operand from = { 0 };
 	bh_auto(operand_close) struct operand to = { 0 };
-	int result = fs_request_other(request, in->newdir);
+	int result = fs_request_other(server, request, in->newdir);
 
 	if (result == 0)
-		result = operand_open(request, request->node, &from);
+		result = operand_open(server, request, request->node, &from);
 	if (result == 0)
-		result = operand_open(request, request->other, &to);
-	if (result < 0 || from.current || role_of(request->server, &to) != ROLE_TARGET)
+		result = operand_open(server, request, request->other, &to);
+	if (result < 0 || from.current || role_of(server, &to) != ROLE_TARGET)
 		return result ?: -EBUSY;
-	note_replayed(request->server);
-	fs_guard(request->server);
-	unhash_dead_dir(request->server, &to);
+	note_replayed(server);
+	fs_guard(&server->core);
+	unhash_dead_dir(server, &to);
 	if (to.current)
-		fs_name_unset(request->server, from.place.dir, from.place.name);
+		fs_name_unset(&server->nodes, from.place.dir, from.place.name);
 	else
-		fs_name_move(request->server, from.place.dir, from.place.name, to.place.dir,
+		fs_name_move(&server->nodes, from.place.dir, from.place.name, to.place.dir,
 			     to.place.name, false);
 	return 0;
 }
 
-static int replay_setattr(struct fs_request *request)
+static int replay_setattr(struct fs_server *server, struct fs_request *request)
 {
-	struct fuse_attr_out out = attr_of(request->server, request->node);
+	struct fuse_attr_out out = attr_of(server, request->node);
 
-	if (!request->node && change_has(request->server, FS_FEED_DIR))
+	if (!request->node && change_has(server, FS_FEED_DIR))
 		out.attr = blank_attr(S_IFDIR);
 	if (request->header.opcode == FUSE_SETATTR)
-		note_replayed(request->server);
+		note_replayed(server);
 	return fs_reply(request, &out, sizeof(out));
 }
 
 /* Without FOPEN_KEEP_CACHE, an open drops the file's pages. No handle has the id 0. */
-static int replay_open(struct fs_request *request)
+static int replay_open(struct fs_server *server, struct fs_request *request)
 {
 	struct fuse_open_out out = {
-		.open_flags = FOPEN_NOFLUSH |
-			      (change_has(request->server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
+		.open_flags =
+			FOPEN_NOFLUSH | (change_has(server, FS_FEED_DATA) ? 0 : FOPEN_KEEP_CACHE),
 	};
 
-	note_replayed(request->server);
+	note_replayed(server);
 	return fs_reply(request, &out, sizeof(out));
 }
 
-static int replay_getxattr(struct fs_request *request)
+static int replay_getxattr(struct fs_server *server, struct fs_request *request)
 {
-	return request->node ? fs_op_getxattr(request) : -ENODATA;
+	return request->node ? fs_op_getxattr(server, request) : -ENODATA;
 }
 
 /* The truth, but for a name that the guest does not know: it need not learn it now. */
-static int refresh_lookup(struct fs_request *request)
+static int refresh_lookup(struct fs_server *server, struct fs_request *request)
 {
 	struct bh_reader args = request->rest;
 	bh_auto(operand_close) struct operand operand = { 0 };
-	int result = operand_open(request, request->node, &operand);
+	int result = operand_open(server, request, request->node, &operand);
 
 	if (result < 0)
 		return result;
 	request->rest = args;
-	return operand.known ? fs_op_lookup(request) : -ECANCELED;
+	return operand.known ? fs_op_lookup(server, request) : -ECANCELED;
 }
 
-static int refuse(struct fs_request *request)
+static int refuse(struct fs_server *server, struct fs_request *request)
 {
 	return -ECANCELED;
 }
@@ -287,11 +286,11 @@ static fs_handler *replay_handler(uint32_t opcode, bool placeholder)
 	}
 }
 
-fs_handler *fs_replay_handler(const struct fs_request *request)
+fs_handler *fs_replay_handler(struct fs_server *server, const struct fs_request *request)
 {
 	const struct fuse_in_header *header = &request->header;
 
-	if (header->pid != request->server->replayer_pid)
+	if (header->pid != server->feed.replayer_pid)
 		return NULL;
 	if (header->gid == FS_FEED_GID_ACT)
 		return replay_handler(header->opcode, !request->node);

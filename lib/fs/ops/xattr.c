@@ -1,18 +1,14 @@
-/*
- * Extended attributes. User attributes, ACLs and file capabilities are the host's own. Any other
- * would speak to the host's kernel (a security label, an overlayfs redirect), so it is stored under
- * a prefix, which the guest cannot name.
- */
+#include "fs/ops/xattr.h"
+
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <stdio.h>
 #include <sys/xattr.h>
 
 #include "base/alloc.h"
-#include "fs/feed/feed.h"
 #include "fs/nodes/resolve.h"
-#include "fs/ops/attr.h"
-#include "fs/ops/ops.h"
+#include "fs/ops/place.h"
+#include "fs/watch/propagate.h"
 
 /* Files keep these names, so another way of storing them needs another prefix. */
 #define STORED_PREFIX "user.bulkhead."
@@ -61,7 +57,7 @@ static int reply_value(struct fs_request *request, const void *value, size_t siz
 	return size > in->size ? -ERANGE : fs_reply(request, value, size);
 }
 
-int fs_op_getxattr(struct fs_request *request)
+int fs_op_getxattr(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_getxattr_in *in = request->args;
 	size_t size = bh_min(in->size, XATTR_SIZE_MAX);
@@ -69,7 +65,7 @@ int fs_op_getxattr(struct fs_request *request)
 	bh_auto(bh_freep) void *value = bh_alloc(1, size);
 	struct host_name name;
 	int result = read_name(request, &name)
-			     ?: fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+			     ?: fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, NULL);
 
 	if (result == 0 && fd->of_handle)
 		result = fs_result(fgetxattr(fd->fd, name.text, value, size));
@@ -100,11 +96,11 @@ static size_t translate_list(char *list, size_t size)
 	return kept;
 }
 
-int fs_op_listxattr(struct fs_request *request)
+int fs_op_listxattr(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	bh_auto(bh_freep) char *list = bh_realloc(NULL, 1, XATTR_LIST_MAX);
-	int result = fs_node_open(request->server, request->node, FS_TO_READ, &fd, NULL);
+	int result = fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, NULL);
 
 	if (result == 0)
 		result = fs_result(listxattr(fs_fd_path(fd->fd).text, list, XATTR_LIST_MAX));
@@ -123,35 +119,35 @@ static int clear_setgid(int fd)
 		fchmodat(AT_FDCWD, fs_fd_path(fd).text, stat.stx_mode & ALLPERMS & ~S_ISGID, 0));
 }
 
-int fs_op_setxattr(struct fs_request *request)
+int fs_op_setxattr(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_setxattr_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct host_name name;
-	int result = read_name(request, &name) ?: fs_open_to_change(request, &fd);
+	int result = read_name(request, &name) ?: fs_open_to_change(server, request, &fd);
 	const void *value = bh_read_view(&request->rest, in->size);
 
 	if (result < 0 || !value)
 		return result ?: -EINVAL;
 	if (setxattr(fs_fd_path(fd->fd).text, name.text, value, in->size, (int)in->flags) < 0)
 		return -errno;
-	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
+	fs_propagate_write(&server->watches, request->node, FS_FEED_ATTRIB);
 	if (in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID &&
 	    bh_streq(name.text, "system.posix_acl_access"))
 		return clear_setgid(fd->fd);
 	return 0;
 }
 
-int fs_op_removexattr(struct fs_request *request)
+int fs_op_removexattr(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct host_name name;
-	int result = read_name(request, &name) ?: fs_open_to_change(request, &fd);
+	int result = read_name(request, &name) ?: fs_open_to_change(server, request, &fd);
 
 	if (result < 0)
 		return result;
 	if (removexattr(fs_fd_path(fd->fd).text, name.text) < 0)
 		return -errno;
-	fs_propagate_write(request->server, request->node, FS_FEED_ATTRIB);
+	fs_propagate_write(&server->watches, request->node, FS_FEED_ATTRIB);
 	return 0;
 }

@@ -1,80 +1,85 @@
 #include "fs/protect/protect.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/sysmacros.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "fs/nodes/resolve.h"
-#include "fs/protect/rule.h"
 #include "policy/pattern.h"
 
 /* A rename may come between reading a path and checking it. */
 #define TRIES_MAX 3
 
-void fs_server_protect(struct fs_server *server, const char *top, const char *host_top,
-		       const char *const *patterns)
+void fs_protection_init(struct fs_protection *protection, struct fs_core *core)
+{
+	protection->core = core;
+	pthread_rwlock_init(&protection->rules_lock, NULL);
+	pthread_cond_init(&protection->claim_ended, NULL);
+}
+
+void fs_protection_destroy(struct fs_protection *protection)
+{
+	struct fs_rule *rule, *next;
+
+	LL_FOREACH_SAFE(protection->rules, rule, next)
+		fs_rule_free(rule);
+	fs_fd_put(protection->refusals);
+}
+
+void fs_protect_add(struct fs_protection *protection, const char *top, const char *host_top,
+		    const char *const *patterns)
 {
 	struct fs_rule *rule = fs_rule_new(top, host_top, patterns);
-	fs_guard(server);
+	fs_guard(protection->core);
 
-	rule->next = server->rules;
-	server->rules = rule;
-	server->protecting = true;
+	rule->next = protection->rules;
+	protection->rules = rule;
+	protection->active = true;
 }
 
 /* It must not wait for a request, so a later call may have to free them. */
-void fs_server_unprotect(struct fs_server *server, const char *folder)
+void fs_protect_remove(struct fs_protection *protection, const char *folder)
 {
-	bool unused = pthread_rwlock_trywrlock(&server->rules_lock) == 0;
+	bool unused = pthread_rwlock_trywrlock(&protection->rules_lock) == 0;
 	struct fs_rule *rule, *next, *kept = NULL;
-	fs_guard(server);
+	fs_guard(protection->core);
 
-	LL_FOREACH(server->rules, rule)
+	LL_FOREACH(protection->rules, rule)
 		rule->removed |= bh_path_within(rule->top, folder);
 	if (!unused)
 		return;
-	LL_FOREACH_SAFE(server->rules, rule, next) {
+	LL_FOREACH_SAFE(protection->rules, rule, next) {
 		if (rule->removed)
 			fs_rule_free(rule);
 		else
 			LL_PREPEND(kept, rule);
 	}
-	server->rules = kept;
-	pthread_rwlock_unlock(&server->rules_lock);
+	protection->rules = kept;
+	pthread_rwlock_unlock(&protection->rules_lock);
 }
 
-void fs_server_report_refusals(struct fs_server *server, int socket_fd)
+void fs_protect_report_to(struct fs_protection *protection, int socket_fd)
 {
 	struct fs_fd *old;
 
-	fs_lock(server);
-	old = server->refusals;
-	server->refusals = fs_fd_new(socket_fd);
-	fs_unlock(server);
+	fs_lock(protection->core);
+	old = protection->refusals;
+	protection->refusals = fs_fd_new(socket_fd);
+	fs_unlock(protection->core);
 	fs_fd_put(old);
 }
 
-void fs_protect_clear(struct fs_server *server)
-{
-	struct fs_rule *rule, *next;
-
-	LL_FOREACH_SAFE(server->rules, rule, next)
-		fs_rule_free(rule);
-	fs_fd_put(server->refusals);
-}
-
-static int refuse(struct fs_request *request, const char *path)
+static int refuse(struct fs_protection *protection, struct fs_request *request, const char *path)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *socket = NULL;
-	struct fs_server *server = request->server;
 
-	fs_protect_end(request); /* the write may block */
-	fs_lock(server);
-	socket = server->refusals ? fs_fd_get(server->refusals) : NULL;
-	fs_unlock(server);
+	fs_protect_end(protection, request); /* the write may block */
+	fs_lock(protection->core);
+	socket = protection->refusals ? fs_fd_get(protection->refusals) : NULL;
+	fs_unlock(protection->core);
 	if (socket)
 		bh_write_all(socket->fd, path, strlen(path)); /* one packet; SIGPIPE is blocked */
 	return -EPERM;
@@ -91,27 +96,29 @@ static bool read_path(int fd, char out[static PATH_MAX])
 }
 
 /* The path of a file in a mount that has been taken out of the share starts from that mount. */
-static bool leads_to_mount(struct fs_server *server, const char *path, const struct statx *stat)
+static bool leads_to_mount(struct fs_protection *protection, const char *path,
+			   const struct statx *stat)
 {
 	const char *end = fs_is_mount_root(stat) ? strchr(path, '\0') : strrchr(path, '/');
 	bh_auto(bh_freep) char *dir = bh_format(".%.*s", (int)((end ?: path) - path), path);
 	struct statx found;
 
-	return fs_stat(server->root_fd->fd, dir, &found) == 0 &&
+	return fs_stat(protection->core->root_fd->fd, dir, &found) == 0 &&
 	       found.stx_mnt_id == stat->stx_mnt_id;
 }
 
 /* A descriptor's path in the share: "" for its root. NULL if it has none that can be trusted. */
-static char *locate(struct fs_server *server, int fd, const struct statx *stat)
+static char *locate(struct fs_protection *protection, int fd, const struct statx *stat)
 {
 	char root[PATH_MAX], path[PATH_MAX];
 
 	for (int try = 0; try < TRIES_MAX; try++) {
-		const char *inside = read_path(server->root_fd->fd, root) && read_path(fd, path)
-					     ? bh_skip_prefix(path, root)
-					     : NULL;
+		const char *inside =
+			read_path(protection->core->root_fd->fd, root) && read_path(fd, path)
+				? bh_skip_prefix(path, root)
+				: NULL;
 
-		if (inside && leads_to_mount(server, inside, stat))
+		if (inside && leads_to_mount(protection, inside, stat))
 			return bh_strdup(inside);
 	}
 	return NULL;
@@ -124,15 +131,15 @@ static const char *within(const struct fs_rule *rule, const char *path)
 }
 
 /* The strictest verdict of any rule on what a path holds. */
-static enum fs_verdict judge_content(struct fs_server *server, const char *path)
+static enum fs_verdict judge_content(struct fs_protection *protection, const char *path)
 {
 	enum fs_verdict verdict = FS_UNPROTECTED;
 
-	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
+	for (struct fs_rule *rule = protection->rules; rule; rule = rule->next) {
 		enum fs_verdict own;
 
 		/* Even before a change elsewhere, which may be to a hard link. */
-		fs_rule_scan(rule, server->root_fd->fd);
+		fs_rule_scan(rule, protection->core->root_fd->fd);
 		own = within(rule, path) ? fs_rule_judge(rule, within(rule, path)) : FS_UNPROTECTED;
 		verdict = bh_max(verdict, own);
 	}
@@ -140,11 +147,11 @@ static enum fs_verdict judge_content(struct fs_server *server, const char *path)
 }
 
 /* The same for the name itself. A tree must stay where its rule looks for it. */
-static enum fs_verdict judge(struct fs_server *server, const char *path)
+static enum fs_verdict judge(struct fs_protection *protection, const char *path)
 {
-	enum fs_verdict verdict = judge_content(server, path);
+	enum fs_verdict verdict = judge_content(protection, path);
 
-	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
+	for (struct fs_rule *rule = protection->rules; rule; rule = rule->next) {
 		if (bh_path_within(rule->top, path))
 			verdict = bh_max(verdict, FS_ANCESTOR);
 	}
@@ -159,11 +166,11 @@ struct subject {
 	char *path;	  /* NULL if it has none that can be trusted */
 };
 
-static struct subject locate_name(struct fs_server *server, int dir_fd, const char *name)
+static struct subject locate_name(struct fs_protection *protection, int dir_fd, const char *name)
 {
 	struct statx stat = { 0 };
 	bh_auto(bh_freep) char *dir =
-		fs_stat(dir_fd, "", &stat) == 0 ? locate(server, dir_fd, &stat) : NULL;
+		fs_stat(dir_fd, "", &stat) == 0 ? locate(protection, dir_fd, &stat) : NULL;
 	uint64_t device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
 
 	return (struct subject){ dir_fd, name, stat.stx_ino ^ device << 32,
@@ -176,9 +183,9 @@ static void subject_free(struct subject *subject)
 }
 
 /* Locked. */
-static bool is_claimed(const struct fs_server *server, uint64_t dir_key)
+static bool is_claimed(const struct fs_protection *protection, uint64_t dir_key)
 {
-	const struct fs_request *other = server->claimants;
+	const struct fs_request *other = protection->claimants;
 
 	while (other && other->claimed[0] != dir_key && other->claimed[1] != dir_key)
 		other = other->next_claimant;
@@ -189,28 +196,27 @@ static bool is_claimed(const struct fs_server *server, uint64_t dir_key)
  * Some verdicts depend on what a folder holds, which must not change between the check and the
  * deed. An honest kernel locks the folders itself, and so hardly ever waits here.
  */
-static void claim(struct fs_request *request, const struct subject *one,
-		  const struct subject *other)
+static void claim(struct fs_protection *protection, struct fs_request *request,
+		  const struct subject *one, const struct subject *other)
 {
-	struct fs_server *server = request->server;
-	fs_guard(server);
+	fs_guard(protection->core);
 
-	while (is_claimed(server, one->dir_key) || is_claimed(server, other->dir_key))
-		pthread_cond_wait(&server->claim_ended, &server->lock);
+	while (is_claimed(protection, one->dir_key) || is_claimed(protection, other->dir_key))
+		pthread_cond_wait(&protection->claim_ended, &protection->core->lock);
 	request->claimed[0] = one->dir_key;
 	request->claimed[1] = other->dir_key;
 	request->has_claim = true;
-	LL_PREPEND2(server->claimants, request, next_claimant);
+	LL_PREPEND2(protection->claimants, request, next_claimant);
 }
 
-void fs_protect_end(struct fs_request *request)
+void fs_protect_end(struct fs_protection *protection, struct fs_request *request)
 {
 	if (!request->has_claim)
 		return;
-	fs_guard(request->server);
-	LL_DELETE2(request->server->claimants, request, next_claimant);
+	fs_guard(protection->core);
+	LL_DELETE2(protection->claimants, request, next_claimant);
 	request->has_claim = false;
-	pthread_cond_broadcast(&request->server->claim_ended);
+	pthread_cond_broadcast(&protection->claim_ended);
 }
 
 /* 0 if there is no such name. */
@@ -222,14 +228,15 @@ static mode_t type_at(int dir_fd, const char *name)
 }
 
 /* Whether a name is the one mark of a git repository that its folder lacks. */
-static bool completes_repository(const struct fs_server *server, const struct subject *subject)
+static bool completes_repository(const struct fs_protection *protection,
+				 const struct subject *subject)
 {
 	const struct fs_rule *rule;
 	const char *const *mark = policy_git_marks;
 
 	while (*mark && strcasecmp(*mark, subject->name) != 0)
 		mark++;
-	LL_SEARCH_SCALAR(server->rules, rule, guards_git, true);
+	LL_SEARCH_SCALAR(protection->rules, rule, guards_git, true);
 	if (!*mark || !rule || type_at(subject->dir_fd, subject->name))
 		return false;
 	for (const char *const *other = policy_git_marks; *other; other++)
@@ -238,60 +245,65 @@ static bool completes_repository(const struct fs_server *server, const struct su
 	return true;
 }
 
-static bool protects_sibling(struct fs_server *server, const struct subject *subject,
+static bool protects_sibling(struct fs_protection *protection, const struct subject *subject,
 			     const char *name)
 {
 	int dir_length = (int)(strlen(subject->path) - strlen(subject->name));
 	bh_auto(bh_freep) char *path = bh_format("%.*s%s", dir_length, subject->path, name);
 
-	return judge(server, path) == FS_PROTECTED;
+	return judge(protection, path) == FS_PROTECTED;
 }
 
 /* A repository may be made whole only where the guest has no say in what git would obey. */
-static enum fs_verdict judge_subject(struct fs_server *server, const struct subject *subject)
+static enum fs_verdict judge_subject(struct fs_protection *protection,
+				     const struct subject *subject)
 {
-	enum fs_verdict verdict = subject->path ? judge(server, subject->path) : FS_PROTECTED;
+	enum fs_verdict verdict = subject->path ? judge(protection, subject->path) : FS_PROTECTED;
 
 	if (verdict == FS_UNPROTECTED || verdict == FS_PROTECTED ||
-	    !completes_repository(server, subject))
+	    !completes_repository(protection, subject))
 		return verdict;
-	if (protects_sibling(server, subject, "config") &&
-	    protects_sibling(server, subject, "hooks"))
+	if (protects_sibling(protection, subject, "config") &&
+	    protects_sibling(protection, subject, "hooks"))
 		return verdict;
 	return FS_PROTECTED;
 }
 
-static int refuse_subject(struct fs_request *request, const struct subject *subject)
+static int refuse_subject(struct fs_protection *protection, struct fs_request *request,
+			  const struct subject *subject)
 {
-	return refuse(request, subject->path ?: subject->name);
+	return refuse(protection, request, subject->path ?: subject->name);
 }
 
-static bool may_name(struct fs_server *server, const struct subject *subject, mode_t type)
+static bool may_name(struct fs_protection *protection, const struct subject *subject, mode_t type)
 {
-	bh_guard_shared(&server->rules_lock);
+	bh_guard_shared(&protection->rules_lock);
 
-	return judge_subject(server, subject) < (S_ISDIR(type)	 ? FS_PROTECTED
-						 : S_ISLNK(type) ? FS_POSSIBLE_ANCESTOR
-								 : FS_ANCESTOR);
+	return judge_subject(protection, subject) < (S_ISDIR(type)   ? FS_PROTECTED
+						     : S_ISLNK(type) ? FS_POSSIBLE_ANCESTOR
+								     : FS_ANCESTOR);
 }
 
-int fs_protect_check_name(struct fs_request *request, int dir_fd, const char *name, mode_t type)
+int fs_protect_check_name(struct fs_protection *protection, struct fs_request *request, int dir_fd,
+			  const char *name, mode_t type)
 {
 	bh_auto(subject_free) struct subject subject = { 0 };
 
-	if (!request->server->protecting)
+	if (!protection->active)
 		return 0;
-	subject = locate_name(request->server, dir_fd, name);
-	claim(request, &subject, &subject);
-	return may_name(request->server, &subject, type) ? 0 : refuse_subject(request, &subject);
+	subject = locate_name(protection, dir_fd, name);
+	claim(protection, request, &subject, &subject);
+	return may_name(protection, &subject, type) ? 0
+						    : refuse_subject(protection, request, &subject);
 }
 
 /* To, from or along a passage only plain files move, as git's lock files do. */
-static bool may_move(struct fs_server *server, const struct subject *end, bool possible_ancestor)
+static bool may_move(struct fs_protection *protection, const struct subject *end,
+		     bool possible_ancestor)
 {
 	if (possible_ancestor)
 		return S_ISREG(type_at(end->dir_fd, end->name) ?: S_IFREG);
-	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
+	for (struct fs_rule *rule = protection->rules; rule; rule = rule->next) {
 		const char *inside = within(rule, end->path);
 
 		if (inside && fs_rule_protects_beneath(rule, end->dir_fd, end->name, inside))
@@ -301,60 +313,64 @@ static bool may_move(struct fs_server *server, const struct subject *end, bool p
 }
 
 /* The end at which a move is refused, or NULL. */
-static const struct subject *find_refused_end(struct fs_server *server, const struct subject *from,
-					      const struct subject *to)
+static const struct subject *find_refused_end(struct fs_protection *protection,
+					      const struct subject *from, const struct subject *to)
 {
-	bh_guard_shared(&server->rules_lock);
-	enum fs_verdict at_to = judge_subject(server, to), at_from = judge_subject(server, from);
+	bh_guard_shared(&protection->rules_lock);
+	enum fs_verdict at_to = judge_subject(protection, to),
+			at_from = judge_subject(protection, from);
 	bool possible_ancestor = at_to == FS_POSSIBLE_ANCESTOR || at_from == FS_POSSIBLE_ANCESTOR;
 
-	if (at_to > FS_POSSIBLE_ANCESTOR || !may_move(server, to, possible_ancestor))
+	if (at_to > FS_POSSIBLE_ANCESTOR || !may_move(protection, to, possible_ancestor))
 		return to;
-	return at_from > FS_POSSIBLE_ANCESTOR || !may_move(server, from, possible_ancestor) ? from
-											    : NULL;
+	return at_from > FS_POSSIBLE_ANCESTOR || !may_move(protection, from, possible_ancestor)
+		       ? from
+		       : NULL;
 }
 
-int fs_protect_check_move(struct fs_request *request, int from_fd, const char *from_name, int to_fd,
-			  const char *to_name)
+int fs_protect_check_move(struct fs_protection *protection, struct fs_request *request, int from_fd,
+			  const char *from_name, int to_fd, const char *to_name)
 {
 	bh_auto(subject_free) struct subject from = { 0 };
 	bh_auto(subject_free) struct subject to = { 0 };
 	const struct subject *refused;
 
-	if (!request->server->protecting)
+	if (!protection->active)
 		return 0;
-	from = locate_name(request->server, from_fd, from_name);
-	to = locate_name(request->server, to_fd, to_name);
-	claim(request, &from, &to);
-	refused = find_refused_end(request->server, &from, &to);
-	return refused ? refuse_subject(request, refused) : 0;
+	from = locate_name(protection, from_fd, from_name);
+	to = locate_name(protection, to_fd, to_name);
+	claim(protection, request, &from, &to);
+	refused = find_refused_end(protection, &from, &to);
+	return refused ? refuse_subject(protection, request, refused) : 0;
 }
 
-static bool may_change(struct fs_server *server, const char *path, const struct statx *stat)
+static bool may_change(struct fs_protection *protection, const char *path, const struct statx *stat)
 {
-	bh_guard_shared(&server->rules_lock);
+	bh_guard_shared(&protection->rules_lock);
 
-	if (judge_content(server, path) >= (S_ISDIR(stat->stx_mode) ? FS_PROTECTED : FS_ANCESTOR))
+	if (judge_content(protection, path) >=
+	    (S_ISDIR(stat->stx_mode) ? FS_PROTECTED : FS_ANCESTOR))
 		return false;
-	for (struct fs_rule *rule = server->rules; rule; rule = rule->next) {
+	for (struct fs_rule *rule = protection->rules; rule; rule = rule->next) {
 		if (fs_rule_protects_inode(rule, stat))
 			return false;
 	}
 	return true;
 }
 
-int fs_protect_check_file(struct fs_request *request, int fd)
+int fs_protect_check_file(struct fs_protection *protection, struct fs_request *request, int fd)
 {
-	struct fs_server *server = request->server;
 	bh_auto(bh_freep) char *path = NULL;
 	struct statx stat;
 	int result;
 
-	if (!server->protecting)
+	if (!protection->active)
 		return 0;
 	result = fs_stat(fd, "", &stat);
 	if (result < 0 || stat.stx_nlink == 0)
 		return result;
-	path = locate(server, fd, &stat);
-	return path && may_change(server, path, &stat) ? 0 : refuse(request, path ?: "?");
+	path = locate(protection, fd, &stat);
+	return path && may_change(protection, path, &stat)
+		       ? 0
+		       : refuse(protection, request, path ?: "?");
 }

@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/nodes/resolve.h"
+#include "fs/core/fd.h"
 #include "policy/pattern.h"
 
 /* Each level of a walk holds a descriptor. What lies deeper counts as protected. */

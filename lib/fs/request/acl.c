@@ -89,26 +89,26 @@ int fs_acl_check(const struct fs_request *request, const struct fs_node *node, i
 	return verdicts.owner || surely_allows(&verdicts) ? 0 : -EACCES;
 }
 
-void fs_acl_examine(struct fs_server *server, struct fs_node *node)
+void fs_acl_examine(struct fs_nodes *nodes, struct fs_node *node)
 {
 	static const struct fuse_in_header nobody = { .uid = UINT32_MAX, .gid = UINT32_MAX };
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct verdicts verdicts = { 0 };
 
-	if (!fs_is_dir(node) || !fs_acl_is_hidden(node) || fs_dir_open(server, node, &fd) < 0)
+	if (!fs_is_dir(node) || !fs_acl_is_hidden(node) || fs_dir_open(nodes, node, &fd) < 0)
 		return;
 	node->acl_restricts = read_verdicts(fd->fd, &nobody, X_OK, &verdicts) < 0 ||
 			      verdicts.some_user_denies || verdicts.some_group_denies ||
 			      verdicts.mask_denies;
 }
 
-int fs_acl_check_search(const struct fs_request *request)
+int fs_acl_check_search(struct fs_nodes *nodes, const struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 
 	if (!request->node->acl_restricts)
 		return 0;
-	return fs_dir_open(request->server, request->node, &fd)
+	return fs_dir_open(nodes, request->node, &fd)
 		       ?: fs_acl_check(request, request->node, fd->fd, X_OK);
 }
 

@@ -1,7 +1,10 @@
 #include "fs/request/caller.h"
 
+#include <linux/capability.h>
+#include <sched.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 /* What this thread was last set to, since most requests come from the same caller as the last. */
 static __thread struct {
@@ -25,11 +28,11 @@ static int set_caps(bool without_fsetid)
 	return 0;
 }
 
-int fs_thread_enter(struct fs_server *server)
+int fs_thread_enter(struct fs_core *core)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 
-	if (thread.cwd_serial == server->serial)
+	if (thread.cwd_serial == core->serial)
 		return 0;
 	if (!thread.cwd_serial) {
 		if (unshare(CLONE_FS) < 0 || syscall(SYS_capget, &header, thread.caps) < 0)
@@ -40,9 +43,9 @@ int fs_thread_enter(struct fs_server *server)
 		thread.uid = thread.gid = UINT32_MAX;
 		umask(thread.umask);
 	}
-	if (fchdir(server->config.proc_fds_fd) < 0)
+	if (fchdir(core->config.proc_fds_fd) < 0)
 		return -errno;
-	thread.cwd_serial = server->serial;
+	thread.cwd_serial = core->serial;
 	return 0;
 }
 

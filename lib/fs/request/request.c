@@ -94,13 +94,6 @@ int fs_request_name(struct fs_request *request, const char **out)
 	return 0;
 }
 
-int fs_request_other(struct fs_request *request, uint64_t id)
-{
-	fs_guard(request->server);
-	request->other = fs_node_find(request->server, id);
-	return request->other ? 0 : -ESTALE;
-}
-
 int fs_reply(struct fs_request *request, const void *data, size_t size)
 {
 	if (size > request->room - request->reply_size)
@@ -127,9 +120,9 @@ struct fs_parked *fs_park(struct fs_request *request, enum fs_park_limit limit)
 	size_t count = request->buffers->out_count;
 	struct fs_parked *parked;
 
-	if (request->server->parked >= limit)
+	if (request->core->parked >= limit)
 		return NULL;
-	request->server->parked++;
+	request->core->parked++;
 	parked = bh_alloc(1, sizeof(*parked) + count * sizeof(struct iovec));
 	memcpy(parked->out, request->buffers->out, count * sizeof(struct iovec));
 	parked->buffers = (struct fs_buffers){
@@ -138,7 +131,7 @@ struct fs_parked *fs_park(struct fs_request *request, enum fs_park_limit limit)
 		.token = request->buffers->token,
 	};
 	parked->request = (struct fs_request){
-		.server = request->server,
+		.core = request->core,
 		.buffers = &parked->buffers,
 		.header = request->header,
 		.room = request->room,
@@ -150,7 +143,7 @@ struct fs_parked *fs_park(struct fs_request *request, enum fs_park_limit limit)
 void fs_parked_finish(struct fs_parked *parked, int result, const void *reply, size_t size)
 {
 	struct fs_request *request = &parked->request;
-	const struct fs_config *config = &request->server->config;
+	const struct fs_config *config = &request->core->config;
 
 	if (result == 0)
 		result = fs_reply(request, reply, size);
@@ -161,6 +154,6 @@ void fs_parked_finish(struct fs_parked *parked, int result, const void *reply, s
 void fs_parked_abandon(struct fs_parked *parked)
 {
 	if (parked)
-		parked->request.server->parked--;
+		parked->request.core->parked--;
 	free(parked);
 }

@@ -6,10 +6,6 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "fs/background/background.h"
-#include "fs/core/fd.h"
-#include "fs/feed/feed.h"
-#include "fs/watch/watch.h"
 
 /* The user's other programs draw on the same limit, fs.inotify.max_user_watches. */
 #define WATCHES_MAX 16384
@@ -23,73 +19,62 @@
 #define EVENTS \
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_CREATE | IN_DELETE | IN_MOVE | IN_EXCL_UNLINK)
 
-struct held {
-	struct held *prev, *next;
+struct fs_held_event {
+	struct fs_held_event *prev, *next;
 	int wd;
 	uint32_t mask, cookie;
 	char name[];
 };
 
-struct fs_inotify {
-	int fd;
-	unsigned watch_count;
-	struct held *held;
-	unsigned held_count;
-	/* The first so many were read before the phase changed, at this time. */
-	unsigned old_count;
-	int64_t phase_ms;
-};
-
-/* An instance counts against a small limit, so a sandbox gets one only when it needs one. */
-static int open_instance(struct fs_server *server)
+void fs_inotify_init(struct fs_inotify *inotify, struct fs_feed *feed)
 {
-	fs_guard(server);
-	int fd = server->inotify ? server->inotify->fd
-				 : fs_result(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
-
-	if (fd >= 0 && !server->inotify) {
-		server->inotify = bh_new(struct fs_inotify);
-		server->inotify->fd = fd;
-		fs_wake_background(server);
-	}
-	return fs_inotify_has_room(server) ? fd : -ENOSPC;
+	*inotify = (struct fs_inotify){ feed->core, feed, .fd = -1 };
 }
 
-int fs_inotify_add(struct fs_server *server, int fd)
+/* An instance counts against a small limit, so a sandbox gets one only when it needs one. */
+static int open_instance(struct fs_inotify *inotify)
 {
-	int instance_fd = open_instance(server);
+	fs_guard(inotify->core);
+	int fd =
+		inotify->fd >= 0 ? inotify->fd : fs_result(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+
+	if (fd >= 0 && inotify->fd < 0) {
+		inotify->fd = fd;
+		fs_wake_background(inotify->core);
+	}
+	return fs_inotify_has_room(inotify) ? fd : -ENOSPC;
+}
+
+int fs_inotify_add(struct fs_inotify *inotify, int fd)
+{
+	int instance_fd = open_instance(inotify);
 
 	if (instance_fd < 0)
 		return instance_fd;
 	return fs_result(inotify_add_watch(instance_fd, fs_fd_path(fd).text, EVENTS));
 }
 
-bool fs_inotify_has_room(const struct fs_server *server)
+bool fs_inotify_has_room(const struct fs_inotify *inotify)
 {
-	return !server->inotify || server->inotify->watch_count < WATCHES_MAX;
+	return inotify->watch_count < WATCHES_MAX;
 }
 
-void fs_inotify_hold(struct fs_server *server)
+void fs_inotify_hold(struct fs_inotify *inotify)
 {
-	server->inotify->watch_count++;
+	inotify->watch_count++;
 }
 
 /* The thread that resets the server may not make the call, and closes the instance next. */
-void fs_inotify_release(struct fs_server *server, int wd)
+void fs_inotify_release(struct fs_inotify *inotify, int wd)
 {
-	server->inotify->watch_count--;
-	if (!server->stopping)
-		(void)inotify_rm_watch(server->inotify->fd, wd);
-}
-
-int fs_inotify_fd(const struct fs_server *server)
-{
-	return server->inotify ? server->inotify->fd : -1;
+	inotify->watch_count--;
+	if (!inotify->core->stopping)
+		(void)inotify_rm_watch(inotify->fd, wd);
 }
 
 static void drop_first(struct fs_inotify *inotify)
 {
-	struct held *held = inotify->held;
+	struct fs_held_event *held = inotify->held;
 
 	inotify->held = held->next;
 	if (held->next)
@@ -101,7 +86,7 @@ static void drop_first(struct fs_inotify *inotify)
 static void hold(struct fs_inotify *inotify, const struct inotify_event *event, const char *name)
 {
 	size_t length = strnlen(name, event->len);
-	struct held *held = bh_alloc(1, sizeof(*held) + length + 1);
+	struct fs_held_event *held = bh_alloc(1, sizeof(*held) + length + 1);
 
 	held->wd = event->wd;
 	held->mask = event->mask;
@@ -111,9 +96,8 @@ static void hold(struct fs_inotify *inotify, const struct inotify_event *event, 
 	inotify->held_count++;
 }
 
-static void read_events(struct fs_server *server)
+static void read_events(struct fs_inotify *inotify)
 {
-	struct fs_inotify *inotify = server->inotify;
 	uint8_t buffer[16 * BH_KIB];
 	bool lost = false, was_empty = !inotify->held;
 	ssize_t size;
@@ -135,21 +119,20 @@ static void read_events(struct fs_server *server)
 		}
 	}
 	if (lost)
-		fs_changes_lost(server);
+		fs_feed_lost(inotify->feed);
 	if (was_empty && inotify->held)
-		fs_wake_background(server);
+		fs_wake_background(inotify->core);
 }
 
 /*
  * A like change that the host made just before is withdrawn too. That loses nothing, since the
  * guest raises its own event afterwards. The event stays in the list, with no kind.
  */
-void fs_inotify_discard(struct fs_server *server, int wd, const char *name, uint32_t mask)
+void fs_inotify_discard(struct fs_inotify *inotify, int wd, const char *name, uint32_t mask)
 {
-	struct fs_inotify *inotify = server->inotify;
-	struct held *held;
+	struct fs_held_event *held;
 
-	read_events(server);
+	read_events(inotify);
 	held = inotify->held;
 	for (unsigned i = 0; i < bh_min(inotify->held_count, SEARCH_DEPTH); i++) {
 		held = held->prev;
@@ -159,53 +142,45 @@ void fs_inotify_discard(struct fs_server *server, int wd, const char *name, uint
 }
 
 /* Reports the first event, together with the second if the two are one rename. */
-static unsigned report_first(struct fs_server *server)
+static unsigned visit_first(struct fs_inotify *inotify, fs_inotify_visit_fn *visit, void *context)
 {
-	struct fs_inotify *inotify = server->inotify;
-	struct held *first = inotify->held, *to = first->next;
+	struct fs_held_event *first = inotify->held, *to = first->next;
 
 	if (!to || !(first->mask & IN_MOVED_FROM) || !(to->mask & IN_MOVED_TO) ||
 	    to->cookie != first->cookie)
 		to = NULL;
 	if (first->mask)
-		fs_watch_report(server, first->mask, first->wd, first->name, to ? to->wd : -1,
-				to ? to->name : NULL);
+		visit(context, first->mask, first->wd, first->name, to ? to->wd : -1,
+		      to ? to->name : NULL);
 	drop_first(inotify);
 	if (to)
 		drop_first(inotify);
 	return to ? 2 : 1;
 }
 
-static void report(struct fs_server *server, unsigned count)
+bool fs_inotify_collect(struct fs_inotify *inotify, bool flush, fs_inotify_visit_fn *visit,
+			void *context)
 {
-	for (unsigned done = 0; done < count && server->inotify->held;)
-		done += report_first(server);
-}
-
-bool fs_inotify_collect(struct fs_server *server, bool flush)
-{
-	struct fs_inotify *inotify = server->inotify;
-
-	if (!inotify)
+	if (inotify->fd < 0)
 		return false;
-	read_events(server);
-	if (flush || !server->requests_in_phase[!server->phase] ||
+	read_events(inotify);
+	if (flush || !inotify->requests_in_phase[!inotify->phase] ||
 	    bh_now_ms() - inotify->phase_ms > HOLD_MS) {
-		report(server, flush ? inotify->held_count : inotify->old_count);
+		unsigned count = flush ? inotify->held_count : inotify->old_count;
+
+		for (unsigned done = 0; done < count && inotify->held;)
+			done += visit_first(inotify, visit, context);
 		inotify->old_count = inotify->held_count;
 		inotify->phase_ms = bh_now_ms();
-		server->phase = !server->phase;
+		inotify->phase = !inotify->phase;
 	}
 	return inotify->held;
 }
 
-void fs_inotify_close(struct fs_server *server)
+void fs_inotify_clear(struct fs_inotify *inotify)
 {
-	bh_auto(bh_freep) struct fs_inotify *inotify = bh_take(&server->inotify);
-
-	if (!inotify)
-		return;
 	while (inotify->held)
 		drop_first(inotify);
-	close(inotify->fd);
+	bh_closep(&inotify->fd);
+	fs_inotify_init(inotify, inotify->feed);
 }

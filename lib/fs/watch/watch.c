@@ -9,12 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "fs/feed/feed.h"
-#include "fs/feed/missed.h"
-#include "fs/locks/lease.h"
 #include "fs/mappings/mapped.h"
-#include "fs/nodes/notice.h"
-#include "fs/watch/inotify.h"
 
 #ifndef AT_HANDLE_FID
 #define AT_HANDLE_FID AT_REMOVEDIR /* Linux 6.5 */
@@ -68,11 +63,11 @@ static struct key inotify_key(int wd)
 	return key;
 }
 
-static struct fs_watch *find_watch(struct fs_server *server, const struct key *key)
+static struct fs_watch *find_watch(struct fs_watches *watches, const struct key *key)
 {
 	uint32_t hash = fs_hash(0, key, key_size(key));
 
-	FS_TABLE_FOREACH(&server->watches, hash, link) {
+	FS_TABLE_FOREACH(&watches->table, hash, link) {
 		struct fs_watch *watch = bh_container_of(link, struct fs_watch, link);
 
 		if (memcmp(watch->key, key, offsetof(struct key, handle)) == 0 &&
@@ -82,46 +77,67 @@ static struct fs_watch *find_watch(struct fs_server *server, const struct key *k
 	return NULL;
 }
 
-int fs_new_watch_group(void)
+void fs_watches_init(struct fs_watches *watches, struct fs_feed *feed, struct fs_notices *notices,
+		     const struct fs_upcalls *upcalls)
+{
+	*watches = (struct fs_watches){ feed->core, feed->nodes, feed,
+					notices,    upcalls,	 .fanotify_fd = -1 };
+	fs_inotify_init(&watches->inotify, feed);
+}
+
+void fs_watches_destroy(struct fs_watches *watches)
+{
+	fs_table_free(&watches->table);
+}
+
+int fs_watch_new_group(void)
 {
 	return fanotify_init(FAN_CLOEXEC | FAN_NONBLOCK | FAN_REPORT_FID | FAN_REPORT_DFID_NAME,
 			     O_RDONLY);
 }
 
-void fs_watch_open(struct fs_server *server)
+void fs_watches_start(struct fs_watches *watches)
 {
-	int given_fd = bh_take_fd(&server->config.watch_group_fd);
+	int given_fd = bh_take_fd(&watches->core->config.watch_group_fd);
 
-	server->fanotify_fd = given_fd > 0 ? given_fd : fs_new_watch_group();
-	if (server->fanotify_fd < 0) {
+	watches->fanotify_fd = given_fd > 0 ? given_fd : fs_watch_new_group();
+	if (watches->fanotify_fd < 0) {
 		bh_info("cannot watch the host's changes to files: fanotify: %s", strerror(errno));
 		return;
 	}
 	/* FAN_RENAME came with Linux 5.17. A mask is checked before the descriptor is. */
-	(void)fanotify_mark(server->fanotify_fd, FAN_MARK_ADD, FAN_RENAME, -1, NULL);
-	server->watch_mask = DIR_EVENTS | (errno == EINVAL ? FAN_MOVE : FAN_RENAME);
+	(void)fanotify_mark(watches->fanotify_fd, FAN_MARK_ADD, FAN_RENAME, -1, NULL);
+	watches->mask = DIR_EVENTS | (errno == EINVAL ? FAN_MOVE : FAN_RENAME);
+	if (watches->nodes->root->mount.local)
+		fs_watch_attach(watches, watches->nodes->root, watches->core->root_fd->fd);
 }
 
-void fs_watch_close(struct fs_server *server)
+void fs_watches_clear(struct fs_watches *watches)
 {
-	bh_closep(&server->fanotify_fd);
-	fs_inotify_close(server);
-	server->marks = 0;
-	server->watchers = FS_WATCHERS_IRRELEVANT;
+	struct fs_node *root = watches->nodes->root;
+
+	if (root) {
+		fs_watch_detach(watches, root);
+		root->coherent = false;
+	}
+	bh_closep(&watches->fanotify_fd);
+	fs_inotify_clear(&watches->inotify);
+	watches->marks = 0;
+	watches->watchers = FS_WATCHERS_IRRELEVANT;
 }
 
 /* Directories matter more, so files get only half. */
-static bool fanotify_has_room(const struct fs_server *server, const struct fs_node *node)
+static bool fanotify_has_room(const struct fs_watches *watches, const struct fs_node *node)
 {
-	return server->fanotify_fd >= 0 &&
-	       server->watches.count < (fs_is_dir(node) ? WATCHES_MAX : WATCHES_MAX / 2);
+	return watches->fanotify_fd >= 0 &&
+	       watches->table.count < (fs_is_dir(node) ? WATCHES_MAX : WATCHES_MAX / 2);
 }
 
-bool fs_watch_has_room(const struct fs_server *server, const struct fs_node *node)
+bool fs_watch_has_room(const struct fs_watches *watches, const struct fs_node *node)
 {
-	return fanotify_has_room(server, node) ||
+	return fanotify_has_room(watches, node) ||
 	       ((fs_is_dir(node) || node->mount_root) &&
-		(fs_inotify_has_room(server) || !node->watch_failed));
+		(fs_inotify_has_room(&watches->inotify) || !node->watch_failed));
 }
 
 /* On a network file system, only the changes that are made through this host are reported. */
@@ -146,51 +162,52 @@ static bool read_key(int fd, struct key *key)
 }
 
 /* Locked. Removing a mark takes a path, so marks outlive their nodes until all are removed. */
-static void start_over(struct fs_server *server)
+static void start_over(struct fs_watches *watches)
 {
 	struct fs_node *node;
 
-	(void)fanotify_mark(server->fanotify_fd, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
-	server->marks = 0;
-	server->watch_epoch++;
-	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
-		fs_watch_detach(server, node);
+	(void)fanotify_mark(watches->fanotify_fd, FAN_MARK_FLUSH, 0, AT_FDCWD, NULL);
+	watches->marks = 0;
+	watches->epoch++;
+	for (uint32_t cursor = 0; (node = fs_ids_next(&watches->nodes->ids, &cursor));) {
+		fs_watch_detach(watches, node);
 		node->coherent = false;
 	}
-	fs_changes_lost(server);
-	fs_changes_deliver(server);
+	fs_feed_lost(watches->feed);
+	fs_feed_deliver(watches->feed);
 }
 
 /* Locked. */
-static void join(struct fs_server *server, struct fs_node *node, const struct key *key, int wd)
+static void join(struct fs_watches *watches, struct fs_node *node, const struct key *key, int wd)
 {
-	struct fs_watch *watch = find_watch(server, key);
+	struct fs_watch *watch = find_watch(watches, key);
 
 	if (!watch) {
 		watch = bh_alloc(1, sizeof(*watch) + key_size(key));
 		memcpy(watch->key, key, key_size(key));
-		fs_table_add(&server->watches, &watch->link, fs_hash(0, key, key_size(key)));
+		fs_table_add(&watches->table, &watch->link, fs_hash(0, key, key_size(key)));
 		watch->wd = wd;
 		if (wd < 0)
-			server->marks++;
+			watches->marks++;
 		else
-			fs_inotify_hold(server);
+			fs_inotify_hold(&watches->inotify);
 	}
 	node->watch = watch;
 	node->coherent = fs_watch_is_complete(node);
 	LL_PREPEND2(watch->nodes, node, next_alias);
 }
 
-static bool add_mark(struct fs_server *server, const struct fs_node *node, int fd, struct key *key)
+static bool add_mark(struct fs_watches *watches, const struct fs_node *node, int fd,
+		     struct key *key)
 {
 	bool has_room;
 
-	fs_lock(server);
-	has_room = fanotify_has_room(server, node);
-	fs_unlock(server);
+	fs_lock(watches->core);
+	has_room = fanotify_has_room(watches, node);
+	fs_unlock(watches->core);
 	return has_room && read_key(fd, key) &&
-	       fanotify_mark(server->fanotify_fd, FAN_MARK_ADD,
-			     fs_is_dir(node) ? server->watch_mask : FILE_EVENTS, AT_FDCWD,
+	       fanotify_mark(watches->fanotify_fd, FAN_MARK_ADD,
+			     fs_is_dir(node) ? watches->mask : FILE_EVENTS, AT_FDCWD,
 			     fs_fd_path(fd).text) == 0;
 }
 
@@ -199,88 +216,89 @@ static bool add_mark(struct fs_server *server, const struct fs_node *node, int f
  * use up the user's inotify instances, and exit more slowly, so this waits until the guest has a
  * watcher.
  */
-static bool may_use_inotify(struct fs_server *server, const struct fs_node *node)
+static bool may_use_inotify(struct fs_watches *watches, const struct fs_node *node)
 {
-	fs_guard(server);
+	fs_guard(watches->core);
 
 	if (!fs_is_dir(node) && !node->mount_root)
 		return false;
-	if (node->mount.local && server->watchers == FS_WATCHERS_IRRELEVANT)
-		server->watchers = FS_WATCHERS_NONE_YET;
-	return !node->mount.local || server->watchers == FS_WATCHERS_FOUND;
+	if (node->mount.local && watches->watchers == FS_WATCHERS_IRRELEVANT)
+		watches->watchers = FS_WATCHERS_NONE_YET;
+	return !node->mount.local || watches->watchers == FS_WATCHERS_FOUND;
 }
 
 /* Adding a watch reads its file's attributes, so it happens while some brief ones are valid. */
-bool fs_watch_seek_watchers(struct fs_server *server)
+bool fs_watch_seek_watchers(struct fs_watches *watches)
 {
-	if (server->watchers != FS_WATCHERS_NONE_YET ||
-	    bh_now_ms() - server->brief_ms > 3 * (int64_t)FS_BRIEF_TIMEOUT_MS)
+	if (watches->watchers != FS_WATCHERS_NONE_YET ||
+	    bh_now_ms() - watches->nodes->brief_ms > 3 * (int64_t)FS_BRIEF_TIMEOUT_MS)
 		return false;
-	fs_changes_add(server, FS_FEED_SEEK_WATCHERS, NULL, NULL);
+	fs_feed_add(watches->feed, FS_FEED_SEEK_WATCHERS, NULL, NULL);
 	return true;
 }
 
 /* The sweep looks each node up again, which starts its watch. */
-void fs_watch_note_watchers(struct fs_server *server)
+void fs_watch_note_watchers(struct fs_watches *watches)
 {
 	struct fs_node *node;
 
-	if (server->watchers != FS_WATCHERS_NONE_YET)
+	if (watches->watchers != FS_WATCHERS_NONE_YET)
 		return;
-	server->watchers = FS_WATCHERS_FOUND;
-	for (uint32_t cursor = 0; (node = fs_ids_next(&server->nodes, &cursor));) {
+	watches->watchers = FS_WATCHERS_FOUND;
+	for (uint32_t cursor = 0; (node = fs_ids_next(&watches->nodes->ids, &cursor));) {
 		if (!node->coherent)
-			fs_missed_node(server, node);
+			fs_missed_node(&watches->feed->missed, node);
 	}
-	fs_changes_add_sweep(server, BH_FOREVER);
+	fs_feed_add_sweep(watches->feed, BH_FOREVER);
 }
 
 /* Tells a node's watchers, and the user, that the host has no watch to spare for it. */
-static void report_watch_failure(struct fs_server *server, struct fs_node *node)
+static void report_watch_failure(struct fs_watches *watches, struct fs_node *node)
 {
-	fs_guard(server);
+	fs_guard(watches->core);
 
-	if (server->watchers != FS_WATCHERS_FOUND) {
-		server->watchers = FS_WATCHERS_NONE_YET;
+	if (watches->watchers != FS_WATCHERS_FOUND) {
+		watches->watchers = FS_WATCHERS_NONE_YET;
 		return;
 	}
 	if (!node->watch_failed)
-		fs_missed_node(server, node);
+		fs_missed_node(&watches->feed->missed, node);
 	node->watch_failed = true;
-	fs_notice(server, NULL,
+	fs_notice(watches->notices, NULL,
 		  "the host's changes in some directories raise no inotify events: share fewer, or "
 		  "raise the host's fs.fanotify and fs.inotify limits");
 }
 
-bool fs_watch_attach(struct fs_server *server, struct fs_node *node, int fd)
+bool fs_watch_attach(struct fs_watches *watches, struct fs_node *node, int fd)
 {
-	unsigned epoch = server->watch_epoch;
+	unsigned epoch = watches->epoch;
 	struct key key;
 	int wd = -1;
 
-	if (!add_mark(server, node, fd, &key)) {
-		wd = may_use_inotify(server, node) ? fs_inotify_add(server, fd) : -EAGAIN;
+	if (!add_mark(watches, node, fd, &key)) {
+		wd = may_use_inotify(watches, node) ? fs_inotify_add(&watches->inotify, fd)
+						    : -EAGAIN;
 		if (wd == -ENOSPC || wd == -EMFILE)
-			report_watch_failure(server, node);
+			report_watch_failure(watches, node);
 		if (wd < 0)
 			return false;
 		key = inotify_key(wd);
 	}
-	fs_guard(server);
-	if (server->marks >= MARKS_MAX)
-		start_over(server);
-	if (!node->watch && epoch == server->watch_epoch)
-		join(server, node, &key, wd);
+	fs_guard(watches->core);
+	if (watches->marks >= MARKS_MAX)
+		start_over(watches);
+	if (!node->watch && epoch == watches->epoch)
+		join(watches, node, &key, wd);
 	return node->watch;
 }
 
-void fs_watch_opens(struct fs_server *server, int fd, bool wanted)
+void fs_watch_opens(struct fs_watches *watches, int fd, bool wanted)
 {
-	(void)fanotify_mark(server->fanotify_fd, wanted ? FAN_MARK_ADD : FAN_MARK_REMOVE, FAN_OPEN,
+	(void)fanotify_mark(watches->fanotify_fd, wanted ? FAN_MARK_ADD : FAN_MARK_REMOVE, FAN_OPEN,
 			    fd, NULL);
 }
 
-void fs_watch_detach(struct fs_server *server, struct fs_node *node)
+void fs_watch_detach(struct fs_watches *watches, struct fs_node *node)
 {
 	struct fs_watch *watch = bh_take(&node->watch);
 
@@ -290,8 +308,8 @@ void fs_watch_detach(struct fs_server *server, struct fs_node *node)
 	node->next_alias = NULL;
 	if (!watch->nodes) {
 		if (watch->wd >= 0)
-			fs_inotify_release(server, watch->wd);
-		fs_table_remove(&server->watches, &watch->link);
+			fs_inotify_release(&watches->inotify, watch->wd);
+		fs_table_remove(&watches->table, &watch->link);
 		free(watch);
 	}
 }
@@ -301,7 +319,7 @@ struct fs_node *fs_watch_first_alias(const struct fs_node *dir)
 	return dir->watch ? dir->watch->nodes : NULL;
 }
 
-static void read_record(struct fs_server *server, uint8_t type, struct bh_reader *record,
+static void read_record(struct fs_watches *watches, uint8_t type, struct bh_reader *record,
 			struct event *event)
 {
 	struct fs_watch *watch;
@@ -311,7 +329,7 @@ static void read_record(struct fs_server *server, uint8_t type, struct bh_reader
 	if (key.handle_size > sizeof(key.handle))
 		return;
 	bh_read(record, key.handle, key.handle_size);
-	watch = find_watch(server, &key);
+	watch = find_watch(watches, &key);
 	if (type == FAN_EVENT_INFO_TYPE_FID) {
 		event->file = watch;
 	} else if (type == FAN_EVENT_INFO_TYPE_NEW_DFID_NAME) {
@@ -340,14 +358,14 @@ static unsigned write_flags(uint64_t mask)
 	       (mask & FAN_ATTRIB ? FS_FEED_ATTRIB : 0);
 }
 
-static void report_write(struct fs_server *server, struct fs_node *dir, const char *name,
+static void report_write(struct fs_watches *watches, struct fs_node *dir, const char *name,
 			 uint64_t mask)
 {
-	struct fs_name *known = fs_name_find(server, dir, name);
+	struct fs_name *known = fs_name_find(watches->nodes, dir, name);
 	unsigned flags = write_flags(mask);
 
 	if (known && mask & FAN_OPEN)
-		fs_lease_note_external_open(server, known->node);
+		watches->upcalls->opened_externally(watches->upcalls->context, known->node);
 	if (known && flags & FS_FEED_DATA)
 		fs_mapped_note_external_write(known->node);
 	if (known && S_ISREG(known->node->identity.type) && flags & FS_FEED_DATA)
@@ -355,87 +373,91 @@ static void report_write(struct fs_server *server, struct fs_node *dir, const ch
 	else if (known && !S_ISREG(known->node->identity.type))
 		flags &= ~(FS_FEED_DATA | FS_FEED_CLOSE);
 	if (flags)
-		fs_changes_add_full(server, FS_FEED_WRITE,
-				    flags | (mask & FAN_ONDIR ? FS_FEED_DIR : 0), dir, name, NULL,
-				    NULL);
+		fs_feed_add_full(watches->feed, FS_FEED_WRITE,
+				 flags | (mask & FAN_ONDIR ? FS_FEED_DIR : 0), dir, name, NULL,
+				 NULL);
 }
 
 /*
  * Events on one name arrive merged, in no order and with no count. What the guest knows suggests
  * which came first, and the host's directory decides which is last.
  */
-static void report_name(struct fs_server *server, struct fs_node *dir, const struct event *event)
+static void report_name(struct fs_watches *watches, struct fs_node *dir, const struct event *event)
 {
 	struct fs_node *to_dir = node_in_mount(event->to_dir, dir);
 	unsigned flags = event->mask & FAN_ONDIR ? FS_FEED_DIR : 0;
 	bool removed = event->mask & (FAN_DELETE | FAN_MOVED_FROM | (to_dir ? 0 : FAN_RENAME));
 	bool created = event->mask & (FAN_CREATE | FAN_MOVED_TO);
-	bool removed_first = removed && created && fs_name_find(server, dir, event->name);
+	bool removed_first = removed && created && fs_name_find(watches->nodes, dir, event->name);
 
 	if (removed_first)
-		fs_changes_add_full(server, FS_FEED_REMOVE, flags, dir, event->name, NULL, NULL);
+		fs_feed_add_full(watches->feed, FS_FEED_REMOVE, flags, dir, event->name, NULL,
+				 NULL);
 	if (created)
-		fs_changes_add_full(server, FS_FEED_CREATE, flags, dir, event->name, NULL, NULL);
-	report_write(server, dir, event->name, event->mask);
+		fs_feed_add_full(watches->feed, FS_FEED_CREATE, flags, dir, event->name, NULL,
+				 NULL);
+	report_write(watches, dir, event->name, event->mask);
 	if (removed && !removed_first)
-		fs_changes_add_full(server, FS_FEED_REMOVE, flags, dir, event->name, NULL, NULL);
+		fs_feed_add_full(watches->feed, FS_FEED_REMOVE, flags, dir, event->name, NULL,
+				 NULL);
 	if (removed && created)
-		fs_changes_add_full(server, removed_first ? FS_FEED_REMOVE : FS_FEED_CREATE,
-				    flags | FS_CHANGE_IF_TRUE, dir, event->name, NULL, NULL);
+		fs_feed_add_full(watches->feed, removed_first ? FS_FEED_REMOVE : FS_FEED_CREATE,
+				 flags | FS_CHANGE_IF_TRUE, dir, event->name, NULL, NULL);
 	if (to_dir)
-		fs_changes_add_full(server, FS_FEED_MOVE, flags, dir, event->name, to_dir,
-				    event->to);
+		fs_feed_add_full(watches->feed, FS_FEED_MOVE, flags, dir, event->name, to_dir,
+				 event->to);
 }
 
-static void report_self(struct fs_server *server, const struct fs_node *node, uint64_t mask)
+static void report_self(struct fs_watches *watches, const struct fs_node *node, uint64_t mask)
 {
 	struct fs_name *name;
 
 	DL_FOREACH(node->names, name)
-		report_write(server, name->dir, name->text, mask);
+		report_write(watches, name->dir, name->text, mask);
 }
 
-static void report(struct fs_server *server, const struct event *event)
+static void report(struct fs_watches *watches, const struct event *event)
 {
 	unsigned flags = event->mask & FAN_ONDIR ? FS_FEED_DIR : 0;
 	struct fs_node *node;
 
 	for (node = event->dir ? event->dir->nodes : NULL; node; node = node->next_alias) {
 		if (bh_streq(event->name, "."))
-			report_self(server, node, event->mask);
+			report_self(watches, node, event->mask);
 		else
-			report_name(server, node, event);
+			report_name(watches, node, event);
 	}
 	for (node = event->to_dir ? event->to_dir->nodes : NULL; node; node = node->next_alias) {
 		if (!node_in_mount(event->dir, node))
-			fs_changes_add_full(server, FS_FEED_CREATE, flags, node, event->to, NULL,
-					    NULL);
+			fs_feed_add_full(watches->feed, FS_FEED_CREATE, flags, node, event->to,
+					 NULL, NULL);
 	}
 	for (node = event->file ? event->file->nodes : NULL; node; node = node->next_alias)
-		report_self(server, node, event->mask);
+		report_self(watches, node, event->mask);
 }
 
 /* The two interfaces give an event the same bit. */
-void fs_watch_report(struct fs_server *server, uint32_t mask, int wd, const char *name, int to_wd,
-		     const char *to)
+static void report_inotify(void *context, uint32_t mask, int wd, const char *name, int to_wd,
+			   const char *to)
 {
+	struct fs_watches *watches = context;
 	const struct key key = inotify_key(wd), to_key = inotify_key(to_wd);
 	struct event event = {
 		.mask = to ? (mask & ~IN_MOVED_FROM) | FAN_RENAME : mask,
-		.dir = find_watch(server, &key),
-		.to_dir = find_watch(server, &to_key),
+		.dir = find_watch(watches, &key),
+		.to_dir = find_watch(watches, &to_key),
 		.name = *name ? name : ".",
 		.to = to,
 	};
 
 	/* The host has ended the watch. If the file is still there, the next lookup starts another.
 	 */
-	while (mask & IN_IGNORED && (event.dir = find_watch(server, &key)))
-		fs_watch_detach(server, event.dir->nodes);
-	report(server, &event);
+	while (mask & IN_IGNORED && (event.dir = find_watch(watches, &key)))
+		fs_watch_detach(watches, event.dir->nodes);
+	report(watches, &event);
 }
 
-void fs_watch_note_own(struct fs_server *server, const struct fs_node *node, const char *name,
+void fs_watch_note_own(struct fs_watches *watches, const struct fs_node *node, const char *name,
 		       unsigned kind, unsigned flags)
 {
 	const uint32_t masks[] = {
@@ -446,10 +468,10 @@ void fs_watch_note_own(struct fs_server *server, const struct fs_node *node, con
 	};
 
 	if (node->watch && node->watch->wd >= 0)
-		fs_inotify_discard(server, node->watch->wd, name, masks[kind]);
+		fs_inotify_discard(&watches->inotify, node->watch->wd, name, masks[kind]);
 }
 
-static void read_event(struct fs_server *server, uint64_t mask, struct bh_reader *records)
+static void read_event(struct fs_watches *watches, uint64_t mask, struct bh_reader *records)
 {
 	struct event event = { .mask = mask };
 
@@ -461,13 +483,13 @@ static void read_event(struct fs_server *server, uint64_t mask, struct bh_reader
 		record.left = header.len - sizeof(header);
 		record.next = bh_read_view(records, record.left);
 		if (record.next)
-			read_record(server, header.info_type, &record, &event);
+			read_record(watches, header.info_type, &record, &event);
 	}
-	report(server, &event);
+	report(watches, &event);
 }
 
 /* True if any was the host's. */
-static bool read_events(struct fs_server *server, struct bh_reader *events)
+static bool read_events(struct fs_watches *watches, struct bh_reader *events)
 {
 	pid_t own_pid = getpid();
 	bool foreign = false;
@@ -480,32 +502,47 @@ static bool read_events(struct fs_server *server, struct bh_reader *events)
 		records.left = header.event_len - sizeof(header);
 		records.next = bh_read_view(events, records.left);
 		if (header.mask & FAN_Q_OVERFLOW)
-			fs_changes_lost(server);
+			fs_feed_lost(watches->feed);
 		else if (records.next && header.pid != own_pid)
-			read_event(server, header.mask, &records);
+			read_event(watches, header.mask, &records);
 		foreign |= header.pid != own_pid;
 	}
 	return foreign;
 }
 
-enum fs_events fs_watch_collect(struct fs_server *server)
+enum fs_events fs_watch_collect(struct fs_watches *watches)
 {
 	enum fs_events origin = FS_EVENTS_NONE;
 	uint8_t buffer[16 * BH_KIB];
 
-	for (int i = 0; i < READS_MAX && server->fanotify_fd >= 0; i++) {
-		ssize_t size = read(server->fanotify_fd, buffer, sizeof(buffer));
+	for (int i = 0; i < READS_MAX && watches->fanotify_fd >= 0; i++) {
+		ssize_t size = read(watches->fanotify_fd, buffer, sizeof(buffer));
 		struct bh_reader events = { .next = buffer, .left = (size_t)size };
 
 		if (size <= 0)
 			break;
-		if (read_events(server, &events))
+		if (read_events(watches, &events))
 			origin = FS_EVENTS_HOST;
 		else if (origin == FS_EVENTS_NONE)
 			origin = FS_EVENTS_OWN;
 	}
-	if (fs_inotify_collect(server, false))
+	if (fs_inotify_collect(&watches->inotify, false, report_inotify, watches))
 		origin = FS_EVENTS_HOST;
-	fs_changes_deliver(server);
+	fs_feed_deliver(watches->feed);
 	return origin;
+}
+
+void fs_watch_flush(struct fs_watches *watches)
+{
+	fs_inotify_collect(&watches->inotify, true, report_inotify, watches);
+}
+
+bool fs_watch_must_catch_up(struct fs_watches *watches, struct fs_node *node)
+{
+	if (!watches->feed->replayer_pid)
+		return false;
+	fs_watch_collect(watches);
+	if (!node->coherent)
+		fs_feed_add_file(watches->feed, node, FS_FEED_DATA);
+	return fs_feed_has_pending(watches->feed);
 }

@@ -253,8 +253,8 @@ static void events_that_do_not_fit_the_queue_become_an_overflow(void **unused)
 
 static void break_fanotify(void)
 {
-	fs_guard(server);
-	server->watch_mask = UINT64_MAX;
+	fs_guard(&server->core);
+	server->watches.mask = UINT64_MAX;
 }
 
 static void without_fanotify_inotify_reports_the_hosts_changes_alone(void **unused)
@@ -283,7 +283,7 @@ static void a_local_directory_gets_inotify_only_once_the_guest_has_a_watcher(voi
 	break_fanotify();
 	dir = walk("d");
 	await_change(FS_FEED_SEEK_WATCHERS);
-	assert_null(server->inotify);
+	assert_int_equal(server->watches.inotify.fd, -1);
 	control(FS_FEED_WATCHING);
 	assert_int_equal(walk("d"), dir);
 	await_change(FS_FEED_OVERFLOW);
@@ -306,11 +306,11 @@ static void a_watcher_and_the_user_are_told_when_inotify_has_no_room_either(void
 	assert_changes("create ./r;");
 	break_fanotify();
 	walk("r");
-	fs_lock(server);
-	server->config.notice = count_notice;
-	while (fs_inotify_has_room(server))
-		fs_inotify_hold(server);
-	fs_unlock(server);
+	fs_lock(&server->core);
+	server->core.config.notice = count_notice;
+	while (fs_inotify_has_room(&server->watches.inotify))
+		fs_inotify_hold(&server->watches.inotify);
+	fs_unlock(&server->core);
 	walk("r/d");
 	await_change(FS_FEED_SEEK_WATCHERS);
 	assert_int_equal(notices, 0);

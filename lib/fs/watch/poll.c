@@ -1,0 +1,100 @@
+#include "fs/watch/poll.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+
+static struct fs_node *next_incoherent(struct fs_handles *handles, uint32_t *cursor,
+				       struct fs_fd **fd)
+{
+	fs_guard(handles->core);
+	struct fs_handle *handle;
+
+	while ((handle = fs_ids_next(&handles->ids, cursor))) {
+		if (!handle->node->coherent && handle == handle->node->handles) {
+			*fd = fs_fd_get(handle->fd);
+			return fs_node_get(handle->node);
+		}
+	}
+	return NULL;
+}
+
+bool fs_poll_open_files(struct fs_feed *feed, struct fs_handles *handles)
+{
+	struct fs_node *node;
+	struct fs_fd *fd;
+	uint32_t cursor = 0;
+	bool any = false;
+
+	while ((node = next_incoherent(handles, &cursor, &fd))) {
+		struct statx stat;
+		int result = fs_stat(fd->fd, "", &stat);
+
+		fs_fd_put(fd);
+		fs_guard(feed->core);
+		if (result == 0 && !fs_node_renew_version(node, &stat))
+			fs_feed_add_file(feed, node, FS_FEED_DATA);
+		fs_node_put(feed->nodes, node);
+		any = true;
+	}
+	return any;
+}
+
+/* A name that the guest does not know may be one that it takes for missing. */
+static void refresh_path(struct fs_feed *feed, char *path)
+{
+	fs_guard(feed->core);
+	struct fs_node *dir = feed->nodes->root;
+	char *rest;
+
+	fs_cache_age(&feed->nodes->cache, INT64_MAX);
+	for (char *part = strtok_r(path, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
+		struct fs_name *name = fs_name_find(feed->nodes, dir, part);
+
+		if (name && *rest && fs_is_dir(name->node)) {
+			dir = name->node;
+			continue;
+		}
+		if (name)
+			fs_feed_add(feed, FS_FEED_REFRESH, dir, part);
+		return;
+	}
+}
+
+/* A line starts "ID PARENT DEVICE ROOT POINT ", which says where the mount is and what it shows. */
+static void refresh_missing(struct fs_feed *feed, const char *mounts, const char *others)
+{
+	for (const char *line = mounts; line && line[1]; line = strchr(line + 1, '\n')) {
+		bh_auto(bh_freep) char *start = NULL;
+		int point = 0, end = 0;
+
+		(void)sscanf(line, "%*s %*s %*s %*s %n%*s %n", &point, &end);
+		if (!end)
+			continue;
+		start = bh_format("%.*s", end, line);
+		if (strstr(others, start))
+			continue;
+		start[end - 1] = '\0';
+		bh_unescape_mount_path(start + point);
+		refresh_path(feed, start + point);
+	}
+}
+
+void fs_mounts_compare(struct fs_feed *feed, struct fs_located *located)
+{
+	struct fs_mount_table *table = &feed->nodes->mounts;
+	bh_guard(&table->lock);
+	char *mounts = fs_mount_table_read(table);
+
+	if (!mounts)
+		return;
+	if (table->known && !bh_streq(mounts, table->known)) {
+		refresh_missing(feed, table->known, mounts);
+		refresh_missing(feed, mounts, table->known);
+		fs_guard(feed->core);
+		fs_located_prune(located, mounts);
+	}
+	free(table->known);
+	table->known = mounts;
+}
