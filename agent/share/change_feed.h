@@ -3,13 +3,13 @@
 
 #include "base/err.h"
 
-/* Starts the process that will follow the feed, so that no clone has to. */
+/* Starts the replayer during boot, so that a guest that starts from a template has it already. */
 int files_boot(struct bh_err *err);
 
-/* Sets it to work. Call it once, when the share has been mounted. */
+/* Makes the replayer follow the feed. Call it once, when the share has been mounted. */
 int files_start(struct bh_err *err);
 
-/* Call it once a container's program has been executed. */
+/* Raises the share's read-ahead. Call it once a container's program has been executed. */
 void files_widen_read_ahead(void);
 
 /*
@@ -18,5 +18,5 @@ void files_widen_read_ahead(void);
  */
 int files_catch_up(struct bh_err *err);
 
-/* The same, for a process that has entered its container. */
+/* Does the same for a process that has entered its container. */
 int files_catch_up_inside(struct bh_err *err);

@@ -24,11 +24,13 @@
 #include "protocol/fs_feed.h"
 
 #define FDINFO_MAX (256 * BH_MIB)
-/* A thread that waits for the file server does not freeze, but it cannot read an event either. */
+/*
+ * The wait for a freeze is capped. A thread that waits for the file server does not freeze, but it
+ * cannot read an event either.
+ */
 #define FREEZE_MS 1000
 #define EVENTS_PER_ROUND 2048
-/* How fdinfo starts a FUSE file's handle. The halves of the node's id follow, the high one first.
- */
+/* This precedes a FUSE file's handle in fdinfo. The node's id follows, its high half first. */
 #define FUSE_HANDLE " fhandle-type:81 f_handle:"
 
 /* The inotify instances of one container that are to overflow. */
@@ -119,7 +121,7 @@ static size_t queued_bytes(int fd)
 	return (size_t)size;
 }
 
-/* The descriptor may be a blocking one, so each read is of what is known to be there. */
+/* Reads events away. The descriptor may block, so each read is of what is known to be there. */
 static void discard(int fd, size_t size)
 {
 	static char events[64 * BH_KIB];
@@ -133,7 +135,7 @@ static void discard(int fd, size_t size)
 	}
 }
 
-/* The kernel merges an event with a like one before it, so two kinds take turns. */
+/* Fills an inotify queue. Two kinds of event alternate, since the kernel merges equal ones. */
 static void fill(int fd, int file_fd)
 {
 	const struct timespec modified[] = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_NOW } };
@@ -146,7 +148,7 @@ static void fill(int fd, int file_fd)
 	} while (queued_bytes(fd) >= before + EVENTS_PER_ROUND * sizeof(struct inotify_event));
 }
 
-/* The watch is removed while the queue is full, which drops its IN_IGNORED. */
+/* Leaves only IN_Q_OVERFLOW in a queue. Our watch goes while it is full, which drops IN_IGNORED. */
 static void overflow(int fd)
 {
 	bh_auto(bh_closep) int file_fd = memfd_create("overflow", MFD_CLOEXEC);
@@ -175,7 +177,7 @@ static void await_frozen(int group_fd)
 		continue;
 }
 
-/* A container that is paused stays so. */
+/* Overflows a container's queues while it is frozen. A container that is paused stays so. */
 static int overflow_frozen(int group_fd, const struct search *search, struct bh_err *err)
 {
 	bh_auto(bh_closep) __attribute__((unused)) int lock_fd = group_lock_freezers();

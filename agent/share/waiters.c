@@ -8,7 +8,7 @@
 
 #define F_SETLKW_OF_32_BITS 14 /* F_SETLKW64, as a 32-bit program passes it */
 
-/* Returns an empty text if the thread is gone. */
+/* Reads one of a thread's files in /proc. Returns an empty text if the thread is gone. */
 static const char *read_entry(uint32_t pid, const char *name, struct bh_buf *out)
 {
 	bh_auto(bh_freep) char *path = bh_format("/proc/%u/%s", pid, name);
@@ -17,7 +17,7 @@ static const char *read_entry(uint32_t pid, const char *name, struct bh_buf *out
 	return bh_read_file(AT_FDCWD, path, 4 * BH_KIB, out, &err) < 0 ? "" : bh_buf_text(out);
 }
 
-/* A thread waits for the server in state S. A signal cannot end the wait, and turns it into D. */
+/* Tells whether a waiting thread has a signal, which turns its state from S into D. */
 static bool is_signalled(uint32_t pid)
 {
 	bh_auto(bh_buf_free) struct bh_buf stat = { 0 };
@@ -26,7 +26,9 @@ static bool is_signalled(uint32_t pid)
 	return name_end && bh_skip_prefix(name_end, ") D");
 }
 
-/* The entry has the number of the call, and then its arguments. No operation of flock's is 7. */
+/*
+ * Tells whether a thread is in F_SETLKW by its call's second argument, which for flock is never 7.
+ */
 static bool is_in_setlkw(uint32_t pid)
 {
 	bh_auto(bh_buf_free) struct bh_buf call = { 0 };

@@ -8,7 +8,7 @@
 #include "protocol/fs_write_back.h"
 #include "protocol/writeback.pb-c.h"
 
-/* An unmapping only starts the writes, and neither it nor an exit waits for them. sync does. */
+/* Uses sync, because an unmapping only starts the writes, and neither it nor an exit waits. */
 void writeback_flush(void)
 {
 	setfsgid(FS_GID_WRITE_BACK);
@@ -22,7 +22,7 @@ static int flush_in_job(const void *argument, void **reply, struct bh_err *err)
 	return 0;
 }
 
-/* One that has gone already is no failure. */
+/* Kills a container or an exec. One that has gone already is no failure. */
 static int kill_victim(uint32_t number, struct bh_err *err)
 {
 	struct container *container = container_find(number, err);

@@ -14,7 +14,7 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW(fgetxattr),
 	JAIL_ALLOW(listxattr),
 
-	/* Changing them. */
+	/* Changing files. */
 	JAIL_ALLOW(mkdirat),
 	JAIL_ALLOW_IF(mknodat, 3, 0),
 	JAIL_ALLOW(symlinkat),
@@ -31,7 +31,7 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW(setxattr),
 	JAIL_ALLOW(removexattr),
 
-	/* Their data. */
+	/* Reading and writing data. */
 	JAIL_ALLOW(read),
 	JAIL_ALLOW(preadv),
 	JAIL_ALLOW(pwritev2),

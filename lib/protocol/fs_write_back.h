@@ -3,7 +3,8 @@
 
 #include <stdint.h>
 
-/* A sync with this file system group waits until the host's files have the data, not their disks.
+/*
+ * A sync with this file system group waits until the host's files have the data, not their disks.
  */
 #define FS_GID_WRITE_BACK 0xffffffe0
 

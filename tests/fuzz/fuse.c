@@ -153,7 +153,7 @@ static void change_on_host(uint8_t choice)
 	if (pid == 0) /* NOLINTNEXTLINE(clang-analyzer-unix.Vfork) */
 		syscall(SYS_exit_group, syscall(call[0], call[1], call[2], call[3], call[4]));
 	waitpid(pid, NULL, 0);
-	ask(FUSE_GETATTR, ROOT); /* the server's thread gets a turn */
+	ask(FUSE_GETATTR, ROOT); /* the background thread gets to run */
 }
 
 /* The request and the room for its reply are each cut in two. The caller frees the reply. */

@@ -8,17 +8,17 @@
 #include "fs/watch/poll.h"
 
 /*
- * Reading events in batches saves a wake-up for each. The guest's own changes raise them too, and
- * can wait longer, though not until they fill the kernel's queue of 16,384.
+ * Events are read in batches, which saves a wake-up for each. The guest's own changes raise events
+ * too. Those can wait longer, but not until they fill the kernel's queue of 16,384.
  */
 #define HOST_BATCH_MS 5
 #define OWN_BATCH_MS 40
 #define LOCK_RETRY_MS 20
 #define SIGNAL_CHECK_MS 100
-#define SIGNAL_CHECK_EACH_MS 1 /* more for each waiter, since the agent looks at every one */
+#define SIGNAL_CHECK_EACH_MS 1 /* is added for each waiter, since the agent inspects each */
 #define CLEANUP_MS 250
 
-/* When each job is due, or BH_FOREVER. */
+/* The time at which each job is due, or BH_FOREVER. */
 struct schedule {
 	int64_t events_ms, locks_ms, signals_ms, cleanup_ms;
 };
@@ -64,7 +64,7 @@ static void retry_locks(struct fs_background *background, struct schedule *due)
 		due->signals_ms = bh_deadline_ms(SIGNAL_CHECK_MS + count * SIGNAL_CHECK_EACH_MS);
 }
 
-/* A request that ends after resting is set wakes us, so none leaves a chore behind. */
+/* Does the periodic work. idle is set first, so a request that ends meanwhile wakes us again. */
 static void clean_up(struct fs_background *background, struct schedule *due)
 {
 	bool more;

@@ -20,17 +20,17 @@ uint32_t fs_hash(uint64_t seed, const void *data, size_t size);
 void fs_table_add(struct fs_table *table, struct fs_link *link, uint32_t hash);
 void fs_table_remove(struct fs_table *table, struct fs_link *link);
 
-/* The next link with this hash; the first if after is NULL. */
+/* Returns the next link with this hash, or the first if after is NULL. */
 struct fs_link *fs_table_next(const struct fs_table *table, uint32_t hash, struct fs_link *after);
 
 #define FS_TABLE_FOREACH(table, hash, link)                                 \
 	for (struct fs_link *link = fs_table_next(table, hash, NULL); link; \
 	     link = fs_table_next(table, hash, link))
 
-/* Leaves the members alone. */
+/* Frees the buckets, and leaves the members alone. */
 void fs_table_free(struct fs_table *table);
 
-/* Numbers for pointers. The first is 1, and a number that was removed finds nothing. */
+/* A table that gives pointers ids. The first is 1, and an id that was removed finds nothing. */
 struct fs_ids {
 	struct fs_slot {
 		void *item;
@@ -46,7 +46,7 @@ uint64_t fs_ids_add(struct fs_ids *ids, void *item);
 void *fs_ids_find(const struct fs_ids *ids, uint64_t id);
 void fs_ids_remove(struct fs_ids *ids, uint64_t id);
 
-/* The next item from *cursor on, which starts at 0. The set may change between calls. */
+/* Returns the next item from *cursor on, which starts at 0. The set may change between calls. */
 void *fs_ids_next(const struct fs_ids *ids, uint32_t *cursor);
 
 void fs_ids_free(struct fs_ids *ids);

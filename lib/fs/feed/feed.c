@@ -7,13 +7,12 @@
 #include "fs/nodes/guest_path.h"
 
 #define CHANGES_MAX 65536
-/* With so many changes waiting, and for so long, starting afresh is quicker than working them off.
- */
+/* When this many changes have waited this long, dropping the caches is quicker than replaying. */
 #define BEHIND_COUNT 64
 #define BEHIND_MS 400
-/* As many as inotify itself queues. */
+/* The queue holds as many late changes as inotify queues events. */
 #define LATE_MAX 16384
-/* How far a search of the queue goes. */
+/* These limit how many entries a search of the queue looks at. */
 #define MERGE_DEPTH 16
 #define SEARCH_DEPTH 4096
 
@@ -56,7 +55,7 @@ static bool is_at(const struct fs_change *change, const struct fs_node *dir, con
 	return change->at.dir == dir && bh_streq(change->at.name, name);
 }
 
-/* Joins a change to a like one that waits, unless something that has an order lies between. */
+/* Merges a change into a queued one of its kind and name, unless another kind lies between. */
 static bool merge(struct fs_feed *feed, unsigned kind, unsigned flags, const struct fs_node *dir,
 		  const char *name)
 {
@@ -113,7 +112,7 @@ static struct fs_change *take_late(struct fs_feed *feed)
 	return change;
 }
 
-/* Their watchers are about to be told to look for themselves, and need none of them then. */
+/* Drops every late change. Their watchers get IN_Q_OVERFLOW instead. */
 static void drop_late(struct fs_feed *feed)
 {
 	while (feed->late) {
@@ -122,7 +121,7 @@ static void drop_late(struct fs_feed *feed)
 	}
 }
 
-/* The caches no longer depend on the change, but a program may still want its event. */
+/* Moves a change to the late queue. The caches no longer need it, but a watcher may. */
 static void make_late(struct fs_feed *feed, struct fs_change *change)
 {
 	unqueue(feed, change);
@@ -138,7 +137,10 @@ static void make_late(struct fs_feed *feed, struct fs_change *change)
 	feed->late_count++;
 }
 
-/* The order to drop everything takes the place of the first change, so barriers keep theirs. */
+/*
+ * Makes every queued change late, and queues FS_FEED_LOST and a sweep instead. Those take the place
+ * of the first change, so that a barrier which came after a change still comes after them.
+ */
 static void skip_ahead(struct fs_feed *feed)
 {
 	struct fs_change *change, *next, *after = NULL;
@@ -195,7 +197,7 @@ static struct fs_change *prepend(struct fs_feed *feed, unsigned kind, const stru
 	return change;
 }
 
-/* Puts refreshes of the next node in front of a sweep. False at its end. */
+/* Puts the refreshes of the next node in front of a sweep. Returns false at the sweep's end. */
 static bool advance_sweep(struct fs_feed *feed, struct fs_change *sweep)
 {
 	bool all = sweep->since_ms == BH_FOREVER;
@@ -219,8 +221,8 @@ static bool advance_sweep(struct fs_feed *feed, struct fs_change *sweep)
 }
 
 /*
- * Appends a spot's two strings. -ENOENT if the guest has no way to its directory. A write concerns
- * the file and not the name, so for an anchor it is acted out where the containers have that from.
+ * Appends a directory's path and a name to a message. Returns -ENOENT if no path leads to the
+ * directory. A write to a bind source names the source itself, not the name that it is mounted on.
  */
 static int append_path(struct fs_feed *feed, unsigned kind, const struct fs_change_name *entry,
 		       char **out)
@@ -241,7 +243,7 @@ static int append_path(struct fs_feed *feed, unsigned kind, const struct fs_chan
 	return 0;
 }
 
-/* Returns the size of the message, or 0 if there is nothing to say. */
+/* Fills in a change's message. Returns its size, or 0 if there is nothing to say. */
 static size_t encode(struct fs_feed *feed, const struct fs_change *change,
 		     struct fs_feed_change *out)
 {
@@ -275,7 +277,8 @@ static bool concerns(const struct fs_change *change, const struct fs_change_name
 		(change->to.dir == entry->dir && bh_streq(change->to.name, entry->name)));
 }
 
-/* Tells whether a change comes before a late one to the same name, which would mislead a watcher.
+/*
+ * Tells whether a change comes before a late one to the same name, which would mislead a watcher.
  */
 static bool overtakes(const struct fs_feed *feed, const struct fs_change *change)
 {
@@ -291,7 +294,7 @@ static bool overtakes(const struct fs_feed *feed, const struct fs_change *change
 	return false;
 }
 
-/* False if the change must wait for the agent. */
+/* Handles the first entry of the queue. Returns false if the rest must wait for the agent. */
 static bool deliver_first(struct fs_feed *feed)
 {
 	struct fs_change *change = feed->changes;

@@ -40,7 +40,8 @@ static inline void fs_feed_add(struct fs_feed *feed, unsigned kind, struct fs_no
 /* Queues a write under each name that the guest knows a file by. */
 void fs_feed_add_file(struct fs_feed *feed, struct fs_node *node, unsigned flags);
 
-/* Queues a refresh of each node that got a brief timeout since a time, or with BH_FOREVER of all.
+/*
+ * Queues a refresh of each node that got a brief timeout since a time, or with BH_FOREVER of all.
  */
 void fs_feed_add_sweep(struct fs_feed *feed, int64_t since_ms);
 

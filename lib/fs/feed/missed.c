@@ -8,7 +8,7 @@ struct node_set {
 	uint64_t ids[FS_FEED_NODES_MAX];
 };
 
-/* A report covers only what was noted before it was queued: the guest's caches are past that. */
+/* A report holds only the nodes noted before it was queued, whose changes come before it too. */
 struct fs_missed_sets {
 	struct node_set noted, queued;
 };

@@ -9,10 +9,9 @@
 #define SPARE_BYTE ((uint64_t)INT64_MAX - 1)
 
 struct protocol {
-	const char *suffix; /* of the mapped file's name */
+	const char *suffix; /* ends the mapped file's name */
 	uint64_t guard_byte;
-	const char
-		*data_suffixes[2]; /* take its place in the names of the database's other files */
+	const char *data_suffixes[2]; /* replace it in the names of the other files */
 	bool lmdb;
 };
 
@@ -25,8 +24,7 @@ static const struct protocol protocols[] = {
 struct fs_lease {
 	const struct protocol *protocol;
 	int fd; /* holds the guard byte */
-	/* Until a lock is shared, this may be any program's exclusive lock, and ends as one does.
-	 */
+	/* A user has taken a shared lock. Until then, the lease ends with the exclusive one. */
 	bool shared;
 	bool write_failed;
 };
@@ -84,7 +82,7 @@ static void drop_pages(struct fs_locks *locks, const struct fs_name *mapped,
 		fs_feed_add_file(locks->feed, name->node, FS_FEED_DATA);
 }
 
-/* Locked. The request that begins a turn waits for these changes, as any lock does. */
+/* Locked. Has the guest drop its pages of a database, before the lease's first lock is granted. */
 static void drop_database_pages(struct fs_locks *locks, struct fs_node *node)
 {
 	const struct protocol *protocol = node->lease->protocol;
@@ -107,7 +105,7 @@ static int begin_lease(struct fs_locks *locks, struct fs_request *request,
 	int result = fd < 0 ? -ENOLCK : fs_host_lock(fd, &guard, false);
 	struct fs_lease *lease;
 
-	/* A file that a killed VM left must not pass for a good one. */
+	/* A lock file that a killed VM left behind is made invalid for good. */
 	if (result == 0 && protocol->lmdb)
 		result = replace_magic(fd, LMDB_MAGIC_LEASED, 0)
 				 ?: replace_magic(fd, LMDB_MAGIC, LMDB_MAGIC_LEASED);
@@ -211,7 +209,7 @@ int fs_lease_set_lock(struct fs_locks *locks, struct fs_request *request, fs_loc
 	return protocol ? set_guard_lock(locks, request, protocol, set) : set(locks, request);
 }
 
-/* SQLite joins the holders of a shared lock, and backs off from an exclusive one. */
+/* Reports a SQLite user outside as exclusive, since SQLite would join a shared lock's holders. */
 int fs_lease_test_lock(struct fs_locks *locks, struct fs_request *request, fs_lock_test_fn *test,
 		       struct fuse_file_lock *out)
 {
@@ -271,7 +269,7 @@ static struct fs_lease *take_if_over(struct fs_locks *locks, struct fs_node *nod
 	return atomic_exchange(&node->lease, NULL);
 }
 
-/* At a reset the guest's last stores are lost, and the thread may do no more than close. */
+/* At a reset this only closes the file. The guest's last stores are lost, so it stays invalid. */
 void fs_lease_end_if_unused(struct fs_locks *locks, struct fs_node *node)
 {
 	if (!node->lease)

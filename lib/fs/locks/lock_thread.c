@@ -53,7 +53,7 @@ bool fs_lock_thread_is_done(const struct fs_lock_thread *thread)
 	return thread->done;
 }
 
-/* A signal that arrives just before the thread blocks is lost, so it is sent until one works. */
+/* The signal is sent until the thread ends, since one that comes just before it blocks is lost. */
 void fs_lock_thread_stop(struct fs_lock_thread *thread)
 {
 	const struct timespec pause = { .tv_nsec = RESEND_MS * BH_NS_PER_MS };

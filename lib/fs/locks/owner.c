@@ -50,7 +50,7 @@ struct fs_owner *fs_owner_find(const struct fs_node *node, uint64_t id)
 	return owner;
 }
 
-/* An owner moves to the handle that it uses now, through which a restore can take its locks. */
+/* The owner also moves to the handle that it used, through which a restore can take its locks. */
 void fs_owner_note_granted(struct fs_locks *locks, const struct fs_node *node,
 			   const struct fuse_lk_in *in)
 {
@@ -78,7 +78,7 @@ static struct fs_fd *owner_fd(struct fs_locks *locks, const struct fs_node *node
 	return owner ? fs_fd_get(owner->fd) : NULL;
 }
 
-/* An owner that can write may come back through a handle that reads. */
+/* A write-only file is reopened for reading too, since its owner may later want a read lock. */
 int fs_reopen_for_locks(int handle_fd)
 {
 	int mode = fcntl(handle_fd, F_GETFL) & O_ACCMODE;
@@ -98,7 +98,7 @@ struct fs_owner *fs_owner_add(struct fs_locks *locks, struct fs_handle *handle,
 	return owner;
 }
 
-/* Gives up a descriptor's locks. If nothing else uses it, a close does, as a reset requires. */
+/* Releases a descriptor and its locks. The last user only closes it, as a reset requires. */
 static void close_locks(struct fs_fd *fd)
 {
 	if (fd->refs > 1)
@@ -137,8 +137,8 @@ static bool copy_locks(struct fs_locks *locks, struct fs_request *request, int f
 }
 
 /*
- * An owner that has only read does not get a writable descriptor at first, since the host would see
- * a write, and overlayfs would copy the file up.
+ * An owner that has only read starts with a read-only descriptor. With a writable one the host
+ * would see a write, and overlayfs would copy the file up.
  */
 void fs_owner_promote(struct fs_locks *locks, struct fs_request *request)
 {
@@ -218,7 +218,7 @@ static struct fs_fd *nth_owner(struct fs_locks *locks, const struct fs_node *nod
 	return NULL;
 }
 
-/* The holder of a lock is the one owner that it does not stand in the way of. */
+/* Tests the lock through each owner's descriptor. Only the holder's finds no conflict. */
 uint32_t fs_owner_holding(struct fs_locks *locks, struct fs_request *request,
 			  const struct flock *lock, const struct fs_fd *asker)
 {

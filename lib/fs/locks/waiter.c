@@ -6,7 +6,7 @@
 #include "fs/locks/lock_thread.h"
 #include "fs/locks/owner.h"
 
-/* Waiters for further locks are only tried now and then, until a sleeper is free. */
+/* Beyond this many lock threads, a waiter's lock is only retried on a timer. */
 #define THREADS_MAX 64
 
 struct fs_waiter {
@@ -15,18 +15,18 @@ struct fs_waiter {
 	struct fs_node *node;
 	struct fs_fd *fd;
 	uint32_t pid;
-	int failure; /* if not 0, ends the wait unless the lock is free */
+	int failure; /* unless it is 0, ends the wait if the lock is still taken */
 	struct fs_lock_thread *thread;
 
-	bool posix;	   /* it waits in F_SETLKW, not in F_OFD_SETLKW, which FUSE does not say */
-	bool closes_cycle; /* of waiters, when those that may be in F_OFD_SETLKW are counted */
-	bool visited;	   /* by the search for one */
+	bool posix;	   /* the agent has seen that it waits in F_SETLKW, not F_OFD_SETLKW */
+	bool closes_cycle; /* it may be deadlocked, if those in F_OFD_SETLKW are counted */
+	bool visited;	   /* the search for a cycle has been here */
 	struct fs_waiter *prev, *next;
 };
 
 /*
- * Locked. Tells whether a waiter's lock is held by the given owner, or by one that waits for it in
- * turn. As in Linux, only processes count: another thread may yet unlock an open file's lock.
+ * Locked. Tells whether a waiter's lock is held by the given owner, or by one that itself waits for
+ * that owner. As in Linux, only processes count: another thread may yet unlock an open file's lock.
  */
 static bool waits_for(struct fs_locks *locks, struct fs_waiter *waiter, uint64_t id, bool proven)
 {
@@ -55,7 +55,7 @@ static bool waits_for(struct fs_locks *locks, struct fs_waiter *waiter, uint64_t
 	return false;
 }
 
-/* Locked. With proven, every waiter in the cycle must be known to be in F_SETLKW. */
+/* Locked. Tells whether a waiter is in a cycle. With proven, only those in F_SETLKW count. */
 static bool is_in_cycle(struct fs_locks *locks, struct fs_waiter *waiter, bool proven)
 {
 	struct fs_waiter *other;
@@ -144,7 +144,7 @@ static bool want_same(const struct fs_waiter *a, const struct fs_waiter *b)
 	       a->in.lk.type == b->in.lk.type;
 }
 
-/* Of those that want the same lock, one sleeper is enough. */
+/* Tells whether to start a lock thread. One is enough for all who want the same lock. */
 static bool needs_thread(struct fs_locks *locks, const struct fs_waiter *waiter)
 {
 	fs_guard(locks->core);
@@ -193,8 +193,7 @@ static int failure_of(struct fs_locks *locks, const struct fs_waiter *waiter)
 	return waiter->failure;
 }
 
-/* Returns how the wait ends, or -EAGAIN. A lock that the sleeper has taken is simply taken again.
- */
+/* Tries a waiter's lock, which its thread may have taken. Returns the wait's result, or -EAGAIN. */
 static int try_again(struct fs_locks *locks, struct fs_waiter *waiter)
 {
 	struct fs_fd *moved = fs_is_flock(&waiter->in) ? NULL : rejoin_owner(locks, waiter);
@@ -239,7 +238,7 @@ static void retry(struct fs_locks *locks, struct fs_waiter *waiter)
 	}
 }
 
-/* With NULL, returns the first waiter. */
+/* Returns the waiter after a given one, or the first after NULL. */
 static struct fs_waiter *next_waiter(struct fs_locks *locks, const struct fs_waiter *waiter)
 {
 	fs_guard(locks->core);

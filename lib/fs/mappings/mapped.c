@@ -5,17 +5,17 @@
 #include "base/alloc.h"
 
 #define CHUNK_PAGES (FS_CHUNK_SIZE / FS_PAGE_SIZE)
-/* For all files together: checksums of 8 GiB, which take 14 MiB, and copies of 16 MiB. */
+/* All files together get checksums for 8 GiB, which take 14 MiB, and copies of 16 MiB. */
 #define CHUNKS_MAX 131072
 #define COPIES_MAX 256
 /* Once large files have used that up, the first 64 MiB of the others share 1 GiB more. */
 #define SMALL_FILE_CHUNKS 1024
 #define SPARE_CHUNKS 16384
 
-/* What stands in for a page's checksum. */
+/* These values take the place of a page's checksum. */
 enum {
 	ABSENT,	 /* the guest does not have the page */
-	UNKNOWN, /* it may, but we cannot tell with what in it */
+	UNKNOWN, /* the guest may have the page, with unknown content */
 	ZEROS,
 };
 
@@ -23,8 +23,8 @@ struct fs_chunk {
 	uint64_t index;
 	uint32_t sums[CHUNK_PAGES];
 	uint8_t *copy;
-	uint16_t copied;	      /* a bit for each page that is in the copy */
-	struct fs_chunk *prev, *next; /* among those with a copy, least recently used first */
+	uint16_t copied;	      /* has a bit for each page that is in the copy */
+	struct fs_chunk *prev, *next; /* link the chunks that have a copy */
 };
 
 struct fs_mapped {
@@ -32,7 +32,7 @@ struct fs_mapped {
 	bool overflowed;  /* the guest may have any page */
 	bool conflicting; /* another side has changed the file since it overflowed */
 	size_t count, capacity;
-	struct fs_chunk **chunks; /* by index */
+	struct fs_chunk **chunks; /* sorted by index */
 };
 
 static const uint8_t zero_page[FS_PAGE_SIZE];
@@ -42,7 +42,7 @@ void fs_mappings_init(struct fs_mappings *mappings, struct fs_core *core)
 	*mappings = (struct fs_mappings){ core };
 }
 
-/* Goes by words, since fs_hash would take longer than reading the page does. */
+/* Returns a page's checksum, which is never ABSENT or UNKNOWN, and ZEROS only for zeros. */
 static uint32_t sum_of(const uint8_t *page)
 {
 	uint64_t sum = 0, any = 0, word;
@@ -111,7 +111,7 @@ static uint8_t *take_copy(struct fs_mappings *mappings, struct fs_chunk *chunk)
 	return bh_take(&chunk->copy);
 }
 
-/* Gives the chunk room for a copy, at the cost of the one that was used least recently. */
+/* Gives a chunk room for a copy, at the cost of the chunk that was used least recently. */
 static void renew_copy(struct fs_mappings *mappings, struct fs_chunk *chunk)
 {
 	if (chunk->copy) {
@@ -130,7 +130,7 @@ static unsigned page_in_chunk(uint64_t offset)
 	return offset / FS_PAGE_SIZE % CHUNK_PAGES;
 }
 
-/* NULL unless the page's content is at hand. */
+/* Returns a page's remembered content, or NULL. */
 static const uint8_t *content_of(const struct fs_chunk *chunk, unsigned page)
 {
 	if (chunk->sums[page] <= ZEROS)

@@ -8,9 +8,9 @@
 #include "base/path.h"
 #include "fs/nodes/handle.h"
 
-/* In a page that the host has left alone, so few unchanged bytes do not earn another write. */
+/* One write spans this many unchanged bytes, in a page that the host has left alone. */
 #define GAP_MAX 64
-/* Containers with a record of their own. The failures of any more count for every container. */
+/* This many containers get a record of their own. Further failures count for every container. */
 #define CONTAINERS_MAX 1024
 #define EVERY_CONTAINER 0
 
@@ -49,7 +49,7 @@ static int write_whole(int fd, const uint8_t *data, size_t size, uint64_t offset
 	return 0;
 }
 
-/* Returns how many of the bytes the file has. The rest are zeroed. */
+/* Reads a range, and zeroes what lies beyond the file. Returns how many bytes the file had. */
 static int read_whole(int fd, uint8_t *out, size_t size, uint64_t offset)
 {
 	size_t done = 0;
@@ -64,7 +64,9 @@ static int read_whole(int fd, uint8_t *out, size_t size, uint64_t offset)
 	return result < 0 ? result : (int)done;
 }
 
-/* A descriptor to read a page from, if the page's copy is gone. A request's own may only write. */
+/*
+ * Returns a readable descriptor if a page's copy is gone, or NULL. A request's may be write-only.
+ */
 static struct fs_fd *open_for_copy(struct fs_write_backs *write_backs, const struct fs_node *node,
 				   uint64_t offset)
 {
@@ -89,7 +91,7 @@ void fs_write_back_prepare_edge(struct fs_write_backs *write_backs, struct fs_re
 		fs_mapped_offer_copy(write_backs->mappings, request->node, start, page);
 }
 
-/* The end of the run of changed bytes that begins at start. */
+/* Returns the end of the run of changed bytes that begins at start. */
 static size_t end_of_run(const struct versions *pages, size_t start, size_t size)
 {
 	size_t end = start + 1;
@@ -117,7 +119,7 @@ static int write_changes(int fd, const struct versions *pages, size_t size, uint
 	return result;
 }
 
-/* Writes back size bytes of pages->guest. -ESTALE if a page had to be left as the host has it. */
+/* Writes back size bytes of pages->guest. Returns -ESTALE if it had to leave a page unwritten. */
 static int merge_chunk(struct fs_write_backs *write_backs, struct fs_request *request, int fd,
 		       struct versions *pages, size_t size, uint64_t offset)
 {
@@ -181,7 +183,7 @@ static void add_failure(struct fs_write_backs *write_backs, uint32_t container, 
 	snprintf(record->failures.path, sizeof(record->failures.path), "%s", path);
 }
 
-/* A container's files lie under /NUMBER/root. Any other path is blamed on every container. */
+/* Records a failure for the container whose /NUMBER/root holds a name, or else for every one. */
 static void add_failure_at(struct fs_write_backs *write_backs, const struct fs_name *name,
 			   bool deleted, int code)
 {

@@ -34,7 +34,7 @@ void fs_cache_drop(struct fs_fd_cache *cache, struct fs_node *node)
 
 void fs_cache_add(struct fs_fd_cache *cache, struct fs_node *node, struct fs_fd *fd, bool lasting)
 {
-	/* A descriptor enters once: after its stay, its link belongs to whoever closes it. */
+	/* A descriptor is cached only once: afterwards its link belongs to the closing list. */
 	if (node->cached != fd && !fd->node && node->id != FUSE_ROOT_ID) {
 		fs_cache_drop(cache, node);
 		if (cache->count == cache->max)

@@ -39,7 +39,7 @@ struct fs_node *fs_bind_source_at(struct fs_nodes *nodes, const struct fs_node *
 {
 	struct fs_name *name = fs_name_find(nodes, dir, text);
 
-	/* A file may have ordinary names too. */
+	/* A file that is a bind source may have ordinary names too. */
 	if (!name || !name->node->bind_source || (!fs_is_dir(name->node) && name->mount.number))
 		return NULL;
 	return name->node;

@@ -7,7 +7,7 @@
 #define RANGES_MAX 65536
 #define FOREIGN_BIT (UINT64_C(1) << 62)
 
-/* 2^32 inode numbers of one device. */
+/* A range stands for 2^32 inode numbers of one device. */
 struct fs_inode_range {
 	uint64_t key;
 	uint64_t number;

@@ -49,7 +49,7 @@ char *fs_mount_table_read(struct fs_mount_table *table)
 	return (char *)bh_take(&text.data);
 }
 
-/* statfs does not tell devtmpfs from tmpfs. In doubt, it is. */
+/* Tells whether a tmpfs is devtmpfs, which statfs does not say. In doubt it returns true. */
 static bool is_devtmpfs(struct fs_mount_table *table, const struct statx *stat)
 {
 	bh_guard(&table->lock);

@@ -7,12 +7,12 @@
 #include "base/mountinfo.h"
 #include "fs/nodes/superblock.h"
 
-/* An honest guest runs out of memory first: it spends five times as much on each. */
+/* An honest guest runs out of memory before this, since it spends five times as much on a node. */
 #define NODES_MAX (UINT32_C(1) << 23)
 
 static struct fs_identity identity_of(const struct statx *stat, const struct fs_mount *mount)
 {
-	/* Copying up, by FUSE too, changes the time of birth. But a symlink is cached for good. */
+	/* A copy-up changes the time of birth. A symlink needs it anyway, being cached for good. */
 	bool born = stat->stx_mask & STATX_BTIME &&
 		    ((mount->local && !mount->overlay) || S_ISLNK(stat->stx_mode));
 
@@ -158,7 +158,7 @@ void fs_node_unhash(struct fs_nodes *nodes, struct fs_node *node)
 	node->hashed = false;
 }
 
-/* Returns the name's directory, whose reference passes to the caller. */
+/* Frees a name. Returns its directory, whose reference passes to the caller. */
 static struct fs_node *free_name(struct fs_nodes *nodes, struct fs_name *name)
 {
 	struct fs_node *dir = name->dir;
@@ -184,7 +184,7 @@ static bool is_unused(const struct fs_node *node)
 	return !node->refs && !node->lookups;
 }
 
-/* A loop, not recursion: the guest chooses how deep a tree is. */
+/* Drops a reference to a directory. It does not recurse, since the guest chooses the depth. */
 static void put_dir(struct fs_nodes *nodes, struct fs_node *dir)
 {
 	while (dir && (dir->refs--, is_unused(dir))) {

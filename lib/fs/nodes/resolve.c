@@ -9,9 +9,9 @@
 #include "fs/nodes/handle.h"
 #include "fs/nodes/superblock.h"
 
-/* How many of a file's names are tried before it counts as lost. */
+/* A file counts as lost once this many of its names have been tried. */
 #define NAMES_TRIED_MAX 32
-/* How often the search for a file starts again because the guest renamed something meanwhile. */
+/* A search for a file starts again this often if the guest renames something meanwhile. */
 #define SEARCHES_MAX 16
 
 /* A copy of one of a node's names, for use without the lock. Both nodes have a reference. */
@@ -94,7 +94,7 @@ static void await_renaming(struct fs_nodes *nodes, const struct fs_node *dir)
 		pthread_cond_wait(&nodes->renamed, &nodes->core->lock);
 }
 
-/* out and stat may be NULL. */
+/* Finds a step's name in dir_fd, and checks that it is still the node. out and stat may be NULL. */
 static int step_take(struct fs_nodes *nodes, const struct step *step, int dir_fd,
 		     struct fs_fd **out, struct statx *stat)
 {
@@ -213,17 +213,14 @@ static int hand_over(struct fs_fd *fd, struct fs_fd **out, struct statx *stat)
 	return result;
 }
 
-/* A descriptor that the node has already. */
+/* Returns a descriptor that the node has already, or NULL. */
 static struct fs_fd *find_held(struct fs_nodes *nodes, struct fs_node *node)
 {
 	fs_guard(nodes->core);
 	return node->handles ? fs_fd_get(node->handles->fd) : fs_cache_find(&nodes->cache, node);
 }
 
-/*
- * A handle that can write lies on a mount that allows changes. But protected files are judged by
- * the names that they have now, which need not be the handle's.
- */
+/* Returns the descriptor of a writable handle, whose mount must allow changes, or NULL. */
 static struct fs_fd *find_writer(struct fs_nodes *nodes, struct fs_node *node)
 {
 	fs_guard(nodes->core);

@@ -13,7 +13,7 @@
 static void set_validity(struct fs_server *server, struct fs_node *node, const struct statx *stat,
 			 struct fuse_attr_out *out)
 {
-	/* The guest would not notice the host clearing these bits on a write. */
+	/* Set-id files are not cached: the guest would not see a write clear the bits. */
 	if (S_ISREG(stat->stx_mode) && stat->stx_mode & (S_ISUID | S_ISGID))
 		return;
 	if (fs_is_dir(node) && (node->acl_restricts || fs_watch_is_shared(node)))
@@ -133,8 +133,8 @@ static int set_times(int fd, const struct fuse_setattr_in *in)
 }
 
 /*
- * With nothing to set, a request stands for clearing the set-id bits. The guest sends one before a
- * write, which clears them itself, and for chown(-1, -1), without checking who asks.
+ * Clears the set-id bits, which is what a request with nothing to set means. The guest sends one
+ * before a write, which clears them itself, and for chown(-1, -1), without checking who asks.
  */
 static int clear_setid(int fd, uint32_t caller)
 {
@@ -164,7 +164,7 @@ static int set_all(struct fs_server *server, struct fs_request *request, const s
 	return result ?: set_times(fd->fd, in);
 }
 
-/* A handle that cannot write would still do for a chmod. */
+/* Gives a handle's descriptor, unless its file is protected. Even a read-only one allows chmod. */
 static int open_handle_to_change(struct fs_server *server, struct fs_request *request,
 				 struct fs_fd **out)
 {

@@ -16,17 +16,17 @@
 #include "fs/request/caller.h"
 #include "fs/watch/poll.h"
 
-/* The oldest protocol with all that we rely on: Linux 5.16's. */
+/* Linux 5.16 has the oldest protocol with all that the server relies on. */
 #define MINOR_VERSION_MIN 35
-/* An extended attribute's name and value, and to spare. */
+/* The largest arguments are an extended attribute's name and value. */
 #define ARGS_MAX (68 * BH_KIB)
-/* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
+/* This is FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
 #define DIRECT_IO_ALLOW_MMAP (1 << 4)
 
 /*
- * No writeback cache, so what the guest was told is written is on the host. No AUTO_INVAL_DATA,
- * with which the guest drops a file's pages after each of its own writes: we say when they are
- * wrong.
+ * The FUSE features that the server accepts. WRITEBACK_CACHE is left out, so that a write has
+ * reached the host when it returns. AUTO_INVAL_DATA is left out, since it makes the guest drop a
+ * file's pages after each of its own writes. The feed says when pages are out of date.
  */
 #define FEATURES                                                                        \
 	(FUSE_ASYNC_READ | FUSE_POSIX_LOCKS | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES |   \
@@ -38,13 +38,13 @@
 enum {
 	NO_NODE = 1 << 0, /* the header's node need not exist */
 	NO_REPLY = 1 << 1,
-	AS_ANYONE = 1 << 2, /* who asks makes no difference */
+	AS_ANYONE = 1 << 2, /* the caller's ids make no difference */
 };
 
 struct op {
 	fs_handler *handle;
 	size_t args_size;
-	size_t reply_size; /* the least room, so that no reply fails after the deed */
+	size_t reply_size; /* the least room, so that no reply fails after a change was made */
 	unsigned flags;
 };
 
@@ -77,7 +77,7 @@ static int op_init(struct fs_server *server, struct fs_request *request)
 	return result ?: fs_reply(request, &out, sizeof(out));
 }
 
-/* The guest forgets nothing at an unmount. What it knew stays, to no harm, until the reset. */
+/* Accepts an unmount. The guest sends no FORGET for it, so the nodes stay until the reset. */
 static int op_destroy(struct fs_server *server, struct fs_request *request)
 {
 	return 0;
@@ -96,7 +96,7 @@ static int op_setlk(struct fs_server *server, struct fs_request *request)
 #define SIZE(name) sizeof(struct fuse_##name)
 #define CREATE_SIZE (SIZE(entry_out) + SIZE(open_out))
 
-/* The guest does without what is missing here, OPENDIR above all. */
+/* An opcode that is missing here gets ENOSYS. For OPENDIR, that stops the guest sending it. */
 static const struct op ops[] = {
 	[FUSE_INIT] = { op_init, offsetof(struct fuse_init_in, flags2), SIZE(init_out), NO_NODE },
 	[FUSE_DESTROY] = { op_destroy, 0, 0, NO_NODE },

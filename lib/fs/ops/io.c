@@ -10,9 +10,12 @@
 #include "fs/watch/propagate.h"
 #include "protocol/fs_write_back.h"
 
-/* The reply has 32 bits for it. */
+/* One request copies at most this much, since the reply has 32 bits for the size. */
 #define COPY_MAX BH_GIB
-/* For each page that tmpfs takes, Linux 6.12 first touches all the pages that are still to come. */
+/*
+ * Large writes go to the host in steps, because for each page that tmpfs takes, Linux 6.12 first
+ * touches all the pages that are still to come.
+ */
 #define WRITE_STEP (128 * BH_KIB)
 
 /* Remembers what enters the guest's cache: size bytes from iov, and zeros up to span. */
@@ -33,7 +36,7 @@ static void note_cached(struct fs_server *server, const struct fs_request *reque
 	}
 }
 
-/* The guest takes a short read for the end of the file, so only that may cut one short. */
+/* Reads until the buffer is full, since the guest takes a short read for the end of the file. */
 int fs_op_read(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_read_in *in = request->args;
@@ -54,7 +57,7 @@ int fs_op_read(struct fs_server *server, struct fs_request *request)
 		result = fs_result(preadv(fd->fd, parts, count, (off_t)(in->offset + done)));
 		request->reply_size += (size_t)bh_max(result, 0);
 	} while (result > 0 && request->reply_size < in->size);
-	/* Only a read that bypasses the cache names a lock owner, and so for a write. */
+	/* A read names a lock owner only if it bypasses the cache. So does a write. */
 	if (result >= 0 && request->node->mapped && !(in->read_flags & FUSE_READ_LOCKOWNER))
 		note_cached(server, request, buffers->out, buffers->out_count,
 			    sizeof(struct fuse_out_header), in->offset, request->reply_size,
@@ -73,7 +76,7 @@ static int reply_written(struct fs_server *server, struct fs_request *request, s
 	return fs_reply(request, &out, sizeof(out));
 }
 
-/* An append stays in one piece, lest the host's own get in between. Returns as write(2) does. */
+/* Writes a request's data, and returns as write(2) does. An append stays in one piece. */
 static ssize_t write_data(struct fs_server *server, struct fs_request *request, int fd,
 			  size_t start)
 {
@@ -103,7 +106,7 @@ static ssize_t write_data(struct fs_server *server, struct fs_request *request, 
 	return done ? (ssize_t)done : size;
 }
 
-/* For pages that are not remembered, only the host's events tell of another side's changes. */
+/* Collects the host's events, which alone tell of its writes to pages that are not remembered. */
 static void catch_up(struct fs_server *server, const struct fs_node *node)
 {
 	fs_guard(&server->core);
@@ -134,7 +137,7 @@ int fs_op_write(struct fs_server *server, struct fs_request *request)
 		       ?: reply_written(server, request, request->node, in->size);
 }
 
-/* Unlike a write, these requests do not say whether their caller has CAP_FSETID. */
+/* Gives a handle's descriptor for a request that does not say if its caller has CAP_FSETID. */
 static int open_to_fill(struct fs_server *server, struct fs_request *request,
 			const struct fs_node *node, uint64_t handle, struct fs_fd **out)
 {
@@ -164,7 +167,7 @@ int fs_op_copy_file_range(struct fs_server *server, struct fs_request *request)
 		result = open_to_fill(server, request, request->other, in->fh_out, &to);
 	if (result != 0)
 		return result;
-	/* The guest would drop stores that race with the copy. Refused, it copies by itself. */
+	/* The guest would drop stores that race with the copy. If refused, it copies by itself. */
 	if (seek_mapped(server, request->other, in->off_out - in->off_out % FS_PAGE_SIZE, true) !=
 	    UINT64_MAX)
 		return -EOPNOTSUPP;
@@ -192,7 +195,7 @@ int fs_op_fallocate(struct fs_server *server, struct fs_request *request)
 	return 0;
 }
 
-/* These two take a page that the guest may have stored into for data. They return as lseek does. */
+/* These two work as lseek does, but count a page that the guest may have stored into as data. */
 static off_t seek_data(struct fs_server *server, const struct fs_request *request, int fd,
 		       off_t offset)
 {
@@ -283,7 +286,7 @@ static struct fs_node *next_writable_mount(struct fs_server *server, uint64_t su
 	return fs_node_get(node);
 }
 
-/* The guest's main superblock can stand for several of the host's file systems. */
+/* Syncs each writable mount of a superblock. The main one can span several file systems. */
 int fs_op_syncfs(struct fs_server *server, struct fs_request *request)
 {
 	struct fs_node *dir;

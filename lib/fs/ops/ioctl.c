@@ -44,7 +44,7 @@ static int feed_watching(struct fs_server *server)
 	return 0;
 }
 
-/* No ioctl reaches the host. Containers cannot reach the root, and may only ask. */
+/* Only the agent can reach the share's root. Containers may send only the ioctls that ask. */
 int fs_op_ioctl(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_ioctl_in *in = request->args;

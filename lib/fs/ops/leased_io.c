@@ -26,7 +26,7 @@ int fs_op_read_leased(struct fs_server *server, struct fs_request *request)
 	return 0;
 }
 
-/* Serves a write from offset 0, with the other number if it starts with LMDB's. */
+/* Serves a write from offset 0, and stores LMDB_MAGIC_LEASED if it starts with LMDB_MAGIC. */
 static int write_header(struct fs_server *server, struct fs_request *request)
 {
 	const size_t start = sizeof(request->header) + sizeof(struct fuse_write_in);

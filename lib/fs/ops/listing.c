@@ -17,11 +17,11 @@
 #define READ_SIZE (32 * BH_KIB)
 
 struct entry {
-	uint32_t offset; /* of what follows it */
+	uint32_t offset; /* the offset of the entry that follows it */
 	uint32_t record; /* where its struct dirent64 is */
 };
 
-/* A directory as it was at one time. It is kept while the guest is in the middle of it. */
+/* A snapshot of a directory. It is kept until the guest has read to its end. */
 struct fs_listing {
 	uint64_t dir_id;
 	struct bh_buf records;
@@ -122,7 +122,7 @@ static struct fs_listing *take_listing(struct fs_server *server, uint64_t dir_id
 	return listing;
 }
 
-/* Takes listing. Of two for one directory, the later one serves every reader. */
+/* Takes a listing to keep. Of two for one directory, the later one serves every reader. */
 static void keep_listing(struct fs_server *server, struct fs_listing *listing)
 {
 	fs_guard(&server->core);
@@ -166,7 +166,7 @@ static size_t first_after(const struct fs_listing *listing, uint64_t offset)
 	return low;
 }
 
-/* False if the entry is gone. One that cannot be looked up is listed without attributes. */
+/* Fills in an entry, with attributes if a lookup succeeds. Returns false if the name is gone. */
 static bool describe(struct fs_server *server, struct fs_place *place,
 		     const struct dirent64 *record, bool plus, struct fuse_direntplus *out)
 {
@@ -187,7 +187,7 @@ static bool describe(struct fs_server *server, struct fs_place *place,
 	return result != -ENOENT;
 }
 
-/* True if it reached the end. */
+/* Adds as many entries to the reply as fit. Returns true if it reached the end. */
 static bool reply_entries(struct fs_server *server, struct fs_request *request,
 			  struct fs_place *place, const struct fs_listing *listing)
 {

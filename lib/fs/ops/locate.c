@@ -50,7 +50,7 @@ static int open_path(struct fs_server *server, const char *path, struct fs_found
 	return result;
 }
 
-/* Rates a volume's use for ACLs. With 0, the root has more. */
+/* Rates how much a volume needs ACLs. 0 means that the container's root needs them more. */
 static unsigned need_for_main(const struct fs_found *found, int fd)
 {
 	struct statfs info;
@@ -63,7 +63,7 @@ static unsigned need_for_main(const struct fs_found *found, int fd)
 	return info.f_type == TMPFS_MAGIC ? 1 : 2;
 }
 
-/* Every container of a pod has these files, and none uses them as shared memory. */
+/* Tells whether a path is one that every container of a pod has, and none uses as shared memory. */
 static bool is_pod_file(const char *path)
 {
 	return bh_streq(path, "/etc/hosts") || bh_streq(path, "/etc/hostname") ||
@@ -71,9 +71,9 @@ static bool is_pod_file(const char *path)
 }
 
 /*
- * Linux honours ACLs on the main superblock alone, so that goes for good to the file system of the
- * first volume that has a use for them. A root gets it in a container that has nothing else there.
- * Containers must meet in a volume's pages and sockets, so a file system never changes over.
+ * Chooses the file system for the main superblock, the only one on which Linux honours ACLs. It is
+ * that of the first volume that needs them. A root gets it in a container that has no volume there.
+ * The choice is final, because containers must go on sharing a volume's pages and sockets.
  */
 static void assign_main(struct tree *tree)
 {
@@ -154,7 +154,7 @@ static int append_path(struct fs_server *server, const struct fs_node *node, str
 	return result;
 }
 
-/* Gives a mount's pair of strings. Fails if another mount hides it, or if it is not served. */
+/* Appends a mount's two paths. Fails if another mount hides it, or if it is not served. */
 static int locate(const struct tree *tree, size_t index, struct bh_buf *out)
 {
 	bh_auto(bh_freep) char *parts = bh_strdup(tree->paths[index] + 1);

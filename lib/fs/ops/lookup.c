@@ -6,12 +6,14 @@
 #include "fs/ops/attr.h"
 #include "fs/request/acl.h"
 
-/* How often a lookup starts again because its directory lost a name meanwhile. */
+/* A lookup starts again this often if its directory loses a name meanwhile. */
 #define TRIES_MAX 3
-/* For so long after a node went stale, lookups hold their file open. */
+/* For this long after a node went stale, lookups hold their file open. */
 #define CONTENDED_MS 1000
 
-/* Names in a directory that the guest sees twice can change without its knowing: by its own hand.
+/*
+ * Sets how long the guest may cache a name. In a directory that it sees through several mounts it
+ * may not at all, since its own change through one mount must show at once through the others.
  */
 static void set_name_validity(const struct fs_node *dir, struct fuse_entry_out *out)
 {
@@ -23,7 +25,10 @@ static void set_name_validity(const struct fs_node *dir, struct fuse_entry_out *
 		out->entry_valid_nsec = FS_BRIEF_TIMEOUT_MS * BH_NS_PER_MS;
 }
 
-/* Locked. Turns our reference into the guest's. place is NULL in a made-up directory. */
+/*
+ * Locked. Fills in an entry, and turns our reference to the node into the guest's. place is NULL in
+ * a synthetic directory.
+ */
 static void fill_entry(struct fs_server *server, const struct fs_place *place, struct fs_node *node,
 		       const struct statx *stat, struct fuse_entry_out *out)
 {
@@ -57,7 +62,10 @@ static void fill_entry(struct fs_server *server, const struct fs_place *place, s
 	fs_node_put(&server->nodes, node);
 }
 
-/* The watch on its directory misses changes within a node, and those made by another name. */
+/*
+ * Tells whether a node needs a watch of its own. The watch on its directory misses changes within a
+ * subdirectory or a mount, and those made through another link.
+ */
 static bool wants_watch(const struct fs_node *node, const struct fs_found *found)
 {
 	return !node->watch &&
@@ -65,7 +73,7 @@ static bool wants_watch(const struct fs_node *node, const struct fs_found *found
 		(found->stat.stx_nlink > 1 && !node->by_name && found->mount.local));
 }
 
-/* The status is taken anew, since it may have changed before the watch began. */
+/* Watches a node and reads its attributes again, since they may have changed before the watch. */
 static void start_watch(struct fs_server *server, struct fs_node *node, struct statx *stat)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
@@ -76,7 +84,7 @@ static void start_watch(struct fs_server *server, struct fs_node *node, struct s
 		*stat = fresh;
 }
 
-/* Locked, but lets go. It comes after the start of the watch, which reports any later ACL. */
+/* Locked, but drops the lock. Reads a directory's ACL, once a watch reports later changes to it. */
 static void examine_acl(struct fs_server *server, struct fs_node *node)
 {
 	if (!fs_is_dir(node) || !fs_acl_is_hidden(node))
@@ -86,11 +94,11 @@ static void examine_acl(struct fs_server *server, struct fs_node *node)
 	fs_lock(&server->core);
 }
 
-/* What one look at a place found. */
+/* What one attempt at a lookup found. */
 struct lookup_result {
 	struct fs_found found;
-	struct fs_fd *fd; /* optional, to keep the file within reach for a moment */
-	bool check;	  /* that the directory still has this version */
+	struct fs_fd *fd; /* keeps the file within reach for a moment, or is NULL */
+	bool check;	  /* the directory must still have this version */
 	uint32_t version;
 };
 
@@ -178,7 +186,7 @@ int fs_entry_from_fd(struct fs_server *server, const struct fs_place *place, int
 	return fs_stat(fd, "", &seen.found.stat) ?: enter(server, place, &seen, out);
 }
 
-/* Locked. Holds the request's thread while that is on the one retry that ESTALE gives it. */
+/* Locked. Returns the slot that names a request's thread while it is retrying after ESTALE. */
 static uint32_t *retrying(struct fs_server *server, const struct fs_request *request)
 {
 	return &server->session
@@ -200,8 +208,10 @@ static int reply_missing(struct fs_server *server, struct fs_request *request,
 	struct fuse_entry_out out = { 0 };
 	fs_guard(&server->core);
 
-	/* The guest may have come by a symlink that the host swapped just before. Let it look
-	 * again. */
+	/*
+	 * The guest may have followed a symlink that the host has just replaced. ESTALE makes it
+	 * resolve the path again.
+	 */
 	if (fs_watch_is_complete(place->dir) && *retrying(server, request) != request->header.pid) {
 		fs_watch_collect(&server->watches);
 		if (fs_feed_will_remove(&server->feed, place->dir, place->name))

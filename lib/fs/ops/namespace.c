@@ -21,7 +21,7 @@ static mode_t prepare_mode(const struct fs_place *place, mode_t mode, mode_t mas
 	return fs_acl_creation_mode(place->dir, place->fd->fd, mode & ALLPERMS, mask, usual);
 }
 
-/* Ends a request whose system call made a name, or did not. */
+/* Answers a request that makes a name. made is what its system call returned. */
 static int reply_made(struct fs_server *server, struct fs_request *request,
 		      const struct fs_place *place, int made)
 {
@@ -94,7 +94,7 @@ int fs_op_link(struct fs_server *server, struct fs_request *request)
 	path = fs_fd_path(fd->fd);
 	if (linkat(AT_FDCWD, path.text, place.fd->fd, place.name, AT_SYMLINK_FOLLOW) < 0)
 		return -errno;
-	/* Not every node can be found by its identity. */
+	/* A node that goes by name is not found by its identity, so it gets the new name here. */
 	fs_lock(&server->core);
 	if (node->by_name)
 		fs_name_set(&server->nodes, place.dir, place.name, node, &place.dir->mount);
@@ -102,7 +102,7 @@ int fs_op_link(struct fs_server *server, struct fs_request *request)
 	return reply_made(server, request, &place, 0);
 }
 
-/* Takes the result of an open. */
+/* Answers with an entry and a handle. It takes opened, which is a descriptor or -errno. */
 static int reply_created(struct fs_server *server, struct fs_request *request,
 			 const struct fs_place *place, int opened, const struct statx *stat)
 {
@@ -119,7 +119,7 @@ static int reply_created(struct fs_server *server, struct fs_request *request,
 	return fs_reply_opened(server, request, request->other, bh_take_fd(&fd), in->flags, stat);
 }
 
-/* path is the place's name, or "." for O_TMPFILE. */
+/* Makes and opens a file. path is the place's name, or "." for O_TMPFILE. */
 static int create(struct fs_server *server, struct fs_request *request,
 		  const struct fs_place *place, const char *path, int flags)
 {
@@ -136,9 +136,9 @@ static int create(struct fs_server *server, struct fs_request *request,
 }
 
 /*
- * The host made the file first, and the guest has checked no permission on it. ESTALE has it look
- * and try again, but only once, so the plain case of a file that is the caller's own is served
- * here.
+ * Opens a file that the host made just before the guest tried to. The guest has checked no
+ * permission on it, so only a plain file of the caller's own is opened. Any other gets ESTALE, on
+ * which the guest looks the name up and tries once more.
  */
 static int open_existing(struct fs_server *server, struct fs_request *request,
 			 const struct fs_place *place)
@@ -183,8 +183,9 @@ int fs_op_tmpfile(struct fs_server *server, struct fs_request *request)
 }
 
 /*
- * The guest may go on using a file whose last name it removes, without having it open: as a working
- * directory, or a FIFO. On a network file system, holding it would leave a name behind.
+ * Opens the file that is about to lose a name, or returns NULL. The guest may go on using it
+ * without a handle, as a working directory or a FIFO. On a network file system it is not opened,
+ * since that would leave a name behind.
  */
 static struct fs_fd *open_victim(struct fs_server *server, const struct fs_place *place)
 {
@@ -205,7 +206,7 @@ static struct fs_fd *open_victim(struct fs_server *server, const struct fs_place
 	return fd;
 }
 
-/* Locked. Before the place's name goes. */
+/* Locked. Caches that descriptor if the name that is about to go is its node's last. */
 static void keep_victim(struct fs_server *server, const struct fs_place *place, struct fs_fd *fd)
 {
 	struct fs_name *name = fs_name_find(&server->nodes, place->dir, place->name);

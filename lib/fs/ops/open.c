@@ -9,19 +9,19 @@
 #include "fs/request/caller.h"
 #include "fs/watch/propagate.h"
 
-/* The kernel's __FMODE_EXEC, among the flags of an open for execve. */
+/* This is the kernel's __FMODE_EXEC, which is among the flags of an open for execve. */
 #define OPEN_TO_EXECUTE 040
 
-/* Each write says whether it appends, and the guest follows a synchronous one with an fsync. */
+/* O_APPEND and O_SYNC are left out: each write says if it appends, and the guest sends fsync. */
 int fs_open_flags(uint32_t flags)
 {
 	return (int)(flags & (O_ACCMODE | O_TRUNC | O_NOATIME));
 }
 
 /*
- * Through its cache, the guest cuts a write in two at the end of a page that it lacks, and
- * another's append can get in between. So appends bypass the cache, as does a writer that joins a
- * file and may turn to appending later.
+ * Tells whether a handle gets direct I/O. Through its cache, the guest cuts a write in two at the
+ * end of a page that it lacks, and another's append can get in between. So appends bypass the
+ * cache, as does a writer that opens an existing file and may turn to appending later.
  */
 static bool bypasses_cache(const struct fs_server *server, uint32_t flags, bool is_new)
 {
@@ -56,8 +56,8 @@ static unsigned access_of(uint32_t flags)
 }
 
 /*
- * Tells, once, whether a file may have been written through a link that it got out of our sight.
- * The guest must then look it up again, or it would go on with the old size.
+ * Tells, once, whether a file may have been written through a hard link that nothing watches. The
+ * guest must then look it up again, or it would go on with the old size.
  */
 static bool changed_unseen(struct fs_server *server, struct fs_node *node, const struct statx *stat)
 {
@@ -108,8 +108,7 @@ int fs_op_open(struct fs_server *server, struct fs_request *request)
 	return result;
 }
 
-/* The guest sends this for each close. Nothing else says when a process's record locks are to go.
- */
+/* Drops a process's record locks. The guest sends this for each close, and no other notice. */
 int fs_op_flush(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_flush_in *in = request->args;

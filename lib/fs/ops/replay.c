@@ -6,7 +6,7 @@
 #include "fs/ops/place.h"
 #include "fs/ops/xattr.h"
 
-/* What is known of one name of the change. */
+/* One of the names in the agent's call, and what the server knows of it. */
 struct operand {
 	struct fs_place place;
 	struct fs_server *server;
@@ -55,7 +55,7 @@ static struct fuse_attr blank_attr(uint32_t type)
 	return (struct fuse_attr){ .mode = type | S_IRWXU, .nlink = 1 };
 }
 
-/* No real node has 0 in the low half of its id. */
+/* Answers with a new placeholder. Its id has 0 in the low half, as no real node's has. */
 static int reply_placeholder(struct fs_server *server, struct fs_request *request, bool is_dir)
 {
 	struct fuse_entry_out out = {
@@ -66,7 +66,7 @@ static int reply_placeholder(struct fs_server *server, struct fs_request *reques
 	return fs_reply(request, &out, sizeof(out));
 }
 
-/* A node that cannot be found is not open either, so false attributes harm no one. */
+/* Returns a node's attributes. One that cannot be found is not open either, and gets blank ones. */
 static struct fuse_attr_out attr_of(struct fs_server *server, struct fs_node *node)
 {
 	struct fuse_attr_out out = { .attr = blank_attr(node ? node->identity.type : S_IFREG) };
@@ -90,9 +90,9 @@ static int reply_known(struct fs_server *server, struct fs_request *request, str
 
 enum role {
 	ROLE_NONE,
-	ROLE_NEW,    /* about to be made */
-	ROLE_OLD,    /* must exist */
-	ROLE_TARGET, /* of a move */
+	ROLE_NEW,    /* the change makes the name */
+	ROLE_OLD,    /* the change needs the name to exist */
+	ROLE_TARGET, /* the change moves a file onto the name */
 };
 
 static bool change_has(struct fs_server *server, unsigned flag)
@@ -107,7 +107,7 @@ static enum role role_of(struct fs_server *server, const struct operand *operand
 	fs_guard(&server->core);
 	const struct fs_change *change = server->feed.replaying;
 
-	/* The guest may have built on that name since, even mounted on it. */
+	/* A late change must spare a name that is valid again: the guest may have mounted on it. */
 	if (change && change->late && change->kind != FS_FEED_WRITE && operand->current)
 		return ROLE_NONE;
 	if (change && change->to.dir == place->dir && bh_streq(change->to.name, place->name))
@@ -117,7 +117,7 @@ static enum role role_of(struct fs_server *server, const struct operand *operand
 	return change->kind == FS_FEED_CREATE ? ROLE_NEW : ROLE_OLD;
 }
 
-/* Tells whether the change is one that only guesses at the name's last state, and guesses wrong. */
+/* Tells whether a change has FS_CHANGE_IF_TRUE, and the host's directory contradicts it. */
 static bool is_untrue(struct fs_server *server, struct fs_request *request,
 		      const struct operand *operand, enum role role)
 {
@@ -159,7 +159,7 @@ static int replay_lookup(struct fs_server *server, struct fs_request *request)
 	case ROLE_NEW:
 		return reply_absent(request);
 	default:
-		return -EINTR; /* the one failure that leaves the guest's entry alone */
+		return -EINTR; /* only this failure leaves the guest's dentry alone */
 	}
 }
 
@@ -169,14 +169,17 @@ static int replay_create(struct fs_server *server, struct fs_request *request)
 	return reply_placeholder(server, request, request->header.opcode == FUSE_MKDIR);
 }
 
-/* Locked. The guest marks a directory as dead for good, though it may only have left our sight. */
+/*
+ * Locked. Unhashes a directory that the guest is about to mark as dead for good. It may only have
+ * moved to where nothing is watched, and needs a new node if it comes back.
+ */
 static void unhash_dead_dir(struct fs_server *server, const struct operand *operand)
 {
 	if (operand->known && !operand->current && fs_is_dir(operand->known))
 		fs_node_unhash(&server->nodes, operand->known);
 }
 
-/* If the name has come back, and the guest has seen that, acting would kill a live entry. */
+/* Lets a removal succeed, unless the name has come back and the guest already knows that. */
 static int replay_remove(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(operand_close) struct operand operand = { 0 };
@@ -226,7 +229,9 @@ static int replay_setattr(struct fs_server *server, struct fs_request *request)
 	return fs_reply(request, &out, sizeof(out));
 }
 
-/* Without FOPEN_KEEP_CACHE, an open drops the file's pages. No handle has the id 0. */
+/*
+ * Opens with the handle 0, which is no real one. Without FOPEN_KEEP_CACHE, the pages are dropped.
+ */
 static int replay_open(struct fs_server *server, struct fs_request *request)
 {
 	struct fuse_open_out out = {
@@ -243,7 +248,7 @@ static int replay_getxattr(struct fs_server *server, struct fs_request *request)
 	return request->node ? fs_op_getxattr(server, request) : -ENODATA;
 }
 
-/* The truth, but for a name that the guest does not know: it need not learn it now. */
+/* Does a real lookup, unless the guest does not know the name and so has nothing to correct. */
 static int refresh_lookup(struct fs_server *server, struct fs_request *request)
 {
 	struct bh_reader args = request->rest;

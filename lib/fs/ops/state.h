@@ -9,7 +9,8 @@
 #include "fs/nodes/inode_number.h"
 #include "fs/protect/protect.h"
 
-/* What the handlers keep for themselves. The server's lock guards the fields that are not atomic.
+/*
+ * What the handlers keep for themselves. The server's lock guards the fields that are not atomic.
  */
 struct fs_session {
 	atomic_bool starting, mounted;

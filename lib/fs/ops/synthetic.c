@@ -12,7 +12,7 @@ static bool is_synthetic(uint64_t id)
 	       (uint32_t)id <= FS_SYNTHETIC_ID + FS_SUPERBLOCK_ROOTS;
 }
 
-/* The id that a lookup's name spells after a prefix, or 0. */
+/* Returns the id that follows a prefix in a lookup's name, or 0. */
 static uint64_t id_in_name(const struct fs_request *request, const char *prefix)
 {
 	struct bh_reader args = request->rest;
@@ -47,7 +47,7 @@ static int look_up_synthetic(struct fs_server *server, struct fs_request *reques
 	return fs_reply(request, &out, sizeof(out));
 }
 
-/* The guest holds no reference to a located anchor before this. */
+/* Returns a bind source with a reference, even if the guest has not looked it up yet. */
 static struct fs_node *find_bind_source(struct fs_server *server, uint64_t id)
 {
 	fs_guard(&server->core);
@@ -86,7 +86,7 @@ static int serve_synthetic(struct fs_server *server, struct fs_request *request)
 	}
 }
 
-/* A stub's attributes are never valid, so the guest asks for them before any use of it. */
+/* Has the agent mount over a stub. The guest asks for a stub's attributes before any use of it. */
 static int mount_over_stub(struct fs_server *server, struct fs_request *request)
 {
 	struct fs_node *node = find_bind_source(server, request->header.nodeid & ~FS_STUB_BIT);

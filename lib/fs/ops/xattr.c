@@ -10,7 +10,7 @@
 #include "fs/ops/place.h"
 #include "fs/watch/propagate.h"
 
-/* Files keep these names, so another way of storing them needs another prefix. */
+/* The host's files keep these names, so another way of storing them needs another prefix. */
 #define STORED_PREFIX "user.bulkhead."
 
 struct host_name {
@@ -46,7 +46,7 @@ static int read_name(struct fs_request *request, struct host_name *out)
 	return length > XATTR_NAME_MAX ? -ERANGE : 0;
 }
 
-/* A size of 0 asks how large the value is. */
+/* Answers with a value, or with only its size if the request's size is 0. */
 static int reply_value(struct fs_request *request, const void *value, size_t size)
 {
 	const struct fuse_getxattr_in *in = request->args;

@@ -10,7 +10,7 @@
 #include "base/path.h"
 #include "policy/pattern.h"
 
-/* A rename may come between reading a path and checking it. */
+/* A path is read this often, since a rename may come between reading and checking it. */
 #define TRIES_MAX 3
 
 void fs_protection_init(struct fs_protection *protection, struct fs_core *core)
@@ -40,7 +40,7 @@ void fs_protect_add(struct fs_protection *protection, const char *top, const cha
 	protection->active = true;
 }
 
-/* It must not wait for a request, so a later call may have to free them. */
+/* This must not wait for a request. If one is using the rules, a later call frees them. */
 void fs_protect_remove(struct fs_protection *protection, const char *folder)
 {
 	bool unused = pthread_rwlock_trywrlock(&protection->rules_lock) == 0;
@@ -95,7 +95,7 @@ static bool read_path(int fd, char out[static PATH_MAX])
 	return true;
 }
 
-/* The path of a file in a mount that has been taken out of the share starts from that mount. */
+/* Checks a path against its file's mount. In a detached mount, paths start from that mount. */
 static bool leads_to_mount(struct fs_protection *protection, const char *path,
 			   const struct statx *stat)
 {
@@ -107,7 +107,7 @@ static bool leads_to_mount(struct fs_protection *protection, const char *path,
 	       found.stx_mnt_id == stat->stx_mnt_id;
 }
 
-/* A descriptor's path in the share: "" for its root. NULL if it has none that can be trusted. */
+/* Returns a descriptor's path in the share, "" for its root, or NULL if none can be trusted. */
 static char *locate(struct fs_protection *protection, int fd, const struct statx *stat)
 {
 	char root[PATH_MAX], path[PATH_MAX];
@@ -124,13 +124,13 @@ static char *locate(struct fs_protection *protection, int fd, const struct statx
 	return NULL;
 }
 
-/* The part of a path that lies within a rule's tree, or NULL. */
+/* Returns the part of a path that lies within a rule's tree, or NULL. */
 static const char *within(const struct fs_rule *rule, const char *path)
 {
 	return bh_path_within(path, rule->top) ? path + strlen(rule->top) : NULL;
 }
 
-/* The strictest verdict of any rule on what a path holds. */
+/* Returns the strictest verdict of any rule on the file at a path. */
 static enum fs_verdict judge_content(struct fs_protection *protection, const char *path)
 {
 	enum fs_verdict verdict = FS_UNPROTECTED;
@@ -138,7 +138,7 @@ static enum fs_verdict judge_content(struct fs_protection *protection, const cha
 	for (struct fs_rule *rule = protection->rules; rule; rule = rule->next) {
 		enum fs_verdict own;
 
-		/* Even before a change elsewhere, which may be to a hard link. */
+		/* Every rule is scanned, since a change elsewhere may be to a hard link. */
 		fs_rule_scan(rule, protection->core->root_fd->fd);
 		own = within(rule, path) ? fs_rule_judge(rule, within(rule, path)) : FS_UNPROTECTED;
 		verdict = bh_max(verdict, own);
@@ -146,7 +146,7 @@ static enum fs_verdict judge_content(struct fs_protection *protection, const cha
 	return verdict;
 }
 
-/* The same for the name itself. A tree must stay where its rule looks for it. */
+/* Does the same for the name itself. A tree must stay where its rule looks for it. */
 static enum fs_verdict judge(struct fs_protection *protection, const char *path)
 {
 	enum fs_verdict verdict = judge_content(protection, path);
@@ -162,8 +162,8 @@ static enum fs_verdict judge(struct fs_protection *protection, const char *path)
 struct subject {
 	int dir_fd;
 	const char *name;
-	uint64_t dir_key; /* folders that share one only wait for each other */
-	char *path;	  /* NULL if it has none that can be trusted */
+	uint64_t dir_key; /* a collision only makes two folders wait for each other */
+	char *path;	  /* is NULL if no path can be trusted */
 };
 
 static struct subject locate_name(struct fs_protection *protection, int dir_fd, const char *name)
@@ -193,8 +193,9 @@ static bool is_claimed(const struct fs_protection *protection, uint64_t dir_key)
 }
 
 /*
- * Some verdicts depend on what a folder holds, which must not change between the check and the
- * deed. An honest kernel locks the folders itself, and so hardly ever waits here.
+ * Keeps other requests from changing names in two folders. Some verdicts depend on what a folder
+ * holds, which must not change between the check and the system call. An honest kernel locks the
+ * folders itself, and so hardly ever waits here.
  */
 static void claim(struct fs_protection *protection, struct fs_request *request,
 		  const struct subject *one, const struct subject *other)
@@ -219,15 +220,15 @@ void fs_protect_end(struct fs_protection *protection, struct fs_request *request
 	pthread_cond_broadcast(&protection->claim_ended);
 }
 
-/* 0 if there is no such name. */
+/* Returns the type of the file under a name, or 0 if there is no such name. */
 static mode_t type_at(int dir_fd, const char *name)
 {
-	struct statx stat = { .stx_mode = S_IFDIR }; /* the worst, if we cannot tell */
+	struct statx stat = { .stx_mode = S_IFDIR }; /* the strictest case, if statx fails */
 
 	return fs_stat(dir_fd, name, &stat) == -ENOENT ? 0 : stat.stx_mode & S_IFMT;
 }
 
-/* Whether a name is the one mark of a git repository that its folder lacks. */
+/* Tells whether a name is the one mark of a git repository that its folder lacks. */
 static bool completes_repository(const struct fs_protection *protection,
 				 const struct subject *subject)
 {
@@ -254,7 +255,7 @@ static bool protects_sibling(struct fs_protection *protection, const struct subj
 	return judge(protection, path) == FS_PROTECTED;
 }
 
-/* A repository may be made whole only where the guest has no say in what git would obey. */
+/* Judges a name. It may complete a git repository only where config and hooks are protected. */
 static enum fs_verdict judge_subject(struct fs_protection *protection,
 				     const struct subject *subject)
 {
@@ -297,7 +298,9 @@ int fs_protect_check_name(struct fs_protection *protection, struct fs_request *r
 						    : refuse_subject(protection, request, &subject);
 }
 
-/* To, from or along a passage only plain files move, as git's lock files do. */
+/*
+ * Checks one end of a move. At a possible ancestor only plain files move, as git's lock files do.
+ */
 static bool may_move(struct fs_protection *protection, const struct subject *end,
 		     bool possible_ancestor)
 {
@@ -312,7 +315,7 @@ static bool may_move(struct fs_protection *protection, const struct subject *end
 	return true;
 }
 
-/* The end at which a move is refused, or NULL. */
+/* Returns the end at which a move is refused, or NULL. */
 static const struct subject *find_refused_end(struct fs_protection *protection,
 					      const struct subject *from, const struct subject *to)
 {

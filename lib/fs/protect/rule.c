@@ -12,10 +12,13 @@
 /* Each level of a walk holds a descriptor. What lies deeper counts as protected. */
 #define DEPTH_MAX 128
 #define HOPS_MAX 40
-/* Symlinks that lead to one another's folders give names without end. */
+/* Aliases are capped, since symlinks that lead to one another's folders give endless names. */
 #define ALIASES_MAX 4096
 
-/* What lies at or beneath path is named by link too. Without link, path is on the way to such. */
+/*
+ * An alias says that what lies at or beneath path is named by link too. With link NULL, it says
+ * that path is an ancestor of such a target.
+ */
 struct alias {
 	char *path;
 	char *link;
@@ -29,11 +32,11 @@ struct inode_id {
 
 struct walk {
 	struct fs_rule *rule;
-	/* False ends the walk. */
+	/* Is called for each entry, and ends the walk by returning false. */
 	bool (*visit)(struct walk *walk, int dir_fd, const char *name, unsigned type);
 	struct bh_buf path;
-	struct bh_buf symlinks; /* paths */
-	struct bh_buf links;	/* each a struct inode_id and a path */
+	struct bh_buf symlinks; /* holds paths */
+	struct bh_buf links;	/* holds pairs of a struct inode_id and a path */
 };
 
 struct fs_rule *fs_rule_new(const char *top, const char *host_top, const char *const *patterns)
@@ -112,7 +115,9 @@ static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 	return verdict;
 }
 
-/* The strictest verdict on any of a path's names. That name goes to *as, unless as is NULL. */
+/*
+ * Returns the strictest verdict on any of a path's names, and that name in *as unless as is NULL.
+ */
 static enum fs_verdict judge(const struct fs_rule *rule, const char *path, char **as)
 {
 	enum fs_verdict verdict = match(rule, path);
@@ -166,7 +171,7 @@ static bool walk_entry(struct walk *walk, int dir_fd, const struct dirent64 *ent
 	return go_on;
 }
 
-/* False if it did not see everything that the guest could reach. */
+/* Visits a tree. Returns false if it did not see everything that the guest could reach. */
 static bool walk_dir(struct walk *walk, int parent_fd, const char *name, unsigned depth)
 {
 	bh_auto(bh_closep) int fd =
@@ -229,7 +234,7 @@ static bool is_full(const struct fs_rule *rule)
 	return rule->aliases.size == ALIASES_MAX * sizeof(struct alias);
 }
 
-/* False if it lies outside the tree, or is known already, or there is no room. */
+/* Adds an alias. Returns false if it lies outside the tree, is known already, or does not fit. */
 static bool add_alias(struct fs_rule *rule, const char *path, const char *link)
 {
 	struct alias *aliases;
@@ -245,7 +250,7 @@ static bool add_alias(struct fs_rule *rule, const char *path, const char *link)
 	return true;
 }
 
-/* 0 for what is no symlink, or lies out of our sight. */
+/* Reads a symlink's target. Returns its size, or 0 for another file or one outside the tree. */
 static size_t read_target(const struct fs_rule *rule, int root_fd, const char *path,
 			  char out[static PATH_MAX])
 {
@@ -255,7 +260,10 @@ static size_t read_target(const struct fs_rule *rule, int root_fd, const char *p
 	return size < 0 ? 0 : (size_t)size;
 }
 
-/* Follows a symlink as the host would, pinning each part. True if its target got a new name. */
+/*
+ * Follows a symlink as the host would, and records each component as an ancestor. Returns true if
+ * the target got a new name.
+ */
 static bool trace(struct fs_rule *rule, int root_fd, const char *path, const char *as)
 {
 	bh_auto(bh_freep) char *todo = bh_format("%s%s", rule->host_top, path);
@@ -310,7 +318,7 @@ static void keep_protected_links(struct fs_rule *rule, const struct bh_buf *link
 	}
 }
 
-/* A rule comes before its tree is mounted, and outlasts it. */
+/* Tells whether a rule's tree is mounted. A rule comes before the mount, and outlasts it. */
 static bool is_mounted(const struct fs_rule *rule, int root_fd)
 {
 	struct statx stat;

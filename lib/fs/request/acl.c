@@ -10,7 +10,7 @@
 #define ACCESS_ACL "system.posix_acl_access"
 
 /* What the entries of an ACL say to one caller, whose supplementary groups are not known. */
-struct verdicts {
+struct grants {
 	bool owner;
 	bool named, user;
 	bool own_group; /* an entry for its primary group allows it */
@@ -20,7 +20,7 @@ struct verdicts {
 };
 
 static void read_entry(struct bh_reader *acl, const struct fuse_in_header *caller,
-		       uint32_t file_gid, unsigned wanted, struct verdicts *out)
+		       uint32_t file_gid, unsigned wanted, struct grants *out)
 {
 	uint16_t tag = bh_read_le16(acl);
 	bool allows = (bh_read_le16(acl) & wanted) == wanted;
@@ -42,19 +42,19 @@ static void read_entry(struct bh_reader *acl, const struct fuse_in_header *calle
 	}
 }
 
-static bool surely_allows(const struct verdicts *verdicts)
+static bool surely_allows(const struct grants *grants)
 {
-	if (verdicts->named || verdicts->own_group)
-		return !verdicts->mask_denies && (!verdicts->named || verdicts->user);
+	if (grants->named || grants->own_group)
+		return !grants->mask_denies && (!grants->named || grants->user);
 	/* If others may not, the guest has let the caller through as one of the owning group. */
-	if (!verdicts->other)
-		return verdicts->owning_group;
-	return !verdicts->some_group_denies && !verdicts->mask_denies;
+	if (!grants->other)
+		return grants->owning_group;
+	return !grants->some_group_denies && !grants->mask_denies;
 }
 
-/* Returns 1, or 0 if the file has no ACL, or -errno. */
-static int read_verdicts(int fd, const struct fuse_in_header *caller, unsigned wanted,
-			 struct verdicts *out)
+/* Reads a file's ACL. Returns 1, or 0 if the file has none, or -errno. */
+static int read_grants(int fd, const struct fuse_in_header *caller, unsigned wanted,
+		       struct grants *out)
 {
 	bh_auto(bh_freep) uint8_t *value = NULL;
 	struct bh_reader acl;
@@ -78,28 +78,28 @@ static int read_verdicts(int fd, const struct fuse_in_header *caller, unsigned w
 int fs_acl_check(const struct fs_request *request, const struct fs_node *node, int fd,
 		 unsigned wanted)
 {
-	struct verdicts verdicts = { 0 };
+	struct grants grants = { 0 };
 	int result;
 
 	if (!fs_acl_is_hidden(node) || request->header.uid == 0)
 		return 0;
-	result = read_verdicts(fd, &request->header, wanted, &verdicts);
+	result = read_grants(fd, &request->header, wanted, &grants);
 	if (result <= 0)
 		return result;
-	return verdicts.owner || surely_allows(&verdicts) ? 0 : -EACCES;
+	return grants.owner || surely_allows(&grants) ? 0 : -EACCES;
 }
 
 void fs_acl_examine(struct fs_nodes *nodes, struct fs_node *node)
 {
 	static const struct fuse_in_header nobody = { .uid = UINT32_MAX, .gid = UINT32_MAX };
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
-	struct verdicts verdicts = { 0 };
+	struct grants grants = { 0 };
 
 	if (!fs_is_dir(node) || !fs_acl_is_hidden(node) || fs_dir_open(nodes, node, &fd) < 0)
 		return;
-	node->acl_restricts = read_verdicts(fd->fd, &nobody, X_OK, &verdicts) < 0 ||
-			      verdicts.some_user_denies || verdicts.some_group_denies ||
-			      verdicts.mask_denies;
+	node->acl_restricts = read_grants(fd->fd, &nobody, X_OK, &grants) < 0 ||
+			      grants.some_user_denies || grants.some_group_denies ||
+			      grants.mask_denies;
 }
 
 int fs_acl_check_search(struct fs_nodes *nodes, const struct fs_request *request)

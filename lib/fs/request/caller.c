@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-/* What this thread was last set to, since most requests come from the same caller as the last. */
+/* The thread's current settings. Most requests come from the same caller as the last one. */
 static __thread struct {
 	uint64_t cwd_serial;
 	uint32_t uid, gid;
@@ -52,7 +52,7 @@ int fs_thread_enter(struct fs_core *core)
 void fs_act_as(uint32_t uid, uint32_t gid)
 {
 	if (uid != thread.uid || gid != thread.gid) {
-		/* These report no failure. Starting from our own ids, none leaves a stranger's. */
+		/* These calls report no failure. Ours go first, so that a failure leaves ours. */
 		setfsgid(getegid());
 		setfsgid(gid);
 		setfsuid(geteuid());

@@ -12,7 +12,7 @@
 #define HELD_MAX 16384
 /* A request that blocks on the host holds events up for no longer than this. */
 #define HOLD_MS 1000
-/* How far back a request looks for its own events. */
+/* A request looks for its own events among this many of the latest. */
 #define SEARCH_DEPTH 1024
 #define READS_MAX 256
 
@@ -31,7 +31,7 @@ void fs_inotify_init(struct fs_inotify *inotify, struct fs_feed *feed)
 	*inotify = (struct fs_inotify){ feed->core, feed, .fd = -1 };
 }
 
-/* An instance counts against a small limit, so a sandbox gets one only when it needs one. */
+/* Opens the inotify instance on first use, since instances count against a small limit. */
 static int open_instance(struct fs_inotify *inotify)
 {
 	fs_guard(inotify->core);
@@ -64,7 +64,7 @@ void fs_inotify_hold(struct fs_inotify *inotify)
 	inotify->watch_count++;
 }
 
-/* The thread that resets the server may not make the call, and closes the instance next. */
+/* A reset skips the system call, which its thread may not make, and closes the instance next. */
 void fs_inotify_release(struct fs_inotify *inotify, int wd)
 {
 	inotify->watch_count--;
@@ -125,8 +125,8 @@ static void read_events(struct fs_inotify *inotify)
 }
 
 /*
- * A like change that the host made just before is withdrawn too. That loses nothing, since the
- * guest raises its own event afterwards. The event stays in the list, with no kind.
+ * An equal change that the host made just before is discarded too. That loses nothing, since the
+ * guest raises its own event afterwards. The event stays in the list, with an empty mask.
  */
 void fs_inotify_discard(struct fs_inotify *inotify, int wd, const char *name, uint32_t mask)
 {
@@ -141,7 +141,7 @@ void fs_inotify_discard(struct fs_inotify *inotify, int wd, const char *name, ui
 	}
 }
 
-/* Reports the first event, together with the second if the two are one rename. */
+/* Visits the first event, with the second if the two are one rename. Returns how many it used. */
 static unsigned visit_first(struct fs_inotify *inotify, fs_inotify_visit_fn *visit, void *context)
 {
 	struct fs_held_event *first = inotify->held, *to = first->next;

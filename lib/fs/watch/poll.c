@@ -41,7 +41,7 @@ bool fs_poll_open_files(struct fs_feed *feed, struct fs_handles *handles)
 	return any;
 }
 
-/* A name that the guest does not know may be one that it takes for missing. */
+/* Has the guest look a path up again, if it knows that path or a file that is in the way. */
 static void refresh_path(struct fs_feed *feed, char *path)
 {
 	fs_guard(feed->core);
@@ -62,7 +62,7 @@ static void refresh_path(struct fs_feed *feed, char *path)
 	}
 }
 
-/* A line starts "ID PARENT DEVICE ROOT POINT ", which says where the mount is and what it shows. */
+/* Refreshes each mount point of one table at which the other lacks the same mount. */
 static void refresh_missing(struct fs_feed *feed, const char *mounts, const char *others)
 {
 	for (const char *line = mounts; line && line[1]; line = strchr(line + 1, '\n')) {

@@ -40,7 +40,7 @@ void fs_propagate_name(struct fs_watches *watches, unsigned kind, bool is_dir,
 	fs_feed_deliver(watches->feed);
 }
 
-/* The name that a change came by: its writer's, or else the one that was looked up last. */
+/* Returns the name that a change came by: its writer's, or else the one that was looked up last. */
 static struct fs_name *name_in_use(const struct fs_node *node)
 {
 	struct fs_handle *handle;

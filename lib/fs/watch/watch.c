@@ -15,17 +15,16 @@
 #define AT_HANDLE_FID AT_REMOVEDIR /* Linux 6.5 */
 #endif
 
-/* A mark keeps a host inode in memory, and counts against a limit that the user's processes share.
- */
+/* Marks are capped. Each keeps a host inode in memory, and counts against the user's limit. */
 #define WATCHES_MAX 65536
 #define MARKS_MAX (2 * WATCHES_MAX)
-/* Enough to empty the kernel's queue, and yet an end if the host never stops. */
+/* This many reads empty the kernel's queue, and yet come to an end if the host never stops. */
 #define READS_MAX 256
 
 #define FILE_EVENTS (FAN_MODIFY | FAN_ATTRIB | FAN_CLOSE_WRITE)
 #define DIR_EVENTS (FILE_EVENTS | FAN_CREATE | FAN_DELETE | FAN_ONDIR | FAN_EVENT_ON_CHILD)
 
-/* How events name an inode: a file system's id and then a struct file_handle. */
+/* An event names an inode by a file system's id and then a struct file_handle. */
 struct key {
 	fsid_t fsid;
 	uint32_t handle_size;
@@ -33,7 +32,7 @@ struct key {
 	uint8_t handle[MAX_HANDLE_SZ];
 };
 
-/* In a key of inotify's, which no file system uses. The handle is the number of the watch. */
+/* This handle type, which no file system uses, marks a key that holds an inotify watch's number. */
 #define INOTIFY_HANDLE (-1)
 
 struct fs_watch {
@@ -126,7 +125,7 @@ void fs_watches_clear(struct fs_watches *watches)
 	watches->watchers = FS_WATCHERS_IRRELEVANT;
 }
 
-/* Directories matter more, so files get only half. */
+/* Tells whether a node may get a mark. Directories matter more, so files get only half. */
 static bool fanotify_has_room(const struct fs_watches *watches, const struct fs_node *node)
 {
 	return watches->fanotify_fd >= 0 &&
@@ -161,7 +160,7 @@ static bool read_key(int fd, struct key *key)
 		name_to_handle_at(fd, "", handle, &mount_id, AT_EMPTY_PATH) == 0);
 }
 
-/* Locked. Removing a mark takes a path, so marks outlive their nodes until all are removed. */
+/* Locked. Removes all marks. Removing one takes a path, so marks pile up after their nodes go. */
 static void start_over(struct fs_watches *watches)
 {
 	struct fs_node *node;
@@ -212,9 +211,9 @@ static bool add_mark(struct fs_watches *watches, const struct fs_node *node, int
 }
 
 /*
- * Where fanotify fails on a local file system, it fails for every sandbox on the host. They would
- * use up the user's inotify instances, and exit more slowly, so this waits until the guest has a
- * watcher.
+ * Tells whether to fall back on inotify for a node. Where fanotify fails on a local file system, it
+ * fails for every sandbox on the host. They would use up the user's inotify instances, and exit
+ * more slowly, so this waits until the guest has a watcher.
  */
 static bool may_use_inotify(struct fs_watches *watches, const struct fs_node *node)
 {
@@ -227,7 +226,7 @@ static bool may_use_inotify(struct fs_watches *watches, const struct fs_node *no
 	return !node->mount.local || watches->watchers == FS_WATCHERS_FOUND;
 }
 
-/* Adding a watch reads its file's attributes, so it happens while some brief ones are valid. */
+/* It asks only soon after a brief timeout was given, since adding a watch reads attributes. */
 bool fs_watch_seek_watchers(struct fs_watches *watches)
 {
 	if (watches->watchers != FS_WATCHERS_NONE_YET ||
@@ -379,8 +378,8 @@ static void report_write(struct fs_watches *watches, struct fs_node *dir, const 
 }
 
 /*
- * Events on one name arrive merged, in no order and with no count. What the guest knows suggests
- * which came first, and the host's directory decides which is last.
+ * Queues the changes to one name. fanotify merges a name's events, without their order or count.
+ * What the guest knows suggests which came first, and the host's directory decides which is last.
  */
 static void report_name(struct fs_watches *watches, struct fs_node *dir, const struct event *event)
 {
@@ -436,7 +435,7 @@ static void report(struct fs_watches *watches, const struct event *event)
 		report_self(watches, node, event->mask);
 }
 
-/* The two interfaces give an event the same bit. */
+/* Queues one of inotify's events. inotify and fanotify give an event the same bit. */
 static void report_inotify(void *context, uint32_t mask, int wd, const char *name, int to_wd,
 			   const char *to)
 {
@@ -450,8 +449,7 @@ static void report_inotify(void *context, uint32_t mask, int wd, const char *nam
 		.to = to,
 	};
 
-	/* The host has ended the watch. If the file is still there, the next lookup starts another.
-	 */
+	/* The host has ended the watch. The next lookup of the file starts another. */
 	while (mask & IN_IGNORED && (event.dir = find_watch(watches, &key)))
 		fs_watch_detach(watches, event.dir->nodes);
 	report(watches, &event);
@@ -488,7 +486,7 @@ static void read_event(struct fs_watches *watches, uint64_t mask, struct bh_read
 	report(watches, &event);
 }
 
-/* True if any was the host's. */
+/* Queues the host's events in a buffer. Returns true if there was any. */
 static bool read_events(struct fs_watches *watches, struct bh_reader *events)
 {
 	pid_t own_pid = getpid();
