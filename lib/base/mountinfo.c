@@ -72,7 +72,7 @@ static struct bh_mount parse_line(char *line)
 {
 	struct bh_mount mount = { .id = strtoull(next_field(&line), NULL, 10) };
 
-	next_field(&line); /* its parent */
+	mount.parent_id = strtoull(next_field(&line), NULL, 10);
 	mount.device = next_field(&line);
 	mount.root = next_field(&line);
 	mount.point = next_field(&line);

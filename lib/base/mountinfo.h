@@ -12,7 +12,7 @@
 
 /* One line of the table, with its escapes undone. */
 struct bh_mount {
-	uint64_t id;
+	uint64_t id, parent_id;
 	const char *device; /* "major:minor" */
 	const char *root;   /* the folder of its file system that it shows */
 	const char *point;

@@ -4,17 +4,6 @@
 
 #define FIRST_SIZE 64
 
-/* FNV-1a, then a multiplication that spreads it over the bits that we keep. */
-uint32_t fs_hash(uint64_t seed, const void *data, size_t size)
-{
-	const uint8_t *bytes = data;
-	uint64_t hash = seed ^ UINT64_C(0xcbf29ce484222325);
-
-	for (size_t i = 0; i < size; i++)
-		hash = (hash * UINT64_C(0x100000001b3)) ^ bytes[i];
-	return (uint32_t)(((hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
-}
-
 static void push(struct fs_table *table, struct fs_link *link)
 {
 	struct fs_link **bucket = &table->buckets[link->hash & (table->size - 1)];

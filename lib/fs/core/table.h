@@ -1,7 +1,7 @@
 /* Two compact containers. A guest can know a million files, so each byte of overhead counts. */
 #pragma once
 
-#include "base/macro.h"
+#include "base/checksum.h"
 
 /* A chained hash table whose links live in the members. It starts as { 0 }. */
 struct fs_table {
@@ -15,7 +15,11 @@ struct fs_link {
 	uint32_t hash;
 };
 
-uint32_t fs_hash(uint64_t seed, const void *data, size_t size);
+/* Returns the part of bh_hash that a link has room for. */
+static inline uint32_t fs_hash(uint64_t seed, const void *data, size_t size)
+{
+	return (uint32_t)bh_hash(seed, data, size);
+}
 
 void fs_table_add(struct fs_table *table, struct fs_link *link, uint32_t hash);
 void fs_table_remove(struct fs_table *table, struct fs_link *link);

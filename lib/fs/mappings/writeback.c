@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "base/iov.h"
 #include "base/path.h"
 #include "fs/nodes/handle.h"
 
@@ -234,7 +235,7 @@ int fs_write_back(struct fs_write_backs *write_backs, struct fs_request *request
 		return -EINVAL;
 	for (size_t done = 0, part; done < in->size; done += part) {
 		part = fs_chunk_part(in->offset + done, in->size - done);
-		fs_gather(buffers->in, buffers->in_count, start + done, pages->guest, part);
+		iov_gather(buffers->in, buffers->in_count, start + done, pages->guest, part);
 		failure = merge_chunk(write_backs, request, fd, pages, part, in->offset + done)
 				  ?: failure;
 	}

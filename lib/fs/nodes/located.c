@@ -1,6 +1,5 @@
 #include "fs/nodes/located.h"
 
-#include <stdio.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
@@ -52,13 +51,10 @@ struct fs_node *fs_located_find(const struct fs_located *located, uint32_t numbe
 	return mount ? mount->node : NULL;
 }
 
-void fs_located_prune(struct fs_located *located, const char *mounts)
+void fs_located_prune(struct fs_located *located, const struct bh_mounts *mounts)
 {
 	for (struct fs_located_mount **link = &located->mounts, *mount; (mount = *link);) {
-		char start[24];
-
-		snprintf(start, sizeof(start), "\n%llu ", (unsigned long long)mount->id);
-		if (strstr(mounts, start)) {
+		if (bh_mounts_find_id(mounts, mount->id)) {
 			link = &mount->next;
 			continue;
 		}
@@ -70,5 +66,5 @@ void fs_located_prune(struct fs_located *located, const char *mounts)
 
 void fs_located_clear(struct fs_located *located)
 {
-	fs_located_prune(located, "");
+	fs_located_prune(located, &(struct bh_mounts){ 0 });
 }

@@ -26,6 +26,6 @@ void fs_located_add(struct fs_located *located, struct fs_node *node, uint64_t m
 /* Returns the root of a located mount by the mount's number, or NULL. */
 struct fs_node *fs_located_find(const struct fs_located *located, uint32_t number);
 
-/* Releases the mounts that the text of mountinfo no longer lists. */
-void fs_located_prune(struct fs_located *located, const char *mounts);
+/* Releases the mounts that the mount table no longer lists. */
+void fs_located_prune(struct fs_located *located, const struct bh_mounts *mounts);
 void fs_located_clear(struct fs_located *located);

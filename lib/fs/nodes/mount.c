@@ -1,16 +1,11 @@
 #include "fs/nodes/mount.h"
 
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
-#include "base/mountinfo.h"
 #include "base/path.h"
-
-#define MOUNTINFO_MAX (64 * BH_MIB)
 
 static const uint32_t local_types[] = {
 	BTRFS_SUPER_MAGIC, EROFS_SUPER_MAGIC_V1,  EXT4_SUPER_MAGIC,
@@ -27,7 +22,7 @@ void fs_mount_table_init(struct fs_mount_table *table, struct fs_core *core)
 
 void fs_mount_table_destroy(struct fs_mount_table *table)
 {
-	free(table->known);
+	bh_mounts_free(&table->known);
 }
 
 static bool is_among(uint32_t type, const uint32_t *types, size_t count)
@@ -37,30 +32,23 @@ static bool is_among(uint32_t type, const uint32_t *types, size_t count)
 	return count > 0;
 }
 
-char *fs_mount_table_read(struct fs_mount_table *table)
+bool fs_mount_table_read(struct fs_mount_table *table, struct bh_mounts *out)
 {
-	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-	int fd = table->core->config.mountinfo_fd;
 	struct bh_err err;
 
-	bh_buf_append(&text, "\n", 1);
-	if (lseek(fd, 0, SEEK_SET) < 0 || bh_read_fd(fd, MOUNTINFO_MAX, &text, &err) < 0)
-		return NULL;
-	return (char *)bh_take(&text.data);
+	return bh_mounts_read_fd(table->core->config.mountinfo_fd, out, &err) == 0;
 }
 
 /* Tells whether a tmpfs is devtmpfs, which statfs does not say. In doubt it returns true. */
 static bool is_devtmpfs(struct fs_mount_table *table, const struct statx *stat)
 {
 	bh_guard(&table->lock);
-	bh_auto(bh_freep) char *mounts = fs_mount_table_read(table);
-	const char *line, *type;
-	char start[24];
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
+	const struct bh_mount *mount = fs_mount_table_read(table, &mounts)
+					       ? bh_mounts_find_id(&mounts, stat->stx_mnt_id)
+					       : NULL;
 
-	snprintf(start, sizeof(start), "\n%llu ", stat->stx_mnt_id);
-	line = mounts ? strstr(mounts, start) : NULL;
-	type = line ? strstr(line, " - ") : NULL;
-	return !type || bh_skip_prefix(type, " - devtmpfs ");
+	return !mount || bh_streq(mount->type, "devtmpfs");
 }
 
 int fs_mount_examine(struct fs_mount_table *table, int fd, struct fs_found *found)
@@ -109,19 +97,15 @@ static size_t sort_uniquely(char **paths, size_t count)
 size_t fs_mounts_within(struct fs_mount_table *table, const char *top, char ***out)
 {
 	bh_guard(&table->lock);
-	bh_auto(bh_freep) char *mounts = fs_mount_table_read(table);
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
 	size_t count = 0;
 
 	*out = NULL;
-	for (char *rest = mounts, *line; (line = strsep(&rest, "\n"));) {
-		char *point = NULL;
-
-		for (int field = 1; field <= 5; field++)
-			point = strsep(&line, " ");
-		if (point)
-			bh_unescape_mount_path(point);
-		if (point && bh_path_within(point, top))
-			bh_strings_add(out, &count, point);
+	if (!fs_mount_table_read(table, &mounts))
+		return 0;
+	for (size_t i = 0; i < mounts.count; i++) {
+		if (bh_path_within(mounts.items[i].point, top))
+			bh_strings_add(out, &count, mounts.items[i].point);
 	}
 	return sort_uniquely(*out, count);
 }

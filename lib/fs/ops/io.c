@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/alloc.h"
+#include "base/iov.h"
 #include "fs/nodes/resolve.h"
 #include "fs/nodes/superblock.h"
 #include "fs/ops/place.h"
@@ -30,7 +31,7 @@ static void note_cached(struct fs_server *server, const struct fs_request *reque
 
 		part = fs_chunk_part(offset + done, span - done);
 		filled = bh_min(part, size - bh_min(size, done));
-		fs_gather(iov, count, start + done, data, filled);
+		iov_gather(iov, count, start + done, data, filled);
 		memset(data + filled, 0, part - filled);
 		fs_mapped_update(&server->mappings, request->node, offset + done, data, part);
 	}
@@ -51,10 +52,11 @@ int fs_op_read(struct fs_server *server, struct fs_request *request)
 	do {
 		struct iovec parts[FS_IOV_MAX];
 		size_t done = request->reply_size;
-		int count = fs_slice(buffers->out, buffers->out_count,
-				     sizeof(struct fuse_out_header) + done, in->size - done, parts);
+		size_t count = iov_slice(buffers->out, buffers->out_count,
+					 sizeof(struct fuse_out_header) + done, in->size - done,
+					 parts, FS_IOV_MAX);
 
-		result = fs_result(preadv(fd->fd, parts, count, (off_t)(in->offset + done)));
+		result = fs_result(preadv(fd->fd, parts, (int)count, (off_t)(in->offset + done)));
 		request->reply_size += (size_t)bh_max(result, 0);
 	} while (result > 0 && request->reply_size < in->size);
 	/* A read names a lock owner only if it bypasses the cache. So does a write. */
@@ -93,10 +95,10 @@ static ssize_t write_data(struct fs_server *server, struct fs_request *request, 
 	}
 	do {
 		struct iovec parts[FS_IOV_MAX];
-		int count = fs_slice(buffers->in, buffers->in_count, start + done,
-				     bh_min(step, in->size - done), parts);
+		size_t count = iov_slice(buffers->in, buffers->in_count, start + done,
+					 bh_min(step, in->size - done), parts, FS_IOV_MAX);
 
-		size = pwritev2(fd, parts, count, (off_t)(in->offset + done),
+		size = pwritev2(fd, parts, (int)count, (off_t)(in->offset + done),
 				append ? RWF_APPEND : 0);
 		done += (size_t)bh_max(size, 0);
 	} while (size == (ssize_t)step && done < in->size);

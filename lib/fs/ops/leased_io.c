@@ -1,5 +1,6 @@
 #include "fs/ops/leased_io.h"
 
+#include "base/iov.h"
 #include "fs/locks/lease.h"
 #include "fs/ops/io.h"
 
@@ -18,8 +19,8 @@ int fs_op_read_leased(struct fs_server *server, struct fs_request *request)
 	if (result < 0 || !fs_lease_hides_magic(request->node) ||
 	    request->reply_size < sizeof(magic))
 		return result;
-	fs_slice(buffers->out, buffers->out_count, sizeof(struct fuse_out_header), sizeof(magic),
-		 parts);
+	iov_slice(buffers->out, buffers->out_count, sizeof(struct fuse_out_header), sizeof(magic),
+		  parts, FS_IOV_MAX);
 	memcpy(&magic, parts[0].iov_base, parts[0].iov_len);
 	if (magic == LMDB_MAGIC_LEASED)
 		memcpy(parts[0].iov_base, &(uint32_t){ LMDB_MAGIC }, parts[0].iov_len);
@@ -34,18 +35,20 @@ static int write_header(struct fs_server *server, struct fs_request *request)
 	struct fs_buffers changed = *buffers;
 	struct iovec parts[2 * FS_IOV_MAX];
 	uint32_t magic = 0;
-	int count = fs_slice(buffers->in, buffers->in_count, 0, start, parts), result;
+	size_t count = iov_slice(buffers->in, buffers->in_count, 0, start, parts, FS_IOV_MAX);
+	int result;
 
-	if (fs_slice(buffers->in, buffers->in_count, start, sizeof(magic), parts + count) == 1)
+	if (iov_slice(buffers->in, buffers->in_count, start, sizeof(magic), parts + count,
+		      FS_IOV_MAX) == 1)
 		memcpy(&magic, parts[count].iov_base, parts[count].iov_len);
 	if (magic != LMDB_MAGIC || count == FS_IOV_MAX)
 		return fs_op_write(server, request);
 	magic = LMDB_MAGIC_LEASED;
 	parts[count++].iov_base = &magic;
-	count += fs_slice(buffers->in, buffers->in_count, start + sizeof(magic), SIZE_MAX,
-			  parts + count);
+	count += iov_slice(buffers->in, buffers->in_count, start + sizeof(magic), SIZE_MAX,
+			   parts + count, FS_IOV_MAX);
 	changed.in = parts;
-	changed.in_count = (size_t)count;
+	changed.in_count = count;
 	request->buffers = &changed;
 	result = fs_op_write(server, request);
 	request->buffers = buffers;

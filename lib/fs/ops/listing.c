@@ -51,11 +51,19 @@ static bool is_dots(const char *name)
 	return bh_streq(name, ".") || bh_streq(name, "..");
 }
 
+/*
+ * Returns a name's offset: FNV-1a, and then a multiplication that spreads it over the top 30 bits.
+ * A checkpoint stores the offsets of open directories, so this function must never change.
+ */
 static uint32_t offset_of(const char *name)
 {
-	size_t length = strlen(name);
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-	return is_dots(name) ? (uint32_t)length : 3 + (fs_hash(0, name, length) >> 2);
+	if (is_dots(name))
+		return (uint32_t)strlen(name);
+	for (; *name; name++)
+		hash = (hash * UINT64_C(0x100000001b3)) ^ (uint8_t)*name;
+	return 3 + (uint32_t)(((hash ^ hash >> 29) * UINT64_C(0x9e3779b97f4a7c15)) >> 34);
 }
 
 static int compare_entries(const void *a, const void *b, void *listing)

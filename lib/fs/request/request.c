@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "base/alloc.h"
+#include "base/iov.h"
 
 struct fs_parked {
 	struct fs_request request;
@@ -10,62 +11,16 @@ struct fs_parked {
 	struct iovec out[];
 };
 
-static size_t total_size(const struct iovec *iov, size_t count)
-{
-	size_t size = 0;
-
-	for (size_t i = 0; i < count; i++)
-		size += iov[i].iov_len;
-	return size;
-}
-
-int fs_slice(const struct iovec *iov, size_t count, size_t offset, size_t size,
-	     struct iovec out[static FS_IOV_MAX])
-{
-	int used = 0;
-
-	for (size_t i = 0; i < count && size > 0 && used < FS_IOV_MAX; i++) {
-		size_t skip = bh_min(offset, iov[i].iov_len);
-		size_t part = bh_min(size, iov[i].iov_len - skip);
-
-		if (part > 0)
-			out[used++] = (struct iovec){ (char *)iov[i].iov_base + skip, part };
-		offset -= skip;
-		size -= part;
-	}
-	return used;
-}
-
-void fs_gather(const struct iovec *iov, size_t iov_count, size_t offset, void *out, size_t size)
-{
-	struct iovec parts[FS_IOV_MAX];
-	int count = fs_slice(iov, iov_count, offset, size, parts);
-
-	for (int i = 0; i < count; i++)
-		out = mempcpy(out, parts[i].iov_base, parts[i].iov_len);
-}
-
-static void scatter(const struct fs_buffers *buffers, size_t offset, const void *data, size_t size)
-{
-	struct iovec parts[FS_IOV_MAX];
-	int count = fs_slice(buffers->out, buffers->out_count, offset, size, parts);
-
-	for (int i = 0; i < count; i++) {
-		memcpy(parts[i].iov_base, data, parts[i].iov_len);
-		data = (const char *)data + parts[i].iov_len;
-	}
-}
-
 bool fs_request_init(struct fs_request *request)
 {
 	const struct fs_buffers *buffers = request->buffers;
-	size_t in_size = total_size(buffers->in, buffers->in_count);
-	size_t out_size = total_size(buffers->out, buffers->out_count);
+	size_t in_size = iov_size(buffers->in, buffers->in_count);
+	size_t out_size = iov_size(buffers->out, buffers->out_count);
 	struct fuse_in_header *header = &request->header;
 
 	if (in_size < sizeof(*header) || bh_max(buffers->in_count, buffers->out_count) > FS_IOV_MAX)
 		return false;
-	fs_gather(buffers->in, buffers->in_count, 0, header, sizeof(*header));
+	iov_gather(buffers->in, buffers->in_count, 0, header, sizeof(*header));
 	header->len = (uint32_t)bh_max(sizeof(*header), bh_min(header->len, in_size));
 	if (out_size < sizeof(struct fuse_out_header))
 		return header->opcode == FUSE_FORGET || header->opcode == FUSE_BATCH_FORGET;
@@ -77,8 +32,8 @@ void *fs_request_copy(const struct fs_request *request, size_t size)
 {
 	void *copy = bh_alloc(1, size);
 
-	fs_gather(request->buffers->in, request->buffers->in_count, sizeof(request->header), copy,
-		  size);
+	iov_gather(request->buffers->in, request->buffers->in_count, sizeof(request->header), copy,
+		   size);
 	return copy;
 }
 
@@ -98,7 +53,8 @@ int fs_reply(struct fs_request *request, const void *data, size_t size)
 {
 	if (size > request->room - request->reply_size)
 		return -EINVAL;
-	scatter(request->buffers, sizeof(struct fuse_out_header) + request->reply_size, data, size);
+	iov_scatter(request->buffers->out, request->buffers->out_count,
+		    sizeof(struct fuse_out_header) + request->reply_size, data, size);
 	request->reply_size += size;
 	return 0;
 }
@@ -111,7 +67,7 @@ size_t fs_request_end(struct fs_request *request, int result)
 		.unique = request->header.unique,
 	};
 
-	scatter(request->buffers, 0, &header, sizeof(header));
+	iov_scatter(request->buffers->out, request->buffers->out_count, 0, &header, sizeof(header));
 	return header.len;
 }
 

@@ -42,13 +42,6 @@ void *fs_request_copy(const struct fs_request *request, size_t size);
 /* Reads the next argument, which must be one component of a path and neither "." nor "..". */
 int fs_request_name(struct fs_request *request, const char **out);
 
-/* Describes size bytes of iov from an offset, or as many as there are. Returns the count. */
-int fs_slice(const struct iovec *iov, size_t count, size_t offset, size_t size,
-	     struct iovec out[static FS_IOV_MAX]);
-
-/* Copies those bytes. */
-void fs_gather(const struct iovec *iov, size_t count, size_t offset, void *out, size_t size);
-
 /* Appends to the reply. Returns 0, or -EINVAL if there is no room. */
 int fs_reply(struct fs_request *request, const void *data, size_t size);
 

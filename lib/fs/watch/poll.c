@@ -1,9 +1,6 @@
 #include "fs/watch/poll.h"
 
-#include <stdio.h>
-
 #include "base/alloc.h"
-#include "base/path.h"
 
 static struct fs_node *next_incoherent(struct fs_handles *handles, uint32_t *cursor,
 				       struct fs_fd **fd)
@@ -62,39 +59,49 @@ static void refresh_path(struct fs_feed *feed, char *path)
 	}
 }
 
-/* Refreshes each mount point of one table at which the other lacks the same mount. */
-static void refresh_missing(struct fs_feed *feed, const char *mounts, const char *others)
+/* The kernel reuses ids, so a mount is the same only if it shows the same folder in one place. */
+static bool has_mount(const struct bh_mounts *mounts, const struct bh_mount *mount)
 {
-	for (const char *line = mounts; line && line[1]; line = strchr(line + 1, '\n')) {
-		bh_auto(bh_freep) char *start = NULL;
-		int point = 0, end = 0;
+	const struct bh_mount *other = bh_mounts_find_id(mounts, mount->id);
 
-		(void)sscanf(line, "%*s %*s %*s %*s %n%*s %n", &point, &end);
-		if (!end)
-			continue;
-		start = bh_format("%.*s", end, line);
-		if (strstr(others, start))
-			continue;
-		start[end - 1] = '\0';
-		bh_unescape_mount_path(start + point);
-		refresh_path(feed, start + point);
+	return other && other->parent_id == mount->parent_id &&
+	       bh_streq(other->device, mount->device) && bh_streq(other->root, mount->root) &&
+	       bh_streq(other->point, mount->point);
+}
+
+/* Refreshes each mount point of one table at which the other lacks the same mount. */
+static void refresh_missing(struct fs_feed *feed, const struct bh_mounts *mounts,
+			    const struct bh_mounts *others)
+{
+	for (size_t i = 0; i < mounts->count; i++) {
+		if (!has_mount(others, &mounts->items[i])) {
+			bh_auto(bh_freep) char *point = bh_strdup(mounts->items[i].point);
+
+			refresh_path(feed, point);
+		}
 	}
+}
+
+static bool is_same_table(const struct bh_buf *a, const struct bh_buf *b)
+{
+	return a->size == b->size && memcmp(a->data, b->data, a->size) == 0;
 }
 
 void fs_mounts_compare(struct fs_feed *feed, struct fs_located *located)
 {
 	struct fs_mount_table *table = &feed->nodes->mounts;
 	bh_guard(&table->lock);
-	char *mounts = fs_mount_table_read(table);
+	bh_auto(bh_mounts_free) struct bh_mounts mounts = { 0 };
 
-	if (!mounts)
+	if (!fs_mount_table_read(table, &mounts))
 		return;
-	if (table->known && !bh_streq(mounts, table->known)) {
-		refresh_missing(feed, table->known, mounts);
-		refresh_missing(feed, mounts, table->known);
+	if (table->known.text.data && !is_same_table(&mounts.text, &table->known.text)) {
+		refresh_missing(feed, &table->known, &mounts);
+		refresh_missing(feed, &mounts, &table->known);
 		fs_guard(feed->core);
-		fs_located_prune(located, mounts);
+		fs_located_prune(located, &mounts);
 	}
-	free(table->known);
+	bh_mounts_free(&table->known);
 	table->known = mounts;
+	mounts = (struct bh_mounts){ 0 };
 }
