@@ -51,14 +51,22 @@ static struct fs_write_back_status status_of(uint32_t container)
 	return status;
 }
 
-static void a_write_back_keeps_what_the_host_wrote_to_the_same_page(void **unused)
+/* Makes and opens the file "f", which holds "abcdef", and reads its page. */
+static struct file map_abcdef(char page[static PAGE])
 {
 	struct file file;
-	char page[PAGE];
 
 	assert_true(host("printf abcdef >f"));
 	file = open_to_map("f");
 	fault(file, 0, page);
+	return file;
+}
+
+static void a_write_back_keeps_what_the_host_wrote_to_the_same_page(void **unused)
+{
+	char page[PAGE];
+	struct file file = map_abcdef(page);
+
 	assert_true(host("printf aHcdef 1<>f"));
 	page[0] = page[2] = 'G';
 	assert_int_equal(write_back(file, 0, page, 6), 0);
@@ -70,12 +78,9 @@ static void a_write_back_keeps_what_the_host_wrote_to_the_same_page(void **unuse
 
 static void a_store_can_undo_the_guests_own_write(void **unused)
 {
-	struct file file;
 	char page[PAGE];
+	struct file file = map_abcdef(page);
 
-	assert_true(host("printf abcdef >f"));
-	file = open_to_map("f");
-	fault(file, 0, page);
 	assert_int_equal(write_text(file.node, file.handle, "XY"), 0);
 	page[1] = 'Y';
 	assert_int_equal(write_back(file, 0, page, 6), 0);
@@ -84,12 +89,9 @@ static void a_store_can_undo_the_guests_own_write(void **unused)
 
 static void a_store_can_undo_a_truncation(void **unused)
 {
-	struct file file;
 	char page[PAGE];
+	struct file file = map_abcdef(page);
 
-	assert_true(host("printf abcdef >f"));
-	file = open_to_map("f");
-	fault(file, 0, page);
 	for (uint64_t size = 2; size <= 6; size += 4)
 		assert_int_equal(
 			ask(FUSE_SETATTR, file.node, ARGS(setattr, FATTR_SIZE, .size = size))
@@ -101,12 +103,9 @@ static void a_store_can_undo_a_truncation(void **unused)
 
 static void a_write_back_does_not_lengthen_a_file_that_the_host_cut(void **unused)
 {
-	struct file file;
 	char page[PAGE];
+	struct file file = map_abcdef(page);
 
-	assert_true(host("printf abcdef >f"));
-	file = open_to_map("f");
-	fault(file, 0, page);
 	assert_true(host("truncate -s 2 f"));
 	page[0] = page[5] = 'G';
 	assert_int_equal(write_back(file, 0, page, 6), 0);
@@ -120,6 +119,18 @@ static void fault_up_to(struct file file, uint64_t end)
 
 	for (uint64_t offset = 16 * PAGE; offset < end; offset += 16 * PAGE)
 		fault(file, offset, page);
+}
+
+/* Makes and opens a large file "f", and reads its first page, of which the server keeps no copy. */
+static struct file map_without_a_copy(char page[static PAGE])
+{
+	struct file file;
+
+	assert_true(host("yes | head -c 20M >f"));
+	file = open_to_map("f");
+	fault(file, 0, page);
+	fault_up_to(file, 20 * BH_MIB);
+	return file;
 }
 
 static void without_a_copy_a_page_that_both_changed_fails_and_no_other(void **unused)
@@ -142,13 +153,9 @@ static void without_a_copy_a_page_that_both_changed_fails_and_no_other(void **un
 
 static void without_a_copy_a_write_to_part_of_a_page_hides_no_change(void **unused)
 {
-	struct file file;
 	char page[PAGE];
+	struct file file = map_without_a_copy(page);
 
-	assert_true(host("yes | head -c 20M >f"));
-	file = open_to_map("f");
-	fault(file, 0, page);
-	fault_up_to(file, 20 * BH_MIB);
 	assert_int_equal(write_text(file.node, file.handle, "W"), 0);
 	assert_true(host("printf WH 1<>f"));
 	page[0] = 'W';
@@ -169,13 +176,9 @@ static void without_a_copy_a_write_to_part_of_a_page_hides_no_change(void **unus
 
 static void without_a_copy_a_truncation_within_a_page_fails_no_store(void **unused)
 {
-	struct file file;
 	char page[PAGE];
+	struct file file = map_without_a_copy(page);
 
-	assert_true(host("yes | head -c 20M >f"));
-	file = open_to_map("f");
-	fault(file, 0, page);
-	fault_up_to(file, 20 * BH_MIB);
 	assert_int_equal(ask(FUSE_SETATTR, file.node, ARGS(setattr, FATTR_SIZE, .size = 3))->error,
 			 0);
 	page[1] = 'G';
