@@ -12,3 +12,9 @@ void events_post_shortage(Agent__Event__Kind kind);
 
 /* The handler of NextEvents. */
 int events_next(struct ttrpc_call *call, const void *request, struct bh_err *err);
+
+/* Stops or resumes both sending events and forgetting them. */
+void events_hold(bool hold);
+
+/* Makes the events after this one the next that are sent, to a host that has replaced the last. */
+void events_rewind(uint64_t sequence);

@@ -8,6 +8,7 @@
 #include "agent/container/inspect.h"
 #include "agent/container/terminal.h"
 #include "agent/events.h"
+#include "agent/hold.h"
 #include "agent/stream.h"
 #include "base/message.h"
 #include "base/process.h"
@@ -150,7 +151,9 @@ static const struct ttrpc_method methods[] = {
 	{ "Stats", handle_stats },	{ "Processes", handle_processes },
 	{ "Dump", dump_begin },		{ "EndDump", dump_end },
 	{ "CancelDump", dump_cancel },	{ "TakeCriuLog", dump_take_log },
-	{ "Abandon", handle_abandon },	{ 0 },
+	{ "Abandon", handle_abandon },	{ "Hold", hold_begin },
+	{ "Release", hold_release },	{ "Attach", hold_attach },
+	{ "PutFile", hold_put_file },	{ 0 },
 };
 
 static const struct ttrpc_service rpc = { .descriptor = &agent__agent__descriptor,

@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/log.h"
+#include "base/message.h"
 
 #define CHUNK_SIZE (64 * BH_KIB)
 #define CHUNKS_PER_TURN 4
@@ -22,6 +23,7 @@ struct stream {
 	struct bh_watch host, local;
 	bool terminal;
 	bool connected, claimed, released, ended;
+	bool input_complete;  /* the host had sent all of it when the streams were held */
 	uint32_t heir;	      /* once it is disowned: the container whose jobs write to it */
 	uint64_t inode;	      /* of its pipe, from then on */
 	uint64_t offset;      /* what has been read */
@@ -38,6 +40,7 @@ enum progress {
 };
 
 static struct stream *streams;
+static bool held;
 
 static struct bh_watch *source_of(struct stream *stream)
 {
@@ -141,7 +144,7 @@ static void close_ends(struct stream *stream)
 
 static void advance(struct stream *stream)
 {
-	if (!stream->ended && stream->host.added && stream->local.added)
+	if (!held && !stream->ended && stream->host.added && stream->local.added)
 		stream->ended = pump(stream) == ENDED;
 	if (!stream->ended)
 		return;
@@ -157,6 +160,8 @@ static void host_ready(struct bh_watch *watch, uint32_t events)
 {
 	struct stream *stream = bh_container_of(watch, struct stream, host);
 
+	if (held) /* in a restored guest the connection is lost, which does not end the stream */
+		return;
 	/* A reader that has only shut down its own sending side is still there. */
 	if (stream->direction == STREAM_OUTPUT && (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) &&
 	    send(watch->fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN)
@@ -242,19 +247,18 @@ void stream_attach(struct stream *stream, int fd)
 	start_if_whole(stream);
 }
 
-/* Reads ahead from a terminal, since FIONREAD counts only the first part of what one holds. */
-static void take_terminal_backlog(struct stream *stream)
+/* Reads up to limit bytes of what the source has ready into unsent. */
+static void read_ahead(struct stream *stream, size_t limit)
 {
-	while (stream->unsent.size < TERMINAL_BACKLOG_MAX) {
-		ssize_t size = read(stream->local.fd, bh_buf_reserve(&stream->unsent, CHUNK_SIZE),
-				    CHUNK_SIZE);
+	while (stream->unsent.size < limit) {
+		ssize_t size = read(source_of(stream)->fd,
+				    bh_buf_reserve(&stream->unsent, CHUNK_SIZE), CHUNK_SIZE);
 
 		if (size <= 0)
 			break;
 		bh_buf_commit(&stream->unsent, size);
 		stream->offset += size;
 	}
-	advance(stream);
 }
 
 uint64_t stream_offset(struct stream *stream)
@@ -263,7 +267,9 @@ uint64_t stream_offset(struct stream *stream)
 		return stream->offset;
 	if (!stream->terminal)
 		return stream->offset + bytes_in_pipe(stream->local.fd);
-	take_terminal_backlog(stream);
+	/* FIONREAD counts only the first part of what a terminal holds. */
+	read_ahead(stream, TERMINAL_BACKLOG_MAX);
+	advance(stream);
 	return stream->offset;
 }
 
@@ -322,4 +328,57 @@ void streams_release_disowned(uint32_t container)
 	DL_FOREACH_SAFE(streams, stream, next)
 		if (stream->heir == container)
 			stream_release(stream);
+}
+
+/* Has the loop report again what it reported while the streams were held. */
+static void look_again(struct stream *stream, struct bh_watch *watch)
+{
+	if (watch->added)
+		bh_loop_modify(agent_loop, watch, events_of(stream, watch));
+}
+
+void streams_hold(bool hold)
+{
+	struct stream *stream;
+
+	held = hold;
+	DL_FOREACH(streams, stream) {
+		if (hold) {
+			stream->input_complete = stream->direction == STREAM_INPUT &&
+						 stream->host.fd >= 0 &&
+						 bh_wait_fd(stream->host.fd, POLLRDHUP, 0) > 0;
+		} else {
+			look_again(stream, &stream->host);
+			look_again(stream, &stream->local);
+		}
+	}
+}
+
+static Agent__DetachedStream *detach(struct stream *stream)
+{
+	Agent__DetachedStream *detached = bh_message_new(&agent__detached_stream__descriptor);
+
+	detached->port = stream->port;
+	detached->output = stream->direction == STREAM_OUTPUT;
+	if (!detached->output && stream->host.fd >= 0)
+		read_ahead(stream, SIZE_MAX); /* a lost connection gets no more */
+	detached->offset = stream->offset - (detached->output ? stream->unsent.size : 0);
+	bh_loop_close(agent_loop, &stream->host);
+	bh_loop_remove(agent_loop, &stream->local);
+	stream->connected = false;
+	return detached;
+}
+
+void streams_detach(Agent__Attachment *out)
+{
+	struct stream *stream, *next;
+
+	DL_FOREACH_SAFE(streams, stream, next) {
+		if (!stream->claimed) {
+			stream_release(stream);
+		} else if (!stream->ended && !stream->input_complete) {
+			out->streams = bh_realloc(out->streams, out->n_streams + 1, sizeof(void *));
+			out->streams[out->n_streams++] = detach(stream);
+		}
+	}
 }

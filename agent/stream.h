@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/err.h"
+#include "protocol/agent.pb-c.h"
 
 enum stream_direction {
 	STREAM_INPUT,
@@ -45,3 +46,9 @@ void streams_for_each_disowned(uint32_t container, void (*visit)(uint64_t inode,
 
 /* Releases the streams that were left to a container's background jobs. */
 void streams_release_disowned(uint32_t container);
+
+/* Stops or resumes all relaying. No stream ends because of its connection meanwhile. */
+void streams_hold(bool hold);
+
+/* Closes the lost connections of held streams, and lists the streams that now wait for new ones. */
+void streams_detach(Agent__Attachment *out);

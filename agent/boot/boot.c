@@ -1,5 +1,6 @@
 #include "agent/boot/boot.h"
 
+#include <limits.h>
 #include <linux/magic.h>
 #include <linux/random.h>
 #include <net/if.h>
@@ -14,15 +15,12 @@
 #include "agent/agent.h"
 #include "agent/boot/modules.h"
 #include "agent/share/change_feed.h"
+#include "agent/share/mount.h"
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 
 #define KTHREADD_PID 2
-#define SHARE_TAG "share"
-#define SHARE_WAIT_MS 60000
-#define SHARE_RETRY_US 2000
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 static const struct {
@@ -165,7 +163,7 @@ int guest_boot(struct bh_err *err)
 }
 
 /* The kernel draws its boot id when that is first read, which nothing does before this. */
-static int reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
+int guest_reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
 	bh_auto(bh_freep) struct rand_pool_info *pool = bh_alloc(1, sizeof(*pool) + entropy->len);
@@ -178,26 +176,13 @@ static int reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
 	return 0;
 }
 
-/* A device that was plugged into a restored guest may not have been probed yet. */
-static int mount_share(struct bh_err *err)
-{
-	int64_t deadline_ms = bh_deadline_ms(SHARE_WAIT_MS);
-
-	while (mount(SHARE_TAG, AGENT_SHARE, "virtiofs", 0, NULL) < 0) {
-		if ((errno != EINVAL && errno != ENOENT) || bh_left_ms(deadline_ms) == 0)
-			return bh_fail(err, errno, "mount the share");
-		usleep(SHARE_RETRY_US);
-	}
-	return 0;
-}
-
 int guest_setup(const Agent__SetupRequest *request, struct bh_err *err)
 {
 	if (request->debug)
 		bh_log_config.level = BH_LOG_DEBUG;
-	if (reseed(&request->entropy, err) < 0)
+	if (guest_reseed(&request->entropy, err) < 0 || share_mount(err) < 0)
 		return bh_err_result(err);
-	return mount_share(err) ?: files_start(err);
+	return request->savable ? 0 : files_start(err);
 }
 
 _Noreturn void guest_abort(const struct bh_err *err)

@@ -21,5 +21,8 @@ int guest_boot(struct bh_err *err);
 /* Makes the guest unlike every other clone, and mounts the share. */
 int guest_setup(const Agent__SetupRequest *request, struct bh_err *err);
 
+/* Mixes the host's bytes into the kernel's generator, whose next output depends on them. */
+int guest_reseed(const ProtobufCBinaryData *entropy, struct bh_err *err);
+
 /* Says why, and ends the VM with no panic to bury the message. */
 _Noreturn void guest_abort(const struct bh_err *err);

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "agent/agent.h"
+#include "agent/share/mount.h"
 #include "base/alloc.h"
 #include "base/file.h"
 
@@ -130,14 +131,21 @@ static int load_if_absent(int dir_fd, const char *path, struct bh_err *err)
 
 int agent_load_module(const char *name, struct bh_err *err)
 {
-	/* The second has them if the image has gained another kernel since this guest started. */
-	static const char *const folders[] = { "modules", "earlier-modules" };
+	/*
+	 * A snapshot brings the first. The last has them if the image has gained another kernel
+	 * since this guest started.
+	 */
+	static const char *const folders[] = { "kept-modules", "extras/modules",
+					       "extras/earlier-modules" };
+	bh_auto(bh_closep) int share_fd = share_borrow(err);
 	struct utsname kernel;
 
+	if (share_fd < 0)
+		return share_fd;
 	uname(&kernel);
 	for (size_t i = 0; i < bh_countof(folders); i++) {
 		bh_auto(bh_freep) char *path =
-			bh_format(AGENT_SHARE "/extras/%s/%s", folders[i], kernel.release);
+			bh_format(AGENT_SHARE "/%s/%s", folders[i], kernel.release);
 		bh_auto(bh_closep) int dir_fd = open(path, O_PATH | O_CLOEXEC);
 
 		if (faccessat(dir_fd, "modules.dep", F_OK, 0) == 0)

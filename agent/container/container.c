@@ -11,6 +11,7 @@
 #include "agent/container/namespaces.h"
 #include "agent/events.h"
 #include "agent/share/change_feed.h"
+#include "agent/share/mount.h"
 #include "agent/stream.h"
 #include "base/alloc.h"
 #include "base/message.h"
@@ -273,7 +274,8 @@ int container_create(struct ttrpc_call *call, const void *message, struct bh_err
 	if (container_find(request->container, err))
 		return bh_refuse(err, EEXIST, "the guest has a container %u already",
 				 request->container);
-	if (request->has_realtime_ns && clock_start(request->realtime_ns, err) < 0)
+	if (share_mount(err) < 0 ||
+	    (request->has_realtime_ns && clock_start(request->realtime_ns, err) < 0))
 		return bh_err_result(err);
 	container = bh_new(struct container);
 	container->number = container->group.container = request->container;

@@ -84,6 +84,8 @@ void net_report_listeners(int stream_fd)
 	stream = stream_fd;
 	if (reported.count)
 		reported = (struct net_listeners){ 0 };
+	if (stream < 0)
+		return;
 	if (!ring.size && watch_listeners(&ring, &err) < 0)
 		bh_warn("watch for listeners: %s", err.text);
 	report();

@@ -61,6 +61,12 @@ static void on_stream(uint32_t host_port, int fd)
 	relay_serve(&net_relays, fd);
 }
 
+void net_forget_host(void)
+{
+	relay_set_clear(&net_relays);
+	net_report_listeners(-1);
+}
+
 static int boot(struct bh_err *err)
 {
 	static struct agent_listener streams = { RELAY_PORT, on_stream };

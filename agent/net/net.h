@@ -9,6 +9,9 @@
 
 extern const struct agent_service net_service;
 
+/* Drops the connections to a host that is gone, as after a restore. Their peers get resets. */
+void net_forget_host(void);
+
 /* The rest is for the net_*.c files. */
 
 /* Marks on the agent's own packets, for the filter on lo. */
@@ -46,7 +49,7 @@ void net_catch_accept_all(void);
  */
 int net_filter_attach(int ring_fd, bool everything, struct bh_err *err);
 
-/* Takes a stream on which to report listening sockets. */
+/* Takes a stream on which to report listening sockets. With -1 the reports end. */
 void net_report_listeners(int stream_fd);
 
 /* Takes the connections to unix sockets, without waiting for the loop's next turn. */

@@ -32,6 +32,7 @@
 #define READ_AHEAD "1024"
 
 static int follower_fd = -1; /* to the process that follows the feed */
+static bool following;
 static char *narrow_setting; /* the path of the read-ahead's setting, until it is widened */
 
 struct spot {
@@ -256,6 +257,7 @@ int files_start(struct bh_err *err)
 		return bh_fail(err, errno, "open %s", AGENT_SHARE);
 	if (narrow_read_ahead(share_fd, err) < 0)
 		return bh_err_result(err);
+	following = true;
 	sent = bh_send(follower_fd, "", 1, &(struct bh_fds){ 1, { share_fd } }, 0);
 	return sent < 0 ? bh_fail(err, (int)-sent, "follow the host's changes to files") : 0;
 }
@@ -271,13 +273,13 @@ static int catch_up_through(const char *dir, struct bh_err *err)
 
 int files_catch_up(struct bh_err *err)
 {
-	return catch_up_through(AGENT_SHARE, err);
+	return following ? catch_up_through(AGENT_SHARE, err) : 0;
 }
 
 /* A root that is a tmpfs, or that the user may not read, leaves no way to ask. */
 int files_catch_up_inside(struct bh_err *err)
 {
-	int result = catch_up_through("/", err);
+	int result = following ? catch_up_through("/", err) : 0;
 
 	return result == -ENOTTY || result == -EACCES ? 0 : result;
 }

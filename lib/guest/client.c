@@ -318,3 +318,24 @@ int agent_write_back(struct agent_client *agent, uint32_t victim, int timeout_ms
 	request.victim = victim;
 	return call(agent, WRITE_BACK, "Flush", &request, NULL, timeout_ms, err);
 }
+
+int agent_hold(struct agent_client *agent, struct bh_err *err)
+{
+	return call(agent, AGENT, "Hold", NULL, NULL, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_release(struct agent_client *agent, struct bh_err *err)
+{
+	return call(agent, AGENT, "Release", NULL, NULL, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_attach(struct agent_client *agent, const Agent__AttachRequest *request,
+		 Agent__Attachment **out, struct bh_err *err)
+{
+	return call(agent, AGENT, "Attach", request, out, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_put_file(struct agent_client *agent, const Agent__File *file, struct bh_err *err)
+{
+	return call(agent, AGENT, "PutFile", file, NULL, CHANGE_MS, err);
+}

@@ -143,3 +143,14 @@ int agent_reclaim_volumes(struct agent_client *agent, uint32_t container, struct
  */
 int agent_write_back(struct agent_client *agent, uint32_t victim, int timeout_ms,
 		     struct bh_err *err);
+
+/* Snapshots */
+
+/* After a failure the guest may yet come to be held, so release it in every case. */
+int agent_hold(struct agent_client *agent, struct bh_err *err);
+int agent_release(struct agent_client *agent, struct bh_err *err);
+
+/* Makes the first call to a restored guest. */
+int agent_attach(struct agent_client *agent, const Agent__AttachRequest *request,
+		 Agent__Attachment **out, struct bh_err *err);
+int agent_put_file(struct agent_client *agent, const Agent__File *file, struct bh_err *err);

@@ -24,6 +24,21 @@ static inline struct ether_addr vm_nic_address(unsigned slot)
 /* The network may use this many, for connections that do not retry. The rest is kept for stdio. */
 #define VSOCK_ACCEPTED_MAX 1536
 
+#define VM_PAGE_BYTES UINT64_C(4096)
+
+/* The most files in which a snapshot keeps its memory. */
+#define VM_LAYERS_MAX 8
+
+/*
+ * A snapshot records which version of the protocol its agent speaks. Raise this when the host comes
+ * to rely on a call or a field that older agents lack, and make the host ask before it relies on
+ * it.
+ */
+#define AGENT_PROTOCOL_VERSION 1
+
+/* The guest's folder for the files of the agent's PutFile. */
+#define AGENT_FILES "/dev/.files"
+
 /* A guest is offered more memory in steps of this size. */
 #define VM_MEMORY_STEP_BYTES (2 * BH_MIB)
 

@@ -3,11 +3,12 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "agent/agent.h"
 #include "agent/stream.h"
-#include "base/buffer.h"
+#include "base/message.h"
 
 #define TURNS_TO_SETTLE 16
 
@@ -201,6 +202,79 @@ static void a_connection_for_a_process_that_never_ran_is_closed(void **unused)
 	assert_delivers_then_ends(rig.host_fd, "", 0);
 }
 
+/* Loses the connection as a restored guest does. Returns the stream's offset, or -1 if it ended. */
+static int64_t restore(struct rig *rig)
+{
+	bh_auto(bh_message_freep) Agent__Attachment *reply =
+		bh_message_new(&agent__attachment__descriptor);
+
+	bh_closep(&rig->host_fd);
+	settle();
+	streams_detach(reply);
+	streams_hold(false);
+	settle();
+	for (size_t i = 0; i < reply->n_streams; i++)
+		if (reply->streams[i]->port == rig->port)
+			return (int64_t)reply->streams[i]->offset;
+	return -1;
+}
+
+static void output_waits_while_it_is_held_and_then_goes_on(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+
+	connect_host(&rig);
+	streams_hold(true);
+	assert_int_equal(write(rig.process_fd, "late", 4), 4);
+	bh_closep(&rig.process_fd);
+	settle();
+	assert_int_equal(read(rig.host_fd, &(char){ 0 }, 1), -1);
+	streams_hold(false);
+	assert_delivers_then_ends(rig.host_fd, "late", 4);
+}
+
+static void output_goes_on_from_its_offset_on_a_new_connection(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+	bh_auto(bh_buf_free) struct bh_buf sent = { 0 };
+	int carried = 0;
+
+	connect_host(&rig);
+	fill(rig.process_fd, &sent);
+	streams_hold(true);
+	assert_int_equal(ioctl(rig.host_fd, FIONREAD, &carried), 0);
+	assert_int_equal(restore(&rig), carried);
+	bh_closep(&rig.process_fd);
+	connect_host(&rig);
+	assert_delivers_then_ends(rig.host_fd, sent.data + carried, sent.size - carried);
+}
+
+static void input_neither_ends_nor_loses_a_byte_with_its_connection(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+
+	connect_host(&rig);
+	streams_hold(true);
+	assert_int_equal(write(rig.host_fd, "old", 3), 3);
+	assert_int_equal(restore(&rig), 3);
+	connect_host(&rig);
+	assert_int_equal(write(rig.host_fd, "new", 3), 3);
+	shutdown(rig.host_fd, SHUT_WR);
+	assert_delivers_then_ends(rig.process_fd, "oldnew", 6);
+}
+
+static void input_that_had_ended_before_the_hold_still_ends(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+
+	connect_host(&rig);
+	assert_int_equal(write(rig.host_fd, "all", 3), 3);
+	shutdown(rig.host_fd, SHUT_WR);
+	streams_hold(true);
+	assert_int_equal(restore(&rig), -1);
+	assert_delivers_then_ends(rig.process_fd, "all", 3);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -214,6 +288,10 @@ int main(void)
 		cmocka_unit_test(the_pipe_breaks_when_the_host_closes_but_not_when_it_half_closes),
 		cmocka_unit_test(input_that_the_host_has_closed_still_arrives_whole),
 		cmocka_unit_test(a_connection_for_a_process_that_never_ran_is_closed),
+		cmocka_unit_test(output_waits_while_it_is_held_and_then_goes_on),
+		cmocka_unit_test(output_goes_on_from_its_offset_on_a_new_connection),
+		cmocka_unit_test(input_neither_ends_nor_loses_a_byte_with_its_connection),
+		cmocka_unit_test(input_that_had_ended_before_the_hold_still_ends),
 	};
 	struct bh_err err;
 
