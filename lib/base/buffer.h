@@ -48,6 +48,16 @@ void bh_buf_commit(struct bh_buf *buf, size_t size);
 void bh_buf_append(struct bh_buf *buf, const void *data, size_t size);
 void bh_buf_printf(struct bh_buf *buf, const char *format, ...) bh_printf(2);
 
+static inline void bh_buf_add_le32(struct bh_buf *buf, uint32_t value)
+{
+	bh_buf_append(buf, &(uint32_t){ htole32(value) }, sizeof(value));
+}
+
+static inline void bh_buf_add_le64(struct bh_buf *buf, uint64_t value)
+{
+	bh_buf_append(buf, &(uint64_t){ htole64(value) }, sizeof(value));
+}
+
 /* Drops size bytes from the front. An emptied buffer holds no memory. */
 void bh_buf_consume(struct bh_buf *buf, size_t size);
 

@@ -5,6 +5,7 @@ foreach name : [
   'checkpoint',
   'clock',
   'gate',
+  'machine',
   'memory',
   'network',
   'supervisor',

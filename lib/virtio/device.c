@@ -61,16 +61,35 @@ int virtio_device_start(struct virtio_device *device, uint64_t features,
 	return 0;
 }
 
+static void leave_queues(struct virtio_device *device, struct virtqueue_layout *layouts)
+{
+	for (unsigned i = 0; layouts && i < device->ops->queue_count; i++)
+		if (device->queues[i])
+			layouts[i] = virtqueue_layout(device->queues[i]);
+	remove_queues(device);
+}
+
 void virtio_device_stop(struct virtio_device *device, struct virtqueue_layout *layouts)
 {
 	if (!device->active)
 		return;
 	device->active = false;
 	device->ops->reset(device);
-	for (unsigned i = 0; layouts && i < device->ops->queue_count; i++)
-		if (device->queues[i])
-			layouts[i] = virtqueue_layout(device->queues[i]);
-	remove_queues(device);
+	leave_queues(device, layouts);
+}
+
+int virtio_device_pause(struct virtio_device *device, struct virtqueue_layout *layouts,
+			struct bh_err *err)
+{
+	if (!device->active || !device->ops->pause) {
+		virtio_device_stop(device, layouts);
+		return 0;
+	}
+	if (device->ops->pause(device, err) < 0)
+		return bh_wrap(err, "pause %s", device->ops->name);
+	device->active = false;
+	leave_queues(device, layouts);
+	return 0;
 }
 
 void virtio_device_free(struct virtio_device *device)

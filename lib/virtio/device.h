@@ -32,7 +32,16 @@ struct virtio_device_ops {
 	void (*reset)(struct virtio_device *device);
 	void (*destroy)(struct virtio_device *device);
 
-	/* Optional, for templates: the state of an idle device. restore comes before activate. */
+	/*
+	 * Optional, in the place of reset: the device gives back every chain and leaves its queues,
+	 * but keeps all else for the next activate. After a failure it is still serving.
+	 */
+	int (*pause)(struct virtio_device *device, struct bh_err *err);
+
+	/*
+	 * Optional: the state of a device that holds no chain. Snapshots keep it, so later releases
+	 * must read it. restore comes before activate.
+	 */
 	void (*save)(struct virtio_device *device, struct bh_buf *out);
 	int (*restore)(struct virtio_device *device, struct bh_reader *in, struct bh_err *err);
 };
@@ -67,6 +76,10 @@ int virtio_device_start(struct virtio_device *device, uint64_t features,
 
 /* Resets an active device and frees its queues. layouts, if not NULL, gets where each stopped. */
 void virtio_device_stop(struct virtio_device *device, struct virtqueue_layout *layouts);
+
+/* Frees an active device's queues without a reset, so that it can be started where it paused. */
+int virtio_device_pause(struct virtio_device *device, struct virtqueue_layout *layouts,
+			struct bh_err *err);
 
 /* Stops and destroys. */
 void virtio_device_free(struct virtio_device *device);

@@ -156,6 +156,32 @@ static void destroy(struct virtio_device *device)
 	free(mem_of(device));
 }
 
+static void save(struct virtio_device *device, struct bh_buf *out)
+{
+	const struct virtio_mem *mem = mem_of(device);
+
+	bh_buf_add_le64(out, mem->offered_bytes);
+	for (size_t i = 0; i < usable_bytes(mem) / VIRTIO_MEM_BLOCK_BYTES; i++)
+		bh_buf_append(out, &(uint8_t){ mem->plugged[i] }, 1);
+}
+
+/* The machine has made its offer again by now, and with that has made the memory reachable. */
+static int restore(struct virtio_device *device, struct bh_reader *in, struct bh_err *err)
+{
+	struct virtio_mem *mem = mem_of(device);
+	uint64_t offered_bytes = bh_read_le64(in);
+
+	if (offered_bytes > mem->offered_bytes)
+		return bh_refuse(err, EBADMSG, "it had more memory than its machine");
+	for (size_t i = 0;
+	     i < bh_round_up(offered_bytes, VIRTIO_MEM_SECTION_BYTES) / VIRTIO_MEM_BLOCK_BYTES;
+	     i++) {
+		mem->plugged[i] = bh_read_u8(in);
+		mem->plugged_bytes += mem->plugged[i] * VIRTIO_MEM_BLOCK_BYTES;
+	}
+	return in->overrun ? bh_refuse(err, EBADMSG, "its state is cut short") : 0;
+}
+
 static const struct virtio_device_ops mem_ops = {
 	.name = "virtio-mem",
 	.id = VIRTIO_ID_MEM,
@@ -168,6 +194,8 @@ static const struct virtio_device_ops mem_ops = {
 	.queue_ready = queue_ready,
 	.reset = reset,
 	.destroy = destroy,
+	.save = save,
+	.restore = restore,
 };
 
 struct virtio_device *virtio_mem_new(struct bh_loop *loop, const struct guest_mem_region *region)

@@ -1,7 +1,6 @@
 /*
  * virtio-mem (virtio 1.2, section 5.15): a region of RAM that the guest takes block by block, as
- * far as the host offers it. The driver is hostile. A template holds none of this device's state,
- * so save only before the first offer.
+ * far as the host offers it. The driver is hostile.
  */
 #pragma once
 

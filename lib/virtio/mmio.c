@@ -25,7 +25,7 @@ static void config_changed(struct virtio_device *device)
 	struct virtio_mmio *mmio = device->transport;
 
 	mmio->config_generation++;
-	if (device->active)
+	if (mmio->registers.status & VIRTIO_CONFIG_S_DRIVER_OK)
 		interrupt(mmio, VIRTIO_MMIO_INT_CONFIG);
 }
 
@@ -270,10 +270,25 @@ bool virtio_mmio_is_thread_safe(const struct virtio_mmio_access *access)
 	       (access->write ? VIRTIO_MMIO_INTERRUPT_ACK : VIRTIO_MMIO_INTERRUPT_STATUS);
 }
 
-static void save_le32(struct bh_buf *out, uint32_t value)
+int virtio_mmio_pause(struct virtio_mmio *mmio, struct bh_err *err)
 {
-	value = htole32(value);
-	bh_buf_append(out, &value, sizeof(value));
+	struct virtio_mmio_queue *queues = mmio->registers.queues;
+	struct virtqueue_layout layouts[VIRTIO_QUEUES_MAX];
+
+	for (unsigned i = 0; i < VIRTIO_QUEUES_MAX; i++)
+		layouts[i] = queues[i].layout;
+	if (virtio_device_pause(mmio->device, layouts, err) < 0)
+		return bh_err_result(err);
+	for (unsigned i = 0; i < VIRTIO_QUEUES_MAX; i++)
+		queues[i].layout = layouts[i];
+	return 0;
+}
+
+int virtio_mmio_resume(struct virtio_mmio *mmio, struct bh_err *err)
+{
+	if (mmio->device->active || !should_be_active(mmio->registers.status))
+		return 0;
+	return start_device(mmio, err);
 }
 
 void virtio_mmio_save(struct virtio_mmio *mmio, struct bh_buf *out)
@@ -289,17 +304,16 @@ void virtio_mmio_save(struct virtio_mmio *mmio, struct bh_buf *out)
 		layouts[i] = r->queues[i].layout;
 	virtio_device_stop(mmio->device, layouts);
 
-	save_le32(out, ops->id);
-	save_le32(out, r->status);
-	save_le32(out, r->device_features_select);
-	save_le32(out, r->driver_features_select);
-	save_le32(out, r->queue_select);
-	save_le32(out, r->driver_features);
-	save_le32(out, r->driver_features >> 32);
-	save_le32(out, mmio->config_generation);
-	save_le32(out, mmio->interrupt_status);
+	bh_buf_add_le32(out, ops->id);
+	bh_buf_add_le32(out, r->status);
+	bh_buf_add_le32(out, r->device_features_select);
+	bh_buf_add_le32(out, r->driver_features_select);
+	bh_buf_add_le32(out, r->queue_select);
+	bh_buf_add_le64(out, r->driver_features);
+	bh_buf_add_le32(out, mmio->config_generation);
+	bh_buf_add_le32(out, mmio->interrupt_status);
 	for (unsigned i = 0; i < ops->queue_count; i++) {
-		save_le32(out, r->queues[i].ready);
+		bh_buf_add_le32(out, r->queues[i].ready);
 		virtqueue_layout_save(&layouts[i], out);
 	}
 	bh_buf_append(out, own.data, own.size);
@@ -326,7 +340,7 @@ int virtio_mmio_restore(struct virtio_mmio *mmio, struct bh_reader *in, struct b
 		return bh_refuse(err, EBADMSG, "the saved state is not that of %s", ops->name);
 	if (ops->restore && ops->restore(mmio->device, in, err) < 0)
 		return bh_wrap(err, "restore %s", ops->name);
-	if (should_be_active(r->status) && start_device(mmio, err) < 0)
+	if (virtio_mmio_resume(mmio, err) < 0)
 		return bh_err_result(err);
 	/* It may have been on its way to the interrupt controller when that was saved. */
 	if (pending)

@@ -54,6 +54,13 @@ void virtio_mmio_serve(struct virtio_mmio *mmio, const struct virtio_mmio_access
 /* Whether any thread may serve this access: those that an interrupt handler makes. */
 bool virtio_mmio_is_thread_safe(const struct virtio_mmio_access *access);
 
-/* Saving stops the device. Restore into a slot that was just given the same kind of device. */
+/* Pauses the device while the guest is stopped, and starts it again. Both may be repeated. */
+int virtio_mmio_pause(struct virtio_mmio *mmio, struct bh_err *err);
+int virtio_mmio_resume(struct virtio_mmio *mmio, struct bh_err *err);
+
+/*
+ * Saving stops a device that is not paused. Restore into a slot that was just given the same kind
+ * of device. Snapshots keep these bytes, so later releases must read them.
+ */
 void virtio_mmio_save(struct virtio_mmio *mmio, struct bh_buf *out);
 int virtio_mmio_restore(struct virtio_mmio *mmio, struct bh_reader *in, struct bh_err *err);

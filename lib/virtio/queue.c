@@ -73,7 +73,8 @@ int virtqueue_new(const struct virtqueue_config *config, struct virtqueue **out,
 	if (!map_rings(queue))
 		return bh_refuse(err, EFAULT, "a virtqueue is misaligned or outside guest memory");
 	pthread_mutex_init(&queue->lock, NULL);
-	queue->next_avail = queue->next_used = queue->flushed_used = config->layout.next_avail;
+	queue->next_avail = config->resumed ? le16toh(queue->used->idx) : config->layout.next_avail;
+	queue->next_used = queue->flushed_used = queue->next_avail;
 	*out = bh_take(&queue);
 	return 0;
 }

@@ -33,6 +33,7 @@ struct virtqueue_config {
 	struct virtqueue_layout layout;
 	const struct guest_mem *mem;
 	uint16_t size_max;
+	bool resumed;	   /* it goes on from the used ring's index, whatever the layout says */
 	uint64_t features; /* as negotiated */
 	/* A non-blocking eventfd that stands for the driver's notifications. Stays the caller's. */
 	int kick_fd;

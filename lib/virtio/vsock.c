@@ -50,6 +50,7 @@ struct vsock {
 	struct listener *listeners;
 	struct vsock_ports refusals[REFUSALS_MAX]; /* resets owed where there is no connection */
 	size_t refusal_count;
+	struct bh_buf lost; /* the ports of a restored guest's old connections, which get resets */
 };
 
 static struct vsock *vsock_of(struct virtio_device *device)
@@ -146,6 +147,12 @@ static bool produce(struct vsock *vsock, struct vsock_packet *packet, struct iov
 {
 	struct connection *connection = vsock->turns;
 
+	if (vsock->lost.size > 0) {
+		*packet = (struct vsock_packet){ .op = VIRTIO_VSOCK_OP_RST };
+		memcpy(&packet->ports, vsock->lost.data, sizeof(packet->ports));
+		bh_buf_consume(&vsock->lost, sizeof(packet->ports));
+		return true;
+	}
 	if (vsock->refusal_count > 0) {
 		*packet = (struct vsock_packet){ vsock->refusals[--vsock->refusal_count],
 						 VIRTIO_VSOCK_OP_RST };
@@ -167,7 +174,7 @@ static bool send_one(struct vsock *vsock)
 	struct vsock_packet packet;
 	struct iov_span room;
 
-	if ((!vsock->turns && !vsock->refusal_count) ||
+	if ((!vsock->turns && !vsock->refusal_count && !vsock->lost.size) ||
 	    !virtqueue_pop(queue, iov, CHAIN_MAX, &chain))
 		return false;
 	room = (struct iov_span){ room_iov, chain.writable.count, chain.writable.size };
@@ -378,10 +385,54 @@ static void vsock_reset(struct virtio_device *device)
 	struct connection *connection, *next;
 
 	vsock->refusal_count = 0;
+	bh_buf_free(&vsock->lost);
 	DL_FOREACH_SAFE(vsock->all, connection, next) {
 		vsock_stream_forget(&connection->stream);
 		review(connection);
 	}
+}
+
+/* It holds no chain between two turns, and its connections simply wait. */
+static int vsock_pause(struct virtio_device *device, struct bh_err *err)
+{
+	return 0;
+}
+
+static void save_ports(struct bh_buf *out, struct vsock_ports ports)
+{
+	bh_buf_add_le32(out, ports.host);
+	bh_buf_add_le32(out, ports.guest);
+}
+
+/* A connection ends in a socket of the host's, which cannot be saved. Its ports can. */
+static void vsock_save(struct virtio_device *device, struct bh_buf *out)
+{
+	struct vsock *vsock = vsock_of(device);
+	const struct connection *connection;
+
+	bh_buf_add_le32(out, HASH_COUNT(vsock->by_ports) + vsock->refusal_count);
+	DL_FOREACH(vsock->all, connection)
+		if (connection->listed)
+			save_ports(out, connection->stream.ports);
+	for (size_t i = 0; i < vsock->refusal_count; i++)
+		save_ports(out, vsock->refusals[i]);
+}
+
+static int vsock_restore(struct virtio_device *device, struct bh_reader *in, struct bh_err *err)
+{
+	uint32_t count = bh_read_le32(in);
+
+	if (in->overrun || count > VSOCK_CONNECTIONS_MAX + REFUSALS_MAX ||
+	    count > in->left / sizeof(struct vsock_ports))
+		return bh_refuse(err, EBADMSG, "its list of connections is damaged");
+	while (count-- > 0) {
+		struct vsock_ports ports;
+
+		ports.host = bh_read_le32(in);
+		ports.guest = bh_read_le32(in);
+		bh_buf_append(&vsock_of(device)->lost, &ports, sizeof(ports));
+	}
+	return 0;
 }
 
 static void vsock_destroy(struct virtio_device *device)
@@ -394,6 +445,7 @@ static void vsock_destroy(struct virtio_device *device)
 		free_connection(connection);
 	DL_FOREACH_SAFE(vsock->listeners, listener, next_listener)
 		free_listener(listener);
+	bh_buf_free(&vsock->lost);
 	free(vsock);
 }
 
@@ -408,6 +460,9 @@ static const struct virtio_device_ops vsock_ops = {
 	.queue_ready = vsock_queue_ready,
 	.reset = vsock_reset,
 	.destroy = vsock_destroy,
+	.pause = vsock_pause,
+	.save = vsock_save,
+	.restore = vsock_restore,
 };
 
 struct virtio_device *virtio_vsock_new(struct bh_loop *loop)

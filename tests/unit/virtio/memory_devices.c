@@ -134,6 +134,29 @@ static void malformed_requests_are_errors(void **state)
 	assert_int_equal(config(d, plugged_size), 0);
 }
 
+static void plugged_blocks_stay_so_in_a_restored_machine(void **state)
+{
+	bh_auto(bh_buf_free) struct bh_buf saved = { 0 };
+	struct driver *d = *state;
+	struct bh_err err;
+
+	start_mem(d, 3);
+	assert_int_equal(ask(d, VIRTIO_MEM_REQ_PLUG, BLOCK(1), 2).type, VIRTIO_MEM_RESP_ACK);
+	assert_int_equal(virtio_mmio_pause(&d->mmio, &err), 0);
+	virtio_mmio_save(&d->mmio, &saved);
+	driver_unplug(d);
+	driver_plug(d, virtio_mem_new(d->loop, &(struct guest_mem_region){ REGION_GPA, REGION_SIZE,
+									   region }));
+	virtio_mem_offer(d->mmio.device, 3 * VIRTIO_MEM_BLOCK_BYTES);
+	assert_int_equal(
+		virtio_mmio_restore(&d->mmio, &(struct bh_reader){ saved.data, saved.size }, &err),
+		0);
+	assert_int_equal(config(d, plugged_size), 2 * VIRTIO_MEM_BLOCK_BYTES);
+	assert_int_equal(ask(d, VIRTIO_MEM_REQ_STATE, BLOCK(1), 2).u.state.state,
+			 VIRTIO_MEM_STATE_PLUGGED);
+	assert_int_equal(ask(d, VIRTIO_MEM_REQ_PLUG, BLOCK(0), 1).type, VIRTIO_MEM_RESP_ACK);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -142,6 +165,7 @@ int main(void)
 		driver_test(the_guest_takes_what_is_offered_and_no_more),
 		driver_test(unplugged_blocks_go_back_to_the_host),
 		driver_test(malformed_requests_are_errors),
+		driver_test(plugged_blocks_stay_so_in_a_restored_machine),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

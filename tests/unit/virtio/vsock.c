@@ -407,6 +407,39 @@ static void stdio_leaves_the_network_its_connections(void **unused)
 
 #define vsock_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
+static void a_connection_outlasts_a_pause(void **unused)
+{
+	struct virtqueue_config queues[VIRTIO_QUEUES_MAX] = { guest->rings[0].config,
+							      guest->rings[1].config };
+
+	establish();
+	assert_int_equal(virtio_device_pause(device, NULL, &err), 0);
+	assert_int_equal(write(host, "on", 2), 2);
+	assert_null(receive());
+	queues[0].resumed = queues[1].resumed = true;
+	assert_int_equal(virtio_device_start(device, VIRTQUEUE_FEATURES, queues, &err), 0);
+	assert_memory_equal(expect(OP(RW))->payload, "on", 2);
+}
+
+static void a_restored_guest_has_its_old_connections_reset(void **unused)
+{
+	bh_auto(bh_buf_free) struct bh_buf state = { 0 };
+
+	establish();
+	device->ops->save(device, &state);
+	virtio_device_free(device);
+	device = virtio_vsock_new(guest->loop);
+	assert_int_equal(device->ops->restore(
+				 device, &(struct bh_reader){ state.data, state.size - 1 }, &err),
+			 -EBADMSG);
+	assert_int_equal(
+		device->ops->restore(device, &(struct bh_reader){ state.data, state.size }, &err),
+		0);
+	guest_start(guest, device);
+	assert_int_equal(expect(OP(RST))->header.src_port, HOST_PORT);
+	assert_null(receive());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -425,6 +458,8 @@ int main(void)
 		vsock_test(a_listener_gets_connections_until_it_is_closed),
 		vsock_test(network_traffic_cannot_take_every_connection),
 		vsock_test(stdio_leaves_the_network_its_connections),
+		vsock_test(a_connection_outlasts_a_pause),
+		vsock_test(a_restored_guest_has_its_old_connections_reset),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
