@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "virtio/workers.h"
 
-#define TURN_NS 100000 /* the least that the kernel grants */
+#define TIME_SLICE_NS 100000 /* the least that the kernel grants */
 
 struct virtio_fs {
 	struct virtio_device device;
@@ -55,11 +55,11 @@ static size_t serve(struct virtio_device *device, unsigned index, struct virtque
 }
 
 /*
- * From Linux 6.12 on, a thread that asks for short turns gets the CPU as soon as it wakes, though
- * no more of it. Where it shares one with a vCPU, the reply is then there before the guest has gone
- * idle. Older kernels ignore the wish, and new threads inherit it.
+ * Asks the scheduler for short time slices. From Linux 6.12 on, the thread then gets the CPU as
+ * soon as it wakes, though no more of it. Where it shares one with a vCPU, the reply is there
+ * before the guest has gone idle. Older kernels ignore the request, and new threads inherit it.
  */
-static void ask_for_short_turns(void)
+static void ask_for_short_slices(void)
 {
 	struct {
 		uint32_t size, policy;
@@ -71,7 +71,7 @@ static void ask_for_short_turns(void)
 
 	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) < 0 || attr.policy != SCHED_OTHER)
 		return;
-	attr.runtime_ns = TURN_NS;
+	attr.runtime_ns = TIME_SLICE_NS;
 	(void)syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
@@ -79,7 +79,7 @@ static int prepare_worker(struct virtio_device *device, struct bh_err *err)
 {
 	const struct jail_syscall *syscalls = fs_of(device)->syscalls;
 
-	ask_for_short_turns();
+	ask_for_short_slices();
 	if (syscalls && jail_allow_only(JAIL_LISTS(syscalls, jail_thread_syscalls, worker_syscalls,
 						   fs_server_syscalls),
 					err) < 0)

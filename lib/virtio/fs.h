@@ -12,15 +12,15 @@
 #define VIRTIO_FS_WORKERS_MAX 128
 
 /*
- * The device fills in finish and context. Workers descend from a thread that is made here, so they
- * keep the capabilities that the caller has now. Unless syscalls is NULL, that thread confines
- * itself and them to it, and to what they and the server need.
+ * Makes the device, and fills in finish and context. Workers descend from a thread that is made
+ * here, so they keep the capabilities that the caller has now. Unless syscalls is NULL, that thread
+ * jails itself and them, with that list and what they and the server need.
  */
 int virtio_fs_new(struct bh_loop *loop, struct fs_config config,
 		  const struct jail_syscall *syscalls, struct virtio_device **out,
 		  struct bh_err *err);
 
-/* Waits until the first worker is confined. Call it once, before the guest runs. */
+/* Waits until the first worker is jailed. Call it once, before the guest runs. */
 int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err);
 
 struct fs_server *virtio_fs_server(struct virtio_device *device);
@@ -30,5 +30,5 @@ typedef void virtio_fs_reply_fn(void *context, const struct fs_buffers *buffers,
 /* Has workers show each reply, unless it was parked, before the guest gets it. Call it early. */
 void virtio_fs_watch_replies(struct virtio_device *device, virtio_fs_reply_fn *show, void *context);
 
-/* False once the device has begun to stop, for which it waits for its workers. Thread-safe. */
+/* Returns false once the device has begun to stop, which waits for its workers. Thread-safe. */
 bool virtio_fs_is_serving(struct virtio_device *device);
