@@ -151,23 +151,12 @@ static int copy_blocks(struct layer_file from, struct layer_file to, uint64_t bl
 	return layer_mark(to.layer, block, count, err);
 }
 
-/* Copies those of some blocks that the target does not hold yet. */
-static int fill_gaps(struct layer_file from, struct layer_file to, uint64_t block, uint64_t end,
-		     struct bh_err *err)
-{
-	while (block < end) {
-		bool held;
-		int64_t count = layer_find(to.layer, block, end - block, &held, err);
+/* Is called for blocks that a layer holds. */
+typedef int visit_fn(void *context, struct layer_file from, uint64_t block, uint64_t count,
+		     struct bh_err *err);
 
-		if (count < 0 || (!held && copy_blocks(from, to, block, count, err) < 0))
-			return bh_err_result(err);
-		block += count;
-	}
-	return 0;
-}
-
-/* Reads a layer's whole map, and puts the layer beneath what to holds, unless that is NULL. */
-static int walk_layer(int fd, const struct layer_file *to, struct bh_err *err)
+/* Reads a layer's whole map. visit may be NULL. */
+static int walk_layer(int fd, visit_fn *visit, void *context, struct bh_err *err)
 {
 	bh_auto(layer_freep) struct layer *layer = NULL;
 	uint64_t end;
@@ -175,27 +164,45 @@ static int walk_layer(int fd, const struct layer_file *to, struct bh_err *err)
 	if (layer_open(fd, &layer, err) < 0)
 		return bh_err_result(err);
 	end = layer_shape(layer)->size_bytes / LAYER_BLOCK_BYTES;
-	if (to && layer_shape(layer)->size_bytes > layer_shape(to->layer)->size_bytes)
-		return bh_refuse(err, EBADMSG, "it is larger than the layer above it");
 	for (uint64_t block = 0; block < end;) {
 		bool held;
 		int64_t count = layer_find(layer, block, end - block, &held, err);
 
-		if (count < 0 || (held && to &&
-				  fill_gaps((struct layer_file){ fd, layer }, *to, block,
-					    block + count, err) < 0))
+		if (count < 0 ||
+		    (held && visit &&
+		     visit(context, (struct layer_file){ fd, layer }, block, count, err) < 0))
 			return bh_err_result(err);
 		block += count;
 	}
 	return 0;
 }
 
-static int walk_run(const struct bh_fds *files, struct disk_run run, const struct layer_file *to,
+/* Goes from the highest layer down. */
+static int walk_run(const struct bh_fds *files, struct disk_run run, visit_fn *visit, void *context,
 		    struct bh_err *err)
 {
 	for (size_t level = run.first + run.count; level-- > run.first;)
-		if (walk_layer(files->fd[level], to, err) < 0)
+		if (walk_layer(files->fd[level], visit, context, err) < 0)
 			return bh_wrap(err, "layer %zu of the disk", level);
+	return 0;
+}
+
+/* Copies those of some blocks that the merged layer does not hold yet. */
+static int fill_gaps(void *context, struct layer_file from, uint64_t block, uint64_t count,
+		     struct bh_err *err)
+{
+	const struct layer_file *merged = context;
+
+	if (layer_shape(from.layer)->size_bytes > layer_shape(merged->layer)->size_bytes)
+		return bh_refuse(err, EBADMSG, "it is larger than the layer above it");
+	for (uint64_t end = block + count; block < end;) {
+		bool held;
+		int64_t alike = layer_find(merged->layer, block, end - block, &held, err);
+
+		if (alike < 0 || (!held && copy_blocks(from, *merged, block, alike, err) < 0))
+			return bh_err_result(err);
+		block += alike;
+	}
 	return 0;
 }
 
@@ -211,7 +218,7 @@ int disk_stack_merge(const struct disk_stack *stack, struct disk_run run, int fd
 	if (disk_stack_open_files(stack, &files, err) < 0 ||
 	    layer_open(files.fd[run.first + run.count - 1], &highest, err) < 0 ||
 	    layer_create(fd, layer_shape(highest), err) < 0 || layer_open(fd, &merged, err) < 0 ||
-	    walk_run(&files, run, &(struct layer_file){ fd, merged }, err) < 0 ||
+	    walk_run(&files, run, fill_gaps, &(struct layer_file){ fd, merged }, err) < 0 ||
 	    layer_commit(merged, err) < 0)
 		return bh_wrap(err, "merge layers");
 	return 0;
@@ -224,5 +231,64 @@ int disk_stack_check(const struct disk_stack *stack, struct bh_err *err)
 
 	if (open_disk(stack, &disk, err) < 0 || disk_stack_open_files(stack, &files, err) < 0)
 		return bh_err_result(err);
-	return walk_run(&files, (struct disk_run){ 1, stack->count - 1 }, NULL, err);
+	return walk_run(&files, (struct disk_run){ 1, stack->count - 1 }, NULL, NULL, err);
+}
+
+/* A file that is losing the blocks that higher layers hide. */
+struct trimmed {
+	int fd;
+	uint64_t blocks_offset;
+};
+
+static int punch_hidden(void *context, struct layer_file from, uint64_t block, uint64_t count,
+			struct bh_err *err)
+{
+	const struct trimmed *trimmed = context;
+	off_t start = (off_t)(trimmed->blocks_offset + block * LAYER_BLOCK_BYTES);
+	off_t size = (off_t)(count * LAYER_BLOCK_BYTES);
+	off_t data = lseek(trimmed->fd, start, SEEK_DATA);
+
+	if (data < 0 || data >= start + size)
+		return 0;
+	if (fallocate(trimmed->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, size) < 0 &&
+	    errno != EOPNOTSUPP)
+		return bh_fail(err, errno, "free the blocks that it hides");
+	return 0;
+}
+
+static int trim_layer(const struct disk_stack *stack, const struct bh_fds *files, size_t level,
+		      struct bh_err *err)
+{
+	bh_auto(layer_freep) struct layer *layer = NULL;
+	bh_auto(bh_closep) int fd = -1;
+	struct stat file;
+
+	if (stat_layer(stack, level, &file, err) < 0)
+		return bh_err_result(err);
+	if (file.st_nlink > 1)
+		return 0;
+	fd = openat(stack->dir_fd, stack->names[level], O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0)
+		return bh_fail(err, errno, "open the disk's layer %s", stack->names[level]);
+	if (level > 0 && layer_open(fd, &layer, err) < 0)
+		return bh_wrap(err, "layer %zu of the disk", level);
+	return walk_run(files, (struct disk_run){ level + 1, stack->count - level - 1 },
+			punch_hidden, &(struct trimmed){ fd, layer ? layer_offset(layer, 0) : 0 },
+			err);
+}
+
+int disk_stack_trim(const struct disk_stack *stack, struct bh_err *err)
+{
+	bh_auto(bh_fds_close) struct bh_fds files = { 0 };
+
+	if (disk_stack_open_files(stack, &files, err) < 0)
+		return bh_err_result(err);
+	/* A VM that was killed may have left a map that is not durable yet. */
+	for (size_t level = 1; level < files.count; level++)
+		if (fdatasync(files.fd[level]) < 0)
+			return bh_fail(err, errno, "sync the disk's layer %s", stack->names[level]);
+	for (size_t level = 0; level + 1 < files.count; level++)
+		if (trim_layer(stack, &files, level, err) < 0)
+			return bh_err_result(err);
+	return 0;
 }

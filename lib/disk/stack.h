@@ -38,3 +38,9 @@ int disk_stack_merge(const struct disk_stack *stack, struct disk_run run, int fd
 
 /* Reads every header and map. -EBADMSG if one is damaged, or a file is truncated. */
 int disk_stack_check(const struct disk_stack *stack, struct bh_err *err);
+
+/*
+ * Frees the blocks that higher layers hide, in each file that has no other hard link. Such a file
+ * is of no use without those layers afterwards. No VM may be running on the disk.
+ */
+int disk_stack_trim(const struct disk_stack *stack, struct bh_err *err);

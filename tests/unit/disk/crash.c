@@ -146,7 +146,6 @@ static void a_crash_keeps_what_was_flushed_and_shows_nothing_that_was_never_writ
 static void after_a_sync_has_failed_no_flush_succeeds(void **unused)
 {
 	bh_auto(disk_freep) struct disk *disk = start();
-	struct bh_err err;
 
 	change_a_block(disk);
 	host.sync_failure = ENOSPC;

@@ -12,12 +12,7 @@
 #define BASE_BYTES BH_MIB
 #define DISK_BYTES (2 * BH_MIB)
 
-#define assert_works(call)                        \
-	do {                                      \
-		struct bh_err err;                \
-		if ((call) < 0)                   \
-			fail_msg("%s", err.text); \
-	} while (0)
+static _Thread_local struct bh_err err;
 
 struct folder {
 	char path[32];
@@ -61,7 +56,6 @@ static inline int folder_set_up(void **state)
 static inline int folder_tear_down(void **state)
 {
 	bh_auto(bh_freep) struct folder *folder = *state;
-	struct bh_err err;
 
 	while (folder->stack.count > 0)
 		free(folder->stack.names[--folder->stack.count]);

@@ -103,6 +103,25 @@ static void zeroing_hides_lower_layers_and_takes_no_space_even_after_a_merge(voi
 	check_reopened(folder);
 }
 
+static void a_trim_frees_hidden_blocks_but_not_in_a_layer_that_is_shared(void **state)
+{
+	struct folder *folder = *state;
+	const struct disk_stack *stack = &folder->stack;
+
+	fill_and_flush(folder, BASE_BYTES, BH_MIB, 'a');
+	folder_add_top(folder, DISK_BYTES);
+	fill_and_flush(folder, 4096, DISK_BYTES - 8192, 0);
+	assert_int_equal(linkat(stack->dir_fd, stack->names[0], stack->dir_fd, "shared", 0), 0);
+	assert_works(disk_stack_trim(stack, &err));
+	assert_true(folder_layer_bytes(folder, 0) >= BASE_BYTES);
+	assert_true(folder_layer_bytes(folder, 1) < 32 * BH_KIB);
+
+	assert_int_equal(unlinkat(stack->dir_fd, "shared", 0), 0);
+	assert_works(disk_stack_trim(stack, &err));
+	assert_true(folder_layer_bytes(folder, 0) < 32 * BH_KIB);
+	check_reopened(folder);
+}
+
 static void a_write_that_was_lost_does_not_show_through_a_later_one(void **state)
 {
 	struct folder *folder = *state;
@@ -120,13 +139,12 @@ static void a_disk_grows_to_terabytes_at_no_cost_but_never_shrinks(void **state)
 	struct folder *folder = *state;
 	bh_auto(disk_freep) struct disk *disk = NULL;
 	uint8_t last[512] = "end", found[512];
-	struct bh_err why;
 
 	folder_add_top(folder, 1024 * BH_GIB);
 	assert_true(folder_layer_bytes(folder, 2) < 16 * BH_KIB);
 	disk = folder_open(folder);
 	assert_works(disk_write(disk, 1024 * BH_GIB - 512, SPAN_OF(last, 512), &err));
-	assert_int_equal(disk_write(disk, 1024 * BH_GIB - 511, SPAN_OF(last, 512), &why), -ERANGE);
+	assert_int_equal(disk_write(disk, 1024 * BH_GIB - 511, SPAN_OF(last, 512), &err), -ERANGE);
 	/* It is more of the map than is kept in memory. */
 	assert_works(disk_zero(disk, BH_GIB, 40 * BH_GIB, &err));
 	assert_works(disk_flush(disk, &err));
@@ -134,13 +152,11 @@ static void a_disk_grows_to_terabytes_at_no_cost_but_never_shrinks(void **state)
 	assert_memory_equal(found, last, 512);
 	folder_check(folder, disk);
 	assert_works(disk_stack_check(&folder->stack, &err));
-	assert_int_equal(disk_stack_new_top(&folder->stack, -1, BH_GIB, &why), -EINVAL);
+	assert_int_equal(disk_stack_new_top(&folder->stack, -1, BH_GIB, &err), -EINVAL);
 }
 
 static void assert_refused(const struct folder *folder, int code, const char *reason)
 {
-	struct bh_err err;
-
 	assert_int_equal(disk_stack_check(&folder->stack, &err), -code);
 	assert_contains(err.text, reason);
 }
@@ -160,7 +176,6 @@ static void damage_to_any_byte_of_the_header_or_the_map_is_refused(void **state)
 	bh_auto(bh_closep) int fd = folder_open_layer(folder, 1);
 	bh_auto(disk_freep) struct disk *disk = NULL;
 	uint8_t sector[512] = { 0 };
-	struct bh_err err;
 
 	fill_and_flush(folder, 0, 4096, 'a');
 	for (off_t i = 0; i < 1024; i++) {
@@ -224,7 +239,6 @@ struct writer {
 static void *write_one_sector_of_each_block(void *argument)
 {
 	struct writer *writer = argument;
-	struct bh_err err;
 
 	for (uint64_t at = writer->sector * UINT64_C(512); at < DISK_BYTES; at += 4096) {
 		void *data = memset(writer->folder->expected + at, 'a' + (int)writer->sector, 512);
@@ -261,6 +275,7 @@ int main(void)
 		folder_test(a_long_chain_of_layers_reads_as_what_was_written),
 		folder_test(merges_leave_a_large_layer_alone),
 		folder_test(zeroing_hides_lower_layers_and_takes_no_space_even_after_a_merge),
+		folder_test(a_trim_frees_hidden_blocks_but_not_in_a_layer_that_is_shared),
 		folder_test(a_write_that_was_lost_does_not_show_through_a_later_one),
 		folder_test(a_disk_grows_to_terabytes_at_no_cost_but_never_shrinks),
 		folder_test(damage_to_any_byte_of_the_header_or_the_map_is_refused),

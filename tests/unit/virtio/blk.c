@@ -4,8 +4,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-#include "disk/folder.h"
 #include "virtio/ring.h"
+
+#include "disk/folder.h"
 
 #define NO_STATUS 0xee
 
@@ -154,7 +155,6 @@ static void a_switch_flushes_the_old_top_and_writes_only_to_the_new_one(void **s
 {
 	struct folder *folder = *state;
 	struct bh_fds files;
-	struct bh_err why;
 
 	device->features |= 1 << VIRTIO_BLK_F_FLUSH;
 	assert_int_equal(request(VIRTIO_BLK_T_OUT, 0, expect(folder, 0, 'a', 4096), 4096), 0);
@@ -171,7 +171,7 @@ static void a_switch_flushes_the_old_top_and_writes_only_to_the_new_one(void **s
 
 	folder_add_top(folder, 2 * DISK_BYTES);
 	files = folder_files(folder);
-	assert_int_equal(virtio_blk_switch(device, &files, &why), -EINVAL);
+	assert_int_equal(virtio_blk_switch(device, &files, &err), -EINVAL);
 	assert_int_equal(request(VIRTIO_BLK_T_IN, 0, NULL, 4096), 0);
 	assert_memory_equal(buffer(1), folder->expected, 4096);
 }
@@ -187,7 +187,6 @@ static void stall_a_write(struct folder *folder)
 static void on_a_full_host_a_write_waits_and_the_user_is_told_once(void **state)
 {
 	struct bh_fds files = folder_files(*state);
-	struct bh_err err;
 
 	stall_a_write(*state);
 	assert_int_equal(request(VIRTIO_BLK_T_IN, 0, NULL, 512), 0);
