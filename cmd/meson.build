@@ -1,4 +1,5 @@
 subdir('bulkhead')
 subdir('bulkhead-gate')
 subdir('bulkhead-selftest')
+subdir('bulkhead-unpack')
 subdir('bulkhead-vm')

@@ -144,11 +144,36 @@ void cli_print_options(FILE *out, const struct cli_option *options)
 	}
 }
 
+const char *cli_command_word(const struct cli_command *command)
+{
+	const char *space = strrchr(command->name, ' ');
+
+	return space ? space + 1 : command->name;
+}
+
+const struct cli_command *cli_find_command(const struct cli_command *const *list, const char *word)
+{
+	while (*list && !bh_streq(cli_command_word(*list), word))
+		list++;
+	return *list;
+}
+
+void cli_print_commands(FILE *out, const struct cli_command *const *list)
+{
+	fputs("\nCommands:\n", out);
+	for (; *list; list++)
+		fprintf(out, "  %-12s%s\n", cli_command_word(*list), (*list)->summary);
+}
+
 void cli_print_command_help(FILE *out, const struct cli_command *command)
 {
+	const char *operands = command->subcommands ? "COMMAND" : command->operands;
+
 	fprintf(out, "Usage: bulkhead %s%s%s%s\n\n%s\n", command->name,
-		command->options ? " [OPTION...]" : "", command->operands ? " " : "",
-		command->operands ?: "", command->summary);
+		command->options ? " [OPTION...]" : "", operands ? " " : "", operands ?: "",
+		command->summary);
+	if (command->subcommands)
+		cli_print_commands(out, command->subcommands);
 	if (command->options) {
 		fputs("\nOptions:\n", out);
 		cli_print_options(out, command->options);

@@ -85,7 +85,16 @@ struct cli_command {
 
 	/* Returns the exit status, or -errno for main to report. */
 	int (*run)(const struct cli_call *call, struct bh_err *err);
+
+	/* In place of run, for a group such as "image". They have names such as "image pull". */
+	const struct cli_command *const *subcommands; /* ends with NULL */
 };
+
+/* The last word of its name. */
+const char *cli_command_word(const struct cli_command *command);
+
+/* The command of a list that a word names, or NULL. */
+const struct cli_command *cli_find_command(const struct cli_command *const *list, const char *word);
 
 struct cli_parse_result {
 	struct cli_list operands; /* for the caller to free; items ends with NULL */
@@ -100,6 +109,7 @@ int cli_parse(const struct cli_option *options, bool options_first, char **words
 void cli_free_args(const struct cli_option *options, void *args);
 
 void cli_print_options(FILE *out, const struct cli_option *options);
+void cli_print_commands(FILE *out, const struct cli_command *const *list);
 void cli_print_command_help(FILE *out, const struct cli_command *command);
 
 /* Returns 1 for a --format of "json", 0 for "table" or NULL. */

@@ -13,6 +13,7 @@
 	X(events) \
 	X(exec) \
 	X(features) \
+	X(image) \
 	X(kill) \
 	X(list) \
 	X(manual) \

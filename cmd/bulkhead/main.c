@@ -44,9 +44,8 @@ const struct cli_option global_options[] = {
 static int print_help(void)
 {
 	puts("Usage: bulkhead [GLOBAL OPTION...] COMMAND [OPTION...] [OPERAND...]\n\n"
-	     "run OCI containers, each in a virtual machine of its own\n\nCommands:");
-	for (size_t i = 0; commands[i]; i++)
-		printf("  %-12s%s\n", commands[i]->name, commands[i]->summary);
+	     "run OCI containers, each in a virtual machine of its own");
+	cli_print_commands(stdout, commands);
 	puts("\nGlobal options:");
 	cli_print_options(stdout, global_options);
 	puts("\nFor a command's options: bulkhead COMMAND --help");
@@ -175,27 +174,40 @@ static int run_command(const struct cli_command *command, const struct globals *
 	return status;
 }
 
+/* Runs the command that the first of the words names, among a group's or among all. */
+static int run_from(const struct cli_command *group, const struct globals *globals, char **words,
+		    bool help)
+{
+	const struct cli_command *command =
+		cli_find_command(group ? group->subcommands : commands, words[0]);
+	struct bh_err err;
+
+	if (!command) {
+		bh_err_set(&err, EINVAL, false, "no command \"%s\": see bulkhead %s%s--help",
+			   words[0], group ? group->name : "", group ? " " : "");
+		return report(&err, UNKNOWN_COMMAND_STATUS);
+	}
+	if (command->subcommands && words[1] && words[1][0] != '-')
+		return run_from(command, globals, words + 1, help);
+	return run_command(command, globals,
+			   help || command->subcommands ? (char *[]){ "--help", NULL } : words + 1);
+}
+
 static int dispatch(struct globals *globals, const struct cli_parse_result *parsed)
 {
-	char **words = parsed->operands.items;
-	bool help = parsed->help || bh_streq(words[0], "help");
-	const char *name = words[bh_streq(words[0], "help")];
+	bool is_help = bh_streq(parsed->operands.items[0], "help");
+	char **words = parsed->operands.items + is_help;
 	bh_auto(bh_freep) char *root = NULL;
 	struct bh_err err;
 
 	if (globals->version)
 		return print_version();
-	if (!name)
+	if (!words[0])
 		return print_help();
 	if (open_log(globals, &err) < 0 || choose_root(globals, &root, &err) < 0)
 		return report(&err, 1);
 	globals->root = root;
-	for (size_t i = 0; commands[i]; i++)
-		if (bh_streq(commands[i]->name, name))
-			return run_command(commands[i], globals,
-					   help ? (char *[]){ "--help", NULL } : words + 1);
-	bh_err_set(&err, EINVAL, false, "no command \"%s\": see bulkhead --help", name);
-	return report(&err, UNKNOWN_COMMAND_STATUS);
+	return run_from(NULL, globals, words, is_help || parsed->help);
 }
 
 /* A file that we open must never land on 0, 1 or 2, and become a container's stdio. */

@@ -1,4 +1,5 @@
 /* The manual page and shell completions, from the tables that the parser reads. */
+#include "base/alloc.h"
 #include "commands.h"
 
 /* The next option that is not hidden, from this one on, or NULL. */
@@ -38,6 +39,18 @@ static void man_options(const struct cli_option *options)
 	}
 }
 
+static void man_commands(const struct cli_command *const *list)
+{
+	for (const struct cli_command *const *c = list; *c; c++) {
+		put_roff(".SS ", (*c)->name, " ");
+		put_roff("", (*c)->operands ?: "", "\n");
+		put_roff("\\&", (*c)->summary, "\n");
+		man_options((*c)->options);
+		if ((*c)->subcommands)
+			man_commands((*c)->subcommands);
+	}
+}
+
 static void print_man(void)
 {
 	puts(".TH BULKHEAD 8 \"\" \"bulkhead " BULKHEAD_VERSION "\"\n.nh\n.ad l\n"
@@ -50,12 +63,7 @@ static void print_man(void)
 	     ".SH GLOBAL OPTIONS");
 	man_options(global_options);
 	puts(".SH COMMANDS");
-	for (const struct cli_command *const *c = commands; *c; c++) {
-		put_roff(".SS ", (*c)->name, " ");
-		put_roff("", (*c)->operands ?: "", "\n");
-		put_roff("\\&", (*c)->summary, "\n");
-		man_options((*c)->options);
-	}
+	man_commands(commands);
 	puts(".SH ENVIRONMENT\n"
 	     ".TP\n.B BULKHEAD_CONFIG\nthe default for \\fB\\-\\-config\\fR\n"
 	     ".TP\n.B BULKHEAD_ENGINE\nthe default for \\fB\\-\\-engine\\fR\n"
@@ -64,6 +72,7 @@ static void print_man(void)
 	     ".TP\n.I /etc/bulkhead/policies/NAME.json\ninstalled policies\n"
 	     ".TP\n.I /etc/bulkhead/denials.json\nwhat no sandbox may reach\n"
 	     ".TP\n.I /run/bulkhead\nthe state of containers\n"
+	     ".TP\n.I /var/lib/bulkhead\nimages and named sandboxes\n"
 	     ".TP\n.I /var/cache/bulkhead\ntemplates and other caches, which are safe to delete");
 }
 
@@ -84,21 +93,40 @@ static bool takes_id(const struct cli_command *command)
 	return command->operands && bh_skip_prefix(command->operands, "ID");
 }
 
+static void bash_words(const struct cli_command *const *list)
+{
+	fputs("operands='", stdout);
+	for (; *list; list++)
+		printf("%s ", cli_command_word(*list));
+	fputs("' ", stdout);
+}
+
+static void bash_cases(const struct cli_command *const *list)
+{
+	for (const struct cli_command *const *c = list; *c; c++) {
+		printf("\t\t'%s') ids=%s ", (*c)->name, takes_id(*c) ? "yes" : "''");
+		bash_options((*c)->options);
+		if (!(*c)->subcommands) {
+			puts(" ;;");
+			continue;
+		}
+		printf(" group='%s ' ", (*c)->name);
+		bash_words((*c)->subcommands);
+		puts("&& continue ;;");
+		bash_cases((*c)->subcommands);
+	}
+}
+
 static void print_bash(void)
 {
-	fputs("_bulkhead() {\n\tlocal i options valued operands='", stdout);
-	for (const struct cli_command *const *c = commands; *c; c++)
-		printf("%s ", (*c)->name);
-	fputs("' ids=''\n\t", stdout);
+	fputs("_bulkhead() {\n\tlocal i options valued ", stdout);
+	bash_words(commands);
+	fputs("group='' ids=''\n\t", stdout);
 	bash_options(global_options);
 	puts("\n\tfor ((i = 1; i < COMP_CWORD; i++)); do\n"
 	     "\t\t[[ $valued == *\" ${COMP_WORDS[i - 1]} \"* ]] && continue\n"
-	     "\t\tcase ${COMP_WORDS[i]} in");
-	for (const struct cli_command *const *c = commands; *c; c++) {
-		printf("\t\t%s) ids=%s ", (*c)->name, takes_id(*c) ? "yes" : "''");
-		bash_options((*c)->options);
-		puts(" ;;");
-	}
+	     "\t\tcase $group${COMP_WORDS[i]} in");
+	bash_cases(commands);
 	puts("\t\t*) continue ;;\n\t\tesac\n\t\toperands=''\n\t\tbreak\n\tdone\n"
 	     "\t[[ $valued == *\" $3 \"* ]] && return\n"
 	     "\t[[ -z $ids ]] || operands=$(\"${COMP_WORDS[@]:0:i}\" list --quiet 2>/dev/null)\n"
@@ -119,6 +147,20 @@ static void fish_options(const char *condition, const char *name, const struct c
 	}
 }
 
+static void fish_group(const struct cli_command *group)
+{
+	bh_auto(bh_freep) char *within = bh_format(
+		"__fish_seen_subcommand_from %s; and __fish_seen_subcommand_from", group->name);
+
+	for (const struct cli_command *const *c = group->subcommands; *c; c++) {
+		printf("complete -c bulkhead -n 'test (commandline -opc)[-1] = %s' -f -a %s -d '",
+		       group->name, cli_command_word(*c));
+		put_escaped((*c)->summary, "'\\");
+		puts("'");
+		fish_options(within, cli_command_word(*c), (*c)->options);
+	}
+}
+
 static void print_fish(void)
 {
 	fish_options("__fish_use_subcommand", "", global_options);
@@ -127,6 +169,8 @@ static void print_fish(void)
 		put_escaped((*c)->summary, "'\\");
 		puts("'");
 		fish_options("__fish_seen_subcommand_from", (*c)->name, (*c)->options);
+		if ((*c)->subcommands)
+			fish_group(*c);
 		if (takes_id(*c))
 			printf("complete -c bulkhead -n '__fish_seen_subcommand_from %s' -f "
 			       "-a '(bulkhead list --quiet 2>/dev/null)'\n",
@@ -143,26 +187,36 @@ static void zsh_options(const struct cli_option *options)
 	}
 }
 
-static void print_zsh(void)
+static void zsh_commands(const struct cli_command *const *list, const struct cli_option *options)
 {
-	fputs("#compdef bulkhead\nlocal state line curcontext=$curcontext\nlocal -a names=(\n",
-	      stdout);
-	for (const struct cli_command *const *c = commands; *c; c++) {
-		printf("\t\"%s:", (*c)->name);
+	fputs("names=(\n", stdout);
+	for (const struct cli_command *const *c = list; *c; c++) {
+		printf("\t\"%s:", cli_command_word(*c));
 		put_escaped((*c)->summary, "\"$`\\");
 		puts("\"");
 	}
-	fputs(")\n_arguments -C ':command:_describe command names' '*::word:->words'", stdout);
-	zsh_options(global_options);
+	fputs(")\nstate=\n_arguments -C ':command:_describe command names' '*::word:->words'",
+	      stdout);
+	zsh_options(options);
 	puts("\n[[ $state == words ]] || return\ncase $words[1] in");
-	for (const struct cli_command *const *c = commands; *c; c++) {
-		printf("%s) _arguments '*:operand:%s'", (*c)->name,
-		       takes_id(*c) ? "{compadd -- $(bulkhead list --quiet 2>/dev/null)}"
-				    : "_files");
+	for (const struct cli_command *const *c = list; *c; c++) {
+		printf("%s) ", cli_command_word(*c));
+		if ((*c)->subcommands)
+			zsh_commands((*c)->subcommands, NULL);
+		else
+			printf("_arguments '*:operand:%s'",
+			       takes_id(*c) ? "{compadd -- $(bulkhead list --quiet 2>/dev/null)}"
+					    : "_files");
 		zsh_options((*c)->options);
 		puts(" ;;");
 	}
 	puts("esac");
+}
+
+static void print_zsh(void)
+{
+	puts("#compdef bulkhead\nlocal state line curcontext=$curcontext\nlocal -a names");
+	zsh_commands(commands, global_options);
 }
 
 static int manual_run(const struct cli_call *call, struct bh_err *err)

@@ -46,6 +46,8 @@ bulkhead = executable(
   'do/rules.c',
   'main.c',
   'manual.c',
+  'named/data.c',
+  'named/image.c',
   'rootless.c',
   'setup/builds.c',
   'setup/clients.c',
@@ -54,7 +56,7 @@ bulkhead = executable(
   'terminal.c',
   'units.c',
   commit_header,
-  dependencies: [libseccomp, runc_dep, sandbox_dep],
+  dependencies: [image_dep, libseccomp, runc_dep, sandbox_dep],
   install: true,
 )
 

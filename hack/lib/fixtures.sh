@@ -95,6 +95,12 @@ clients_folder() {
 	cached_group clients unpack_clients
 }
 
+registry_program() {
+	local dir
+	dir=$(cached_group registry unpack_group registry)
+	echo "$dir/usr/bin/docker-registry"
+}
+
 unpack_kubernetes() {
 	say "Fetching Kubernetes"
 	MAMBA_ROOT_PREFIX=$PWD/mamba micromamba create --yes --quiet --prefix "$PWD/all" --channel conda-forge \
@@ -116,6 +122,7 @@ fetch_fixtures() {
 		image_folder "$name"
 	done
 	clients_folder
+	registry_program
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
 	fi

@@ -21,6 +21,7 @@ fuzz_targets = [
   ['relay', files('relay.c'), relay_dep],
   ['tls', files('tls.c'), gate_dep],
   ['ttrpc', files('ttrpc.c'), [protocol_dep, ttrpc_dep]],
+  ['unpack', files('unpack.c'), unpack_dep],
   ['vhost-user', files('vhost_user.c'), virtio_dep],
   ['virtqueue', files('virtqueue.c'), virtio_dep],
   ['vsock', files('vsock.c'), virtio_dep],

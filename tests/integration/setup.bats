@@ -130,6 +130,8 @@ toml_to_json() {
 	eval "$(bulkhead manual bash)"
 	assert_equal "$(completions bulkhead --debug dele)" delete
 	assert_equal "$(completions bulkhead delete --f)" --force
+	assert_equal "$(completions bulkhead image l)" list
+	assert_equal "$(completions bulkhead image list --f)" --format
 	assert_equal "$(completions listing --root start kill w)" web
 	assert_equal "$(completions bulkhead run --bundle '')" ''
 

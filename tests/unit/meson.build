@@ -14,6 +14,7 @@ foreach folder : [
   'fs',
   'gate',
   'guest',
+  'image',
   'jail',
   'json',
   'mounts',
