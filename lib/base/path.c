@@ -139,6 +139,14 @@ char *bh_path_beneath(const char *path, const char *folder)
 	return bh_strdup(rest + (*rest == '/'));
 }
 
+char *bh_path_relocate(const char *path, const char *from, const char *to)
+{
+	const char *rest = path + strlen(from);
+
+	rest += *rest == '/';
+	return bh_format("%s%s%s", to, *rest && !bh_streq(to, "/") ? "/" : "", rest);
+}
+
 char *bh_path_of_fd(int fd)
 {
 	bh_auto(bh_freep) char *link = bh_format("/proc/thread-self/fd/%d", fd);

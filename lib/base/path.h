@@ -33,6 +33,9 @@ bool bh_path_within(const char *path, const char *dir);
  */
 char *bh_path_beneath(const char *path, const char *folder);
 
+/* Where a path that lies in the folder from is, once that folder is at to. The caller frees it. */
+char *bh_path_relocate(const char *path, const char *from, const char *to);
+
 /* The resolved path at which an open file is, or NULL with errno. The caller frees it. */
 char *bh_path_of_fd(int fd);
 

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/thread.h"
 #include "enforce/restrict.h"
 #include "oci/mount.h"
@@ -78,6 +79,15 @@ static int gather(struct enforcer *enforcer, const struct enforcer_config *confi
 	return policy_read_secrets(enforcer->policy, err);
 }
 
+/* It is made now, or a guest could make it, and fill it with records for the host to obey. */
+static void hide_data_folder(struct enforcer *enforcer)
+{
+	struct bh_err ignored; /* then no guest can make it either */
+
+	bh_make_dirs(enforcer->settings->data_dir, 0700, &ignored);
+	policy_set_private_folder(enforcer->policy, enforcer->settings->data_dir);
+}
+
 int enforcer_new(const struct enforcer_config *config, struct enforcer **out, struct bh_err *err)
 {
 	bh_auto(enforcer_freep) struct enforcer *enforcer = bh_new(struct enforcer);
@@ -91,6 +101,7 @@ int enforcer_new(const struct enforcer_config *config, struct enforcer **out, st
 		return bh_err_result(err);
 	if (policy_contents(enforcer->policy)->n_layers == 0)
 		return 0;
+	hide_data_folder(enforcer);
 	if (audit_open(enforcer->policy, config->id, config->notice_fd, &enforcer->audit, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&enforcer);

@@ -247,6 +247,7 @@ struct restrict_patterns restrict_patterns(const struct policy *policy, const ch
 		add_path(&patterns, contents->layers[i]->file->audit, folder);
 	}
 	add_path(&patterns, cache_dir, folder);
+	add_path(&patterns, policy_private_folder(policy), folder);
 	return patterns;
 }
 

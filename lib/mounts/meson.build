@@ -6,6 +6,7 @@ mounts_dep = declare_dependency(
     'overlay.c',
     'overmount.c',
     'pod_volume.c',
+    'private_folder.c',
     'share.c',
     'share_check.c',
     'source.c',

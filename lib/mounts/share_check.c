@@ -51,15 +51,6 @@ static int check_readable(const struct policy *policy, const char *path, struct 
 	return 0;
 }
 
-/* Rewrites a path that lies in the folder from, so that it lies in to. The caller frees it. */
-static char *relocate(const char *path, const char *from, const char *to)
-{
-	const char *rest = path + strlen(from);
-
-	rest += *rest == '/';
-	return bh_format("%s%s%s", to, *rest && !bh_streq(to, "/") ? "/" : "", rest);
-}
-
 struct overlay_part {
 	const struct policy *policy;
 	const char *path; /* within the overlay */
@@ -69,7 +60,7 @@ static int check_layer(void *context, const char *layer, enum overlay_role role,
 		       struct bh_err *err)
 {
 	const struct overlay_part *part = context;
-	bh_auto(bh_freep) char *path = relocate(part->path, "/", layer);
+	bh_auto(bh_freep) char *path = bh_path_relocate(part->path, "/", layer);
 	bh_auto(bh_freep) char *real = NULL;
 
 	/* Any other path had its meaning only to the process that mounted the overlay. */
@@ -100,7 +91,7 @@ static int check_bind(const struct policy *policy, const struct bh_mount *bind, 
 	struct policy_reason why;
 
 	if (bh_path_within(inside, bind->root))
-		path = relocate(inside, bind->root, bind->point);
+		path = bh_path_relocate(inside, bind->root, bind->point);
 	else if (bh_path_within(bind->root, inside))
 		path = bh_strdup(bind->point);
 	if (!path || !policy_may_share(policy, sibling, &why))
@@ -116,12 +107,12 @@ static int check_origins(const struct policy *policy, const struct bh_mounts *mo
 			 const struct bh_mount *mount, const char *path, bool with_layers,
 			 struct bh_err *err)
 {
-	bh_auto(bh_freep) char *inside = relocate(path, mount->point, mount->root);
+	bh_auto(bh_freep) char *inside = bh_path_relocate(path, mount->point, mount->root);
 	bh_auto(bh_buf_free) struct bh_buf unused = { 0 };
 
 	for (const struct bh_mount *m = mounts->items; m < mounts->items + mounts->count; m++) {
 		bh_auto(bh_freep) char *origin =
-			is_bind_of(mount, m) ? relocate(inside, m->root, m->point) : NULL;
+			is_bind_of(mount, m) ? bh_path_relocate(inside, m->root, m->point) : NULL;
 
 		if (origin && check_readable(policy, origin, err) < 0)
 			return bh_wrap(err, "%s is a bind", mount->point);
@@ -211,11 +202,30 @@ static int check_writable(const struct share_rules *rules, const char *path, boo
 	return is_root ? 0 : check_unprotected(rules->policy, path, err);
 }
 
+/* A bind that holds the folder gets an empty one mounted over it. An overlay would see past that.
+ */
+static int check_private(const struct policy *policy, const char *path, unsigned flags,
+			 struct bh_err *err)
+{
+	const char *folder = policy_private_folder(policy);
+	bh_auto(bh_freep) char *real = folder ? realpath(folder, NULL) : NULL;
+
+	if (real &&
+	    (bh_path_within(path, real) || (!(flags & SHARE_BIND) && bh_path_within(real, path))))
+		return bh_refuse(
+			err, EINVAL,
+			"%s cannot be shared: %s has the files of every image and named sandbox",
+			path, real);
+	return 0;
+}
+
 int share_check_path(const struct share_rules *rules, const char *path, unsigned flags,
 		     struct bh_err *err)
 {
 	if (!rules->policy)
 		return 0;
+	if (check_private(rules->policy, path, flags, err) < 0)
+		return bh_err_result(err);
 	if (hiding_layer(rules->policy) && (check_readable(rules->policy, path, err) < 0 ||
 					    check_host_mounts(rules->policy, path, flags, err) < 0))
 		return bh_err_result(err);

@@ -18,6 +18,7 @@ enum share_flags {
 	SHARE_WRITABLE = 1 << 0,
 	SHARE_RECURSIVE = 1 << 1, /* with the mounts beneath it */
 	SHARE_ROOT = 1 << 2,	  /* a container's root, in which no file is protected */
+	SHARE_BIND = 1 << 3,	  /* mounted as it is, and not as a layer of an overlay */
 };
 
 /*

@@ -204,7 +204,7 @@ static int open_bind(const char *path, const struct share_rules *rules, unsigned
 		free(out->host_path);
 		out->host_path = bh_strdup(path);
 	}
-	if (share_check_path(rules, out->host_path, flags, err) < 0)
+	if (share_check_path(rules, out->host_path, flags | SHARE_BIND, err) < 0)
 		return bh_err_result(err);
 	out->type = S_ISDIR(file.st_mode) ? S_IFDIR : S_IFREG;
 	if (S_ISSOCK(file.st_mode)) {

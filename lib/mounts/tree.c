@@ -16,6 +16,7 @@
 #include "base/path.h"
 #include "mounts/flags.h"
 #include "mounts/overmount.h"
+#include "mounts/private_folder.h"
 #include "mounts/source.h"
 #include "oci/id_map.h"
 
@@ -43,6 +44,7 @@ struct assembly {
 	const struct share_rules *rules;
 	struct tree *tree;
 	int thread_fd; /* our folder in the host's /proc, which the VM's namespace lacks */
+	struct private_folder private;
 	struct source root;
 	struct entry *entries;
 	size_t count;
@@ -72,6 +74,7 @@ static void assembly_close(struct assembly *assembly)
 		free(assembly->submounts[i].path);
 	free(assembly->submounts);
 	source_close(&assembly->root);
+	private_folder_free(&assembly->private);
 	bh_closep(&assembly->thread_fd);
 }
 
@@ -109,7 +112,9 @@ static int open_sources(struct assembly *assembly, struct bh_err *err)
 		return bh_fail(err, errno, "open /proc/thread-self");
 	if (chdir(assembly->bundle) < 0)
 		return bh_fail(err, errno, "chdir %s", assembly->bundle);
-	if (source_open_root(spec, assembly->rules, &assembly->root, err) < 0)
+	if (private_folder_find(policy_private_folder(assembly->rules->policy), assembly->thread_fd,
+				&assembly->private, err) < 0 ||
+	    source_open_root(spec, assembly->rules, &assembly->root, err) < 0)
 		return bh_err_result(err);
 	assembly->entries = bh_alloc(spec->n_mounts + 1, sizeof(struct entry));
 	if (needs_dev_mount(spec) && add_entry(assembly, &dev_mount, err) < 0)
@@ -358,7 +363,9 @@ static int assemble(struct assembly *assembly, struct bh_err *err)
 		if (place(assembly, &assembly->entries[i], err) < 0)
 			return wrap_mount_error(assembly->entries[i].mount, err);
 	if (overmount_hide_kernel_fs(assembly->vm, assembly->thread_fd, assembly->root.mount_fd,
-				     assembly->tree->root_share_path, &mounts, err) < 0)
+				     assembly->tree->root_share_path, &mounts, err) < 0 ||
+	    private_folder_hide(&assembly->private, assembly->vm, assembly->root.mount_fd,
+				assembly->tree->root_share_path, &mounts, err) < 0)
 		return bh_err_result(err);
 	find_submounts(assembly, &mounts);
 	if (source_forbid_devices(assembly->root.mount_fd, err) < 0)

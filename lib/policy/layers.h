@@ -16,4 +16,5 @@ struct layer_rules {
 struct policy {
 	Policy__Packed *contents;
 	struct layer_rules *rules;
+	char *private_folder;
 };

@@ -27,6 +27,7 @@ void policy_free(struct policy *policy)
 		free(policy->rules[i].deny.items);
 	}
 	free(policy->rules);
+	free(policy->private_folder);
 	bh_message_free(policy->contents);
 	free(policy);
 }
@@ -34,6 +35,17 @@ void policy_free(struct policy *policy)
 const Policy__Packed *policy_contents(const struct policy *policy)
 {
 	return policy->contents;
+}
+
+void policy_set_private_folder(struct policy *policy, const char *path)
+{
+	free(policy->private_folder);
+	policy->private_folder = bh_strdup(path);
+}
+
+const char *policy_private_folder(const struct policy *policy)
+{
+	return policy ? policy->private_folder : NULL;
 }
 
 static void append_rule(struct rules *rules, const char *text)

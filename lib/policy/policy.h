@@ -56,6 +56,12 @@ const Policy__Injection *policy_injection(const struct policy *policy, const cha
 /* Whether a path of the host, with its symlinks resolved, may be shown to a guest. */
 bool policy_may_share(const struct policy *policy, const char *path, struct policy_reason *why);
 
+/* Names a folder of the host that no guest may see, whatever the layers allow. */
+void policy_set_private_folder(struct policy *policy, const char *path);
+
+/* That folder, or NULL. policy may be NULL. */
+const char *policy_private_folder(const struct policy *policy);
+
 /* The patterns of pattern.h that hold in a workspace. The caller frees the array alone. */
 size_t policy_protected(const struct policy *policy, const char ***out);
 

@@ -29,6 +29,20 @@ setup() {
 	assert_equal "$(ls -A)" made
 }
 
+@test "the data folder is out of sight and stays in place, by whatever path it is shared" {
+	settings --arg data "$PWD/share/data" '.data_dir = $data'
+	rt image list
+	mkdir ../alias
+	mount --bind share ../alias
+	run rt "do" --mount ../alias:/alias:rw -- sh -c 'find share/data /alias/data -mindepth 1
+		mkdir share/data/new || mkdir /alias/data/new || mv share moved || echo refused'
+	umount ../alias
+	assert_lacks "$output" images
+	assert_equal "${lines[-1]}" refused
+	run -125 rt "do" --mount share/data/images -- true
+	assert_contains "$output" 'has the files of every image'
+}
+
 @test "do --rootfs leaves the folder as it was" {
 	(cd .. && bundle)
 	rootfs=$BATS_TEST_TMPDIR/bundle/rootfs
