@@ -24,6 +24,7 @@ add_project_arguments(
     '-Wstrict-prototypes',
     '-Wvla',
     '-Wno-missing-field-initializers',
+    '-Wno-unterminated-string-initialization',
     '-Wno-unused-parameter',
     '-fcf-protection',
     '-fdata-sections',

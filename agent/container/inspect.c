@@ -106,12 +106,13 @@ static char *read_process_file(pid_t pid, const char *name)
 /* A number in a line of /proc/PID/status, such as "\nUid:". 0 if there is none. */
 static uint32_t status_field(const char *status, const char *key, int index)
 {
-	char *next = status ? strstr(status, key) : NULL;
+	const char *line = status ? strstr(status, key) : NULL;
 	uint32_t value = 0;
+	char *next;
 
-	if (!next)
+	if (!line)
 		return 0;
-	next += strlen(key);
+	next = (char *)line + strlen(key); /* as strtoul wants it */
 	for (int i = 0; i <= index; i++)
 		value = *next == '\t' ? strtoul(next, &next, 10) : 0;
 	return value;
@@ -126,15 +127,16 @@ uint32_t inspect_inner_pid(pid_t pid, int depth)
 
 static uint64_t cpu_time_ms(const char *stat)
 {
-	char *field = strrchr(stat, ')'); /* the name, field 2, may hold anything */
+	const char *field = strrchr(stat, ')'); /* the name, field 2, may hold anything */
 	uint64_t ticks;
+	char *end;
 
 	for (int i = 2; field && i < STAT_FIELD_USER_TIME; i++)
 		field = strchr(field + 1, ' ');
 	if (!field)
 		return 0;
-	ticks = strtoull(field, &field, 10);
-	ticks += strtoull(field, NULL, 10);
+	ticks = strtoull(field, &end, 10);
+	ticks += strtoull(end, NULL, 10);
 	return ticks * 1000 / sysconf(_SC_CLK_TCK);
 }
 
