@@ -86,6 +86,8 @@ debian_kernel() (
 		package=$(<"$note")
 	else
 		package=$(packages_in guest-kernel)
+		# Later releases have left Linux 6.12 behind.
+		on_debian_12 || on_debian_13 || use_suites trixie
 		reach_package "$package"
 		package=$(current_kernel "$package")
 		mkdir -p "$BULKHEAD_BUILD_CACHE"

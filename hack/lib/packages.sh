@@ -5,10 +5,14 @@ on_debian_12() {
 	grep -qx VERSION_CODENAME=bookworm /etc/os-release
 }
 
+on_debian_13() {
+	grep -qx VERSION_CODENAME=trixie /etc/os-release
+}
+
 # packages_in GROUP...: prints those groups of hack/packages, by the names that this host knows.
 packages_in() {
 	local column=3
-	! grep -qx VERSION_CODENAME=trixie /etc/os-release || column=2
+	! on_debian_13 || column=2
 	! on_debian_12 || column=1
 	awk -v groups=" $* " -v column="$column" '
 		{ sub(/#.*/, "") }
