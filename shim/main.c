@@ -8,7 +8,7 @@
 #include "json/json.h"
 #include "oci/documents.h"
 #include "protocol.h"
-#include "sandbox/standin.h"
+#include "runc/standin.h"
 
 #define PROGRAM "containerd-shim-bulkhead-v2"
 #define RUNTIME_TYPE "io.containerd.bulkhead.v2"

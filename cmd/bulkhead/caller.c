@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/process.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 static int check_args(const struct caller_args *args, bool terminal, struct bh_err *err)
 {

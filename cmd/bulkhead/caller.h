@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli.h"
-#include "sandbox/standin.h"
-#include "sandbox/state.h"
+#include "runc/standin.h"
+#include "runc/state.h"
 #include "terminal.h"
 
 struct caller_args {

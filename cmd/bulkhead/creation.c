@@ -6,7 +6,7 @@
 #include "base/process.h"
 #include "oci/spec.h"
 #include "rootless.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 static int load_bundle(const char *path, char **bundle, Oci__Spec **spec, struct bh_err *err)
 {

@@ -11,7 +11,7 @@
 #include "commands.h"
 #include "commit.h"
 #include "oci/spec.h"
-#include "sandbox/standin.h"
+#include "runc/standin.h"
 
 #define UNKNOWN_COMMAND_STATUS 3 /* runc's */
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/err.h"
-#include "sandbox/state.h"
+#include "runc/state.h"
 
 /* Makes that namespace, and a mount namespace that it owns. */
 int rootless_enter(struct bh_err *err);

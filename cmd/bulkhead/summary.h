@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "json/json.h"
-#include "sandbox/state.h"
+#include "runc/state.h"
 
 struct summary {
 	const State__Record *record;

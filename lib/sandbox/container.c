@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/hooks.h"
+#include "runc/hooks.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 

@@ -12,7 +12,7 @@
 #include "oci/spec.h"
 #include "policy/file.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/hooks.h"
+#include "runc/hooks.h"
 #include "sandbox/internal.h"
 #include "sandbox/uts.h"
 

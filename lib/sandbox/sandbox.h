@@ -11,8 +11,8 @@
 #include "policy/policy.pb-c.h"
 #include "protocol/agent.pb-c.h"
 #include "protocol/checkpoint.pb-c.h"
-#include "sandbox/standin.h"
-#include "sandbox/state.h"
+#include "runc/standin.h"
+#include "runc/state.h"
 #include "settings/settings.h"
 
 struct sandbox;

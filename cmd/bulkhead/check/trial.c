@@ -19,7 +19,7 @@
 #include "base/spawn.h"
 #include "do/plan.h"
 #include "json/json.h"
-#include "sandbox/state.h"
+#include "runc/state.h"
 
 #define STATE_DIR "state"
 #define SETTINGS_FILE "settings.json"

@@ -9,7 +9,7 @@
 #include "checkpoint/folder.h"
 #include "commands.h"
 #include "criu_args.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 #define PROGRESS_INTERVAL_MS 200
 #define EXIT_WAIT_MS 10000

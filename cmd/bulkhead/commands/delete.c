@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "sandbox/state.h"
+#include "runc/state.h"
 
 struct delete_args {
 	bool force;

@@ -3,7 +3,7 @@
 #include "base/thread.h"
 #include "commands.h"
 #include "guest/stats.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 #include "units.h"
 
 struct events_args {

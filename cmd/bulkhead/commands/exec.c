@@ -3,7 +3,7 @@
 #include "commands.h"
 #include "oci/spec.h"
 #include "rootless.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 #define EXEC_FAILURE_STATUS 255
 

@@ -1,7 +1,7 @@
 #include "base/process.h"
 #include "commands.h"
 #include "oci/names.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 struct kill_args {
 	bool all;

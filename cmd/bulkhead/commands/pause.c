@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 static int pause_run(const struct cli_call *call, struct bh_err *err)
 {

@@ -2,7 +2,7 @@
 
 #include "base/message.h"
 #include "commands.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 struct ps_args {
 	const char *format;

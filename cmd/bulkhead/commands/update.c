@@ -1,7 +1,7 @@
 #include "base/alloc.h"
 #include "commands.h"
 #include "oci/spec.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 #include "units.h"
 
 /* Numbers are strings here, so that an option that is given can be told from one that is not. */

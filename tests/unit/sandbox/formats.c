@@ -11,8 +11,8 @@
 #include "checkpoint/folder.h"
 #include "policy/file.h"
 #include "protocol/supervisor.pb-c.h"
-#include "sandbox/standin.h"
-#include "sandbox/state.h"
+#include "runc/standin.h"
+#include "runc/state.h"
 #include "settings/settings.h"
 
 static struct bh_err err;

@@ -1,4 +1,4 @@
-#include "sandbox/state.h"
+#include "runc/state.h"
 
 #include <signal.h>
 #include <sys/file.h>
@@ -13,7 +13,7 @@
 #include "json/json.h"
 #include "network/network.h"
 #include "oci/spec.h"
-#include "sandbox/hooks.h"
+#include "runc/hooks.h"
 
 #define RECORD_NAME "bulkhead.json"
 #define RUNC_RECORD_NAME "state.json"

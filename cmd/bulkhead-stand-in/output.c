@@ -1,4 +1,4 @@
-#include "sandbox/standin_output.h"
+#include "output.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/thread.h"
-#include "sandbox/standin.h"
+#include "runc/standin.h"
 
 static int ended_fd;
 static int hand_over_fd; /* readable from the moment that the streams have their offsets */

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/err.h"
-#include "sandbox/state.pb-c.h"
+#include "runc/state.pb-c.h"
 
 #define STATE_VERSION 1
 

@@ -1,4 +1,4 @@
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 #include <fcntl.h>
 #include <malloc.h>

@@ -1,4 +1,4 @@
-#include "sandbox/standin.h"
+#include "runc/standin.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "sandbox/hooks.h"
+#include "runc/hooks.h"
 
 #include <sched.h>
 #include <sys/mount.h>

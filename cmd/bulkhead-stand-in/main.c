@@ -18,8 +18,8 @@
 #include "base/process.h"
 #include "base/thread.h"
 #include "jail/jail.h"
-#include "sandbox/standin.h"
-#include "sandbox/standin_output.h"
+#include "runc/standin.h"
+#include "output.h"
 
 #define HURRY_MS 5000
 #define LAST_WORDS_MS 1000

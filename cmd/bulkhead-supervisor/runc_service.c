@@ -3,7 +3,7 @@
 #include "enforce/audit.h"
 #include "oci/spec.h"
 #include "sandbox/checkpoint.h"
-#include "sandbox/supervisor.h"
+#include "supervisor/client.h"
 
 /* How often a call that waits for news asks whether its caller is still there. */
 #define CALLER_CHECK_MS 2000
