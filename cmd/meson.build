@@ -1,5 +1,7 @@
 subdir('bulkhead')
 subdir('bulkhead-gate')
 subdir('bulkhead-selftest')
+subdir('bulkhead-stand-in')
+subdir('bulkhead-supervisor')
 subdir('bulkhead-unpack')
 subdir('bulkhead-vm')

@@ -34,7 +34,7 @@ static int parse_options(const Task__Any *any, Task__CheckpointOptions **out, st
 }
 
 /* Without the operation lock: a dump has no time limit, and must not hold up the task's exit. */
-int task_checkpoint(struct proc *first, const Task__CheckpointRequest *request, struct bh_err *err)
+int task_checkpoint(struct proc *init, const Task__CheckpointRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Task__CheckpointOptions *given = NULL;
 	Task__TaskCheckpointed event = TASK__TASK_CHECKPOINTED__INIT;
@@ -53,9 +53,9 @@ int task_checkpoint(struct proc *first, const Task__CheckpointRequest *request, 
 	options.image_path = request->path;
 	options.work_path = *given->work_path ? given->work_path : NULL;
 	options.has_leave_running = options.leave_running = !given->exit;
-	if (container_checkpoint(first->task->container, &options, -1, err) < 0)
+	if (container_checkpoint(proc_container(init), &options, -1, err) < 0)
 		return bh_err_result(err);
-	event.container_id = first->task->id;
-	publisher_send(first->task->shim->publisher, "/tasks/checkpointed", &event);
+	event.container_id = init->task->id;
+	publisher_send(init->task->shim->publisher, "/tasks/checkpointed", &event);
 	return 0;
 }

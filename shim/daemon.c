@@ -32,7 +32,7 @@ void shim_close_if_idle(struct shim *shim)
 {
 	bh_guard(&shim->lock);
 
-	if (shim->procs || shim->closing)
+	if (shim->tasks || shim->closing)
 		return;
 	shim->closing = true;
 	address_remove(shim->address); /* now: the caller may use the id again at once */

@@ -1,6 +1,4 @@
 /* Further processes in a container. Exec only records one, and Start runs it. */
-#include <utlist.h>
-
 #include "json/json.h"
 #include "oci/spec.h"
 #include "shim.h"
@@ -25,44 +23,52 @@ static int decode_spec(const Task__ExecRequest *request, Oci__Process **out, str
 	return 0;
 }
 
-int exec_add(struct proc *first, const Task__ExecRequest *request, struct bh_err *err)
+/* Lists the exec in the sandbox, and gives a reference. */
+static int declare(struct proc *init, const Task__ExecRequest *request, struct proc **out,
+		   struct bh_err *err)
 {
-	Task__TaskExecAdded event = TASK__TASK_EXEC_ADDED__INIT;
-	bh_auto(proc_releasep) struct proc *proc = NULL;
-	struct task *task = first->task;
+	bh_auto(proc_freep) struct proc *proc = NULL;
 	Task__Io io = TASK__IO__INIT;
 
-	if (!*request->exec_id)
-		return bh_refuse(err, EINVAL, "the exec has no id");
 	io.input = request->input;
 	io.output = request->output;
 	io.errors = request->errors;
 	io.terminal = request->terminal;
-	proc = proc_new(task, request->exec_id, &io);
-
-	bh_guard(&task->life); /* so that a delete finds every exec */
+	proc = proc_new(init->task, request->exec_id, &io);
 	if (decode_spec(request, &proc->spec, err) < 0 ||
-	    container_refuse_exec(container_status(task->container), false, err) < 0 ||
-	    proc_enlist(proc, err) < 0)
+	    container_check_exec(container_status(proc_container(init)), false, err) < 0 ||
+	    runc_process_new(&proc->base, init->base.container, proc->exec_id, err) < 0)
+		return bh_err_result(err);
+	*out = bh_take(&proc);
+	return 0;
+}
+
+int exec_add(struct proc *init, const Task__ExecRequest *request, struct bh_err *err)
+{
+	Task__TaskExecAdded event = TASK__TASK_EXEC_ADDED__INIT;
+	bh_auto(proc_releasep) struct proc *proc = NULL;
+	struct task *task = init->task;
+	bh_guard(&task->life); /* so that a delete finds every exec */
+
+	if (!*request->exec_id)
+		return bh_refuse(err, EINVAL, "the exec has no id");
+	if (declare(init, request, &proc, err) < 0)
 		return bh_err_result(err);
 	event.container_id = task->id;
 	event.exec_id = proc->exec_id;
 	publisher_send(task->shim->publisher, "/tasks/exec-added", &event);
-	proc_set_phase(proc, PROC_CREATED);
 	return 0;
 }
 
 static int run(struct proc *proc, struct bh_err *err)
 {
-	bh_auto(standin_abandon) struct standin standin = STANDIN_NONE;
 	bh_auto(bh_message_freep) Oci__Process *spec = bh_take(&proc->spec);
-	const struct exec_config config = { .process = spec, .standin = &standin };
-	uint32_t number = 0;
 
-	if (proc_spawn(proc, spec, &standin, err) < 0 ||
-	    container_exec(proc->task->container, &config, &number, err) < 0)
-		return bh_err_result(err);
-	return proc_follow(proc, &standin, number, err);
+	if (proc_spawn(proc, spec, err) == 0 &&
+	    runc_process_exec(&proc->base, &(struct exec_config){ spec }, &proc->standin, err) == 0)
+		return 0;
+	standin_abandon(&proc->standin);
+	return bh_err_result(err);
 }
 
 int exec_start(struct proc *proc, struct bh_err *err)
@@ -70,13 +76,13 @@ int exec_start(struct proc *proc, struct bh_err *err)
 	Task__TaskExecStarted event = TASK__TASK_EXEC_STARTED__INIT;
 	bh_guard(&proc->operation);
 
-	if (proc_phase(proc) != PROC_CREATED)
+	if (!proc->spec)
 		return bh_refuse(err, EBUSY, "cannot start the exec %s twice", proc->exec_id);
 	if (run(proc, err) < 0) {
 		proc_abandon(proc);
 		return bh_err_result(err);
 	}
-	proc_set_phase(proc, PROC_RUNNING);
+	proc_announce(proc);
 	event.container_id = proc->task->id;
 	event.exec_id = proc->exec_id;
 	event.pid = proc->pid;
@@ -84,14 +90,21 @@ int exec_start(struct proc *proc, struct bh_err *err)
 	return 0;
 }
 
-/* False if it runs. If not, it never will. */
+/* Sees to it that an exec which has not started never does. Returns false if it runs. */
 static bool retire(struct proc *proc)
 {
 	bh_guard(&proc->operation);
 
-	if (proc_phase(proc) == PROC_CREATED)
+	if (proc->spec)
 		proc_abandon(proc);
-	return proc_phase(proc) == PROC_EXITED;
+	bh_message_free(bh_take(&proc->spec));
+	return proc_await_exit(proc, 0);
+}
+
+static void forget(struct proc *proc)
+{
+	proc_close_streams(proc);
+	process_remove(proc->base.process);
 }
 
 int exec_delete(struct proc *proc, struct bh_err *err)
@@ -100,28 +113,21 @@ int exec_delete(struct proc *proc, struct bh_err *err)
 		return bh_refuse(err, EBUSY, "cannot delete a running process");
 	/* Output that goes to /dev/null has no reader to wait for its end. */
 	if (*proc->io->output || *proc->io->errors)
-		sandbox_end_output(proc->task->pod->sandbox, proc->number, BACKGROUND_OUTPUT_MS);
-	proc_delist(proc);
+		runc_process_end_output(&proc->base, BACKGROUND_OUTPUT_MS);
+	forget(proc);
 	return 0;
 }
 
-/* Gives a reference, or NULL. */
-static struct proc *any_exec(struct task *task)
+void exec_delete_all(struct proc *init)
 {
-	bh_guard(&task->shim->lock);
-	struct proc *proc;
+	bh_auto(process_list_free) struct process_list execs =
+		process_list_execs(proc_container(init));
 
-	DL_FOREACH(task->shim->procs, proc)
-		if (proc->task == task && !proc_is_first(proc))
-			return proc_hold(proc);
-	return NULL;
-}
+	for (size_t i = 0; i < execs.count; i++) {
+		struct proc *proc = proc_of(execs.items[i]);
 
-void exec_delete_all(struct task *task)
-{
-	for (struct proc *proc; (proc = any_exec(task)); proc_release(proc)) {
 		if (!retire(proc))
-			proc_await_exit(proc);
-		proc_delist(proc);
+			proc_await_exit(proc, BH_FOREVER);
+		forget(proc);
 	}
 }

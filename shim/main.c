@@ -8,7 +8,6 @@
 #include "json/json.h"
 #include "oci/documents.h"
 #include "protocol.h"
-#include "runc/standin.h"
 
 #define PROGRAM "containerd-shim-bulkhead-v2"
 #define RUNTIME_TYPE "io.containerd.bulkhead.v2"
@@ -124,8 +123,6 @@ int main(int argc, char **argv)
 	struct invocation invocation = { "", "", ".", "", getenv("TTRPC_ADDRESS") ?: "", "" };
 	int flag;
 
-	if (argc > 0 && bh_streq(argv[0], STANDIN_NAME))
-		return standin_main();
 	bh_log_config.level = BH_LOG_INFO;
 	while ((flag = getopt_long_only(argc, argv, "+hv", flags, NULL)) != -1) {
 		switch (flag) {

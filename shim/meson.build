@@ -31,11 +31,12 @@ shim_dep = declare_dependency(
     'service.c',
     'streams.c',
     'task.c',
+    'task_list.c',
     'uri.c',
     shim_protos,
-    dependencies: [runc_dep, sandbox_dep],
+    dependencies: runc_dep,
   ),
-  dependencies: [runc_dep, sandbox_dep],
+  dependencies: runc_dep,
 )
 
 executable('containerd-shim-bulkhead-v2', 'main.c', dependencies: shim_dep, install: true)

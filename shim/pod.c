@@ -24,68 +24,42 @@ const char *pod_joined_by(const struct invocation *invocation, const Oci__Spec *
 /* containerd learns of it from the event, and CRI-O from the file. */
 static void report_oom(void *context, struct container *container)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(task_releasep) struct task *task = NULL;
 	Task__TaskOOM event = TASK__TASK_OOM__INIT;
 	bh_auto(bh_freep) char *path = NULL;
 	struct shim *shim = context;
 	struct bh_err err;
 
-	if (proc_find(shim, container_id(container), "", true, &first, &err) < 0)
+	if (task_find(shim, container_id(container), &task, &err) < 0)
 		return;
-	event.container_id = first->task->id;
+	event.container_id = task->id;
 	publisher_send_once(shim->publisher, "/tasks/oom", &event);
-	if (atomic_exchange(&first->task->had_oom, true))
+	if (atomic_exchange(&task->had_oom, true))
 		return;
-	path = bh_format("%s/oom", first->task->bundle);
+	path = bh_format("%s/oom", task->bundle);
 	if (bh_replace_file(AT_FDCWD, path, "", 0, 0644, &err) < 0)
 		bh_warn("record an OOM kill: %s", err.text);
 }
 
-static int start_pod(struct task *task, const struct options *options, struct bh_err *err)
+int pod_new(struct task *task, struct sandbox **out, struct bh_err *err)
 {
-	struct sandbox_config config = { .oom = report_oom, .context = task->shim };
-	struct settings *settings = NULL;
+	struct shim *shim = task->shim;
 
-	if (!bh_streq(task->id, task->shim->invocation->id))
+	if (!bh_streq(task->id, shim->invocation->id))
 		return bh_refuse(err, EINVAL,
 				 "this shim serves the sandbox %s, and %s is not in it",
-				 task->shim->invocation->id, task->id);
-	if (settings_load(options->config_path, NULL, &settings, err) < 0)
-		return bh_err_result(err);
-	config.settings = settings;
-	task->pod = bh_new(struct pod);
-	task->pod->references = 1;
-	task->pod->settings = settings;
-	task->pod->sandbox = sandbox_new(&config);
+				 shim->invocation->id, task->id);
+	*out = sandbox_new(&(struct sandbox_listener){ .oom = report_oom }, shim);
 	return 0;
 }
 
-static int join_pod(struct task *task, const char *sandbox_id, struct bh_err *err)
+int pod_join(struct shim *shim, const char *id, struct sandbox **out, struct bh_err *err)
 {
 	bh_auto(proc_releasep) struct proc *pause = NULL;
 
-	if (!bh_streq(sandbox_id, task->shim->invocation->id) ||
-	    proc_find(task->shim, sandbox_id, "", false, &pause, err) < 0 ||
-	    proc_phase(pause) == PROC_EXITED)
-		return bh_refuse(err, EBUSY, "its pod's sandbox, %s, is not running", sandbox_id);
-	task->pod = pause->task->pod;
-	atomic_fetch_add(&task->pod->references, 1);
+	if (!bh_streq(id, shim->invocation->id) || task_find_init(shim, id, &pause, err) < 0 ||
+	    proc_await_exit(pause, 0))
+		return bh_refuse(err, EBUSY, "its pod's sandbox, %s, is not running", id);
+	*out = sandbox_hold(pause->base.container->sandbox);
 	return 0;
-}
-
-int pod_assign(struct task *task, const Oci__Spec *spec, const struct options *options,
-	       struct bh_err *err)
-{
-	const char *joined = pod_joined_by(task->shim->invocation, spec);
-
-	return joined ? join_pod(task, joined, err) : start_pod(task, options, err);
-}
-
-void pod_release(struct pod *pod)
-{
-	if (!pod || atomic_fetch_sub(&pod->references, 1) > 1)
-		return;
-	sandbox_free(pod->sandbox);
-	settings_free(pod->settings);
-	free(pod);
 }

@@ -1,6 +1,4 @@
 /* The task service. State, Pids, Connect and Shutdown have short deadlines, and ask no guest. */
-#include <utlist.h>
-
 #include "cgroup/cgroup.h"
 #include "json/json.h"
 #include "metrics.h"
@@ -11,7 +9,7 @@
 static int find(struct ttrpc_call *call, const char *id, const char *exec_id, struct proc **out,
 		struct bh_err *err)
 {
-	return proc_find(ttrpc_context(call), id, exec_id, false, out, err);
+	return proc_find(ttrpc_context(call), id, exec_id, out, err);
 }
 
 static int reply_with_pid(struct ttrpc_call *call, const struct proc *proc)
@@ -24,11 +22,11 @@ static int reply_with_pid(struct ttrpc_call *call, const struct proc *proc)
 
 static int handle_create(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 
-	if (task_create(ttrpc_context(call), request, &first, err) < 0)
+	if (task_create(ttrpc_context(call), request, &init, err) < 0)
 		return bh_err_result(err);
-	return reply_with_pid(call, first);
+	return reply_with_pid(call, init);
 }
 
 static int handle_start(struct ttrpc_call *call, const void *message, struct bh_err *err)
@@ -37,7 +35,7 @@ static int handle_start(struct ttrpc_call *call, const void *message, struct bh_
 	const Task__Ref *request = message;
 
 	if (find(call, request->id, request->exec_id, &proc, err) < 0 ||
-	    (proc_is_first(proc) ? task_start : exec_start)(proc, err) < 0)
+	    (proc_is_init(proc) ? task_start : exec_start)(proc, err) < 0)
 		return bh_err_result(err);
 	return reply_with_pid(call, proc);
 }
@@ -59,23 +57,15 @@ static int handle_delete(struct ttrpc_call *call, const void *message, struct bh
 	bh_auto(proc_releasep) struct proc *proc = NULL;
 	const Task__Ref *request = message;
 
-	if (proc_find(ttrpc_context(call), request->id, request->exec_id, true, &proc, err) < 0 ||
-	    (proc_is_first(proc) ? task_delete(proc, false, err) : exec_delete(proc, err)) < 0)
+	if (!*request->exec_id
+		    ? task_delete(ttrpc_context(call), request->id, false, &proc, err) < 0
+		    : find(call, request->id, request->exec_id, &proc, err) < 0 ||
+			      exec_delete(proc, err) < 0)
 		return bh_err_result(err);
 	reply.pid = proc->pid;
 	reply.exit_status = proc->exit_status;
 	reply.exited_at = &proc->exited_at;
 	return ttrpc_reply(call, &reply);
-}
-
-/* Needs the lock. */
-static Task__Status status_of(const struct proc *proc)
-{
-	if (proc->phase == PROC_EXITED)
-		return TASK__STATUS__STOPPED;
-	if (container_status(proc->task->container) == CONTAINER_PAUSED)
-		return TASK__STATUS__PAUSED;
-	return proc->phase == PROC_RUNNING ? TASK__STATUS__RUNNING : TASK__STATUS__CREATED;
 }
 
 static int handle_state(struct ttrpc_call *call, const void *message, struct bh_err *err)
@@ -86,30 +76,31 @@ static int handle_state(struct ttrpc_call *call, const void *message, struct bh_
 
 	if (find(call, request->id, request->exec_id, &proc, err) < 0)
 		return bh_err_result(err);
-	reply.id = proc_is_first(proc) ? request->id : request->exec_id;
+	reply.id = proc_is_init(proc) ? request->id : request->exec_id;
 	reply.exec_id = request->exec_id;
 	reply.bundle = proc->task->bundle;
 	reply.input = proc->io->input;
 	reply.output = proc->io->output;
 	reply.errors = proc->io->errors;
 	reply.terminal = proc->io->terminal;
+	reply.status = proc_status(proc);
 
 	bh_guard(&proc->task->shim->lock);
 	reply.pid = proc->pid;
-	reply.status = status_of(proc);
+	reply.status = proc->exited ? TASK__STATUS__STOPPED : reply.status;
 	reply.exit_status = proc->exit_status;
-	reply.exited_at = proc->phase == PROC_EXITED ? &proc->exited_at : NULL;
+	reply.exited_at = proc->exited ? &proc->exited_at : NULL;
 	return ttrpc_reply(call, &reply);
 }
 
 static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__ExecRequest *request = message;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
-	return exec_add(first, request, err);
+	return exec_add(init, request, err);
 }
 
 static int handle_kill(struct ttrpc_call *call, const void *message, struct bh_err *err)
@@ -149,11 +140,11 @@ static int handle_resize(struct ttrpc_call *call, const void *message, struct bh
 static int handle_update(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *changes = NULL;
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__UpdateRequest *request = message;
 	const Task__Any *json = request->resources;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
 	if (!json || json->value.len == 0)
 		return bh_refuse(err, EINVAL, "the update has no resources");
@@ -161,37 +152,37 @@ static int handle_update(struct ttrpc_call *call, const void *message, struct bh
 			&oci__resources__descriptor, 0, &changes, err) < 0 ||
 	    oci_resources_check(changes, err) < 0)
 		return bh_wrap(err, "the update's resources");
-	return container_update(first->task->container, changes, err);
+	return container_update(proc_container(init), changes, err);
 }
 
 static int handle_pause(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
-	return task_pause(first, err);
+	return task_pause(init, err);
 }
 
 static int handle_checkpoint(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__CheckpointRequest *request = message;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
-	return task_checkpoint(first, request, err);
+	return task_checkpoint(init, request, err);
 }
 
 static int handle_resume(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
-	return task_resume(first, err);
+	return task_resume(init, err);
 }
 
 static void add_process(Task__PidsReply *reply, const struct proc *proc)
@@ -201,31 +192,33 @@ static void add_process(Task__PidsReply *reply, const struct proc *proc)
 
 	process->pid = proc->pid;
 	details.exec_id = proc->exec_id;
-	if (!proc_is_first(proc))
+	if (!proc_is_init(proc))
 		process->info = protocol_any("containerd.runc.v1.ProcessDetails", &details);
 	reply->processes = bh_realloc(reply->processes, reply->n_processes + 1, sizeof(void *));
 	reply->processes[reply->n_processes++] = process;
 }
 
 /*
- * Callers look these up on the host, so they are the stand-ins'. The first is listed even after its
+ * Callers look these up on the host, so they are the stand-ins'. The init is listed even after its
  * exit: containerd 1.7 and later, on a restart, delete a task that has none, and lose its status.
  */
 static int handle_pids(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Task__PidsReply *reply =
 		bh_message_new(&task__pids_reply__descriptor);
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(process_list_free) struct process_list execs = { 0 };
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
-	const struct proc *proc;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
+	execs = process_list_execs(proc_container(init));
 
-	bh_guard(&first->task->shim->lock);
-	DL_FOREACH(first->task->shim->procs, proc)
-		if (proc == first || (proc->task == first->task && proc->phase == PROC_RUNNING))
-			add_process(reply, proc);
+	bh_guard(&init->task->shim->lock);
+	add_process(reply, init);
+	for (size_t i = 0; i < execs.count; i++)
+		if (proc_of(execs.items[i])->pid && !proc_of(execs.items[i])->exited)
+			add_process(reply, proc_of(execs.items[i]));
 	return ttrpc_reply(call, reply);
 }
 
@@ -247,15 +240,15 @@ static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_
 	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
 	bh_auto(bh_message_freep) Task__Any *metrics = NULL;
 	Task__StatsReply reply = TASK__STATS_REPLY__INIT;
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
 
-	if (find(call, request->id, "", &first, err) < 0)
+	if (find(call, request->id, "", &init, err) < 0)
 		return bh_err_result(err);
-	if (container_stats(first->task->container, &stats, err) == 0)
+	if (container_stats(proc_container(init), &stats, err) == 0)
 		metrics = metrics_encode(stats, cgroup_is_unified());
-	else if (proc_phase(first) == PROC_EXITED)
-		metrics = last_metrics(first->task);
+	else if (proc_await_exit(init, 0))
+		metrics = last_metrics(init->task);
 	else
 		return bh_err_result(err);
 	reply.stats = metrics;
@@ -265,13 +258,13 @@ static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_
 static int handle_connect(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	Task__ConnectReply reply = TASK__CONNECT_REPLY__INIT;
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
 
 	reply.shim_pid = getpid();
 	reply.version = BULKHEAD_VERSION;
-	if (find(call, request->id, "", &first, err) == 0)
-		reply.task_pid = first->pid;
+	if (find(call, request->id, "", &init, err) == 0)
+		reply.task_pid = init->pid;
 	return ttrpc_reply(call, &reply);
 }
 
@@ -284,10 +277,9 @@ static int handle_shutdown(struct ttrpc_call *call, const void *message, struct 
 
 static int handle_dismiss(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 	const Task__TaskRef *request = message;
-	int result = proc_find(ttrpc_context(call), request->id, "", true, &first, err)
-			     ?: task_delete(first, true, err);
+	int result = task_delete(ttrpc_context(call), request->id, true, &init, err);
 
 	shim_close_if_idle(ttrpc_context(call));
 	return result;

@@ -11,7 +11,7 @@
 #include "invocation.h"
 #include "options.h"
 #include "publisher.h"
-#include "sandbox/sandbox.h"
+#include "runc/container.h"
 #include "streams.h"
 
 struct shim {
@@ -22,18 +22,11 @@ struct shim {
 
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct proc *procs; /* of every task, each with a reference */
+	struct task *tasks; /* each with a reference */
 	bool closing;
 };
 
-/* A sandbox. It lasts as long as any of its tasks. */
-struct pod {
-	atomic_uint references;
-	struct settings *settings;
-	struct sandbox *sandbox;
-};
-
-/* A container. It lasts as long as any of its processes. */
+/* A container, as containerd knows it. It lasts as long as any of its processes. */
 struct task {
 	struct shim *shim;
 	atomic_uint references;
@@ -42,43 +35,37 @@ struct task {
 	pthread_mutex_t life; /* held while it is created or deleted */
 
 	/* Constant once it is created. */
-	struct pod *pod;
-	struct container *container;
 	bool has_rootfs_mounts;
 	bool has_own_pids;
 
 	atomic_bool had_oom;
+
+	/* Under the shim's lock. */
+	struct proc *init; /* with a reference, from early in its Create until its Delete */
+	bool cancelled;	   /* a Delete has come, so a Create in flight is to fail */
+	struct task *prev, *next;
 };
 
-enum proc_phase {
-	PROC_CREATING,
-	PROC_CREATED,
-	PROC_RUNNING,
-	PROC_EXITED,
-};
-
-/* A container's first process, or an exec. */
+/* What the shim adds to a sandbox's process, which lists it and counts its references. */
 struct proc {
-	struct task *task;
-	atomic_uint references;
-	char *exec_id; /* empty for the first */
+	struct runc_process base;
+	struct task *task; /* holds a reference */
+	char *exec_id;	   /* empty for an init */
 	Task__Io *io;
 
 	/* Held from an action until its event is out, so that no exit overtakes that. */
 	pthread_mutex_t operation;
 	struct streams streams;
-	Oci__Process *spec; /* of an exec that is yet to start */
-	int pidfd;	    /* of the stand-in, until it is reaped */
+	struct standin standin; /* our child */
+	Oci__Process *spec;	/* of an exec that is yet to start */
 
 	/* Under the shim's lock. */
-	enum proc_phase phase;
-	pid_t pid;
-	uint32_t number; /* in the sandbox */
+	pid_t pid;   /* 0 until the caller is told of the stand-in */
+	bool exited; /* the stand-in has, and the event is out */
 	uint32_t exit_status;
 	Task__Timestamp exited_at;
 	struct ttrpc_call **waiters;
 	size_t waiter_count;
-	struct proc *prev, *next; /* prev is NULL once it is deleted */
 };
 
 /* daemon.c */
@@ -96,79 +83,120 @@ void service_word_error(const char *method, const void *request, struct bh_err *
 /* The id of the sandbox that a container joins, or NULL if it starts one. */
 const char *pod_joined_by(const struct invocation *invocation, const Oci__Spec *spec);
 
-/* Sets the task's pod: a new one, or the one that its spec names. */
-int pod_assign(struct task *task, const Oci__Spec *spec, const struct options *options,
-	       struct bh_err *err);
-void pod_release(struct pod *pod);
+/* Gives a reference to the sandbox of a running pod. */
+int pod_join(struct shim *shim, const char *id, struct sandbox **out, struct bh_err *err);
 
-/* task.c: these take a container's first process. */
+/* Gives a sandbox that has not started, for the task that this shim was started for. */
+int pod_new(struct task *task, struct sandbox **out, struct bh_err *err);
 
-/* Where a bundle keeps its container's state. The caller frees it. */
+/* task_list.c */
+
+/* Gives one reference. */
+struct task *task_new(struct shim *shim, const char *id, const char *bundle);
+struct task *task_hold(struct task *task);
+void task_release(struct task *task);
+BH_DEFINE_AUTO(struct task *, task_release)
+
+/* Makes it known to callers. -EEXIST if its id is taken. */
+int task_enlist(struct task *task, struct bh_err *err);
+void task_delist(struct task *task);
+
+/* Each gives a reference, or -ESRCH. Only the first finds a task that is still being created. */
+int task_find(struct shim *shim, const char *id, struct task **out, struct bh_err *err);
+int task_find_init(struct shim *shim, const char *id, struct proc **out, struct bh_err *err);
+int task_refuse_unknown(const char *id, struct bh_err *err);
+
+void task_set_init(struct task *task, struct proc *init);
+
+/* Gives a reference, or NULL. */
+struct proc *task_init(struct task *task);
+
+/* Makes its Create fail, if that is still in flight. */
+void task_cancel(struct task *task);
+
+/* task.c */
+
+/* Returns where a bundle keeps its container's state. The caller frees it. */
 char *task_state_root(const char *bundle);
 
+/* Each of these two gives a reference to the task's init. */
 int task_create(struct shim *shim, const Task__CreateRequest *request, struct proc **out,
 		struct bh_err *err);
-int task_start(struct proc *first, struct bh_err *err);
-int task_pause(struct proc *first, struct bh_err *err);
-int task_resume(struct proc *first, struct bh_err *err);
-int task_delete(struct proc *first, bool force, struct bh_err *err);
-void task_release(struct task *task);
+int task_delete(struct shim *shim, const char *id, bool force, struct proc **out,
+		struct bh_err *err);
+
+int task_start(struct proc *init, struct bh_err *err);
+int task_pause(struct proc *init, struct bh_err *err);
+int task_resume(struct proc *init, struct bh_err *err);
 
 /* checkpoint.c */
 
-int task_checkpoint(struct proc *first, const Task__CheckpointRequest *request, struct bh_err *err);
+int task_checkpoint(struct proc *init, const Task__CheckpointRequest *request, struct bh_err *err);
 
 /* exec.c */
 
-int exec_add(struct proc *first, const Task__ExecRequest *request, struct bh_err *err);
+int exec_add(struct proc *init, const Task__ExecRequest *request, struct bh_err *err);
 int exec_start(struct proc *proc, struct bh_err *err);
 int exec_delete(struct proc *proc, struct bh_err *err);
 
-/* For a task whose container is deleted. */
-void exec_delete_all(struct task *task);
+/* Deletes the execs of a container that is deleted. */
+void exec_delete_all(struct proc *init);
 
 /* proc.c */
 
-/* Gives one reference, and takes one to the task. io is copied. */
+/* io is copied. Free it with proc_free, unless a sandbox has taken it. */
 struct proc *proc_new(struct task *task, const char *exec_id, const Task__Io *io);
-struct proc *proc_hold(struct proc *proc);
-void proc_release(struct proc *proc);
+void proc_free(struct proc *proc);
+BH_DEFINE_AUTO(struct proc *, proc_free)
+
+struct proc *proc_of(const struct process *process);
+
+static inline struct proc *proc_hold(struct proc *proc)
+{
+	process_hold(proc->base.process);
+	return proc;
+}
+
+static inline void proc_release(struct proc *proc)
+{
+	if (proc)
+		process_release(proc->base.process);
+}
 BH_DEFINE_AUTO(struct proc *, proc_release)
 
-static inline bool proc_is_first(const struct proc *proc)
+static inline bool proc_is_init(const struct proc *proc)
 {
 	return !*proc->exec_id;
 }
 
-/* Makes it known to callers. -EEXIST if its ids are taken. */
-int proc_enlist(struct proc *proc, struct bh_err *err);
+static inline struct container *proc_container(const struct proc *proc)
+{
+	return proc->base.container->core;
+}
 
-/* Forgets it, and lets go of its streams. */
-void proc_delist(struct proc *proc);
+/* Gives a reference, or -ESRCH. */
+int proc_find(struct shim *shim, const char *id, const char *exec_id, struct proc **out,
+	      struct bh_err *err);
 
-/* Gives a reference, or -ESRCH. One that is not yet created is found only with even_creating. */
-int proc_find(struct shim *shim, const char *id, const char *exec_id, bool even_creating,
-	      struct proc **out, struct bh_err *err);
+/* Opens its streams, and spawns its stand-in. Needs the operation lock, as does the next. */
+int proc_spawn(struct proc *proc, const Oci__Process *spec, struct bh_err *err);
 
-/* -ESRCH once it is deleted. */
-int proc_check_listed(struct proc *proc, struct bh_err *err);
+/* Records that the process exists, and that its stand-in's exit is going to be reported. */
+void proc_announce(struct proc *proc);
 
-enum proc_phase proc_phase(struct proc *proc);
-void proc_set_phase(struct proc *proc, enum proc_phase phase);
-
-/* Opens its streams for a new stand-in. Needs the operation lock, as does the next. */
-int proc_spawn(struct proc *proc, const Oci__Process *spec, struct standin *out,
-	       struct bh_err *err);
-
-/* Takes the stand-in's pidfd, and reports its exit when that comes. */
-int proc_follow(struct proc *proc, struct standin *standin, uint32_t number, struct bh_err *err);
-
-/* For one that never ran: it has exited, without an event. */
+/* Records that an exec that never ran has exited, without an event. */
 void proc_abandon(struct proc *proc);
+
+/* Lets go of its streams, at its Delete. */
+void proc_close_streams(struct proc *proc);
+
+Task__Status proc_status(struct proc *proc);
 
 /* Answers the call once the process has exited. */
 void proc_add_waiter(struct proc *proc, struct ttrpc_call *call);
-void proc_await_exit(struct proc *proc);
+
+/* Returns false after timeout_ms. */
+bool proc_await_exit(struct proc *proc, int timeout_ms);
 
 int proc_signal(struct proc *proc, uint32_t signal, bool all, struct bh_err *err);
 int proc_resize(struct proc *proc, uint32_t rows, uint32_t columns, struct bh_err *err);

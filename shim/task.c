@@ -13,26 +13,10 @@ char *task_state_root(const char *bundle)
 	return bh_format("%s/bulkhead", bundle);
 }
 
-void task_release(struct task *task)
+static struct proc *new_init(struct task *task, const Task__CreateRequest *request)
 {
-	if (atomic_fetch_sub(&task->references, 1) > 1)
-		return;
-	container_release(task->container);
-	pod_release(task->pod);
-	free(task->bundle);
-	free(task->id);
-	free(task);
-}
-
-static struct proc *new_task(struct shim *shim, const Task__CreateRequest *request)
-{
-	struct task *task = bh_new(struct task);
 	Task__Io io = TASK__IO__INIT;
 
-	task->shim = shim;
-	task->id = bh_strdup(request->id);
-	task->bundle = bh_strdup(request->bundle);
-	pthread_mutex_init(&task->life, NULL);
 	io.input = request->input;
 	io.output = request->output;
 	io.errors = request->errors;
@@ -60,32 +44,66 @@ static bool names_systemd_unit(const char *cgroups_path)
 	       strchr(cgroups_path, ':') != strrchr(cgroups_path, ':');
 }
 
-static int create_container(struct proc *first, Oci__Spec **spec, const struct options *options,
-			    char *checkpoint_path, struct standin *standin, struct bh_err *err)
+/* Spawns the stand-in, and names the container in its pod's sandbox or in a new one. */
+static int name_container(struct task *task, const Task__CreateRequest *request, Oci__Spec **spec,
+			  struct proc **out, struct bh_err *err)
 {
-	Checkpoint__Options restore = CHECKPOINT__OPTIONS__INIT;
-	struct task *task = first->task;
-	const Oci__Namespace *pids = oci_find_namespace(*spec, "pid");
+	const char *pod = pod_joined_by(task->shim->invocation, *spec);
+	bh_auto(proc_freep) struct proc *init = new_init(task, request);
 	bh_auto(bh_freep) char *root = task_state_root(task->bundle);
-	struct container_config config = {
-		.bundle = task->bundle,
-		.standin = standin,
-		.systemd_cgroup = options->systemd_cgroup ||
-				  names_systemd_unit((*spec)->linux_->cgroups_path),
-		.no_new_keyring = options->no_new_keyring,
-		.restore = *checkpoint_path ? &restore : NULL,
+	bh_auto(sandbox_releasep) struct sandbox *sandbox = NULL;
+	struct runc_container_config config = { NULL, *spec, &init->standin, &init->base, !pod };
+	struct runc_container *container;
+	struct bh_err ignored;
+
+	if ((pod ? pod_join(task->shim, pod, &sandbox, err) : pod_new(task, &sandbox, err)) < 0 ||
+	    /* containerd 2.0 runs no `start` for a pod's members, so their address is saved here.
+	     */
+	    address_save(task->bundle, task->shim->address, err) < 0)
+		return bh_err_result(err);
+	task->has_rootfs_mounts = request->n_rootfs > 0;
+	if (rootfs_mount(task->bundle, request->rootfs, request->n_rootfs, err) == 0 &&
+	    proc_spawn(init, (*spec)->process, err) == 0 &&
+	    state_create(root, task->id, &config.state, err) == 0 &&
+	    runc_container_new(sandbox, &config, &container, err) == 0) {
+		*spec = NULL;
+		*out = bh_take(&init);
+		return 0;
+	}
+	standin_abandon(&init->standin);
+	if (config.state)
+		state_destroy(config.state, &ignored);
+	state_free(config.state);
+	return bh_err_result(err);
+}
+
+static int create_container(struct proc *init, const struct options *options,
+			    struct settings *settings, char *checkpoint_path, struct bh_err *err)
+{
+	struct runc_container *container = init->base.container;
+	const Oci__Spec *spec = container_spec(container->core);
+	Checkpoint__Options restore = CHECKPOINT__OPTIONS__INIT;
+	const struct sandbox_config sandbox = {
+		.settings = settings,
+		.id = init->task->id,
+		.dir = container->state->path,
+		.spec = spec,
+		.systemd_cgroup =
+			options->systemd_cgroup || names_systemd_unit(spec->linux_->cgroups_path),
+		.notice_fd = -1,
+	};
+	const struct runc_create_options create = {
+		.sandbox = &sandbox,
+		.container = { .bundle = init->task->bundle,
+			       .no_new_keyring = options->no_new_keyring,
+			       .restore = *checkpoint_path ? &restore : NULL },
 	};
 
 	restore.image_path = checkpoint_path;
-	task->has_own_pids = pids && !pids->path;
-	if (proc_spawn(first, (*spec)->process, standin, err) < 0 ||
-	    state_create(root, task->id, &config.state, err) < 0)
-		return bh_err_result(err);
-	config.spec = bh_take(spec);
-	return container_create(task->pod->sandbox, &config, &task->container, err);
+	return runc_container_create(container, &create, err);
 }
 
-static void publish_creation(const struct proc *first, const Task__CreateRequest *request)
+static void publish_creation(const struct proc *init, const Task__CreateRequest *request)
 {
 	Task__TaskCreate event = TASK__TASK_CREATE__INIT;
 
@@ -93,62 +111,67 @@ static void publish_creation(const struct proc *first, const Task__CreateRequest
 	event.bundle = request->bundle;
 	event.n_rootfs = request->n_rootfs;
 	event.rootfs = request->rootfs;
-	event.io = first->io;
+	event.io = init->io;
 	event.checkpoint = request->checkpoint;
-	event.pid = first->pid;
-	publisher_send(first->task->shim->publisher, "/tasks/create", &event);
+	event.pid = init->standin.pid;
+	publisher_send(init->task->shim->publisher, "/tasks/create", &event);
 }
 
-static int create(struct proc *first, const Task__CreateRequest *request, struct bh_err *err)
+static int create(struct task *task, const Task__CreateRequest *request, struct proc **init,
+		  struct bh_err *err)
 {
-	bh_auto(standin_abandon) struct standin standin = STANDIN_NONE;
+	bh_auto(settings_freep) struct settings *settings = NULL;
 	bh_auto(options_free) struct options options = { 0 };
 	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
-	struct task *task = first->task;
-	bh_guard(&first->operation);
+	const Oci__Namespace *pids;
 
-	/* containerd 2.0 runs no `start` for a pod's members, so their address is saved here. */
 	if (options_parse(request->options, &options, err) < 0 ||
-	    load_spec(request, &spec, err) < 0 || pod_assign(task, spec, &options, err) < 0 ||
-	    address_save(task->bundle, task->shim->address, err) < 0)
+	    load_spec(request, &spec, err) < 0)
 		return bh_err_result(err);
-	task->has_rootfs_mounts = request->n_rootfs > 0;
-	if (rootfs_mount(task->bundle, request->rootfs, request->n_rootfs, err) < 0 ||
-	    create_container(first, &spec, &options, request->checkpoint, &standin, err) < 0 ||
-	    proc_follow(first, &standin, container_number(task->container), err) < 0)
+	pids = oci_find_namespace(spec, "pid");
+	task->has_own_pids = pids && !pids->path;
+	if ((!pod_joined_by(task->shim->invocation, spec) &&
+	     settings_load(options.config_path, NULL, &settings, err) < 0) ||
+	    name_container(task, request, &spec, init, err) < 0)
 		return bh_err_result(err);
-	publish_creation(first, request);
-	proc_set_phase(first, PROC_CREATED);
+
+	bh_guard(&(*init)->operation);
+	task_set_init(task, *init);
+	if (create_container(*init, &options, bh_take(&settings), request->checkpoint, err) < 0) {
+		standin_abandon(&(*init)->standin);
+		return bh_err_result(err);
+	}
+	publish_creation(*init, request);
+	proc_announce(*init);
 	return 0;
 }
 
-static int dismantle(struct task *task, struct bh_err *err)
+static int unmount_rootfs(const struct task *task, struct bh_err *err)
 {
-	if (task->container && container_delete(task->container, err) < 0)
-		return bh_err_result(err);
 	return task->has_rootfs_mounts ? rootfs_unmount(task->bundle, err) : 0;
 }
 
-static int create_or_undo(struct proc *first, const Task__CreateRequest *request,
+static int create_or_undo(struct task *task, const Task__CreateRequest *request, struct proc **init,
 			  struct bh_err *err)
 {
-	bh_guard(&first->task->life);
+	bh_guard(&task->life);
 	struct bh_err later;
 
-	if (proc_enlist(first, err) < 0)
+	if (task_enlist(task, err) < 0)
 		return bh_err_result(err);
-	if (create(first, request, err) == 0)
+	if (create(task, request, init, err) == 0)
 		return 0;
-	if (dismantle(first->task, &later) < 0)
+	if (unmount_rootfs(task, &later) < 0)
 		bh_warn("clean up after a failed create: %s", later.text);
-	proc_delist(first);
+	task_delist(task);
 	return bh_err_result(err);
 }
 
 int task_create(struct shim *shim, const Task__CreateRequest *request, struct proc **out,
 		struct bh_err *err)
 {
-	bh_auto(proc_releasep) struct proc *first = NULL;
+	bh_auto(task_releasep) struct task *task = NULL;
+	bh_auto(proc_releasep) struct proc *init = NULL;
 
 	if (oci_check_id(request->id, err) < 0)
 		return bh_err_result(err);
@@ -159,79 +182,91 @@ int task_create(struct shim *shim, const Task__CreateRequest *request, struct pr
 		return bh_refuse(
 			err, EINVAL,
 			"parent_checkpoint is not supported: a checkpoint names its own parent");
-	first = new_task(shim, request);
-	if (create_or_undo(first, request, err) < 0)
+	task = task_new(shim, request->id, request->bundle);
+	if (create_or_undo(task, request, &init, err) < 0)
 		return bh_err_result(err);
 	malloc_trim(0);
-	*out = bh_take(&first);
+	*out = bh_take(&init);
 	return 0;
 }
 
-int task_start(struct proc *first, struct bh_err *err)
+int task_start(struct proc *init, struct bh_err *err)
 {
 	Task__TaskStart event = TASK__TASK_START__INIT;
-	struct task *task = first->task;
-	bh_guard(&first->operation);
+	struct task *task = init->task;
+	bh_guard(&init->operation);
 
 	/* Its stand-in may have been killed, which the sandbox can be slower to notice. */
-	if (proc_phase(first) == PROC_EXITED)
-		return container_refuse_start(CONTAINER_STOPPED, err);
-	if (container_start(task->container, err) < 0)
+	if (proc_await_exit(init, 0))
+		return container_refuse(CONTAINER_STOPPED, err);
+	if (runc_container_start(init->base.container, err) < 0)
 		return bh_err_result(err);
-	proc_set_phase(first, PROC_RUNNING);
 	event.container_id = task->id;
-	event.pid = first->pid;
+	event.pid = init->pid;
 	publisher_send(task->shim->publisher, "/tasks/start", &event);
 	return 0;
 }
 
-int task_pause(struct proc *first, struct bh_err *err)
+int task_pause(struct proc *init, struct bh_err *err)
 {
 	Task__TaskPaused event = TASK__TASK_PAUSED__INIT;
-	struct task *task = first->task;
-	bh_guard(&first->operation);
+	struct task *task = init->task;
+	bh_guard(&init->operation);
 
-	if (container_pause(task->container, err) < 0)
+	if (runc_container_pause(init->base.container, err) < 0)
 		return bh_err_result(err);
 	event.container_id = task->id;
 	publisher_send(task->shim->publisher, "/tasks/paused", &event);
 	return 0;
 }
 
-int task_resume(struct proc *first, struct bh_err *err)
+int task_resume(struct proc *init, struct bh_err *err)
 {
 	Task__TaskResumed event = TASK__TASK_RESUMED__INIT;
-	struct task *task = first->task;
-	bh_guard(&first->operation);
+	struct task *task = init->task;
+	bh_guard(&init->operation);
 
-	if (container_resume(task->container, err) < 0)
+	if (runc_container_resume(init->base.container, err) < 0)
 		return bh_err_result(err);
 	event.container_id = task->id;
 	publisher_send(task->shim->publisher, "/tasks/resumed", &event);
 	return 0;
 }
 
-/* It waits for a Create that the caller has given up on, which would otherwise leave a guest. */
-int task_delete(struct proc *first, bool force, struct bh_err *err)
+static int remove_task(struct task *task, bool force, struct proc **out, struct bh_err *err)
 {
-	Task__TaskDelete event = TASK__TASK_DELETE__INIT;
-	struct task *task = first->task;
 	bh_guard(&task->life);
+	bh_auto(proc_releasep) struct proc *init = task_init(task);
+	Task__TaskDelete event = TASK__TASK_DELETE__INIT;
 
-	if (proc_check_listed(first, err) < 0)
-		return bh_err_result(err);
-	if (!force && proc_phase(first) == PROC_RUNNING)
+	if (!init)
+		return task_refuse_unknown(task->id, err);
+	if (!force && process_has_started(init->base.process) && !proc_await_exit(init, 0))
 		return bh_refuse(err, EBUSY, "cannot delete a running process");
-	if (dismantle(task, err) < 0)
+	if (runc_container_delete(init->base.container, err) < 0 || unmount_rootfs(task, err) < 0)
 		return bh_err_result(err);
-	proc_await_exit(first);
-	exec_delete_all(task);
+	proc_await_exit(init, BH_FOREVER);
+	exec_delete_all(init);
 
 	event.container_id = task->id;
-	event.pid = first->pid;
-	event.exit_status = first->exit_status;
-	event.exited_at = &first->exited_at;
+	event.pid = init->pid;
+	event.exit_status = init->exit_status;
+	event.exited_at = &init->exited_at;
 	publisher_send(task->shim->publisher, "/tasks/delete", &event);
-	proc_delist(first);
+	proc_close_streams(init);
+	task_delist(task);
+	*out = bh_take(&init);
 	return 0;
+}
+
+/* It cancels a Create that the caller has given up on, which would otherwise leave a guest. */
+int task_delete(struct shim *shim, const char *id, bool force, struct proc **out,
+		struct bh_err *err)
+{
+	bh_auto(task_releasep) struct task *task = NULL;
+
+	if (task_find(shim, id, &task, err) < 0)
+		return bh_err_result(err);
+	task_cancel(task);
+	return remove_task(task, force, out, err);
 }

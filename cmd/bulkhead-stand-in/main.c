@@ -1,6 +1,6 @@
 /*
- * The stand-in itself. Its stdio is the caller's: it may be a file, and it may not be made
- * non-blocking, since others share it. So each stream has a thread that blocks.
+ * bulkhead-stand-in: see runc/standin.h. Its stdio is the caller's: it may be a file, and it may
+ * not be made non-blocking, since others share it. So each stream has a thread that blocks.
  */
 #include <poll.h>
 #include <signal.h>
@@ -18,8 +18,8 @@
 #include "base/process.h"
 #include "base/thread.h"
 #include "jail/jail.h"
-#include "runc/standin.h"
 #include "output.h"
+#include "protocol/standin.h"
 
 #define HURRY_MS 5000
 #define LAST_WORDS_MS 1000
@@ -103,7 +103,7 @@ static int open_events(struct bh_err *err)
 	return outputs_init(err);
 }
 
-static int confine(struct bh_fds *fds, struct bh_err *err)
+static int enter_jail(struct bh_fds *fds, struct bh_err *err)
 {
 	if (namespace_enter(fds->fd[STANDIN_FD_NETWORK], CLONE_NEWNET) < 0)
 		return bh_fail(err, errno, "enter the network namespace");
@@ -129,7 +129,7 @@ static int attach(uint32_t flags, struct bh_fds *fds, struct bh_err *err)
 	if (self.terminal)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0); /* if it is taken, our parent sends SIGWINCH */
 
-	if (open_events(err) < 0 || confine(fds, err) < 0 ||
+	if (open_events(err) < 0 || enter_jail(fds, err) < 0 ||
 	    bh_thread_start(NULL, copy_input, NULL, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < bh_countof(self.outputs) && STANDIN_FD_STDOUT + i < fds->count; i++)
@@ -330,13 +330,12 @@ static void report_verdict(void)
 		continue;
 }
 
-int standin_main(void)
+int main(void)
 {
 	struct standin_message message;
 	struct bh_fds fds = { 0 };
 	struct bh_err err;
 
-	prctl(PR_SET_NAME, STANDIN_NAME);
 	if (!standin_receive(STANDIN_LINK_FD, &message, &fds) || message.type != STANDIN_ATTACH)
 		return STANDIN_FAILURE_STATUS;
 	if (attach(message.value, &fds, &err) < 0) {

@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/thread.h"
-#include "runc/standin.h"
+#include "protocol/standin.h"
 
 static int ended_fd;
 static int hand_over_fd; /* readable from the moment that the streams have their offsets */

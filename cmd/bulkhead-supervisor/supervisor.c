@@ -1,203 +1,272 @@
-#include "supervisor/client.h"
+#include "supervisor.h"
 
 #include <fcntl.h>
 #include <malloc.h>
-#include <signal.h>
-#include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <sys/eventfd.h>
 
+#include "base/alloc.h"
 #include "base/log.h"
-#include "base/process.h"
+#include "policy/file.h"
+#include "sandbox/record.h"
 
-#define SOCKET_NAME "supervisor.sock"
-
-/* For the last output of execs, which end with the container. */
-#define DRAIN_MS 2000
-
-struct daemon {
-	struct bh_loop *loop;
-	struct ttrpc_server *server;
-	struct sandbox *sandbox;
-	struct container *container;
-	struct bh_watch standin;
-	struct bh_watch caller; /* one that waits in the foreground */
-	bool one_command;	/* which must not outlive its caller */
-};
-
-/* Through a descriptor, since a socket's path is short and a root's may be long. */
-static struct sockaddr_un socket_address(const struct state *state)
+void supervisor_close(struct supervisor *supervisor)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	bh_guard(&supervisor->lock);
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME,
-		 state->dir_fd);
-	return address;
+	supervisor->closing = true;
+	pthread_cond_broadcast(&supervisor->changed);
+	eventfd_write(supervisor->wake.fd, 1);
 }
 
-int supervisor_call(const struct state *state, const char *method, const void *message,
-		    const struct bh_fds *fds, void *reply, struct bh_err *err)
+static int take_sandbox(struct supervisor *supervisor, const Sandbox__V1__Config *config,
+			struct bh_err *err)
 {
-	const struct ttrpc_request request = { &supervisor__v1__supervisor__descriptor, method,
-					       message, fds };
-	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	bh_auto(ttrpc_client_freep) struct ttrpc_client *client = NULL;
-	struct sockaddr_un address = socket_address(state);
-	int result = -ENOTCONN;
+	bh_guard(&supervisor->lock);
 
-	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0) {
-		client = ttrpc_client_new(bh_take_fd(&fd));
-		result = ttrpc_call(client, &request, reply, err);
-	} else if (errno != ECONNREFUSED && errno != ENOENT)
-		return bh_fail(err, errno, "connect to the supervisor in %s", state->path);
-	if (result == -ENOSYS && ttrpc_peer_lacks_method(err))
-		return bh_refuse(err, ENOSYS, "the release that created this container lacks %s",
-				 method);
-	/* An older release sends no reason, and means only this by ESRCH. */
-	if (result == -ENOTCONN || (result == -ESRCH && err->kind == BH_ERR_UNKNOWN))
-		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
-					 "the container has stopped");
-	return result;
+	if (supervisor->dir)
+		return bh_refuse(err, EEXIST, "this supervisor has a sandbox already");
+	if (supervisor->closing)
+		return bh_refuse(err, ECANCELED, "the sandbox has been stopped");
+	supervisor->dir = bh_strdup(config->dir);
+	supervisor->dies_with_caller = config->dies_with_caller;
+	return 0;
 }
 
-static int listen_in(struct daemon *daemon, const struct state *state, struct bh_err *err)
+static int load_settings(const Sandbox__V1__Config *config, struct settings **out,
+			 struct bh_err *err)
 {
-	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct sockaddr_un address = socket_address(state);
+	bh_auto(settings_freep) struct settings *settings = NULL;
 
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(fd, SOMAXCONN) < 0)
-		return bh_fail(err, errno, "listen in %s", state->path);
-	return ttrpc_server_listen(daemon->server, bh_take_fd(&fd), err);
+	if (settings_load(config->settings_path, config->engine, &settings, err) < 0)
+		return bh_err_result(err);
+	if (config->policy)
+		settings_set_policy(settings, config->policy);
+	/* The settings' path may be relative to our caller's folder, so we leave that only now. */
+	if (chdir("/") < 0)
+		return bh_fail(err, errno, "chdir /");
+	*out = bh_take(&settings);
+	return 0;
+}
+
+int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *config,
+		     int notice_fd, struct sandbox_config *out, struct bh_err *err)
+{
+	if (take_sandbox(supervisor, config, err) < 0)
+		return bh_err_result(err);
+	*out = (struct sandbox_config){
+		.id = config->id,
+		.dir = config->dir,
+		.spec = config->spec,
+		.systemd_cgroup = config->systemd_cgroup,
+		.no_ingress = config->no_ingress,
+		.extra_policy = config->extra_policy,
+		.extra_origin = config->extra_origin,
+		.notice_fd = notice_fd,
+		.own_process = true,
+	};
+	if ((!config->extra_policy ||
+	     policy_file_check(config->extra_policy, POLICY__ROLE__COMMAND_LINE, NULL, err) == 0) &&
+	    load_settings(config, &out->settings, err) == 0)
+		return 0;
+	supervisor_close(supervisor);
+	return bh_err_result(err);
+}
+
+void supervisor_settle(struct supervisor *supervisor, bool detach)
+{
+	/* Other threads may be logging, so the descriptor stays open. Our stderr is /dev/null. */
+	if (supervisor->log_is_callers)
+		dup3(STDERR_FILENO, bh_log_config.fd, O_CLOEXEC);
+	malloc_trim(0);
+
+	bh_guard(&supervisor->lock);
+	supervisor->settled = true;
+	supervisor->detached |= detach;
+	pthread_cond_broadcast(&supervisor->changed);
+}
+
+void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container)
+{
+	bool closing;
+
+	pthread_mutex_lock(&supervisor->lock);
+	supervisor->container = container;
+	closing = supervisor->closing;
+	pthread_mutex_unlock(&supervisor->lock);
+	eventfd_write(supervisor->wake.fd, 1);
+	if (closing)
+		runc_container_cancel(container);
+}
+
+struct runc_container *supervisor_await_container(struct supervisor *supervisor, struct bh_err *err)
+{
+	bh_guard(&supervisor->lock);
+
+	while (supervisor->container && !supervisor->settled && !supervisor->closing)
+		pthread_cond_wait(&supervisor->changed, &supervisor->lock);
+	if (supervisor->container && supervisor->settled)
+		return supervisor->container;
+	container_refuse_gone(err);
+	return NULL;
+}
+
+static struct runc_container *runc_container_of(struct supervisor *supervisor)
+{
+	bh_guard(&supervisor->lock);
+
+	return supervisor->container;
+}
+
+/* runc's callers look for an OOM kill in the host's cgroup. */
+static void on_oom(void *context, struct container *container)
+{
+	struct supervisor *supervisor = context;
+
+	if (runc_container_of(supervisor))
+		sandbox_show_oom(supervisor->sandbox);
+}
+
+static void on_notice(void *context, const char *text)
+{
+	struct runc_container *container = runc_container_of(context);
+
+	if (container)
+		runc_process_notify(container->init, text);
+}
+
+/* With a stand-in we stay until that has written its output, and has ended. */
+static void on_guest_end(void *context)
+{
+	if (!runc_container_of(context))
+		supervisor_close(context);
 }
 
 static void standin_ended(struct bh_watch *watch, uint32_t events)
 {
-	bh_loop_quit(bh_container_of(watch, struct daemon, standin)->loop);
+	bh_loop_quit(bh_container_of(watch, struct supervisor, standin)->loop);
+}
+
+/* As under runc, a container that has started outlives a `run` that is killed. */
+static bool outlives_caller(struct supervisor *supervisor)
+{
+	struct runc_container *container = runc_container_of(supervisor);
+	enum container_status status =
+		container ? container_status(container->core) : CONTAINER_CREATING;
+	bh_guard(&supervisor->lock);
+
+	return !supervisor->dies_with_caller &&
+	       (supervisor->detached ||
+		(status != CONTAINER_CREATING && status != CONTAINER_CREATED));
 }
 
 static void caller_ended(struct bh_watch *watch, uint32_t events)
 {
-	struct daemon *daemon = bh_container_of(watch, struct daemon, caller);
-	struct bh_err ignored;
+	struct supervisor *supervisor = bh_container_of(watch, struct supervisor, caller);
 
-	/* As under runc, a container that has started outlives a run that is killed. */
-	if (!daemon->one_command && container_status(daemon->container) != CONTAINER_CREATED) {
-		bh_loop_close(daemon->loop, watch);
+	bh_loop_close(supervisor->loop, watch);
+	if (outlives_caller(supervisor))
 		return;
+	supervisor->abandoned = true;
+	bh_loop_quit(supervisor->loop);
+}
+
+static void woken(struct bh_watch *watch, uint32_t events)
+{
+	struct supervisor *supervisor = bh_container_of(watch, struct supervisor, wake);
+	bh_guard(&supervisor->lock);
+	struct bh_err err;
+	eventfd_t count;
+
+	eventfd_read(watch->fd, &count);
+	if (supervisor->container && !supervisor->standin.added) {
+		supervisor->standin.fd = supervisor->container->standin_pidfd;
+		if (bh_loop_add(supervisor->loop, &supervisor->standin, EPOLLIN, &err) < 0) {
+			bh_error("watch the stand-in: %s", err.text);
+			supervisor->closing = true;
+		}
 	}
-	container_delete(daemon->container, &ignored);
-	bh_loop_quit(daemon->loop);
+	if (supervisor->closing)
+		bh_loop_quit(supervisor->loop);
 }
 
-/* Whoever waits for the end of our caller's output must not wait for us. */
-static int leave_caller(const struct container_config *config, int report_fd, int caller_fd,
-			struct bh_err *err)
+static void destroy_record(const char *dir)
 {
-	int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	bh_auto(bh_closep) int dir_fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct bh_err err;
 
-	if (bh_log_config.fd == STDERR_FILENO)
-		bh_log_config.fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	for (int fd = 0; fd < 3; fd++)
-		if (dup2(null_fd, fd) < 0)
-			return bh_fail(err, errno, "redirect stdio to /dev/null");
-	bh_close_others((int[]){ report_fd, bh_log_config.fd, config->state->dir_fd,
-				 config->standin->pidfd, config->standin->link_fd, caller_fd,
-				 config->command ? config->command->notice_fd : -1 },
-			7);
-	setsid();
-	if (chdir("/") < 0)
-		return bh_fail(err, errno, "chdir /");
-	bh_reset_signals();
-	signal(SIGPIPE, SIG_IGN);
-	prctl(PR_SET_NAME, "bulkhead-supervisor");
+	if (dir_fd >= 0 && sandbox_record_destroy(dir_fd, &err) < 0)
+		bh_warn("clean up: %s", err.text);
+}
 
-	/* Each mount takes a descriptor, and so does each stream. */
-	bh_raise_descriptor_limit();
+/* A container of runc's keeps its record and its cgroup until `delete`, unless it was abandoned. */
+static void finish(struct supervisor *supervisor, struct ttrpc_server *server)
+{
+	struct runc_container *container;
+	struct bh_err err;
+
+	supervisor_close(supervisor);
+	eventfd_write(supervisor->closing_fd, 1);
+	container = runc_container_of(supervisor);
+	if (container)
+		runc_container_cancel(container);
+	if (container && !supervisor->abandoned)
+		runc_container_drain(container);
+	sandbox_stop(supervisor->sandbox);
+	ttrpc_server_drain(server);
+
+	container = runc_container_of(supervisor); /* a call may have just brought it */
+	if (!container && supervisor->dir)
+		destroy_record(supervisor->dir);
+	if (container && supervisor->abandoned && runc_container_delete(container, &err) < 0)
+		bh_warn("clean up: %s", err.text);
+	if (container)
+		runc_container_dismiss(container);
+}
+
+static int serve(struct supervisor *supervisor, int *listener_fd, struct bh_err *err)
+{
+	bh_auto(ttrpc_server_freep) struct ttrpc_server *server = NULL;
+
+	if (supervisor->wake.fd < 0 || supervisor->closing_fd < 0)
+		return bh_fail(err, errno, "make an eventfd");
+	if (bh_loop_new(&supervisor->loop, err) < 0 ||
+	    bh_loop_add(supervisor->loop, &supervisor->wake, EPOLLIN, err) < 0 ||
+	    bh_loop_add(supervisor->loop, &supervisor->caller, EPOLLIN, err) < 0)
+		return bh_err_result(err);
+	server = ttrpc_server_new(supervisor->loop);
+	ttrpc_server_register(server, &sandbox_service, supervisor);
+	ttrpc_server_register(server, &runc_service, supervisor);
+	if (ttrpc_server_listen(server, bh_take_fd(listener_fd), err) < 0)
+		return bh_err_result(err);
+	bh_loop_run(supervisor->loop);
+	finish(supervisor, server);
 	return 0;
 }
 
-static int set_up(struct daemon *daemon, const struct container_config *config, struct bh_err *err)
+int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struct bh_err *err)
 {
-	daemon->standin = (struct bh_watch){ .fd = config->standin->pidfd, .ready = standin_ended };
-	if (bh_loop_new(&daemon->loop, err) < 0)
-		return bh_err_result(err);
-	daemon->server = ttrpc_server_new(daemon->loop);
-	if (listen_in(daemon, config->state, err) < 0 ||
-	    bh_loop_add(daemon->loop, &daemon->standin, EPOLLIN, err) < 0 ||
-	    (daemon->caller.fd >= 0 &&
-	     bh_loop_add(daemon->loop, &daemon->caller, EPOLLIN, err) < 0) ||
-	    state_describe_process(getpid(), &config->state->record->supervisor, err) < 0)
-		return bh_err_result(err);
-	if (container_create(daemon->sandbox, config, &daemon->container, err) < 0)
-		return bh_err_result(err);
-	ttrpc_server_register(daemon->server, &supervisor_service, daemon->container);
-	return 0;
-}
-
-/* Other threads may be logging, so the descriptor stays open. */
-static void silence_log(void)
-{
-	dup3(STDERR_FILENO, bh_log_config.fd, O_CLOEXEC);
-}
-
-static _Noreturn void run(const struct settings *settings, const struct container_config *config,
-			  int report_fd, int caller_fd)
-{
-	struct daemon daemon = {
-		.sandbox = sandbox_new(&(struct sandbox_config){ settings, .show_notices = true }),
-		.caller = { .fd = caller_fd, .ready = caller_ended },
-		.one_command = config->command,
+	static const struct sandbox_listener listener = { on_oom, on_notice, on_guest_end };
+	struct supervisor supervisor = {
+		.caller = { .fd = caller_pidfd, .ready = caller_ended },
+		.standin = { .ready = standin_ended },
+		.wake = { .fd = eventfd(0, EFD_CLOEXEC), .ready = woken },
+		.closing_fd = eventfd(0, EFD_CLOEXEC),
+		.log_is_callers = log_is_callers,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.changed = PTHREAD_COND_INITIALIZER,
 	};
-	bool log_is_callers = bh_log_config.fd == STDERR_FILENO;
-	struct bh_err err = { 0 };
-	bool created = leave_caller(config, report_fd, caller_fd, &err) == 0 &&
-		       set_up(&daemon, config, &err) == 0;
+	int result;
 
-	if (created) {
-		err.code = 0;
-		if (log_is_callers)
-			silence_log();
-		bh_write_all(report_fd, &err, sizeof(err));
-		close(report_fd);
-		malloc_trim(0);
-		bh_loop_run(daemon.loop);
-		sandbox_stop(daemon.sandbox, DRAIN_MS);
-		ttrpc_server_drain(daemon.server);
-	}
-	sandbox_free(daemon.sandbox);
-	if (!created)
-		bh_write_all(report_fd, &err, sizeof(err));
-	_exit(!created);
-}
-
-int supervisor_start(const struct settings *settings, const struct container_config *config,
-		     bool foreground, struct bh_err *err)
-{
-	bh_auto(bh_fds_close) struct bh_fds report = { 0 };
-	bh_auto(bh_closep) int pidfd = -1;
-	bh_auto(bh_closep) int caller_fd = foreground ? bh_process_open(getpid()) : -1;
-	pid_t pid;
-
-	if (pipe2(report.fd, O_CLOEXEC) < 0)
-		return bh_fail(err, errno, "make a pipe");
-	report.count = 2;
-	pid = fork();
-	if (pid < 0)
-		return bh_fail(err, errno, "start the supervisor");
-	if (pid == 0)
-		run(settings, config, report.fd[1], caller_fd);
-	pidfd = bh_process_open(pid);
-	bh_closep(&report.fd[1]);
-	bh_closep(&config->standin->link_fd);
-
-	if (bh_read_full(report.fd[0], err, sizeof(*err)) != sizeof(*err))
-		bh_err_set(err, ECHILD, false, "the supervisor died");
-	else if (err->code == 0 && pidfd >= 0)
-		return bh_take_fd(&pidfd);
-	else if (err->code == 0)
-		return bh_refuse(err, EMFILE, "watch the supervisor: out of descriptors");
-	bh_process_reap(pidfd);
-	return bh_err_result(err);
+	supervisor.sandbox = sandbox_new(&listener, &supervisor);
+	result = serve(&supervisor, &listener_fd, err);
+	if (supervisor.container)
+		process_release(supervisor.container->init->process);
+	sandbox_release(supervisor.sandbox);
+	bh_loop_free(supervisor.loop);
+	bh_closep(&supervisor.closing_fd);
+	bh_closep(&supervisor.wake.fd);
+	bh_closep(&supervisor.caller.fd);
+	bh_closep(&listener_fd);
+	free(supervisor.dir);
+	return result;
 }

@@ -134,9 +134,9 @@ static void signal_job(const struct caller *caller, int signal)
 	all.has_all = all.all = true;
 	group.standin_pid = caller->standin.pid;
 	if (caller->job == CALLER_JOB_EXEC)
-		supervisor_call(caller->state, "KillGroup", &group, NULL, NULL, &ignored);
+		supervisor_call(caller->state->dir_fd, "KillGroup", &group, NULL, NULL, &ignored);
 	else
-		supervisor_call(caller->state, "Kill", &all, NULL, NULL, &ignored);
+		supervisor_call(caller->state->dir_fd, "Kill", &all, NULL, NULL, &ignored);
 }
 
 /*

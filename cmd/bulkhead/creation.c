@@ -1,8 +1,10 @@
 #include "creation.h"
 
 #include <fcntl.h>
+#include <signal.h>
 
 #include "base/log.h"
+#include "base/message.h"
 #include "base/process.h"
 #include "oci/spec.h"
 #include "rootless.h"
@@ -36,8 +38,11 @@ static int destroy(struct creation *creation, struct bh_err *err)
 	state_reload(creation->state, err); /* without a saved record there is only the folder */
 	if (state_destroy(creation->state, err) < 0)
 		return bh_err_result(err);
-	if (creation->supervisor_pidfd >= 0)
-		bh_process_reap(creation->supervisor_pidfd);
+	if (creation->supervisor_pidfd < 0)
+		return 0;
+	/* It has ended by now, unless it never got a request, and so has nothing to clean up. */
+	bh_process_signal(creation->supervisor_pidfd, SIGKILL);
+	bh_process_reap(creation->supervisor_pidfd);
 	return 0;
 }
 
@@ -50,31 +55,54 @@ static void abandon(struct creation *creation)
 		bh_warn("clean up: %s", err.text);
 }
 
-static int supervise(struct creation *creation, const struct globals *globals, const char *id,
-		     const struct caller_args *args, struct container_config *config,
-		     struct bh_err *err)
+static void complete_request(const struct creation *creation, const struct globals *globals,
+			     Supervisor__V1__CreateRequest *request)
 {
-	bh_auto(settings_freep) struct settings *settings = NULL;
+	const struct standin *standin = &creation->caller.standin;
+	Sandbox__V1__Config *sandbox = request->sandbox;
 
-	if (settings_load(globals->config, globals->engine, &settings, err) < 0 ||
-	    caller_open(&creation->caller, args, config->spec->process, err) < 0 ||
-	    state_create(globals->root, id, &creation->state, err) < 0)
-		return bh_err_result(err);
-	settings->policy = globals->policy ?: settings->policy;
-	config->state = creation->state;
-	config->standin = &creation->caller.standin;
-	config->systemd_cgroup = globals->systemd_cgroup;
-	creation->supervisor_pidfd = supervisor_start(settings, config, !args->detach, err);
-	if (creation->supervisor_pidfd < 0)
-		return bh_err_result(err);
-	return caller_announce(&creation->caller, err);
+	sandbox->dir = creation->state->path;
+	sandbox->settings_path = (char *)globals->config;
+	sandbox->engine = (char *)globals->engine;
+	sandbox->policy = (char *)globals->policy;
+	sandbox->has_systemd_cgroup = sandbox->systemd_cgroup = globals->systemd_cgroup;
+	request->standin_pid = standin->pid;
+	request->has_joined_output = request->joined_output = standin->joined_output;
+	request->has_detach = request->detach = creation->caller.args->detach;
+	request->has_suspendable = request->suspendable =
+		creation->job == CALLER_JOB_COMMAND && standin->parent_has_master;
 }
 
-int creation_supervise(struct creation *creation, const struct globals *globals, const char *id,
-		       const struct caller_args *args, struct container_config *config,
-		       struct bh_err *err)
+static int supervise(struct creation *creation, const struct globals *globals,
+		     const struct caller_args *args, Supervisor__V1__CreateRequest *request,
+		     int notice_fd, struct bh_err *err)
 {
-	if (supervise(creation, globals, id, args, config, err) == 0)
+	struct standin *standin = &creation->caller.standin;
+	const char *id = request->sandbox->id;
+	struct bh_fds fds;
+	int result;
+
+	if (caller_open(&creation->caller, args, request->sandbox->spec->process, err) < 0 ||
+	    state_create(globals->root, id, &creation->state, err) < 0)
+		return bh_err_result(err);
+	creation->supervisor_pidfd = supervisor_spawn(creation->state->dir_fd, id, err);
+	if (creation->supervisor_pidfd < 0)
+		return bh_err_result(err);
+	complete_request(creation, globals, request);
+	fds = (struct bh_fds){ notice_fd < 0 ? 2 : 3,
+			       { standin->link_fd, standin->pidfd, notice_fd } };
+	result = supervisor_call(creation->state->dir_fd, "Create", request, &fds, NULL, err);
+	bh_closep(&standin->link_fd);
+	if (result < 0 && err->reason == BH_REASON_STOPPED && !err->from_peer)
+		return bh_refuse(err, ECHILD, "the supervisor died");
+	return result ?: caller_announce(&creation->caller, err);
+}
+
+int creation_supervise(struct creation *creation, const struct globals *globals,
+		       const struct caller_args *args, Supervisor__V1__CreateRequest *request,
+		       int notice_fd, struct bh_err *err)
+{
+	if (supervise(creation, globals, args, request, notice_fd, err) == 0)
 		return 0;
 	abandon(creation);
 	return bh_err_result(err);
@@ -83,8 +111,8 @@ int creation_supervise(struct creation *creation, const struct globals *globals,
 int creation_begin(struct creation *creation, const struct cli_call *call, struct bh_err *err)
 {
 	const struct creation_args *args = call->args;
-	struct container_config config = { .no_new_keyring = args->no_new_keyring,
-					   .restore = args->restore };
+	Supervisor__V1__CreateRequest request = SUPERVISOR__V1__CREATE_REQUEST__INIT;
+	Sandbox__V1__Config sandbox = SANDBOX__V1__CONFIG__INIT;
 	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
 	bh_auto(bh_freep) char *bundle = NULL;
 
@@ -94,10 +122,13 @@ int creation_begin(struct creation *creation, const struct cli_call *call, struc
 		return bh_blame_caller(err);
 	if (rootless_translate(spec, err) < 0 || rootless_enter(err) < 0)
 		return bh_err_result(err);
-	config.spec = spec;
-	config.bundle = bundle;
-	return creation_supervise(creation, call->globals, call->operands[0], &args->caller,
-				  &config, err);
+	sandbox.id = call->operands[0];
+	sandbox.spec = spec;
+	request.sandbox = &sandbox;
+	request.bundle = bundle;
+	request.has_no_new_keyring = request.no_new_keyring = args->no_new_keyring;
+	request.restore = (Checkpoint__Options *)args->restore;
+	return creation_supervise(creation, call->globals, &args->caller, &request, -1, err);
 }
 
 int creation_run(struct creation *creation, bool keep, struct bh_err *err)
@@ -105,7 +136,7 @@ int creation_run(struct creation *creation, bool keep, struct bh_err *err)
 	int status = caller_take_foreground(&creation->caller, creation->state, creation->job, err);
 
 	if (status == 0)
-		status = supervisor_call(creation->state, "Start", NULL, NULL, NULL, err);
+		status = supervisor_call(creation->state->dir_fd, "Start", NULL, NULL, NULL, err);
 	if (status == 0)
 		status = caller_wait(&creation->caller, err);
 	if (status < 0 || !(keep || creation->caller.args->detach))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "caller.h"
-#include "sandbox/sandbox.h"
+#include "protocol/supervisor.pb-c.h"
 
 struct creation_args {
 	struct caller_args caller;
@@ -37,10 +37,13 @@ struct creation {
 /* A failure leaves nothing behind. */
 int creation_begin(struct creation *creation, const struct cli_call *call, struct bh_err *err);
 
-/* The same, for a spec that is at hand. Fills in config's state, standin and systemd_cgroup. */
-int creation_supervise(struct creation *creation, const struct globals *globals, const char *id,
-		       const struct caller_args *args, struct container_config *config,
-		       struct bh_err *err);
+/*
+ * Does the same for a request that has its id, spec, bundle and options. It fills in what follows
+ * from the global options and the stand-in. A person hears of refusals on notice_fd, unless -1.
+ */
+int creation_supervise(struct creation *creation, const struct globals *globals,
+		       const struct caller_args *args, Supervisor__V1__CreateRequest *request,
+		       int notice_fd, struct bh_err *err);
 
 /* Starts it. Unless detached: waits, removes it unless it is kept, and returns its status. */
 int creation_run(struct creation *creation, bool keep, struct bh_err *err);

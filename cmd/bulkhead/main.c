@@ -11,7 +11,6 @@
 #include "commands.h"
 #include "commit.h"
 #include "oci/spec.h"
-#include "runc/standin.h"
 
 #define UNKNOWN_COMMAND_STATUS 3 /* runc's */
 
@@ -227,8 +226,6 @@ int main(int argc, char **argv)
 
 	if (argc < 1)
 		return 1;
-	if (bh_streq(argv[0], STANDIN_NAME))
-		return standin_main();
 	fill_stdio();
 	signal(SIGCHLD, SIG_DFL); /* if it were ignored, we could learn no child's status */
 

@@ -56,7 +56,7 @@ bulkhead = executable(
   'terminal.c',
   'units.c',
   commit_header,
-  dependencies: [image_dep, libseccomp, runc_dep, sandbox_dep],
+  dependencies: [image_dep, libseccomp, runc_dep, supervisor_dep],
   install: true,
 )
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/message.h"
 #include "oci/spec.h"
 
 int rootless_enter(struct bh_err *err)
@@ -52,11 +53,14 @@ int rootless_translate(Oci__Spec *spec, struct bh_err *err)
 
 int rootless_join(const struct state *state, struct bh_err *err)
 {
+	bh_auto(bh_message_freep) State__Sandbox *sandbox = NULL;
 	bh_auto(bh_closep) int pidfd = -1;
 
 	if (geteuid() == 0)
 		return 0;
-	pidfd = state_find_process(state->record->supervisor);
+	if (state_load_sandbox(state, &sandbox, err) < 0)
+		return bh_err_result(err);
+	pidfd = host_process_find(sandbox ? sandbox->supervisor : NULL);
 	if (pidfd < 0 || setns(pidfd, CLONE_NEWUSER) < 0)
 		return bh_fail(err, pidfd < 0 ? -pidfd : errno,
 			       "enter the sandbox's user namespace");

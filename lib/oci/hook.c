@@ -1,6 +1,7 @@
 #include "oci/hook.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -55,11 +56,23 @@ static int spawn(const Oci__Hook *hook, const struct bh_fds *stdio,
 	return pidfd;
 }
 
-int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook_place *place,
-		 struct bh_err *err)
+static int await_hook(const Oci__Hook *hook, int pidfd, int cancel_fd, struct bh_err *err)
 {
 	int timeout_ms =
 		hook->timeout > 0 ? bh_min(hook->timeout, INT_MAX / 1000) * 1000 : BH_FOREVER;
+	struct pollfd watched[] = { { pidfd, POLLIN }, { cancel_fd, POLLIN } };
+
+	TEMP_FAILURE_RETRY(poll(watched, bh_countof(watched), timeout_ms));
+	if (watched[0].revents)
+		return 0;
+	if (watched[1].revents)
+		return bh_refuse(err, ECANCELED, "the hook was killed, since its container was");
+	return bh_refuse(err, EIO, "hook ran past specified timeout of %d.0s", hook->timeout);
+}
+
+int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook_place *place,
+		 struct bh_err *err)
+{
 	char out[QUOTED_SIZE_MAX + 1] = "", errors[QUOTED_SIZE_MAX + 1] = "";
 	bh_auto(bh_fds_close) struct bh_fds stdio = { 0 };
 	bh_auto(bh_closep) int pidfd = -1;
@@ -70,11 +83,10 @@ int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook
 	pidfd = spawn(hook, &stdio, place, err);
 	if (pidfd < 0)
 		return pidfd;
-	if (bh_process_await(pidfd, timeout_ms) < 0) {
+	if (await_hook(hook, pidfd, place ? place->cancel_fd : -1, err) < 0) {
 		bh_process_signal(pidfd, SIGKILL);
 		bh_process_reap(pidfd);
-		return bh_refuse(err, EIO, "hook ran past specified timeout of %d.0s",
-				 hook->timeout);
+		return bh_err_result(err);
 	}
 	status = bh_process_reap(pidfd);
 	if (status == 0)

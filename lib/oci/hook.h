@@ -10,6 +10,7 @@ struct oci_hook_place {
 	 */
 	int (*enter)(const void *context);
 	const void *context;
+	int cancel_fd; /* the hook is killed once this is readable; or -1 */
 };
 
 /* Blocks until the hook ends or its timeout passes. An error quotes its output. */

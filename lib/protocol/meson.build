@@ -8,6 +8,7 @@ foreach name : [
   'machine',
   'memory',
   'network',
+  'sandbox',
   'supervisor',
   'volume',
   'writeback',
@@ -26,9 +27,10 @@ protocol_dep = declare_dependency(
   link_with: static_library(
     'protocol',
     'gate_channel.c',
+    'standin.c',
     'vm_control.c',
     protocol_protos,
-    dependencies: oci_dep,
+    dependencies: policy_dep,
   ),
-  dependencies: oci_dep,
+  dependencies: policy_dep,
 )

@@ -404,6 +404,13 @@ int resources_update(struct resources *r, struct vm *vm, struct agent_client *ag
 	return bh_err_result(err);
 }
 
+void resources_stop_adopting(struct resources *r)
+{
+	struct bh_err ignored;
+
+	attach_queue_close(&r->attach_queue, &ignored);
+}
+
 void resources_remove(struct resources *r, uint32_t container)
 {
 	struct member *member;

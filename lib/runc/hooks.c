@@ -21,14 +21,15 @@ static int enter(const void *context)
 int hook_run(const Oci__Hook *hook, const char *input, const struct hook_place *place,
 	     struct bh_err *err)
 {
-	return oci_hook_run(hook, input, &(struct oci_hook_place){ enter, place }, err);
+	return oci_hook_run(hook, input, &(struct oci_hook_place){ enter, place, place->cancel_fd },
+			    err);
 }
 
 int hooks_run(const char *name, Oci__Hook *const *hooks, size_t count, const char *input,
 	      const struct hook_place *place, struct bh_err *err)
 {
-	if (oci_hooks_run(name, hooks, count, input, &(struct oci_hook_place){ enter, place },
-			  err) < 0)
+	if (oci_hooks_run(name, hooks, count, input,
+			  &(struct oci_hook_place){ enter, place, place->cancel_fd }, err) < 0)
 		return bh_blame_caller(err);
 	return 0;
 }

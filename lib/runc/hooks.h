@@ -9,6 +9,7 @@ struct hook_place {
 	/* -1 for our own namespaces. Otherwise the hook joins this one, and its mounts stay
 	 * private. */
 	int network_fd;
+	int cancel_fd; /* the hook is killed once this is readable; or -1 */
 };
 
 int hook_run(const Oci__Hook *hook, const char *input, const struct hook_place *place,

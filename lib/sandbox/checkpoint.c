@@ -86,7 +86,7 @@ static int show(struct showing *showing, struct sandbox *sandbox, struct bh_err 
 {
 	showing->vm = sandbox->vm;
 	snprintf(showing->share_path, sizeof(showing->share_path), "/image%u",
-		 process_next_number(sandbox));
+		 sandbox_next_number(sandbox));
 	if (namespace_run(mount_images, showing, err) < 0)
 		return bh_wrap(err, "show the image to the guest");
 	return 0;
@@ -251,6 +251,14 @@ static int end_dump(struct container *container, bool stored, struct bh_err *err
 	return agent_end_dump(container->sandbox->agent, container->number, stored, err);
 }
 
+static void keep_connections(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->parts);
+
+	if (sandbox->network)
+		network_keep_connections(sandbox->network);
+}
+
 static int write_image(struct container *container, const Checkpoint__Options *options,
 		       int caller_fd, struct showing *showing, struct bh_err *err)
 {
@@ -273,7 +281,7 @@ static int write_image(struct container *container, const Checkpoint__Options *o
 	save_log(container, options->work_path, "dump.log"); /* the guest may end with the dump */
 	if (result == 0 && !options->pre_dump && !options->leave_running && options->features &&
 	    options->features->tcp_established)
-		network_keep_connections(container->sandbox->network);
+		keep_connections(container->sandbox);
 	if (dumped == 0 && !options->pre_dump && end_dump(container, result == 0, &late) < 0 &&
 	    result == 0 && container_status(container) != CONTAINER_STOPPED) {
 		*err = late;
@@ -434,11 +442,11 @@ int restore_begin(struct container *container, const Checkpoint__Options *option
 	return 0;
 }
 
-void restore_end(struct container *container, struct restore *restore)
+void restore_end(struct container *container, struct restore *restore, bool attempted)
 {
 	if (!restore)
 		return;
-	if (container->in_guest)
+	if (attempted)
 		save_log(container, restore->work_path, "restore.log");
 	showing_close(&restore->showing);
 	free(restore->work_path);

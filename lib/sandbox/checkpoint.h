@@ -5,7 +5,7 @@
 #pragma once
 
 #include "protocol/checkpoint.pb-c.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/container.h"
 
 /*
  * The container may be running or paused. Unless the options say otherwise, its processes then end
@@ -24,4 +24,4 @@ int restore_begin(struct container *container, const Checkpoint__Options *option
 		  Agent__CreateRequest *request, struct restore **out, struct bh_err *err);
 
 /* Once the start has ended, or will never come: takes the image away again. Accepts NULL. */
-void restore_end(struct container *container, struct restore *restore);
+void restore_end(struct container *container, struct restore *restore, bool attempted);

@@ -1,18 +1,50 @@
-/* A container's life after its creation. */
+/* A container's place in its sandbox, and its life after its creation. */
 #include <signal.h>
 #include <utlist.h>
 
-#include "base/buffer.h"
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "sandbox/checkpoint.h"
-#include "runc/hooks.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
-/* For the last output of processes that a delete has killed. */
-#define DRAIN_MS 2000
+/* How long a delete waits for the guest to report the exits that it has caused. */
+#define EXITS_MS 2000
+
+/* Needs the lock. */
+static struct container *look_up(const struct sandbox *sandbox, const char *id)
+{
+	struct container *container;
+
+	DL_FOREACH(sandbox->containers, container)
+		if (bh_streq(container->id, id))
+			return container;
+	return NULL;
+}
+
+int container_new(struct sandbox *sandbox, const char *id, Oci__Spec *spec,
+		  const struct process_owner *owner, struct process **init, struct bh_err *err)
+{
+	bh_guard(&sandbox->lock);
+	struct container *container;
+
+	if (look_up(sandbox, id))
+		return bh_refuse_because(err, BH_REASON_ID_IN_USE, EEXIST, "the id %s is in use",
+					 id);
+	container = bh_new(struct container);
+	container->sandbox = sandbox_hold(sandbox);
+	container->references = 1; /* the list's */
+	container->id = bh_strdup(id);
+	container->number = ++sandbox->last_number;
+	container->spec = spec;
+	pthread_mutex_init(&container->operation, NULL);
+	pthread_mutex_init(&container->write_back_lock, NULL);
+	DL_APPEND(sandbox->containers, container);
+	*init = process_enlist(container, container->number, NULL, owner);
+	return 0;
+}
 
 struct container *container_hold(struct container *container)
 {
@@ -24,39 +56,81 @@ void container_release(struct container *container)
 {
 	if (!container || atomic_fetch_sub(&container->references, 1) > 1)
 		return;
+	restore_end(container, container->restore, false);
 	tree_free(container->tree);
-	state_free(container->state);
+	bh_message_free(container->request);
 	bh_message_free(container->spec);
+	sandbox_release(container->sandbox);
+	free(container->id);
 	free(container);
 }
 
-struct container *container_find(struct sandbox *sandbox, uint32_t number)
+int container_find(struct sandbox *sandbox, const char *id, struct container **out,
+		   struct bh_err *err)
+{
+	bh_guard(&sandbox->lock);
+	struct container *container = look_up(sandbox, id);
+
+	if (!container)
+		return bh_refuse_because(err, BH_REASON_NO_CONTAINER, ESRCH,
+					 "the sandbox has no container %s", id);
+	*out = container_hold(container);
+	return 0;
+}
+
+/* The list is in the order of the numbers. */
+struct container *container_next(struct sandbox *sandbox, uint32_t number)
 {
 	bh_guard(&sandbox->lock);
 	struct container *container;
 
-	DL_SEARCH_SCALAR(sandbox->containers, container, number, number);
-	return container ? container_hold(container) : NULL;
+	DL_FOREACH(sandbox->containers, container)
+		if (container->number > number)
+			return container_hold(container);
+	return NULL;
 }
 
-struct audit *container_audit(const struct container *container)
+void container_delist(struct container *container)
 {
-	return enforcer_audit(container->sandbox->enforcer);
+	struct sandbox *sandbox = container->sandbox;
+	bh_auto(process_releasep) struct process *init = process_find(sandbox, container->number);
+
+	if (init) {
+		process_report_exit(init, &(struct process_exit){ 128 + SIGKILL });
+		process_delist(init);
+	}
+
+	bh_guard(&sandbox->lock);
+	if (!container->prev)
+		return;
+	DL_DELETE(sandbox->containers, container);
+	container->prev = NULL;
+	atomic_fetch_sub(&container->references, 1); /* our caller has another */
 }
 
 const char *container_id(const struct container *container)
 {
-	return container->state->record->id;
-}
-
-bool container_is_first(const struct container *container)
-{
-	return container == container->sandbox->first;
+	return container->id;
 }
 
 uint32_t container_number(const struct container *container)
 {
 	return container->number;
+}
+
+const Oci__Spec *container_spec(const struct container *container)
+{
+	return container->spec;
+}
+
+struct sandbox *container_sandbox(const struct container *container)
+{
+	return container->sandbox;
+}
+
+int container_mount_namespace_fd(const struct container *container)
+{
+	return container->tree->namespace_fd;
 }
 
 enum container_status container_status(struct container *container)
@@ -66,80 +140,57 @@ enum container_status container_status(struct container *container)
 	return container->status;
 }
 
-int container_set_status(struct container *container, enum container_status status,
-			 struct bh_err *err)
+void container_set_status(struct container *container, enum container_status status)
 {
-	pthread_mutex_lock(&container->sandbox->lock);
+	bh_guard(&container->sandbox->lock);
+
 	if (container->status != CONTAINER_STOPPED)
 		container->status = status;
-	pthread_mutex_unlock(&container->sandbox->lock);
-	return state_save_status(container->state, status, err);
 }
 
-static int run_poststart_hooks(const struct container *container, struct bh_err *err)
+static void kill_init(struct container *container)
 {
-	const State__Record *record = container->state->record;
-	const struct hook_place place = { .cwd = record->bundle, .network_fd = -1 };
-	const Oci__Hooks *hooks = container->spec->hooks;
-	bh_auto(bh_freep) char *input =
-		state_for_hooks(container->state, CONTAINER_RUNNING, record->standin->pid);
+	bh_auto(process_releasep) struct process *init =
+		process_find(container->sandbox, container->number);
+	struct bh_err ignored; /* it has exited already */
 
-	return hooks_run("poststart", hooks->poststart, hooks->n_poststart, input, &place, err);
-}
-
-/* A program finds the network as it is on the host at the moment that it starts. */
-static int catch_up_network(struct sandbox *sandbox, struct bh_err *err)
-{
-	if (network_start(sandbox->network, err) == 0)
-		return 0;
-	bh_err_prepend(err, "connect the guest to its network");
-	return guest_explain(sandbox, err);
+	if (init)
+		process_signal(init, SIGKILL, 0, &ignored);
 }
 
 static int run_program(struct container *container, struct bh_err *err)
 {
 	struct sandbox *sandbox = container->sandbox;
+	struct process *init;
 	int result;
 
-	if (catch_up_network(sandbox, err) < 0)
+	if (sandbox_sync_network(sandbox, err) < 0)
 		return bh_err_result(err);
-	audit_record(container_audit(container),
-		     &(struct audit_event){ AUDIT_START, container_id(container), container->number,
+	audit_record(sandbox_audit(sandbox),
+		     &(struct audit_event){ AUDIT_START, container->id, container->number,
 					    container->spec->process });
 	result = agent_start(sandbox->agent, container->number, err);
-	restore_end(container, bh_take(&container->restore));
-	if (result < 0 || container_set_status(container, CONTAINER_RUNNING, err) < 0)
-		return bh_err_result(err);
-	return run_poststart_hooks(container, err);
-}
+	restore_end(container, bh_take(&container->restore), true);
+	if (result < 0)
+		return result;
+	container_set_status(container, CONTAINER_RUNNING);
 
-int container_refuse(enum container_status status, struct bh_err *err)
-{
-	static const enum bh_err_reason reasons[] = {
-		[CONTAINER_CREATING] = BH_REASON_CREATING, [CONTAINER_CREATED] = BH_REASON_CREATED,
-		[CONTAINER_RUNNING] = BH_REASON_RUNNING,   [CONTAINER_PAUSED] = BH_REASON_PAUSED,
-		[CONTAINER_STOPPED] = BH_REASON_STOPPED,
-	};
-
-	return bh_refuse_because(err, reasons[status], EBUSY, "the container's status is %s",
-				 container_status_name(status));
-}
-
-int container_refuse_start(enum container_status status, struct bh_err *err)
-{
-	return status == CONTAINER_CREATED ? 0 : container_refuse(status, err);
+	bh_guard(&sandbox->lock);
+	init = process_look_up(sandbox, container->number);
+	if (init)
+		init->started = true;
+	return 0;
 }
 
 int container_start(struct container *container, struct bh_err *err)
 {
 	bh_guard(&container->operation);
-	struct bh_err ignored;
 
-	if (container_refuse_start(container_status(container), err) < 0)
+	if (container_check_start(container_status(container), err) < 0)
 		return bh_err_result(err);
 	if (run_program(container, err) == 0)
 		return 0;
-	container_signal(container, SIGKILL, false, &ignored);
+	kill_init(container);
 	return bh_err_result(err);
 }
 
@@ -157,80 +208,27 @@ int container_pause(struct container *container, struct bh_err *err)
 
 	if (status != CONTAINER_RUNNING && status != CONTAINER_CREATED)
 		return container_refuse(status, err);
+	if (agent_pause(container->sandbox->agent, container->number, err) < 0) {
+		/* Some of it may be frozen, and no caller resumes what is said to run. */
+		thaw(container, &ignored);
+		return bh_err_result(err);
+	}
 	container->status_before_pause = status;
-	if (agent_pause(container->sandbox->agent, container->number, err) == 0 &&
-	    container_set_status(container, CONTAINER_PAUSED, err) == 0)
-		return 0;
-	/* Some of it may be frozen, and no caller resumes what is said to run. */
-	thaw(container, &ignored);
-	container_set_status(container, status, &ignored);
-	return bh_err_result(err);
+	container_set_status(container, CONTAINER_PAUSED);
+	return 0;
 }
 
 int container_resume(struct container *container, struct bh_err *err)
 {
 	bh_guard(&container->operation);
 	enum container_status status = container_status(container);
-	struct bh_err ignored;
 
 	if (status != CONTAINER_PAUSED)
 		return container_refuse(status, err);
 	if (thaw(container, err) < 0)
 		return bh_err_result(err);
-	if (container_set_status(container, container->status_before_pause, err) == 0)
-		return 0;
-	/* Callers read the record, which still says that it is paused. */
-	agent_pause(container->sandbox->agent, container->number, &ignored);
-	container_set_status(container, CONTAINER_PAUSED, &ignored);
-	return bh_err_result(err);
-}
-
-int container_refuse_exec(enum container_status status, bool ignore_paused, struct bh_err *err)
-{
-	if (status == CONTAINER_STOPPED || status == CONTAINER_CREATING ||
-	    (status == CONTAINER_PAUSED && !ignore_paused))
-		return container_refuse(status, err);
+	container_set_status(container, container->status_before_pause);
 	return 0;
-}
-
-int container_exec(struct container *container, const struct exec_config *config, uint32_t *number,
-		   struct bh_err *err)
-{
-	const struct process_stdio stdio = { config->process->terminal };
-	Agent__ExecRequest request = AGENT__EXEC_REQUEST__INIT;
-	bh_auto(process_freep) struct process *process = NULL;
-	bh_auto(bh_message_freep) Oci__Process *admitted = NULL;
-	int result;
-
-	clock_sync_catch_up(container->sandbox->clock);
-	if (container_refuse_exec(container_status(container), config->ignore_paused, err) < 0 ||
-	    catch_up_network(container->sandbox, err) < 0 ||
-	    process_new(container, process_next_number(container->sandbox), config->standin, stdio,
-			&process, err) < 0) {
-		bh_closep(&config->standin->link_fd);
-		return bh_err_result(err);
-	}
-	request.container = container->number;
-	request.process = process->number;
-	request.spec = admitted =
-		enforcer_admit_process(container->sandbox->enforcer, config->process);
-	request.stdio = &process->stdio;
-	request.cgroup = (char *)config->cgroup;
-	audit_record(container_audit(container),
-		     &(struct audit_event){ AUDIT_EXEC, container_id(container), process->number,
-					    admitted });
-
-	result = agent_exec(container->sandbox->agent, &request, err);
-	if (result < 0) {
-		err->reason = err->reason ?: BH_REASON_LAUNCH_FAILED;
-		return result;
-	}
-	if (process_await_standin(process, err) < 0) {
-		sandbox_signal(container->sandbox, process->number, SIGKILL, &(struct bh_err){ 0 });
-		return bh_err_result(err);
-	}
-	*number = process->number;
-	return process_follow(&process, err);
 }
 
 int container_update(struct container *container, const Oci__Resources *changes, struct bh_err *err)
@@ -239,9 +237,8 @@ int container_update(struct container *container, const Oci__Resources *changes,
 	bh_auto(bh_message_freep) Oci__Resources *admitted = NULL;
 	bh_guard(&container->operation);
 
-	if (container_status(container) == CONTAINER_STOPPED)
-		return container_refuse(CONTAINER_STOPPED, err);
-	if (enforcer_admit_update(sandbox->enforcer, changes, &admitted, err) < 0)
+	if (container_check_exec(container_status(container), true, err) < 0 ||
+	    enforcer_admit_update(sandbox->enforcer, changes, &admitted, err) < 0)
 		return bh_err_result(err);
 	if (resources_update(sandbox->resources, sandbox->vm, sandbox->agent, container->number,
 			     admitted, err) == 0)
@@ -264,83 +261,121 @@ bool container_await_oom(struct container *container, uint64_t *count, int timeo
 
 int container_stats(struct container *container, Agent__ContainerStats **out, struct bh_err *err)
 {
+	if (sandbox_check_running(container->sandbox, err) < 0)
+		return bh_err_result(err);
 	return agent_stats(container->sandbox->agent, container->number, out, err);
 }
 
-int container_processes(struct container *container, Agent__ProcessList **out, struct bh_err *err)
+int container_ps(struct container *container, Agent__ProcessList **out, struct bh_err *err)
 {
+	if (sandbox_check_running(container->sandbox, err) < 0)
+		return bh_err_result(err);
 	return agent_processes(container->sandbox->agent, container->number, out, err);
 }
 
-static void delist(struct container *container)
+/* Ends a guest that will not let go of a container, and with it the other containers. */
+static void give_up_on_guest(struct container *container, const char *cause)
 {
-	struct sandbox *sandbox = container->sandbox;
-	bh_guard(&sandbox->lock);
-
-	container->status = CONTAINER_STOPPED;
-	if (container->prev)
-		DL_DELETE(sandbox->containers, container);
-	container->prev = NULL;
+	bh_warn("delete %s: %s: stopping the sandbox", container->id, cause);
+	sandbox_cancel(container->sandbox);
 }
 
-/* A guest that will not let go of a container loses its life, and so its other containers. */
+/* A start has no time limit, but one whose process has been killed must end. */
+static void await_operation(struct container *container)
+{
+	struct timespec limit;
+
+	clock_gettime(CLOCK_MONOTONIC, &limit);
+	limit.tv_sec += AGENT_TIMEOUT_MS / 1000;
+	if (pthread_mutex_clocklock(&container->operation, CLOCK_MONOTONIC, &limit) == 0)
+		pthread_mutex_unlock(&container->operation);
+	else
+		give_up_on_guest(container, "the guest does not answer");
+}
+
+static void remove_sockets(struct container *container)
+{
+	struct sandbox *sandbox = container->sandbox;
+	bh_guard(&sandbox->parts);
+
+	if (sandbox->network)
+		network_remove_sockets(sandbox->network, container->number);
+}
+
 static void remove_from_guest(struct container *container)
 {
 	struct sandbox *sandbox = container->sandbox;
 	struct bh_err err;
 
 	if (container->in_guest && agent_delete(sandbox->agent, container->number, &err) < 0 &&
-	    err.code != ESRCH && !guest_has_ended(sandbox)) {
-		bh_warn("delete %s: %s: stopping the sandbox", container_id(container), err.text);
-		guest_stop(sandbox);
-	}
+	    err.code != ESRCH && !guest_has_ended(sandbox))
+		give_up_on_guest(container, err.text);
 	container->in_guest = false;
-	restore_end(container, bh_take(&container->restore));
+	restore_end(container, bh_take(&container->restore), false);
 	if (container->has_pod_volumes)
 		agent_reclaim_volumes(sandbox->agent, container->number, &err);
-	if (sandbox->network)
-		network_remove_sockets(sandbox->network, container->number);
-	if (sandbox->resources)
-		resources_remove(sandbox->resources, container->number);
+	remove_sockets(container);
+	resources_remove(sandbox->resources, container->number);
 	if (container->tree && tree_withdraw(container->tree, sandbox->vm))
 		enforcer_unprotect(sandbox->enforcer, sandbox->vm, container->tree);
 }
 
-/* A start has no time limit, but one whose process has been killed must end. */
-static void abort_operation(struct container *container)
+/* An exec waits for the guest without a limit, and a guest may withhold its answer. */
+static bool await_execs(struct container *container)
 {
-	struct timespec limit;
-	struct bh_err ignored;
+	int64_t deadline_ms = bh_deadline_ms(AGENT_TIMEOUT_MS);
+	struct sandbox *sandbox = container->sandbox;
+	bh_guard(&sandbox->lock);
 
-	container_signal(container, SIGKILL, false, &ignored);
-	clock_gettime(CLOCK_MONOTONIC, &limit);
-	limit.tv_sec += AGENT_TIMEOUT_MS / 1000;
-	if (pthread_mutex_clocklock(&container->operation, CLOCK_MONOTONIC, &limit) == 0) {
-		pthread_mutex_unlock(&container->operation);
-		return;
-	}
-	bh_warn("delete %s: the guest does not answer: stopping the sandbox",
-		container_id(container));
-	guest_stop(container->sandbox);
+	while (container->execs_in_flight > 0)
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
+			return false;
+	return true;
 }
 
-int container_delete(struct container *container, struct bh_err *err)
+/* Needs the lock. */
+static bool awaits_an_exit(const struct container *container)
 {
-	struct sandbox *sandbox = container->sandbox;
+	const struct process *process;
 
-	/* Before the lock: a start that waits for the guest holds it. */
-	if (container == sandbox->first) {
-		write_back_kill_all(sandbox);
-		guest_stop(sandbox);
-	} else if (container_status(container) != CONTAINER_CREATING) {
-		write_back_kill(sandbox, container->number);
-		abort_operation(container);
+	DL_FOREACH(container->sandbox->processes, process)
+		if (process->container == container && process->in_guest && !process->exited)
+			return true;
+	return false;
+}
+
+/* Counts as killed those processes whose exit the guest does not report soon. */
+static void conclude_processes(struct container *container)
+{
+	int64_t deadline_ms = bh_deadline_ms(EXITS_MS);
+	struct sandbox *sandbox = container->sandbox;
+	struct process *process;
+	bh_guard(&sandbox->lock);
+
+	while (awaits_an_exit(container) &&
+	       bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
+		continue;
+	DL_FOREACH(sandbox->processes, process)
+		if (process->container == container && !process->exited)
+			process_conclude(process, &(struct process_exit){ 128 + SIGKILL });
+}
+
+void container_delete(struct container *container)
+{
+	container_cancel(container);
+	if (container_status(container) != CONTAINER_CREATING) {
+		write_back_kill(container, container->number);
+		kill_init(container);
+		await_operation(container);
 	}
 
 	bh_guard(&container->operation);
-	delist(container);
-	remove_from_guest(container);
-	process_await_all(sandbox, container, DRAIN_MS);
-	process_dismiss(sandbox, container);
-	return state_destroy(container->state, err);
+	container_set_status(container, CONTAINER_STOPPED);
+	if (container->prepared)
+		remove_from_guest(container);
+	container->prepared = false;
+	if (!await_execs(container))
+		give_up_on_guest(container, "the guest does not answer an exec");
+	conclude_processes(container);
+	container_delist(container);
 }

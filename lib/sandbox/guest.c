@@ -66,41 +66,30 @@ static void explain_loss(void *sandbox, struct bh_err *err)
 	guest_explain(sandbox, err);
 }
 
-static void note_oom(struct sandbox *sandbox, uint32_t number)
+static void note_oom(struct container *container)
 {
-	bh_auto(container_releasep) struct container *container = container_find(sandbox, number);
+	struct sandbox *sandbox = container->sandbox;
 
-	if (!container)
-		return;
-	audit_record(container_audit(container),
-		     &(struct audit_event){ AUDIT_OOM, container_id(container) });
-	if (!sandbox->config.oom)
-		resources_report_oom(sandbox->resources);
-	pthread_mutex_lock(&sandbox->lock);
+	audit_record(sandbox_audit(sandbox), &(struct audit_event){ AUDIT_OOM, container->id });
+	if (sandbox->listener.oom)
+		sandbox->listener.oom(sandbox->context, container);
+
+	bh_guard(&sandbox->lock);
 	container->oom_kills++;
 	pthread_cond_broadcast(&sandbox->changed);
-	pthread_mutex_unlock(&sandbox->lock);
-	if (sandbox->config.oom)
-		sandbox->config.oom(sandbox->config.context, container);
-}
-
-/* The first container after number that has not stopped, or 0. */
-static uint32_t next_live(struct sandbox *sandbox, uint32_t number)
-{
-	bh_guard(&sandbox->lock);
-	uint32_t next = 0;
-
-	for (const struct container *c = sandbox->containers; c; c = c->next)
-		if (c->status != CONTAINER_STOPPED && c->number > number)
-			next = next ? bh_min(next, c->number) : c->number;
-	return next;
 }
 
 static void report_host_oom(struct sandbox *sandbox)
 {
-	for (uint32_t number = 0; (number = next_live(sandbox, number));)
-		note_oom(sandbox, number);
-	process_report_exit(sandbox, 0, 128 + SIGKILL, HOST_OOM_TEXT);
+	struct container *container;
+
+	for (uint32_t number = 0; (container = container_next(sandbox, number));) {
+		number = container->number;
+		if (container_status(container) != CONTAINER_STOPPED)
+			note_oom(container);
+		container_release(container);
+	}
+	process_report_all(sandbox, 128 + SIGKILL, HOST_OOM_TEXT);
 }
 
 static void *watch_vm(void *argument)
@@ -121,17 +110,19 @@ static void *watch_vm(void *argument)
 	pthread_mutex_unlock(&sandbox->lock);
 
 	if (expected)
-		process_report_exit(sandbox, 0, 128 + SIGKILL, NULL);
+		process_report_all(sandbox, 128 + SIGKILL, NULL);
 	else if (starved)
 		report_host_oom(sandbox);
 	else
-		process_report_exit(sandbox, 0, STANDIN_FAILURE_STATUS, sandbox->failure.text);
+		process_report_all(sandbox, PROCESS_FAILURE_STATUS, sandbox->failure.text);
+	if (sandbox->listener.ended)
+		sandbox->listener.ended(sandbox->context);
 	return NULL;
 }
 
 static int set_up(struct sandbox *sandbox, struct bh_err *err)
 {
-	uint32_t timeout_s = sandbox->config.settings->file->boot_timeout_s;
+	uint32_t timeout_s = sandbox->settings->file->boot_timeout_s;
 	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
 	uint8_t entropy[ENTROPY_SIZE];
 	int result;
@@ -159,25 +150,42 @@ static int set_up_or_boot(struct sandbox *sandbox, struct bh_err *err)
 	return 0;
 }
 
+/* An event that names nothing we know is ignored: its subject may just have been removed. */
+static int handle_event(struct sandbox *sandbox, const Agent__Event *event, struct bh_err *err)
+{
+	bh_auto(process_releasep) struct process *process = process_find(sandbox, event->process);
+	struct process_exit exit = { (int)bh_min(event->status, 255) };
+
+	switch (event->kind) {
+	case AGENT__EVENT__KIND__EXIT:
+		if (process && !process_is_init(process))
+			exit.output = event->output;
+		if (process)
+			write_back_report_exit(process, exit);
+		return 0;
+	case AGENT__EVENT__KIND__OOM:
+		if (process && process_is_init(process))
+			note_oom(process->container);
+		return 0;
+	case AGENT__EVENT__KIND__STOP:
+		if (process && event->output)
+			process_report_stop(process, event->output);
+		return 0;
+	default:
+		return resources_relieve(sandbox->resources, sandbox->vm, sandbox->agent,
+					 event->kind, err);
+	}
+}
+
 static int take_events(struct sandbox *sandbox, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__Events *batch = NULL;
 
 	if (agent_next_events(sandbox->agent, &batch, err) < 0)
 		return bh_wrap(err, "listen to the guest's agent");
-	for (size_t i = 0; i < batch->n_events; i++) {
-		const Agent__Event *event = batch->events[i];
-
-		streams_mark_event(sandbox, event);
-		if (event->kind == AGENT__EVENT__KIND__OOM)
-			note_oom(sandbox, event->process);
-		else if (event->kind == AGENT__EVENT__KIND__EXIT && event->process != 0)
-			write_back_report_exit(sandbox, event->process,
-					       (int)bh_min(event->status, 255));
-		else if (resources_relieve(sandbox->resources, sandbox->vm, sandbox->agent,
-					   event->kind, err) < 0)
+	for (size_t i = 0; i < batch->n_events; i++)
+		if (handle_event(sandbox, batch->events[i], err) < 0)
 			return bh_err_result(err);
-	}
 	return 0;
 }
 
@@ -217,32 +225,48 @@ static void pass_on_notice(void *context, const char *text)
 	struct sandbox *sandbox = context;
 
 	bh_warn("%s", text);
-	bh_guard(&sandbox->lock);
-	const struct process *process = process_find(sandbox, sandbox->first->number);
+	if (sandbox->listener.notice)
+		sandbox->listener.notice(sandbox->context, text);
+}
 
-	if (sandbox->config.show_notices && process && process->followed)
-		standin_send(process->link_fd, STANDIN_NOTICE, 0, text, NULL);
+/* From now on sandbox_cancel kills the VM. */
+static void publish_vm(struct sandbox *sandbox, struct vm *vm)
+{
+	bh_guard(&sandbox->lock);
+
+	sandbox->vm = vm;
+	if (sandbox->stopping)
+		vm_kill(vm);
+}
+
+static void declare_booting(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->lock);
+
+	sandbox->phase = GUEST_BOOTING;
 }
 
 static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 {
-	const struct settings *settings = sandbox->config.settings;
+	const struct settings *settings = sandbox->settings;
 	struct vm_config config = settings_vm_config(settings, sandbox->engine);
+	struct vm *vm;
 
 	config.adopt = resources_adopt;
 	config.context = sandbox->resources;
 	if (settings_check_files(settings, err) < 0)
 		return bh_err_result(err);
 	resources_size_vm(sandbox->resources, &config);
-	if (vm_launch(&config, &sandbox->vm, err) < 0)
+	if (vm_launch(&config, &vm, err) < 0)
 		return bh_err_result(err);
-	vm_listen_for_notices(sandbox->vm, pass_on_notice, sandbox);
+	vm_listen_for_notices(vm, pass_on_notice, sandbox);
+	publish_vm(sandbox, vm);
 	return 0;
 }
 
 static int share_extras(struct sandbox *sandbox, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format("%s/extras", sandbox->config.settings->image_dir);
+	bh_auto(bh_freep) char *path = bh_format("%s/extras", sandbox->settings->image_dir);
 
 	return access(path, F_OK) < 0 ? 0 : share_read_only(sandbox->vm, path, "/extras", err);
 }
@@ -258,22 +282,10 @@ int guest_launch(struct sandbox *sandbox, struct bh_err *err)
 		return bh_wrap(err, "connect to the guest");
 	sandbox->agent =
 		agent_client_new(fd, &(struct agent_client_config){ explain_loss, sandbox });
-	sandbox->phase = GUEST_BOOTING;
+	declare_booting(sandbox);
 	if (start_thread(sandbox, watch_vm, err) < 0 || start_thread(sandbox, watch_agent, err) < 0)
 		return bh_err_result(err);
 	return share_extras(sandbox, err);
-}
-
-int guest_await_ready(struct sandbox *sandbox, struct bh_err *err)
-{
-	bh_guard(&sandbox->lock);
-
-	while (sandbox->phase == GUEST_BOOTING)
-		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
-	if (sandbox->phase == GUEST_READY)
-		return 0;
-	*err = sandbox->failure;
-	return bh_err_result(err);
 }
 
 bool guest_has_ended(struct sandbox *sandbox)
@@ -290,16 +302,10 @@ int guest_explain(struct sandbox *sandbox, struct bh_err *err)
 	return bh_err_result(err);
 }
 
-void guest_stop(struct sandbox *sandbox)
+void guest_join(struct sandbox *sandbox)
 {
-	bh_guard(&sandbox->stop_lock);
-
-	pthread_mutex_lock(&sandbox->lock);
-	sandbox->stopping = true;
-	pthread_mutex_unlock(&sandbox->lock);
-	if (sandbox->vm)
-		vm_kill(sandbox->vm);
 	while (sandbox->thread_count > 0)
 		pthread_join(sandbox->threads[--sandbox->thread_count], NULL);
-	network_disconnect(sandbox->network);
+	if (sandbox->vm)
+		vm_listen_for_notices(sandbox->vm, NULL, NULL);
 }

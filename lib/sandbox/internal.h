@@ -1,6 +1,7 @@
 /*
- * What the files of lib/sandbox share. A container's operation lock comes before the sandbox's
- * lock, and the sandbox's lock is never held across a call that blocks.
+ * What the files of lib/sandbox share. Locks nest in this order: a container's operation, the
+ * sandbox's parts, a container's write-back, and the sandbox's lock. The last is never held across
+ * a call that blocks.
  */
 #pragma once
 
@@ -13,11 +14,7 @@
 #include "mounts/tree.h"
 #include "network/network.h"
 #include "resources/resources.h"
-#include "sandbox/sandbox.h"
-
-/* The host's vsock ports for a process's streams follow from its number. */
-#define FIRST_STDIO_PORT 0x10000
-#define PORTS_PER_PROCESS 3
+#include "sandbox/container.h"
 
 enum guest_phase {
 	GUEST_ABSENT,
@@ -27,42 +24,57 @@ enum guest_phase {
 };
 
 struct sandbox {
-	struct sandbox_config config;
+	atomic_uint references;
+	struct sandbox_listener listener;
+	void *context;
+	int cancel_fd; /* an eventfd that becomes readable when the sandbox is stopping */
 
-	/* Set while the first container is created, and constant afterwards. */
-	struct container *first; /* holds a reference */
+	/* Set by sandbox_prepare and sandbox_start, and constant afterwards. */
+	struct settings *settings;
+	char *id;
+	int dir_fd;
+	Oci__Spec *spec;
+	bool no_ingress, own_process;
+	int notice_fd;
 	enum vm_engine engine;
 	struct enforcer *enforcer;
 	struct resources *resources;
-	struct vm *vm;
+	struct vm *vm; /* set under the lock, for sandbox_cancel */
 	struct agent_client *agent;
-	struct clock_sync *clock;
 	int network_fd;
-	struct network *network;
 
-	pthread_mutex_t stop_lock;
+	pthread_mutex_t parts;	 /* held while the sandbox starts or stops, and for these: */
+	struct network *network; /* NULL once it has stopped */
 	pthread_t threads[2];
 	size_t thread_count;
 
-	pthread_mutex_t lock;
+	struct clock_sync
+		*_Atomic clock; /* NULL until a container has brought the guest the time */
+	atomic_bool has_had_streams;
+
+	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t changed;
 	enum guest_phase phase;
+	bool started;	       /* sandbox_start has succeeded */
 	bool stopping;	       /* we are ending the VM, so its end is no failure */
-	struct bh_err failure; /* once there is one */
+	struct bh_err failure; /* how the guest ended, once it has */
 	uint32_t last_number;
-	struct container *containers; /* from their creation until their deletion */
-	struct process *processes;
+	struct container *containers; /* each with a reference */
+	struct process *processes;    /* each with a reference */
 };
 
 struct container {
-	struct sandbox *sandbox;
+	struct sandbox *sandbox; /* holds a reference */
 	atomic_uint references;
-	uint32_t number;
+	char *id;
+	uint32_t number; /* that of its init */
 	Oci__Spec *spec;
+	pid_t host_pid;
 	struct tree *tree;
 
-	pthread_mutex_t operation; /* for a change of status or resources, and for these: */
-	struct state *state;
+	pthread_mutex_t operation;     /* for a change of status or resources, and for these: */
+	Agent__CreateRequest *request; /* from container_prepare until container_create */
+	bool prepared;		       /* it may hold some of the sandbox's parts */
 	bool in_guest;
 	bool has_pod_volumes;
 	struct restore *restore; /* until it is started */
@@ -73,130 +85,111 @@ struct container {
 
 	/* Under the sandbox's lock. */
 	enum container_status status;
+	bool cancelled;
+	unsigned execs_in_flight;
 	uint64_t reported_losses; /* of stores to shared mappings */
 	uint64_t oom_kills;
-	struct container *prev, *next;
+	struct container *prev, *next; /* prev is NULL once it is off the list */
 };
 
-/* How a process's caller uses its streams. */
-struct process_stdio {
-	bool terminal;
-	bool suspendable; /* the caller suspends itself when the program is suspended */
-};
-
-enum flush_state {
-	FLUSH_PENDING,
-	FLUSH_DONE,
-	FLUSH_STALLED,
-};
-
-/*
- * A process in the guest and its stand-in. It lasts until the stand-in has ended, and its
- * background jobs have closed its output.
- */
 struct process {
 	struct container *container; /* holds a reference */
+	atomic_uint references;
 	uint32_t number;
-	pid_t standin_pid;
-	int link_fd;
-	struct process_stdio mode;
-	Agent__Stdio stdio;
+	char *name;
+	struct process_owner owner;
+	int64_t deadline_ms; /* of its timeout */
 
 	/* Under the sandbox's lock. */
-	uint64_t earlier_losses; /* those that had been reported when it began */
-	bool followed;
+	Agent__Stdio stdio; /* its ports are 0 until the streams are opened */
+	bool suspendable;
+	uint64_t earlier_losses; /* those that its container had reported when it began */
+	bool in_guest;		 /* the guest agent knows it */
+	bool started;
+	bool suspended; /* its owner knows that it is stopped */
+	bool killed;	/* it has been sent SIGKILL */
 	bool timed_out; /* so its status is settled */
 	bool exited;
 	int status;
-	bool suspended; /* its caller knows that it is stopped */
-	enum flush_state flush;
-	struct bh_fds background_streams; /* which its container's stand-in copies */
-	bool background_cut;
-	struct process *prev, *next;
+	char *failure;
+	Agent__OutputOffsets *output;
+	bool ended;
+	struct process *prev, *next; /* prev is NULL once it is off the list */
 };
 
-/* guest.c: the VM's life, and the conversation with its agent. */
+/* sandbox.c */
 
-/* Returns while the guest is still booting. */
+/* Fails unless the sandbox has started, and has neither ended nor been stopped. */
+int sandbox_check_running(struct sandbox *sandbox, struct bh_err *err);
+
+/* Brings the guest's network up to date with the host's side, before a program starts. */
+int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err);
+
+/* Returns a number that nothing in the guest has had. */
+uint32_t sandbox_next_number(struct sandbox *sandbox);
+
+/* guest.c: the VM's life, and the guest agent's events. */
+
+/* Returns while the guest is still booting. Needs the parts lock, as does the next. */
 int guest_launch(struct sandbox *sandbox, struct bh_err *err);
-int guest_await_ready(struct sandbox *sandbox, struct bh_err *err);
+
+/* Waits for a VM that has been killed, and for the threads that watch it. */
+void guest_join(struct sandbox *sandbox);
 
 /* After a failure to reach the VM: if that has ended, replaces err with how. */
 int guest_explain(struct sandbox *sandbox, struct bh_err *err);
 
 bool guest_has_ended(struct sandbox *sandbox);
 
-/* Kills the VM, and waits for it and for our threads. */
-void guest_stop(struct sandbox *sandbox);
+/* container.c */
+
+/* Changes the status, unless the container has stopped. */
+void container_set_status(struct container *container, enum container_status status);
+
+/* Takes the container and its init off the sandbox's lists. The caller holds a reference. */
+void container_delist(struct container *container);
 
 /* process.c */
 
-uint32_t process_next_number(struct sandbox *sandbox);
+/* Lists a new process, and gives a reference. Needs the lock. */
+struct process *process_enlist(struct container *container, uint32_t number, const char *name,
+			       const struct process_owner *owner);
 
-/* Needs the lock. NULL if there is none. */
-struct process *process_find(struct sandbox *sandbox, uint32_t number);
+/* False if it was not listed. The caller holds a reference. */
+bool process_delist(struct process *process);
 
-/* Takes the stand-in's link, opens the streams, and has the stand-in enter the container's tree. */
-int process_new(struct container *container, uint32_t number, struct standin *standin,
-		struct process_stdio stdio, struct process **out, struct bh_err *err);
+/* Returns a listed process without a reference, or NULL. Needs the lock. */
+struct process *process_look_up(struct sandbox *sandbox, uint32_t number);
 
-/* Waits until the stand-in has entered. */
-int process_await_standin(struct process *process, struct bh_err *err);
+/* Records an exit, and tells the owner. exit is copied. Needs the lock. */
+void process_conclude(struct process *process, const struct process_exit *exit);
 
-/* Once the agent knows the process: hands it to a thread that serves its stand-in and frees it. */
-int process_follow(struct process **process, struct bh_err *err);
+/* Does so for a process that has not exited before. */
+void process_report_exit(struct process *process, const struct process_exit *exit);
 
-/* For a process that is not followed. Its stand-in ends without a word. */
-void process_free(struct process *process);
-BH_DEFINE_AUTO(struct process *, process_free)
+/* Does so for every listed process, once the guest has ended. */
+void process_report_all(struct sandbox *sandbox, int status, const char *failure);
 
-/* Tells the stand-in of one process, or with number 0 of every one. failure may be NULL. */
-void process_report_exit(struct sandbox *sandbox, uint32_t number, int status, const char *failure);
+/* Tells the owner that the guest has suspended the process, if that is news. */
+void process_report_stop(struct process *process, const Agent__OutputOffsets *output);
 
-/*
- * Lets go of the stand-ins of a container, or of every one, and waits for our threads that serve
- * them. They end as if by SIGKILL, unless they know better, once their output is written.
- */
-void process_dismiss(struct sandbox *sandbox, const struct container *container);
+/* timeout.c */
 
-/* Waits for the stand-ins of a container, or of every one. False if some are left. */
-bool process_await_all(struct sandbox *sandbox, const struct container *container, int timeout_ms);
+/* Has a thread kill the process if it has not been ended in time. 0 is no limit. */
+int timeout_start(struct process *process, uint64_t timeout_ms, struct bh_err *err);
 
-/* streams.c: a process's stdio, between the guest and its stand-in. */
+/* streams.c */
 
-/* Connects the streams, and gives them to the stand-in. */
-int streams_attach(struct process *process, bool joined_output, struct bh_err *err);
-
-/* Tells a stand-in where in its output an exec has exited, or a program was suspended. */
-void streams_mark_event(struct sandbox *sandbox, const Agent__Event *event);
-
-/* Gives a stream that a background job still has open, and its file, to the container's stand-in.
- */
-void streams_hand_over(struct process *process, struct bh_fds *fds);
-
-/* Waits until those streams have ended, or are cut. */
-void streams_await_background(struct process *process);
-
-/* Makes a job's next write to those streams fail. Needs the lock. */
-void streams_cut_background(struct process *process);
+/* Has the guest agent close the streams of a process that it is not going to be asked for. */
+void streams_abandon(struct process *process);
 
 /*
- * Waits until the output of a container is written, whose processes are held and are about to be
+ * Waits until the output of a container is safe, whose processes are held and are about to be
  * killed. It fails if any output or input would be lost.
  */
 int streams_flush(struct container *container, struct bh_err *err);
-void streams_note_flushed(struct process *process, bool whole);
 
-/* container.c */
+/* translate.c */
 
-/* Returns a reference, or NULL. */
-struct container *container_find(struct sandbox *sandbox, uint32_t number);
-
-/* Saves it too. A container that has stopped stays so. Needs the operation lock. */
-int container_set_status(struct container *container, enum container_status status,
-			 struct bh_err *err);
-
-/* translate.c: the spec in the guest's terms. */
-
-/* Refuses what cannot be honoured in this sandbox. Fills in all but stdio and resources. */
+/* Puts the spec in the guest's terms, but for stdio and resources, or refuses it. */
 int translate_spec(struct container *container, Agent__CreateRequest **out, struct bh_err *err);

@@ -1,33 +1,64 @@
-/* Ties each process in the guest to its stand-in. */
-#include <poll.h>
+/* A process's place in its sandbox, its signals and its exit. */
 #include <signal.h>
-#include <sys/socket.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "base/buffer.h"
 #include "base/clock.h"
-#include "protocol/vm.h"
+#include "base/message.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
-#define NUMBER_MAX ((UINT32_MAX - FIRST_STDIO_PORT) / PORTS_PER_PROCESS - 1)
+static const struct process_listener no_listener;
 
-/* Beyond these the vsock device would drop a process's streams, and tell nobody. */
-#define PROCESSES_MAX ((VSOCK_CONNECTIONS_MAX - VSOCK_ACCEPTED_MAX) / PORTS_PER_PROCESS - 1)
-
-#define TIMEOUT_STATUS 124 /* as from timeout(1) */
-
-#define STANDIN_START_MS 60000
-
-uint32_t process_next_number(struct sandbox *sandbox)
+static struct sandbox *sandbox_of(const struct process *process)
 {
-	bh_guard(&sandbox->lock);
-
-	return ++sandbox->last_number;
+	return process->container->sandbox;
 }
 
-struct process *process_find(struct sandbox *sandbox, uint32_t number)
+struct process *process_enlist(struct container *container, uint32_t number, const char *name,
+			       const struct process_owner *owner)
+{
+	struct process *process = bh_new(struct process);
+
+	process->container = container_hold(container);
+	process->references = 2; /* the list's and the caller's */
+	process->number = number;
+	process->name = bh_strdup(name);
+	if (owner)
+		process->owner = *owner;
+	process->owner.listener = process->owner.listener ?: &no_listener;
+	agent__stdio__init(&process->stdio);
+	DL_APPEND(container->sandbox->processes, process);
+	return process;
+}
+
+bool process_delist(struct process *process)
+{
+	struct sandbox *sandbox = sandbox_of(process);
+	bh_guard(&sandbox->lock);
+
+	if (!process->prev)
+		return false;
+	DL_DELETE(sandbox->processes, process);
+	process->prev = NULL;
+	pthread_cond_broadcast(&sandbox->changed);
+	atomic_fetch_sub(&process->references, 1); /* our caller has another */
+	return true;
+}
+
+/* Needs the lock. */
+static struct process *look_up_name(const struct container *container, const char *name)
+{
+	struct process *process;
+
+	DL_FOREACH(container->sandbox->processes, process)
+		if (process->container == container && process->name &&
+		    bh_streq(process->name, name))
+			return process;
+	return NULL;
+}
+
+struct process *process_look_up(struct sandbox *sandbox, uint32_t number)
 {
 	struct process *process;
 
@@ -35,342 +66,272 @@ struct process *process_find(struct sandbox *sandbox, uint32_t number)
 	return process;
 }
 
-/* The agent keeps a stream until a request names it. A first container takes its guest along. */
-static void abandon_streams(const struct process *process)
+int process_new(struct container *container, const char *name, const struct process_owner *owner,
+		struct process **out, struct bh_err *err)
 {
-	struct sandbox *sandbox = process->container->sandbox;
-	struct bh_err ignored;
+	struct sandbox *sandbox = container->sandbox;
+	bh_guard(&sandbox->lock);
 
-	if (process->stdio.stdin_port && process->number != sandbox->first->number)
-		agent_abandon(sandbox->agent, &process->stdio, &ignored);
+	if (container_check_exec(container->status, true, err) < 0)
+		return bh_err_result(err);
+	if (name && look_up_name(container, name))
+		return bh_refuse(err, EEXIST, "id %s is in use", name);
+	*out = process_enlist(container, ++sandbox->last_number, name, owner);
+	return 0;
 }
 
-void process_free(struct process *process)
+struct process *process_hold(struct process *process)
 {
-	struct sandbox *sandbox;
+	atomic_fetch_add(&process->references, 1);
+	return process;
+}
 
-	if (!process)
+void process_release(struct process *process)
+{
+	if (!process || atomic_fetch_sub(&process->references, 1) > 1)
 		return;
-	if (!process->followed)
-		abandon_streams(process);
-	sandbox = process->container->sandbox;
-	pthread_mutex_lock(&sandbox->lock);
-	standin_send(process->link_fd, STANDIN_EXIT, 128 + SIGKILL, NULL, NULL);
-	standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL);
-	close(process->link_fd);
-	bh_fds_close(&process->background_streams);
-	if (process->number == process->container->number)
-		process->container->status = CONTAINER_STOPPED;
-	DL_DELETE(sandbox->processes, process);
-	pthread_cond_broadcast(&sandbox->changed);
-	pthread_mutex_unlock(&sandbox->lock);
-
+	if (process->owner.listener->release)
+		process->owner.listener->release(process->owner.context);
 	container_release(process->container);
+	bh_message_free(process->output);
+	free(process->failure);
+	free(process->name);
 	free(process);
 }
 
-int process_new(struct container *container, uint32_t number, struct standin *standin,
-		struct process_stdio stdio, struct process **out, struct bh_err *err)
-{
-	bh_auto(process_freep) struct process *process = bh_new(struct process);
-	struct sandbox *sandbox = container->sandbox;
-	const struct process *other;
-	int count;
-
-	process->container = container_hold(container);
-	process->number = number;
-	process->standin_pid = standin->pid;
-	process->mode = stdio;
-	process->link_fd = bh_take_fd(&standin->link_fd);
-	pthread_mutex_lock(&sandbox->lock);
-	process->earlier_losses = container->reported_losses;
-	DL_APPEND(sandbox->processes, process);
-	DL_COUNT(sandbox->processes, other, count);
-	pthread_mutex_unlock(&sandbox->lock);
-
-	if (count > PROCESSES_MAX)
-		return bh_refuse(err, EAGAIN,
-				 "a sandbox runs at most %d containers and execs at once",
-				 PROCESSES_MAX);
-	if (number > NUMBER_MAX)
-		return bh_refuse(err, EOVERFLOW,
-				 "this sandbox has run all the processes that it can");
-	if (resources_adopt(sandbox->resources, standin->pid, err) < 0 ||
-	    streams_attach(process, standin->joined_output, err) < 0)
-		return bh_err_result(err);
-	*out = bh_take(&process);
-	return 0;
-}
-
-int process_await_standin(struct process *process, struct bh_err *err)
-{
-	struct standin_message message;
-
-	if (bh_wait_fd(process->link_fd, POLLIN, STANDIN_START_MS) < 0 ||
-	    !standin_receive(process->link_fd, &message, NULL) || message.type != STANDIN_READY)
-		return bh_refuse(err, ECHILD, "the stand-in did not start");
-	if (message.value == 0)
-		return 0;
-	bh_defang(message.text);
-	return bh_refuse(err, EIO, "start the stand-in: %s", message.text);
-}
-
-/* Needs the lock. A second verdict is for the stand-in to weigh, if output is still on its way. */
-static void conclude(struct process *process, int status, const char *failure)
-{
-	if (process->timed_out)
-		status = TIMEOUT_STATUS;
-	if (!process->exited)
-		process->status = status;
-	process->exited = true;
-	if (process->number == process->container->number)
-		process->container->status = CONTAINER_STOPPED;
-	standin_send(process->link_fd, STANDIN_EXIT, status, process->followed ? failure : NULL,
-		     NULL);
-}
-
-void process_report_exit(struct sandbox *sandbox, uint32_t number, int status, const char *failure)
+struct process *process_find(struct sandbox *sandbox, uint32_t number)
 {
 	bh_guard(&sandbox->lock);
-	struct process *process;
+	struct process *process = process_look_up(sandbox, number);
 
-	DL_FOREACH(sandbox->processes, process)
-		if (number == 0 || (process->number == number && !process->exited))
-			conclude(process, status, failure);
-	pthread_cond_broadcast(&sandbox->changed);
+	return process ? process_hold(process) : NULL;
 }
 
-static bool is_live(struct sandbox *sandbox, uint32_t number)
-{
-	bh_guard(&sandbox->lock);
-	const struct process *process = process_find(sandbox, number);
-
-	return process && !process->exited;
-}
-
-/* False if there is no stand-in left to hurry. */
-static bool hurry(struct sandbox *sandbox, uint32_t number)
-{
-	bh_guard(&sandbox->lock);
-	const struct process *process = process_find(sandbox, number);
-
-	return process && standin_send(process->link_fd, STANDIN_HURRY, 0, NULL, NULL) == 0;
-}
-
-/* Records whether the caller has a job stopped. The guest's word of a stop is no news then. */
-static void note_job_control(struct sandbox *sandbox, uint32_t number, int signal)
-{
-	bh_guard(&sandbox->lock);
-	struct process *process = process_find(sandbox, number);
-
-	if (process && (signal == SIGSTOP || signal == SIGCONT))
-		process->suspended = signal == SIGSTOP;
-}
-
-static int send_signal(struct sandbox *sandbox, uint32_t number, int signal, bool all,
-		       struct bh_err *err)
-{
-	bool killed = signal == SIGKILL && (all || is_live(sandbox, number)) &&
-		      write_back_kill(sandbox, number);
-	bool hurried = signal == SIGKILL && hurry(sandbox, number);
-	int result = -ESRCH;
-
-	note_job_control(sandbox, number, signal);
-	if (all || is_live(sandbox, number))
-		result = agent_signal(
-			sandbox->agent, number, signal,
-			(all ? AGENT_SIGNAL_ALL : 0) | (hurried ? AGENT_SIGNAL_BRIEF : 0), err);
-	/* SIGKILL needs no consent from the guest: the stand-in ends, and so does the container. */
-	if (result == 0 || killed || hurried || (all && !is_live(sandbox, number)))
-		return 0;
-	if (result == -ESRCH || !is_live(sandbox, number))
-		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
-					 "the container has stopped");
-	return result;
-}
-
-int sandbox_signal(struct sandbox *sandbox, uint32_t number, int signal, struct bh_err *err)
-{
-	return send_signal(sandbox, number, signal, false, err);
-}
-
-int container_signal(struct container *container, int signal, bool all, struct bh_err *err)
-{
-	return send_signal(container->sandbox, container->number, signal, all, err);
-}
-
-static uint32_t number_of_standin(struct sandbox *sandbox, pid_t standin_pid)
-{
-	bh_guard(&sandbox->lock);
-	const struct process *process;
-
-	DL_FOREACH(sandbox->processes, process)
-		if (process->standin_pid == standin_pid && !process->exited)
-			return process->number;
-	return 0;
-}
-
-int container_signal_group(struct container *container, pid_t standin_pid, int signal,
-			   struct bh_err *err)
-{
-	uint32_t number = number_of_standin(container->sandbox, standin_pid);
-
-	if (number == 0)
-		return bh_refuse(err, ESRCH, "the process has exited");
-	return agent_signal(container->sandbox->agent, number, signal, AGENT_SIGNAL_GROUP, err);
-}
-
-int sandbox_resize(struct sandbox *sandbox, uint32_t number, uint16_t rows, uint16_t columns,
-		   struct bh_err *err)
-{
-	if (!is_live(sandbox, number))
-		return bh_refuse(err, ESRCH, "the process has exited");
-	return agent_resize(sandbox->agent, number, rows, columns, err);
-}
-
-static void audit_process(const struct process *process, enum audit_kind kind)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	struct audit_event event = { kind, container_id(process->container), process->number };
-
-	pthread_mutex_lock(&sandbox->lock);
-	event.status = process->exited ? process->status : 128 + SIGKILL;
-	pthread_mutex_unlock(&sandbox->lock);
-	audit_record(container_audit(process->container), &event);
-}
-
-/* The status is settled first, so that the guest has no say in it, and told after the write-back.
- */
-static void time_out(struct process *process)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	struct bh_err ignored;
-
-	pthread_mutex_lock(&sandbox->lock);
-	process->timed_out = true;
-	pthread_mutex_unlock(&sandbox->lock);
-	write_back_kill(sandbox, process->number);
-	pthread_mutex_lock(&sandbox->lock);
-	conclude(process, TIMEOUT_STATUS, NULL);
-	pthread_cond_broadcast(&sandbox->changed);
-	pthread_mutex_unlock(&sandbox->lock);
-	container_signal(process->container, SIGKILL, true, &ignored);
-	audit_process(process, AUDIT_TIMEOUT); /* last, since the log's file system may hang */
-}
-
-/* False once the stand-in has ended. */
-static bool serve_message(struct process *process)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
-	struct standin_message message;
-	struct bh_err ignored; /* as for a signal to a process that is just exiting */
-
-	if (!standin_receive(process->link_fd, &message, &fds)) {
-		sandbox_signal(sandbox, process->number, SIGKILL, &ignored);
-		return false;
-	}
-	if (message.type == STANDIN_SIGNAL && message.value < NSIG)
-		sandbox_signal(sandbox, process->number, (int)message.value, &ignored);
-	else if (message.type == STANDIN_RESIZE)
-		sandbox_resize(sandbox, process->number, message.value >> 16,
-			       message.value & UINT16_MAX, &ignored);
-	else if (message.type == STANDIN_HAND_OVER)
-		streams_hand_over(process, &fds);
-	else if (message.type == STANDIN_FLUSHED)
-		streams_note_flushed(process, message.value == 0);
-	return true;
-}
-
-static void *serve_standin(void *argument)
-{
-	bh_auto(process_freep) struct process *process = argument;
-	int64_t timeout_s = enforcer_timeout_s(process->container->sandbox->enforcer);
-	bool limited = timeout_s > 0 && process->number == process->container->number;
-	int64_t deadline_ms = bh_deadline_ms(limited ? timeout_s * 1000 : BH_FOREVER);
-
-	for (bool open = true; open;) {
-		if (bh_left_ms(deadline_ms) == 0) {
-			deadline_ms = BH_FOREVER;
-			time_out(process);
-		} else if (bh_wait_fd(process->link_fd, POLLIN, bh_left_ms(deadline_ms)) > 0) {
-			open = serve_message(process);
-		}
-	}
-	audit_process(process, AUDIT_EXIT);
-	streams_await_background(process);
-	return NULL;
-}
-
-int process_follow(struct process **process, struct bh_err *err)
-{
-	struct sandbox *sandbox = (*process)->container->sandbox;
-	struct bh_err ignored;
-
-	/* Until now a failure was for our caller to report. */
-	pthread_mutex_lock(&sandbox->lock);
-	(*process)->followed = true;
-	pthread_mutex_unlock(&sandbox->lock);
-	if (bh_thread_start(NULL, serve_standin, *process, err) < 0) {
-		sandbox_signal(sandbox, (*process)->number, SIGKILL, &ignored);
-		return bh_err_result(err);
-	}
-	*process = NULL;
-	return 0;
-}
-
-/* Needs the lock. */
-static bool any_left(struct sandbox *sandbox, const struct container *container)
-{
-	const struct process *process;
-
-	DL_FOREACH(sandbox->processes, process)
-		if (!container || process->container == container)
-			return true;
-	return false;
-}
-
-bool process_await_all(struct sandbox *sandbox, const struct container *container, int timeout_ms)
-{
-	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
-	bh_guard(&sandbox->lock);
-
-	while (any_left(sandbox, container))
-		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
-			return false;
-	return true;
-}
-
-void process_dismiss(struct sandbox *sandbox, const struct container *container)
-{
-	struct process *process;
-
-	pthread_mutex_lock(&sandbox->lock);
-	DL_FOREACH(sandbox->processes, process) {
-		if (container && process->container != container)
-			continue;
-		shutdown(process->link_fd, SHUT_RD);
-		streams_cut_background(process);
-	}
-	pthread_mutex_unlock(&sandbox->lock);
-	/* An exec waits for the guest without a limit, and a guest may withhold its answer. */
-	if (!process_await_all(sandbox, container, AGENT_TIMEOUT_MS))
-		guest_stop(sandbox);
-	process_await_all(sandbox, container, BH_FOREVER);
-}
-
-size_t container_standins(struct container *container, pid_t **out)
+struct process *process_find_named(struct container *container, const char *name)
 {
 	bh_guard(&container->sandbox->lock);
-	const struct process *process;
-	size_t count = 0;
+	struct process *process = look_up_name(container, name);
 
-	*out = NULL;
+	return process ? process_hold(process) : NULL;
+}
+
+struct process_list process_list_execs(struct container *container)
+{
+	bh_guard(&container->sandbox->lock);
+	struct process_list list = { 0 };
+	struct process *process;
+
 	DL_FOREACH(container->sandbox->processes, process) {
-		if (process->container != container || process->exited)
+		if (process->container != container || process_is_init(process))
 			continue;
-		*out = bh_realloc(*out, count + 1, sizeof(pid_t));
-		(*out)[count++] = process->standin_pid;
+		list.items = bh_realloc(list.items, list.count + 1, sizeof(void *));
+		list.items[list.count++] = process_hold(process);
 	}
-	return count;
+	return list;
+}
+
+void process_list_free(struct process_list *list)
+{
+	while (list->count > 0)
+		process_release(list->items[--list->count]);
+	free(bh_take(&list->items));
+}
+
+bool process_has_started(struct process *process)
+{
+	bh_guard(&sandbox_of(process)->lock);
+
+	return process->started;
+}
+
+bool process_is_init(const struct process *process)
+{
+	return process->number == process->container->number;
+}
+
+uint32_t process_number(const struct process *process)
+{
+	return process->number;
+}
+
+struct container *process_container(const struct process *process)
+{
+	return process->container;
+}
+
+void *process_context(const struct process *process, const struct process_listener *listener)
+{
+	return process->owner.listener == listener ? process->owner.context : NULL;
+}
+
+void process_conclude(struct process *process, const struct process_exit *exit)
+{
+	struct process_exit told = *exit;
+
+	if (process->timed_out)
+		told.status = PROCESS_TIMEOUT_STATUS;
+	if (!process->exited) {
+		process->status = told.status;
+		process->failure = bh_strdup(told.failure);
+		process->output = bh_message_copy(told.output);
+	}
+	process->exited = true;
+	if (process_is_init(process))
+		process->container->status = CONTAINER_STOPPED;
+	if (process->owner.listener->exited)
+		process->owner.listener->exited(process->owner.context, &told);
+	pthread_cond_broadcast(&sandbox_of(process)->changed);
+}
+
+void process_report_exit(struct process *process, const struct process_exit *exit)
+{
+	bh_guard(&sandbox_of(process)->lock);
+
+	if (!process->exited)
+		process_conclude(process, exit);
+}
+
+void process_report_all(struct sandbox *sandbox, int status, const char *failure)
+{
+	bh_guard(&sandbox->lock);
+	struct process *process;
+
+	DL_FOREACH(sandbox->processes, process)
+		process_conclude(process, &(struct process_exit){ status, failure });
+}
+
+/* The owner hears once for each suspension, so that a guest cannot flood it. */
+void process_report_stop(struct process *process, const Agent__OutputOffsets *output)
+{
+	bh_guard(&sandbox_of(process)->lock);
+
+	if (!process->suspendable || process->suspended || process->exited)
+		return;
+	process->suspended = true;
+	if (process->owner.listener->suspended)
+		process->owner.listener->suspended(process->owner.context, output);
+}
+
+bool process_wait(struct process *process, int timeout_ms, struct process_exit *out)
+{
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
+	struct sandbox *sandbox = sandbox_of(process);
+	bh_guard(&sandbox->lock);
+
+	while (!process->exited)
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
+			return false;
+	if (out)
+		*out = (struct process_exit){ process->status, process->failure, process->output };
+	return true;
+}
+
+static bool has_exited(struct process *process)
+{
+	bh_guard(&sandbox_of(process)->lock);
+
+	return process->exited;
+}
+
+/* Returns true if the owner will end a process that is killed, whatever the guest does. */
+static bool note_signal(struct process *process, int signal)
+{
+	const struct process_listener *listener = process->owner.listener;
+	bh_guard(&sandbox_of(process)->lock);
+
+	/* The guest's word of a stop is no news to an owner that has asked for it. */
+	if (signal == SIGSTOP || signal == SIGCONT)
+		process->suspended = signal == SIGSTOP;
+	if (signal != SIGKILL)
+		return false;
+	process->killed = true;
+	return listener->killed && listener->killed(process->owner.context);
+}
+
+static int check_in_guest(struct process *process, struct bh_err *err)
+{
+	bh_guard(&sandbox_of(process)->lock);
+
+	if (process->in_guest)
+		return 0;
+	if (process->exited)
+		return container_refuse_gone(err);
+	return bh_refuse(err, EBUSY, "the process has not been created yet");
+}
+
+int process_signal(struct process *process, int signal, unsigned flags, struct bh_err *err)
+{
+	bool all = flags & AGENT_SIGNAL_ALL;
+	int result = check_in_guest(process, err);
+	bool killed, assured;
+
+	if (result < 0)
+		return all && result == -ESRCH ? 0 : result;
+	killed = signal == SIGKILL && (all || !has_exited(process)) &&
+		 write_back_kill(process->container, process->number);
+	assured = note_signal(process, signal);
+	result = -ESRCH;
+	if (all || !has_exited(process))
+		result = agent_signal(sandbox_of(process)->agent, process->number, signal,
+				      flags | (assured ? AGENT_SIGNAL_BRIEF : 0), err);
+	if (result == 0 || killed || assured || (all && has_exited(process)))
+		return 0;
+	return result == -ESRCH || has_exited(process) ? container_refuse_gone(err) : result;
+}
+
+int process_resize(struct process *process, uint16_t rows, uint16_t columns, struct bh_err *err)
+{
+	if (check_in_guest(process, err) < 0)
+		return bh_err_result(err);
+	if (has_exited(process))
+		return container_refuse_gone(err);
+	return agent_resize(sandbox_of(process)->agent, process->number, rows, columns, err);
+}
+
+/* Runs after every kill, since the log's file system may hang. */
+static void audit_exit(struct process *process)
+{
+	struct sandbox *sandbox = sandbox_of(process);
+	struct audit_event event = { AUDIT_TIMEOUT, process->container->id, process->number };
+	bool timed_out;
+
+	pthread_mutex_lock(&sandbox->lock);
+	timed_out = process->timed_out;
+	event.status = process->status;
+	pthread_mutex_unlock(&sandbox->lock);
+	if (timed_out)
+		audit_record(sandbox_audit(sandbox), &event);
+	event.kind = AUDIT_EXIT;
+	audit_record(sandbox_audit(sandbox), &event);
+}
+
+void process_end(struct process *process)
+{
+	struct sandbox *sandbox = sandbox_of(process);
+	bool ended, in_guest, alive;
+	struct bh_err ignored; /* it counts as killed in any case */
+
+	pthread_mutex_lock(&sandbox->lock);
+	ended = process->ended;
+	in_guest = process->in_guest;
+	alive = in_guest && !process->exited && !process->killed;
+	process->ended = true;
+	pthread_cond_broadcast(&sandbox->changed);
+	pthread_mutex_unlock(&sandbox->lock);
+	if (ended)
+		return;
+
+	if (alive)
+		process_signal(process, SIGKILL, AGENT_SIGNAL_BRIEF, &ignored);
+	else if (!in_guest)
+		streams_abandon(process);
+	process_report_exit(process, &(struct process_exit){ 128 + SIGKILL });
+	if (in_guest)
+		audit_exit(process);
+}
+
+bool process_remove(struct process *process)
+{
+	process_end(process);
+	return process_delist(process);
 }

@@ -1,40 +1,330 @@
+/* A sandbox's own life, from its plan to its stop. */
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
 #include "base/alloc.h"
+#include "base/message.h"
+#include "base/namespace.h"
+#include "oci/spec.h"
+#include "policy/file.h"
 #include "sandbox/internal.h"
+#include "sandbox/record.h"
+#include "sandbox/steps.h"
 #include "sandbox/writeback.h"
 
-struct sandbox *sandbox_new(const struct sandbox_config *config)
+struct sandbox *sandbox_new(const struct sandbox_listener *listener, void *context)
 {
 	struct sandbox *sandbox = bh_new(struct sandbox);
 
-	sandbox->config = *config;
-	sandbox->network_fd = -1;
-	pthread_mutex_init(&sandbox->stop_lock, NULL);
+	sandbox->references = 1;
+	if (listener)
+		sandbox->listener = *listener;
+	sandbox->context = context;
+	sandbox->cancel_fd = eventfd(0, EFD_CLOEXEC); /* without it, a cancel is only slower */
+	sandbox->dir_fd = sandbox->notice_fd = sandbox->network_fd = -1;
+	pthread_mutex_init(&sandbox->parts, NULL);
 	pthread_mutex_init(&sandbox->lock, NULL);
 	pthread_cond_init(&sandbox->changed, NULL);
 	return sandbox;
 }
 
-void sandbox_stop(struct sandbox *sandbox, int grace_ms)
+struct sandbox *sandbox_hold(struct sandbox *sandbox)
 {
-	process_await_all(sandbox, NULL, grace_ms);
-	write_back_kill_all(sandbox);
-	guest_stop(sandbox);
-	audit_end(enforcer_audit(sandbox->enforcer));
+	atomic_fetch_add(&sandbox->references, 1);
+	return sandbox;
 }
 
-void sandbox_free(struct sandbox *sandbox)
+void sandbox_release(struct sandbox *sandbox)
 {
-	if (!sandbox)
+	if (!sandbox || atomic_fetch_sub(&sandbox->references, 1) > 1)
 		return;
-	guest_stop(sandbox);
-	process_dismiss(sandbox, NULL);
-	network_free(sandbox->network);
 	clock_sync_free(sandbox->clock);
 	agent_client_free(sandbox->agent);
 	vm_free(sandbox->vm);
 	enforcer_free(sandbox->enforcer);
 	resources_free(sandbox->resources);
-	container_release(sandbox->first);
+	settings_free(sandbox->settings);
+	bh_message_free(sandbox->spec);
 	bh_closep(&sandbox->network_fd);
+	bh_closep(&sandbox->notice_fd);
+	bh_closep(&sandbox->dir_fd);
+	bh_closep(&sandbox->cancel_fd);
+	free(sandbox->id);
 	free(sandbox);
+}
+
+static int check_not_stopping(void *context, struct bh_err *err)
+{
+	struct sandbox *sandbox = context;
+	bh_guard(&sandbox->lock);
+
+	return sandbox->stopping ? bh_refuse(err, ECANCELED, "the sandbox has been stopped") : 0;
+}
+
+/* Needs the lock. */
+static int check_running(const struct sandbox *sandbox, struct bh_err *err)
+{
+	if (sandbox->failure.code) {
+		*err = sandbox->failure;
+		return bh_err_result(err);
+	}
+	if (sandbox->stopping)
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
+					 "the sandbox has been stopped");
+	return sandbox->started ? 0 : bh_refuse(err, EBUSY, "the sandbox has not started");
+}
+
+int sandbox_check_running(struct sandbox *sandbox, struct bh_err *err)
+{
+	bh_guard(&sandbox->lock);
+
+	return check_running(sandbox, err);
+}
+
+/* Copies all but the seccomp profile, which is large and means nothing to a sandbox. */
+static Oci__Spec *copy_spec(const Oci__Spec *spec)
+{
+	Oci__Linux linux_ = *spec->linux_;
+	Oci__Spec shallow = *spec;
+
+	linux_.seccomp = NULL;
+	shallow.linux_ = &linux_;
+	return bh_message_copy(&shallow);
+}
+
+static int keep_config(struct sandbox *sandbox, const struct sandbox_config *config,
+		       struct bh_err *err)
+{
+	sandbox->settings = config->settings;
+	sandbox->id = bh_strdup(config->id);
+	sandbox->spec = copy_spec(config->spec);
+	sandbox->no_ingress = config->no_ingress;
+	sandbox->own_process = config->own_process;
+	sandbox->dir_fd = open(config->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (sandbox->dir_fd < 0)
+		return bh_fail(err, errno, "open %s", config->dir);
+	if (config->notice_fd >= 0 &&
+	    (sandbox->notice_fd = fcntl(config->notice_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+		return bh_fail(err, errno, "keep the descriptor for notices");
+	return 0;
+}
+
+static int apply_policy(struct sandbox *sandbox, const struct sandbox_config *config,
+			struct bh_err *err)
+{
+	const struct enforcer_config policy = {
+		.settings = sandbox->settings,
+		.id = sandbox->id,
+		.annotation = oci_annotation(sandbox->spec, POLICY_ANNOTATION),
+		.extra_policy = config->extra_policy,
+		.extra_origin = config->extra_origin,
+		.notice_fd = sandbox->notice_fd,
+	};
+
+	if (enforcer_new(&policy, &sandbox->enforcer, err) < 0)
+		return bh_err_result(err);
+	return enforcer_admit(sandbox->enforcer, sandbox->spec, err);
+}
+
+static int plan(struct sandbox *sandbox, bool systemd_cgroup, struct bh_err *err)
+{
+	const struct settings *settings = sandbox->settings;
+	struct resources_config config = {
+		.id = sandbox->id,
+		.spec = sandbox->spec,
+		.systemd_cgroup = systemd_cgroup,
+		.max_vcpus = settings->file->max_vcpus,
+		.default_memory_bytes = settings->file->default_memory_mib * BH_MIB,
+	};
+
+	if (settings_choose_engine(settings, &sandbox->engine, err) < 0)
+		return bh_err_result(err);
+	config.engine = sandbox->engine;
+	return resources_new(&config, &sandbox->resources, err);
+}
+
+/* Returns the path of a network namespace that outlives the sandbox, or NULL. */
+static char *joined_network_path(const Oci__Spec *spec)
+{
+	const Oci__Namespace *network = oci_find_namespace(spec, "network");
+
+	return network ? network->path : NULL;
+}
+
+static int save_record(const struct sandbox *sandbox, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) State__Sandbox *record =
+		bh_message_new(&state__sandbox__descriptor);
+
+	record->id = bh_strdup(sandbox->id);
+	record->engine = bh_strdup(vm_engine_name(sandbox->engine));
+	record->cgroup = bh_message_copy(resources_record(sandbox->resources));
+	record->network_path = bh_strdup(joined_network_path(sandbox->spec));
+	if (sandbox->own_process && host_process_describe(getpid(), &record->supervisor, err) < 0)
+		return bh_err_result(err);
+	return sandbox_record_save(sandbox->dir_fd, record, err);
+}
+
+int sandbox_prepare(struct sandbox *sandbox, const struct sandbox_config *config,
+		    struct bh_err *err)
+{
+	bh_guard(&sandbox->parts);
+
+	if (keep_config(sandbox, config, err) < 0 || check_not_stopping(sandbox, err) < 0 ||
+	    apply_policy(sandbox, config, err) < 0 ||
+	    plan(sandbox, config->systemd_cgroup, err) < 0)
+		return bh_err_result(err);
+	return save_record(sandbox, err);
+}
+
+static int launch(void *sandbox, struct bh_err *err)
+{
+	return guest_launch(sandbox, err);
+}
+
+static int adopt_gate(void *sandbox, pid_t pid, struct bh_err *err)
+{
+	return sandbox_adopt(sandbox, pid, err);
+}
+
+static void note_decision(void *sandbox, const Gate__Event *decision)
+{
+	enforcer_note_decision(((struct sandbox *)sandbox)->enforcer, decision);
+}
+
+static int open_network(void *context, struct bh_err *err)
+{
+	struct sandbox *sandbox = context;
+	const char *path = joined_network_path(sandbox->spec);
+	struct network_config config = {
+		.spec = sandbox->spec,
+		.origin = path ? NETWORK_JOINED : NETWORK_NEW,
+		.vm = sandbox->vm,
+		.agent = sandbox->agent,
+		.libexec_dir = sandbox->settings->libexec_dir,
+		.policy = enforcer_policy(sandbox->enforcer),
+		.no_ingress = sandbox->no_ingress,
+		.report = note_decision,
+		.adopt = adopt_gate,
+		.context = sandbox,
+	};
+
+	if (!oci_find_namespace(config.spec, "network")) {
+		config.origin = NETWORK_INHERITED;
+		path = "/proc/self/ns/net";
+	}
+	config.namespace_fd = sandbox->network_fd = namespace_open_network(path, err);
+	if (config.namespace_fd < 0)
+		return bh_err_result(err);
+	return network_new(&config, &sandbox->network, err);
+}
+
+int sandbox_start(struct sandbox *sandbox, struct bh_err *err)
+{
+	static const struct step steps[] = {
+		{ "launch the VM", launch },
+		{ "open the network", open_network },
+		{ 0 },
+	};
+	bh_guard(&sandbox->parts);
+
+	if (steps_run(steps, check_not_stopping, sandbox, err) < 0)
+		return bh_err_result(err);
+	pthread_mutex_lock(&sandbox->lock);
+	sandbox->started = true;
+	pthread_mutex_unlock(&sandbox->lock);
+	return 0;
+}
+
+int sandbox_await_ready(struct sandbox *sandbox, struct bh_err *err)
+{
+	bh_guard(&sandbox->lock);
+
+	while (sandbox->phase == GUEST_BOOTING)
+		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
+	return check_running(sandbox, err);
+}
+
+int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err)
+{
+	bh_guard(&sandbox->parts);
+
+	if (sandbox_check_running(sandbox, err) < 0)
+		return bh_err_result(err);
+	if (network_start(sandbox->network, err) == 0)
+		return 0;
+	bh_err_prepend(err, "connect the guest to its network");
+	return guest_explain(sandbox, err);
+}
+
+void sandbox_cancel(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->lock);
+
+	sandbox->stopping = true;
+	eventfd_write(sandbox->cancel_fd, 1);
+	if (sandbox->vm)
+		vm_kill(sandbox->vm);
+}
+
+static void stop_parts(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->parts);
+
+	guest_join(sandbox);
+	network_disconnect(sandbox->network);
+	network_free(bh_take(&sandbox->network));
+	if (sandbox->resources)
+		resources_stop_adopting(sandbox->resources);
+	audit_end(enforcer_audit(sandbox->enforcer));
+}
+
+void sandbox_stop(struct sandbox *sandbox)
+{
+	struct container *container;
+
+	write_back_kill_all(sandbox);
+	sandbox_cancel(sandbox);
+	stop_parts(sandbox);
+	while ((container = container_next(sandbox, 0))) {
+		container_delist(container);
+		container_release(container);
+	}
+}
+
+uint32_t sandbox_next_number(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->lock);
+
+	return ++sandbox->last_number;
+}
+
+enum vm_engine sandbox_engine(const struct sandbox *sandbox)
+{
+	return sandbox->engine;
+}
+
+const struct settings *sandbox_settings(const struct sandbox *sandbox)
+{
+	return sandbox->settings;
+}
+
+struct audit *sandbox_audit(const struct sandbox *sandbox)
+{
+	return enforcer_audit(sandbox->enforcer);
+}
+
+int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err)
+{
+	return resources_adopt(sandbox->resources, pid, err);
+}
+
+void sandbox_show_oom(struct sandbox *sandbox)
+{
+	resources_report_oom(sandbox->resources);
+}
+
+int sandbox_network_fd(const struct sandbox *sandbox)
+{
+	return sandbox->network_fd;
 }

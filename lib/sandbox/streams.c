@@ -1,166 +1,83 @@
-/*
- * A process's stdio, between the guest and its stand-in. The supervisor copies none of it: it
- * connects the streams, and tells the stand-in at which offsets in them something is to happen.
- * Those offsets are the guest's word, and can only make a stand-in wait or stop copying.
- */
-#include <inttypes.h>
-#include <poll.h>
-#include <stdio.h>
-#include <sys/socket.h>
+/* A process's stdio. The supervisor only connects the streams, and copies none of their bytes. */
+#include <utlist.h>
 
-#include "base/clock.h"
 #include "base/message.h"
+#include "protocol/vm.h"
 #include "sandbox/internal.h"
 
-#define OUTPUTS_MAX 2
+/* The host's vsock ports for a process's streams follow from its number. */
+#define FIRST_PORT 0x10000
+#define PORTS_PER_PROCESS 3
+#define NUMBER_MAX ((UINT32_MAX - FIRST_PORT) / PORTS_PER_PROCESS - 1)
 
-static void name_streams(struct process *process, bool one_output)
+/* Beyond these the vsock device would drop a process's streams, and tell nobody. */
+#define PROCESSES_MAX ((VSOCK_CONNECTIONS_MAX - VSOCK_ACCEPTED_MAX) / PORTS_PER_PROCESS - 1)
+
+static int assign_ports(struct process *process, const struct process_stdio *stdio,
+			struct bh_err *err)
 {
-	uint32_t port = FIRST_STDIO_PORT + process->number * PORTS_PER_PROCESS;
+	struct sandbox *sandbox = process->container->sandbox;
+	uint32_t port = FIRST_PORT + process->number * PORTS_PER_PROCESS;
+	const struct process *other;
+	bh_guard(&sandbox->lock);
+	int count = 0;
 
-	agent__stdio__init(&process->stdio);
+	DL_FOREACH(sandbox->processes, other)
+		count += other->stdio.stdin_port && !other->ended;
+	if (count >= PROCESSES_MAX)
+		return bh_refuse(
+			err, EAGAIN,
+			"a sandbox runs at most %d containers and execs at once: wait for some to exit",
+			PROCESSES_MAX);
+	if (process->number > NUMBER_MAX)
+		return bh_refuse(err, EOVERFLOW,
+				 "this sandbox has run all the processes that it can: restart it");
 	process->stdio.stdin_port = port;
 	process->stdio.stdout_port = port + 1;
 	process->stdio.stderr_port = port + 2;
-	process->stdio.has_stderr_port = !one_output;
-}
-
-/* A stream that the VM dropped would read as one with no output. A new VM has room for certain. */
-static int connect_stream(const struct process *process, uint32_t port, struct bh_err *err)
-{
-	struct vm *vm = process->container->sandbox->vm;
-
-	return process->number == 1 ? vm_connect(vm, port, AGENT__PORT__PORT_STDIO, true, err)
-				    : vm_connect_checked(vm, port, AGENT__PORT__PORT_STDIO, err);
-}
-
-int streams_attach(struct process *process, bool joined_output, struct bh_err *err)
-{
-	uint32_t flags = joined_output ? STANDIN_JOINED_OUTPUT : 0;
-	struct sandbox *sandbox = process->container->sandbox;
-	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
-	struct bh_fds all = { .count = STANDIN_FD_STDIN };
-	int result;
-
-	name_streams(process, process->mode.terminal || joined_output);
-	all.fd[STANDIN_FD_MOUNTS] = process->container->tree->namespace_fd;
-	all.fd[STANDIN_FD_NETWORK] = sandbox->network_fd;
-	while (streams.count < (process->stdio.has_stderr_port ? 3 : 2)) {
-		int fd = connect_stream(process, process->stdio.stdin_port + streams.count, err);
-
-		if (fd < 0)
-			return guest_explain(sandbox, err);
-		streams.fd[streams.count++] = all.fd[all.count++] = fd;
-	}
-	result = standin_send(process->link_fd, STANDIN_ATTACH, flags, NULL, &all);
-	return result < 0 ? bh_fail(err, -result, "reach the stand-in") : 0;
-}
-
-/* Needs the lock. Returns 0 or -errno. */
-static int send_mark(const struct process *process, enum standin_mark mark,
-		     const Agent__OutputOffsets *at)
-{
-	char text[64];
-
-	snprintf(text, sizeof(text), "%" PRIu64 " %" PRIu64,
-		 at->has_stdout_bytes ? at->stdout_bytes : STANDIN_NO_OFFSET,
-		 at->has_stderr_bytes ? at->stderr_bytes : STANDIN_NO_OFFSET);
-	return standin_send(process->link_fd, STANDIN_MARK, mark, text, NULL);
-}
-
-/* Sends one mark for each exit or suspension, so that a guest cannot fill the link with them. */
-void streams_mark_event(struct sandbox *sandbox, const Agent__Event *event)
-{
-	bh_guard(&sandbox->lock);
-	struct process *process = process_find(sandbox, event->process);
-
-	if (!process || process->exited || !event->output)
-		return;
-	if (event->kind == AGENT__EVENT__KIND__EXIT &&
-	    process->number != process->container->number)
-		send_mark(process, STANDIN_MARK_EXIT, event->output);
-	if (event->kind == AGENT__EVENT__KIND__STOP && process->mode.suspendable &&
-	    !process->suspended) {
-		process->suspended = true;
-		send_mark(process, STANDIN_MARK_STOP, event->output);
-	}
-}
-
-void streams_hand_over(struct process *process, struct bh_fds *fds)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	struct bh_fds *kept = &process->background_streams;
-	bh_guard(&sandbox->lock);
-	const struct process *heir = process_find(sandbox, process->container->number);
-
-	if (heir && heir != process && fds->count == 2 && kept->count < OUTPUTS_MAX &&
-	    !process->background_cut &&
-	    standin_send(heir->link_fd, STANDIN_ADOPT, 0, NULL, fds) == 0)
-		kept->fd[kept->count++] = bh_take_fd(&fds->fd[0]);
-}
-
-void streams_await_background(struct process *process)
-{
-	for (size_t i = 0; i < process->background_streams.count; i++)
-		bh_wait_fd(process->background_streams.fd[i], POLLRDHUP, BH_FOREVER);
-}
-
-void streams_cut_background(struct process *process)
-{
-	process->background_cut = true;
-	for (size_t i = 0; i < process->background_streams.count; i++)
-		shutdown(process->background_streams.fd[i], SHUT_RDWR);
-}
-
-void sandbox_end_output(struct sandbox *sandbox, uint32_t number, int grace_ms)
-{
-	int64_t deadline_ms = bh_deadline_ms(grace_ms);
-	bh_guard(&sandbox->lock);
-	struct process *process;
-
-	while (process_find(sandbox, number) &&
-	       bh_cond_wait(&sandbox->changed, &sandbox->lock, deadline_ms))
-		continue;
-	process = process_find(sandbox, number);
-	if (process)
-		streams_cut_background(process);
-}
-
-void streams_note_flushed(struct process *process, bool whole)
-{
-	struct sandbox *sandbox = process->container->sandbox;
-	bh_guard(&sandbox->lock);
-
-	process->flush = whole ? FLUSH_DONE : FLUSH_STALLED;
-	pthread_cond_broadcast(&sandbox->changed);
-}
-
-static int await_flush(struct container *container, const Agent__OutputOffsets *at,
-		       struct bh_err *err)
-{
-	struct sandbox *sandbox = container->sandbox;
-	bh_guard(&sandbox->lock);
-	struct process *process = process_find(sandbox, container->number);
-
-	if (!process || send_mark(process, STANDIN_MARK_FLUSH, at) < 0)
-		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
-					 "the container has stopped");
-	process->flush = FLUSH_PENDING;
-	while (process && process->flush == FLUSH_PENDING) {
-		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
-		process = process_find(sandbox, container->number);
-	}
-	if (!process)
-		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
-					 "the container has stopped");
-	if (process->flush == FLUSH_STALLED)
-		return bh_refuse(err, EBUSY,
-				 "the container has output that nobody is reading, and that would "
-				 "be lost: read it, or use --leave-running");
+	process->stdio.has_stderr_port = !stdio->terminal && !stdio->joined_output;
+	process->suspendable = stdio->suspendable;
+	process->earlier_losses = process->container->reported_losses;
 	return 0;
 }
 
-/* Fails if there is input in it. */
+int process_open_streams(struct process *process, const struct process_stdio *stdio,
+			 struct bh_fds *out, struct bh_err *err)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
+	bool may_be_full;
+
+	if (sandbox_check_running(sandbox, err) < 0 || assign_ports(process, stdio, err) < 0)
+		return bh_err_result(err);
+	/* A stream that the VM dropped would read as empty, so ask, unless the VM is still new. */
+	may_be_full = atomic_exchange(&sandbox->has_had_streams, true);
+	while (streams.count < (process->stdio.has_stderr_port ? 3 : 2)) {
+		uint32_t port = process->stdio.stdin_port + streams.count;
+		int fd = may_be_full ? vm_connect_checked(sandbox->vm, port,
+							  AGENT__PORT__PORT_STDIO, err)
+				     : vm_connect(sandbox->vm, port, AGENT__PORT__PORT_STDIO, true,
+						  err);
+
+		if (fd < 0)
+			return guest_explain(sandbox, err);
+		streams.fd[streams.count++] = fd;
+	}
+	*out = streams;
+	streams.count = 0;
+	return 0;
+}
+
+void streams_abandon(struct process *process)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	struct bh_err ignored;
+
+	if (process->stdio.stdin_port && sandbox_check_running(sandbox, &ignored) == 0)
+		agent_abandon(sandbox->agent, &process->stdio, &ignored);
+}
+
+/* Asks how much output is on its way, and fails if there is input that was not read. */
 static int get_backlog(struct container *container, Agent__StdioBacklog **out, struct bh_err *err)
 {
 	if (agent_backlog(container->sandbox->agent, container->number, out, err) < 0)
@@ -174,11 +91,16 @@ static int get_backlog(struct container *container, Agent__StdioBacklog **out, s
 
 int streams_flush(struct container *container, struct bh_err *err)
 {
+	bh_auto(process_releasep) struct process *init =
+		process_find(container->sandbox, container->number);
 	bh_auto(bh_message_freep) Agent__StdioBacklog *before = NULL;
 	bh_auto(bh_message_freep) Agent__StdioBacklog *after = NULL;
 
+	if (!init)
+		return container_refuse_gone(err);
 	if (get_backlog(container, &before, err) < 0 ||
-	    await_flush(container, before->output, err) < 0)
+	    (init->owner.listener->flush &&
+	     init->owner.listener->flush(init->owner.context, before->output, err) < 0))
 		return bh_err_result(err);
 	return get_backlog(container, &after, err); /* input may have come during the wait */
 }

@@ -32,7 +32,7 @@ static Oci__Spec *copy_for_guest(const Oci__Spec *spec)
 	return bh_message_copy(&shallow);
 }
 
-/* Whether a path names the namespace that a container was given, or the one of its stand-in. */
+/* Whether a path names the namespace that a container was given, or the one of its host process. */
 static bool has_namespace(const struct container *container, const Oci__Namespace *wanted)
 {
 	const Oci__Namespace *given = oci_find_namespace(container->spec, wanted->type);
@@ -41,8 +41,8 @@ static bool has_namespace(const struct container *container, const Oci__Namespac
 
 	if (given && given->path && namespace_same(given->path, wanted->path))
 		return true;
-	snprintf(standin_path, sizeof(standin_path), "/proc/%d/ns/%s",
-		 container->state->record->standin->pid, oci_name_of(oci_namespace_files, flag));
+	snprintf(standin_path, sizeof(standin_path), "/proc/%d/ns/%s", container->host_pid,
+		 oci_name_of(oci_namespace_files, flag));
 	return namespace_same(standin_path, wanted->path);
 }
 
@@ -70,10 +70,10 @@ static void share_namespace(Agent__CreateRequest *request, const char *type, uin
 }
 
 /*
- * A namespace outside the guest cannot be joined. Engines name one for IPC, UTS and cgroups in
+ * A namespace outside the guest cannot be joined. Callers name one for IPC, UTS and cgroups in
  * ordinary use, so for those the container gets its own, with the same host and domain name.
  */
-static int stand_apart(const Oci__Namespace *wanted, Oci__Spec *spec, struct bh_err *err)
+static int substitute_namespace(const Oci__Namespace *wanted, Oci__Spec *spec, struct bh_err *err)
 {
 	bool mapped = bh_streq(wanted->type, "user") && spec->linux_->n_uid_mappings > 0;
 
@@ -104,7 +104,7 @@ static int translate_namespaces(struct container *container, Agent__CreateReques
 							: find_owner(container->sandbox, wanted);
 		if (owner)
 			share_namespace(request, wanted->type, owner);
-		else if (stand_apart(wanted, spec, err) < 0)
+		else if (substitute_namespace(wanted, spec, err) < 0)
 			return bh_err_result(err);
 	}
 	return 0;
@@ -126,7 +126,7 @@ static int compile_seccomp(const struct container *container, Agent__CreateReque
 {
 	const Oci__Seccomp *profile = container->spec->linux_->seccomp;
 	bh_auto(bh_freep) char *cache_dir =
-		bh_format("%s/seccomp", container->sandbox->config.settings->cache_dir);
+		bh_format("%s/seccomp", container->sandbox->settings->cache_dir);
 	bh_auto(bh_buf_free) struct bh_buf program = { 0 };
 	uint32_t flags = 0;
 
@@ -141,14 +141,6 @@ static int compile_seccomp(const struct container *container, Agent__CreateReque
 	return 0;
 }
 
-/* What a startContainer hook reads. It sees the container's first process as pid 1. */
-static char *hook_state(const struct container *container)
-{
-	if (container->spec->hooks->n_start_container == 0)
-		return NULL;
-	return state_for_hooks(container->state, CONTAINER_CREATED, 1);
-}
-
 int translate_spec(struct container *container, Agent__CreateRequest **out, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__CreateRequest *request =
@@ -159,7 +151,6 @@ int translate_spec(struct container *container, Agent__CreateRequest **out, stru
 	request->spec = copy_for_guest(container->spec);
 	inherit_hostname(request->spec);
 	request->root_share_path = bh_strdup(tree->root_share_path);
-	request->hook_state = hook_state(container);
 	request->mounts = bh_alloc(tree->mount_count, sizeof(void *));
 	for (; request->n_mounts < tree->mount_count; request->n_mounts++)
 		request->mounts[request->n_mounts] =

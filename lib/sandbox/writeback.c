@@ -1,17 +1,17 @@
 #include "sandbox/writeback.h"
 
 #include <signal.h>
-#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "guest/client.h"
 #include "protocol/fs_write_back.h"
+#include "sandbox/record.h"
 
 /* A kill gives up on a guest that writes nothing for so long. */
 #define STALL_MS 5000
 /* After so long it asks no more, even if the guest goes on writing. */
-#define PATIENCE_MS (STATE_WRITE_BACK_MS - STALL_MS)
+#define PATIENCE_MS (SANDBOX_WRITE_BACK_MS - STALL_MS)
 #define ANSWER_MS 1000
 /* On the host, a store that finds no room ends its process this way. */
 #define LOSS_STATUS (128 + SIGBUS)
@@ -68,21 +68,6 @@ int write_back_check(const struct container *container, struct bh_err *err)
 	return check_failures(&files.failures, 0, err);
 }
 
-/* The container, with a reference, of an exec or a container. NULL if it has gone. */
-static struct container *find_owner(struct sandbox *sandbox, uint32_t number, uint64_t *known)
-{
-	struct container *container = container_find(sandbox, number);
-	bh_guard(&sandbox->lock);
-	const struct process *process;
-
-	*known = 0;
-	DL_SEARCH_SCALAR(sandbox->processes, process, number, number);
-	if (container || !process)
-		return container;
-	*known = process->earlier_losses;
-	return container_hold(process->container);
-}
-
 /* Returns how many failures have been reported for the container, after raising that to count. */
 static uint64_t raise_reported(struct container *container, uint64_t count)
 {
@@ -92,29 +77,48 @@ static uint64_t raise_reported(struct container *container, uint64_t count)
 	return container->reported_losses;
 }
 
-void write_back_report_exit(struct sandbox *sandbox, uint32_t number, int status)
+/* Returns how many failures had been reported for its container when the process began. */
+static uint64_t earlier_losses(struct process *process)
 {
-	uint64_t known;
-	bh_auto(container_releasep) struct container *container =
-		find_owner(sandbox, number, &known);
+	bh_guard(&process->container->sandbox->lock);
+
+	return process->earlier_losses;
+}
+
+void write_back_report_exit(struct process *process, struct process_exit exit)
+{
+	struct container *container = process->container;
+	struct sandbox *sandbox = container->sandbox;
 	struct fs_write_back_status files;
 	struct bh_err err;
 	int result = 0;
 
-	if (!container)
-		return;
 	files = status_of(container, AGENT_TIMEOUT_MS);
 	if (files.mappable)
 		result = flush_patiently(container, 0, AGENT_TIMEOUT_MS, BH_FOREVER, &files, &err);
 	if (result < 0 && agent_client_is_lost(sandbox->agent))
 		return; /* the guest's end is reported instead */
-	if (result == 0 && check_failures(&files.failures, known, &err) == 0) {
-		process_report_exit(sandbox, number, status, NULL);
-		return;
+	if (result < 0 || check_failures(&files.failures, earlier_losses(process), &err) < 0) {
+		if (exit.status != 128 + SIGKILL) /* whoever killed it has yet to hear */
+			raise_reported(container, files.failures.count);
+		exit.status = exit.status ?: LOSS_STATUS;
+		exit.failure = err.text;
 	}
-	if (status != 128 + SIGKILL) /* whoever killed it has yet to hear */
-		raise_reported(container, files.failures.count);
-	process_report_exit(sandbox, number, status ?: LOSS_STATUS, err.text);
+	process_report_exit(process, &exit);
+}
+
+static bool is_guest_ready(struct sandbox *sandbox)
+{
+	bh_guard(&sandbox->lock);
+
+	return sandbox->phase == GUEST_READY;
+}
+
+/* Tells whoever may be about to kill this process how the write-back goes. */
+static void note_progress(const struct sandbox *sandbox, const char *text)
+{
+	if (sandbox->own_process)
+		sandbox_record_note_write_back(sandbox->dir_fd, text);
 }
 
 /* Returns 1 if the guest has killed the victim, 0 if it was not asked, or -errno if it failed. */
@@ -127,12 +131,12 @@ static int kill_and_flush(struct container *container, uint32_t victim, int64_t 
 	bool needed, lost;
 	int result = 0;
 
-	if (container->written_back)
+	if (container->written_back || !is_guest_ready(container->sandbox))
 		return 0;
 	files = status_of(container, ANSWER_MS);
 	needed = files.mappable > 0;
 	if (needed && whole)
-		state_note_write_back(container->state, "");
+		note_progress(container->sandbox, "");
 	if (needed)
 		result = flush_patiently(container, victim, STALL_MS, deadline_ms, &files, &err);
 	lost = result < 0 ||
@@ -140,32 +144,15 @@ static int kill_and_flush(struct container *container, uint32_t victim, int64_t 
 	if (lost)
 		bh_warn("kill %s: %s", container_id(container), err.text);
 	if (whole && (needed || lost)) {
-		state_note_write_back(container->state, lost ? err.text : NULL);
+		note_progress(container->sandbox, lost ? err.text : NULL);
 		container->written_back = true;
 	}
 	return result ?: needed;
 }
 
-bool write_back_kill(struct sandbox *sandbox, uint32_t number)
+bool write_back_kill(struct container *container, uint32_t victim)
 {
-	uint64_t known;
-	bh_auto(container_releasep) struct container *container =
-		find_owner(sandbox, number, &known);
-
-	return container && kill_and_flush(container, number, bh_deadline_ms(PATIENCE_MS)) > 0;
-}
-
-/* The first container after number, with a reference. NULL unless the guest is running. */
-static struct container *next_container(struct sandbox *sandbox, uint32_t number)
-{
-	bh_guard(&sandbox->lock);
-	struct container *container, *next = NULL;
-
-	DL_FOREACH(sandbox->containers, container) {
-		if (container->number > number && (!next || container->number < next->number))
-			next = container;
-	}
-	return next && sandbox->phase == GUEST_READY ? container_hold(next) : NULL;
+	return kill_and_flush(container, victim, bh_deadline_ms(PATIENCE_MS)) > 0;
 }
 
 void write_back_kill_all(struct sandbox *sandbox)
@@ -174,7 +161,7 @@ void write_back_kill_all(struct sandbox *sandbox)
 	struct container *container;
 	int result = 0;
 
-	for (uint32_t number = 0; result >= 0 && (container = next_container(sandbox, number));) {
+	for (uint32_t number = 0; result >= 0 && (container = container_next(sandbox, number));) {
 		number = container->number;
 		result = kill_and_flush(container, number, deadline_ms);
 		container_release(container);

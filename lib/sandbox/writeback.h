@@ -8,16 +8,16 @@
 #include "sandbox/internal.h"
 
 /* Reports a process's exit once its stores are written. If some are lost, the status is not 0. */
-void write_back_report_exit(struct sandbox *sandbox, uint32_t number, int status);
+void write_back_report_exit(struct process *process, struct process_exit exit);
 
 /* Fails if any of a container's stores have been lost so far. */
 int write_back_check(const struct container *container, struct bh_err *err);
 
 /*
  * For a SIGKILL of an exec or a container. If stores may be waiting, kills it, has them written and
- * returns true. It waits only while the guest makes progress, and at most STATE_WRITE_BACK_MS.
+ * returns true. It waits only while the guest makes progress, and at most SANDBOX_WRITE_BACK_MS.
  */
-bool write_back_kill(struct sandbox *sandbox, uint32_t number);
+bool write_back_kill(struct container *container, uint32_t victim);
 
 /* The same for every container, before the guest is stopped. */
 void write_back_kill_all(struct sandbox *sandbox);

@@ -8,6 +8,7 @@ settings_dep = declare_dependency(
   sources: settings_proto[1],
   link_with: static_library(
     'settings',
+    'programs.c',
     'settings.c',
     settings_proto,
     dependencies: vm_dep,

@@ -1,11 +1,11 @@
 #include "settings/settings.h"
 
-#include <libgen.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "json/json.h"
+#include "settings/programs.h"
 
 #define SETTINGS_VERSION 1
 #define VCPUS_MAX 254
@@ -104,16 +104,13 @@ static char *default_dir(const char *system, const char *xdg_variable, const cha
 	return home ? bh_format("%s/%s/bulkhead", home, in_home) : bh_format("%s/bulkhead", system);
 }
 
-/* We run from PREFIX/bin, wherever that was put. */
 static int find_files(struct settings *settings, struct bh_err *err)
 {
-	char program[4096] = "";
-	const char *prefix;
+	bh_auto(bh_freep) char *prefix = NULL;
 
-	if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0)
-		return bh_fail(err, errno, "read /proc/self/exe");
-	prefix = dirname(dirname(program));
-	settings->libexec_dir = bh_format("%s/libexec/bulkhead", prefix);
+	if (programs_find_prefix(&prefix, err) < 0)
+		return bh_err_result(err);
+	settings->libexec_dir = bh_format("%s" PROGRAMS_LIBEXEC, prefix);
 	settings->vm_program = bh_format("%s/bulkhead-vm", settings->libexec_dir);
 	settings->image_dir = bh_strdup(settings->file->guest_image)
 				      ?: bh_format("%s/lib/bulkhead/guest", prefix);
@@ -138,6 +135,12 @@ int settings_load(const char *path, const char *engine, struct settings **out, s
 	settings->policy = settings->file->policy;
 	*out = bh_take(&settings);
 	return 0;
+}
+
+void settings_set_policy(struct settings *settings, const char *name)
+{
+	free(settings->file->policy);
+	settings->policy = settings->file->policy = bh_strdup(name);
 }
 
 int settings_choose_engine(const struct settings *settings, enum vm_engine *out, struct bh_err *err)

@@ -28,6 +28,9 @@ int settings_load(const char *path, const char *engine, struct settings **out, s
 void settings_free(struct settings *settings);
 BH_DEFINE_AUTO(struct settings *, settings_free)
 
+/* Replaces the operator's policy, as --policy does. */
+void settings_set_policy(struct settings *settings, const char *name);
+
 /* The engine that a sandbox would use here. An explicit one never falls back. */
 int settings_choose_engine(const struct settings *settings, enum vm_engine *out,
 			   struct bh_err *err);

@@ -1,25 +1,46 @@
 /*
- * The supervisor as a daemon, for a sandbox of one container. The CLI leaves it running behind
- * create, and later commands call it on a socket in the container's folder. It ends with the
- * container's stand-in.
+ * Starts bulkhead-supervisor, and calls it. Each supervisor serves one sandbox, on a socket in that
+ * sandbox's folder, with the services of protocol/sandbox.proto and protocol/supervisor.proto.
  */
 #pragma once
 
+#include <sys/types.h>
+
+#include "base/err.h"
+#include "base/fd.h"
+#include "protocol/sandbox.pb-c.h"
 #include "protocol/supervisor.pb-c.h"
-#include "sandbox/sandbox.h"
-#include "ttrpc/ttrpc.h"
 
 /*
- * Forks it, from a process with one thread, and returns its pidfd once the container is created.
- * What config holds stays the caller's too. After a failure the caller reloads and destroys the
- * state. With foreground, a caller that dies before the start takes the container along.
+ * Spawns a supervisor that listens in a folder, logs where we do, and waits for its first call.
+ * Returns its pidfd; we are its parent. No other supervisor may be using the folder.
  */
-int supervisor_start(const struct settings *settings, const struct container_config *config,
-		     bool foreground, struct bh_err *err);
+int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err);
 
-/* Calls a method of Supervisor. fds and reply may be NULL. -ESRCH if the supervisor has ended. */
-int supervisor_call(const struct state *state, const char *method, const void *message,
-		    const struct bh_fds *fds, void *reply, struct bh_err *err);
+/*
+ * Each calls a method, of Sandbox or of Supervisor. message, fds and reply may be NULL. -ESRCH if
+ * the supervisor has ended.
+ */
+int supervisor_call_sandbox(int dir_fd, const char *method, const void *message,
+			    const struct bh_fds *fds, void *reply, struct bh_err *err);
+int supervisor_call(int dir_fd, const char *method, const void *message, const struct bh_fds *fds,
+		    void *reply, struct bh_err *err);
 
-/* Its methods. Their context is the container. */
-extern const struct ttrpc_service supervisor_service;
+/* A process that we have asked a supervisor for. */
+struct supervised {
+	uint32_t number;
+	struct bh_fds streams; /* sockets: stdin, stdout, and stderr unless that shares stdout */
+	int lease_fd;
+};
+#define SUPERVISED_NONE ((struct supervised){ .lease_fd = -1 })
+
+int supervisor_create(int dir_fd, const Sandbox__V1__CreateRequest *request,
+		      struct supervised *init, struct bh_err *err);
+int supervisor_exec(int dir_fd, const Sandbox__V1__ExecRequest *request, struct supervised *out,
+		    struct bh_err *err);
+
+/* Closes the streams and ends the lease. Suits bh_auto. */
+void supervised_close(struct supervised *process);
+
+/* Stops the folder's sandbox, if it has one, and cleans up after it, even if it does not answer. */
+int supervisor_stop(int dir_fd, struct bh_err *err);

@@ -16,10 +16,27 @@
 #define INPUT_MAX (32 * BH_KIB) /* it fits in a socket */
 #define FRAME_RESPONSE 2
 
-static struct state state = { .record = &(State__Record){ .id = "c1" } };
-static struct container container = { .references = 1, .number = 1, .state = &state };
-static struct process process = { .container = &container, .number = 1, .mode.suspendable = true };
-static int standin_fd;
+static int suspensions;
+
+/* A status must not change when a stand-in exits with it. */
+static void on_exit_report(void *context, const struct process_exit *exit)
+{
+	assert(exit->status >= 0 && exit->status <= UINT8_MAX);
+}
+
+static void on_suspension(void *context, const Agent__OutputOffsets *output)
+{
+	assert(output);
+	suspensions++;
+}
+
+static const struct process_listener listener = { on_exit_report, on_suspension };
+static struct container container = { .references = 1, .number = 1, .id = "c1" };
+static struct process process = { .container = &container,
+				  .references = 1,
+				  .number = 1,
+				  .owner.listener = &listener,
+				  .suspendable = true };
 
 /* There is no VM: it has no mapped files, and needs no memory. */
 __typeof__(vm_write_back_status) __wrap_vm_write_back_status;
@@ -54,20 +71,14 @@ static void assert_json(const char *text)
 		assert((uint8_t)*text >= ' ');
 }
 
-/* A status must not change when the stand-in exits with it, and stops must not fill its link. */
+/* Reports of suspensions must not flood the process's owner. */
 static int ask_for_events(struct bh_err *err)
 {
-	int result = take_events(container.sandbox, err);
-	struct standin_message message;
-	int marks = 0;
+	int result;
 
-	while (recv(standin_fd, &message, sizeof(message), MSG_DONTWAIT) > 0) {
-		if (message.type == STANDIN_MARK)
-			marks++;
-		else
-			assert(message.type == STANDIN_EXIT && message.value <= UINT8_MAX);
-	}
-	assert(marks <= 1);
+	suspensions = 0;
+	result = take_events(container.sandbox, err);
+	assert(suspensions <= 1);
 	return result;
 }
 
@@ -77,7 +88,7 @@ static int ask_for_stats(struct bh_err *err)
 	bh_auto(bh_freep) char *json = NULL;
 	struct json_writer *writer;
 
-	if (container_stats(&container, &stats, err) < 0)
+	if (agent_stats(container.sandbox->agent, 1, &stats, err) < 0)
 		return bh_err_result(err);
 	bh_message_free(metrics_encode(stats, false));
 	bh_message_free(metrics_encode(stats, true));
@@ -92,7 +103,7 @@ static int ask_for_processes(struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Agent__ProcessList *list = NULL;
 
-	if (container_processes(&container, &list, err) < 0)
+	if (agent_processes(container.sandbox->agent, 1, &list, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < list->n_processes; i++)
 		assert_printable(list->processes[i]->command);
@@ -120,20 +131,11 @@ static void put_reply(int fd, bool fails, const uint8_t *data, size_t size)
 		abort();
 }
 
-static void ignore_oom(void *context, struct container *victim)
-{
-}
-
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
-	struct sandbox *sandbox = sandbox_new(&(struct sandbox_config){ .oom = ignore_oom });
-	int link[2];
+	struct sandbox *sandbox = sandbox_new(NULL, NULL);
 
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link) < 0)
-		abort();
 	bh_log_config.fd = -1;
-	standin_fd = link[0];
-	process.link_fd = link[1];
 	container.sandbox = sandbox;
 	sandbox->containers = &container;
 	sandbox->processes = &process;
@@ -152,6 +154,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
 		abort();
 	process.exited = process.suspended = false;
+	free(bh_take(&process.failure));
 	put_reply(pair[1], data[0] & 0x80, data + 1, size - 1);
 	container.sandbox->agent = agent_client_new(pair[0], NULL);
 	if (asks[data[0] % bh_countof(asks)](&err) < 0)

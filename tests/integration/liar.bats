@@ -49,7 +49,7 @@ uses_no_cpu() {
 assert_bounded() {
 	local pids pid descriptors kib engine
 	has_status c1 running
-	pids=("$(jq -e .supervisor.pid "$STATE/c1/bulkhead.json")" "$(<pid)" "$(pid_of bulkhead-vm)")
+	pids=("$(jq -e .supervisor.pid "$STATE/c1/sandbox.json")" "$(<pid)" "$(pid_of bulkhead-vm)")
 	for pid in "${pids[@]}"; do
 		descriptors=$(find "/proc/$pid/fd" -mindepth 1 | wc -l)
 		kib=$(memory_kib "$pid")

@@ -9,6 +9,7 @@
 #include "checkpoint/folder.h"
 #include "commands.h"
 #include "criu_args.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 
 #define PROGRESS_INTERVAL_MS 200
@@ -57,7 +58,7 @@ static int request_checkpoint(const struct state *state, const Checkpoint__Optio
 	progress.alive_fd = alive.fd[0];
 	showing = isatty(STDERR_FILENO) &&
 		  bh_thread_start(&thread, show_progress, &progress, err) == 0;
-	result = supervisor_call(state, "Checkpoint", options, &alive, NULL, err);
+	result = supervisor_call(state->dir_fd, "Checkpoint", options, &alive, NULL, err);
 	close(alive.fd[1]);
 	if (showing)
 		pthread_join(thread, NULL);
@@ -67,7 +68,7 @@ static int request_checkpoint(const struct state *state, const Checkpoint__Optio
 /* As under runc, a container that has ended in its checkpoint is deleted too. */
 static int delete_container(const struct state *state, struct bh_err *err)
 {
-	bh_auto(bh_closep) int pidfd = state_find_process(state->record->standin);
+	bh_auto(bh_closep) int pidfd = host_process_find(state->record->standin);
 
 	if (pidfd >= 0) /* it may have output left to pass on */
 		bh_process_await(pidfd, EXIT_WAIT_MS);

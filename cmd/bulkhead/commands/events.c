@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "commands.h"
 #include "guest/stats.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 #include "units.h"
 
@@ -46,7 +47,7 @@ static int print_stats(const struct state *state, struct bh_err *err)
 	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
 	struct json_writer *event;
 
-	if (supervisor_call(state, "Stats", NULL, NULL, &stats, err) < 0)
+	if (supervisor_call(state->dir_fd, "Stats", NULL, NULL, &stats, err) < 0)
 		return bh_err_result(err);
 	event = begin_event(state, "stats");
 	stats_put_json(event, "data", stats);
@@ -85,7 +86,7 @@ static int print_oom_kills(const struct state *state, struct bh_err *err)
 	for (;;) {
 		bh_auto(bh_message_freep) Supervisor__V1__OomKills *kills = NULL;
 
-		if (supervisor_call(state, "AwaitOom", &seen, NULL, &kills, err) < 0)
+		if (supervisor_call(state->dir_fd, "AwaitOom", &seen, NULL, &kills, err) < 0)
 			return err->code == ESRCH ? 0 : bh_err_result(err);
 		if (kills->count == seen.count)
 			return 0;
@@ -95,15 +96,17 @@ static int print_oom_kills(const struct state *state, struct bh_err *err)
 }
 
 /* Returns when the container has stopped. */
-static void *print_violations(void *state)
+static void *print_violations(void *argument)
 {
+	const struct state *state = argument;
 	Supervisor__V1__Violations seen = SUPERVISOR__V1__VIOLATIONS__INIT;
 	struct bh_err err;
 
 	for (;;) {
 		bh_auto(bh_message_freep) Supervisor__V1__Violations *news = NULL;
 
-		if (supervisor_call(state, "AwaitViolations", &seen, NULL, &news, &err) < 0) {
+		if (supervisor_call(state->dir_fd, "AwaitViolations", &seen, NULL, &news, &err) <
+		    0) {
 			if (err.code != ESRCH)
 				bh_warn("follow the policy's refusals: %s", err.text);
 			return NULL;

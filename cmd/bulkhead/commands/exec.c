@@ -129,7 +129,7 @@ static int start(struct caller *caller, const struct exec_args *args, const stru
 	request.cgroup = (char *)args->cgroup;
 	request.has_ignore_paused = request.ignore_paused = args->ignore_paused;
 	request.has_joined_output = request.joined_output = caller->standin.joined_output;
-	result = supervisor_call(state, "Exec", &request,
+	result = supervisor_call(state->dir_fd, "Exec", &request,
 				 &(struct bh_fds){ 1, { caller->standin.link_fd } }, NULL, err);
 	bh_closep(&caller->standin.link_fd);
 	return result < 0 ? result : caller_announce(caller, err);
@@ -143,7 +143,7 @@ static int exec_run(const struct cli_call *call, struct bh_err *err)
 	const struct exec_args *args = call->args;
 
 	if (state_load(call->globals->root, call->operands[0], &state, err) < 0 ||
-	    container_refuse_exec(state_status(state), args->ignore_paused, err) < 0 ||
+	    container_check_exec(state_status(state), args->ignore_paused, err) < 0 ||
 	    choose_process(call, state, &process, err) < 0)
 		return bh_blame_caller(err);
 	if (rootless_join(state, err) < 0 || start(&caller, args, state, process, err) < 0) {

@@ -1,6 +1,7 @@
 #include "base/process.h"
 #include "commands.h"
 #include "oci/names.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 
 struct kill_args {
@@ -10,7 +11,7 @@ struct kill_args {
 /* For a container whose supervisor is busy creating it, or has died. */
 static int signal_standin(const struct state *state, int signal, struct bh_err *err)
 {
-	bh_auto(bh_closep) int pidfd = state_find_process(state->record->standin);
+	bh_auto(bh_closep) int pidfd = host_process_find(state->record->standin);
 
 	if (pidfd < 0 || bh_process_signal(pidfd, signal) < 0)
 		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
@@ -36,7 +37,7 @@ static int kill_run(const struct cli_call *call, struct bh_err *err)
 
 	status = state_status(state);
 	if (status != CONTAINER_CREATING && status != CONTAINER_STOPPED)
-		result = supervisor_call(state, "Kill", &request, NULL, NULL, err);
+		result = supervisor_call(state->dir_fd, "Kill", &request, NULL, NULL, err);
 	if (result == -ESRCH)
 		result = signal_standin(state, signal, err);
 	return result == -ESRCH && args->all ? 0 : result;

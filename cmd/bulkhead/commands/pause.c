@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 
 static int pause_run(const struct cli_call *call, struct bh_err *err)
@@ -7,7 +8,7 @@ static int pause_run(const struct cli_call *call, struct bh_err *err)
 
 	if (state_load(call->globals->root, call->operands[0], &state, err) < 0)
 		return bh_err_result(err);
-	return supervisor_call(state, "Pause", NULL, NULL, NULL, err);
+	return supervisor_call(state->dir_fd, "Pause", NULL, NULL, NULL, err);
 }
 
 const struct cli_command cmd_pause = {

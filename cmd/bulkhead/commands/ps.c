@@ -2,6 +2,7 @@
 
 #include "base/message.h"
 #include "commands.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 
 struct ps_args {
@@ -49,7 +50,8 @@ static int ps_run(const struct cli_call *call, struct bh_err *err)
 			err, ENOTSUP,
 			"\"%s\": the host's ps cannot see into a virtual machine; exec ps in the container",
 			*unknown);
-	if (supervisor_call(state, "Processes", NULL, NULL, &list, err) < 0 && err->code != ESRCH)
+	if (supervisor_call(state->dir_fd, "Processes", NULL, NULL, &list, err) < 0 &&
+	    err->code != ESRCH)
 		return bh_err_result(err);
 	(json ? print_json : print_table)(list);
 	return 0;

@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 
 static int resume_run(const struct cli_call *call, struct bh_err *err)
@@ -11,7 +12,7 @@ static int resume_run(const struct cli_call *call, struct bh_err *err)
 	status = state_status(state);
 	if (status != CONTAINER_PAUSED)
 		return container_refuse(status, err);
-	return supervisor_call(state, "Resume", NULL, NULL, NULL, err);
+	return supervisor_call(state->dir_fd, "Resume", NULL, NULL, NULL, err);
 }
 
 const struct cli_command cmd_resume = {

@@ -1,6 +1,7 @@
 #include "base/alloc.h"
 #include "commands.h"
 #include "oci/spec.h"
+#include "runc/state.h"
 #include "supervisor/client.h"
 #include "units.h"
 
@@ -108,7 +109,7 @@ static int update_run(const struct cli_call *call, struct bh_err *err)
 	changes = changes ?: bh_message_new(&oci__resources__descriptor);
 	if (apply_options(args, changes, err) < 0)
 		return bh_err_result(err);
-	return supervisor_call(state, "Update", changes, NULL, NULL, err);
+	return supervisor_call(state->dir_fd, "Update", changes, NULL, NULL, err);
 }
 
 #define OPTION(name, field, value_name, help) \

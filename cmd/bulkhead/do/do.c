@@ -46,7 +46,7 @@ static int fail_as_a_shell(const struct bh_err *err)
 	return err->kind == BH_ERR_PROGRAM_NOT_FOUND ? NOT_FOUND_STATUS : CANNOT_RUN_STATUS;
 }
 
-static int run_sandbox(const struct cli_call *call, struct container_config *config,
+static int run_sandbox(const struct cli_call *call, Supervisor__V1__CreateRequest *request,
 		       struct bh_err *err)
 {
 	bh_auto(creation_close) struct creation creation = CREATION_NONE;
@@ -57,9 +57,11 @@ static int run_sandbox(const struct cli_call *call, struct container_config *con
 	if (getrandom(&random, sizeof(random), 0) < 0)
 		return bh_fail(err, errno, "choose an id");
 	snprintf(id, sizeof(id), "do-%012llx", (unsigned long long)random >> 16);
-	if (creation_supervise(&creation, call->globals, id, &foreground, config, err) < 0)
-		return fail_as_a_shell(err);
+	request->sandbox->id = id;
 	creation.job = CALLER_JOB_COMMAND;
+	if (creation_supervise(&creation, call->globals, &foreground, request, STDERR_FILENO, err) <
+	    0)
+		return fail_as_a_shell(err);
 	return creation_run(&creation, false, err);
 }
 
@@ -73,8 +75,8 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	bh_auto(bh_freep) char *workspace = NULL;
 	bh_auto(bh_freep) char *origin = NULL;
 	bh_auto(bh_freep) char *image = NULL;
-	bh_auto(bh_closep) int notice_fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-	struct one_command command;
+	Supervisor__V1__CreateRequest request = SUPERVISOR__V1__CREATE_REQUEST__INIT;
+	Sandbox__V1__Config sandbox = SANDBOX__V1__CONFIG__INIT;
 
 	if (do_rules(plan.args, &rules, &origin, err) < 0 ||
 	    do_workspace(plan.args, &workspace, err) < 0)
@@ -82,11 +84,16 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	plan.workspace = workspace;
 	if (prepare(&plan, rules->limits->memory_mib, &spec, &image, err) < 0)
 		return bh_err_result(err);
-	command = (struct one_command){ rules, origin, image, notice_fd };
-	return run_sandbox(
-		call,
-		&(struct container_config){ .spec = spec, .bundle = dir, .command = &command },
-		err);
+	sandbox.spec = spec;
+	sandbox.extra_policy = rules;
+	sandbox.extra_origin = origin;
+	sandbox.has_no_ingress = sandbox.no_ingress = true;
+	sandbox.has_dies_with_caller = sandbox.dies_with_caller = true;
+	request.sandbox = &sandbox;
+	request.bundle = dir;
+	request.root_origin = image;
+	request.has_shell_statuses = request.shell_statuses = true;
+	return run_sandbox(call, &request, err);
 }
 
 static const struct cli_option do_options[] = {

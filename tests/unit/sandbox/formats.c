@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "checkpoint/folder.h"
 #include "policy/file.h"
+#include "protocol/standin.h"
 #include "protocol/supervisor.pb-c.h"
-#include "runc/standin.h"
 #include "runc/state.h"
 #include "settings/settings.h"
 

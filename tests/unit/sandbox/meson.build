@@ -1,1 +1,1 @@
-unit_tests += [['sandbox-formats', files('formats.c'), sandbox_dep]]
+unit_tests += [['sandbox-formats', files('formats.c'), runc_dep]]

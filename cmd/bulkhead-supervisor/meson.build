@@ -1,0 +1,19 @@
+supervisor_program_dep = declare_dependency(
+  include_directories: '.',
+  link_with: static_library(
+    'supervisor_program',
+    'runc_service.c',
+    'sandbox_service.c',
+    'supervisor.c',
+    dependencies: runc_dep,
+  ),
+  dependencies: runc_dep,
+)
+
+executable(
+  'bulkhead-supervisor',
+  'main.c',
+  dependencies: supervisor_program_dep,
+  install: true,
+  install_dir: libexec_dir,
+)

@@ -1,0 +1,56 @@
+/*
+ * bulkhead-supervisor owns one sandbox, and serves it on a socket that only the folder's owner can
+ * reach. Each call has a thread of its own, so the loop never waits for a guest.
+ */
+#pragma once
+
+#include "protocol/sandbox.pb-c.h"
+#include "runc/container.h"
+#include "ttrpc/ttrpc.h"
+
+struct supervisor {
+	struct sandbox *sandbox;
+	struct bh_loop *loop;
+	struct bh_watch caller, standin;
+	struct bh_watch
+		wake;	/* an eventfd, by which other threads have the loop look at the rest */
+	int closing_fd; /* an eventfd that becomes readable when the loop has ended */
+	bool log_is_callers;
+	bool abandoned; /* the caller has ended too early, so nothing may be left */
+
+	pthread_mutex_t lock; /* for the rest */
+	pthread_cond_t changed;
+	char *dir; /* NULL until a call has claimed the sandbox */
+	bool dies_with_caller, detached;
+	bool settled; /* the start is over */
+	bool closing;
+	struct runc_container *container; /* with a reference; only if Supervisor.Create has come */
+};
+
+/*
+ * Serves until the sandbox has stopped, and cleans up. Takes both descriptors. With log_is_callers,
+ * the log ends once the sandbox has outlived its start, as somebody is waiting for the log's end.
+ */
+int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struct bh_err *err);
+
+/* The rest is for the services, whose context is the supervisor. */
+
+extern const struct ttrpc_service sandbox_service;
+extern const struct ttrpc_service runc_service;
+
+/* Fills in *out for the one call that may start the sandbox. It points into config. */
+int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *config,
+		     int notice_fd, struct sandbox_config *out, struct bh_err *err);
+
+/* Records that the start is over. With detach, the caller's end no longer stops the sandbox. */
+void supervisor_settle(struct supervisor *supervisor, bool detach);
+
+/* Takes the reference to a container that is about to be created. The supervisor ends with it. */
+void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container);
+
+/* Waits for that container's creation. Returns NULL, with err, if it has failed or never began. */
+struct runc_container *supervisor_await_container(struct supervisor *supervisor,
+						  struct bh_err *err);
+
+/* Has the loop end. */
+void supervisor_close(struct supervisor *supervisor);

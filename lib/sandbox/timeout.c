@@ -1,0 +1,53 @@
+/* The time limit of a process, which the host enforces whatever the guest does. */
+#include <signal.h>
+
+#include "base/clock.h"
+#include "sandbox/internal.h"
+#include "sandbox/writeback.h"
+
+/* Returns true if the time ran out, and then settles the status before the guest has a say in it.
+ */
+static bool expires(struct process *process)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	bh_guard(&sandbox->lock);
+
+	/* An init's limit also covers the wait for its output's reader, which may never read. */
+	while (!process->ended && process->prev && (process_is_init(process) || !process->exited))
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, process->deadline_ms))
+			return process->timed_out = true;
+	return false;
+}
+
+static void *enforce(void *argument)
+{
+	bh_auto(process_releasep) struct process *process = argument;
+	struct container *container = process->container;
+	struct sandbox *sandbox = container->sandbox;
+	bool init = process_is_init(process);
+	struct bh_err ignored;
+
+	if (!expires(process))
+		return NULL;
+	if (init)
+		write_back_kill(container, process->number);
+	else
+		process_signal(process, SIGKILL, AGENT_SIGNAL_GROUP | AGENT_SIGNAL_BRIEF, &ignored);
+	pthread_mutex_lock(&sandbox->lock);
+	process_conclude(process, &(struct process_exit){ PROCESS_TIMEOUT_STATUS });
+	pthread_mutex_unlock(&sandbox->lock);
+	if (init)
+		process_signal(process, SIGKILL, AGENT_SIGNAL_ALL, &ignored);
+	return NULL;
+}
+
+int timeout_start(struct process *process, uint64_t timeout_ms, struct bh_err *err)
+{
+	if (timeout_ms == 0)
+		return 0;
+	process->deadline_ms = bh_deadline_ms((int64_t)bh_min(timeout_ms, (uint64_t)INT64_MAX / 2));
+	if (bh_thread_start(NULL, enforce, process_hold(process), err) == 0)
+		return 0;
+	process_release(process);
+	return bh_err_result(err);
+}

@@ -1,0 +1,172 @@
+#include "supervisor/client.h"
+
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/process.h"
+#include "base/spawn.h"
+#include "protocol/supervisor_launch.h"
+#include "sandbox/record.h"
+#include "settings/programs.h"
+#include "ttrpc/ttrpc.h"
+
+/* Names the socket through the folder's descriptor, since a socket's path must be short. */
+static struct sockaddr_un socket_address(int dir_fd)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path),
+		 "/proc/self/fd/%d/" SUPERVISOR_SOCKET_NAME, dir_fd);
+	return address;
+}
+
+static int listen_in(int dir_fd, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address = socket_address(dir_fd);
+
+	unlinkat(dir_fd, SUPERVISOR_SOCKET_NAME, 0); /* one that an earlier supervisor left */
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(fd, SOMAXCONN) < 0)
+		return bh_fail(err, errno, "make the supervisor's socket");
+	return bh_take_fd(&fd);
+}
+
+int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *level = bh_format("%d", bh_log_config.level);
+	bh_auto(bh_closep) int caller_fd = bh_process_open(getpid());
+	bh_auto(bh_closep) int listener_fd = listen_in(dir_fd, err);
+	bh_auto(bh_freep) char *path = NULL;
+	const int fds[SUPERVISOR_FD_COUNT] = {
+		BH_FD_NULL,
+		BH_FD_NULL,
+		BH_FD_NULL,
+		[SUPERVISOR_FD_LISTENER] = listener_fd,
+		[SUPERVISOR_FD_CALLER] = caller_fd,
+		[SUPERVISOR_FD_LOG] = bh_log_config.fd,
+	};
+	char *argv[] = {
+		SUPERVISOR_PROGRAM,
+		level,
+		bh_log_config.json ? "json" : "text",
+		bh_log_config.fd == STDERR_FILENO ? SUPERVISOR_LOG_STDERR : SUPERVISOR_LOG_FILE,
+		(char *)id,
+		NULL,
+	};
+	struct bh_program program = { .argv = argv, .envp = environ, .new_session = true };
+	int pidfd = -1;
+
+	if (listener_fd < 0 || programs_find(SUPERVISOR_PROGRAM, &path, err) < 0)
+		return bh_err_result(err);
+	if (caller_fd < 0)
+		return bh_fail(err, -caller_fd, "open a pidfd of our own");
+	program.path = path;
+	program.fds = fds;
+	program.fd_count = bh_countof(fds);
+	if (bh_spawn_program(&program, &pidfd, err) < 0)
+		return bh_wrap(err, "start the supervisor");
+	return pidfd;
+}
+
+static int call(int dir_fd, const struct ttrpc_request *request, void *reply, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	bh_auto(ttrpc_client_freep) struct ttrpc_client *client = NULL;
+	struct sockaddr_un address = socket_address(dir_fd);
+	int result = -ENOTCONN;
+
+	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0) {
+		client = ttrpc_client_new(bh_take_fd(&fd));
+		result = ttrpc_call(client, request, reply, err);
+	} else if (errno != ECONNREFUSED && errno != ENOENT) {
+		return bh_fail(err, errno, "connect to the supervisor");
+	}
+	if (result == -ENOSYS && ttrpc_peer_lacks_method(err))
+		return bh_refuse(err, ENOSYS,
+				 "the release that started this sandbox lacks %s: start it again",
+				 request->method);
+	/* An older release sends no reason, and means only this by ESRCH. */
+	if (result == -ENOTCONN || (result == -ESRCH && err->kind == BH_ERR_UNKNOWN))
+		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH, "the sandbox has stopped");
+	return result;
+}
+
+int supervisor_call_sandbox(int dir_fd, const char *method, const void *message,
+			    const struct bh_fds *fds, void *reply, struct bh_err *err)
+{
+	const struct ttrpc_request request = { &sandbox__v1__sandbox__descriptor, method, message,
+					       fds };
+
+	return call(dir_fd, &request, reply, err);
+}
+
+int supervisor_call(int dir_fd, const char *method, const void *message, const struct bh_fds *fds,
+		    void *reply, struct bh_err *err)
+{
+	const struct ttrpc_request request = { &supervisor__v1__supervisor__descriptor, method,
+					       message, fds };
+
+	return call(dir_fd, &request, reply, err);
+}
+
+void supervised_close(struct supervised *process)
+{
+	bh_fds_close(&process->streams);
+	bh_closep(&process->lease_fd);
+}
+
+static int lease_process(int dir_fd, const char *method, const void *request,
+			 struct supervised *out, struct bh_err *err)
+{
+	bh_auto(supervised_close) struct supervised process = SUPERVISED_NONE;
+	bh_auto(bh_message_freep) Sandbox__V1__ProcessRef *reply = NULL;
+	bh_auto(bh_fds_close) struct bh_fds lease = { 0 };
+	char byte;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, lease.fd) < 0)
+		return bh_fail(err, errno, "make a socket for the process's streams");
+	lease.count = 1;
+	process.lease_fd = lease.fd[1];
+	if (supervisor_call_sandbox(dir_fd, method, request, &lease, &reply, err) < 0)
+		return bh_err_result(err);
+	if (bh_receive(process.lease_fd, &byte, 1, &process.streams, MSG_DONTWAIT) != 1 ||
+	    process.streams.count < 2)
+		return bh_fail(err, EMFILE, "receive the process's streams");
+	process.number = reply->number;
+	*out = process;
+	process = SUPERVISED_NONE;
+	return 0;
+}
+
+int supervisor_create(int dir_fd, const Sandbox__V1__CreateRequest *request,
+		      struct supervised *init, struct bh_err *err)
+{
+	return lease_process(dir_fd, "Create", request, init, err);
+}
+
+int supervisor_exec(int dir_fd, const Sandbox__V1__ExecRequest *request, struct supervised *out,
+		    struct bh_err *err)
+{
+	return lease_process(dir_fd, "Exec", request, out, err);
+}
+
+int supervisor_stop(int dir_fd, struct bh_err *err)
+{
+	/* Beyond the write-back's time, the supervisor is stuck, and is killed. */
+	const struct ttrpc_request request = { &sandbox__v1__sandbox__descriptor, "Stop",
+					       .timeout_ms = 2 * SANDBOX_WRITE_BACK_MS };
+	struct bh_err failure;
+	int result = call(dir_fd, &request, NULL, &failure);
+
+	if (sandbox_record_destroy(dir_fd, err) < 0)
+		return bh_err_result(err);
+	if (result == 0 || result == -ESRCH)
+		return 0;
+	*err = failure;
+	return bh_wrap(err, "the sandbox has stopped, but not cleanly");
+}
