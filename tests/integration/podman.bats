@@ -47,12 +47,13 @@ manage() {
 }
 
 # Podman 4 writes the pod's name into each member's spec. Podman 5 only gives the path of the infra
-# container's UTS namespace, as `--uts ns:` does.
+# container's UTS namespace, as `--uts ns:` does. The pod gets no cgroup of its own, since on cgroup v2
+# without systemd Podman 4.3 denies that cgroup every device, under any runtime.
 pod_names() {
 	local pid
 	podman --runtime "$RUNTIME" pod create --name team --infra-name infra --infra-image "$IMAGE" --infra-command 'sleep 100000' \
-		--network none --cgroup-parent "$CGROUP/podman" >/dev/null
-	podman --runtime "$RUNTIME" run --rm --pull never --pod team "$IMAGE" hostname 3>&- 4>&-
+		--network none --cgroup-parent "$CGROUP/podman" --share-parent=false >/dev/null
+	podman_run --rm --pod team "$IMAGE" hostname
 	pid=$(podman inspect --format '{{.State.Pid}}' infra)
 	podman_run --rm --network none --uts "ns:/proc/$pid/ns/uts" "$IMAGE" hostname
 	podman pod rm --force --time 0 team >/dev/null
