@@ -3,6 +3,7 @@
 # shellcheck shell=bash
 
 KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
+FIRST_RELEASE=2b74553
 
 static_busybox() {
 	local dir
@@ -114,8 +115,33 @@ kubernetes_folder() {
 	cached "${KUBERNETES##*/}" unpack_kubernetes
 }
 
-# fetch_fixtures [TEST FILE...]: for tests that will have no network. Kubernetes is large, so it
-# comes only if one of the files needs it.
+# Only its programs matter, so they are built without optimisation, and get today's guest kernel.
+build_first_release() {
+	say "Building the first release"
+	mkdir source
+	git -C "$TOP" -c safe.directory="$TOP" archive "$FIRST_RELEASE" | tar -xC source
+	meson setup --prefix=/ --libexecdir=libexec -Dbuildtype=plain -Dwerror=false objects source >/dev/null
+	ninja --quiet -C objects agent/bulkhead-agent cmd/bulkhead/bulkhead cmd/bulkhead-{gate/bulkhead-gate,vm/bulkhead-vm} \
+		shim/containerd-shim-bulkhead-v2 2>&1 | sed "/not a git repository/d"
+	install -Dt bin objects/{cmd/bulkhead/bulkhead,shim/containerd-shim-bulkhead-v2}
+	install -Dt libexec/bulkhead objects/{agent/bulkhead-agent,cmd/bulkhead-{gate/bulkhead-gate,vm/bulkhead-vm}}
+	"$TOP/hack/guest-image" libexec/bulkhead/bulkhead-agent lib/bulkhead/guest
+	rm -r source objects
+}
+
+has_first_release() {
+	git -C "$TOP" -c safe.directory="$TOP" cat-file -e "$FIRST_RELEASE" 2>/dev/null
+}
+
+# Prints an installation of the release that made the stored formats of version 1. It comes from
+# git's history, so a copy of the source without that has none.
+first_release_folder() {
+	[[ -d $BULKHEAD_BUILD_CACHE/release-$FIRST_RELEASE-1 ]] || has_first_release || return 0
+	cached "release-$FIRST_RELEASE-1" build_first_release
+}
+
+# fetch_fixtures [TEST FILE...]: for tests that will have no network. Kubernetes and the first
+# release take long, so each comes only if one of the files needs it.
 fetch_fixtures() {
 	local name
 	for name in busybox pause python; do
@@ -125,5 +151,8 @@ fetch_fixtures() {
 	registry_program
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
+	fi
+	if (($#)) && grep -q 'fixture first_release_folder' "$@"; then
+		first_release_folder
 	fi
 } >/dev/null

@@ -69,3 +69,21 @@ hook_surroundings() {
 		assert_nothing_left
 	done
 }
+
+@test "a create is cancelled, hook and all, by its caller's death and by delete --force" {
+	local creator ending
+	bundle
+	hook prestart "echo \$\$ >$PWD/hook.new; mv $PWD/hook.new $PWD/hook.pid; exec sleep 100000"
+	for ending in kill delete; do
+		rm -f hook.pid
+		bulkhead --root "$STATE" create --bundle "$BUNDLE" c1 </dev/null &>out 3>&- 4>&- &
+		creator=$!
+		await test -e hook.pid
+		has_status c1 creating
+		if [[ $ending == kill ]]; then kill -KILL "$creator"; else rt delete --force c1; fi
+		wait "$creator" && fail "the create succeeded"
+		assert_nothing_left
+		refute kill -0 "$(<hook.pid)"
+	done
+	assert_contains "$(<out)" 'create failed'
+}
