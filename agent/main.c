@@ -9,6 +9,7 @@
 #include "agent/child.h"
 #include "agent/clock.h"
 #include "agent/container/group.h"
+#include "agent/cpus.h"
 #include "agent/memory/memory.h"
 #include "agent/mounts/volumes.h"
 #include "agent/net/net.h"
@@ -19,7 +20,7 @@
 #include "protocol/agent.pb-c.h"
 
 static const struct agent_service *const services[] = {
-	&clock_service, &container_service, &group_service,   &memory_service,
+	&clock_service, &container_service, &cpus_service,    &group_service,	  &memory_service,
 	&net_service,	&prime_service,	    &volumes_service, &writeback_service,
 };
 

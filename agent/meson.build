@@ -29,6 +29,7 @@ agent_dep = declare_dependency(
     'container/program.c',
     'container/sysctl.c',
     'container/terminal.c',
+    'cpus.c',
     'events.c',
     'hold.c',
     'memory/headroom.c',

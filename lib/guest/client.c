@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/message.h"
 #include "base/thread.h"
+#include "protocol/cpus.pb-c.h"
 #include "protocol/writeback.pb-c.h"
 #include "ttrpc/ttrpc.h"
 
@@ -16,6 +17,7 @@
 
 #define AGENT (&agent__agent__descriptor)
 #define CLOCK (&clock__clock__descriptor)
+#define CPUS (&cpus__cpus__descriptor)
 #define MEMORY (&memory__memory__descriptor)
 #define NETWORK (&net__network__descriptor)
 #define VOLUMES (&volume__volumes__descriptor)
@@ -260,6 +262,16 @@ int agent_read_clock(struct agent_client *agent, int64_t *raw_ns, struct bh_err 
 int agent_set_clock(struct agent_client *agent, const Clock__Setting *setting, struct bh_err *err)
 {
 	return call(agent, CLOCK, "SetClock", setting, NULL, NO_LIMIT, err);
+}
+
+int agent_online_cpus(struct agent_client *agent, uint32_t *numbers, size_t count,
+		      struct bh_err *err)
+{
+	Cpus__OnlineRequest request = CPUS__ONLINE_REQUEST__INIT;
+
+	request.numbers = numbers;
+	request.n_numbers = count;
+	return call(agent, CPUS, "Online", &request, NULL, AGENT_TIMEOUT_MS, err);
 }
 
 int agent_grant_memory(struct agent_client *agent, const Memory__GrantRequest *request,

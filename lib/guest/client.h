@@ -114,7 +114,11 @@ int agent_take_criu_log(struct agent_client *agent, uint32_t container, Agent__C
 int agent_read_clock(struct agent_client *agent, int64_t *raw_ns, struct bh_err *err);
 int agent_set_clock(struct agent_client *agent, const Clock__Setting *setting, struct bh_err *err);
 
-/* Memory */
+/* vCPUs and memory */
+
+/* Has the guest use vCPUs that its VM has gained, and waits until programs can run on them. */
+int agent_online_cpus(struct agent_client *agent, uint32_t *numbers, size_t count,
+		      struct bh_err *err);
 
 /* Tells the guest of its RAM, and waits until it can use the bytes that the request awaits. */
 int agent_grant_memory(struct agent_client *agent, const Memory__GrantRequest *request,

@@ -4,6 +4,7 @@ foreach name : [
   'agent',
   'checkpoint',
   'clock',
+  'cpus',
   'gate',
   'machine',
   'memory',

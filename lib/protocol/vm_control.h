@@ -12,7 +12,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 9
+#define CONTROL_VERSION 10
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -46,6 +46,7 @@ struct launch {
 	uint32_t version;
 	enum vm_engine engine;
 	uint32_t vcpus;
+	uint32_t vcpus_max;
 	uint64_t memory_bytes;
 	uint64_t memory_max_bytes;
 	bool mitigations; /* for a guest that boots */
@@ -69,6 +70,7 @@ enum control_type {
 	CONTROL_LISTEN,	     /* a SOCK_SEQPACKET socket */
 	CONTROL_SET_NIC,     /* a tap, or nothing */
 	CONTROL_SET_DISK,    /* a disk's files, the base first */
+	CONTROL_ADD_VCPU,    /* nothing; slot is its number */
 	CONTROL_GROW_MEMORY, /* nothing */
 	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
 	CONTROL_UNPROTECT,   /* nothing */

@@ -10,7 +10,8 @@
 
 struct memory {
 	struct memory_config config;
-	uint64_t boot_bytes, max_bytes;
+	struct sizing_vm vm;
+	uint64_t boot_bytes;
 
 	pthread_mutex_t lock; /* for the rest; never held during a call to the agent */
 	struct sizing_demand demand;
@@ -25,22 +26,23 @@ struct memory {
 };
 
 /*
- * A guest that outgrew a cgroup above ours would be killed whole, whereas one that runs short kills
- * one process. A lone container that has a limit is still given the RAM for it.
+ * Returns the most RAM that the guest may have. A guest that outgrew a cgroup above ours would be
+ * killed whole, whereas one that runs short kills one process. A lone container that has a limit is
+ * still given the RAM for it.
  */
 static uint64_t most_ram_bytes(const struct memory *m)
 {
 	bool fitted = m->config.in_pod_cgroup || m->demand.unlimited;
 	uint64_t ceiling = fitted ? cgroup_memory_ceiling(m->config.cgroup) : UINT64_MAX;
 
-	return bh_min(sizing_ram_within(ceiling, m->config.engine), m->max_bytes);
+	return bh_min(sizing_ram_within(ceiling, &m->vm), m->vm.max_bytes);
 }
 
-/* The RAM that the guest gets by saying that it is short; what it has if it gets no more. */
+/* Returns the RAM that the guest gets by saying that it is short, which may be no more. */
 static uint64_t relief_bytes(const struct memory *m, enum sizing_shortage shortage)
 {
-	uint64_t most_bytes = sizing_relief_limit(&m->demand, shortage, sizing_host_ram_bytes(),
-						  m->config.engine);
+	uint64_t most_bytes =
+		sizing_relief_limit(&m->demand, shortage, sizing_host_ram_bytes(), &m->vm);
 
 	if (m->failed || most_bytes <= m->ram_bytes)
 		return m->ram_bytes;
@@ -56,9 +58,9 @@ struct memory *memory_new(const struct memory_config *config)
 
 	pthread_mutex_init(&m->lock, NULL);
 	m->config = *config;
-	m->demand = config->first;
+	m->demand = config->demand;
 	m->may_ask = true;
-	m->max_bytes = sizing_class_bytes(sizing_host_ram_bytes());
+	m->vm = (struct sizing_vm){ config->engine, sizing_class_bytes(sizing_host_ram_bytes()) };
 	most_bytes = most_ram_bytes(m);
 	m->boot_bytes = sizing_boot_bytes(&m->demand, most_bytes);
 	m->ram_bytes = m->owed_bytes = m->usable_bytes = m->boot_bytes;
@@ -79,7 +81,7 @@ void memory_free(struct memory *m)
 void memory_size_vm(const struct memory *m, struct vm_config *config)
 {
 	config->memory_bytes = m->boot_bytes;
-	config->memory_max_bytes = m->max_bytes;
+	config->memory_max_bytes = m->vm.max_bytes;
 }
 
 uint64_t memory_ram_bytes(struct memory *m)
@@ -90,17 +92,17 @@ uint64_t memory_ram_bytes(struct memory *m)
 }
 
 /*
- * To the host, the guest's page cache is anonymous memory, so the container's own limit here would
- * kill the VM. Without a limit there is no cap: files on a tmpfs volume are charged here too.
+ * Caps the host's cgroup at the guest's RAM and what runs it. To the host, the guest's page cache
+ * is anonymous memory, so the container's own limit here would kill the VM. Without a limit there
+ * is no cap: files on a tmpfs volume are charged here too.
  */
 static int cap_host(struct memory *m, uint64_t ram_bytes, Oci__Memory memory, struct bh_err *err)
 {
 	Oci__Resources limits = { .memory = &memory };
 	bool limited = m->demand.limited_bytes && !m->demand.unlimited;
-	int64_t cap =
-		limited ? (int64_t)sizing_host_bytes(ram_bytes, m->config.engine) + m->lent_bytes
-		: m->capped ? -1
-			    : 0;
+	int64_t cap = limited	  ? (int64_t)sizing_host_bytes(ram_bytes, &m->vm) + m->lent_bytes
+		      : m->capped ? -1
+				  : 0;
 
 	if (memory.swap > 0 &&
 	    (!limited || __builtin_add_overflow(memory.swap - memory.limit, cap, &memory.swap)))
@@ -125,13 +127,11 @@ static int grow(struct memory *m, struct vm *vm, uint64_t ram_bytes, struct bh_e
 int memory_fit(struct memory *m, struct vm *vm, const struct sizing_demand *demand,
 	       const Oci__Memory *limits, struct bh_err *err)
 {
-	uint64_t owed_bytes = m->boot_bytes;
+	uint64_t owed_bytes;
 	bh_guard(&m->lock);
 
 	m->demand = *demand;
-	if (vm)
-		owed_bytes = sizing_grown_bytes(m->boot_bytes, sizing_ram_bytes(demand),
-						most_ram_bytes(m));
+	owed_bytes = sizing_grown_bytes(m->boot_bytes, sizing_ram_bytes(demand), most_ram_bytes(m));
 	if (cap_host(m, bh_max(owed_bytes, m->ram_bytes), *limits, err) < 0 ||
 	    grow(m, vm, owed_bytes, err) < 0)
 		return bh_err_result(err);
@@ -144,7 +144,7 @@ int memory_lend(struct memory *m, int64_t bytes, const Oci__Memory *limits, stru
 	uint64_t ceiling = cgroup_memory_ceiling(m->config.cgroup);
 	bh_guard(&m->lock);
 
-	if (bytes > 0 && ceiling < sizing_host_bytes(m->ram_bytes, m->config.engine) + m->ram_bytes)
+	if (bytes > 0 && ceiling < sizing_host_bytes(m->ram_bytes, &m->vm) + m->ram_bytes)
 		return bh_refuse(err, ENOMEM,
 				 "the memory limit of the parent cgroup leaves no room");
 	m->lent_bytes += bytes;
@@ -173,7 +173,10 @@ static void prepare_grant(struct memory *m, Memory__GrantRequest *grant)
 	grant->may_ask = m->may_ask = can_relieve(m);
 }
 
-/* False if the agent has nothing to learn, as at the start of a container with no limit. */
+/*
+ * Fills in a grant to wait for. Returns false if the agent has nothing to learn, as at the start of
+ * a container with no limit.
+ */
 static bool prepare_wait(struct memory *m, Memory__GrantRequest *grant)
 {
 	bh_guard(&m->lock);

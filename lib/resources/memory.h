@@ -14,8 +14,8 @@
 struct memory_config {
 	struct cgroup *cgroup; /* stays the caller's */
 	enum vm_engine engine;
-	bool in_pod_cgroup;	    /* the cgroup above ours is the kubelet's */
-	struct sizing_demand first; /* what to boot for */
+	bool in_pod_cgroup;	     /* the cgroup above ours is the kubelet's */
+	struct sizing_demand demand; /* what to boot for */
 };
 
 struct memory;
@@ -26,12 +26,12 @@ void memory_free(struct memory *memory);
 /* Sets memory_bytes and memory_max_bytes. */
 void memory_size_vm(const struct memory *memory, struct vm_config *config);
 
-/* The RAM that the guest has been given so far. */
+/* Returns the RAM that the guest has been given so far. */
 uint64_t memory_ram_bytes(struct memory *memory);
 
 /*
- * Offers the guest the RAM for a new demand, and caps the host's cgroup to match. With vm NULL, the
- * guest keeps what it has. limits has the sandbox's settings for swap and reclaim on the host.
+ * Offers the guest the RAM for a new demand, and caps the host's cgroup to match. limits has the
+ * sandbox's settings for swap and reclaim on the host.
  */
 int memory_fit(struct memory *memory, struct vm *vm, const struct sizing_demand *demand,
 	       const Oci__Memory *limits, struct bh_err *err);

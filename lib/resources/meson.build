@@ -6,6 +6,7 @@ resources_dep = declare_dependency(
     'quota.c',
     'resources.c',
     'sizing.c',
+    'vcpus.c',
     dependencies: resources_uses,
   ),
   dependencies: resources_uses,

@@ -113,7 +113,9 @@ static int merge_unified(Oci__Resources *to, const Oci__StringEntry *entry, stru
 	return 0;
 }
 
-/* Each replaces the last as a whole. The kernel keeps a device's limits until they are changed. */
+/*
+ * Replaces a part of a quota as a whole. The kernel keeps a device's limits until they are changed.
+ */
 static void replace(void *member, const void *message)
 {
 	bh_message_free(*(void **)member);
@@ -170,7 +172,7 @@ Oci__Resources *quota_for_undo(const Oci__Resources *quota)
 	return undo;
 }
 
-/* The guest has no disk: its files are read and written by the VM's process. */
+/* Copies the host's keys or the guest's. The io keys are the host's, which does all file I/O. */
 static void copy_unified(Oci__Resources *to, const Oci__Resources *from, bool for_host)
 {
 	for (size_t i = 0; i < from->n_unified; i++)

@@ -8,21 +8,21 @@
 #include "base/err.h"
 #include "oci/oci.pb-c.h"
 
-/* A quota with nothing set. */
+/* Returns a quota with nothing set. */
 Oci__Resources *quota_new(void);
 
 /*
- * The quota that results from changes, which may be NULL. As in runc, a zero changes nothing, and
- * neither do device rules. The keys of unified that size a guest become their typed fields.
+ * Makes the quota that results from changes, which may be NULL. As in runc, a zero changes nothing,
+ * and neither do device rules. The keys of unified that size a guest become their typed fields.
  */
 int quota_merge(const Oci__Resources *quota, const Oci__Resources *changes, Oci__Resources **out,
 		struct bh_err *err);
 
-/* The same limits, with "none" spelled out, so that applying them undoes a later quota. */
+/* Returns the same limits, with "none" spelled out, so that applying them undoes a later quota. */
 Oci__Resources *quota_for_undo(const Oci__Resources *quota);
 
-/* What the guest's cgroup enforces. cpus is in the guest's numbers, or NULL. */
+/* Returns what the guest's cgroup enforces. cpus is in the guest's numbers, or NULL. */
 Oci__Resources *quota_for_guest(const Oci__Resources *quota, const char *cpus);
 
-/* The CPU and I/O limits for the host's cgroup. */
+/* Returns the CPU and I/O limits for the host's cgroup. */
 Oci__Resources *quota_for_host(const Oci__Resources *quota);

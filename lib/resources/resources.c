@@ -13,69 +13,100 @@
 #include "guest/stats.h"
 #include "oci/names.h"
 #include "resources/quota.h"
+#include "resources/vcpus.h"
 
 struct member {
 	uint32_t container;
-	bool pause;		 /* a pod's first container, which only holds its namespaces */
-	bool zero_pids_is_unset; /* before spec 1.3 */
-	int oom_score_adj;	 /* INT_MIN if the spec has none */
+	bool owns_cgroup; /* the sandbox's cgroup is its own, and so are the sandbox's limits */
+	bool zero_pids_is_unset;
+	int oom_score_adj; /* INT_MIN if the spec has none */
 	Oci__Resources *quota;
-	cpu_set_t vcpus;
+	cpu_set_t vcpus; /* empty for a pod's pause container, which may run on any */
 	struct member *next;
 };
 
 struct resources {
 	struct cgroup *cgroup;
+	char *cgroups_path; /* as the spec gives it, or "" */
 	struct attach_queue attach_queue;
 	struct memory *memory;
-	bool pod;
-	bool fitted; /* to the cgroup above ours */
-	unsigned vcpus;
+	bool claims_pod; /* by its annotations, which a tenant may have written */
+	unsigned boot_vcpus, vcpus_max;
 	uint64_t default_bytes;
 	atomic_flag oom_reported;
 
-	pthread_mutex_t lock; /* for the rest */
+	pthread_mutex_t lock;	/* for the rest */
+	Oci__Resources *limits; /* the sandbox's own */
 	struct member *members;
-	bool enforcing; /* the first container has been created */
+	cpu_set_t plugged, online; /* the vCPUs that the VM has, and those that its kernel uses */
+	bool pod;
+	bool enforcing; /* resources_enforce has been called, so the agent is there */
 	bool pinned;	/* the host's cgroup has a cpuset, from a pod's containers */
 };
 
-static int size_for_boot(struct resources *r, const struct resources_config *config,
-			 struct bh_err *err)
+/* Says whether the spec is older than version 1.3, in which a pids limit of 0 became a limit. */
+static bool zero_pids_is_unset(const Oci__Spec *spec)
 {
-	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
-	bh_auto(bh_message_freep) Oci__Resources *quota = NULL;
-	const Oci__Spec *spec = config->spec;
-	struct memory_config memory = { r->cgroup, config->engine, sizing_is_pod(spec),
-					.first = { r->vcpus, r->default_bytes } };
+	return strverscmp(spec->oci_version ?: "", "1.3") < 0;
+}
 
-	if (quota_merge(blank, spec->linux_->resources, &quota, err) < 0)
-		return bh_wrap(err, "linux.resources");
-	r->fitted = memory.in_pod_cgroup;
+static int merge(const Oci__Resources *quota, const Oci__Resources *changes, bool skip_zero_pids,
+		 Oci__Resources **out, struct bh_err *err)
+{
+	Oci__Resources known = changes ? *changes : (Oci__Resources)OCI__RESOURCES__INIT;
+
+	if (skip_zero_pids && known.pids && known.pids->limit == 0)
+		known.pids = NULL;
+	return quota_merge(quota, &known, out, err);
+}
+
+static void size_for_boot(struct resources *r, const struct resources_config *config)
+{
+	struct memory_config sizes = { r->cgroup, config->engine, r->claims_pod };
+	Oci__Memory memory = *r->limits->memory;
+	Oci__Cpu cpu = *r->limits->cpu;
+
 	/* A tenant may write annotations, so they count only where there is no limit to loosen. */
-	r->pod = r->fitted && quota->memory->limit <= 0 && quota->cpu->quota <= 0;
+	r->pod = r->claims_pod && memory.limit <= 0 && cpu.quota <= 0;
 	if (r->pod)
-		quota->memory->limit = (int64_t)bh_min(sizing_pod_bytes(spec), (uint64_t)INT64_MAX);
-	sizing_add(&memory.first, quota->memory);
-	r->memory = memory_new(&memory);
-	return 0;
+		sizing_read_pod(config->spec, &memory, &cpu);
+	r->boot_vcpus = vcpus_at_boot(&cpu, r->vcpus_max);
+	for (unsigned i = 0; i < r->boot_vcpus; i++)
+		CPU_SET(i, &r->plugged);
+	r->online = r->plugged;
+	sizes.demand = (struct sizing_demand){ r->boot_vcpus, r->vcpus_max, r->default_bytes };
+	sizing_add(&sizes.demand, &memory);
+	r->memory = memory_new(&sizes);
 }
 
 int resources_new(const struct resources_config *config, struct resources **out, struct bh_err *err)
 {
 	bh_auto(resources_freep) struct resources *r = bh_new(struct resources);
-	struct cgroup_config cgroup = { config->spec->linux_->cgroups_path, config->id,
+	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
+	const Oci__Spec *spec = config->spec;
+	struct cgroup_config cgroup = { spec->linux_->cgroups_path, config->id,
 					config->systemd_cgroup };
 	unsigned host_cpus = (unsigned)bh_min(sysconf(_SC_NPROCESSORS_ONLN), CPU_SETSIZE);
 
 	pthread_mutex_init(&r->lock, NULL);
 	r->attach_queue = ATTACH_QUEUE_OPEN;
-	r->vcpus = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
+	r->cgroups_path = bh_strdup(spec->linux_->cgroups_path ?: "");
+	r->claims_pod = sizing_is_pod(spec);
+	r->vcpus_max = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
 	r->default_bytes = config->default_memory_bytes;
-	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0 || size_for_boot(r, config, err) < 0)
+	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0)
 		return bh_err_result(err);
+	if (merge(blank, spec->linux_->resources, zero_pids_is_unset(spec), &r->limits, err) < 0)
+		return bh_wrap(err, "linux.resources");
+	size_for_boot(r, config);
 	*out = bh_take(&r);
 	return 0;
+}
+
+/* Says whether a container only holds a pod's namespaces, and so needs no room of its own. */
+static bool is_pause(const struct resources *r, const struct member *member)
+{
+	return r->pod && member->owns_cgroup;
 }
 
 static void drop_member(struct resources *r, struct member *member)
@@ -95,6 +126,8 @@ void resources_free(struct resources *r)
 	while (r->members)
 		drop_member(r, r->members);
 	memory_free(r->memory);
+	bh_message_free(r->limits);
+	free(r->cgroups_path);
 	cgroup_free(r->cgroup);
 	pthread_mutex_destroy(&r->lock);
 	free(r);
@@ -107,7 +140,8 @@ const Cgroup__Record *resources_record(const struct resources *r)
 
 void resources_size_vm(const struct resources *r, struct vm_config *config)
 {
-	config->vcpus = r->vcpus;
+	config->vcpus = r->boot_vcpus;
+	config->vcpus_max = r->vcpus_max;
 	memory_size_vm(r->memory, config);
 }
 
@@ -120,7 +154,7 @@ int resources_lend_memory(struct resources *r, int64_t bytes, struct bh_err *err
 {
 	bh_guard(&r->lock);
 
-	return r->members ? memory_lend(r->memory, bytes, r->members->quota->memory, err) : 0;
+	return memory_lend(r->memory, bytes, r->limits->memory, err);
 }
 
 int resources_relieve(struct resources *r, struct vm *vm, struct agent_client *agent,
@@ -141,48 +175,83 @@ int resources_adopt(void *context, pid_t pid, struct bh_err *err)
 	return attach_queue_add(&r->attach_queue, r->cgroup, pid, err);
 }
 
-static struct sizing_demand total_demand(const struct resources *r)
+/* Returns the vCPUs that the guest has, with those that its containers have been placed on. */
+static cpu_set_t wanted_vcpus(const struct resources *r)
 {
-	struct sizing_demand demand = { r->vcpus, r->default_bytes };
+	cpu_set_t wanted = r->online;
 
 	for (const struct member *member = r->members; member; member = member->next)
-		if (!member->pause)
+		CPU_OR(&wanted, &wanted, &member->vcpus);
+	return wanted;
+}
+
+static struct sizing_demand total_demand(const struct resources *r)
+{
+	cpu_set_t vcpus = wanted_vcpus(r);
+	struct sizing_demand demand = { CPU_COUNT(&vcpus), r->vcpus_max, r->default_bytes };
+
+	if (!r->members && !r->pod)
+		sizing_add(&demand, r->limits->memory);
+	for (const struct member *member = r->members; member; member = member->next)
+		if (!is_pause(r, member))
 			sizing_add(&demand, member->quota->memory);
 	return demand;
 }
 
-/* Gives the guest the RAM that its containers now need. With vm NULL, it keeps what it has. */
-static int fit_memory(struct resources *r, struct vm *vm, struct agent_client *agent,
-		      struct bh_err *err)
+static int add_vcpus(struct resources *r, struct vm *vm, struct agent_client *agent,
+		     struct bh_err *err)
+{
+	cpu_set_t wanted = wanted_vcpus(r);
+	uint32_t numbers[CPU_SETSIZE];
+	size_t count = 0;
+
+	for (unsigned i = 0; i < r->vcpus_max; i++) {
+		if (!CPU_ISSET(i, &wanted) || CPU_ISSET(i, &r->online))
+			continue;
+		if (!CPU_ISSET(i, &r->plugged) && vm_add_vcpu(vm, i, err) < 0)
+			return bh_wrap(err, "add vCPU %u to the guest", i);
+		CPU_SET(i, &r->plugged);
+		numbers[count++] = i;
+	}
+	if (count > 0 && agent_online_cpus(agent, numbers, count, err) < 0)
+		return bh_err_result(err);
+	r->online = wanted;
+	return 0;
+}
+
+/* Gives the guest the RAM and the vCPUs that its containers now need, and waits for them. */
+static int fit_guest(struct resources *r, struct vm *vm, struct agent_client *agent,
+		     struct bh_err *err)
 {
 	struct sizing_demand demand = total_demand(r);
 
-	if (memory_fit(r->memory, vm, &demand, r->members->quota->memory, err) < 0)
+	if (memory_fit(r->memory, vm, &demand, r->limits->memory, err) < 0 ||
+	    memory_await(r->memory, agent, err) < 0)
 		return bh_err_result(err);
-	return memory_await(r->memory, agent, err);
+	return add_vcpus(r, vm, agent, err);
 }
 
-/* A pod's first container has a quota only from a policy, which gives each of the others as much.
- */
+/* Multiplies a pod's own CPU quota, which only a policy gives, by its number of containers. */
 static int64_t pod_quota(const struct resources *r, int64_t each)
 {
-	const struct member *member;
-	int64_t count;
+	int64_t count = 0;
 
-	LL_COUNT(r->members->next, member, count);
+	for (const struct member *member = r->members; member; member = member->next)
+		count += !is_pause(r, member);
 	return each * bh_max(count, 1);
 }
 
-static int set_host_limits(struct resources *r, const struct member *member, const char *pod_cpus,
+/* Writes a quota to the host's cgroup. Only the sandbox's own quota bounds CPU time there. */
+static int set_host_limits(struct resources *r, const Oci__Resources *quota, const char *pod_cpus,
 			   struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Oci__Resources *limits = quota_for_host(member->quota);
+	bh_auto(bh_message_freep) Oci__Resources *limits = quota_for_host(quota);
 	Oci__Cpu *cpu = limits->cpu;
 
 	/* The guest still holds to these, and the kubelet's cgroup bounds a pod as a whole. */
-	if (member != r->members || !cgroup_has(r->cgroup, "cpu"))
+	if (quota != r->limits || !cgroup_has(r->cgroup, "cpu"))
 		*cpu = (Oci__Cpu){ cpu->base, .cpus = cpu->cpus, .mems = cpu->mems };
-	if (member->pause && cpu->quota > 0)
+	if (r->pod && cpu->quota > 0)
 		cpu->quota = pod_quota(r, cpu->quota);
 	if (r->pod) {
 		free(cpu->cpus);
@@ -191,7 +260,7 @@ static int set_host_limits(struct resources *r, const struct member *member, con
 	return cgroup_set(r->cgroup, limits, err);
 }
 
-/* The host's CPUs that a pod's containers name between them; NULL if one of them names none. */
+/* Returns the host's CPUs that a pod's containers name, or NULL if one of them names none. */
 static char *pod_cpuset(const struct resources *r)
 {
 	cpu_set_t all, own;
@@ -203,10 +272,10 @@ static char *pod_cpuset(const struct resources *r)
 
 		if (list && oci_cpu_list_parse(list, &own, &err) == 0)
 			CPU_OR(&all, &all, &own);
-		else if (!member->pause)
+		else if (!is_pause(r, member))
 			return NULL;
 	}
-	return sizing_format_cpus(&all);
+	return vcpus_format(&all);
 }
 
 static int enforce(struct resources *r, struct bh_err *err)
@@ -219,13 +288,15 @@ static int enforce(struct resources *r, struct bh_err *err)
 		free(pod_cpus);
 		pod_cpus = cgroup_available_cpus(r->cgroup);
 	}
+	if (set_host_limits(r, r->limits, pod_cpus, err) < 0)
+		return bh_err_result(err);
 	for (const struct member *member = r->members; member; member = member->next)
-		if (set_host_limits(r, member, pod_cpus, err) < 0)
+		if (!member->owns_cgroup && set_host_limits(r, member->quota, pod_cpus, err) < 0)
 			return bh_err_result(err);
 	return 0;
 }
 
-/* To the host's OOM killer the VM is its most expendable container, not a child of the engine. */
+/* Gives the VM the OOM score of its most expendable container, instead of its parent's. */
 static void rank_for_oom_killer(struct resources *r)
 {
 	int highest = INT_MIN;
@@ -236,43 +307,57 @@ static void rank_for_oom_killer(struct resources *r)
 		cgroup_set_oom_score(r->cgroup, highest);
 }
 
-int resources_enforce(struct resources *r, struct agent_client *agent, struct bh_err *err)
+int resources_enforce(struct resources *r, struct vm *vm, struct agent_client *agent,
+		      struct bh_err *err)
 {
 	bh_guard(&r->lock);
 
-	/* The guest booted with room for its first container, so there is no VM to grow. */
 	if (!r->enforcing &&
-	    (attach_queue_close(&r->attach_queue, err) < 0 || fit_memory(r, NULL, agent, err) < 0))
+	    (attach_queue_close(&r->attach_queue, err) < 0 || fit_guest(r, vm, agent, err) < 0))
 		return bh_err_result(err);
 	r->enforcing = true;
 	rank_for_oom_killer(r);
 	return enforce(r, err);
 }
 
-/* Places the container on the least used vCPUs, and says what its cgroup in the guest needs. */
-static Oci__Resources *guest_limits(const struct resources *r, struct member *member)
+/* Places a container on vCPUs, and returns the limits for its cgroup in the guest. */
+static Oci__Resources *place(const struct resources *r, struct member *member)
 {
-	bool was_narrowed = CPU_COUNT(&member->vcpus) % r->vcpus != 0;
+	bool was_narrowed = CPU_COUNT(&member->vcpus) % r->vcpus_max != 0;
+	struct vcpu_pool pool = { r->vcpus_max, r->online };
+	const Oci__Cpu *limits = member->quota->cpu;
 	bh_auto(bh_freep) char *cpus = NULL;
-	unsigned users[CPU_SETSIZE] = { 0 };
 
+	if (is_pause(r, member) && !was_narrowed && !limits->cpus && limits->quota <= 0)
+		return quota_for_guest(member->quota, NULL);
 	for (const struct member *other = r->members; other; other = other->next)
-		for (unsigned i = 0; i < r->vcpus; i++)
-			users[i] += other != member && CPU_ISSET(i, &other->vcpus);
-	sizing_choose_vcpus(member->quota->cpu, r->vcpus, users, &member->vcpus);
-	if (was_narrowed || (unsigned)CPU_COUNT(&member->vcpus) < r->vcpus)
-		cpus = sizing_format_cpus(&member->vcpus);
+		if (other != member && !is_pause(r, other))
+			vcpus_note_user(&pool, other->quota->cpu, &other->vcpus);
+	vcpus_choose(&pool, limits, &member->vcpus);
+	if (was_narrowed || (unsigned)CPU_COUNT(&member->vcpus) < r->vcpus_max)
+		cpus = vcpus_format(&member->vcpus);
 	return quota_for_guest(member->quota, cpus);
 }
 
-static int merge(const struct member *member, const Oci__Resources *changes, Oci__Resources **out,
-		 struct bh_err *err)
+/* Gives a container its quota, which it takes. The owner of the cgroup passes it to the sandbox. */
+static void set_quota(struct resources *r, struct member *member, Oci__Resources *quota)
 {
-	Oci__Resources known = changes ? *changes : (Oci__Resources)OCI__RESOURCES__INIT;
+	bh_message_free(member->quota);
+	member->quota = quota;
+	if (member->owns_cgroup) {
+		bh_message_free(r->limits);
+		r->limits = bh_message_copy(quota);
+	}
+}
 
-	if (member->zero_pids_is_unset && known.pids && known.pids->limit == 0)
-		known.pids = NULL;
-	return quota_merge(member->quota, &known, out, err);
+/* Says whether the sandbox's cgroup is the one that a new container asks for. */
+static bool comes_to_own_cgroup(const struct resources *r, const Oci__Spec *spec)
+{
+	const struct member *owner;
+
+	LL_SEARCH_SCALAR(r->members, owner, owns_cgroup, true);
+	return !owner && sizing_is_pod(spec) == r->claims_pod &&
+	       bh_streq(spec->linux_->cgroups_path ?: "", r->cgroups_path);
 }
 
 static void copy_device_rules(Oci__Resources *to, const Oci__Resources *from)
@@ -283,7 +368,7 @@ static void copy_device_rules(Oci__Resources *to, const Oci__Resources *from)
 		to->devices[i] = bh_message_copy(from->devices[i]);
 }
 
-/* Such a hook may look for the stand-in's cgroup. */
+/* Says whether a hook runs before the container exists. It may look for the stand-in's cgroup. */
 static bool has_early_hooks(const Oci__Hooks *hooks)
 {
 	return hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container;
@@ -303,7 +388,7 @@ static void fill_request(const struct resources *r, struct member *member, const
 {
 	uint64_t host_bytes = sizing_host_ram_bytes();
 
-	request->spec->linux_->resources = guest_limits(r, member);
+	request->spec->linux_->resources = place(r, member);
 	copy_device_rules(request->spec->linux_->resources, spec->linux_->resources);
 	for (size_t i = 0; i < request->n_mounts; i++)
 		sizing_fix_tmpfs(request->mounts[i]->spec, host_bytes);
@@ -313,42 +398,35 @@ int resources_add(struct resources *r, struct vm *vm, struct agent_client *agent
 		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
-	struct member first = {
-		.container = request->container,
-		.zero_pids_is_unset = strverscmp(spec->oci_version ?: "", "1.3") < 0,
-		.oom_score_adj =
-			spec->process->has_oom_score_adj ? spec->process->oom_score_adj : INT_MIN,
-		.quota = blank,
-	};
+	Oci__Resources *quota = NULL;
 	struct member *member;
 	bh_guard(&r->lock);
+	bool owns_cgroup = comes_to_own_cgroup(r, spec);
 
 	if ((r->members || has_early_hooks(spec->hooks)) &&
 	    attach_queue_close(&r->attach_queue, err) < 0)
 		return bh_err_result(err);
-	if (merge(&first, spec->linux_->resources, &first.quota, err) < 0)
+	if (merge(owns_cgroup ? r->limits : blank, spec->linux_->resources,
+		  zero_pids_is_unset(spec), &quota, err) < 0)
 		return bh_wrap(err, "linux.resources");
-	/* Only an engine can add a container, so the first one's annotations were true. */
-	if (r->members && r->fitted && !r->pod)
-		r->pod = r->members->pause = true;
+	/* Only an engine can add another container, so the sandbox's annotations were true. */
+	r->pod |= r->claims_pod && !owns_cgroup;
 	member = bh_new(struct member);
-	*member = first;
-	member->pause = r->pod && sizing_is_pod(spec) && !r->members;
+	*member = (struct member){
+		.container = request->container,
+		.owns_cgroup = owns_cgroup,
+		.zero_pids_is_unset = zero_pids_is_unset(spec),
+		.oom_score_adj =
+			spec->process->has_oom_score_adj ? spec->process->oom_score_adj : INT_MIN,
+	};
+	set_quota(r, member, quota);
 	LL_APPEND(r->members, member);
-	if ((r->enforcing || member != r->members) && fit_memory(r, vm, agent, err) < 0) {
+	fill_request(r, member, spec, request);
+	if (r->enforcing && fit_guest(r, vm, agent, err) < 0) {
 		remove_member(r, member);
 		return bh_err_result(err);
 	}
-	fill_request(r, member, spec, request);
 	return 0;
-}
-
-static int update_guest(const struct resources *r, struct agent_client *agent,
-			struct member *member, struct bh_err *err)
-{
-	bh_auto(bh_message_freep) Oci__Resources *limits = guest_limits(r, member);
-
-	return agent_update(agent, member->container, limits, err);
 }
 
 static int check_usage(struct agent_client *agent, uint32_t container, const Oci__Memory *memory,
@@ -368,13 +446,15 @@ static int check_usage(struct agent_client *agent, uint32_t container, const Oci
 	return 0;
 }
 
-/* The guest comes last: a lower memory limit there may kill, and that cannot be undone. */
+/* Applies a container's quota. The guest's cgroup comes last, since a lower limit may kill. */
 static int apply(struct resources *r, struct vm *vm, struct agent_client *agent,
 		 struct member *member, struct bh_err *err)
 {
-	if (enforce(r, err) < 0 || fit_memory(r, vm, agent, err) < 0)
+	bh_auto(bh_message_freep) Oci__Resources *limits = place(r, member);
+
+	if (enforce(r, err) < 0 || fit_guest(r, vm, agent, err) < 0)
 		return bh_err_result(err);
-	return update_guest(r, agent, member, err);
+	return agent_update(agent, member->container, limits, err);
 }
 
 int resources_update(struct resources *r, struct vm *vm, struct agent_client *agent,
@@ -390,15 +470,14 @@ int resources_update(struct resources *r, struct vm *vm, struct agent_client *ag
 	if (!member)
 		return bh_refuse_because(err, BH_REASON_STOPPED, ESRCH,
 					 "the container has stopped");
-	if (merge(member, changes, &merged, err) < 0 ||
+	if (merge(member->quota, changes, member->zero_pids_is_unset, &merged, err) < 0 ||
 	    check_usage(agent, container, merged->memory, err) < 0)
 		return bh_err_result(err);
-	before = member->quota;
-	member->quota = bh_take(&merged);
+	before = quota_for_undo(member->quota);
+	set_quota(r, member, bh_take(&merged));
 	if (apply(r, vm, agent, member, err) == 0)
 		return 0;
-	bh_message_free(member->quota);
-	member->quota = quota_for_undo(before);
+	set_quota(r, member, bh_take(&before));
 	if (apply(r, vm, agent, member, &later) < 0)
 		bh_warn("restore the limits after a failed update: %s", later.text);
 	return bh_err_result(err);
@@ -423,7 +502,10 @@ void resources_remove(struct resources *r, uint32_t container)
 		remove_member(r, member);
 }
 
-/* Once is enough for the engines' sticky flag, and a guest cannot make us do it over and over. */
+/*
+ * Reports only the first kill. The engines' flag stays set, so one report is enough, and a guest
+ * cannot cause more.
+ */
 void resources_report_oom(struct resources *r)
 {
 	struct bh_err err;

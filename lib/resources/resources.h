@@ -2,6 +2,9 @@
  * A sandbox's share of the host. Each container's limits are enforced by its cgroup in the guest.
  * Since the guest may be hostile, the size of its RAM and the host's cgroup bound the whole as
  * well. Every call may block, and may come from any thread.
+ *
+ * A sandbox has limits of its own, and containers join and leave it in any order. A container whose
+ * cgroupsPath is the sandbox's starts with those limits, and its updates change them.
  */
 #pragma once
 
@@ -12,7 +15,7 @@
 /* Copied. */
 struct resources_config {
 	const char *id;
-	const Oci__Spec *spec; /* of the first container, whose cgroupsPath is the sandbox's */
+	const Oci__Spec *spec; /* for the sandbox's own cgroupsPath, limits and annotations */
 	bool systemd_cgroup;
 	enum vm_engine engine;
 	unsigned max_vcpus;	       /* 0 for as many as the host has */
@@ -29,13 +32,13 @@ const Cgroup__Record *resources_record(const struct resources *resources);
 void resources_free(struct resources *resources);
 BH_DEFINE_AUTO(struct resources *, resources_free)
 
-/* Sets vcpus, memory_bytes and memory_max_bytes. */
+/* Sets vcpus, vcpus_max, memory_bytes and memory_max_bytes. */
 void resources_size_vm(const struct resources *resources, struct vm_config *config);
 
-/* The RAM that the guest has been given so far. */
+/* Returns the RAM that the guest has been given so far. */
 uint64_t resources_guest_memory(struct resources *resources);
 
-/* As memory_lend. */
+/* Does memory_lend with the sandbox's limits. */
 int resources_lend_memory(struct resources *resources, int64_t bytes, struct bh_err *err);
 
 /* Answers an event if it asks for RAM. It waits for the agent without a limit. */
@@ -56,14 +59,16 @@ int resources_add(struct resources *resources, struct vm *vm, struct agent_clien
 		  const Oci__Spec *spec, Agent__CreateRequest *request, struct bh_err *err);
 
 /*
- * Applies the host's limits. Call it once the agent has created a container: a small
- * quota would slow the boot, and no tenant's code runs before this.
+ * Applies the host's limits, and the first time grows the guest to its size. Call it once the agent
+ * has created a container: a small quota would slow the boot, and no tenant's code runs before
+ * this.
  */
-int resources_enforce(struct resources *resources, struct agent_client *agent, struct bh_err *err);
+int resources_enforce(struct resources *resources, struct vm *vm, struct agent_client *agent,
+		      struct bh_err *err);
 
 /*
- * Changes what is set in changes, in the guest and on the host, and waits for the RAM that it adds.
- * A failure changes nothing.
+ * Changes what is set in changes, in the guest and on the host, and waits for the RAM and
+ * the vCPUs that it adds. A failure changes nothing.
  */
 int resources_update(struct resources *resources, struct vm *vm, struct agent_client *agent,
 		     uint32_t container, const Oci__Resources *changes, struct bh_err *err);
@@ -81,7 +86,7 @@ void resources_remove(struct resources *resources, uint32_t container);
 void resources_report_oom(struct resources *resources);
 
 /*
- * After the VM has died: whether the host's kernel killed it for lack of memory. Ask before the
+ * Says whether the host's kernel killed the VM, which has died, for lack of memory. Ask before the
  * stand-ins are let go, since systemd removes a cgroup that is empty.
  */
 bool resources_host_killed(struct resources *resources);

@@ -4,10 +4,8 @@
 #include <sys/mount.h>
 
 #include "base/alloc.h"
-#include "base/buffer.h"
 #include "json/json.h"
 #include "oci/mount.h"
-#include "oci/names.h"
 #include "oci/spec.h"
 
 #define LEAST_BOOT_BYTES (160 * BH_MIB)
@@ -17,17 +15,23 @@
 /* The kernel sizes its tables by the RAM at boot, and runtimes such as the JVM size their heaps. */
 #define UNLIMITED_BOOT_BYTES (2 * BH_GIB)
 
-/* Linux adds memory in blocks, which are larger if it boots with much. */
-#define BLOCK_BYTES (128 * BH_MIB)
-#define LARGE_BLOCK_BYTES (2 * BH_GIB)
-#define LARGE_BLOCK_BOOT_BYTES (64 * BH_GIB)
+/*
+ * A template holds a descriptor for each page of its RAM, which takes a 64th. Clones share those,
+ * whereas each pays for the descriptors of what it adds. So limits up to 4 GiB need no growth.
+ */
+#define MOST_BOOT_BYTES (6 * BH_GIB)
 
-/* The guest's kernel and agent, and what the kernel keeps for each CPU. */
+/* The guest's kernel and agent, and what the kernel keeps for each vCPU, present or absent. */
 #define GUEST_BASE_BYTES (96 * BH_MIB)
 #define GUEST_VCPU_BYTES (2 * BH_MIB)
+#define GUEST_ABSENT_VCPU_BYTES (512 * BH_KIB)
 
 /* Page tables take a 512th, for each process that maps the RAM and for KVM. */
 #define HOST_TABLES_SHARE 128
+
+/* QEMU keeps three bits for each page that a guest could ever have, which is under an 8192nd. */
+#define QEMU_BITMAPS_SHARE 8192
+#define QEMU_ALLOWED_MAX_BYTES (128 * BH_GIB)
 
 /* What the sandbox's processes hold beside the guest's RAM. Emulation keeps translated code. */
 static const struct {
@@ -40,7 +44,18 @@ static const struct {
 
 static uint64_t base_bytes(const struct sizing_demand *demand)
 {
-	return GUEST_BASE_BYTES + demand->vcpus * GUEST_VCPU_BYTES;
+	unsigned absent = demand->vcpus_max - bh_min(demand->vcpus, demand->vcpus_max);
+
+	return GUEST_BASE_BYTES + demand->vcpus * GUEST_VCPU_BYTES +
+	       absent * GUEST_ABSENT_VCPU_BYTES;
+}
+
+/* Returns what QEMU's bitmaps take beyond the part that host_processes allows for. */
+static uint64_t bitmap_bytes(const struct sizing_vm *vm)
+{
+	if (vm->engine == VM_ENGINE_KVM || vm->max_bytes <= QEMU_ALLOWED_MAX_BYTES)
+		return 0;
+	return (vm->max_bytes - QEMU_ALLOWED_MAX_BYTES) / QEMU_BITMAPS_SHARE;
 }
 
 uint64_t sizing_host_ram_bytes(void)
@@ -86,6 +101,7 @@ uint64_t sizing_boot_bytes(const struct sizing_demand *demand, uint64_t most_byt
 
 	if (demand->unlimited && !demand->shared_bytes)
 		wanted = bh_max(wanted, UNLIMITED_BOOT_BYTES);
+	most_bytes = bh_min(most_bytes, MOST_BOOT_BYTES);
 	while (bytes < wanted && sizing_class_bytes(bytes + 1) <= most_bytes)
 		bytes = sizing_class_bytes(bytes + 1);
 	return bytes;
@@ -93,30 +109,28 @@ uint64_t sizing_boot_bytes(const struct sizing_demand *demand, uint64_t most_byt
 
 uint64_t sizing_grown_bytes(uint64_t boot_bytes, uint64_t wanted_bytes, uint64_t most_bytes)
 {
-	uint64_t bytes = bh_min(bh_round_up(wanted_bytes, BLOCK_BYTES), most_bytes);
+	uint64_t bytes = bh_min(bh_round_up(wanted_bytes, VM_MEMORY_SECTION_BYTES), most_bytes);
 
-	/* The driver takes a part of a small block, but the device hides a part of a large one. */
-	if (boot_bytes >= LARGE_BLOCK_BOOT_BYTES)
-		bytes = bh_min(bh_round_up(bytes, LARGE_BLOCK_BYTES),
-			       most_bytes - most_bytes % LARGE_BLOCK_BYTES);
-	return bh_max(bytes, boot_bytes);
+	return wanted_bytes <= boot_bytes ? boot_bytes : bh_max(bytes, boot_bytes);
 }
 
 /*
- * The host keeps a 16th of its memory, so that the guest's OOM killer acts before the host's. It
- * cannot reclaim a guest's page cache as it would its own, so that alone gets a quarter at most.
+ * Takes a share of the host's memory. The host keeps a 16th of its memory, so that the guest's OOM
+ * killer acts before the host's. It cannot reclaim a guest's page cache as it would its own, so
+ * that alone gets a quarter at most.
  */
 uint64_t sizing_relief_limit(const struct sizing_demand *demand, enum sizing_shortage shortage,
-			     uint64_t host_bytes, enum vm_engine engine)
+			     uint64_t host_bytes, const struct sizing_vm *vm)
 {
 	uint64_t share =
 		shortage == SIZING_SHORT_OF_CACHE ? host_bytes / 4 : host_bytes - host_bytes / 16;
-	uint64_t bytes = sizing_ram_within(share, engine);
+	uint64_t bytes = sizing_ram_within(share, vm);
 
 	if (!demand->unlimited)
 		return 0;
 	if (demand->shared_bytes)
-		return bh_min(bytes, bh_round_up(sizing_ram_bytes(demand), BLOCK_BYTES));
+		return bh_min(bytes,
+			      bh_round_up(sizing_ram_bytes(demand), VM_MEMORY_SECTION_BYTES));
 	return bytes;
 }
 
@@ -127,7 +141,7 @@ static void add_option(Oci__Mount *mount, const char *name, uint64_t value)
 	bh_strings_add(&mount->options, &mount->n_options, option);
 }
 
-/* The defaults are the kernel's. Of two options the last counts. */
+/* Appends the kernel's defaults as options, since of two options the last counts. */
 void sizing_fix_tmpfs(Oci__Mount *mount, uint64_t host_bytes)
 {
 	const char *size = "50%", *option;
@@ -151,17 +165,19 @@ void sizing_fix_tmpfs(Oci__Mount *mount, uint64_t host_bytes)
 		add_option(mount, "nr_inodes", host_bytes / 2 / (4 * BH_KIB));
 }
 
-uint64_t sizing_ram_within(uint64_t host_bytes, enum vm_engine engine)
+uint64_t sizing_ram_within(uint64_t host_bytes, const struct sizing_vm *vm)
 {
-	uint64_t left = host_bytes - bh_min(host_bytes, host_processes[engine].usual_bytes);
+	uint64_t usual_bytes = host_processes[vm->engine].usual_bytes + bitmap_bytes(vm);
+	uint64_t left = host_bytes - bh_min(host_bytes, usual_bytes);
 
 	left -= left / (HOST_TABLES_SHARE + 1);
 	return left - left % VM_MEMORY_STEP_BYTES;
 }
 
-uint64_t sizing_host_bytes(uint64_t ram_bytes, enum vm_engine engine)
+uint64_t sizing_host_bytes(uint64_t ram_bytes, const struct sizing_vm *vm)
 {
-	return ram_bytes + ram_bytes / HOST_TABLES_SHARE + host_processes[engine].most_bytes;
+	return ram_bytes + ram_bytes / HOST_TABLES_SHARE + host_processes[vm->engine].most_bytes +
+	       bitmap_bytes(vm);
 }
 
 bool sizing_is_pod(const Oci__Spec *spec)
@@ -170,76 +186,33 @@ bool sizing_is_pod(const Oci__Spec *spec)
 	       bh_streq(oci_annotation(spec, "io.kubernetes.cri-o.ContainerType"), "sandbox");
 }
 
-/* A size is only a hint, since RAM grows as containers join: one that is malformed is absent. */
-uint64_t sizing_pod_bytes(const Oci__Spec *spec)
+static int64_t annotated_number(const Oci__Spec *spec, const char *key, uint64_t otherwise)
 {
-	const char *number = oci_annotation(spec, "io.kubernetes.cri.sandbox-memory");
+	const char *text = oci_annotation(spec, key);
+	bool valid = text && text[strspn(text, "0123456789")] == '\0';
+
+	return (int64_t)bh_min(valid ? strtoull(text, NULL, 10) : otherwise, (uint64_t)INT64_MAX);
+}
+
+/*
+ * Reads containerd's annotations, or else CRI-O's. The sizes are only hints, since a guest grows as
+ * containers join. A malformed one is absent.
+ */
+void sizing_read_pod(const Oci__Spec *spec, Oci__Memory *memory, Oci__Cpu *cpu)
+{
 	const char *json = oci_annotation(spec, "pod-linux-resources.crio.io")
 				   ?: oci_annotation(spec, "io.kubernetes.cri-o.PodLinuxResources");
-	bh_auto(bh_message_freep) Oci__PodResources *pod = NULL;
+	bh_auto(bh_message_freep) Oci__PodResources *decoded = NULL;
+	Oci__PodResources pod = OCI__POD_RESOURCES__INIT;
 	struct bh_err err;
 
-	if (number && number[strspn(number, "0123456789")] == '\0')
-		return strtoull(number, NULL, 10);
-	if (json &&
-	    json_decode(json, strlen(json), &oci__pod_resources__descriptor, 0, &pod, &err) == 0)
-		return pod->memory_limit_in_bytes;
-	return 0;
-}
-
-/* The host's numbers are kept if the guest has them all, so that disjoint cpusets stay so. */
-static unsigned find_candidates(const char *list, unsigned vcpus, cpu_set_t *out)
-{
-	struct bh_err err;
-	cpu_set_t wanted, common;
-
-	CPU_ZERO(out);
-	for (unsigned i = 0; i < vcpus; i++)
-		CPU_SET(i, out);
-	if (!list || oci_cpu_list_parse(list, &wanted, &err) < 0 || CPU_COUNT(&wanted) == 0)
-		return vcpus;
-	CPU_AND(&common, &wanted, out);
-	if (CPU_EQUAL(&common, &wanted))
-		*out = wanted;
-	return bh_min((unsigned)CPU_COUNT(&wanted), vcpus);
-}
-
-void sizing_choose_vcpus(const Oci__Cpu *cpu, unsigned vcpus, const unsigned *users, cpu_set_t *out)
-{
-	cpu_set_t candidates;
-	uint64_t count = find_candidates(cpu ? cpu->cpus : NULL, vcpus, &candidates);
-
-	if (cpu && cpu->quota > 0) {
-		uint64_t period_us = cpu->period ?: 100000;
-
-		count = bh_min(count, (cpu->quota + period_us - 1) / period_us);
-	}
-	CPU_ZERO(out);
-	while (count--) {
-		unsigned best = vcpus;
-
-		for (unsigned i = 0; i < vcpus; i++)
-			if (CPU_ISSET(i, &candidates) && (best == vcpus || users[i] < users[best]))
-				best = i;
-		CPU_CLR(best, &candidates);
-		CPU_SET(best, out);
-	}
-}
-
-char *sizing_format_cpus(const cpu_set_t *set)
-{
-	struct bh_buf text = { 0 };
-
-	for (int last = 0; last < CPU_SETSIZE; last++) {
-		int first = last;
-
-		if (!CPU_ISSET(first, set))
-			continue;
-		while (last + 1 < CPU_SETSIZE && CPU_ISSET(last + 1, set))
-			last++;
-		bh_buf_printf(&text, "%s%d", text.size ? "," : "", first);
-		if (last > first)
-			bh_buf_printf(&text, "-%d", last);
-	}
-	return (char *)text.data ?: bh_strdup("");
+	if (json && json_decode(json, strlen(json), &oci__pod_resources__descriptor, 0, &decoded,
+				&err) == 0)
+		pod = *decoded;
+	memory->limit = annotated_number(spec, "io.kubernetes.cri.sandbox-memory",
+					 pod.memory_limit_in_bytes);
+	cpu->quota = annotated_number(spec, "io.kubernetes.cri.sandbox-cpu-quota",
+				      bh_max(pod.cpu_quota, 0));
+	cpu->period =
+		annotated_number(spec, "io.kubernetes.cri.sandbox-cpu-period", pod.cpu_period);
 }

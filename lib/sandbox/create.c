@@ -220,7 +220,7 @@ static int enforce_limits(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
 
-	if (resources_enforce(c->sandbox->resources, c->sandbox->agent, err) < 0)
+	if (resources_enforce(c->sandbox->resources, c->sandbox->vm, c->sandbox->agent, err) < 0)
 		return bh_err_result(err);
 	return timeout_start(c->init, enforcer_timeout_s(c->sandbox->enforcer) * UINT64_C(1000),
 			     err);

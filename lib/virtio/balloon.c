@@ -25,7 +25,7 @@ static int activate(struct virtio_device *device, struct bh_err *err)
 	return 0;
 }
 
-/* Only whole pages: madvise would round outwards. */
+/* Returns the buffers' whole pages to the host. For parts of pages madvise would round outwards. */
 static void discard(const struct iov_span *span)
 {
 	size_t page_size = getpagesize();

@@ -22,7 +22,7 @@ int guest_mem_add(struct guest_mem *mem, uint64_t gpa, uint64_t size, void *host
 		  struct bh_err *err);
 
 /*
- * The one accessor: where [gpa, gpa + size) is mapped, or NULL unless it lies within one region.
- * The guest can change those bytes at any time, so copy them before checking them. Thread-safe.
+ * Returns where [gpa, gpa + size) is mapped, or NULL unless it lies within one region. The guest
+ * can change those bytes at any time, so copy them before checking them. Thread-safe.
  */
 void *guest_mem_at(const struct guest_mem *mem, uint64_t gpa, uint64_t size);

@@ -66,7 +66,10 @@ static void observe(struct net *net, const struct iovec *iov, size_t size, bool 
 	net_flows_observe(net->flows, head + HEADER_SIZE, size - HEADER_SIZE, from_guest);
 }
 
-/* A tap cannot say how long its next frame is, so there must be room for the longest. */
+/*
+ * Finds buffers for a frame. A tap cannot say how long its next frame is, so there must be room for
+ * the longest.
+ */
 static bool find_room(struct virtqueue *queue, bool mergeable, struct room *room)
 {
 	room->size = room->iov_count = room->chain_count = 0;
@@ -107,7 +110,10 @@ static void deliver(struct virtqueue *queue, struct room *room, size_t size)
 	iov_write(&frame, &count, sizeof(count));
 }
 
-/* False when the tap is empty or the driver has no room. Either will be announced when it ends. */
+/*
+ * Moves one frame to the guest. Returns false when the tap is empty or the driver has no room.
+ * Either will be announced when it ends.
+ */
 static bool receive_frame(struct net *net, struct virtqueue *queue)
 {
 	struct room room;
@@ -205,7 +211,7 @@ static void net_read_config(struct virtio_device *device, void *out)
 	memcpy(out, &address, sizeof(address));
 }
 
-/* No chain is held from one turn to the next. */
+/* Resets the NIC. No chain is held from one turn to the next. */
 static void net_reset(struct virtio_device *device)
 {
 }

@@ -60,7 +60,7 @@ static int get_features(struct vhost_user *back_end, struct bh_err *err)
 	return reply(back_end, sizeof(uint64_t), err);
 }
 
-/* The front end implements some features by itself. */
+/* Takes the features that the driver chose. The front end implements some features by itself. */
 static int set_features(struct vhost_user *back_end, struct bh_err *err)
 {
 	back_end->features = back_end->payload.number & offered_features(back_end);
@@ -121,7 +121,10 @@ static int map_region(struct vhost_user *back_end, const struct vhost_user_regio
 	return 0;
 }
 
-/* An active device holds pointers into its regions, so then the table can only grow. */
+/*
+ * Maps the guest's memory. An active device holds pointers into its regions, so then the table can
+ * only grow.
+ */
 static int set_mem_table(struct vhost_user *back_end, struct bh_err *err)
 {
 	const struct vhost_user_region *regions = back_end->payload.memory.regions;

@@ -18,7 +18,7 @@ int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket
 /* Has failed called after such a message, once the reason is logged. */
 void vhost_user_on_failure(struct vhost_user *back_end, void (*failed)(void));
 
-/* The guest's memory, as far as the front end has shared it. */
+/* Returns the guest's memory, as far as the front end has shared it. */
 const struct guest_mem *vhost_user_memory(const struct vhost_user *back_end);
 
 /* Stops the device, which stays the caller's. */

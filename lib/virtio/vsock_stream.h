@@ -64,7 +64,9 @@ struct vsock_stream {
 	uint32_t host_shutdown_told;
 };
 
-/* Set the first group of fields and socket.fd first. Close it even after a failure. */
+/*
+ * Opens a stream. Set the first group of fields and socket.fd first. Close it even after a failure.
+ */
 int vsock_stream_open(struct vsock_stream *stream, struct bh_err *err);
 void vsock_stream_close(struct vsock_stream *stream);
 
@@ -76,7 +78,7 @@ void vsock_stream_receive(struct vsock_stream *stream, const struct vsock_packet
 bool vsock_stream_produce(struct vsock_stream *stream, struct vsock_packet *packet,
 			  struct iov_span *room);
 
-/* The guest has forgotten every connection. */
+/* Ends a stream without telling the guest, which has forgotten every connection. */
 void vsock_stream_forget(struct vsock_stream *stream);
 
 bool vsock_stream_finished(const struct vsock_stream *stream);

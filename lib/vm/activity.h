@@ -14,5 +14,5 @@ struct activity {
 
 void activity_add(struct activity *total, pid_t pid);
 
-/* Whether the threads all but slept between two samples that are a second apart. */
+/* Says whether the threads all but slept between two samples that are a second apart. */
 bool activity_was_idle(const struct activity *before, const struct activity *after);

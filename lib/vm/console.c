@@ -71,7 +71,7 @@ static void store(struct console *console, const char *data, size_t size)
 	bh_defang(console->text + start);
 }
 
-/* The listener is called without the lock, since it may take one that console_tail's caller has. */
+/* Calls the listener without the lock, since that may take one that console_tail's caller has. */
 void console_append(struct console *console, const char *data, size_t size)
 {
 	bh_auto(bh_buf_free) struct bh_buf notices = { 0 };

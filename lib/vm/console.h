@@ -22,14 +22,14 @@ struct console {
 	char text[CONSOLE_SIZE + 1];
 };
 
-/* The listener is called for the first few notices, by whoever appends them. */
+/* Sets the listener, which whoever appends the first few notices calls with them. */
 void console_listen(struct console *console, console_listener *listener, void *context);
 
 /* Drops the oldest text to make room. */
 void console_append(struct console *console, const char *data, size_t size);
 
-/* As many of the last lines as fit, without the final newline. */
+/* Copies as many of the last lines as fit, without the final newline. */
 void console_tail(struct console *console, char *out, size_t size);
 
-/* The rest of the first line that holds marker, from the marker on. */
+/* Copies the rest of the first line that holds marker, from the marker on. */
 bool console_find(struct console *console, const char *marker, char *out, size_t size);

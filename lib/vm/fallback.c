@@ -122,7 +122,7 @@ int fallback_keep(struct vm *vm, const struct control_request *request, const st
 	return 0;
 }
 
-/* A connection was only held back. The rest went to the clone, and only a new guest needs them. */
+/* Sends the connections that were held back. With all, it also repeats what the clone was sent. */
 static int send_kept(struct vm *vm, bool all, struct bh_err *err)
 {
 	for (struct kept_request *kept = vm->fallback->requests; kept; kept = kept->next)
@@ -162,7 +162,7 @@ void fallback_cancel(struct vm *vm)
 	pthread_cond_broadcast(&vm->fallback->changed);
 }
 
-/* False if the VM is meant to end. Otherwise it makes cause more exact where it can. */
+/* Ends the clone's trial, and makes cause more exact. Returns false if the VM is meant to end. */
 static bool begin_replacing(struct vm *vm, struct bh_err *cause)
 {
 	struct fallback *fallback = vm->fallback;

@@ -14,7 +14,9 @@ void fallback_free(struct fallback *fallback);
 /* Notes that the template's clone failed even to launch, and that the VM has booted instead. */
 void fallback_note_boot(struct fallback *fallback, const struct bh_err *cause);
 
-/* Whether the VM is a clone that may yet be replaced. It stays so while the call lock is held. */
+/*
+ * Says whether the VM is a clone that may yet be replaced. It stays so while the call lock is held.
+ */
 bool fallback_is_possible(const struct vm *vm);
 
 /* Keeps a request, with copies of its descriptors, to send later. Needs the call lock. */

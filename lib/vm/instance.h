@@ -35,7 +35,9 @@ struct vm {
 	uint32_t serial;
 };
 
-/* With from NULL the guest boots. The files stay the caller's. */
+/*
+ * Starts a clone of a template, or with from NULL a guest that boots. The files stay the caller's.
+ */
 int vm_spawn(const struct vm_config *config, const struct template_files *from, struct vm **out,
 	     struct bh_err *err);
 
@@ -49,7 +51,10 @@ int vm_deliver(struct vm *vm, const struct control_request *request, const struc
 
 int vm_boot_timeout_ms(const struct vm_config *config);
 
-/* How long a clone may be silent, and what is left of that. Waiting for a CPU does not count. */
+/*
+ * These return how long a clone may be silent, and what is left of that. Waiting for a CPU does not
+ * count.
+ */
 int vm_clone_timeout_ms(const struct vm_config *config);
 int vm_clone_time_left_ms(struct vm *vm, const struct vm_config *config, int64_t began_ms);
 
@@ -65,5 +70,8 @@ int vm_list_pages(struct vm *vm, int fd, struct bh_err *err);
 /* Replaces err with how the VM ended and the end of its log, if it has ended or is about to. */
 int vm_explain_failure(struct vm *vm, struct bh_err *err);
 
-/* The program that a QEMU engine runs: configured, or else the first found in the usual places. */
+/*
+ * Returns the program that a QEMU engine runs: configured, or else the first found in the usual
+ * places.
+ */
 const char *vm_find_qemu(const char *configured, struct bh_err *err);

@@ -75,7 +75,7 @@ static int spawn_all(struct reaper *reaper, struct bh_err *err)
 	return 0;
 }
 
-/* Whether there may be more at once. */
+/* Reads some of the processes' log, and says whether there may be more at once. */
 static bool read_log(struct reaper *reaper)
 {
 	char data[4096];
@@ -97,7 +97,10 @@ static struct activity sample_activity(const struct reaper *reaper)
 	return total;
 }
 
-/* Nothing in a boot waits for long, so a guest that sleeps through it will never answer. */
+/*
+ * Watches for a boot that has stalled. Nothing in a boot waits for long, so a guest that sleeps
+ * through it will never answer.
+ */
 static void watch_boot(struct reaper *reaper)
 {
 	struct activity before = reaper->sample;

@@ -28,7 +28,9 @@ int reaper_start(struct reaper_process processes[static REAPER_PROCESSES_MAX], b
 
 struct console *reaper_console(struct reaper *reaper);
 
-/* Whether the processes ended and were reaped in time. If so, why says how: ECANCELED for SIGKILL.
+/*
+ * Waits until the processes are reaped, and says whether that came in time. If so, why says how:
+ * ECANCELED for SIGKILL.
  */
 bool reaper_wait(struct reaper *reaper, int timeout_ms, struct bh_err *why);
 
@@ -40,7 +42,7 @@ enum reaper_guest {
 
 void reaper_note_guest(struct reaper *reaper, enum reaper_guest guest);
 
-/* How long the threads of the processes have waited for a CPU, all told. */
+/* Returns how long the threads of the processes have waited for a CPU, all told. */
 int64_t reaper_starved_ms(const struct reaper *reaper);
 
 void reaper_kill(struct reaper *reaper);

@@ -60,7 +60,10 @@ static int open_image(const struct vm_config *config, int *fds, struct bh_err *e
 	return open_image_file(config->image_dir, "initramfs", &fds[LAUNCH_INITRAMFS], err);
 }
 
-/* Sealed, so that neither process can make the other fault by shrinking it. */
+/*
+ * Makes a file for RAM. It is sealed, so that neither process can make the other fault by shrinking
+ * it.
+ */
 static int make_ram(uint64_t size, int *out, struct bh_err *err)
 {
 	*out = memfd_create("guest", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -109,6 +112,7 @@ static struct launch describe_launch(const struct vm_config *config, bool from_t
 
 	launch.engine = config->engine;
 	launch.vcpus = config->vcpus;
+	launch.vcpus_max = bh_max(config->vcpus_max, config->vcpus);
 	launch.memory_bytes = config->memory_bytes;
 	launch.memory_max_bytes = bh_max(config->memory_max_bytes, config->memory_bytes);
 	launch.debug = config->debug;
@@ -181,7 +185,7 @@ static int await_clone(struct vm *vm, const struct vm_config *config, struct bh_
 	return 0;
 }
 
-/* No tenant's code has run yet, so these descriptors are what they are said to be. */
+/* Receives the share. No tenant's code has run yet, so the descriptors can be trusted. */
 static int await_launch(struct vm *vm, bool with_share, struct bh_err *err)
 {
 	bh_auto(bh_fds_close) struct bh_fds fds = { .fd = { -1, -1 } };

@@ -22,7 +22,10 @@
 
 #define MIN_DESCRIPTORS 256
 
-/* QEMU carries on when it runs out of them, with devices that never answer. */
+/*
+ * Refuses a low limit on descriptors. QEMU carries on when it runs out of them, with devices that
+ * never answer.
+ */
 static int check_descriptor_limit(struct bh_err *err)
 {
 	struct rlimit files;
@@ -112,7 +115,10 @@ int vm_deliver(struct vm *vm, const struct control_request *request, const struc
 	return control_await_reply(vm->control_fd, request->serial, timeout_ms, NULL, err);
 }
 
-/* A stream is held back, since what a failing clone read from it would be lost. */
+/*
+ * Sends a request to a clone that may yet be replaced, and keeps a copy. A stream is held back,
+ * since what a failing clone read from it would be lost.
+ */
 static int ask_unproven_clone(struct vm *vm, const struct control_request *request,
 			      const struct bh_fds *fds, int timeout_ms, struct bh_err *err)
 {
@@ -135,7 +141,7 @@ static int request_in_turn(struct vm *vm, struct control_request *request, const
 	return vm_deliver(vm, request, fds, timeout_ms, err);
 }
 
-/* With a timeout of 0 there is no reply. */
+/* Sends a request, and awaits its reply unless the timeout is 0. */
 static int call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
 		int timeout_ms, struct bh_err *err)
 {
@@ -284,6 +290,13 @@ int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, s
 	    call(vm, &request, &files, timeout_ms, err) < 0)
 		return bh_err_result(err);
 	return disk_freeze_earlier_loans(&vm->disk_loans, err);
+}
+
+int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_ADD_VCPU, .slot = number };
+
+	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)

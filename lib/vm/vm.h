@@ -10,19 +10,22 @@
 #include "base/err.h"
 #include "protocol/vm.h"
 
-/* "auto", "kvm", "qemu-kvm" or "qemu-tcg". */
+/* Returns "auto", "kvm", "qemu-kvm" or "qemu-tcg". */
 const char *vm_engine_name(enum vm_engine engine);
 int vm_engine_parse(const char *name, enum vm_engine *out, struct bh_err *err);
 
-/* Whether this host can run an engine other than auto. If not, err says why and how to mend it. */
+/*
+ * Checks that this host can run an engine other than auto. If not, err says why and how to mend it.
+ */
 int vm_engine_probe(enum vm_engine engine, const char *qemu_path, struct bh_err *err);
 
 struct vm_config {
-	enum vm_engine engine;	  /* not auto */
-	const char *program_path; /* bulkhead-vm */
-	const char *qemu_path;	  /* NULL to look in the usual places */
-	const char *image_dir;	  /* holds vmlinux and initramfs */
-	unsigned vcpus;
+	enum vm_engine engine;	   /* not auto */
+	const char *program_path;  /* bulkhead-vm */
+	const char *qemu_path;	   /* NULL to look in the usual places */
+	const char *image_dir;	   /* holds vmlinux and initramfs */
+	unsigned vcpus;		   /* at boot, numbered from 0 */
+	unsigned vcpus_max;	   /* vm_add_vcpu takes the numbers below this */
 	uint64_t memory_bytes;	   /* at boot */
 	uint64_t memory_max_bytes; /* what vm_grow_memory can reach */
 	bool debug;
@@ -66,8 +69,9 @@ int vm_confirm(struct vm *vm, struct bh_err *err);
 int vm_fall_back(struct vm *vm, struct bh_err *err);
 
 /*
- * The share is the root of the VM process's mount namespace, and read-only there. vm_share_fd is a
- * writable handle on that same directory, for making mount points. Both stay the VM's.
+ * These return handles on the share. The share is the root of the VM process's mount namespace, and
+ * read-only there. vm_share_fd is a writable handle on that same directory, for making mount
+ * points. Both stay the VM's.
  */
 int vm_mount_namespace_fd(const struct vm *vm);
 int vm_share_fd(const struct vm *vm);
@@ -123,6 +127,9 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
  */
 int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err);
 
+/* Gives the VM a vCPU that it lacks, for good. The guest uses it once its agent is told to. */
+int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err);
+
 /* Offers the guest memory up to a total, rounded up to VM_MEMORY_STEP_BYTES. It never shrinks. */
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);
 
@@ -132,10 +139,10 @@ int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err);
  */
 void vm_wait(struct vm *vm, struct bh_err *why);
 
-/* The last lines of the guest kernel's and the processes' log, fit for a terminal. */
+/* Copies the last lines of the guest kernel's and the processes' log, fit for a terminal. */
 void vm_log_tail(struct vm *vm, char *out, size_t size);
 
-/* The listener gets the VM's warnings for its user, on a thread of the VM's. They are untrusted. */
+/* Has a thread of the VM's call the listener with each warning for the user. They are untrusted. */
 void vm_listen_for_notices(struct vm *vm, void (*listener)(void *context, const char *text),
 			   void *context);
 

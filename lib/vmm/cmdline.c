@@ -22,7 +22,7 @@ static const char common[] =
 	"memhp_default_state=online swiotlb=noforce "
 	"audit=0 lsm=landlock,yama";
 
-char *vm_kernel_cmdline(enum vm_engine engine, bool mitigations, bool debug)
+char *vm_kernel_cmdline(enum vm_engine engine, unsigned vcpus, bool mitigations, bool debug)
 {
 	/*
 	 * QEMU keeps what it translated from a page until it sees a write there, and it sees none
@@ -32,7 +32,7 @@ char *vm_kernel_cmdline(enum vm_engine engine, bool mitigations, bool debug)
 	bool clear_pages = engine == VM_ENGINE_QEMU_TCG;
 
 	/* Each byte on the console costs an exit, so only errors go there. dmesg has the rest. */
-	return bh_format("%s %s init_on_alloc=%d%s loglevel=%d", common,
-			 arch_kernel_cmdline(engine), clear_pages,
+	return bh_format("%s %s maxcpus=%u init_on_alloc=%d%s loglevel=%d", common,
+			 arch_kernel_cmdline(engine), vcpus, clear_pages,
 			 mitigations ? "" : " mitigations=off", debug ? 7 : 4);
 }

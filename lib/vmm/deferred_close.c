@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 /*
- * A ring lets go of its registered files on a worker of the kernel's. This one never runs a
- * request: it has no polling thread, and the jail allows no io_uring call.
+ * Registers the descriptor with an io_uring. A ring lets go of its registered files on a worker of
+ * the kernel's. This one never runs a request: it has no polling thread, and the jail allows no
+ * io_uring call.
  */
 void defer_close(int fd)
 {

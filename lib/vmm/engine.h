@@ -18,7 +18,8 @@ enum engine_slot {
 /* It outlives the engine. Descriptors are -1 where absent, and the engine closes them when done. */
 struct engine_machine {
 	struct bh_loop *loop;
-	unsigned vcpus;
+	unsigned vcpus;	    /* at boot, numbered from 0 */
+	unsigned vcpus_max; /* add_vcpu takes the numbers below this */
 	uint64_t memory_bytes;
 	uint64_t memory_max_bytes;
 	bool mitigations;
@@ -29,6 +30,7 @@ struct engine_machine {
 	struct virtio_device *vsock;
 	struct virtio_device *fs;
 
+	int pagemap_fd; /* the process's own, if it may have to save its guest */
 	int kvm_fd;
 	int kernel_fd;
 	int initramfs_fd;
@@ -66,12 +68,16 @@ struct engine_ops {
 	const struct jail_syscall *syscalls;
 	/* And what it needs for save and list_pages, which a tenant's VM may never do. */
 	const struct jail_syscall *template_syscalls;
+	/* And what it needs for add_vcpu, which a VM that starts with all its vCPUs may not do. */
+	const struct jail_syscall *vcpu_syscalls;
 
 	int (*start)(struct engine *engine, struct bh_err *err);
 
 	/* Shows the guest a device, which then lives as long as the process. Once for each slot. */
 	int (*add_device)(struct engine *engine, enum engine_slot slot,
 			  struct virtio_device *device, struct bh_err *err);
+	/* Adds a vCPU, which waits for the guest to start it. Once for each number. */
+	int (*add_vcpu)(struct engine *engine, unsigned number, struct bh_err *err);
 	int (*grow_memory)(struct engine *engine, uint64_t total_bytes, struct bh_err *err);
 
 	/*

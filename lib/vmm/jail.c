@@ -70,15 +70,22 @@ int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *h
 	return jail_keep_capabilities(FILE_CAPABILITIES, err);
 }
 
-int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
-		  const struct jail_syscall *template_syscalls, bool has_disk, struct bh_err *err)
+static const struct jail_syscall *only_if(bool needed, const struct jail_syscall *list)
 {
 	static const struct jail_syscall none[] = { JAIL_END };
 
-	return jail_allow_only(JAIL_LISTS(loop_syscalls, virtio_net_syscalls,
-					  has_disk ? virtio_blk_syscalls : none,
-					  has_disk ? disk_syscalls : none, engine_syscalls,
-					  jail_basic_syscalls, jail_thread_syscalls,
-					  template_syscalls),
-			       err);
+	return needed && list ? list : none;
+}
+
+int vmm_jail_loop(const struct engine_ops *ops, const struct engine_machine *machine,
+		  struct bh_err *err)
+{
+	return jail_allow_only(
+		JAIL_LISTS(loop_syscalls, virtio_net_syscalls,
+			   only_if(machine->has_disk, virtio_blk_syscalls),
+			   only_if(machine->has_disk, disk_syscalls), ops->syscalls,
+			   jail_basic_syscalls, jail_thread_syscalls,
+			   only_if(machine->for_template, ops->template_syscalls),
+			   only_if(machine->vcpus < machine->vcpus_max, ops->vcpu_syscalls)),
+		err);
 }

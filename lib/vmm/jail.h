@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "fs/server.h"
+#include "vmm/engine.h"
 
 /*
  * Leaves the process with an empty share as its root, and with what serving files needs. handles
@@ -13,6 +14,5 @@ int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *h
 		     struct bh_err *err);
 
 /* Leaves the event loop's thread with what its devices and its engine need, and no more. */
-int vmm_jail_loop(const struct jail_syscall *engine_syscalls,
-		  const struct jail_syscall *template_syscalls /* or NULL */, bool has_disk,
+int vmm_jail_loop(const struct engine_ops *ops, const struct engine_machine *machine,
 		  struct bh_err *err);

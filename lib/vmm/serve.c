@@ -1,5 +1,6 @@
 #include "vmm/serve.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -72,6 +73,13 @@ static int set_disk(struct server *server, struct bh_fds *files, struct bh_err *
 	return 0;
 }
 
+static int add_vcpu(struct server *server, unsigned number, struct bh_err *err)
+{
+	if (number < server->machine.vcpus || number >= server->machine.vcpus_max)
+		return bh_refuse(err, EINVAL, "this guest has no place for vCPU %u", number);
+	return server->engine->ops->add_vcpu(server->engine, number, err);
+}
+
 static int protect(struct fs_server *files, int fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
@@ -88,7 +96,7 @@ static int protect(struct fs_server *files, int fd, struct bh_err *err)
 	return 0;
 }
 
-/* The supervisor may have stopped waiting for it. */
+/* Sends the status without blocking, since the supervisor may have stopped waiting for it. */
 static void send_write_back_status(struct fs_server *files, uint32_t container, int fd)
 {
 	struct fs_write_back_status status;
@@ -116,6 +124,8 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return set_nic(server, request->slot, &fds[0], fds[1], err);
 	case CONTROL_SET_DISK:
 		return set_disk(server, received, err);
+	case CONTROL_ADD_VCPU:
+		return add_vcpu(server, request->slot, err);
 	case CONTROL_GROW_MEMORY:
 		return engine->ops->grow_memory(engine, request->total_bytes, err);
 	case CONTROL_PROTECT:
@@ -141,7 +151,7 @@ static int carry_out(struct server *server, const struct control_request *reques
 	return bh_refuse(err, ENOSYS, "request %d is unknown", request->type);
 }
 
-/* False once the supervisor has gone. */
+/* Serves the requests that wait. Returns false once the supervisor has gone. */
 static bool serve_requests(struct server *server)
 {
 	for (;;) {
@@ -162,7 +172,7 @@ static bool serve_requests(struct server *server)
 	}
 }
 
-/* Requests are served outside the loop's callbacks, because an engine may run the loop in them. */
+/* Notes that a request waits. It is served outside this callback, as an engine may run the loop. */
 static void on_control(struct bh_watch *watch, uint32_t events)
 {
 	bh_container_of(watch, struct server, control)->request_waits = true;
@@ -174,12 +184,16 @@ static struct engine_machine describe_machine(const struct launch *launch)
 
 	return (struct engine_machine){
 		.vcpus = launch->vcpus,
+		.vcpus_max = launch->vcpus_max,
 		.memory_bytes = launch->memory_bytes,
 		.memory_max_bytes = launch->memory_max_bytes,
 		.mitigations = launch->mitigations,
 		.debug = launch->debug,
 		.has_disk = launch->has_disk,
 		.for_template = launch->for_template,
+		.pagemap_fd = launch->for_template
+				      ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)
+				      : -1,
 		.kvm_fd = fds[LAUNCH_KVM],
 		.kernel_fd = fds[LAUNCH_KERNEL],
 		.initramfs_fd = fds[LAUNCH_INITRAMFS],
@@ -192,7 +206,10 @@ static struct engine_machine describe_machine(const struct launch *launch)
 	};
 }
 
-/* The file server's workers are made first: they alone keep capabilities, and reach files. */
+/*
+ * Enters the jail and starts the guest. The file server's workers are made first: they alone keep
+ * capabilities, and reach files.
+ */
 static int start(struct server *server, const struct engine_ops *ops, int share_fd,
 		 struct bh_fds *handles, struct bh_err *err)
 {
@@ -207,9 +224,7 @@ static int start(struct server *server, const struct engine_ops *ops, int share_
 		return bh_err_result(err);
 	machine->vsock = virtio_vsock_new(machine->loop);
 	if (ops->create(machine, &server->engine, err) < 0 ||
-	    vmm_jail_loop(ops->syscalls, machine->for_template ? ops->template_syscalls : NULL,
-			  machine->has_disk, err) < 0 ||
-	    virtio_fs_await_worker(machine->fs, err) < 0)
+	    vmm_jail_loop(ops, machine, err) < 0 || virtio_fs_await_worker(machine->fs, err) < 0)
 		return bh_err_result(err);
 	return ops->start(server->engine, err);
 }

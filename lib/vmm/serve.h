@@ -4,7 +4,7 @@
 #include "protocol/vm_control.h"
 
 /*
- * For a process with one thread and new namespaces: enters the jail, starts the guest, and serves
- * the supervisor's requests until it hangs up. It takes the descriptors of launch.
+ * Runs a VM in a process with one thread and new namespaces. It enters the jail, starts the guest,
+ * and serves the supervisor's requests until it hangs up. It takes the descriptors of launch.
  */
 int vm_serve(struct launch *launch, struct bh_err *err);

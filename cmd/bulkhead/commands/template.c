@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <sched.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -9,10 +10,12 @@
 #include "vm/template/cache.h"
 
 #define MEMORY_MIB_MAX (INT64_MAX / (int64_t)BH_MIB)
+#define CPU_PERIOD_US 100000
 
 struct template_args {
 	const char *format;
 	int64_t memory_mib;
+	int64_t cpus;
 	bool all;
 };
 
@@ -83,12 +86,13 @@ static int list(const struct settings *settings, const struct template_args *arg
 	return 0;
 }
 
-/* As for a container with this limit, or with none. */
-static int size_vm(const struct settings *settings, int64_t limit_bytes, struct vm_config *config,
-		   struct bh_err *err)
+/* Sizes a VM as for a container with the limits in args, where 0 is none. */
+static int size_vm(const struct settings *settings, const struct template_args *args,
+		   struct vm_config *config, struct bh_err *err)
 {
 	bh_auto(resources_freep) struct resources *resources = NULL;
 	Oci__Memory memory = OCI__MEMORY__INIT;
+	Oci__Cpu cpu = OCI__CPU__INIT;
 	Oci__Resources limits = OCI__RESOURCES__INIT;
 	Oci__Linux linux_ = OCI__LINUX__INIT;
 	Oci__Spec spec = OCI__SPEC__INIT;
@@ -100,8 +104,12 @@ static int size_vm(const struct settings *settings, int64_t limit_bytes, struct 
 		.default_memory_bytes = settings->file->default_memory_mib * BH_MIB,
 	};
 
-	memory.has_limit = limit_bytes > 0;
-	memory.limit = limit_bytes;
+	memory.has_limit = args->memory_mib > 0;
+	memory.limit = args->memory_mib * (int64_t)BH_MIB;
+	cpu.has_quota = cpu.has_period = true;
+	cpu.quota = args->cpus * CPU_PERIOD_US;
+	cpu.period = CPU_PERIOD_US;
+	limits.cpu = &cpu;
 	limits.memory = &memory;
 	linux_.resources = &limits;
 	spec.linux_ = &linux_;
@@ -120,14 +128,15 @@ static int build(const struct settings *settings, const struct template_args *ar
 
 	if (args->memory_mib < 0 || args->memory_mib > MEMORY_MIB_MAX)
 		return bh_refuse(err, ERANGE, "--memory-mib is out of range");
+	if (args->cpus < 0 || args->cpus > CPU_SETSIZE)
+		return bh_refuse(err, ERANGE, "--cpus is out of range");
 	if (!settings->file->templates)
 		return bh_refuse(err, ENOTSUP, "\"templates\" is false in the settings");
 	if (settings_choose_engine(settings, &engine, err) < 0 ||
 	    settings_check_files(settings, err) < 0)
 		return bh_err_result(err);
 	config = settings_vm_config(settings, engine);
-	if (size_vm(settings, args->memory_mib * (int64_t)BH_MIB, &config, err) < 0 ||
-	    template_build(&config, name, err) < 0)
+	if (size_vm(settings, args, &config, err) < 0 || template_build(&config, name, err) < 0)
 		return bh_err_result(err);
 	puts(name);
 	return 0;
@@ -151,6 +160,8 @@ static int check_options(const char *action, const struct template_args *args, s
 		return bh_refuse(err, EINVAL, "--format goes only with list");
 	if (args->memory_mib && !bh_streq(action, "build"))
 		return bh_refuse(err, EINVAL, "--memory-mib goes only with build");
+	if (args->cpus && !bh_streq(action, "build"))
+		return bh_refuse(err, EINVAL, "--cpus goes only with build");
 	if (args->all && !bh_streq(action, "prune"))
 		return bh_refuse(err, EINVAL, "--all goes only with prune");
 	return 0;
@@ -178,6 +189,8 @@ static const struct cli_option template_options[] = {
 		   "list: table (the default) or json"),
 	CLI_INTEGER("memory-mib", 'm', struct template_args, memory_mib, "N",
 		    "build: for containers with this memory limit, not for those with none"),
+	CLI_INTEGER("cpus", 'c', struct template_args, cpus, "N",
+		    "build: for containers whose CPU limit rounds up to N"),
 	CLI_FLAG("all", 'a', struct template_args, all,
 		 "prune: remove every template, not only the stale and the damaged"),
 	CLI_END,

@@ -16,7 +16,7 @@
 #define RETRY_AFTER_S 60
 #define LOCK_POLL_MS 20
 #define REJECT_WAIT_MS 200 /* for a lock that is only held for a look */
-#define TEMPLATES_KEPT 16
+#define TEMPLATES_KEPT 32
 /* No supervisor uses it, so no clone meets what is left of its connection. */
 #define PROBE_PORT UINT32_C(0xfffffff0)
 
@@ -122,7 +122,10 @@ static void slot_empty(struct slot *slot)
 		bh_remove_tree(slot->dir_fd, names[i], &err);
 }
 
-/* A disk that has no room for the reason may have some for an empty mark. */
+/*
+ * Empties a slot and records why. A disk that has no room for the reason may have some for an empty
+ * mark.
+ */
 static void slot_fail(struct slot *slot, const char *reason)
 {
 	struct bh_err ignored;
@@ -149,7 +152,10 @@ static bool slot_failed_lately(const struct slot *slot)
 	       labs(time(NULL) - mark.st_mtime) < RETRY_AFTER_S;
 }
 
-/* The agent closes a connection that says nothing, which shows that it waits for the next. */
+/*
+ * Waits until the guest has booted. The agent closes a connection that says nothing, which shows
+ * that it waits for the next.
+ */
 static int await_agent(struct vm *vm, int timeout_ms, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = vm_connect(vm, PROBE_PORT, AGENT__PORT__PORT_RPC, true, err);
@@ -178,7 +184,10 @@ static int boot_and_save(const struct vm_config *config, const struct template_f
 	return 0;
 }
 
-/* The processes are no tenant's, so no tenant's cgroup is charged for the pages that they write. */
+/*
+ * Boots, saves and tries a template. The processes are no tenant's, so no tenant's cgroup is
+ * charged for the pages that they write.
+ */
 static int write_files(const struct vm_config *config, const struct template_files *files,
 		       struct bh_err *err)
 {
@@ -282,7 +291,7 @@ int template_build(const struct vm_config *config, char name[static MANIFEST_NAM
 	return 0;
 }
 
-/* The files of a template that was made again have been unlinked. */
+/* Spares a template that was made again, which shows in that the old files are unlinked. */
 void template_reject(const struct vm_config *config, const struct template_files *files,
 		     const char *reason)
 {

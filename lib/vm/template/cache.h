@@ -21,7 +21,10 @@
  */
 int template_obtain(const struct vm_config *config, struct template_files *out, struct bh_err *err);
 
-/* The same, but it always tries, and gives the template's name. */
+/*
+ * Makes the template for config unless it exists, even just after a failure, and gives the
+ * template's name.
+ */
 int template_build(const struct vm_config *config, char name[static MANIFEST_NAME_SIZE],
 		   struct bh_err *err);
 
@@ -56,7 +59,7 @@ struct template_list {
 
 void template_list_free(struct template_list *list);
 
-/* A cache that does not exist is empty. */
+/* Lists the templates. A cache that does not exist is empty. */
 int template_list(const char *cache_dir, struct template_list *out, struct bh_err *err);
 
 /*

@@ -33,7 +33,7 @@ static void append(struct template_list *list, const struct template_info *info)
 	list->entries[list->count++] = *info;
 }
 
-/* Anything else in the folder is not ours to remove. */
+/* Says whether a name is a template's. Anything else in the folder is not ours to remove. */
 static bool is_template_name(const char *name)
 {
 	size_t length = strspn(name, "0123456789abcdef");
@@ -133,7 +133,7 @@ int template_list(const char *cache_dir, struct template_list *out, struct bh_er
 	return 0;
 }
 
-/* It is left alone if somebody has begun to make it, or has made it, since the survey. */
+/* Removes a template, unless somebody has begun to make it again since the survey. */
 static int remove_template(int cache_fd, struct template_info *info, struct template_list *removed,
 			   struct bh_err *err)
 {

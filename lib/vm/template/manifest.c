@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "vm/arch.h"
 
-#define FORMAT "1"
+#define FORMAT "2"
 
 static void add_stamp(struct bh_buf *manifest, const char *name, const struct stat *file)
 {
@@ -30,8 +30,8 @@ static int add_source(struct bh_buf *manifest, const char *name, const char *pat
 }
 
 /*
- * A template lasts for one boot of the host. That covers its kernel, its mitigations, its
- * microcode, and a crash that left the files half written.
+ * Adds the host's processor and boot id, so that a template lasts for one boot. That covers its
+ * kernel, its mitigations, its microcode, and a crash that left the files half written.
  */
 static int add_host(struct bh_buf *manifest, struct bh_err *err)
 {
@@ -50,9 +50,10 @@ int manifest_add_recipe(struct bh_buf *manifest, const struct vm_config *config,
 	if (!qemu)
 		return bh_err_result(err);
 	bh_buf_printf(manifest,
-		      "format " FORMAT "\nengine %s\nvcpus %u\nmemory %" PRIu64
+		      "format " FORMAT "\nengine %s\nvcpus %u\nvcpus_max %u\nmemory %" PRIu64
 		      "\nmemory_max %" PRIu64 "\nprogram %s\nimage %s\nqemu %s\n",
-		      vm_engine_name(config->engine), config->vcpus, config->memory_bytes,
+		      vm_engine_name(config->engine), config->vcpus,
+		      bh_max(config->vcpus_max, config->vcpus), config->memory_bytes,
 		      bh_max(config->memory_max_bytes, config->memory_bytes), config->program_path,
 		      config->image_dir, qemu);
 	if (add_source(manifest, "program", config->program_path, err) < 0 ||
@@ -77,7 +78,10 @@ int manifest_add_seal(struct bh_buf *manifest, const struct template_files *file
 	return 0;
 }
 
-/* Two recipes with one name would only evict each other, since manifests are compared. */
+/*
+ * Hashes the recipe. Two recipes with one name would only evict each other, since manifests are
+ * compared.
+ */
 void manifest_name(const struct bh_buf *recipe, char out[static MANIFEST_NAME_SIZE])
 {
 	snprintf(out, MANIFEST_NAME_SIZE, "%016" PRIx64, bh_checksum(recipe->data, recipe->size));
@@ -89,6 +93,7 @@ bool manifest_parse(char *text, struct vm_config *out)
 		VERSION,
 		ENGINE,
 		VCPUS,
+		VCPUS_MAX,
 		MEMORY,
 		MEMORY_MAX,
 		PROGRAM,
@@ -96,8 +101,9 @@ bool manifest_parse(char *text, struct vm_config *out)
 		QEMU,
 		COUNT
 	};
-	static const char *const keys[COUNT] = { "format ",	"engine ",  "vcpus ", "memory ",
-						 "memory_max ", "program ", "image ", "qemu " };
+	static const char *const keys[COUNT] = { "format ",    "engine ", "vcpus ",
+						 "vcpus_max ", "memory ", "memory_max ",
+						 "program ",   "image ",  "qemu " };
 	const char *values[COUNT];
 	struct bh_err err;
 
@@ -111,6 +117,7 @@ bool manifest_parse(char *text, struct vm_config *out)
 		.qemu_path = values[QEMU],
 		.image_dir = values[IMAGE],
 		.vcpus = strtoul(values[VCPUS], NULL, 10),
+		.vcpus_max = strtoul(values[VCPUS_MAX], NULL, 10),
 		.memory_bytes = strtoull(values[MEMORY], NULL, 10),
 		.memory_max_bytes = strtoull(values[MEMORY_MAX], NULL, 10),
 	};

@@ -45,7 +45,7 @@ static void trial_close(struct trial *trial)
 	vm_free(trial->vm);
 }
 
-/* The container of `bulkhead spec`, in the form in which the agent takes it. */
+/* Describes the container of `bulkhead spec`, in the form in which the agent takes it. */
 static int describe_container(Agent__CreateRequest **out, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *example = oci_example_json(false);
@@ -72,7 +72,7 @@ static int describe_container(Agent__CreateRequest **out, struct bh_err *err)
 	return 0;
 }
 
-/* A real program is read from the share. In its place, the agent searches a file for its HOME. */
+/* Makes a large file for the agent to search for its HOME. That read stands for a program's. */
 static int make_passwd(int root_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd =
@@ -161,7 +161,10 @@ static int run_container(struct trial *trial, struct bh_err *err)
 	return 0;
 }
 
-/* A template works without the list. If the guest has died, the next call finds that out. */
+/*
+ * Lists the pages that a start needs. A template works without the list. If the guest has died, the
+ * next call finds that out.
+ */
 static void list_pages(struct trial *trial, int pages_fd)
 {
 	struct bh_err err;
@@ -188,8 +191,9 @@ static int try_clone(struct trial *trial, const struct vm_config *config,
 }
 
 /*
- * KVM logs a page when it lets the guest write to it. For a shared page that is at the first write,
- * and for a private one at the first use of any kind. So two runs give the two lists.
+ * Tries a clone, on the kvm engine twice. KVM logs a page when it lets the guest write to it. For a
+ * shared page that is at the first write, and for a private one at the first use of any kind. So
+ * two runs give the two lists.
  */
 int template_trial(const struct vm_config *config, const struct template_files *files,
 		   int timeout_ms, struct bh_err *err)

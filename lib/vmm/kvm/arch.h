@@ -3,21 +3,24 @@
 
 #include "vmm/kvm/machine.h"
 
-/* This defines the LAYOUT_ constants and ARCH_SAVE_REQUESTS. */
+/* This defines the LAYOUT_ constants and the ARCH_ lists of requests. */
 #ifdef __x86_64__
 #include "vmm/kvm/x86/arch.h"
 #endif
 
-/* In this order. The first sets machine->arch. */
+/* These build the machine, in this order. The first sets machine->arch. */
 int arch_init(struct machine *machine, struct bh_err *err);
 int arch_create_chipset(struct machine *machine, struct bh_err *err);
 int arch_init_vcpu(struct machine *machine, struct vcpu *vcpu, struct bh_err *err);
 
-/* The end of the physical addresses that the guest can use. */
+/* Returns the end of the physical addresses that the guest can use. */
 uint64_t arch_address_limit(const struct machine *machine);
 
 /* Loads the kernel, describes the machine to it, and points the first vCPU at its entry. */
 int arch_boot(struct machine *machine, const char *command_line, struct bh_err *err);
+
+/* Does to a new vCPU what firmware would. arch_boot does it for those that exist by then. */
+int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err);
 
 /* Raises an edge on one of the lines in layout.h. */
 void arch_interrupt(struct machine *machine, unsigned line);
@@ -32,6 +35,6 @@ int arch_serve_exit(struct machine *machine, struct vcpu *vcpu, struct bh_err *e
  */
 uint64_t arch_place_ram(uint64_t size, struct guest_mem_region regions[static 2]);
 
-/* The state of stopped vCPUs, their clock and the interrupt controllers. */
+/* These save and restore the state of stopped vCPUs, their clock and the interrupt controllers. */
 int arch_save(struct machine *machine, struct bh_buf *out, struct bh_err *err);
 int arch_restore(struct machine *machine, struct bh_reader *in, struct bh_err *err);

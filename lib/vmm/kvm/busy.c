@@ -8,7 +8,11 @@
 #define BUSY_FAULTS 3072      /* 12 MiB; a start takes half as many */
 #define LARGE_KIB (24 * 1024) /* beyond what it held on becoming busy */
 
-/* Of CPU time, so that nothing wakes an idle clone. */
+/* A start also writes to the kernel's data for each further vCPU, even for one that is absent. */
+#define VCPU_FAULTS 256
+#define ABSENT_VCPU_FAULTS 32
+
+/* These are of CPU time, so that nothing wakes an idle clone. */
 #define INTERVAL_MIN_US 50000
 #define INTERVAL_MAX_US 800000
 
@@ -26,7 +30,7 @@ static void check(struct bh_watch *watch, uint32_t events)
 
 	if (read(watch->fd, &signal, sizeof(signal)) < 0 || getrusage(RUSAGE_SELF, &usage) < 0)
 		return;
-	if (!busy->busy_kib && usage.ru_minflt >= BUSY_FAULTS) {
+	if (!busy->busy_kib && usage.ru_minflt >= busy->busy_faults) {
 		busy->busy_kib = usage.ru_maxrss;
 		busy->became_busy(busy);
 	}
@@ -41,10 +45,13 @@ static void check(struct bh_watch *watch, uint32_t events)
 	busy->faults = usage.ru_minflt;
 }
 
-int busy_watch_start(struct busy_watch *busy, struct bh_err *err)
+int busy_watch_start(struct busy_watch *busy, unsigned vcpus, unsigned vcpus_max,
+		     struct bh_err *err)
 {
 	sigset_t signals;
 
+	busy->busy_faults =
+		BUSY_FAULTS + (vcpus - 1) * VCPU_FAULTS + (vcpus_max - vcpus) * ABSENT_VCPU_FAULTS;
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGPROF);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);

@@ -13,10 +13,12 @@ struct busy_watch {
 	struct bh_loop *loop;
 
 	struct bh_watch watch;
+	long busy_faults; /* more than a start takes */
 	long interval_us;
 	long faults;   /* at the last check */
 	long busy_kib; /* what it held on becoming busy, or 0 */
 };
 
-/* Fill in the first three members. Every other thread has to block SIGPROF. */
-int busy_watch_start(struct busy_watch *busy, struct bh_err *err);
+/* Starts the watch. Fill in the first three members. Every other thread has to block SIGPROF. */
+int busy_watch_start(struct busy_watch *busy, unsigned vcpus, unsigned vcpus_max,
+		     struct bh_err *err);

@@ -21,7 +21,9 @@ static struct machine *machine_of(struct engine *engine)
 	return bh_container_of(engine, struct machine, engine);
 }
 
-/* Here, and not as the machine is built, so that the supervisor can get on with its own work. */
+/*
+ * Prefetches the pages that a start needs. On a vCPU's thread that does not delay the supervisor.
+ */
 static void vcpu_begin(struct vcpu *vcpu)
 {
 	struct machine *machine = vcpu->context;
@@ -67,21 +69,31 @@ static void serial_interrupt(struct serial *serial)
 	arch_interrupt(bh_container_of(serial, struct machine, serial), LAYOUT_SERIAL_IRQ);
 }
 
+int machine_create_vcpu(struct machine *machine, unsigned number, struct bh_err *err)
+{
+	struct vcpu *vcpu = &machine->vcpus[machine->vcpu_count];
+
+	if (machine->vcpu_count == machine->config->vcpus_max)
+		return bh_refuse(err, ENOSPC, "the guest has all its vCPUs");
+	*vcpu = (struct vcpu){ vcpu_begin, serve_access, vcpu_finished, machine };
+	if (vcpu_init(vcpu, machine->vm_fd, number, machine->vcpu_run_size, err) < 0 ||
+	    arch_init_vcpu(machine, vcpu, err) < 0)
+		return bh_wrap(err, "create vCPU %u", number);
+	machine->vcpu_count++;
+	return 0;
+}
+
 static int create_vcpus(struct machine *machine, struct bh_err *err)
 {
 	int run_size = kvm_call(machine->config->kvm_fd, KVM_GET_VCPU_MMAP_SIZE, 0, err);
 
 	if (run_size < 0)
 		return run_size;
-	machine->vcpus = bh_alloc(machine->config->vcpus, sizeof(struct vcpu));
-	for (unsigned i = 0; i < machine->config->vcpus; i++) {
-		struct vcpu *vcpu = &machine->vcpus[i];
-
-		*vcpu = (struct vcpu){ vcpu_begin, serve_access, vcpu_finished, machine };
-		if (vcpu_init(vcpu, machine->vm_fd, i, run_size, err) < 0 ||
-		    arch_init_vcpu(machine, vcpu, err) < 0)
-			return bh_wrap(err, "create vCPU %u", i);
-	}
+	machine->vcpu_run_size = run_size;
+	machine->vcpus = bh_alloc(machine->config->vcpus_max, sizeof(struct vcpu));
+	for (unsigned i = 0; i < machine->config->vcpus; i++)
+		if (machine_create_vcpu(machine, i, err) < 0)
+			return bh_err_result(err);
 	return 0;
 }
 
@@ -129,7 +141,7 @@ static int boot(struct machine *machine, struct bh_err *err)
 {
 	const struct engine_machine *config = machine->config;
 	bh_auto(bh_freep) char *command_line =
-		vm_kernel_cmdline(VM_ENGINE_KVM, config->mitigations, config->debug);
+		vm_kernel_cmdline(VM_ENGINE_KVM, config->vcpus, config->mitigations, config->debug);
 
 	ram_use_huge_pages(&machine->ram, true);
 	if (!config->for_template && add_balloon(machine, err) < 0)
@@ -137,13 +149,19 @@ static int boot(struct machine *machine, struct bh_err *err)
 	return arch_boot(machine, command_line, err);
 }
 
-/* Huge pages spare a clone an exit for every 4 KiB, but would multiply the size of an idle one. */
+/*
+ * Turns on huge pages for a busy clone. Huge pages spare a clone an exit for every 4 KiB, but would
+ * multiply the size of an idle one.
+ */
 static void enable_huge_pages(struct busy_watch *busy)
 {
 	ram_use_huge_pages(&bh_container_of(busy, struct machine, busy)->ram, true);
 }
 
-/* A guest that finds a balloon goes through all its free memory, and so copies megabytes. */
+/*
+ * Shows a large clone its balloon. A guest that finds a balloon goes through all its free memory,
+ * and so copies megabytes.
+ */
 static void reveal_balloon(struct busy_watch *busy)
 {
 	struct machine *machine = bh_container_of(busy, struct machine, busy);
@@ -168,7 +186,7 @@ static int clone_template(struct machine *machine, struct bh_err *err)
 	    0)
 		return bh_wrap(err, "read the template's lists of pages");
 	machine->busy = (struct busy_watch){ enable_huge_pages, reveal_balloon, config->loop };
-	return busy_watch_start(&machine->busy, err);
+	return busy_watch_start(&machine->busy, config->vcpus, config->vcpus_max, err);
 }
 
 static int kvm_create(struct engine_machine *config, struct engine **out, struct bh_err *err)
@@ -191,15 +209,18 @@ static int kvm_create(struct engine_machine *config, struct engine **out, struct
 	return 0;
 }
 
-/* The threads inherit the loop's seccomp filter: with memory in common, their own would add little.
+/*
+ * Starts the vCPUs. The threads inherit the loop's seccomp filter: with memory in common, their own
+ * would add little.
  */
 static int kvm_start(struct engine *engine, struct bh_err *err)
 {
 	struct machine *machine = machine_of(engine);
 
-	for (; machine->running_vcpus < machine->config->vcpus; machine->running_vcpus++)
+	for (; machine->running_vcpus < machine->vcpu_count; machine->running_vcpus++)
 		if (vcpu_start(&machine->vcpus[machine->running_vcpus], err) < 0)
-			return bh_wrap(err, "start vCPU %u", machine->running_vcpus);
+			return bh_wrap(err, "start vCPU %u",
+				       machine->vcpus[machine->running_vcpus].index);
 	return 0;
 }
 
@@ -207,6 +228,17 @@ static int kvm_add_device(struct engine *engine, enum engine_slot slot,
 			  struct virtio_device *device, struct bh_err *err)
 {
 	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + (unsigned)slot, device, err);
+}
+
+/* Creates a vCPU that the guest's tables have listed since its boot, so no event announces it. */
+static int kvm_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
+	if (machine_create_vcpu(machine, number, err) < 0 ||
+	    arch_prepare_vcpu(&machine->vcpus[machine->vcpu_count - 1], err) < 0)
+		return bh_err_result(err);
+	return kvm_start(engine, err);
 }
 
 static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
@@ -268,8 +300,15 @@ static const struct jail_syscall kvm_template_syscalls[] = {
 	ARCH_SAVE_REQUESTS(ALLOW_REQUEST),
 	ALLOW_REQUEST(KVM_GET_DIRTY_LOG),
 	JAIL_ALLOW(ftruncate),
+	JAIL_ALLOW(pread64),
 	JAIL_ALLOW(pwrite64),
 	JAIL_ALLOW(tgkill),
+	JAIL_END,
+};
+
+static const struct jail_syscall kvm_vcpu_syscalls[] = {
+	ALLOW_REQUEST(KVM_CREATE_VCPU),
+	ARCH_NEW_VCPU_REQUESTS(ALLOW_REQUEST),
 	JAIL_END,
 };
 
@@ -277,7 +316,9 @@ const struct engine_ops kvm_engine_ops = {
 	.create = kvm_create,
 	.syscalls = kvm_syscalls,
 	.template_syscalls = kvm_template_syscalls,
+	.vcpu_syscalls = kvm_vcpu_syscalls,
 	.start = kvm_start,
+	.add_vcpu = kvm_add_vcpu,
 	.add_device = kvm_add_device,
 	.grow_memory = kvm_grow_memory,
 	.save = kvm_save,

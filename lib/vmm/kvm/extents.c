@@ -13,6 +13,10 @@
 /* A huge page. Smaller holes would cost every start more mappings, and more faults. */
 #define CHUNK_BYTES (2 * BH_MIB)
 
+#define PAGE_BYTES 4096
+#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+
 /* An empty one ends the list. */
 struct extent {
 	uint64_t offset;
@@ -29,13 +33,31 @@ static bool is_zero_chunk(const uint8_t *chunk)
 	return !bits;
 }
 
-static struct extent next_extent(const uint8_t *ram, uint64_t size, uint64_t start)
+/* Says whether the host has no page for any of a chunk, in memory or in swap: see pagemap(5). */
+static bool is_untouched_chunk(const uint8_t *chunk, int pagemap_fd)
+{
+	uint64_t entries[CHUNK_BYTES / PAGE_BYTES], bits = 0;
+	off_t offset = (off_t)((uintptr_t)chunk / PAGE_BYTES * sizeof(*entries));
+
+	if (pread(pagemap_fd, entries, sizeof(entries), offset) != sizeof(entries))
+		return false;
+	for (size_t i = 0; i < bh_countof(entries); i++)
+		bits |= entries[i];
+	return !(bits & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED));
+}
+
+static bool is_empty_chunk(const uint8_t *chunk, int pagemap_fd)
+{
+	return is_untouched_chunk(chunk, pagemap_fd) || is_zero_chunk(chunk);
+}
+
+static struct extent next_extent(const uint8_t *ram, uint64_t size, int pagemap_fd, uint64_t start)
 {
 	uint64_t end;
 
-	while (start < size && is_zero_chunk(ram + start))
+	while (start < size && is_empty_chunk(ram + start, pagemap_fd))
 		start += CHUNK_BYTES;
-	for (end = start; end < size && !is_zero_chunk(ram + end);)
+	for (end = start; end < size && !is_empty_chunk(ram + end, pagemap_fd);)
 		end += CHUNK_BYTES;
 	return (struct extent){ start, end - start };
 }
@@ -49,8 +71,9 @@ static int map_extent(uint8_t *ram, int fd, struct extent extent, struct bh_err 
 }
 
 /*
- * Where the file is held in huge pages, a clone reaches all of the kernel's code in a few faults.
- * tmpfs does that on request from Linux 6.1 on. Elsewhere the request fails, and does no harm.
+ * Writes an extent, and maps it back. Where the file is held in huge pages, a clone reaches all of
+ * the kernel's code in a few faults. tmpfs does that on request from Linux 6.1 on. Elsewhere the
+ * request fails, and does no harm.
  */
 static int save_extent(uint8_t *ram, int fd, struct extent extent, struct bh_err *err)
 {
@@ -61,14 +84,15 @@ static int save_extent(uint8_t *ram, int fd, struct extent extent, struct bh_err
 	return 0;
 }
 
-int extents_save(uint8_t *ram, uint64_t size, int fd, struct bh_buf *list, struct bh_err *err)
+int extents_save(uint8_t *ram, uint64_t size, int pagemap_fd, int fd, struct bh_buf *list,
+		 struct bh_err *err)
 {
 	struct extent extent = { 0 };
 
 	if (ftruncate(fd, (off_t)size) < 0)
 		return bh_fail(err, errno, "size the file");
 	for (;;) {
-		extent = next_extent(ram, size, extent.offset + extent.size);
+		extent = next_extent(ram, size, pagemap_fd, extent.offset + extent.size);
 		bh_buf_append(list, &extent, sizeof(extent));
 		if (extent.size == 0)
 			return 0;

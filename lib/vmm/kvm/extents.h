@@ -10,8 +10,10 @@
 /*
  * Writes RAM to an empty file at the same offsets, and appends the list. size is whole 2 MiB, and
  * fd is open for reading too: RAM keeps its contents, but ends up mapped from the file.
+ * RAM is private and anonymous, and with the process's pagemap what was never touched is not read.
  */
-int extents_save(uint8_t *ram, uint64_t size, int fd, struct bh_buf *list, struct bh_err *err);
+int extents_save(uint8_t *ram, uint64_t size, int pagemap_fd, int fd, struct bh_buf *list,
+		 struct bh_err *err);
 
 /* Lays the extents over untouched anonymous RAM: mapped copy-on-write if share, else copied. */
 int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_reader *list,

@@ -1,10 +1,10 @@
 /* The kvm engine's machine, as the engine's own files share it. Others see only vmm/engine.h. */
 #pragma once
 
+#include "base/loop_call.h"
 #include "virtio/mmio.h"
 #include "vmm/engine.h"
 #include "vmm/kvm/busy.h"
-#include "base/loop_call.h"
 #include "vmm/kvm/ram.h"
 #include "vmm/kvm/serial.h"
 #include "vmm/kvm/vcpu.h"
@@ -47,6 +47,11 @@ struct machine {
 	struct shortcut shortcuts[SLOT_COUNT];
 
 	struct loop_calls calls;
-	struct vcpu *vcpus;
+	struct vcpu *vcpus; /* in the order of their creation, with room for vcpus_max */
+	unsigned vcpu_count;
+	size_t vcpu_run_size;
 	unsigned running_vcpus;
 };
+
+/* Creates the vCPU of that number as the last of machine->vcpus, and does not start it. */
+int machine_create_vcpu(struct machine *machine, unsigned number, struct bh_err *err);

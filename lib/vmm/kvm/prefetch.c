@@ -57,7 +57,10 @@ int prefetch_save_list(const struct ram *ram, int fd, struct bh_err *err)
 	return result < 0 ? bh_fail(err, -result, "write a list of pages") : 0;
 }
 
-/* Where the list's next run is mapped, or NULL at its end. It skips what is over the budget. */
+/*
+ * Returns where the list's next run is mapped, or NULL at its end. It skips what is over the
+ * budget.
+ */
 static void *next_run(const struct guest_mem *mem, struct bh_reader *list, uint64_t *budget,
 		      struct run *run)
 {

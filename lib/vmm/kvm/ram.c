@@ -8,7 +8,7 @@
 
 #define HUGE_PAGE_SIZE (2 * BH_MIB)
 
-/* Aligned like the guest's addresses, or KVM could not use huge pages. */
+/* Maps memory that is aligned like the guest's addresses, or KVM could not use huge pages. */
 static uint8_t *map_aligned(uint64_t size, int protection, struct bh_err *err)
 {
 	uint8_t *start = mmap(NULL, size + HUGE_PAGE_SIZE, protection,
@@ -55,7 +55,10 @@ static int add_boot_region(struct ram *ram, uint64_t gpa, uint64_t offset, uint6
 	return expose(ram, gpa, size, ram->base + offset, err);
 }
 
-/* A host that does not overcommit charges for all that is writable, so none of this is yet. */
+/*
+ * Reserves the spare region. A host that does not overcommit charges for all that is writable, so
+ * none of this is yet.
+ */
 static int add_spare(struct ram *ram, uint64_t gpa, uint64_t size, uint64_t address_limit,
 		     struct bh_err *err)
 {
@@ -95,7 +98,10 @@ int ram_log_pages(struct ram *ram, struct bh_err *err)
 	return 0;
 }
 
-/* It is one region, which grows, so that a buffer may lie across the parts. */
+/*
+ * Shows the devices the spare RAM as one region that grows, so that a buffer may lie across the
+ * parts.
+ */
 static int show_spare_to_devices(struct ram *ram, uint64_t size, struct bh_err *err)
 {
 	if (ram->mem.count == ram->boot_memslots)

@@ -18,7 +18,9 @@ struct ram {
 	uint64_t spare_exposed;
 };
 
-/* The spare region is cut short if it would pass address_limit. */
+/*
+ * Maps the RAM and gives it to KVM. The spare region is cut short if it would pass address_limit.
+ */
 int ram_init(struct ram *ram, int vm_fd, uint64_t size, uint64_t spare_size, uint64_t address_limit,
 	     struct bh_err *err);
 
@@ -32,5 +34,5 @@ int ram_set_memslot(const struct ram *ram, unsigned slot, uint32_t flags,
 /* Lets the guest reach at least the first size bytes of the spare region. */
 int ram_expose_spare(struct ram *ram, uint64_t size, struct bh_err *err);
 
-/* A host without transparent huge pages has nothing to choose from, and ignores it. */
+/* Asks for transparent huge pages, or for none. A host that lacks them ignores it. */
 void ram_use_huge_pages(struct ram *ram, bool huge);

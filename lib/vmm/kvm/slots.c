@@ -49,7 +49,10 @@ static int set_shortcut(struct machine *machine, enum machine_slot slot, bool op
 	return 0;
 }
 
-/* The others are seldom kicked, and have settings that change. */
+/*
+ * Says whether a slot's device interrupts often enough to get a shortcut. The others are seldom
+ * kicked, and have settings that change.
+ */
 static bool is_busy(enum machine_slot slot)
 {
 	return slot != SLOT_BALLOON && slot != SLOT_MEM;
@@ -93,7 +96,10 @@ void slots_refresh(struct machine *machine)
 		refresh(machine, slot);
 }
 
-/* A running device's status changes only by a reset. The driver may have begun again since. */
+/*
+ * Resets a device whose driver wrote a status to the shortcut. A running device's status changes
+ * only by a reset. The driver may have begun again since.
+ */
 static void notice_reset(struct virtio_mmio *mmio, const struct shortcut *shortcut)
 {
 	uint32_t status = *shown(shortcut, VIRTIO_MMIO_STATUS);

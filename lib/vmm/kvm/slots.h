@@ -3,13 +3,13 @@
 
 #include "vmm/kvm/machine.h"
 
-/* Before any slot is filled. */
+/* Prepares the slots, before any is filled. */
 int slots_init(struct machine *machine, bool resuming, struct bh_err *err);
 
-/* Call it when the slots' registers have changed by other means than the guest's access. */
+/* Updates the shortcuts, after the registers have changed by other means than a guest's access. */
 void slots_refresh(struct machine *machine);
 
-/* The device stays there for good. On failure the slot stays empty. */
+/* Puts a device in a slot for good. On failure the slot stays empty. */
 int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_device *device,
 	       struct bh_err *err);
 

@@ -49,7 +49,8 @@ int machine_save_template(struct machine *machine, int memory_fd, int state_fd, 
 	/* Reading a vCPU's state can make KVM write to memory, so memory is last. */
 	if (arch_save(machine, &cpus, err) < 0)
 		return bh_wrap(err, "save the vCPUs");
-	if (extents_save(machine->ram.base, machine->ram.size, memory_fd, &body, err) < 0)
+	if (extents_save(machine->ram.base, machine->ram.size, machine->config->pagemap_fd,
+			 memory_fd, &body, err) < 0)
 		return bh_wrap(err, "save the guest's memory");
 	bh_buf_append(&body, cpus.data, cpus.size);
 	bh_buf_append(&body, devices.data, devices.size);

@@ -6,8 +6,8 @@
 
 #include "vmm/kvm/machine.h"
 
-/* The vCPUs have stopped. This stops the devices. */
+/* Stops the devices and saves the machine, whose vCPUs have stopped. */
 int machine_save_template(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err);
 
-/* Into a machine that was just built, from the files that its configuration names. */
+/* Restores into a machine that was just built, from the files that its configuration names. */
 int machine_restore_template(struct machine *machine, struct bh_err *err);

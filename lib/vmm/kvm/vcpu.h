@@ -19,7 +19,7 @@ struct vcpu {
 	pthread_t thread;
 };
 
-/* Fill in the first four members. */
+/* Creates the vCPU in KVM. Fill in the first four members. */
 int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err);
 int vcpu_start(struct vcpu *vcpu, struct bh_err *err);
 

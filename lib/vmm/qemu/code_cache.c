@@ -25,7 +25,7 @@ static struct iovec *copy_span(const struct iovec *iov, size_t count, struct iov
 	return out->iov;
 }
 
-/* Linux names a lock owner in just those reads that bypass its page cache. */
+/* Says whether a read bypasses the guest's page cache. Linux names a lock owner in just those. */
 static bool is_direct_read(const struct fs_buffers *buffers)
 {
 	struct iov_span span;

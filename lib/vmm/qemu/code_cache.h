@@ -23,7 +23,10 @@ struct code_cache {
 	size_t replies_due;
 };
 
-/* Call it between serving a request and giving it back. It waits for QEMU. Thread-safe. */
+/*
+ * Has QEMU forget code in a reply's buffers. Call it between serving a request and giving it back.
+ * It waits for QEMU. Thread-safe.
+ */
 void code_cache_invalidate(struct code_cache *cache, const struct fs_buffers *buffers,
 			   size_t reply_size);
 

@@ -20,5 +20,8 @@ bh_printf(3) void qemu_add(struct qemu_command *command, const char *option, con
  */
 void qemu_add_board(struct qemu_command *command, const struct launch *launch);
 
+/* Returns the JSON with which device_add gives that board a vCPU under KVM. The caller frees it. */
+char *qemu_vcpu_device(unsigned number);
+
 /* Names descriptor N as /fd/N. The result is for execve, and is never freed. */
 char **qemu_command(char *program, const char *firmware_dir, const struct launch *launch);

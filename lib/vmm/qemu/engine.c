@@ -15,6 +15,7 @@
 #include "virtio/vhost_user.h"
 #include "virtio/vsock.h"
 #include "vmm/qemu/code_cache.h"
+#include "vmm/qemu/command.h"
 #include "vmm/qemu/machine.h"
 #include "vmm/qemu/monitor.h"
 #include "vmm/qemu/ram.h"
@@ -31,6 +32,7 @@ struct qemu {
 	struct code_cache code_cache;
 	bool resumed;
 	uint64_t added_bytes;
+	cpu_set_t added_vcpus;
 };
 
 static struct qemu *qemu_of(struct engine *engine)
@@ -72,7 +74,9 @@ static int migrate(struct qemu *qemu, bool saving, int state_fd, struct bh_err *
 	return monitor_await_event(&qemu->monitor, err);
 }
 
-/* QEMU would carry on, with a device that never answers. */
+/*
+ * Ends the VM after a back end has failed. QEMU would carry on, with a device that never answers.
+ */
 static _Noreturn void end_vm(void)
 {
 	_exit(ENGINE_EXIT_FAILED);
@@ -163,8 +167,8 @@ static int qemu_start(struct engine *engine, struct bh_err *err)
 }
 
 /*
- * A netdev insists on a chardev that has a unix address. So that one listens, in QEMU's empty
- * network namespace, and is handed the socket as its client.
+ * Gives QEMU a back end's socket. A netdev insists on a chardev that has a unix address. So that
+ * one listens, in QEMU's empty network namespace, and is handed the socket as its client.
  */
 static int add_chardev(struct qemu *qemu, enum engine_slot slot, int socket_fd, struct bh_err *err)
 {
@@ -244,6 +248,19 @@ static int qemu_add_device(struct engine *engine, enum engine_slot slot,
 	return bh_err_result(err);
 }
 
+static int qemu_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
+	bh_auto(bh_freep) char *device = qemu_vcpu_device(number);
+
+	if (qemu->machine->qemu.emulated) /* it has had them all from the start */
+		return 0;
+	if (call(qemu, "device_add", device, err) < 0)
+		return bh_err_result(err);
+	CPU_SET(number, &qemu->added_vcpus);
+	return 0;
+}
+
 static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
 {
 	struct qemu *qemu = qemu_of(engine);
@@ -268,7 +285,10 @@ static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct 
 	return 0;
 }
 
-/* The guest ejects the whole slot, and the event that names function 0 is its last. */
+/*
+ * Unplugs a device and waits for that. The guest ejects the whole slot, and the event that names
+ * function 0 is its last.
+ */
 static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *arguments = bh_format("{\"id\":\"%s\"}", id);
@@ -283,9 +303,10 @@ static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
 }
 
 /*
- * The guest may hear of one eject twice, and a clone that acted on the second would lose the
- * devices that it was just given. The kernel takes ejects in order, so once the marker has gone,
- * all that can be left concerns the marker's slot, which nothing uses again.
+ * Saves a template, without its vhost-user devices. The guest may hear of one eject twice, and a
+ * clone that acted on the second would lose the devices that it was just given. The kernel takes
+ * ejects in order, so once the marker has gone, all that can be left concerns the marker's slot,
+ * which nothing uses again.
  */
 static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
 {
@@ -315,6 +336,7 @@ const struct engine_ops qemu_engine_ops = {
 	.syscalls = qemu_engine_syscalls,
 	.template_syscalls = qemu_template_syscalls,
 	.start = qemu_start,
+	.add_vcpu = qemu_add_vcpu,
 	.add_device = qemu_add_device,
 	.grow_memory = qemu_grow_memory,
 	.save = qemu_save,

@@ -110,7 +110,7 @@ static const struct jail_syscall qemu_syscalls[] = {
 	JAIL_END,
 };
 
-/* A folder of the tree in which QEMU is installed. The caller frees it. */
+/* Returns a folder of the tree in which QEMU is installed. The caller frees it. */
 static char *installed_dir(const char *qemu_path, const char *name)
 {
 	bh_auto(bh_freep) char *copy = bh_strdup(qemu_path);
@@ -118,7 +118,10 @@ static char *installed_dir(const char *qemu_path, const char *name)
 	return bh_format("%s/%s", dirname(dirname(copy)), name);
 }
 
-/* QEMU opens memory and kernels only by name, which /fd gives to its descriptors. */
+/*
+ * Enters QEMU's root. QEMU opens memory and kernels only by name, which /fd gives to its
+ * descriptors.
+ */
 static int enter_root(char *qemu_path, bool with_kvm, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *libraries = installed_dir(qemu_path, "lib");
@@ -141,7 +144,10 @@ static int enter_root(char *qemu_path, bool with_kvm, struct bh_err *err)
 	return jail_enter_root(binds, bh_countof(binds) - !with_kvm, NULL, err);
 }
 
-/* A change of user clears the signal, and the supervisor may have died in between. */
+/*
+ * Asks to be killed when the supervisor dies. A change of user clears the signal, and the
+ * supervisor may have died in between.
+ */
 static int die_with_supervisor(int monitor_fd, struct bh_err *err)
 {
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
@@ -151,7 +157,10 @@ static int die_with_supervisor(int monitor_fd, struct bh_err *err)
 	return 0;
 }
 
-/* Unless QEMU could reopen this file to read it, and never to write it, a copy takes its place. */
+/*
+ * Lends QEMU a file of the guest image. Unless QEMU could reopen this file to read it, and never to
+ * write it, a copy takes its place.
+ */
 static int lend_image_file(int fd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("/fd/%d", fd);

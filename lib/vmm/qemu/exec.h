@@ -4,5 +4,8 @@
 
 #include "protocol/vm_control.h"
 
-/* For a process with one thread and new namespaces. Returns only on failure. */
+/*
+ * Jails a process that has one thread and new namespaces, and makes it QEMU. Returns only on
+ * failure.
+ */
 int qemu_exec(const char *qemu_path, const struct launch *launch, struct bh_err *err);

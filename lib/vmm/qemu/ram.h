@@ -3,5 +3,8 @@
 
 #include "base/err.h"
 
-/* The target holds only zeroes at first. Pages of zeroes are not written, so they stay holes. */
+/*
+ * Copies RAM into a file that holds only zeroes. Pages of zeroes are not written, so they stay
+ * holes.
+ */
 int qemu_ram_copy(int from_fd, int to_fd, uint64_t size, struct bh_err *err);

@@ -36,7 +36,10 @@ static void save_more(struct bh_watch *watch, uint32_t events)
 		stop(stream, written < 0 ? errno : ENOSPC);
 }
 
-/* QEMU hangs up once it has what it needs, which leaves out a description at the end. */
+/*
+ * Sends QEMU more of the state. QEMU hangs up once it has what it needs, which leaves out a
+ * description at the end.
+ */
 static void load_more(struct bh_watch *watch, uint32_t events)
 {
 	struct state_stream *stream = bh_container_of(watch, struct state_stream, socket);

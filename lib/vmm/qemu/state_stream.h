@@ -22,5 +22,5 @@ int state_stream_open(struct state_stream *stream, struct bh_loop *loop, int fil
 /* Runs the loop until all is carried, or QEMU has closed its end. */
 int state_stream_finish(struct state_stream *stream, struct bh_err *err);
 
-/* It may be repeated, and takes a stream that is zeroed. */
+/* Closes a stream, which may be zeroed or closed already. */
 void state_stream_close(struct state_stream *stream);

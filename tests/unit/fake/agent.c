@@ -8,6 +8,7 @@
 #include "base/message.h"
 #include "fake/internal.h"
 #include "protocol/clock.pb-c.h"
+#include "protocol/cpus.pb-c.h"
 #include "protocol/memory.pb-c.h"
 #include "protocol/network.pb-c.h"
 #include "protocol/volume.pb-c.h"
@@ -240,7 +241,7 @@ static int serve(const char *name, int (*act)(const void *, void **, struct bh_e
 	X(Signal, send_signal) X(Resize, agree) X(Pause, freeze) X(Resume, thaw) \
 	X(Update, agree) X(Stats, inspect) X(Processes, inspect) \
 	X(Dump, agree) X(EndDump, agree) X(CancelDump, agree) \
-	X(ReadClock, read_clock) X(SetClock, agree) X(Grant, agree) \
+	X(ReadClock, read_clock) X(SetClock, agree) X(Online, agree) X(Grant, agree) \
 	X(Configure, agree) X(AddSocket, agree) X(RemoveSocket, agree) \
 	X(Lend, lend) X(Reclaim, agree) X(Flush, flush)
 /* clang-format on */
@@ -259,6 +260,7 @@ static const struct ttrpc_method methods[] = { METHODS(LIST_HANDLER){ 0 } };
 static const struct ttrpc_service services[] = {
 	{ &agent__agent__descriptor, .methods = methods, .threaded = true },
 	{ &clock__clock__descriptor, .methods = methods, .threaded = true },
+	{ &cpus__cpus__descriptor, .methods = methods, .threaded = true },
 	{ &memory__memory__descriptor, .methods = methods, .threaded = true },
 	{ &net__network__descriptor, .methods = methods, .threaded = true },
 	{ &volume__volumes__descriptor, .methods = methods, .threaded = true },

@@ -97,7 +97,8 @@ int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *er
 
 	vm->namespace_fd = vm->share_fd = -1;
 	vm->memory_bytes = config->memory_bytes;
-	if (begin_launch(vm, err) < 0 || (config->adopt && config->adopt(config->context, vm->pid, err) < 0) ||
+	if (begin_launch(vm, err) < 0 ||
+	    (config->adopt && config->adopt(config->context, vm->pid, err) < 0) ||
 	    namespace_run(make_share, vm, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&vm);
@@ -232,6 +233,13 @@ int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
 		return bh_err_result(err);
 	*out = write_back;
 	return 0;
+}
+
+int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err)
+{
+	bh_guard(&fake_lock);
+
+	return begin(vm, __func__, err);
 }
 
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)

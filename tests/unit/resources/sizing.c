@@ -2,6 +2,8 @@
 
 #include "resources/sizing.h"
 
+static const struct sizing_vm kvm = { VM_ENGINE_KVM, 16 * BH_GIB };
+
 static uint64_t class_mib(uint64_t limit_mib)
 {
 	struct sizing_demand demand = { .limited_bytes = limit_mib * BH_MIB, .vcpus = 4 };
@@ -13,14 +15,49 @@ static void ram_is_the_smallest_class_with_room_for_the_kernel(void **unused)
 {
 	static const uint64_t cases[][2] = {
 		{ 6, 256 },   { 128, 256 },   { 256, 384 },
-		{ 512, 768 }, { 1024, 1536 }, { 16384, 24576 },
+		{ 512, 768 }, { 1024, 1536 }, { 4096, 6144 },
 	};
 	struct sizing_demand unlimited = { .unlimited = true, .vcpus = 32 };
 
 	for (size_t i = 0; i < bh_countof(cases); i++)
 		assert_int_equal(class_mib(cases[i][0]), cases[i][1]);
 	assert_int_equal(sizing_boot_bytes(&unlimited, UINT64_MAX), 2 * BH_GIB);
-	assert_int_equal(class_mib(UINT64_MAX / BH_MIB), 512 * 1024);
+}
+
+static void large_limits_share_one_template_and_grow_from_it(void **unused)
+{
+	for (uint64_t limit = 6 * BH_GIB; limit <= 400 * BH_GIB; limit *= 2) {
+		struct sizing_demand demand = { .limited_bytes = limit, .vcpus = 4 };
+		uint64_t boot = sizing_boot_bytes(&demand, UINT64_MAX);
+
+		assert_int_equal(boot, 6 * BH_GIB);
+		assert_in_range(sizing_grown_bytes(boot, sizing_ram_bytes(&demand), UINT64_MAX),
+				limit + limit / 64, limit + limit / 16);
+	}
+	assert_int_equal(class_mib(UINT64_MAX / BH_MIB), 6 * 1024);
+}
+
+static void a_small_guest_stays_in_its_class_on_a_large_host(void **unused)
+{
+	struct sizing_demand demand = { .vcpus = 1,
+					.vcpus_max = 32,
+					.limited_bytes = 128 * BH_MIB };
+
+	assert_int_equal(sizing_boot_bytes(&demand, UINT64_MAX), 256 * BH_MIB);
+}
+
+/* QEMU was seen to hold 18 MiB with a spare region of 22 GiB, and 65 MiB with one of 510 GiB. */
+static void qemus_allowance_grows_with_the_spare_region(void **unused)
+{
+	struct sizing_vm small = { VM_ENGINE_QEMU_KVM, 128 * BH_GIB }, large = small;
+
+	large.max_bytes = 512 * BH_GIB;
+	assert_int_equal(sizing_host_bytes(BH_GIB, &large) - sizing_host_bytes(BH_GIB, &small),
+			 48 * BH_MIB);
+	assert_in_range(sizing_ram_within(BH_GIB, &small) - sizing_ram_within(BH_GIB, &large),
+			46 * BH_MIB, 50 * BH_MIB);
+	large.engine = VM_ENGINE_KVM;
+	assert_int_equal(sizing_host_bytes(BH_GIB, &large), sizing_host_bytes(BH_GIB, &kvm));
 }
 
 /* The overheads are those of docs/kubernetes.md. */
@@ -34,7 +71,8 @@ static void a_pod_of_any_size_boots_within_its_overhead(void **unused)
 		for (uint64_t limit = BH_MIB; limit < 1024 * BH_GIB; limit += limit / 7) {
 			struct sizing_demand demand = { .limited_bytes = limit, .vcpus = 32 };
 			uint64_t most =
-				sizing_ram_within(limit + overheads_mib[engine] * BH_MIB, engine);
+				sizing_ram_within(limit + overheads_mib[engine] * BH_MIB,
+						  &(struct sizing_vm){ engine, 128 * BH_GIB });
 
 			assert_in_range(sizing_boot_bytes(&demand, most), 160 * BH_MIB, most);
 			assert_in_range(most, limit - limit / 128 + 160 * BH_MIB,
@@ -46,25 +84,25 @@ static void a_pod_of_any_size_boots_within_its_overhead(void **unused)
 static void a_pod_with_no_overhead_still_gets_a_guest_that_boots(void **unused)
 {
 	struct sizing_demand demand = { .limited_bytes = 16 * BH_MIB, .vcpus = 4 };
-	uint64_t most = sizing_ram_within(demand.limited_bytes, VM_ENGINE_KVM);
+	uint64_t most = sizing_ram_within(demand.limited_bytes, &kvm);
 
 	assert_int_equal(most, 0);
 	assert_int_equal(sizing_boot_bytes(&demand, most), 160 * BH_MIB);
 }
 
-static void a_reservation_is_there_at_boot_unless_the_operator_caps_it(void **unused)
+static void a_reservation_is_there_at_the_start_unless_the_operator_caps_it(void **unused)
 {
 	struct sizing_demand demand = { .vcpus = 4 };
 
-	sizing_add(&demand, &(Oci__Memory){ .reservation = 8 * BH_GIB });
-	assert_int_equal(sizing_boot_bytes(&demand, UINT64_MAX), 8 * BH_GIB);
+	sizing_add(&demand, &(Oci__Memory){ .reservation = 4 * BH_GIB });
+	assert_int_equal(sizing_boot_bytes(&demand, UINT64_MAX), 4 * BH_GIB);
 	demand.shared_bytes = 512 * BH_MIB;
 	assert_int_equal(sizing_boot_bytes(&demand, UINT64_MAX), 512 * BH_MIB);
 }
 
 static uint64_t relief_mib(const struct sizing_demand *demand, enum sizing_shortage shortage)
 {
-	return sizing_relief_limit(demand, shortage, 16 * BH_GIB, VM_ENGINE_KVM) / BH_MIB;
+	return sizing_relief_limit(demand, shortage, 16 * BH_GIB, &kvm) / BH_MIB;
 }
 
 static void only_a_container_with_no_limit_gains_by_asking(void **unused)
@@ -88,8 +126,7 @@ static void a_guest_grows_by_blocks_that_its_kernel_can_take(void **unused)
 	assert_int_equal(sizing_grown_bytes(BH_GIB, 1025 * BH_MIB, 9 * BH_GIB), 1152 * BH_MIB);
 	assert_int_equal(sizing_grown_bytes(BH_GIB, 2 * BH_GIB, 1030 * BH_MIB), 1030 * BH_MIB);
 	assert_int_equal(sizing_grown_bytes(BH_GIB, 2 * BH_GIB, 0), BH_GIB);
-	assert_int_equal(sizing_grown_bytes(64 * BH_GIB, 65 * BH_GIB, 99 * BH_GIB), 66 * BH_GIB);
-	assert_int_equal(sizing_grown_bytes(64 * BH_GIB, 99 * BH_GIB, 99 * BH_GIB), 98 * BH_GIB);
+	assert_int_equal(sizing_grown_bytes(160 * BH_MIB, 150 * BH_MIB, BH_GIB), 160 * BH_MIB);
 }
 
 /* Compares the options that are added for a host of 8 MiB. */
@@ -116,49 +153,31 @@ static void a_tmpfs_is_sized_from_the_hosts_memory(void **unused)
 	assert_tmpfs("'bind'", "");
 }
 
-static void assert_vcpus(const char *json, const char *expected)
-{
-	static const unsigned users[] = { 2, 0, 1, 0 };
-	bh_auto(bh_message_freep) Oci__Cpu *cpu = decode(json, &oci__cpu__descriptor);
-	bh_auto(bh_freep) char *list = NULL;
-	cpu_set_t chosen;
-
-	sizing_choose_vcpus(cpu, bh_countof(users), users, &chosen);
-	list = sizing_format_cpus(&chosen);
-	assert_string_equal(list, expected);
-}
-
-static void quota_rounds_up_to_the_least_used_vcpus(void **unused)
-{
-	assert_vcpus("{'quota':-1}", "0-3");
-	assert_vcpus("{'quota':1000}", "1");
-	assert_vcpus("{'quota':1001,'period':1000}", "1,3");
-	assert_vcpus("{'quota':900000}", "0-3");
-}
-
-static void cpuset_keeps_its_numbers_if_the_guest_has_them(void **unused)
-{
-	assert_vcpus("{'cpus':'0,2'}", "0,2");
-	assert_vcpus("{'cpus':'0,2','quota':100000}", "2");
-	assert_vcpus("{'cpus':'0,62-63'}", "1-3");
-	assert_vcpus("{'cpus':'0-63'}", "0-3");
-}
-
-static uint64_t pod_bytes(const char *annotations)
+static void assert_pod(const char *annotations, int64_t bytes, int64_t quota, uint64_t period)
 {
 	bh_auto(bh_freep) char *json = bh_format("{'annotations':{%s}}", annotations);
 	bh_auto(bh_message_freep) Oci__Spec *spec = decode(json, &oci__spec__descriptor);
+	Oci__Memory memory;
+	Oci__Cpu cpu;
 
-	return sizing_pod_bytes(spec);
+	sizing_read_pod(spec, &memory, &cpu);
+	assert_int_equal(memory.limit, bytes);
+	assert_int_equal(cpu.quota, quota);
+	assert_int_equal(cpu.period, period);
 }
 
 static void pod_size_comes_from_containerd_or_crio(void **unused)
 {
-	assert_int_equal(pod_bytes("'io.kubernetes.cri.sandbox-memory':'4096'"), 4096);
-	assert_int_equal(pod_bytes("'io.kubernetes.cri.sandbox-memory':'-1'"), 0);
-	assert_int_equal(
-		pod_bytes("'pod-linux-resources.crio.io':'{\\'memory_limit_in_bytes\\':7}'"), 7);
-	assert_int_equal(pod_bytes("'io.kubernetes.cri-o.PodLinuxResources':'{'"), 0);
+	assert_pod("'io.kubernetes.cri.sandbox-memory':'4096'", 4096, 0, 0);
+	assert_pod("'io.kubernetes.cri.sandbox-memory':'-1'", 0, 0, 0);
+	assert_pod(
+		"'io.kubernetes.cri.sandbox-cpu-quota':'5','io.kubernetes.cri.sandbox-cpu-period':'2'",
+		0, 5, 2);
+	assert_pod("'io.kubernetes.cri.sandbox-cpu-quota':'-1'", 0, 0, 0);
+	assert_pod("'pod-linux-resources.crio.io':"
+		   "'{\\'memory_limit_in_bytes\\':7,\\'cpu_quota\\':5,\\'cpu_period\\':2}'",
+		   7, 5, 2);
+	assert_pod("'io.kubernetes.cri-o.PodLinuxResources':'{'", 0, 0, 0);
 }
 
 int main(void)
@@ -167,12 +186,13 @@ int main(void)
 		cmocka_unit_test(ram_is_the_smallest_class_with_room_for_the_kernel),
 		cmocka_unit_test(a_pod_of_any_size_boots_within_its_overhead),
 		cmocka_unit_test(a_pod_with_no_overhead_still_gets_a_guest_that_boots),
-		cmocka_unit_test(a_reservation_is_there_at_boot_unless_the_operator_caps_it),
+		cmocka_unit_test(a_reservation_is_there_at_the_start_unless_the_operator_caps_it),
 		cmocka_unit_test(only_a_container_with_no_limit_gains_by_asking),
 		cmocka_unit_test(a_guest_grows_by_blocks_that_its_kernel_can_take),
 		cmocka_unit_test(a_tmpfs_is_sized_from_the_hosts_memory),
-		cmocka_unit_test(quota_rounds_up_to_the_least_used_vcpus),
-		cmocka_unit_test(cpuset_keeps_its_numbers_if_the_guest_has_them),
+		cmocka_unit_test(large_limits_share_one_template_and_grow_from_it),
+		cmocka_unit_test(a_small_guest_stays_in_its_class_on_a_large_host),
+		cmocka_unit_test(qemus_allowance_grows_with_the_spare_region),
 		cmocka_unit_test(pod_size_comes_from_containerd_or_crio),
 	};
 

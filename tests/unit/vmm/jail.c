@@ -1,6 +1,7 @@
 /* The jail of bulkhead-vm, from the inside. */
 #include "vmm/jail.h"
 
+#include <linux/kvm.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -67,12 +68,13 @@ static const struct attempt {
 	{ SYS_io_uring_setup }, { SYS_keyctl, -1 },
 };
 
-static const struct jail_syscall *engine_syscalls;
+static const struct engine_ops *engine;
+static struct engine_machine machine = { .vcpus = 2, .vcpus_max = 2 };
 
 static void try_on_the_loop(void)
 {
 	confine_process();
-	check(vmm_jail_loop(engine_syscalls, NULL, false, &err) == 0);
+	check(vmm_jail_loop(engine, &machine, &err) == 0);
 	syscall(attempt->number, attempt->first, attempt->second, 0, 0, 0);
 }
 
@@ -104,13 +106,23 @@ static void the_loop_dies_on_a_call_outside_its_list_and_can_open_nothing(void *
 	const struct engine_ops *engines[] = { &kvm_engine_ops, &qemu_engine_ops };
 
 	for (size_t i = 0; i < bh_countof(engines); i++) {
-		engine_syscalls = engines[i]->syscalls;
+		engine = engines[i];
 		assert_all_forbidden(try_on_the_loop);
 		assert_int_equal(status_of(&(struct attempt){ SYS_openat, -1 }, try_on_the_loop),
 				 KILLED_BY_FILTER);
 		assert_int_equal(status_of(&(struct attempt){ SYS_pwrite64, -1 }, try_on_the_loop),
 				 KILLED_BY_FILTER);
 	}
+}
+
+static void only_a_vm_that_lacks_vcpus_may_create_one(void **unused)
+{
+	const struct attempt create = { SYS_ioctl, -1, KVM_CREATE_VCPU };
+
+	engine = &kvm_engine_ops;
+	assert_int_equal(status_of(&create, try_on_the_loop), KILLED_BY_FILTER);
+	machine.vcpus_max++;
+	assert_int_equal(status_of(&create, try_on_the_loop), 0);
 }
 
 static void a_file_worker_dies_on_a_call_outside_its_list_and_can_send_nothing(void **unused)
@@ -125,6 +137,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_process_sees_no_host_file_process_or_network),
 		cmocka_unit_test(the_loop_dies_on_a_call_outside_its_list_and_can_open_nothing),
+		cmocka_unit_test(only_a_vm_that_lacks_vcpus_may_create_one),
 		cmocka_unit_test(
 			a_file_worker_dies_on_a_call_outside_its_list_and_can_send_nothing),
 	};

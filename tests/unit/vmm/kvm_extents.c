@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -20,11 +21,14 @@ static uint8_t *new_ram(void)
 
 static int set_up(void **unused)
 {
+	bh_auto(bh_closep) int pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+
 	original = new_ram();
 	clone = new_ram();
+	madvise(original, SIZE, MADV_NOHUGEPAGE);
 	original[0] = original[3 * PAGE - 1] = original[8 * BH_MIB + 77] = original[SIZE - 1] = 1;
 	fd = memfd_create("memory", MFD_CLOEXEC);
-	return extents_save(original, SIZE, fd, &list, &err);
+	return extents_save(original, SIZE, pagemap_fd, fd, &list, &err);
 }
 
 static int tear_down(void **unused)
@@ -62,6 +66,14 @@ static void without_sharing_no_page_is_the_files(void **unused)
 	assert_int_equal(clone[SIZE - 1], 1);
 }
 
+static void memory_that_was_never_touched_is_not_read(void **unused)
+{
+	unsigned char resident[2 * CHUNK / PAGE];
+
+	assert_int_equal(mincore(original + 2 * CHUNK, 2 * CHUNK, resident), 0);
+	assert_null(memchr(resident, 1, sizeof(resident)));
+}
+
 static void a_short_file_is_refused(void **unused)
 {
 	assert_int_equal(ftruncate(fd, SIZE - PAGE), 0);
@@ -91,6 +103,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		extents_test(a_clone_equals_the_original_and_never_changes_the_file),
 		extents_test(without_sharing_no_page_is_the_files),
+		extents_test(memory_that_was_never_touched_is_not_read),
 		extents_test(a_short_file_is_refused),
 		extents_test(extents_outside_ram_are_refused),
 	};

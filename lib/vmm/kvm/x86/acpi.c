@@ -81,7 +81,7 @@ struct packed madt_ioapic {
 	uint32_t first_line;
 };
 
-/* The byte that makes them sum to zero. */
+/* Returns the byte that makes the data sum to zero. */
 static uint8_t checksum(const void *data, size_t size)
 {
 	uint8_t sum = 0;
@@ -146,7 +146,10 @@ static void describe_slot(struct bh_buf *out, unsigned slot, bool hidden)
 	aml_device(out, name, &body);
 }
 
-/* Linux rescans only a container, on a notice from a Generic Event Device (section 5.6.9). */
+/*
+ * Describes a slot that appears later. Linux rescans only a container, on a notice from a Generic
+ * Event Device (section 5.6.9).
+ */
 static void describe_hidden_slot(struct bh_buf *out, unsigned slot)
 {
 	struct bh_buf container = identify("ACPI0004", 0), events = identify("ACPI0013", 0);

@@ -29,7 +29,7 @@ enum {
 #define LE16(value) (uint8_t)(value), (uint8_t)((value) >> 8)
 #define LE32(value) LE16(value), LE16((value) >> 16)
 
-/* A PkgLength, which counts its own bytes too. */
+/* Emits a PkgLength, which counts its own bytes too. */
 static void emit_length(struct bh_buf *out, size_t size)
 {
 	if (size + 1 < 1 << 6)

@@ -14,12 +14,12 @@ void aml_scope(struct bh_buf *out, const char *name, struct bh_buf *body);
 void aml_device(struct bh_buf *out, const char *name, struct bh_buf *body);
 void aml_name_resources(struct bh_buf *out, const char *name, struct bh_buf *resources);
 
-/* A method's statements. */
+/* These emit a method's statements. */
 void aml_return(struct bh_buf *out, const char *name);
 void aml_store(struct bh_buf *out, uint8_t value, const char *name);
 void aml_notify(struct bh_buf *out, const char *device, uint8_t event);
 
 void aml_resource_memory(struct bh_buf *out, uint32_t gpa, uint32_t size);
 void aml_resource_ports(struct bh_buf *out, uint16_t port, uint8_t count);
-/* Edge-triggered, active high and not shared. */
+/* Emits an interrupt that is edge-triggered, active high and not shared. */
 void aml_resource_interrupt(struct bh_buf *out, uint32_t line);

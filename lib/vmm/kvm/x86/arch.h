@@ -3,6 +3,10 @@
 
 #include "vmm/kvm/x86/layout.h"
 
+/* The requests to KVM that arch_init_vcpu and arch_prepare_vcpu make. */
+#define ARCH_NEW_VCPU_REQUESTS(entry) \
+	entry(KVM_SET_CPUID2), entry(KVM_GET_MSRS), entry(KVM_SET_MSRS)
+
 /* The requests to KVM that arch_save makes. */
 /* clang-format off */
 #define ARCH_SAVE_REQUESTS(entry) \

@@ -2,9 +2,9 @@
 #include <sys/stat.h>
 
 #include "base/file_io.h"
-#include "vmm/kvm/x86/vmlinux.h"
 #include "vmm/kvm/x86/acpi.h"
 #include "vmm/kvm/x86/platform.h"
+#include "vmm/kvm/x86/vmlinux.h"
 
 #define START_INFO_MAGIC 0x336ec578
 #define COMMAND_LINE_SIZE 2048
@@ -73,9 +73,10 @@ static int load_initramfs(struct machine *machine, const struct vmlinux *kernel,
 	return bh_read_at(fd, machine->ram.base + gpa, file.st_size, 0, err);
 }
 
-/* What firmware would do. Without the MTRRs, Linux also gives up on the PAT. */
-static int set_up_msrs(int vcpu_fd, struct bh_err *err)
+/* Sets the MSRs that firmware would. Without the MTRRs, Linux also gives up on the PAT. */
+int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err)
 {
+	int vcpu_fd = vcpu->fd;
 	uint64_t misc = 0;
 
 	if (msr_read(vcpu_fd, MSR_MISC_ENABLE, &misc, err) < 0 ||
@@ -95,7 +96,10 @@ static struct kvm_segment flat_segment(uint16_t selector, uint8_t type)
 				     .g = 1 };
 }
 
-/* 32-bit protected mode without paging. The kernel loads a GDT of its own before it needs one. */
+/*
+ * Puts the vCPU in 32-bit protected mode without paging. The kernel loads a GDT of its own before
+ * it needs one.
+ */
 static int set_up_entry(int vcpu_fd, uint64_t entry_gpa, struct bh_err *err)
 {
 	const uint8_t code = 0xb, data = 0x3, busy_task = 0xb;
@@ -121,7 +125,7 @@ static void describe_machine(struct machine *machine, struct start_info *info)
 {
 	bh_auto(bh_buf_free) struct bh_buf tables = { 0 };
 	struct acpi_machine description = {
-		.vcpus = machine->config->vcpus,
+		.vcpus = machine->config->vcpus_max,
 		.slots = SLOT_COUNT,
 		.hidden_slot = machine->slots[SLOT_BALLOON].device ? -1 : SLOT_BALLOON,
 	};
@@ -154,7 +158,7 @@ int arch_boot(struct machine *machine, const char *command_line, struct bh_err *
 		return bh_wrap(err, "load the initramfs");
 	describe_machine(machine, &info);
 	for (unsigned i = 0; i < machine->config->vcpus; i++)
-		if (set_up_msrs(machine->vcpus[i].fd, err) < 0)
+		if (arch_prepare_vcpu(&machine->vcpus[i], err) < 0)
 			return bh_wrap(err, "set up vCPU %u", i);
 	return set_up_entry(machine->vcpus[0].fd, kernel.entry_gpa, err);
 }

@@ -52,7 +52,7 @@ static void set_field(uint32_t *word, unsigned low_bit, unsigned width, uint32_t
 	*word = (*word & ~(largest << low_bit)) | bh_min(value, largest) << low_bit;
 }
 
-/* How many bits of an APIC id number the cores. */
+/* Returns how many bits of an APIC id number the cores. */
 static unsigned core_bits(unsigned vcpus)
 {
 	return vcpus > 1 ? 32 - __builtin_clz(vcpus - 1) : 0;
@@ -71,7 +71,7 @@ static void clear_leaf(struct kvm_cpuid_entry2 *leaf)
 	leaf->eax = leaf->ebx = leaf->ecx = leaf->edx = 0;
 }
 
-/* Cores have the first two levels to themselves, and share the rest. */
+/* Gives each core the first two levels of cache to itself, and has all share the rest. */
 static void shape_cache(struct kvm_cpuid_entry2 *leaf, unsigned vcpus)
 {
 	unsigned type = leaf->eax & 0x1f, level = leaf->eax >> 5 & 7;
@@ -140,7 +140,7 @@ static void shape_topology(struct cpuid *cpuid, uint32_t function, unsigned vcpu
 	cpuid->count += bh_countof(levels);
 }
 
-/* The size of an XSAVE area that holds these components. */
+/* Returns the size of an XSAVE area that holds these components. */
 static uint32_t xsave_bytes(const struct cpuid *cpuid, uint32_t components)
 {
 	uint32_t size = XSAVE_LEGACY_BYTES;

@@ -20,7 +20,7 @@ void cpuid_shape(struct cpuid *cpuid, unsigned vcpus);
 /* Gives a shaped table one vCPU's identity. */
 void cpuid_identify(struct cpuid *cpuid, unsigned vcpu);
 
-/* A leaf that is missing reads as zeroes. */
+/* Returns a leaf, or zeroes if it is missing. */
 struct kvm_cpuid_entry2 cpuid_leaf(const struct cpuid *cpuid, uint32_t function, uint32_t index);
 
 /* The model and its features: what a booted guest relies on, and alike on all of a host's cores. */

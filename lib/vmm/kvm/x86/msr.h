@@ -24,10 +24,10 @@ struct msr_values {
 	struct kvm_msr_entry entries[MSRS_MAX];
 };
 
-/* Those that a template holds, in the order in which they are restored. */
+/* Lists the MSRs that a template holds, in the order in which they are restored. */
 int msr_list_saved(int kvm_fd, struct msr_list *out, struct bh_err *err);
 
-/* The same, from those that KVM lists. */
+/* Chooses that list from the MSRs that KVM lists. */
 void msr_choose_saved(const struct msr_list *listed, struct msr_list *out);
 
 /* Leaves out those that this vCPU does not have. */

@@ -16,14 +16,14 @@ int arch_init(struct machine *machine, struct bh_err *err)
 					      .args = { KVM_PMU_CAP_DISABLE } };
 	struct arch *arch = machine->arch = bh_new(struct arch);
 
-	if (config->vcpus == 0 || config->vcpus > VCPUS_MAX)
+	if (config->vcpus == 0 || config->vcpus_max > VCPUS_MAX)
 		return bh_refuse(err, EINVAL, "a guest has from 1 to %d vCPUs", VCPUS_MAX);
 	/* Before Linux 5.18 this fails, and only CPUID hides the performance counters. */
 	ioctl(machine->vm_fd, KVM_ENABLE_CAP, &no_counters);
 	arch->cpuid.count = CPUID_LEAVES_MAX;
 	if (kvm_call(config->kvm_fd, KVM_GET_SUPPORTED_CPUID, &arch->cpuid, err) < 0)
 		return bh_err_result(err);
-	cpuid_shape(&arch->cpuid, config->vcpus);
+	cpuid_shape(&arch->cpuid, config->vcpus_max);
 	return config->template_state_fd < 0 ? msr_list_saved(config->kvm_fd, &arch->msrs, err) : 0;
 }
 
@@ -55,7 +55,10 @@ void arch_interrupt(struct machine *machine, unsigned line)
 		      &(struct kvm_irq_level){ .irq = line, .level = level });
 }
 
-/* With reboot=panic_warm, Linux asks for a warm reboot only after a panic. */
+/*
+ * Tells a panic from a reboot. With reboot=panic_warm, Linux asks for a warm reboot only after a
+ * panic.
+ */
 static const char *reason_for_reset(const struct machine *machine)
 {
 	uint16_t flag;

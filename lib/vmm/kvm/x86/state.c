@@ -47,7 +47,7 @@ static int restore_part(int fd, const struct part *part, struct bh_reader *in, s
 }
 
 /*
- * Every vCPU gets the same TSC, which KVM takes as a request to keep them in step. A deadline that
+ * Gives every vCPU the same TSC, which KVM takes as a request to keep them in step. A deadline that
  * has just passed reads as 0 with its interrupt still undelivered, so let it pass again.
  */
 static void settle_times(struct msr_values *msrs, uint64_t tsc)
@@ -126,7 +126,10 @@ int arch_save(struct machine *machine, struct bh_buf *out, struct bh_err *err)
 	return 0;
 }
 
-/* Each boot of the host measures its TSC a little differently. */
+/*
+ * Sets the saved rate unless the host's is close to it. Each boot of the host measures its TSC a
+ * little differently.
+ */
 static int restore_tsc_rate(int vcpu_fd, uint64_t saved_khz, struct bh_err *err)
 {
 	int khz = kvm_call(vcpu_fd, KVM_GET_TSC_KHZ, 0, err);

@@ -8,6 +8,9 @@ struct vmlinux {
 	uint64_t end_gpa;
 };
 
-/* ram is zeroed guest memory from address 0. Only [lowest_gpa, ram_size) is written. */
+/*
+ * Loads the kernel into ram, which is zeroed guest memory from address 0. Only [lowest_gpa,
+ * ram_size) is written.
+ */
 int vmlinux_load(int fd, uint8_t *ram, uint64_t lowest_gpa, uint64_t ram_size, struct vmlinux *out,
 		 struct bh_err *err);

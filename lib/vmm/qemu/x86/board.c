@@ -1,6 +1,7 @@
 /* The PC that QEMU builds. */
 #include <inttypes.h>
 
+#include "base/alloc.h"
 #include "vmm/cmdline.h"
 #include "vmm/qemu/command.h"
 #include "vmm/x86/tsc.h"
@@ -16,10 +17,19 @@ static const char *processor_model(const struct launch *launch)
 	return "max,-svm,-la57,-erms,-fsrm,-3dnow,-3dnowext,-sse4a";
 }
 
+/*
+ * Returns how many vCPUs the board starts with. Linux takes an emulated board for a real one, and
+ * ignores its empty places. So that has all its vCPUs, which share a thread and sleep until used.
+ */
+static unsigned present_vcpus(const struct launch *launch)
+{
+	return launch->engine == VM_ENGINE_QEMU_TCG ? launch->vcpus_max : launch->vcpus;
+}
+
 static void add_cmdline(struct qemu_command *command, const struct launch *launch)
 {
-	bh_auto(bh_freep) char *cmdline =
-		vm_kernel_cmdline(launch->engine, launch->mitigations, launch->debug);
+	bh_auto(bh_freep) char *cmdline = vm_kernel_cmdline(launch->engine, launch->vcpus,
+							    launch->mitigations, launch->debug);
 
 	/* The kernel's own measurement is wrong many times over if QEMU is preempted during it. */
 	if (launch->engine == VM_ENGINE_QEMU_TCG && !launch->from_template)
@@ -30,17 +40,25 @@ static void add_cmdline(struct qemu_command *command, const struct launch *launc
 }
 
 /*
- * The board is a Q35 with a bridge, whose slots can be filled later. The i440FX needs no bridge,
- * but its firmware works out each device's interrupt in a loop that doubles the time of a start
- * from a template.
+ * Asks for a Q35 with a bridge, whose slots can be filled later. The i440FX needs no bridge, but
+ * its firmware works out each device's interrupt in a loop that doubles the time of a start from a
+ * template.
  */
 void qemu_add_board(struct qemu_command *command, const struct launch *launch)
 {
 	qemu_add(command, "-machine", "q35,memory-backend=ram,%s",
 		 "graphics=off,hpet=off,i8042=off,sata=off,smbus=off,smm=off,usb=off,vmport=off");
 	qemu_add(command, "-cpu", "%s", processor_model(launch));
-	qemu_add(command, "-smp", "%u", launch->vcpus);
+	qemu_add(command, "-smp", "%u,maxcpus=%u,sockets=1,threads=1", present_vcpus(launch),
+		 launch->vcpus_max);
 	qemu_add(command, "-device", "pci-bridge,id=slots,addr=2,chassis_nr=1,shpc=off,msi=off");
 	qemu_add(command, "-bios", "qboot.rom");
 	add_cmdline(command, launch);
+}
+
+char *qemu_vcpu_device(unsigned number)
+{
+	return bh_format("{\"driver\":\"host-x86_64-cpu\",\"id\":\"vcpu%u\",\"socket-id\":0,"
+			 "\"core-id\":%u,\"thread-id\":0}",
+			 number, number);
 }
