@@ -11,6 +11,7 @@
 #include "agent/container/group.h"
 #include "agent/cpus.h"
 #include "agent/memory/memory.h"
+#include "agent/mounts/disk.h"
 #include "agent/mounts/volumes.h"
 #include "agent/net/net.h"
 #include "agent/service.h"
@@ -20,8 +21,8 @@
 #include "protocol/agent.pb-c.h"
 
 static const struct agent_service *const services[] = {
-	&clock_service, &container_service, &cpus_service,    &group_service,	  &memory_service,
-	&net_service,	&prime_service,	    &volumes_service, &writeback_service,
+	&clock_service,	 &container_service, &cpus_service,  &disk_service,    &group_service,
+	&memory_service, &net_service,	     &prime_service, &volumes_service, &writeback_service,
 };
 
 static struct ttrpc_server *server;

@@ -37,6 +37,7 @@ agent_dep = declare_dependency(
     'memory/reclaim.c',
     'mounts/copy.c',
     'mounts/dev.c',
+    'mounts/disk.c',
     'mounts/mount.c',
     'mounts/rootfs.c',
     'mounts/submounts.c',

@@ -18,6 +18,7 @@
 #include "agent/container/program.h"
 #include "agent/container/sysctl.h"
 #include "agent/container/terminal.h"
+#include "agent/mounts/mount.h"
 #include "agent/mounts/rootfs.h"
 #include "agent/mounts/submounts.h"
 #include "agent/share/change_feed.h"
@@ -174,11 +175,25 @@ static int load_seccomp(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
+/*
+ * A root on the disk gives no way to reach the share later. So this opens the folder that holds the
+ * container's volumes, as a mount of its own, from which ".." leads nowhere.
+ */
+static int open_volumes(const struct launch *launch, int *fd, struct bh_err *err)
+{
+	if (!launch->first || !launch->container->root_on_disk)
+		return 0;
+	*fd = mount_clone_shared(launch->container->root_share_path, err);
+	return bh_min(*fd, 0);
+}
+
 static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 {
 	const Oci__Spec *spec = launch->container->spec;
+	bh_auto(bh_closep) int volumes_fd = -1;
 
 	if (detach(launch, err) < 0 || files_catch_up(err) < 0 ||
+	    open_volumes(launch, &volumes_fd, err) < 0 ||
 	    attributes_grant(launch->process, spec->linux_, launch->first, err) < 0)
 		return bh_err_result(err);
 	if ((launch->first ? build_container : join_container)(launch, err) < 0 ||
@@ -188,10 +203,11 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 	if (program_find(launch->process->args[0], getenv("PATH"), path, err) < 0 ||
 	    report(launch, LAUNCH_READY, 0, -1, err) < 0)
 		return bh_err_result(err);
-	if (launch->first && (await_go_ahead(launch, err) < 0 || files_catch_up_inside(err) < 0 ||
-			      oci_hooks_run("startContainer", spec->hooks->start_container,
-					    spec->hooks->n_start_container,
-					    launch->container->hook_state, NULL, err) < 0))
+	if (launch->first &&
+	    (await_go_ahead(launch, err) < 0 || files_catch_up_inside(volumes_fd, err) < 0 ||
+	     oci_hooks_run("startContainer", spec->hooks->start_container,
+			   spec->hooks->n_start_container, launch->container->hook_state, NULL,
+			   err) < 0))
 		return bh_err_result(err);
 	return launch->first && launch->container->suspendable ? monitor_fork(err) : 0;
 }

@@ -6,6 +6,7 @@
 
 #include "agent/boot/boot.h"
 #include "agent/mounts/dev.h"
+#include "agent/mounts/disk.h"
 #include "agent/mounts/mount.h"
 #include "base/alloc.h"
 #include "base/path.h"
@@ -35,7 +36,8 @@ int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, stru
 		bh_alloc(1, sizeof(*rootfs) + request->n_mounts * sizeof(struct mount));
 
 	rootfs->spec = request->spec;
-	rootfs->root_fd = mount_clone_shared(request->root_share_path, err);
+	rootfs->root_fd = request->root_on_disk ? disk_clone_root(err)
+						: mount_clone_shared(request->root_share_path, err);
 	if (rootfs->root_fd < 0)
 		return bh_classify(err, BH_ERR_GUEST_FAILED);
 	for (size_t i = 0; i < request->n_mounts; i++)

@@ -110,6 +110,8 @@ static int take_location(Agent__CreateRequest *request, const char *path, const 
 	size_t count = count_to_parent(request, path);
 	Agent__Mount *parent = count ? request->mounts[count - 1] : NULL;
 
+	if (!parent && request->root_on_disk)
+		return 0;
 	if (bh_streq(path, "/"))
 		replace(&request->root_share_path, source);
 	else if (parent && !(parent->share_path && mount_is_bind(parent->spec)))

@@ -262,9 +262,9 @@ int files_start(struct bh_err *err)
 	return sent < 0 ? bh_fail(err, (int)-sent, "follow the host's changes to files") : 0;
 }
 
-static int catch_up_through(const char *dir, struct bh_err *err)
+static int catch_up_through(int at_fd, const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_closep) int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	bh_auto(bh_closep) int fd = openat(at_fd, dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (fd < 0 || ioctl(fd, FS_FEED_CATCH_UP) < 0)
 		return bh_fail(err, errno, "catch up with the host's changes to files");
@@ -273,13 +273,13 @@ static int catch_up_through(const char *dir, struct bh_err *err)
 
 int files_catch_up(struct bh_err *err)
 {
-	return following ? catch_up_through(AGENT_SHARE, err) : 0;
+	return following ? catch_up_through(AT_FDCWD, AGENT_SHARE, err) : 0;
 }
 
 /* A root that is a tmpfs, or that the user may not read, leaves no way to ask. */
-int files_catch_up_inside(struct bh_err *err)
+int files_catch_up_inside(int volumes_fd, struct bh_err *err)
 {
-	int result = following ? catch_up_through("/", err) : 0;
+	int result = following ? catch_up_through(volumes_fd, volumes_fd < 0 ? "/" : ".", err) : 0;
 
 	return result == -ENOTTY || result == -EACCES ? 0 : result;
 }

@@ -18,5 +18,8 @@ void files_widen_read_ahead(void);
  */
 int files_catch_up(struct bh_err *err);
 
-/* Does the same for a process that has entered its container. */
-int files_catch_up_inside(struct bh_err *err);
+/*
+ * Does the same for a process that has entered its container. If its root is not in the share,
+ * volumes_fd is a folder that is; otherwise it is -1.
+ */
+int files_catch_up_inside(int volumes_fd, struct bh_err *err);

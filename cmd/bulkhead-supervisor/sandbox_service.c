@@ -8,6 +8,7 @@
 #include "base/message.h"
 #include "guest/client.h"
 #include "oci/spec.h"
+#include "sandbox/disk.h"
 #include "supervisor.h"
 
 /* How often a call that waits for an exit asks whether its caller is still there. */
@@ -85,6 +86,20 @@ static int handle_describe(struct ttrpc_call *call, const void *unused, struct b
 	return ttrpc_reply(call, reply);
 }
 
+static int handle_set_disk(struct ttrpc_call *call, const void *layers, struct bh_err *err)
+{
+	struct sandbox *sandbox = sandbox_of(call);
+
+	return sandbox_await_ready(sandbox, err) ?: sandbox_set_disk(sandbox, layers, err);
+}
+
+static int handle_measure_disk(struct ttrpc_call *call, const void *unused, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Disk__Usage *usage = NULL;
+
+	return sandbox_measure_disk(sandbox_of(call), &usage, err) ?: ttrpc_reply(call, usage);
+}
+
 static int take_lease(struct ttrpc_call *call, struct bh_err *err)
 {
 	if (ttrpc_fds(call)->count != 1)
@@ -126,7 +141,9 @@ static int create(struct supervisor *supervisor, const Sandbox__V1__CreateReques
 					     request->joined_output };
 	struct container *container = process_container(init);
 	bh_auto(bh_freep) char *dir = copy_dir(supervisor);
-	const struct container_config config = { request->bundle, dir, .shell_statuses = true };
+	const struct container_config config = { request->bundle, dir,
+						 .root_on_disk = request->root_on_disk,
+						 .shell_statuses = true };
 
 	if (container_prepare(container, &config, err) < 0 ||
 	    send_streams(init, &stdio, lease_fd, err) < 0)
@@ -320,6 +337,8 @@ const struct ttrpc_service sandbox_service = {
 			{ "Detach", handle_detach },
 			{ "Stop", handle_stop },
 			{ "Describe", handle_describe },
+			{ "SetDisk", handle_set_disk },
+			{ "MeasureDisk", handle_measure_disk },
 			{ "Create", handle_create },
 			{ "StartContainer", handle_start_container },
 			{ "Pause", handle_pause },

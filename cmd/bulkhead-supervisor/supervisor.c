@@ -58,6 +58,7 @@ int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *c
 		.dir = config->dir,
 		.spec = config->spec,
 		.systemd_cgroup = config->systemd_cgroup,
+		.disk = config->disk,
 		.no_ingress = config->no_ingress,
 		.extra_policy = config->extra_policy,
 		.extra_origin = config->extra_origin,

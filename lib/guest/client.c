@@ -18,6 +18,7 @@
 #define AGENT (&agent__agent__descriptor)
 #define CLOCK (&clock__clock__descriptor)
 #define CPUS (&cpus__cpus__descriptor)
+#define DISK (&disk__disk__descriptor)
 #define MEMORY (&memory__memory__descriptor)
 #define NETWORK (&net__network__descriptor)
 #define VOLUMES (&volume__volumes__descriptor)
@@ -300,6 +301,21 @@ int agent_add_socket(struct agent_client *agent, const Net__Socket *socket, stru
 int agent_remove_socket(struct agent_client *agent, const Net__Socket *socket, struct bh_err *err)
 {
 	return call(agent, NETWORK, "RemoveSocket", socket, NULL, CHANGE_MS, err);
+}
+
+int agent_mount_disk(struct agent_client *agent, struct bh_err *err)
+{
+	return call(agent, DISK, "Mount", NULL, NULL, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_measure_disk(struct agent_client *agent, Disk__Usage **out, struct bh_err *err)
+{
+	return call(agent, DISK, "Measure", NULL, out, QUERY_MS, err);
+}
+
+int agent_stop_disk(struct agent_client *agent, struct bh_err *err)
+{
+	return call(agent, DISK, "Stop", NULL, NULL, CHANGE_MS, err);
 }
 
 int agent_lend_volume(struct agent_client *agent, const Volume__LendRequest *request,

@@ -10,6 +10,7 @@
 #include "base/err.h"
 #include "protocol/agent.pb-c.h"
 #include "protocol/clock.pb-c.h"
+#include "protocol/disk.pb-c.h"
 #include "protocol/memory.pb-c.h"
 #include "protocol/network.pb-c.h"
 #include "protocol/volume.pb-c.h"
@@ -134,6 +135,14 @@ int agent_configure_network(struct agent_client *agent, const Net__Config *confi
 			    struct bh_err *err);
 int agent_add_socket(struct agent_client *agent, const Net__Socket *socket, struct bh_err *err);
 int agent_remove_socket(struct agent_client *agent, const Net__Socket *socket, struct bh_err *err);
+
+/* The disk */
+
+int agent_mount_disk(struct agent_client *agent, struct bh_err *err);
+int agent_measure_disk(struct agent_client *agent, Disk__Usage **out, struct bh_err *err);
+
+/* Kills every container, and leaves the disk's file system clean and out of use. */
+int agent_stop_disk(struct agent_client *agent, struct bh_err *err);
 
 /* Files */
 

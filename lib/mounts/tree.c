@@ -90,7 +90,7 @@ static bool needs_dev_mount(const Oci__Spec *spec)
 	for (size_t i = 0; i < spec->n_mounts; i++)
 		if (bh_streq(spec->mounts[i]->destination, "/dev"))
 			return false;
-	return spec->root->readonly;
+	return spec->root->path && spec->root->readonly;
 }
 
 static int add_entry(struct assembly *assembly, const Oci__Mount *mount, struct bh_err *err)
@@ -101,6 +101,14 @@ static int add_entry(struct assembly *assembly, const Oci__Mount *mount, struct 
 	return source_open(mount, assembly->rules, &entry->source, err) < 0
 		       ? wrap_mount_error(mount, err)
 		       : 0;
+}
+
+static int open_root(struct assembly *assembly, struct bh_err *err)
+{
+	if (assembly->spec->root->path)
+		return source_open_root(assembly->spec, assembly->rules, &assembly->root, err);
+	assembly->root.mount_fd = source_empty_tmpfs(0755, err);
+	return bh_min(assembly->root.mount_fd, 0);
 }
 
 static int open_sources(struct assembly *assembly, struct bh_err *err)
@@ -114,7 +122,7 @@ static int open_sources(struct assembly *assembly, struct bh_err *err)
 		return bh_fail(err, errno, "chdir %s", assembly->bundle);
 	if (private_folder_find(policy_private_folder(assembly->rules->policy), assembly->thread_fd,
 				&assembly->private, err) < 0 ||
-	    source_open_root(spec, assembly->rules, &assembly->root, err) < 0)
+	    open_root(assembly, err) < 0)
 		return bh_err_result(err);
 	assembly->entries = bh_alloc(spec->n_mounts + 1, sizeof(struct entry));
 	if (needs_dev_mount(spec) && add_entry(assembly, &dev_mount, err) < 0)
@@ -217,6 +225,13 @@ static int remount(int root_fd, const struct entry *entry, struct bh_err *err)
 	return entry->source.read_only ? overmount_set_read_only(fd, err) : 0;
 }
 
+/* Whether what a mount hides is the guest's own root, which the agent copies from by itself. */
+static bool hides_guest_root(const struct assembly *assembly, const struct entry *entry)
+{
+	return !assembly->spec->root->path &&
+	       !find_entry(assembly, entry - assembly->entries, entry->destination);
+}
+
 static int place(struct assembly *assembly, struct entry *entry, struct bh_err *err)
 {
 	const struct source *source = &entry->source;
@@ -240,7 +255,7 @@ static int place(struct assembly *assembly, struct entry *entry, struct bh_err *
 		return target_fd;
 	if (source->kind == SOURCE_HOST)
 		return source_attach(source->mount_fd, target_fd, "", err);
-	if (source->copy_up) {
+	if (source->copy_up && !hides_guest_root(assembly, entry)) {
 		entry->original = bh_format("/%u/original%zu", assembly->tree->number,
 					    assembly->tree->part_count);
 		if (add_part(assembly->tree, entry->original,
@@ -375,7 +390,7 @@ static int assemble(struct assembly *assembly, struct bh_err *err)
 		if (assembly->entries[i].placeholder_fd >= 0 &&
 		    overmount_set_read_only(assembly->entries[i].placeholder_fd, err) < 0)
 			return bh_err_result(err);
-	if (assembly->spec->root->readonly &&
+	if ((assembly->spec->root->readonly || !assembly->spec->root->path) &&
 	    overmount_set_read_only(assembly->root.mount_fd, err) < 0)
 		return bh_err_result(err);
 	return restrict_paths(assembly, err);

@@ -30,7 +30,8 @@ struct tree {
 
 /*
  * Builds a tree, which the VM cannot see until its parts are published. Relative paths in the spec
- * start at the bundle.
+ * start at the bundle. If the spec's root has no path, the guest has a root of its own, and the
+ * tree's is an empty, read-only folder that only holds the mounts.
  */
 int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
 	       const struct share_rules *rules, struct tree **out, struct bh_err *err);

@@ -5,6 +5,7 @@ foreach name : [
   'checkpoint',
   'clock',
   'cpus',
+  'disk',
   'gate',
   'machine',
   'memory',

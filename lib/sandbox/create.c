@@ -35,6 +35,18 @@ static int check_not_cancelled(void *context, struct bh_err *err)
 	return 0;
 }
 
+static int choose_root(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+
+	if (!c->config->root_on_disk)
+		return 0;
+	if (c->config->restore)
+		return bh_refuse(err, ENOTSUP, "a checkpoint cannot be restored onto a disk");
+	free(bh_take(&c->container->spec->root->path));
+	return sandbox_check_disk(c->sandbox, err);
+}
+
 static int apply_policy(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -115,6 +127,7 @@ static int translate(void *context, struct bh_err *err)
 	if (translate_spec(c->container, &c->container->request, err) < 0)
 		return bh_err_result(err);
 	request = c->container->request;
+	request->has_root_on_disk = request->root_on_disk = c->config->root_on_disk;
 	request->hook_state = bh_strdup(c->config->hook_input);
 	request->has_no_new_keyring = request->no_new_keyring = c->config->no_new_keyring;
 	request->has_as_a_shell = request->as_a_shell = c->config->shell_statuses;
@@ -137,6 +150,7 @@ int container_prepare(struct container *container, const struct container_config
 		      struct bh_err *err)
 {
 	static const struct step steps[] = {
+		{ "choose the root", choose_root },
 		{ "apply the policy", apply_policy },
 		{ "trust the gate", trust_gate },
 		{ "lend volumes", lend_volumes },
@@ -154,6 +168,13 @@ int container_prepare(struct container *container, const struct container_config
 	container->prepared = true;
 	container->host_pid = config->host_pid;
 	return steps_run(steps, check_not_cancelled, &c, err);
+}
+
+static int mount_disk(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+
+	return c->container->request->root_on_disk ? sandbox_mount_disk(c->sandbox, err) : 0;
 }
 
 /* A unix socket that is bound by name is replaced by one in the guest that leads to it. */
@@ -230,6 +251,7 @@ int container_create(struct container *container, struct bh_err *err)
 {
 	static const struct step steps[] = {
 		{ "await the guest", await_guest },
+		{ "mount the disk", mount_disk },
 		{ "relay sockets", relay_sockets },
 		{ "create in the guest", create_in_guest },
 		{ "enforce the limits", enforce_limits },

@@ -254,6 +254,7 @@ static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 
 	config.adopt = resources_adopt;
 	config.context = sandbox->resources;
+	config.has_disk = sandbox->disk.first_layers;
 	if (settings_check_files(settings, err) < 0)
 		return bh_err_result(err);
 	resources_size_vm(sandbox->resources, &config);

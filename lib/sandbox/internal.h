@@ -23,6 +23,13 @@ enum guest_phase {
 	GUEST_ENDED,
 };
 
+struct sandbox_disk {
+	Sandbox__V1__Disk *first_layers; /* constant; NULL if the sandbox has no disk */
+	pthread_mutex_t lock;		 /* held during each operation on the disk */
+	atomic_bool plugged;
+	bool stopped;
+};
+
 struct sandbox {
 	atomic_uint references;
 	struct sandbox_listener listener;
@@ -51,6 +58,7 @@ struct sandbox {
 	struct clock_sync
 		*_Atomic clock; /* NULL until a container has brought the guest the time */
 	atomic_bool has_had_streams;
+	struct sandbox_disk disk;
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t changed;
@@ -193,3 +201,14 @@ int streams_flush(struct container *container, struct bh_err *err);
 
 /* Puts the spec in the guest's terms, but for stdio and resources, or refuses it. */
 int translate_spec(struct container *container, Agent__CreateRequest **out, struct bh_err *err);
+
+/* disk.c */
+
+/* Fails unless the sandbox runs and has a disk. */
+int sandbox_check_disk(struct sandbox *sandbox, struct bh_err *err);
+
+/* Has a guest that is ready mount the disk, unless it has done so. */
+int sandbox_mount_disk(struct sandbox *sandbox, struct bh_err *err);
+
+/* Kills the containers and leaves the file system clean, if the disk is in use. */
+void sandbox_stop_disk(struct sandbox *sandbox);

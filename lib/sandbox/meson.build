@@ -12,6 +12,7 @@ sandbox_dep = declare_dependency(
     'checkpoint.c',
     'container.c',
     'create.c',
+    'disk.c',
     'exec.c',
     'guest.c',
     'process.c',

@@ -24,6 +24,7 @@ struct sandbox *sandbox_new(const struct sandbox_listener *listener, void *conte
 	sandbox->dir_fd = sandbox->notice_fd = sandbox->network_fd = -1;
 	pthread_mutex_init(&sandbox->parts, NULL);
 	pthread_mutex_init(&sandbox->lock, NULL);
+	pthread_mutex_init(&sandbox->disk.lock, NULL);
 	pthread_cond_init(&sandbox->changed, NULL);
 	return sandbox;
 }
@@ -45,6 +46,7 @@ void sandbox_release(struct sandbox *sandbox)
 	resources_free(sandbox->resources);
 	settings_free(sandbox->settings);
 	bh_message_free(sandbox->spec);
+	bh_message_free(sandbox->disk.first_layers);
 	bh_closep(&sandbox->network_fd);
 	bh_closep(&sandbox->notice_fd);
 	bh_closep(&sandbox->dir_fd);
@@ -98,6 +100,8 @@ static int keep_config(struct sandbox *sandbox, const struct sandbox_config *con
 	sandbox->settings = config->settings;
 	sandbox->id = bh_strdup(config->id);
 	sandbox->spec = copy_spec(config->spec);
+	if (config->disk)
+		sandbox->disk.first_layers = bh_message_copy(config->disk);
 	sandbox->no_ingress = config->no_ingress;
 	sandbox->own_process = config->own_process;
 	sandbox->dir_fd = open(config->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -284,6 +288,7 @@ void sandbox_stop(struct sandbox *sandbox)
 	struct container *container;
 
 	write_back_kill_all(sandbox);
+	sandbox_stop_disk(sandbox);
 	sandbox_cancel(sandbox);
 	stop_parts(sandbox);
 	while ((container = container_next(sandbox, 0))) {

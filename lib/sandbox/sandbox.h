@@ -8,6 +8,7 @@
 #include "base/err.h"
 #include "oci/oci.pb-c.h"
 #include "policy/policy.pb-c.h"
+#include "protocol/sandbox.pb-c.h"
 #include "settings/settings.h"
 
 struct audit;
@@ -39,6 +40,7 @@ struct sandbox_config {
 	const Oci__Spec *spec;
 	bool systemd_cgroup;
 	bool no_ingress; /* what listens in the guest is not opened on the host's side */
+	const Sandbox__V1__Disk *disk; /* optional: see disk.h */
 
 	const Policy__File *extra_policy; /* optional, checked: a layer over the installed ones */
 	const char *extra_origin;	  /* of that layer, for messages */
@@ -64,9 +66,9 @@ int sandbox_await_ready(struct sandbox *sandbox, struct bh_err *err);
 void sandbox_cancel(struct sandbox *sandbox);
 
 /*
- * Has the guest write back its shared mappings, ends the VM, and restores the network namespace.
- * Processes that still run end as if by SIGKILL, and calls in flight fail. It can be repeated. The
- * cgroup stays, so that its figures can be read, until sandbox_record_destroy.
+ * Has the guest write back its shared mappings and its disk, ends the VM, and restores the network
+ * namespace. Processes that still run end as if by SIGKILL, and calls in flight fail. It can be
+ * repeated. The cgroup stays, so that its figures can be read, until sandbox_record_destroy.
  */
 void sandbox_stop(struct sandbox *sandbox);
 

@@ -37,6 +37,7 @@ struct virtio_blk {
 const struct jail_syscall virtio_blk_syscalls[] = {
 	JAIL_ALLOW(epoll_create1),
 	JAIL_ALLOW(eventfd2),
+	JAIL_ALLOW(poll), /* for a virtio_blk_read_fn that waits */
 	JAIL_END,
 };
 

@@ -14,6 +14,13 @@ executable(
   build_by_default: get_option('b_sanitize') == 'none',
 )
 
+executable(
+  'on-disk',
+  'disk/on_disk.c',
+  dependencies: supervisor_dep,
+  build_by_default: get_option('b_sanitize') == 'none',
+)
+
 faulty_link_args = []
 foreach name : ['bh_write_all', 'clock_gettime', 'mmap64', 'pthread_barrier_wait', 'pthread_join', 'sched_getcpu']
   faulty_link_args += '-Wl,--wrap=' + name

@@ -242,6 +242,11 @@ int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err)
 	return begin(vm, __func__, err);
 }
 
+int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err)
+{
+	return serve(vm, __func__, err);
+}
+
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
 {
 	bh_guard(&fake_lock);
