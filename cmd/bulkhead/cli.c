@@ -97,7 +97,7 @@ static int parse_option(const struct cli_option *options, char **words, void *ar
 	return taken;
 }
 
-int cli_parse(const struct cli_option *options, bool options_first, char **words, void *args,
+int cli_parse(const struct cli_option *options, size_t last_operand, char **words, void *args,
 	      struct cli_parse_result *out, struct bh_err *err)
 {
 	bool only_operands = false;
@@ -108,7 +108,7 @@ int cli_parse(const struct cli_option *options, bool options_first, char **words
 
 		if (only_operands || words[0][0] != '-' || words[0][1] == '\0') {
 			append(&out->operands, *words);
-			only_operands |= options_first;
+			only_operands |= out->operands.count == last_operand;
 		} else if (bh_streq(*words, "--")) {
 			only_operands = true;
 		} else {

@@ -76,6 +76,7 @@ struct cli_command {
 	const char *summary;
 	size_t min_operands, max_operands;
 	bool options_first;		  /* all that follows the first operand is an operand too */
+	size_t command_operand;		  /* or the same from this one on, counted from 1 */
 	const struct cli_option *options; /* may be NULL */
 	size_t args_size;
 	int usage_status;   /* 0 for 1 */
@@ -101,8 +102,11 @@ struct cli_parse_result {
 	bool help;
 };
 
-/* Reads options as Go does: with one dash or two, and a value after "=" or as the next word. */
-int cli_parse(const struct cli_option *options, bool options_first, char **words, void *args,
+/*
+ * Reads options as Go does: with one dash or two, and a value after "=" or as the next word.
+ * If last_operand is not 0, all that follows so many operands is an operand too.
+ */
+int cli_parse(const struct cli_option *options, size_t last_operand, char **words, void *args,
 	      struct cli_parse_result *out, struct bh_err *err);
 
 /* Frees what cli_parse put in args. */

@@ -158,7 +158,8 @@ static int run_command(const struct cli_command *command, const struct globals *
 	struct cli_parse_result parsed;
 	struct bh_err err;
 	int status =
-		cli_parse(command->options, command->options_first, words, args, &parsed, &err);
+		cli_parse(command->options, command->options_first ? 1 : command->command_operand,
+			  words, args, &parsed, &err);
 	const struct cli_call call = { globals, args, parsed.operands.items,
 				       parsed.operands.count };
 
@@ -229,7 +230,7 @@ int main(int argc, char **argv)
 	fill_stdio();
 	signal(SIGCHLD, SIG_DFL); /* if it were ignored, we could learn no child's status */
 
-	if (cli_parse(global_options, true, argv + 1, &globals, &parsed, &err) < 0)
+	if (cli_parse(global_options, 1, argv + 1, &globals, &parsed, &err) < 0)
 		status = report(&err, 1);
 	else
 		status = dispatch(&globals, &parsed);

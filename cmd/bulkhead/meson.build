@@ -7,6 +7,7 @@ commit_header = vcs_tag(
 
 bulkhead = executable(
   'bulkhead',
+  'access.c',
   'caller.c',
   'check/check.c',
   'check/part_clock.c',
@@ -43,7 +44,6 @@ bulkhead = executable(
   'do/bundle.c',
   'do/do.c',
   'do/root.c',
-  'do/rules.c',
   'main.c',
   'manual.c',
   'named/data.c',

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "base/alloc.h"
+
 /* Reads digits with perhaps one point, and moves past them. Negative if there are none. */
 static long double read_decimal(const char **text)
 {
@@ -80,4 +82,13 @@ int units_parse_duration(const char *text, int64_t *ms, struct bh_err *err)
 	} while (*rest);
 	*ms = ((int64_t)total_ns + 999999) / 1000000;
 	return 0;
+}
+
+int units_parse_timeout(const char *text, int64_t *ms, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *in_seconds = bh_format("%ss", text);
+
+	if (!text[strspn(text, "0123456789.")] && units_parse_duration(in_seconds, ms, err) == 0)
+		return 0;
+	return units_parse_duration(text, ms, err);
 }

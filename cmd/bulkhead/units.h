@@ -8,3 +8,6 @@ int units_parse_size(const char *text, int64_t *bytes, struct bh_err *err);
 
 /* "500ms", "1m30s", "0.5h": Go's durations. What is left of a millisecond rounds up. */
 int units_parse_duration(const char *text, int64_t *ms, struct bh_err *err);
+
+/* The same, but a bare number is seconds, as it is to timeout(1). */
+int units_parse_timeout(const char *text, int64_t *ms, struct bh_err *err);

@@ -6,6 +6,7 @@
 #include "base/message.h"
 #include "base/path.h"
 #include "mounts/share_check.h"
+#include "oci/edit.h"
 #include "resources/quota.h"
 
 #define CPU_PERIOD_US 100000
@@ -118,18 +119,9 @@ void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 
 void restrict_set_variable(Oci__Process *process, const char *name, const char *value)
 {
-	char *entry = bh_format("%s=%s", name, value);
-	size_t kept = 0;
+	bh_auto(bh_freep) char *entry = bh_format("%s=%s", name, value);
 
-	for (size_t i = 0; i < process->n_env; i++) {
-		if (strncmp(process->env[i], entry, strlen(name) + 1) == 0)
-			free(process->env[i]);
-		else
-			process->env[kept++] = process->env[i];
-	}
-	process->env = bh_realloc(process->env, kept + 1, sizeof(char *));
-	process->env[kept] = entry;
-	process->n_env = kept + 1;
+	oci_put_variable(&process->env, &process->n_env, entry);
 }
 
 void restrict_environment(const struct policy *policy, Oci__Process *process)
@@ -184,8 +176,7 @@ int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, 
 	mount.source = path;
 	mount.n_options = 2;
 	mount.options = (char *[]){ "bind", "ro" };
-	spec->mounts = bh_realloc(spec->mounts, spec->n_mounts + 1, sizeof(Oci__Mount *));
-	spec->mounts[spec->n_mounts++] = bh_message_copy(&mount);
+	oci_add_mount(spec, bh_message_copy(&mount));
 	return 0;
 }
 

@@ -15,6 +15,7 @@ oci_dep = declare_dependency(
     'check_process.c',
     'check_resources.c',
     'documents.c',
+    'edit.c',
     'hook.c',
     'id_map.c',
     'lookup.c',

@@ -8,6 +8,7 @@
 #include "enforce/restrict.h"
 #include "json/json.h"
 #include "oci/documents.h"
+#include "oci/edit.h"
 #include "oci/spec.h"
 
 const char *const do_program_dirs[] = { "/usr",	  "/bin",   "/sbin",   "/lib",
@@ -76,26 +77,14 @@ int do_workspace(const struct do_args *args, char **out, struct bh_err *err)
 	return 0;
 }
 
-/* options are separated by commas. */
-static void add_mount(Oci__Spec *spec, const char *type, const char *source,
-		      const char *destination, const char *options)
+static void add_tmpfs(Oci__Spec *spec, const char *destination, const char *options)
 {
-	Oci__Mount *mount = bh_message_new(&oci__mount__descriptor);
-	bh_auto(bh_freep) char *copy = bh_strdup(options);
-
-	mount->type = bh_strdup(type);
-	mount->source = bh_strdup(source);
-	mount->destination = bh_strdup(destination);
-	for (char *rest = copy; rest;)
-		bh_strings_add(&mount->options, &mount->n_options, strsep(&rest, ","));
-	spec->mounts = bh_realloc(spec->mounts, spec->n_mounts + 1, sizeof(Oci__Mount *));
-	spec->mounts[spec->n_mounts++] = mount;
+	oci_add_mount(spec, oci_mount_new("tmpfs", "tmpfs", destination, options));
 }
 
-static void add_bind(Oci__Spec *spec, const char *source, const char *destination, bool writable)
+static void add_bind(Oci__Spec *spec, const char *path, bool writable)
 {
-	add_mount(spec, "bind", source, destination,
-		  writable ? "rbind,nodev" : "rbind,ro,rro,nodev");
+	oci_add_mount(spec, access_bind(path, path, writable));
 }
 
 static void add_host_programs(Oci__Spec *spec)
@@ -105,12 +94,12 @@ static void add_host_programs(Oci__Spec *spec)
 
 	for (const char *const *dir = do_program_dirs; *dir; dir++)
 		if (lstat(*dir, &found) == 0 && S_ISDIR(found.st_mode))
-			add_bind(spec, *dir, *dir, false);
+			add_bind(spec, *dir, false);
 	for (size_t i = 0; i < bh_countof(etc_globs); i++)
 		glob(etc_globs[i], i ? GLOB_APPEND : 0, NULL, &paths);
 	for (size_t i = 0; i < paths.gl_pathc; i++)
 		if (access(paths.gl_pathv[i], R_OK) == 0)
-			add_bind(spec, paths.gl_pathv[i], paths.gl_pathv[i], false);
+			add_bind(spec, paths.gl_pathv[i], false);
 	globfree(&paths);
 }
 
@@ -119,45 +108,9 @@ static void add_own_mounts(Oci__Spec *spec, const struct do_plan *plan)
 	bh_auto(bh_freep) char *home =
 		bh_format("nodev,mode=700,uid=%u,gid=%u", plan->uid, plan->gid);
 
-	add_mount(spec, "tmpfs", "tmpfs", "/tmp", "nodev,mode=1777");
-	add_mount(spec, "tmpfs", "tmpfs", "/var/tmp", "nodev,mode=1777");
-	add_mount(spec, "tmpfs", "tmpfs", DO_HOME, home);
-}
-
-/* SOURCE[:DESTINATION][:ro|:rw] */
-static int add_asked_mount(Oci__Spec *spec, const char *text, struct bh_err *err)
-{
-	bh_auto(bh_freep) char *copy = bh_strdup(text);
-	bh_auto(bh_freep) char *source = NULL;
-	char *rest = copy, *last = strrchr(copy, ':');
-	bool writable = bh_streq(last, ":rw");
-
-	if (writable || bh_streq(last, ":ro"))
-		*last = '\0';
-	source = realpath(strsep(&rest, ":"), NULL);
-	if (!source)
-		return bh_fail(err, errno, "--mount %s", copy);
-	if (rest && (rest[0] != '/' || strchr(rest, ':')))
-		return bh_refuse(
-			err, EINVAL,
-			"--mount %s: expected SOURCE[:DESTINATION][:ro|:rw], with an absolute destination",
-			text);
-	add_bind(spec, source, rest ?: source, writable);
-	return 0;
-}
-
-/* So that a mount inside another is never hidden by it, in whatever order they were given. */
-static void sort_by_depth(Oci__Mount **mounts, size_t count)
-{
-	for (size_t i = 1; i < count; i++) {
-		Oci__Mount *moved = mounts[i];
-		size_t at = i;
-
-		for (; at > 0 && strlen(mounts[at - 1]->destination) > strlen(moved->destination);
-		     at--)
-			mounts[at] = mounts[at - 1];
-		mounts[at] = moved;
-	}
+	add_tmpfs(spec, "/tmp", "nodev,mode=1777");
+	add_tmpfs(spec, "/var/tmp", "nodev,mode=1777");
+	add_tmpfs(spec, DO_HOME, home);
 }
 
 static int set_mounts(Oci__Spec *spec, const struct do_plan *plan, struct bh_err *err)
@@ -165,11 +118,15 @@ static int set_mounts(Oci__Spec *spec, const struct do_plan *plan, struct bh_err
 	if (!plan->args->rootfs)
 		add_host_programs(spec);
 	add_own_mounts(spec, plan);
-	add_bind(spec, plan->workspace, plan->workspace, true);
-	for (size_t i = 0; i < plan->args->mounts.count; i++)
-		if (add_asked_mount(spec, plan->args->mounts.items[i], err) < 0)
+	add_bind(spec, plan->workspace, true);
+	for (size_t i = 0; i < plan->args->access.mounts.count; i++) {
+		Oci__Mount *mount = NULL;
+
+		if (access_parse_mount(plan->args->access.mounts.items[i], &mount, err) < 0)
 			return bh_err_result(err);
-	sort_by_depth(spec->mounts, spec->n_mounts);
+		oci_add_mount(spec, mount);
+	}
+	oci_sort_mounts(spec);
 	return 0;
 }
 
@@ -182,19 +139,7 @@ static int set_environment(Oci__Process *process, const struct cli_list *asked, 
 	restrict_set_variable(process, "LANG", "C.UTF-8");
 	if (process->terminal)
 		restrict_set_variable(process, "TERM", getenv("TERM") ?: "xterm");
-	for (size_t i = 0; i < asked->count; i++) {
-		bh_auto(bh_freep) char *copy = bh_strdup(asked->items[i]);
-		char *value = copy;
-		const char *name = strsep(&value, "=");
-
-		if (!*name || !(value ?: getenv(name)))
-			return bh_refuse(
-				err, EINVAL,
-				"--env %s: expected NAME=VALUE, or the name of a variable that is set",
-				asked->items[i]);
-		restrict_set_variable(process, name, value ?: getenv(name));
-	}
-	return 0;
+	return access_add_variables(asked, &process->env, &process->n_env, err);
 }
 
 static Oci__Process *new_process(const struct do_plan *plan)
@@ -259,7 +204,7 @@ int do_spec(const struct do_plan *plan, Oci__Spec **out, struct bh_err *err)
 	spec->root->readonly = false;
 	spec->hostname = bh_strdup(DO_HOSTNAME);
 	share_namespaces(spec->linux_);
-	if (set_environment(spec->process, &plan->args->env, err) < 0 ||
+	if (set_environment(spec->process, &plan->args->access.env, err) < 0 ||
 	    set_mounts(spec, plan, err) < 0 || oci_spec_check(spec, err) < 0)
 		return bh_err_result(err);
 	*out = bh_take(&spec);

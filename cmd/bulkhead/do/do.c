@@ -7,11 +7,7 @@
 #include "commands.h"
 #include "creation.h"
 #include "do/plan.h"
-
-/* As in the shell, and in env(1) and timeout(1). */
-#define OWN_FAILURE_STATUS 125
-#define CANNOT_RUN_STATUS 126
-#define NOT_FOUND_STATUS 127
+#include "shell_status.h"
 
 #define OVERFLOW_ID 65534 /* what an owner is shown as, if our user namespace lacks it */
 
@@ -38,14 +34,6 @@ static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, 
 	return do_spec(plan, spec, err);
 }
 
-static int fail_as_a_shell(const struct bh_err *err)
-{
-	if (err->kind != BH_ERR_PROGRAM_NOT_FOUND && err->kind != BH_ERR_PROGRAM_NOT_EXECUTABLE)
-		return bh_err_result(err);
-	fprintf(stderr, "bulkhead: %s\n", err->text);
-	return err->kind == BH_ERR_PROGRAM_NOT_FOUND ? NOT_FOUND_STATUS : CANNOT_RUN_STATUS;
-}
-
 static int run_sandbox(const struct cli_call *call, Supervisor__V1__CreateRequest *request,
 		       struct bh_err *err)
 {
@@ -61,7 +49,7 @@ static int run_sandbox(const struct cli_call *call, Supervisor__V1__CreateReques
 	creation.job = CALLER_JOB_COMMAND;
 	if (creation_supervise(&creation, call->globals, &foreground, request, STDERR_FILENO, err) <
 	    0)
-		return fail_as_a_shell(err);
+		return shell_status_of(err);
 	return creation_run(&creation, false, err);
 }
 
@@ -78,7 +66,7 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	Supervisor__V1__CreateRequest request = SUPERVISOR__V1__CREATE_REQUEST__INIT;
 	Sandbox__V1__Config sandbox = SANDBOX__V1__CONFIG__INIT;
 
-	if (do_rules(plan.args, &rules, &origin, err) < 0 ||
+	if (access_policy(&plan.args->access, &rules, &origin, err) < 0 ||
 	    do_workspace(plan.args, &workspace, err) < 0)
 		return bh_err_result(err);
 	plan.workspace = workspace;
@@ -97,28 +85,13 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 }
 
 static const struct cli_option do_options[] = {
-	CLI_LIST("allow", 0, struct do_args, allow, "HOST[:PORT]",
-		 "allow connections to a host, *.domain or address range"),
-	CLI_FLAG("allow-private", 0, struct do_args, allow_private,
-		 "let allowed names resolve to private and loopback addresses"),
 	CLI_STRING("workspace", 'w', struct do_args, workspace, "DIR",
 		   "the writable folder (default: the current directory)"),
-	CLI_LIST("protect", 0, struct do_args, protect, "PATTERN",
-		 "keep these files from changing, besides the defaults"),
-	CLI_LIST("mount", 0, struct do_args, mounts, "SRC[:DEST][:rw]",
-		 "show a host's file or folder, read-only unless :rw"),
 	CLI_STRING("rootfs", 0, struct do_args, rootfs, "DIR",
 		   "see this root file system instead of the host's programs"),
-	CLI_LIST("env", 'e', struct do_args, env, "NAME[=VALUE]",
-		 "set a variable, or pass ours on"),
-	CLI_STRING("memory", 'm', struct do_args, memory, "SIZE", "the memory limit, such as 512m"),
-	CLI_STRING("cpus", 0, struct do_args, cpus, "N", "the CPU limit, such as 1.5"),
-	CLI_STRING("pids", 0, struct do_args, pids, "N", "the most processes and threads"),
-	CLI_STRING("timeout", 0, struct do_args, timeout, "DURATION",
+	ACCESS_OPTIONS(struct do_args),
+	CLI_STRING("timeout", 0, struct do_args, access.timeout, "DURATION",
 		   "end it after this long, such as 90s or 10m, with status 124"),
-	CLI_STRING("audit", 0, struct do_args, audit, "FILE", "append the audit log here"),
-	CLI_STRING("policy", 0, struct do_args, policy, "FILE",
-		   "start from this policy, to which the flags add"),
 	CLI_END,
 };
 
@@ -131,8 +104,8 @@ const struct cli_command cmd_do = {
 	.options_first = true,
 	.options = do_options,
 	.args_size = sizeof(struct do_args),
-	.usage_status = OWN_FAILURE_STATUS,
-	.failure_status = OWN_FAILURE_STATUS,
+	.usage_status = SHELL_STATUS_OWN_FAILURE,
+	.failure_status = SHELL_STATUS_OWN_FAILURE,
 	.own_wording = true,
 	.run = do_run,
 };

@@ -1,22 +1,12 @@
 /* What `bulkhead do` makes of its options: a policy, a root file system and a spec. */
 #pragma once
 
-#include "cli.h"
-#include "oci/oci.pb-c.h"
-#include "policy/policy.pb-c.h"
+#include "access.h"
 
 struct do_args {
+	struct access_args access;
 	const char *rootfs, *workspace;
-	struct cli_list mounts, env;
-
-	const char *policy, *audit;
-	struct cli_list allow, protect;
-	bool allow_private;
-	const char *memory, *cpus, *pids, *timeout;
 };
-
-/* rules.c: the --policy file, with what the other flags add. The caller frees both. */
-int do_rules(const struct do_args *args, Policy__File **file, char **origin, struct bh_err *err);
 
 /* root.c */
 

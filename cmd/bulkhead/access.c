@@ -1,14 +1,16 @@
+#include "access.h"
+
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/message.h"
-#include "do/plan.h"
+#include "oci/edit.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
 #include "units.h"
 
 #define FLAGS_ORIGIN "the command line"
 
-static int add_rules(Policy__File *file, const struct do_args *args, struct bh_err *err)
+static int add_rules(Policy__File *file, const struct access_args *args, struct bh_err *err)
 {
 	struct policy_rule rule;
 
@@ -62,20 +64,16 @@ static int parse_cpus(const char *text, double *millis, struct bh_err *err)
 	return 0;
 }
 
-/* A bare number is seconds, as it is to timeout(1). */
 static int parse_timeout(const char *text, double *s, struct bh_err *err)
 {
 	int64_t ms = 0;
+	int result = units_parse_timeout(text, &ms, err);
 
-	if (parse_number(text, s, err) == 0)
-		return 0;
-	if (units_parse_duration(text, &ms, err) < 0)
-		return bh_err_result(err);
 	*s = (double)ms / 1000;
-	return 0;
+	return result;
 }
 
-static int set_limits(Policy__File *file, const struct do_args *args, struct bh_err *err)
+static int set_limits(Policy__File *file, const struct access_args *args, struct bh_err *err)
 {
 	Policy__Limits *limits = file->limits;
 	const struct {
@@ -111,7 +109,7 @@ static int set_limits(Policy__File *file, const struct do_args *args, struct bh_
 	return 0;
 }
 
-static int set_audit(Policy__File *file, const struct do_args *args, struct bh_err *err)
+static int set_audit(Policy__File *file, const struct access_args *args, struct bh_err *err)
 {
 	if (!args->audit)
 		return 0;
@@ -122,7 +120,8 @@ static int set_audit(Policy__File *file, const struct do_args *args, struct bh_e
 	return file->audit ? 0 : bh_fail(err, errno, "find the working directory");
 }
 
-int do_rules(const struct do_args *args, Policy__File **out, char **origin, struct bh_err *err)
+int access_policy(const struct access_args *args, Policy__File **out, char **origin,
+		  struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Policy__File *file = NULL;
 
@@ -139,5 +138,51 @@ int do_rules(const struct do_args *args, Policy__File **out, char **origin, stru
 		return bh_err_result(err);
 	*origin = (args->policy ? bh_absolute_path(args->policy) : NULL) ?: bh_strdup(FLAGS_ORIGIN);
 	*out = bh_take(&file);
+	return 0;
+}
+
+Oci__Mount *access_bind(const char *source, const char *destination, bool writable)
+{
+	return oci_mount_new("bind", source, destination,
+			     writable ? "rbind,nodev" : "rbind,ro,rro,nodev");
+}
+
+int access_parse_mount(const char *text, Oci__Mount **out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *copy = bh_strdup(text);
+	bh_auto(bh_freep) char *source = NULL;
+	char *rest = copy, *last = strrchr(copy, ':');
+	bool writable = bh_streq(last, ":rw");
+
+	if (writable || bh_streq(last, ":ro"))
+		*last = '\0';
+	source = realpath(strsep(&rest, ":"), NULL);
+	if (!source)
+		return bh_fail(err, errno, "--mount %s", copy);
+	if (rest && (rest[0] != '/' || strchr(rest, ':')))
+		return bh_refuse(
+			err, EINVAL,
+			"--mount %s: expected SOURCE[:DESTINATION][:ro|:rw], with an absolute destination",
+			text);
+	*out = access_bind(source, rest ?: source, writable);
+	return 0;
+}
+
+int access_add_variables(const struct cli_list *asked, char ***environment, size_t *count,
+			 struct bh_err *err)
+{
+	for (size_t i = 0; i < asked->count; i++) {
+		const char *text = asked->items[i], *ours = getenv(text);
+		bh_auto(bh_freep) char *entry = strchr(text, '=') || !ours
+							? bh_strdup(text)
+							: bh_format("%s=%s", text, ours);
+
+		if (entry[0] == '=' || !strchr(entry, '='))
+			return bh_refuse(
+				err, EINVAL,
+				"--env %s: expected NAME=VALUE, or the name of a variable that is set",
+				text);
+		oci_put_variable(environment, count, entry);
+	}
 	return 0;
 }
