@@ -209,7 +209,7 @@ static int carry(struct connection *c, struct bh_err *err)
 {
 	c->out = (struct flow){ &c->guest, &c->server };
 	c->in = (struct flow){ &c->server, &c->guest };
-	for (;;) {
+	while (decide_again(&c->permit)) {
 		int out, in;
 
 		c->guest.waits_for = c->server.waits_for = 0;
@@ -224,6 +224,7 @@ static int carry(struct connection *c, struct bh_err *err)
 		if (out + in == 0)
 			await_progress(c);
 	}
+	return 0;
 }
 
 /* Tells the client, in its own protocol. */

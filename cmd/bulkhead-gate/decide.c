@@ -1,4 +1,23 @@
+#include "base/thread.h"
 #include "gate.h"
+
+static pthread_mutex_t rules_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic unsigned generation;
+
+void decide_set_egress(const Policy__File *file)
+{
+	bh_guard(&rules_lock);
+
+	policy_set_egress(gate_policy, file);
+	generation++;
+}
+
+bool decide_may_look_up(const char *name, struct policy_reason *why)
+{
+	bh_guard(&rules_lock);
+
+	return policy_may_look_up(gate_policy, name, why);
+}
 
 /* to and name may be NULL. */
 static void report(Gate__Event__Kind kind, bool allowed, const struct net_endpoint *to,
@@ -23,7 +42,7 @@ bool decide_lookup(const char *name)
 {
 	struct policy_reason why;
 
-	if (policy_may_look_up(gate_policy, name, &why))
+	if (decide_may_look_up(name, &why))
 		return true;
 	report(GATE__EVENT__KIND__LOOKUP, false, NULL, name, why.text);
 	return false;
@@ -32,6 +51,7 @@ bool decide_lookup(const char *name)
 static bool may_connect(const char *name, const struct net_endpoint *to, struct policy_reason *why)
 {
 	struct policy_address address = policy_address_from(AF_INET6, &to->address);
+	bh_guard(&rules_lock);
 
 	return policy_may_connect(gate_policy, name && name[0] ? name : NULL, &address, to->port,
 				  why);
@@ -54,7 +74,8 @@ bool decide_connection(const struct net_endpoint *to, struct permit *out)
 	struct policy_reason why;
 	bool allowed;
 
-	*out = (struct permit){ .to = *to, .by_address = may_connect(NULL, to, &why) };
+	*out = (struct permit){ .to = *to, .generation = generation };
+	out->by_address = may_connect(NULL, to, &why);
 	choose_name(to, out->name);
 	allowed = may_connect(out->name, to, &why);
 	report(GATE__EVENT__KIND__CONNECT, allowed, to, out->name, why.text);
@@ -68,6 +89,23 @@ static bool leads_to(const char *name, const struct in6_addr *address)
 	for (unsigned i = 0; names_of(address, i, each); i++)
 		if (bh_streq(each, name))
 			return true;
+	return false;
+}
+
+bool decide_again(struct permit *permit)
+{
+	bool name_is_unproven = permit->by_address;
+	struct policy_reason why;
+
+	if (permit->generation == generation)
+		return true;
+	permit->generation = generation;
+	permit->by_address = may_connect(NULL, &permit->to, &why);
+	if (name_is_unproven && !permit->by_address && !leads_to(permit->name, &permit->to.address))
+		permit->name[0] = '\0';
+	if (may_connect(permit->name, &permit->to, &why))
+		return true;
+	report(GATE__EVENT__KIND__CONNECT, false, &permit->to, permit->name, why.text);
 	return false;
 }
 

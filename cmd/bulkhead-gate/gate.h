@@ -18,16 +18,24 @@ extern struct policy *gate_policy;
 
 /* decide.c: asks the policy, and reports to the supervisor. */
 
+/* Replaces the rules of the command line, for open connections too. */
+void decide_set_egress(const Policy__File *file);
+
 bool decide_lookup(const char *name);
+/* The same without a report. */
+bool decide_may_look_up(const char *name, struct policy_reason *why);
 
 /* What a connection was allowed as. */
 struct permit {
 	struct net_endpoint to;
 	char name[BH_HOSTNAME_SIZE]; /* the last one that passed; empty if there is none */
 	bool by_address;	     /* the address is allowed under any name, or none */
+	unsigned generation;	     /* of the rules that it was decided by */
 };
 
 bool decide_connection(const struct net_endpoint *to, struct permit *out);
+/* Says whether it is still allowed. That is cheap until the rules change. */
+bool decide_again(struct permit *permit);
 /* For a name that the client gives on the connection. NULL if it gives an address, or nothing. */
 int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
 		struct bh_err *err);
@@ -38,6 +46,8 @@ void decide_report(const struct permit *permit, Gate__Event__Kind kind, const st
 
 /* Sets up the C library's resolver, in the jail's root. */
 int names_configure(int root_fd, const Gate__Resolver *resolver, struct bh_err *err);
+/* Remembers those names of its hosts file that the rules now allow. */
+void names_read_hosts(void);
 /* Appends the answer to a query, or nothing if it deserves none. */
 void names_answer(const void *query, size_t size, struct bh_buf *out);
 /* The index-th latest name for an address. False if there are not that many. */

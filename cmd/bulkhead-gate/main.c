@@ -72,9 +72,20 @@ static void on_stream(struct bh_watch *watch, uint32_t events)
 		bh_loop_close(relays.loop, watch);
 }
 
-static void on_hangup(struct bh_watch *watch, uint32_t events)
+/* New rules have come, or else the supervisor has hung up. */
+static void on_control(struct bh_watch *watch, uint32_t events)
 {
-	_exit(0);
+	bh_auto(bh_message_freep) Policy__File *file =
+		gate_policy ? gate_receive_step(watch->fd, &policy__file__descriptor) : NULL;
+	Gate__Event answer = GATE__EVENT__INIT;
+
+	if (!file)
+		_exit(0);
+	decide_set_egress(file);
+	names_read_hosts();
+	answer.kind = GATE__EVENT__KIND__RULES_CHANGED;
+	answer.reason = "";
+	gate_send(watch->fd, &answer);
 }
 
 static int take_rules(char **authority_pem, struct bh_err *err)
@@ -96,7 +107,7 @@ static int take_rules(char **authority_pem, struct bh_err *err)
 static int make_loop(struct bh_err *err)
 {
 	static struct bh_watch streams = { GATE_FD_STREAMS, on_stream };
-	static struct bh_watch control = { GATE_FD_CONTROL, on_hangup };
+	static struct bh_watch control = { GATE_FD_CONTROL, on_control };
 
 	if (bh_loop_new(&relays.loop, err) < 0 ||
 	    bh_loop_add(relays.loop, &streams, EPOLLIN, err) < 0)

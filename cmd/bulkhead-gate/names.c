@@ -104,9 +104,18 @@ static void remember_hosts_line(char *line)
 		return;
 	host = net_endpoint_make(family, &address, 0);
 	while ((word = strtok_r(NULL, SEPARATORS, &line)))
-		if (bh_hostname_parse(word, strlen(word), name) &&
-		    policy_may_look_up(gate_policy, name, &why))
+		if (bh_hostname_parse(word, strlen(word), name) && decide_may_look_up(name, &why))
 			remember(&host.address, name);
+}
+
+static char *hosts_text;
+
+void names_read_hosts(void)
+{
+	bh_auto(bh_freep) char *copy = bh_strdup(hosts_text);
+
+	for (char *rest = copy; rest;)
+		remember_hosts_line(strsep(&rest, "\n"));
 }
 
 static int write_file(int root_fd, const char *path, const char *text, struct bh_err *err)
@@ -119,16 +128,15 @@ int names_configure(int root_fd, const Gate__Resolver *resolver, struct bh_err *
 	/* The last search line wins. A domain added here would make a name that nobody allowed. */
 	bh_auto(bh_freep) char *resolv_conf =
 		bh_format("%s\nsearch .\n", resolver->resolv_conf ?: "");
-	bh_auto(bh_freep) char *hosts = bh_strdup(resolver->hosts ?: "");
 
+	hosts_text = bh_strdup(resolver->hosts ?: "");
 	if (mkdirat(root_fd, "etc", 0755) < 0)
 		return bh_fail(err, errno, "make /etc in the jail");
 	if (write_file(root_fd, "etc/nsswitch.conf", "hosts: files dns\n", err) < 0 ||
 	    write_file(root_fd, "etc/host.conf", "multi on\n", err) < 0 ||
 	    write_file(root_fd, "etc/resolv.conf", resolv_conf, err) < 0 ||
-	    write_file(root_fd, "etc/hosts", hosts, err) < 0)
+	    write_file(root_fd, "etc/hosts", hosts_text, err) < 0)
 		return bh_err_result(err);
-	for (char *rest = hosts; rest;)
-		remember_hosts_line(strsep(&rest, "\n"));
+	names_read_hosts();
 	return 0;
 }

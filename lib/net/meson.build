@@ -8,6 +8,7 @@ net_dep = declare_dependency(
     'listeners.c',
     'netlink.c',
     'packet.c',
+    'publication.c',
     'redirect.c',
     'sysctl.c',
     'tcp_table.c',

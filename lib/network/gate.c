@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -120,6 +121,10 @@ static void on_event(struct bh_watch *watch, uint32_t events)
 		bh_loop_close(network->loop, watch);
 		return;
 	}
+	if (event->kind == GATE__EVENT__KIND__RULES_CHANGED) {
+		network->gate.is_changing = false;
+		return;
+	}
 	make_printable(event->name);
 	make_printable(event->address);
 	make_printable(event->reason);
@@ -164,6 +169,29 @@ int net_gate_start(struct network *network, struct bh_err *err)
 		return bh_err_result(err);
 	gate->control.ready = on_event;
 	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);
+}
+
+int net_gate_set_egress(struct network *network, const Policy__File *file, struct bh_err *err)
+{
+	int64_t deadline_ms = bh_deadline_ms(STEP_TIMEOUT_MS);
+	struct net_gate *gate = &network->gate;
+
+	if (!gate->has_policy)
+		return bh_refuse(err, EINVAL, "the sandbox has no rules to change");
+	if (net_gate_start(network, err) < 0)
+		return bh_err_result(err);
+	gate->is_changing = true;
+	if (gate_send_step(gate->control.fd, file, err) == 0)
+		while (gate->is_changing && gate->control.added && bh_left_ms(deadline_ms) > 0)
+			if (bh_wait_fd(gate->control.fd, EPOLLIN, bh_left_ms(deadline_ms)) > 0)
+				on_event(&gate->control, EPOLLIN);
+	if (!gate->is_changing)
+		return 0;
+	net_gate_stop(network); /* it must not go on by the old rules */
+	return bh_refuse(
+		err, EIO,
+		GATE_PROGRAM
+		" does not answer, so the sandbox can reach nothing until it starts again");
 }
 
 void net_gate_stop(struct network *network)

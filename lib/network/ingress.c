@@ -14,6 +14,7 @@ struct net_port {
 	struct network *network;
 	struct net_endpoint endpoint;
 	struct bh_watch watch; /* with no descriptor if the address was taken */
+	uint16_t published;    /* the guest's port, if it is open by request and not by a report */
 	struct net_port *next;
 };
 
@@ -26,7 +27,8 @@ static int connect_to_agent(struct network *network, struct bh_err *err)
 
 static void on_connection(struct bh_watch *watch, uint32_t events)
 {
-	struct network *network = bh_container_of(watch, struct net_port, watch)->network;
+	const struct net_port *port = bh_container_of(watch, struct net_port, watch);
+	struct network *network = port->network;
 	struct relay_request request = { .kind = RELAY_INGRESS };
 	struct bh_err err;
 	int fd, stream_fd;
@@ -34,6 +36,7 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 	while ((fd = net_accept(watch->fd, &request.to, &request.from)) >= 0) {
 		bh_auto(bh_closep) int socket_fd = fd;
 
+		request.to.port = port->published ?: request.to.port;
 		stream_fd = connect_to_agent(network, &err);
 		if (stream_fd >= 0)
 			relay_forward(&network->relays, stream_fd, &request,
@@ -90,7 +93,7 @@ static void close_ports_but(struct network *network, const struct net_listeners 
 	struct net_port **link = &network->ingress.ports, *port;
 
 	while ((port = *link)) {
-		if (wanted && net_listeners_contain(wanted, &port->endpoint)) {
+		if (wanted && (port->published || net_listeners_contain(wanted, &port->endpoint))) {
 			link = &port->next;
 			continue;
 		}
@@ -146,6 +149,23 @@ int net_ingress_start(struct network *network, struct bh_err *err)
 	if (sent < 0)
 		return bh_fail(err, (int)-sent, "ask for the guest's listeners");
 	return bh_loop_add(network->loop, reports, EPOLLIN, err);
+}
+
+int net_ingress_publish(struct network *network, const struct net_publication *ports,
+			struct bh_err *err)
+{
+	char text[NET_ENDPOINT_TEXT_SIZE];
+	int fd = net_listen(&ports->host);
+	struct net_port *port;
+
+	if (fd < 0) {
+		bh_err_set(err, -fd, true, "publish %s", net_endpoint_text(&ports->host, text));
+		return bh_blame_caller(err);
+	}
+	port = bh_new(struct net_port);
+	*port = (struct net_port){ network, ports->host, { fd, on_connection }, ports->guest_port };
+	LL_PREPEND(network->ingress.ports, port);
+	return bh_loop_add(network->loop, &port->watch, EPOLLIN | EPOLLET, err);
 }
 
 void net_ingress_stop(struct network *network)

@@ -45,6 +45,7 @@ struct net_gate {
 	struct bh_watch control;
 	char *authority_pem;
 	bool has_policy;
+	bool is_changing; /* it has yet to confirm new rules */
 };
 
 struct network {
@@ -79,11 +80,14 @@ void net_mirror_stop(struct network *network);
  */
 
 int net_ingress_start(struct network *network, struct bh_err *err);
+int net_ingress_publish(struct network *network, const struct net_publication *ports,
+			struct bh_err *err);
 void net_ingress_stop(struct network *network);
 
 /* Runs the gate and gives it the rules. It serves nothing until it is started. */
 int net_gate_prepare(struct network *network, struct bh_err *err);
 int net_gate_start(struct network *network, struct bh_err *err);
+int net_gate_set_egress(struct network *network, const Policy__File *file, struct bh_err *err);
 void net_gate_stop(struct network *network);
 
 /* Lets the guest reach Docker's resolver. */

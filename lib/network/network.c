@@ -119,6 +119,39 @@ int network_start(struct network *network, struct bh_err *err)
 	return net_worker_call(network->worker, start, network, err);
 }
 
+struct change {
+	struct network *network;
+	const void *argument;
+};
+
+static int set_egress(void *context, struct bh_err *err)
+{
+	const struct change *change = context;
+
+	return net_gate_set_egress(change->network, change->argument, err);
+}
+
+int network_set_egress(struct network *network, const Policy__File *file, struct bh_err *err)
+{
+	return net_worker_call(network->worker, set_egress, &(struct change){ network, file }, err);
+}
+
+static int publish(void *context, struct bh_err *err)
+{
+	const struct change *change = context;
+
+	return net_ingress_publish(change->network, change->argument, err);
+}
+
+int network_publish(struct network *network, const struct net_publication *ports,
+		    struct bh_err *err)
+{
+	if (!network->gated)
+		return bh_refuse(err, EINVAL,
+				 "a sandbox with interfaces of its own publishes no ports");
+	return net_worker_call(network->worker, publish, &(struct change){ network, ports }, err);
+}
+
 void network_keep_connections(struct network *network)
 {
 	network->connections_saved = true;

@@ -9,6 +9,7 @@
 
 #include "base/err.h"
 #include "guest/client.h"
+#include "net/publication.h"
 #include "oci/oci.pb-c.h"
 #include "policy/policy.h"
 #include "protocol/gate.pb-c.h"
@@ -63,6 +64,17 @@ const char *network_authority_pem(const struct network *network);
  * before each container or exec starts: later calls only apply a change that is still pending.
  */
 int network_start(struct network *network, struct bh_err *err);
+
+/*
+ * Replaces the rules of the policy's command line with the allow, allow_private and deny of a
+ * checked file. A connection that they do not allow passes no more data.
+ */
+int network_set_egress(struct network *network, const Policy__File *file, struct bh_err *err);
+
+/* Listens on the host side until the network ends, whether or not the guest does. Gated mode only.
+ */
+int network_publish(struct network *network, const struct net_publication *ports,
+		    struct bh_err *err);
 
 #define NETWORK_SOCKET_PATH_SIZE 32
 

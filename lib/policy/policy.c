@@ -83,6 +83,30 @@ void policy_add(struct policy *policy, Policy__Role role, const char *origin, Po
 	policy->rules[index] = parse_rules(file);
 }
 
+static void replace_strings(char ***strings, size_t *count, char *const *new, size_t new_count)
+{
+	while (*count > 0)
+		free((*strings)[--*count]);
+	for (size_t i = 0; i < new_count; i++)
+		bh_strings_add(strings, count, new[i]);
+}
+
+void policy_set_egress(struct policy *policy, const Policy__File *file)
+{
+	for (size_t i = 0; i < policy->contents->n_layers; i++) {
+		Policy__File *own = policy->contents->layers[i]->file;
+
+		if (policy->contents->layers[i]->role != POLICY__ROLE__COMMAND_LINE)
+			continue;
+		replace_strings(&own->allow, &own->n_allow, file->allow, file->n_allow);
+		replace_strings(&own->deny, &own->n_deny, file->deny, file->n_deny);
+		own->allow_private = file->allow_private;
+		free(policy->rules[i].allow.items);
+		free(policy->rules[i].deny.items);
+		policy->rules[i] = parse_rules(own);
+	}
+}
+
 void policy_pack(const struct policy *policy, struct bh_buf *out)
 {
 	bh_message_pack(policy->contents, out);

@@ -19,6 +19,9 @@ BH_DEFINE_AUTO(struct policy *, policy_free)
 /* Takes a file that policy_file_check has passed. */
 void policy_add(struct policy *policy, Policy__Role role, const char *origin, Policy__File *file);
 
+/* Gives the layer of the command line the allow, allow_private and deny of a checked file. */
+void policy_set_egress(struct policy *policy, const Policy__File *file);
+
 /* Its layers, in the order in which they were added, and its secrets once they are read. */
 const Policy__Packed *policy_contents(const struct policy *policy);
 

@@ -2,7 +2,8 @@
  * How the supervisor and bulkhead-gate talk, in the messages of protocol/gate.proto.
  *
  * The gate starts in two steps, each answered with an Outcome: it is sent Rules, and then a
- * Resolver. After that it is in its jail, and sends Events. It exits when the supervisor hangs up.
+ * Resolver. After that it is in its jail, and sends Events. It may be sent a policy.File with new
+ * egress rules, which it confirms with an Event. It exits when the supervisor hangs up.
  */
 #pragma once
 

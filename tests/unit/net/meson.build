@@ -1,3 +1,3 @@
-foreach name : ['flows', 'packet']
+foreach name : ['flows', 'packet', 'publication']
   unit_tests += [['net-' + name, files(name + '.c'), net_dep]]
 endforeach
