@@ -10,6 +10,7 @@ protoc = [
 
 # Each folder comes after those that it uses.
 subdir('base')
+subdir('copy')
 subdir('json')
 subdir('oci')
 subdir('ttrpc')

@@ -8,6 +8,7 @@ fuzz_targets = [
   ['agent', files('agent.c'), [shim_dep, no_vm]],
   ['blk', files('blk.c'), virtio_dep],
   ['config', files('config.c'), sandbox_dep],
+  ['copy', files('copy.c'), copy_dep],
   ['dns', files('dns.c'), gate_dep],
   ['flows', files('flows.c'), net_dep],
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],

@@ -9,6 +9,7 @@ foreach folder : [
   'cgroup',
   'checkpoint',
   'cmd',
+  'copy',
   'disk',
   'enforce',
   'fs',

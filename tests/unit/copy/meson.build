@@ -1,0 +1,1 @@
+unit_tests += [['copy-trees', files('copy.c'), copy_dep]]
