@@ -128,19 +128,49 @@ static int write_record(const struct store_entry *entry, struct bh_err *err)
 	return result < 0 ? bh_fail(err, -result, "write the record of %s", entry->name) : 0;
 }
 
-static void remove_unnamed_files(const struct store_entry *entry)
+/* A pid and its start time mean nothing after a reboot, so each boot has a folder of its own. */
+static char *run_folder_name(void)
+{
+	bh_auto(bh_buf_free) struct bh_buf id = { 0 };
+	struct bh_err ignored; /* without /proc, nothing can run */
+
+	bh_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", BH_KIB, &id, &ignored);
+	return bh_format("run-%.*s", (int)strcspn(bh_buf_text(&id), "\n"), bh_buf_text(&id));
+}
+
+/* spared may be NULL. */
+static void remove_unnamed_files(const struct store_entry *entry, const char *spared)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(entry->fd, ".");
 	struct bh_err ignored; /* the next save tries again */
 
 	for (struct dirent *found; dir && (found = bh_next_entry(dir));)
-		if (!bh_streq(found->d_name, RECORD_FILE) &&
+		if (!bh_streq(found->d_name, RECORD_FILE) && !bh_streq(found->d_name, spared) &&
 		    !names_file(entry->record, found->d_name))
 			bh_remove_tree(entry->fd, found->d_name, &ignored);
 }
 
+int store_open_run_folder(const struct store_entry *entry)
+{
+	bh_auto(bh_freep) char *name = run_folder_name();
+	int fd = openat(entry->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int store_make_run_folder(const struct store_entry *entry, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *name = run_folder_name();
+
+	remove_unnamed_files(entry, NULL);
+	if (mkdirat(entry->fd, name, 0700) < 0)
+		return bh_fail(err, errno, "make the run folder of %s", entry->name);
+	return store_open_file(entry, name, O_RDONLY | O_DIRECTORY, err);
+}
+
 int store_save(struct store_entry *entry, struct bh_err *err)
 {
+	bh_auto(bh_freep) char *run_folder = run_folder_name();
 	const char *file;
 
 	for (size_t i = 0; (file = file_at(entry->record, i)); i++)
@@ -148,7 +178,7 @@ int store_save(struct store_entry *entry, struct bh_err *err)
 			return bh_err_result(err);
 	if (write_record(entry, err) < 0)
 		return bh_err_result(err);
-	remove_unnamed_files(entry);
+	remove_unnamed_files(entry, run_folder);
 	return 0;
 }
 

@@ -343,13 +343,22 @@ int store_remove_locked(struct store_entry *entry, struct bh_err *err)
 	return bh_remove_tree(store->fd, draft, err);
 }
 
-int store_remove(const struct store *store, enum store_kind kind, const char *name,
-		 struct bh_err *err)
+int store_lock(const struct store *store, enum store_kind kind, const char *name,
+	       struct store_entry **out, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *entry = new_entry(store, kind, name);
 	bh_auto(bh_freep) char *path = path_of(kind, entry->name);
 
 	if (open_entry(entry, path, STORE_EXCLUSIVE, err) < 0)
 		return bh_err_result(err);
-	return store_remove_locked(entry, err);
+	*out = bh_take(&entry);
+	return 0;
+}
+
+int store_remove(const struct store *store, enum store_kind kind, const char *name,
+		 struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *entry = NULL;
+
+	return store_lock(store, kind, name, &entry, err) ?: store_remove_locked(entry, err);
 }

@@ -84,7 +84,11 @@ int store_commit(struct store_entry *draft, bool replace, struct bh_err *err);
  */
 int store_save(struct store_entry *entry, struct bh_err *err);
 
-/* Removes an entry once it has its lock, even one whose record cannot be read. */
+/* Takes the exclusive lock of an entry, and does not read its record, which may be damaged. */
+int store_lock(const struct store *store, enum store_kind kind, const char *name,
+	       struct store_entry **out, struct bh_err *err);
+
+/* Removes an entry once it has that lock. */
 int store_remove(const struct store *store, enum store_kind kind, const char *name,
 		 struct bh_err *err);
 
@@ -101,6 +105,15 @@ int store_open_file(const struct store_entry *entry, const char *file, int flags
 /* Gives another entry these files too. Nothing may write to them from then on. */
 int store_link(const struct store_entry *from, struct store_entry *to, char *const *files,
 	       size_t count, struct bh_err *err);
+
+/*
+ * An entry's run folder is for what its processes keep while they live, such as sockets and pids.
+ * It counts only until the host reboots. This returns its descriptor, or -errno.
+ */
+int store_open_run_folder(const struct store_entry *entry);
+
+/* Returns a new, empty one, in the place of any earlier. It needs the exclusive lock. */
+int store_make_run_folder(const struct store_entry *entry, struct bh_err *err);
 
 struct store_usage {
 	uint64_t total_bytes;
