@@ -1,5 +1,7 @@
 #include "supervisor/client.h"
 
+#include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -36,6 +38,44 @@ static int listen_in(int dir_fd, struct bh_err *err)
 	return bh_take_fd(&fd);
 }
 
+struct id_maps {
+	char uid[32], gid[32];
+};
+
+static bool write_own_file(const char *path, const char *text)
+{
+	bh_auto(bh_closep) int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return fd >= 0 && write(fd, text, strlen(text)) >= 0;
+}
+
+static int write_id_maps(const void *context)
+{
+	const struct id_maps *maps = context;
+
+	return write_own_file("/proc/self/setgroups", "deny") &&
+			       write_own_file("/proc/self/gid_map", maps->gid) &&
+			       write_own_file("/proc/self/uid_map", maps->uid)
+		       ? 0
+		       : -1;
+}
+
+static int spawn_as_root(struct bh_program program, int *pidfd, struct bh_err *err)
+{
+	struct id_maps maps;
+
+	if (geteuid() == 0)
+		return bh_spawn_program(&program, pidfd, err);
+	snprintf(maps.uid, sizeof(maps.uid), "0 %u 1", geteuid());
+	snprintf(maps.gid, sizeof(maps.gid), "0 %u 1", getegid());
+	program.namespaces = CLONE_NEWUSER | CLONE_NEWNS;
+	program.prepare = write_id_maps;
+	program.context = &maps;
+	if (bh_spawn_program(&program, pidfd, err) < 0)
+		return bh_wrap(err, "in a user namespace, which a user other than root needs");
+	return 0;
+}
+
 int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *level = bh_format("%d", bh_log_config.level);
@@ -68,7 +108,7 @@ int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err)
 	program.path = path;
 	program.fds = fds;
 	program.fd_count = bh_countof(fds);
-	if (bh_spawn_program(&program, &pidfd, err) < 0)
+	if (spawn_as_root(program, &pidfd, err) < 0)
 		return bh_wrap(err, "start the supervisor");
 	return pidfd;
 }
@@ -101,6 +141,15 @@ int supervisor_call_sandbox(int dir_fd, const char *method, const void *message,
 {
 	const struct ttrpc_request request = { &sandbox__v1__sandbox__descriptor, method, message,
 					       fds };
+
+	return call(dir_fd, &request, reply, err);
+}
+
+int supervisor_ask(int dir_fd, const char *method, const void *message, int timeout_ms, void *reply,
+		   struct bh_err *err)
+{
+	const struct ttrpc_request request = { &sandbox__v1__sandbox__descriptor, method, message,
+					       .timeout_ms = timeout_ms };
 
 	return call(dir_fd, &request, reply, err);
 }

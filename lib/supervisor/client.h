@@ -13,7 +13,8 @@
 
 /*
  * Spawns a supervisor that listens in a folder, logs where we do, and waits for its first call.
- * Returns its pidfd; we are its parent. No other supervisor may be using the folder.
+ * Returns its pidfd; we are its parent. No other supervisor may be using the folder. Unless we are
+ * root, it is the root of a user namespace of its own.
  */
 int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err);
 
@@ -25,6 +26,10 @@ int supervisor_call_sandbox(int dir_fd, const char *method, const void *message,
 			    const struct bh_fds *fds, void *reply, struct bh_err *err);
 int supervisor_call(int dir_fd, const char *method, const void *message, const struct bh_fds *fds,
 		    void *reply, struct bh_err *err);
+
+/* Calls a method of Sandbox that waits for the guest, and gives up after timeout_ms. */
+int supervisor_ask(int dir_fd, const char *method, const void *message, int timeout_ms, void *reply,
+		   struct bh_err *err);
 
 /* A process that we have asked a supervisor for. */
 struct supervised {
