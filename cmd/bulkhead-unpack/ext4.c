@@ -9,7 +9,7 @@
 /* Its inode table, two bitmaps, and copies of the superblock and of group descriptors. */
 #define GROUP_OVERHEAD_BLOCKS (INODES_PER_GROUP * EXT4_INODE_BYTES / EXT4_BLOCK_BYTES + 4)
 #define JOURNAL_BLOCKS (32 * BH_MIB / EXT4_BLOCK_BYTES)
-#define SPARE_BLOCKS 2048
+#define SPARE_BLOCKS 1024
 #define SPARE_INODES 256
 #define LOG_GROUPS_PER_FLEX 4
 #define EXTRA_INODE_BYTES (sizeof(struct ext2_inode_large) - EXT2_GOOD_OLD_INODE_SIZE)
@@ -26,7 +26,7 @@ int ext4_check(errcode_t code, const char *step, struct bh_err *err)
 
 /* With meta_bg in the place of resize_inode, a guest can grow it to any size while it is mounted.
  */
-static struct ext2_super_block parameters(uint64_t groups)
+static struct ext2_super_block parameters(uint64_t groups, uint64_t blocks)
 {
 	struct ext2_super_block wanted = {
 		.s_rev_level = EXT2_DYNAMIC_REV,
@@ -46,7 +46,7 @@ static struct ext2_super_block parameters(uint64_t groups)
 			EXT4_FEATURE_RO_COMPAT_EXTRA_ISIZE | EXT4_FEATURE_RO_COMPAT_METADATA_CSUM,
 	};
 
-	ext2fs_blocks_count_set(&wanted, groups * BLOCKS_PER_GROUP);
+	ext2fs_blocks_count_set(&wanted, blocks);
 	return wanted;
 }
 
@@ -78,10 +78,16 @@ int ext4_format(int fd, uint64_t blocks, uint64_t inodes, struct ext4 *out, stru
 					BLOCKS_PER_GROUP - GROUP_OVERHEAD_BLOCKS);
 	uint64_t by_inodes = groups_for(inodes + SPARE_INODES, INODES_PER_GROUP);
 	uint64_t groups = bh_max(by_blocks, by_inodes);
-	struct ext2_super_block wanted = parameters(groups);
+	/* The last group may be short, but libext2fs drops one that has little besides its tables.
+	 */
+	uint64_t least =
+		bh_max(blocks + JOURNAL_BLOCKS + SPARE_BLOCKS + groups * GROUP_OVERHEAD_BLOCKS,
+		       (groups - 1) * BLOCKS_PER_GROUP + 2 * GROUP_OVERHEAD_BLOCKS);
+	uint64_t size = bh_round_up(least, BH_MIB / EXT4_BLOCK_BYTES);
+	struct ext2_super_block wanted = parameters(groups, size);
 
 	*out = (struct ext4){ 0 };
-	if (ftruncate(fd, (off_t)(groups * BLOCKS_PER_GROUP * EXT4_BLOCK_BYTES)) < 0)
+	if (ftruncate(fd, (off_t)(size * EXT4_BLOCK_BYTES)) < 0)
 		return bh_fail(err, errno, "size the file system");
 	if (ext4_check(ext4_io_initialize(fd, &wanted, &out->fs), "lay out the file system", err) <
 		    0 ||
