@@ -127,6 +127,7 @@ int access_policy(const struct access_args *args, Policy__File **out, char **ori
 
 	if (!args->policy) {
 		file = bh_message_new(&policy__file__descriptor);
+		file->has_version = true;
 		file->version = POLICY_VERSION;
 	} else if (policy_file_load(args->policy, POLICY__ROLE__COMMAND_LINE, &file, err) < 0) {
 		return bh_err_result(err);
