@@ -1,4 +1,7 @@
-/* The guest's end of the change feed. protocol/fs_feed.h says how it works. */
+/*
+ * The guest's end of the change feed, which docs/file-cache.md explains. A process of its own, the
+ * replayer, fetches each of the host's changes and repeats it with an ordinary system call.
+ */
 #include "agent/share/change_feed.h"
 
 #include <fcntl.h>
@@ -24,29 +27,29 @@
 #include "protocol/fs_feed.h"
 
 /*
- * In KiB. A file keeps the value that held when it was opened. A fault in a mapping reads this much
- * around it, so the first program gets little, or every guest would hold a copy of all of it.
- * Afterwards it is what one request can carry, eight times the kernel's default.
+ * The share's read-ahead, in KiB. A file keeps the value that held when it was opened. A fault in a
+ * mapping reads this much around it, so the first program gets little, or every guest would hold a
+ * copy of all of it. Later files get what one request can carry, eight times the kernel's default.
  */
 #define READ_AHEAD_AT_FIRST "32"
 #define READ_AHEAD "1024"
 
-static int follower_fd = -1; /* to the process that follows the feed */
+static int replayer_fd = -1; /* a socket to the replayer */
 static bool following;
 static char *narrow_setting; /* the path of the read-ahead's setting, until it is widened */
 
-struct spot {
+struct place {
 	int dir_fd;
 	const char *name;
 };
 
-static void spot_close(struct spot *spot)
+static void place_close(struct place *place)
 {
-	bh_closep(&spot->dir_fd);
+	bh_closep(&place->dir_fd);
 }
 
-/* The directory may be out of reach by now. The guest has then nothing of it to correct. */
-static struct spot read_spot(int share_fd, struct bh_reader *text)
+/* Reads a name and opens its directory. If that is gone, the guest has nothing to correct. */
+static struct place read_place(int share_fd, struct bh_reader *text)
 {
 	struct open_how how = {
 		.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
@@ -55,32 +58,32 @@ static struct spot read_spot(int share_fd, struct bh_reader *text)
 	const char *dir = bh_read_string(text);
 	const char *name = bh_read_string(text);
 
-	return (struct spot){ name ? (int)syscall(SYS_openat2, share_fd, dir, &how, sizeof(how))
-				   : -1,
-			      name };
+	return (struct place){ name ? (int)syscall(SYS_openat2, share_fd, dir, &how, sizeof(how))
+				    : -1,
+			       name };
 }
 
-/* Making a name is the one way to force its lookup. The server never lets it succeed. */
-static void refresh(const struct spot *spot)
+/* Forces a lookup of a name by trying to make it. The server never lets that succeed. */
+static void refresh(const struct place *place)
 {
-	if (spot->dir_fd < 0)
+	if (place->dir_fd < 0)
 		return;
 	setfsgid(FS_FEED_GID_REFRESH);
-	(void)mknodat(spot->dir_fd, spot->name, S_IFREG, 0);
+	(void)mknodat(place->dir_fd, place->name, S_IFREG, 0);
 }
 
-/* A directory's listing is kept for as long as its attributes say that it has not changed. */
-static void refresh_dir(const struct spot *spot)
+/* Fetches a directory's attributes. The guest drops its cached listing if they have changed. */
+static void refresh_dir(const struct place *place)
 {
 	struct statx stat;
 
 	setfsgid(0);
-	(void)statx(spot->dir_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME, &stat);
+	(void)statx(place->dir_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME, &stat);
 }
 
-static int open_regular(const struct spot *spot, int mode)
+static int open_regular(const struct place *place, int mode)
 {
-	bh_auto(bh_closep) int fd = openat(spot->dir_fd, spot->name, O_PATH | O_NOFOLLOW);
+	bh_auto(bh_closep) int fd = openat(place->dir_fd, place->name, O_PATH | O_NOFOLLOW);
 	bh_auto(bh_freep) char *path = bh_format("/proc/self/fd/%d", fd);
 	struct statx stat;
 
@@ -90,26 +93,29 @@ static int open_regular(const struct spot *spot, int mode)
 	return open(path, mode | O_NONBLOCK);
 }
 
-/* Opening drops the file's pages. Setting one time raises IN_MODIFY, and both IN_ATTRIB. */
-static void act_write(const struct spot *spot, uint32_t flags)
+/*
+ * Replays a write. An open drops the pages, setting one time raises IN_MODIFY, and both IN_ATTRIB.
+ */
+static void replay_write(const struct place *place, uint32_t flags)
 {
 	const struct timespec modified[] = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_NOW } };
-	bh_auto(bh_closep) int fd = flags & FS_FEED_CLOSE ? open_regular(spot, O_WRONLY) : -1;
+	bh_auto(bh_closep) int fd = flags & FS_FEED_CLOSE ? open_regular(place, O_WRONLY) : -1;
 
 	if (fd < 0 && flags & FS_FEED_DATA)
-		fd = open_regular(spot, O_RDONLY);
+		fd = open_regular(place, O_RDONLY);
 	if (flags & FS_FEED_MODIFY)
-		(void)utimensat(spot->dir_fd, spot->name, modified, AT_SYMLINK_NOFOLLOW);
+		(void)utimensat(place->dir_fd, place->name, modified, AT_SYMLINK_NOFOLLOW);
 	if (flags & FS_FEED_ATTRIB)
-		(void)utimensat(spot->dir_fd, spot->name, NULL, AT_SYMLINK_NOFOLLOW);
+		(void)utimensat(place->dir_fd, place->name, NULL, AT_SYMLINK_NOFOLLOW);
 }
 
-/* False if the directory's attributes may still be the old ones. */
-static bool act(const struct fs_feed_change *change, const struct spot *at, const struct spot *to)
+/* Makes the call that a change stands for. Returns false if the directory may be out of date. */
+static bool repeat_call(const struct fs_feed_change *change, const struct place *at,
+			const struct place *to)
 {
 	bool is_dir = change->flags & FS_FEED_DIR;
 
-	setfsgid(FS_FEED_GID_ACT);
+	setfsgid(FS_FEED_GID_REPLAY);
 	switch (change->kind) {
 	case FS_FEED_CREATE:
 		return (is_dir ? mkdirat(at->dir_fd, at->name, 0)
@@ -119,37 +125,39 @@ static bool act(const struct fs_feed_change *change, const struct spot *at, cons
 	case FS_FEED_MOVE:
 		return to->name && renameat(at->dir_fd, at->name, to->dir_fd, to->name) == 0;
 	case FS_FEED_WRITE:
-		act_write(at, change->flags);
+		replay_write(at, change->flags);
 		return true;
 	default:
 		return true;
 	}
 }
 
-/* The host may have moved on since, so whatever the act left in the cache is checked. */
+/*
+ * Replays a change, and then looks its names up again, since the host may have changed them anew.
+ */
 static void replay(int share_fd, const struct fs_feed_change *change)
 {
 	struct bh_reader text = { .next = (const uint8_t *)change->text,
 				  .left = sizeof(change->text) };
-	bh_auto(spot_close) struct spot at = read_spot(share_fd, &text);
-	bh_auto(spot_close) struct spot to = { .dir_fd = -1 };
-	bool acted;
+	bh_auto(place_close) struct place at = read_place(share_fd, &text);
+	bh_auto(place_close) struct place to = { .dir_fd = -1 };
+	bool replayed;
 
 	if (!at.name)
 		return;
 	if (change->kind == FS_FEED_MOVE)
-		to = read_spot(share_fd, &text);
-	acted = act(change, &at, &to);
+		to = read_place(share_fd, &text);
+	replayed = repeat_call(change, &at, &to);
 	refresh(&at);
 	refresh(&to);
-	if (!acted) {
+	if (!replayed) {
 		refresh_dir(&at);
 		refresh_dir(&to);
 	}
 	setfsgid(0);
 }
 
-/* The first pass only ages an entry that was used lately. */
+/* Drops the dentries and inodes that are not in use. The first pass only ages recent ones. */
 static void drop_unused(void)
 {
 	struct bh_err err;
@@ -209,7 +217,7 @@ static _Noreturn void await_share(int socket_fd)
 	sigset_t all;
 	char byte;
 
-	/* It must outlast a container that the kernel is told to spare, and a `kill -1`. */
+	/* The replayer must survive the OOM killer and a `kill -1`. */
 	if (bh_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000", &err) < 0)
 		bh_warn("%s", err.text);
 	sigfillset(&all);
@@ -220,8 +228,8 @@ static _Noreturn void await_share(int socket_fd)
 	follow_feed(fds.fd[0]);
 }
 
-/* Without it, every start and every lock would wait for good. */
-static void follower_exited(struct agent_child *child, int status)
+/* Stops the guest, since without the replayer every start and every lock would wait for good. */
+static void replayer_exited(struct agent_child *child, int status)
 {
 	struct bh_err err;
 
@@ -232,7 +240,7 @@ static void follower_exited(struct agent_child *child, int status)
 
 int files_boot(struct bh_err *err)
 {
-	static struct agent_child follower = { .exited = follower_exited };
+	static struct agent_child replayer = { .exited = replayer_exited };
 	int pair[2];
 	pid_t pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
 
@@ -241,15 +249,15 @@ int files_boot(struct bh_err *err)
 	if (pid == 0)
 		await_share(pair[1]);
 	close(pair[1]);
-	follower_fd = pair[0];
-	follower.pid = pid;
-	agent_child_watch(&follower);
+	replayer_fd = pair[0];
+	replayer.pid = pid;
+	agent_child_watch(&replayer);
 	return 0;
 }
 
 int files_start(struct bh_err *err)
 {
-	/* This waits until the server has answered. */
+	/* The open waits until the server has answered. */
 	bh_auto(bh_closep) int share_fd = open(AGENT_SHARE, O_RDONLY | O_CLOEXEC);
 	ssize_t sent;
 
@@ -258,7 +266,7 @@ int files_start(struct bh_err *err)
 	if (narrow_read_ahead(share_fd, err) < 0)
 		return bh_err_result(err);
 	following = true;
-	sent = bh_send(follower_fd, "", 1, &(struct bh_fds){ 1, { share_fd } }, 0);
+	sent = bh_send(replayer_fd, "", 1, &(struct bh_fds){ 1, { share_fd } }, 0);
 	return sent < 0 ? bh_fail(err, (int)-sent, "follow the host's changes to files") : 0;
 }
 
@@ -276,7 +284,7 @@ int files_catch_up(struct bh_err *err)
 	return following ? catch_up_through(AT_FDCWD, AGENT_SHARE, err) : 0;
 }
 
-/* A root that is a tmpfs, or that the user may not read, leaves no way to ask. */
+/* It does nothing if the root is a tmpfs or unreadable, which leaves no way to ask the server. */
 int files_catch_up_inside(int volumes_fd, struct bh_err *err)
 {
 	int result = following ? catch_up_through(volumes_fd, volumes_fd < 0 ? "/" : ".", err) : 0;

@@ -67,5 +67,5 @@ struct fs_feed_change {
 #define FS_FEED_WATCHING _IO('b', 0xe1)
 
 /* The process that calls FS_FEED_NEXT marks its other calls with these file system groups. */
-#define FS_FEED_GID_ACT 0xfffffff0     /* the call replays the change */
+#define FS_FEED_GID_REPLAY 0xfffffff0  /* the call replays the change */
 #define FS_FEED_GID_REFRESH 0xfffffff1 /* the call is a mknod that only forces a lookup */

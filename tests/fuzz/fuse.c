@@ -208,7 +208,7 @@ static void send_one(struct bh_reader *input)
 	const typeof(known[0]) *first = &known[bh_read_u8(input) % known_count];
 	const typeof(known[0]) *second = &known[bh_read_u8(input) % known_count];
 	uint8_t size = bh_read_u8(input), args[UINT8_MAX] = { 0 };
-	uint32_t id = flags >> 6 ? FS_FEED_GID_ACT + (flags >> 7) : flags >> 5;
+	uint32_t id = flags >> 6 ? FS_FEED_GID_REPLAY + (flags >> 7) : flags >> 5;
 	uint64_t node = opcode == FUSE_IOCTL && !(flags & PUT_ID) ? ROOT : first->node;
 	bh_auto(bh_freep) struct reply *reply = NULL;
 

@@ -297,7 +297,7 @@ fs_handler *fs_replay_handler(struct fs_server *server, const struct fs_request 
 
 	if (header->pid != server->feed.replayer_pid)
 		return NULL;
-	if (header->gid == FS_FEED_GID_ACT)
+	if (header->gid == FS_FEED_GID_REPLAY)
 		return replay_handler(header->opcode, !request->node);
 	if (header->gid == FS_FEED_GID_REFRESH && header->opcode == FUSE_MKNOD)
 		return refuse;

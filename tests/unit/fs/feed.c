@@ -162,11 +162,11 @@ static void replaying_a_change_leaves_the_host_alone(void **unused)
 		struct request request = requests[i];
 
 		request.pid = AGENT;
-		request.gid = FS_FEED_GID_ACT;
+		request.gid = FS_FEED_GID_REPLAY;
 		assert_int_equal(send_request(&request)->error, 0);
 	}
 	assert_int_equal(
-		ask(FUSE_UNLINK, ROOT, .name = "f", .gid = FS_FEED_GID_ACT, .pid = AGENT)->error,
+		ask(FUSE_UNLINK, ROOT, .name = "f", .gid = FS_FEED_GID_REPLAY, .pid = AGENT)->error,
 		-EBUSY);
 	assert_true(host("stat * | sort >../after; sort ../before | cmp - ../after"));
 }
@@ -233,7 +233,7 @@ static void the_watchers_of_a_change_that_was_not_replayed_are_told(void **unuse
 	control(FS_FEED_CATCH_UP);
 	for (int i = 0; i < 3; i++) {
 		assert_int_equal(await_reply(control(FS_FEED_NEXT), PATIENCE_MS), 0);
-		ask(FUSE_MKDIR, ROOT, ARGS(mkdir), "x", .gid = FS_FEED_GID_ACT, .pid = AGENT);
+		ask(FUSE_MKDIR, ROOT, ARGS(mkdir), "x", .gid = FS_FEED_GID_REPLAY, .pid = AGENT);
 		missed = walk("missed");
 		if (i == 1)
 			assert_true(walk("acted") && host("mkdir acted/d missed/d"));
