@@ -5,8 +5,11 @@
 
 int children_start(struct bh_err *err);
 
-/* reply is NULL after a failure or if the job gave none, and err is NULL after a success. */
+/*
+ * Receives a job's outcome. reply is NULL if it failed or gave none, and err is NULL if it
+ * succeeded.
+ */
 typedef void job_done_fn(void *context, const void *reply, const struct bh_err *err);
 
-/* done is called later, from the loop, unless this fails. */
+/* Starts a job. Unless this fails, the loop calls done later. */
 int job_start(const struct agent_job *job, job_done_fn *done, void *context, struct bh_err *err);

@@ -18,14 +18,14 @@
 
 static int64_t rate_ppb;
 
-/* How we left the clock. Any difference is the work of a container. */
+/* The clock as the agent last set it. Any difference is the work of a container. */
 static int64_t left_epoch_ns;
 static long left_tick_us = TICK_US, left_frequency;
 
 static int64_t container_offset_ns; /* by which containers have stepped it */
 static bool container_steers;	    /* one has changed its rate, as an NTP client does */
 
-/* Only a step changes this. */
+/* Returns the wall clock's lead over the monotonic clock, which only a step changes. */
 static int64_t read_epoch_ns(void)
 {
 	return bh_clock_offset_ns(CLOCK_REALTIME, CLOCK_MONOTONIC);
@@ -85,7 +85,10 @@ static void end_slew(struct bh_timer *timer)
 
 static struct bh_timer slew_timer = { end_slew };
 
-/* The kernel's own slew ends at a tick, so it overshoots in an idle guest, which has none. */
+/*
+ * Slews the clock by changing its rate until a timer expires. The kernel's own slew ends at a tick,
+ * so it overshoots in an idle guest, which has none.
+ */
 static int slew(int64_t by_ns, struct bh_err *err)
 {
 	bh_timer_start(agent_loop, &slew_timer, llabs(by_ns) * 1000 / SLEW_PPB);
@@ -101,7 +104,10 @@ static int64_t measure_lag_ns(const Clock__Setting *setting)
 	       bh_clock_offset_ns(CLOCK_REALTIME, CLOCK_MONOTONIC_RAW);
 }
 
-/* As under runc, where there is only one clock, whoever set it last has their way. */
+/*
+ * Follows the host's clock. As under runc, where there is only one clock, the last to set it wins:
+ * the host or a container.
+ */
 static int handle_set(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Clock__Setting *setting = message;

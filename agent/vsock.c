@@ -7,7 +7,10 @@
 
 #include "agent/agent.h"
 
-/* With the vsock_loopback driver, any process in the guest can connect to these ports. */
+/*
+ * Accepts a connection, and drops it unless it is the host's: with vsock_loopback, any process in
+ * the guest can connect.
+ */
 static bool accept_one(struct agent_listener *listener)
 {
 	struct sockaddr_vm peer = { 0 };
@@ -68,10 +71,10 @@ int agent_dial_host(uint32_t port, struct bh_err *err)
 	struct sockaddr_vm host = { .svm_family = AF_VSOCK,
 				    .svm_cid = VMADDR_CID_HOST,
 				    .svm_port = port };
-	struct timeval patience = { .tv_sec = 60 }; /* the default, 2 s, is short for a busy host */
+	struct timeval timeout = { .tv_sec = 60 }; /* the default, 2 s, is short for a busy host */
 
 	if (fd < 0 ||
-	    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience)) <
+	    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &timeout, sizeof(timeout)) <
 		    0 ||
 	    connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0)
 		return bh_fail(err, errno, "connect to the host's vsock port %u", port);

@@ -11,9 +11,10 @@
 #define FIRST_GROUP GROUP_PARENT "/1" /* the host numbers containers from 1 */
 
 /*
- * The kernel rewrites its own code when the first cpuset, memory cgroup and device filter appear,
- * and again when the last one goes. In a clone, that would copy 50 pages of the template, and split
- * the huge pages that hold the code. So one empty cgroup has them all, for good.
+ * Makes an empty cgroup with a cpuset, a memory controller and a device filter, which is never
+ * removed. The kernel rewrites its own code when the first of each appears, and again when the last
+ * one goes. In a clone, that would copy 50 pages of the template, and split the huge pages that
+ * hold the code.
  */
 static int patch_kernel(struct bh_err *err)
 {

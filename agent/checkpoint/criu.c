@@ -35,7 +35,9 @@ int criu_prepare(struct criu_run *run, const Agent__Image *image, struct bh_err 
 	Criu__Options *options = run->options = bh_message_new(&criu__options__descriptor);
 
 	if (access(TOOLS_DIR "/bin/criu", X_OK) < 0)
-		return bh_refuse(err, ENOSYS, "the guest image was built without criu");
+		return bh_refuse(
+			err, ENOSYS,
+			"the guest image was built without criu: build it on Debian, whose packages supply criu");
 	if (bh_make_dirs(WORK_DIR, 0700, err) < 0)
 		return bh_err_result(err);
 	if (symlink(TOOLS_DIR "/bin", "/bin") < 0 && errno != EEXIST) /* tar wants /bin/sh */
@@ -64,7 +66,7 @@ int criu_prepare(struct criu_run *run, const Agent__Image *image, struct bh_err 
 	return 0;
 }
 
-void criu_lend_fd(struct criu_run *run, const char *key, int fd)
+void criu_inherit_fd(struct criu_run *run, const char *key, int fd)
 {
 	Criu__InheritedFd *inherited = bh_message_new(&criu__inherited_fd__descriptor);
 	Criu__Options *options = run->options;
@@ -128,8 +130,9 @@ static int spawn(struct session *session, struct bh_err *err)
 }
 
 /*
- * If criu were killed, the processes would be left in the middle of its parasite's code. When it
- * cannot write, it puts them back as they were.
+ * Waits for criu's response, or for a cancellation. To cancel, it makes criu's next write fail,
+ * after which criu puts the processes back as they were. Killing criu would leave them in the
+ * middle of its parasite's code.
  */
 static void await_response(const struct session *session)
 {
@@ -140,7 +143,7 @@ static void await_response(const struct session *session)
 		prlimit(session->pid, RLIMIT_FSIZE, &(struct rlimit){ 0, RLIM_INFINITY }, NULL);
 }
 
-/* NULL if criu has ended. */
+/* Sends a request, and returns the response, or NULL if criu has ended. */
 static Criu__Response *exchange(const struct session *session, const Criu__Request *request,
 				struct bh_fds *fds)
 {
@@ -180,8 +183,8 @@ void criu_take_log(uint32_t container, struct bh_buf *out)
 	unlink(path);
 }
 
-/* criu logs as errors what it probes for and does not find, and then that it has failed. */
-static bool says_nothing(const char *error)
+/* Whether an error in criu's log is noise: a probe that found nothing, or the final "FAILED". */
+static bool is_noise(const char *error)
 {
 	static const char *const prefixes[] = {
 		"exited, status=",    "tun: Unable to create tun", "Dumping FAILED",
@@ -194,7 +197,7 @@ static bool says_nothing(const char *error)
 	return false;
 }
 
-/* An error reads "(00.01) Error (criu/sk-inet.c:191): REASON". */
+/* In the log an error reads "(00.01) Error (criu/sk-inet.c:191): REASON". */
 void criu_summarize(const char *log, struct bh_buf *out)
 {
 	int count = 0;
@@ -202,7 +205,7 @@ void criu_summarize(const char *log, struct bh_buf *out)
 	while (count < QUOTED_ERRORS_MAX && (log = strstr(log, "Error (")) &&
 	       (log = strstr(log, "): "))) {
 		log += strlen("): ");
-		if (!says_nothing(log))
+		if (!is_noise(log))
 			bh_buf_printf(out, "%s%.*s", count++ ? "; " : "", (int)strcspn(log, "\n"),
 				      log);
 	}
@@ -217,14 +220,14 @@ static int quote_failure(const struct criu_run *run, int status, struct bh_err *
 	if (reason.size == 0)
 		return bh_refuse(err, EIO, "criu failed with status %d, and gave no reason",
 				 status);
-	/* One that has been reset gets this far, and needs the same means as one that is open. */
+	/* A connection that was reset fails here too, and needs the same option as an open one. */
 	if (!run->options->tcp_established && strstr(bh_buf_text(&reason), "lock TCP connection"))
 		bh_buf_printf(&reason, ": try --tcp-established");
 	return bh_refuse(err, EIO, "criu failed: %s", bh_buf_text(&reason));
 }
 
-/* -EPROTO, with nothing in err, if the failure is criu's own. */
-static pid_t converse(const struct session *session, Criu__Type type, struct bh_err *err)
+/* Runs one request to its end. Returns -EPROTO, with nothing in err, if criu itself failed. */
+static pid_t run_request(const struct session *session, Criu__Type type, struct bh_err *err)
 {
 	const struct criu_run *run = session->run;
 	Criu__Request request = CRIU__REQUEST__INIT;
@@ -249,7 +252,10 @@ static pid_t converse(const struct session *session, Criu__Type type, struct bh_
 	}
 }
 
-/* An image is as large as the container, and is never read twice. */
+/*
+ * Drops an image's pages from the cache: they are as large as the container, and are read only
+ * once.
+ */
 static void drop_from_cache(int images_fd)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(images_fd, ".");
@@ -266,8 +272,8 @@ static void drop_from_cache(int images_fd)
 }
 
 /*
- * criu spends longer probing a kernel than restoring a small container, so an image keeps what it
- * found, under the name of that build of the kernel. criu itself ignores another version's.
+ * Returns the name under which an image keeps criu's probes of this build of the kernel. Probing
+ * takes longer than restoring a small container. criu itself ignores another version's probes.
  */
 static char *probes_name(void)
 {
@@ -313,7 +319,7 @@ pid_t criu_perform(const struct criu_run *run, Criu__Type type, struct bh_err *e
 
 	if (spawn(&session, err) < 0)
 		return bh_err_result(err);
-	result = converse(&session, type, err);
+	result = run_request(&session, type, err);
 	close(session.socket_fd);
 	status = bh_process_reap(session.pidfd);
 	close(session.pidfd);

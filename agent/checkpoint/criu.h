@@ -1,4 +1,7 @@
-/* A run of criu, from the guest image's extras. It blocks, so it is never for the agent itself. */
+/*
+ * Runs criu, from the guest image's extras. These calls block, so the agent's own process never
+ * makes them.
+ */
 #pragma once
 
 #include "agent/checkpoint/criu.pb-c.h"
@@ -14,7 +17,10 @@ struct criu_run {
 	Criu__Options *options; /* never freed: the process that runs criu ends with it */
 	int cancel_fd;		/* -1, or a socket whose end makes criu fail at its next write */
 
-	/* Optional. criu waits at each stage, and gives up if this fails. fd is -1, or to take. */
+	/*
+	 * Optional. Called at each stage, while criu waits; a failure aborts the run. *fd is -1, or
+	 * a descriptor that it may take.
+	 */
 	int (*notified)(const struct criu_run *run, const Criu__Notice *notice, int *fd,
 			struct bh_err *err);
 	void *context;
@@ -23,19 +29,19 @@ struct criu_run {
 /* Opens the image, and fills in the options that a dump and a restore share. */
 int criu_prepare(struct criu_run *run, const Agent__Image *image, struct bh_err *err);
 
-/* For a restore: fd, which must stay open across exec, stands for what the image calls key. */
-void criu_lend_fd(struct criu_run *run, const char *key, int fd);
+/* Gives a restore fd in place of what the image calls key. fd must stay open across exec. */
+void criu_inherit_fd(struct criu_run *run, const char *key, int fd);
 
 /*
- * For processes in the guest's own pid namespace. They are restored under the pids that they had,
- * so they must keep clear of those that any guest gives to its kernel, its agent and criu.
+ * Skips the low pids of the guest's own pid namespace. Processes are restored under their old pids,
+ * which must not be among those that a guest gives to its kernel, its agent and criu.
  */
 void criu_skip_early_pids(void);
 
-/* Returns the pid of a restored process, or 0. An error quotes criu's reason. */
+/* Runs criu. Returns the pid of a restored process, or 0. An error quotes criu's reason. */
 pid_t criu_perform(const struct criu_run *run, Criu__Type type, struct bh_err *err);
 
-/* Keep what criu has learnt of this kernel in an image, and take it from one. */
+/* These two save criu's probes of this kernel in an image, and load them from one. */
 void criu_save_probes(int images_fd);
 void criu_load_probes(int images_fd);
 

@@ -32,8 +32,8 @@ struct dump_job {
 
 static struct dump *dumps;
 
-static int await_verdict(const struct criu_run *run, const Criu__Notice *notice, int *fd,
-			 struct bh_err *err)
+static int await_host_commit(const struct criu_run *run, const Criu__Notice *notice, int *fd,
+			     struct bh_err *err)
 {
 	const struct dump_job *job = run->context;
 	bh_auto(bh_closep) int group_fd = -1;
@@ -53,7 +53,7 @@ static int await_verdict(const struct criu_run *run, const Criu__Notice *notice,
 	return stored ? 0 : bh_refuse(err, ECANCELED, "the host did not store the image");
 }
 
-/* criu knows a pipe that leads out of the container by this name. */
+/* Appends the name by which criu knows a pipe that leads out of the container. */
 static void name_pipe(uint64_t inode, void *text)
 {
 	bh_buf_printf(text, "pipe:[%" PRIu64 "]\n", inode);
@@ -84,7 +84,7 @@ static int run_dump(const void *argument, void **reply, struct bh_err *err)
 	const struct dump_job *job = argument;
 	const Agent__DumpRequest *request = job->request;
 	struct criu_run run = { request->container, .cancel_fd = job->control_fd,
-				.notified = await_verdict, .context = (void *)job };
+				.notified = await_host_commit, .context = (void *)job };
 
 	if (criu_prepare(&run, request->image, err) < 0 ||
 	    submounts_locate(job->container->request, err) < 0 ||
@@ -134,8 +134,9 @@ static int check_dumpable(const struct container *container, const Agent__DumpRe
 	if (find_dump(container->number))
 		return bh_refuse(err, EBUSY, "the container is already being checkpointed");
 	if (container->process_count > 1)
-		return bh_refuse(err, EBUSY,
-				 "an exec is running in the container, and would be lost");
+		return bh_refuse(
+			err, EBUSY,
+			"an exec is running in the container, and would be lost: wait for it to end");
 	/* The kernel tracks the pages that have changed since the last such dump, and no other. */
 	if (request->parent_id && request->parent_id != container->tracked_image_id)
 		return bh_refuse(err, EINVAL, "the parent is not this container's latest pre-dump");

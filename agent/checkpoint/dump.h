@@ -1,6 +1,6 @@
 /*
- * Checkpointing a container. The host makes the image safe between Dump and EndDump, while the
- * processes are still held, so that they end only once nothing can be lost.
+ * Checkpoints a container. The host stores the image between Dump and EndDump, while criu still
+ * holds the processes, so that they end only once nothing can be lost.
  */
 #pragma once
 

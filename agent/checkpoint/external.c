@@ -14,7 +14,9 @@
 #include "base/message.h"
 #include "base/path.h"
 
-/* These are the names, and also where a restore puts the things. A bind's name is its destination.
+/*
+ * The keys of external resources, and also their paths in a restore. A bind's key is its
+ * destination.
  */
 #define MASK "/run/criu-mask"
 #define SYSFS "/run/criu-sysfs"
@@ -33,15 +35,15 @@ static void add_mount(struct criu_run *run, const char *key, const char *value)
 	add(run, bh_format("mnt[%s]:%s", key, value));
 }
 
-/* criu passes over those that are not mount points. */
-static void name_device(const char *path, const char *lent_path, void *run)
+/* Declares a device's bind as external. criu skips a path that is not a mount point. */
+static void name_device(const char *path, const char *source_path, void *run)
 {
-	add_mount(run, path, lent_path);
+	add_mount(run, path, source_path);
 }
 
-static void supply_device(const char *path, const char *lent_path, void *run)
+static void supply_device(const char *path, const char *source_path, void *run)
 {
-	add_mount(run, lent_path, lent_path);
+	add_mount(run, source_path, source_path);
 }
 
 static bool is_mask(int root_fd, const char *path)
@@ -53,7 +55,10 @@ static bool is_mask(int root_fd, const char *path)
 	       (status.f_flags & ST_RDONLY) && status.f_files - status.f_ffree == 1;
 }
 
-/* criu would run tar and gzip for each empty tmpfs, at every restore. */
+/*
+ * Declares the masked folders as external. Otherwise criu would run tar and gzip for each, at every
+ * restore.
+ */
 static void name_masks(struct criu_run *run, const struct container *container)
 {
 	bh_auto(bh_freep) char *root = bh_format("/proc/%d/root", container->init->child.pid);
@@ -104,7 +109,7 @@ static int supply_file_system(struct criu_run *run, const char *type, const char
 	return 0;
 }
 
-/* The path of the namespace in /proc, or NULL. */
+/* Returns the path of a shared namespace in /proc, or NULL with err. The caller frees it. */
 static char *find_shared(const Agent__SharedNamespace *shared, struct bh_err *err)
 {
 	const struct container *owner;
@@ -124,7 +129,10 @@ static char *find_shared(const Agent__SharedNamespace *shared, struct bh_err *er
 	return bh_format("/proc/%d/ns/%s", owner->init->child.pid, shared->type);
 }
 
-/* criu saves what is in the others, for a restore that has none to join. */
+/*
+ * Declares a shared pid namespace as external. criu saves the other types, for a restore that has
+ * none to join.
+ */
 static int name_namespace(struct criu_run *run, const Agent__SharedNamespace *shared,
 			  struct bh_err *err)
 {
@@ -166,7 +174,7 @@ static int supply_namespace(struct criu_run *run, const Agent__SharedNamespace *
 	fd = open(path, O_RDONLY);
 	if (fd < 0)
 		return bh_fail(err, errno, "open %s", path);
-	criu_lend_fd(run, POD_PIDS, fd);
+	criu_inherit_fd(run, POD_PIDS, fd);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /*
- * What a container has that is not criu's to save: binds, lent devices, masks, and namespaces of
- * its pod. A dump gives each a name, and a restore says where the thing of that name is now.
+ * The resources that criu calls external, and does not save: binds, bound devices, masks, and the
+ * namespaces of a pod. A dump gives each a name, and a restore says where the thing of that name is
+ * now.
  */
 #pragma once
 
@@ -9,6 +10,6 @@
 
 int external_name_all(struct criu_run *run, const struct container *container, struct bh_err *err);
 
-/* It mounts, so the caller must have a mount namespace of its own. */
+/* Supplies them to a restore. It mounts, so the caller must have a mount namespace of its own. */
 int external_supply_all(struct criu_run *run, const struct container *container,
 			struct bh_err *err);

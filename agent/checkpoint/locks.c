@@ -47,7 +47,7 @@ static void add_entry(struct survey *survey, pid_t pid, int number, const struct
 		      criu__file_lock__pack(&entry, bh_buf_reserve(&survey->entries, size)));
 }
 
-/* Returns 0 or an errno. */
+/* Adds the locks that one descriptor of a process holds. Returns 0 or an errno. */
 static int survey_file(struct survey *survey, pid_t pid, int pidfd, int number)
 {
 	bh_auto(bh_closep) int fd = pidfd_getfd(pidfd, number, 0);
@@ -63,7 +63,7 @@ static int survey_file(struct survey *survey, pid_t pid, int pidfd, int number)
 		return errno;
 	if (volume.f_type != FUSE_SUPER_MAGIC)
 		return 0;
-	/* The test tells the server which owner is the open file itself. */
+	/* F_OFD_GETLK tells the file server which lock owner is the open file itself. */
 	if (fcntl(fd, F_OFD_GETLK, &(struct flock){ .l_type = F_RDLCK }) < 0 ||
 	    ioctl(fd, FS_HELD_LIST, &list) < 0)
 		return errno;

@@ -4,7 +4,7 @@
 #include "base/err.h"
 
 /*
- * While a container's processes are held: adds their locks to criu's own list in the image, from
- * which it takes them again. Without allowed, any such lock is an error.
+ * Adds a frozen container's locks to criu's own list in the image, from which a restore takes them
+ * again. Unless allowed is set, any such lock is an error.
  */
 int locks_save(int group_fd, int images_fd, bool allowed, struct bh_err *err);

@@ -21,7 +21,10 @@
 #include "base/process.h"
 #include "oci/spec.h"
 
-/* We, criu, its helper for user namespaces, tar and gzip, with some to spare. */
+/*
+ * The pids that a restore needs: ours, criu's, its user namespace helper's, tar's, gzip's and
+ * spares.
+ */
 #define HELPER_PIDS 8
 #define PIDS_LIMIT_MAX (UINT64_C(1) << 22)
 
@@ -39,7 +42,9 @@ static int apply_sysctls_inside(const struct container *container, pid_t pid, st
 	return sysctl_apply(container->request->spec, SYSCTL_GUEST, err);
 }
 
-/* The network is the guest's, so its settings are not in the image. Some name the container's ids.
+/*
+ * Applies the spec's sysctls to a restored container. The image lacks the network's, since that is
+ * the guest's. Some name the container's ids, so a helper enters its user namespace.
  */
 static int apply_sysctls(const struct container *container, pid_t pid, struct bh_err *err)
 {
@@ -59,8 +64,8 @@ static int apply_sysctls(const struct container *container, pid_t pid, struct bh
 			 : bh_refuse(err, EIO, "the helper for sysctls was killed");
 }
 
-static int assist(const struct criu_run *run, const Criu__Notice *notice, int *fd,
-		  struct bh_err *err)
+static int on_criu_stage(const struct criu_run *run, const Criu__Notice *notice, int *fd,
+			 struct bh_err *err)
 {
 	const struct restoration *restoration = run->context;
 	const Oci__Spec *spec = restoration->container->request->spec;
@@ -76,8 +81,8 @@ static int assist(const struct criu_run *run, const Criu__Notice *notice, int *f
 	return 0;
 }
 
-/* criu saves the name only with a namespace. */
-static int name_guest(const Oci__Spec *spec, struct bh_err *err)
+/* Sets the host name of a container without a UTS namespace, for which criu saves none. */
+static int set_guest_hostname(const Oci__Spec *spec, struct bh_err *err)
 {
 	if (!oci_find_namespace(spec, "uts") && spec->hostname &&
 	    sethostname(spec->hostname, strlen(spec->hostname)) < 0)
@@ -95,7 +100,9 @@ static int check_cpu(int images_fd, struct bh_err *err)
 	return cpu_check_compatible(bh_buf_text(&saved), bh_buf_text(&flags), err);
 }
 
-/* criu wants the root as a mount of its own, and leaves its flags as it finds them. */
+/*
+ * Mounts the root with its flags. criu needs it as a mount of its own, and does not set the flags.
+ */
 static int stage_root(const Agent__CreateRequest *request, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = mount_clone_shared(request->root_share_path, err);
@@ -115,8 +122,11 @@ static int stage_root(const Agent__CreateRequest *request, struct bh_err *err)
 	return 0;
 }
 
-/* The execs' output is gone, so their background jobs get the container's, if that is a pipe. */
-static int lend_stdio(struct criu_run *run, struct bh_err *err)
+/*
+ * Gives the restored processes our stdio. The background jobs of earlier execs, whose own output is
+ * gone, get the container's stdout if that is a pipe.
+ */
+static int inherit_stdio(struct criu_run *run, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf names = { 0 };
 	char *rest, *name;
@@ -126,9 +136,10 @@ static int lend_stdio(struct criu_run *run, struct bh_err *err)
 		return bh_err_result(err);
 	rest = (char *)names.data;
 	while ((name = strsep(&rest, "\n")) && *name && count <= STDERR_FILENO)
-		criu_lend_fd(run, name, dup(count++));
+		criu_inherit_fd(run, name, dup(count++));
 	while ((name = strsep(&rest, "\n")) && *name)
-		criu_lend_fd(run, name, count ? dup(STDOUT_FILENO) : open("/dev/null", O_WRONLY));
+		criu_inherit_fd(run, name,
+				count ? dup(STDOUT_FILENO) : open("/dev/null", O_WRONLY));
 	return 0;
 }
 
@@ -155,7 +166,7 @@ static int set_pids_limit(int group_fd, uint64_t limit, struct bh_err *err)
 	return bh_write_setting(group_fd, "pids.max", text, err);
 }
 
-/* criu runs in the container's cgroup, whose limits were not meant for it. */
+/* Runs criu in the container's cgroup, with the limit on pids raised meanwhile. */
 static pid_t perform_in_group(const struct criu_run *run, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format(GROUP_PARENT "/%u", run->container);
@@ -171,8 +182,9 @@ static pid_t perform_in_group(const struct criu_run *run, struct bh_err *err)
 		return bh_err_result(err);
 	pid = criu_perform(run, CRIU__TYPE__RESTORE, err);
 	if (pid < 0 && ran_out_of_memory(group_fd))
-		return bh_refuse(err, ENOMEM,
-				 "the checkpoint does not fit in the container's memory limit");
+		return bh_refuse(
+			err, ENOMEM,
+			"the checkpoint does not fit in the container's memory limit: raise the limit");
 	if (pid > 0 && limit && set_pids_limit(group_fd, limit, err) < 0)
 		return bh_err_result(err);
 	return pid;
@@ -181,15 +193,15 @@ static pid_t perform_in_group(const struct criu_run *run, struct bh_err *err)
 pid_t restore_container(const Agent__CreateRequest *request, int *master_fd, struct bh_err *err)
 {
 	struct restoration restoration = { container_find(request->container, err), master_fd };
-	struct criu_run run = { request->container, .cancel_fd = -1, .notified = assist,
+	struct criu_run run = { request->container, .cancel_fd = -1, .notified = on_criu_stage,
 				.context = &restoration };
 	const Oci__ConsoleSize *size = request->spec->process->console_size;
 	pid_t pid;
 
 	if (stage_root(request, err) < 0 || criu_prepare(&run, request->restore, err) < 0 ||
-	    check_cpu(run.options->images_dir_fd, err) < 0 || lend_stdio(&run, err) < 0 ||
+	    check_cpu(run.options->images_dir_fd, err) < 0 || inherit_stdio(&run, err) < 0 ||
 	    external_supply_all(&run, restoration.container, err) < 0 ||
-	    name_guest(request->spec, err) < 0)
+	    set_guest_hostname(request->spec, err) < 0)
 		return bh_err_result(err);
 	files_widen_read_ahead(); /* for criu, and for the pages that it reads */
 	criu_load_probes(run.options->images_dir_fd);

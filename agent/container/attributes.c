@@ -96,7 +96,7 @@ static int set_memory_policy(const Oci__MemoryPolicy *policy, struct bh_err *err
 	return 0;
 }
 
-/* With raise_only, lifts hard limits to where they will be, and lowers nothing. */
+/* Sets the spec's rlimits. With raise_only it only lifts hard limits, and lowers nothing. */
 static int set_rlimits(const Oci__Process *process, bool raise_only, struct bh_err *err)
 {
 	for (size_t i = 0; i < process->n_rlimits; i++) {

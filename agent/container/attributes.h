@@ -4,9 +4,9 @@
 #include "base/err.h"
 #include "oci/oci.pb-c.h"
 
-/* All that may need the guest's root, or its /proc. first: this is not an exec. */
+/* Sets the attributes that need the guest's root or its /proc. first is false for an exec. */
 int attributes_grant(const Oci__Process *process, const Oci__Linux *config, bool first,
 		     struct bh_err *err);
 
-/* All that would hamper the building of the container. */
+/* Sets the umask and the final rlimits, which would hamper the building of the container. */
 int attributes_restrict(const Oci__Process *process, struct bh_err *err);

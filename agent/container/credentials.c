@@ -14,7 +14,7 @@ static void free_capabilities(cap_t capabilities)
 }
 BH_DEFINE_AUTO(cap_t, free_capabilities)
 
-/* As the spec asks, a capability that cannot be granted is left out. */
+/* Returns the mask of named capabilities. As the OCI spec asks, unknown names are left out. */
 static uint64_t mask_of(char *const *names, size_t count)
 {
 	uint64_t mask = 0;

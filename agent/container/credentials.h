@@ -5,11 +5,14 @@
 #include "oci/oci.pb-c.h"
 
 /*
- * Without no_new_privs, loading a seccomp filter takes CAP_SYS_ADMIN, which therefore stays
- * permitted. execve drops it: what a program gets never depends on what was permitted before,
- * except under no_new_privs.
+ * Sets the user, groups and capabilities. Without no_new_privs, loading a seccomp filter takes
+ * CAP_SYS_ADMIN, which therefore stays permitted. execve drops it: what a program gets never
+ * depends on what was permitted before, except under no_new_privs.
  */
 int credentials_apply(const Oci__Process *process, struct bh_err *err);
 
-/* Makes that capability effective. Only loading the filter and execve may follow. */
+/*
+ * Makes CAP_SYS_ADMIN effective if the filter needs it. Only loading the filter and execve may
+ * follow.
+ */
 int credentials_allow_seccomp(const Oci__Process *process, struct bh_err *err);

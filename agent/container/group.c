@@ -15,7 +15,7 @@
 
 static int create_parent(struct bh_err *err)
 {
-	static const char *const settings[][2] = {
+	static const char *const files[][2] = {
 		{ GROUP_PARENT "/cgroup.subtree_control", "+cpu +cpuset +memory +pids" },
 		/* A container is protected from reclaim no further than its parent is. */
 		{ GROUP_PARENT "/memory.min", "max" },
@@ -26,8 +26,8 @@ static int create_parent(struct bh_err *err)
 	if (mkdir(GROUP_PARENT, 0755) < 0)
 		return bh_fail(err, errno, "create %s", GROUP_PARENT);
 	bh_write_setting(AT_FDCWD, GROUP_PARENT "/cgroup.pressure", "0", &ignored);
-	for (size_t i = 0; i < bh_countof(settings); i++)
-		if (bh_write_setting(AT_FDCWD, settings[i][0], settings[i][1], err) < 0)
+	for (size_t i = 0; i < bh_countof(files); i++)
+		if (bh_write_setting(AT_FDCWD, files[i][0], files[i][1], err) < 0)
 			return bh_err_result(err);
 	return 0;
 }
@@ -39,7 +39,7 @@ static char *path_of(const struct group *group)
 	return bh_format(GROUP_PARENT "/%u", group->container);
 }
 
-/* A value in a file of "KEY VALUE" lines. Reading the file also clears its readiness. */
+/* Reads a value from a file of "KEY VALUE" lines, which also clears the file's readiness. */
 static uint64_t read_key(const struct bh_watch *watch, const char *key)
 {
 	char text[256];
@@ -106,7 +106,7 @@ int group_create(struct group *group, struct bh_err *err)
 	return watch_file(group, &group->memory, "memory.events", err);
 }
 
-/* A cgroup's files go with it, and cannot be removed by themselves. */
+/* Removes a cgroup and those beneath it. Its files go with it, and cannot be unlinked. */
 static int remove_tree(int parent_fd, const char *name)
 {
 	bh_auto(bh_close_dirp) DIR *dir = NULL;
@@ -193,7 +193,7 @@ int group_signal(const struct group *group, int signal, struct bh_err *err)
 	return 0;
 }
 
-int group_open_home_of(const struct group *group, pid_t pid, struct bh_err *err)
+int group_open_of_process(const struct group *group, pid_t pid, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *file = bh_format("/proc/%d/cgroup", pid), *own = path_of(group);
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };

@@ -31,7 +31,10 @@ int group_delegate(const struct group *group, uid_t uid, struct bh_err *err);
 bool group_is_populated(const struct group *group);
 bool group_is_frozen(const struct group *group);
 
-/* Keeps the agent's other process from freezing or thawing any, until the result is closed. */
+/*
+ * Takes the lock that the agent and its change feed hold while they freeze or thaw a cgroup.
+ * Closing the result releases it.
+ */
 int group_lock_freezers(void);
 
 /* Starts to freeze it, or thaws it. */
@@ -43,6 +46,6 @@ int group_signal(const struct group *group, int signal, struct bh_err *err);
 void group_check_oom(struct group *group);
 
 /* Returns a descriptor of the cgroup that a process is in, if that is this one or beneath it. */
-int group_open_home_of(const struct group *group, pid_t pid, struct bh_err *err);
+int group_open_of_process(const struct group *group, pid_t pid, struct bh_err *err);
 
 void group_for_each_pid(int group_fd, void (*visit)(pid_t pid, void *context), void *context);

@@ -30,7 +30,7 @@ static const char *const interface_columns[] = {
 	[8] = "tx_bytes", "tx_packets", "tx_errors", "tx_dropped",
 };
 
-/* NULL if it cannot be read, as when a process has just exited. The caller frees it. */
+/* Returns a file's text, or NULL, as when a process has just exited. The caller frees it. */
 static char *read_text(int dir_fd, const char *path)
 {
 	struct bh_buf text = { 0 };
@@ -91,7 +91,7 @@ Agent__ContainerStats *inspect_stats(int group_fd)
 	return stats;
 }
 
-struct census {
+struct listing {
 	Agent__ProcessList *list;
 	int depth; /* of the container's pid namespace, where the guest's is 0 */
 };
@@ -103,7 +103,7 @@ static char *read_process_file(pid_t pid, const char *name)
 	return read_text(AT_FDCWD, path);
 }
 
-/* A number in a line of /proc/PID/status, such as "\nUid:". 0 if there is none. */
+/* Returns a number from a line of /proc/PID/status, such as "\nUid:", or 0. */
 static uint32_t status_field(const char *status, const char *key, int index)
 {
 	const char *line = status ? strstr(status, key) : NULL;
@@ -160,15 +160,15 @@ static void add_process(pid_t pid, void *context)
 {
 	bh_auto(bh_freep) char *status = read_process_file(pid, "status"),
 			       *stat = read_process_file(pid, "stat");
-	struct census *census = context;
+	struct listing *listing = context;
 	Agent__ProcessInfo *info;
 
 	if (!status || !stat)
 		return;
-	info = APPEND(census->list, processes, &agent__process_info__descriptor);
-	info->pid = status_field(status, "\nNSpid:", census->depth);
+	info = APPEND(listing->list, processes, &agent__process_info__descriptor);
+	info->pid = status_field(status, "\nNSpid:", listing->depth);
 	info->parent_pid =
-		inspect_inner_pid((pid_t)status_field(status, "\nPPid:", 0), census->depth);
+		inspect_inner_pid((pid_t)status_field(status, "\nPPid:", 0), listing->depth);
 	info->uid = status_field(status, "\nUid:", 1);
 	info->cpu_ms = cpu_time_ms(stat);
 	info->command = command_of(pid, status);
@@ -176,11 +176,11 @@ static void add_process(pid_t pid, void *context)
 
 Agent__ProcessList *inspect_processes(int group_fd, pid_t init_pid)
 {
-	struct census census = {
+	struct listing listing = {
 		.list = bh_message_new(&agent__process_list__descriptor),
 		.depth = inspect_inner_pid(init_pid, 1) != 0,
 	};
 
-	group_for_each_pid(group_fd, add_process, &census);
-	return census.list;
+	group_for_each_pid(group_fd, add_process, &listing);
+	return listing.list;
 }

@@ -6,8 +6,8 @@
 
 Agent__ContainerStats *inspect_stats(int group_fd);
 
-/* For a job: reading a command line waits for the process's memory. init_pid may be 0. */
+/* Lists the processes. Call it in a job: reading a command line can block. init_pid may be 0. */
 Agent__ProcessList *inspect_processes(int group_fd, pid_t init_pid);
 
-/* A process's pid in a namespace so many levels below the guest's, or 0. */
+/* Returns a process's pid in the namespace that is depth levels below the guest's, or 0. */
 uint32_t inspect_inner_pid(pid_t pid, int depth);

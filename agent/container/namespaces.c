@@ -9,7 +9,7 @@
 #include "oci/id_map.h"
 #include "oci/names.h"
 
-/* -1 if the process joins no namespace of this type. */
+/* Returns a pidfd through which the process joins a namespace of this type, or -1. */
 static int joined_pidfd(const struct launch *launch, int type)
 {
 	for (size_t i = 0; i < launch->joined_count; i++)
@@ -28,7 +28,7 @@ bool namespaces_pid_is_late(const struct launch *launch)
 	return (launch->new_namespaces & CLONE_NEWPID) && namespaces_has_user(launch);
 }
 
-int namespaces_lend_pid(const struct launch *launch, struct bh_err *err)
+int namespaces_set_child_pid_ns(const struct launch *launch, struct bh_err *err)
 {
 	int pidfd = joined_pidfd(launch, CLONE_NEWPID);
 
@@ -37,7 +37,7 @@ int namespaces_lend_pid(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-void namespaces_reclaim_pid(const struct launch *launch)
+void namespaces_reset_child_pid_ns(const struct launch *launch)
 {
 	static int own_pidfd = -1;
 
@@ -46,7 +46,7 @@ void namespaces_reclaim_pid(const struct launch *launch)
 	if (own_pidfd < 0)
 		own_pidfd = pidfd_open(getpid(), 0);
 	if (setns(own_pidfd, CLONE_NEWPID) < 0)
-		abort(); /* every later child would be born in a container */
+		abort(); /* every later child would start in a container */
 }
 
 static int enter_new_user(const Oci__Linux *config, struct bh_err *err)
@@ -81,7 +81,10 @@ int namespaces_enter(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-/* Offsets can be set only while the namespace is empty, so unshare does not enter it. */
+/*
+ * Makes a time namespace, sets its offsets, which is possible only while it is empty, and enters
+ * it.
+ */
 static int enter_new_time(const Oci__Linux *config, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = -1;

@@ -9,11 +9,14 @@ bool namespaces_has_user(const struct launch *launch);
 /* Whether its pid namespace can be made only once it is in its user namespace. */
 bool namespaces_pid_is_late(const struct launch *launch);
 
-/* In the agent, around the clone: has the child born in the pid namespace that it is to join. */
-int namespaces_lend_pid(const struct launch *launch, struct bh_err *err);
-void namespaces_reclaim_pid(const struct launch *launch);
+/*
+ * The agent calls these two around the clone, so that the child starts in the pid namespace that it
+ * joins.
+ */
+int namespaces_set_child_pid_ns(const struct launch *launch, struct bh_err *err);
+void namespaces_reset_child_pid_ns(const struct launch *launch);
 
-/* In the child, in this order. */
+/* The child calls these three, in this order. */
 int namespaces_enter(const struct launch *launch, struct bh_err *err);
 int namespaces_configure(const struct launch *launch, struct bh_err *err);
 int namespaces_become_root(const struct launch *launch, struct bh_err *err);

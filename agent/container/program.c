@@ -60,7 +60,7 @@ char **program_vector(char *const *strings, size_t count)
 	return vector;
 }
 
-/* NULL unless the line is this user's. */
+/* Returns the home directory in a line of /etc/passwd, or NULL if that is another user's. */
 static const char *home_in_line(char *line, uid_t uid)
 {
 	char *fields[PASSWD_FIELDS], *end;

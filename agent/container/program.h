@@ -5,13 +5,16 @@
 #include "base/err.h"
 #include "oci/oci.pb-c.h"
 
-/* Finds a program as runc does, and fails in its words, which callers match. Free *path. */
+/*
+ * Finds a program as runc does. A failure is of the kind PROGRAM_NOT_FOUND or
+ * PROGRAM_NOT_EXECUTABLE. The caller frees *path.
+ */
 int program_find(const char *name, const char *search_path, char **path, struct bh_err *err);
 
-/* The same strings, followed by NULL. The caller frees the array alone. */
+/* Returns the same strings, followed by NULL. The caller frees the array alone. */
 char **program_vector(char *const *strings, size_t count);
 
-/* A user's home directory according to a passwd file, or "/". The caller frees it. */
+/* Returns a user's home directory according to a passwd file, or "/". The caller frees it. */
 char *program_home(const char *passwd_path, uid_t uid);
 
 /* Replaces our environment. Of two values for a name the last counts, and HOME is never empty. */

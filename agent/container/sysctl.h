@@ -10,7 +10,7 @@ enum sysctl_stage {
 	SYSCTL_INTERFACE, /* left to the network service, since interfaces appear at start */
 };
 
-/* Of a path as oci_sysctl_path gives it. */
+/* Returns the stage of a path that comes from oci_sysctl_path. */
 enum sysctl_stage sysctl_stage_of(const char *path);
 
 int sysctl_apply(const Oci__Spec *spec, enum sysctl_stage stage, struct bh_err *err);

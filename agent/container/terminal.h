@@ -7,7 +7,7 @@
 /* Makes a new terminal our stdio and our session's own. Returns its master. */
 int terminal_open(const Oci__Process *process, struct bh_err *err);
 
-/* Shows that terminal as /dev/console. */
+/* Binds that terminal on /dev/console. */
 int terminal_bind_console(struct bh_err *err);
 
 int terminal_resize(int master_fd, uint32_t rows, uint32_t columns, struct bh_err *err);

@@ -20,7 +20,7 @@ uint64_t headroom_high_bytes(const struct memory_sample *now)
 	return room - room / 8 - bh_min(room / 8, EXTRA_RESERVE_BYTES);
 }
 
-/* The second test catches what only looks like cache, such as the dentries of a tmpfs. */
+/* The second test catches memory that only looks like cache, such as the dentries of a tmpfs. */
 bool headroom_lacks_memory(const struct memory_sample *now, uint64_t high_bytes)
 {
 	return pinned_bytes(now) > headroom_high_bytes(now) / 4 * 3 ||

@@ -13,10 +13,12 @@ struct memory_sample {
 	uint64_t refaulted_bytes; /* page cache that was dropped and then read again, since boot */
 };
 
-/* The containers' memory.high, which leaves them room to overshoot while the guest grows. */
+/*
+ * Returns the containers' memory.high, which leaves them room to overshoot while the guest grows.
+ */
 uint64_t headroom_high_bytes(const struct memory_sample *now);
 
-/* Whether what cannot be dropped crowds the page cache out, or has passed high_bytes. */
+/* Whether memory that cannot be dropped crowds out the page cache, or use has passed high_bytes. */
 bool headroom_lacks_memory(const struct memory_sample *now, uint64_t high_bytes);
 
 /* Whether programs keep reading what was dropped. *since is an earlier sample, which it renews. */

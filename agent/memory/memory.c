@@ -17,13 +17,13 @@
 #include "base/log.h"
 #include "protocol/memory.pb-c.h"
 
-#define REST_MS 20     /* between two samples */
-#define STALL_MS 60000 /* the driver tries a block again after 50 s */
+#define SAMPLE_INTERVAL_MS 20 /* the least time between two samples */
+#define STALL_MS 60000	      /* the driver tries a block again after 50 s */
 #define NO_THROTTLE UINT64_MAX
 #define HUGE_PAGE_DEFRAG "/sys/kernel/mm/transparent_hugepage/defrag"
 
 static struct bh_watch pressure;
-static struct bh_timer rest;
+static struct bh_timer sample_timer;
 static uint64_t high_bytes = NO_THROTTLE;
 static struct memory_sample refault_window;
 
@@ -59,8 +59,9 @@ static int take_sample(struct memory_sample *out, struct bh_err *err)
 }
 
 /*
- * By default a fault on a huge page may not sleep, so MAP_POPULATE and mlock would run 128 MiB past
- * memory.high between two delays. With "always" it may.
+ * Sets the containers' memory.high. While it is set, huge page defrag is "always", which lets a
+ * fault sleep. Otherwise MAP_POPULATE and mlock would run 128 MiB past memory.high between two
+ * delays.
  */
 static int set_throttle(uint64_t bytes, struct bh_err *err)
 {
@@ -78,7 +79,10 @@ static int set_throttle(uint64_t bytes, struct bh_err *err)
 	return bh_write_setting(AT_FDCWD, GROUP_PARENT "/memory.high", text, err);
 }
 
-/* A container may bind the guest's /dev/shm. The kernel works a percentage out only once. */
+/*
+ * Records the guest's new size, and resizes /dev/shm, which a container may bind. The kernel works
+ * a percentage out only once.
+ */
 static void note_size(uint64_t bytes)
 {
 	total_bytes = bytes;
@@ -127,9 +131,9 @@ static int review(struct bh_err *err)
 	stalled = incomplete && bh_left_ms(stall_deadline_ms) == 0;
 	answer_waiter(stalled);
 	if (incomplete && !stalled)
-		bh_timer_start(agent_loop, &rest, REST_MS);
+		bh_timer_start(agent_loop, &sample_timer, SAMPLE_INTERVAL_MS);
 
-	/* With no more to come, a process has to reach the OOM killer instead of sleeping. */
+	/* If no more RAM will come, a process has to reach the OOM killer instead of sleeping. */
 	if (stalled || !(grant.may_ask || (incomplete && throttling)))
 		return set_throttle(NO_THROTTLE, err);
 	/* A value below what is in use would make this process reclaim, which can block. */
@@ -149,7 +153,7 @@ static void review_or_warn(void)
 		bh_warn("follow the guest's memory: %s", err.text);
 }
 
-static void rested(struct bh_timer *timer)
+static void on_sample_timer(struct bh_timer *timer)
 {
 	bh_loop_modify(agent_loop, &pressure, EPOLLPRI | EPOLLONESHOT);
 	review_or_warn();
@@ -161,7 +165,7 @@ static void pressure_ready(struct bh_watch *watch, uint32_t events)
 
 	if (pread(watch->fd, text, sizeof(text), 0) < 0) /* this clears its readiness */
 		bh_warn("read memory.events.local: %m");
-	bh_timer_start(agent_loop, &rest, REST_MS);
+	bh_timer_start(agent_loop, &sample_timer, SAMPLE_INTERVAL_MS);
 	review_or_warn();
 }
 
@@ -188,7 +192,7 @@ static int boot(struct bh_err *err)
 {
 	struct memory_sample now;
 
-	rest.expired = rested;
+	sample_timer.expired = on_sample_timer;
 	pressure.ready = pressure_ready;
 	pressure.fd = open(GROUP_PARENT "/memory.events.local", O_RDONLY | O_CLOEXEC);
 	if (pressure.fd < 0)

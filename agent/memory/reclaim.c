@@ -10,13 +10,16 @@
 /* Compaction walks all of the guest's memory. For a small container it costs more than it frees. */
 #define WORTHWHILE_BYTES (16 * BH_MIB)
 
-/* Only whole free blocks of 2 MiB are reported to the host, hence the compaction. */
+/*
+ * Reclaims a cgroup's cache, and then compacts, since only free blocks of 2 MiB are reported to the
+ * host.
+ */
 static int reclaim_all(const void *argument, void **reply, struct bh_err *err)
 {
 	const struct reclaim *reclaim = argument;
 	int result = bh_write_setting(reclaim->group_fd, "memory.reclaim", "1P", err);
 
-	if (result < 0 && result != -EAGAIN) /* that there was less than we asked for */
+	if (result < 0 && result != -EAGAIN) /* EAGAIN: there was less than we asked for */
 		return result;
 	return bh_write_setting(AT_FDCWD, "/proc/sys/vm/compact_memory", "1", err);
 }

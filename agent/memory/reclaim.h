@@ -10,6 +10,6 @@ struct reclaim {
 	int group_fd;
 };
 
-/* group_fd has to stay open until the cancel. */
+/* Reclaims after a delay, unless it is cancelled. group_fd must stay open until then. */
 void reclaim_soon(struct reclaim *reclaim, int group_fd);
 void reclaim_cancel(struct reclaim *reclaim);

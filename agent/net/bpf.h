@@ -11,7 +11,7 @@
 #define BPF_MATH(op, dst, value)       ((struct bpf_insn){ BPF_ALU64 | (op) | BPF_K, dst, 0, 0, value })
 #define BPF_GET(size, dst, src, at)    ((struct bpf_insn){ BPF_LDX | BPF_MEM | (size), dst, src, at })
 #define BPF_PUT(size, dst, at, value)  ((struct bpf_insn){ BPF_ST | BPF_MEM | (size), dst, 0, at, value })
-/* Into R0, in host order, from the packet whose context is in R6. It clobbers R1 to R5. */
+/* Loads into R0, in host order, from the packet whose context is in R6. It clobbers R1 to R5. */
 #define BPF_PACKET(size, at)           ((struct bpf_insn){ BPF_LD | BPF_ABS | (size), 0, 0, 0, at })
 #define BPF_HELPER(name)               ((struct bpf_insn){ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_##name })
 /* A jump names a label, and only leads forward: to the next place where that label is set. */
@@ -36,11 +36,14 @@ struct net_program {
 void net_program_append(struct net_program *program, const struct bpf_insn *code, size_t size);
 void net_label(struct net_program *program, int16_t label);
 
-/* For as long as the agent lives. target is an interface's index or a cgroup's descriptor. */
+/*
+ * Attaches a program for the rest of the agent's life. target is an interface's index or a cgroup's
+ * descriptor.
+ */
 int net_program_attach(const struct net_program *program, enum bpf_prog_type type,
 		       uint32_t attach_type, uint32_t target, struct bh_err *err);
 
-/* Records from a program to the agent. Set record first. */
+/* A ring buffer of records from a program to the agent. Set record first. */
 struct net_ring {
 	void (*record)(const void *data, size_t size);
 	struct bh_watch watch; /* its descriptor is the map's */
@@ -49,5 +52,5 @@ struct net_ring {
 	const uint8_t *data;
 };
 
-/* size is a power of two, and at least a page. */
+/* Makes the ring and watches it. size is a power of two, and at least a page. */
 int net_ring_open(struct net_ring *ring, size_t size, struct bh_err *err);

@@ -1,5 +1,6 @@
 /*
- * Carries a container's connections and DNS queries to the host, with no setting in the container.
+ * Carries a container's connections and DNS queries to the host, with no proxy configured in the
+ * container.
  *
  * A connection's SYN is held while the host dials. If that works, the SYN is let through to the
  * catcher; if not, it gets the error. So connect() tells the truth, as programs that probe a port
@@ -57,7 +58,7 @@ static struct held *find_syn(const struct net_endpoint *from, const struct net_e
 	return NULL;
 }
 
-/* Puts bytes on lo as they are, and frees them. The address given only chooses the route. */
+/* Injects a raw packet on lo, and frees its bytes. The address given only chooses the route. */
 static void inject(const struct net_packet *about, struct bh_buf *bytes, int mark)
 {
 	int family = net_endpoint_family(&about->to);
@@ -81,7 +82,10 @@ static void admit(const struct net_packet *syn)
 	inject(syn, &bytes, NET_MARK_ADMIT);
 }
 
-/* Makes the sender's call fail as the host's did. With no answer, it times out by itself. */
+/*
+ * Answers a packet so that the sender's call fails as the host's did. For a timeout it sends
+ * nothing.
+ */
 static void refuse(const struct net_packet *packet, int cause)
 {
 	struct bh_buf bytes = { 0 };
@@ -137,7 +141,7 @@ static void on_timeout(struct bh_timer *timer)
 	held_free(bh_container_of(timer, struct held, timeout));
 }
 
-/* Returns a stream on which the host has been asked, or -errno. */
+/* Sends the host a request for a packet. Returns the stream on which it will answer, or -errno. */
 static int ask_host(const struct net_packet *packet, struct bh_err *err)
 {
 	struct relay_request request = { RELAY_CONNECT, .to = packet->to, .from = packet->from };
@@ -218,7 +222,10 @@ void net_catch_accept_all(void)
 		on_caught(&catcher, EPOLLIN);
 }
 
-/* An IPv6 socket on a mapped address, which can take the SYNs of both families. */
+/*
+ * Opens the listener for intercepted connections. An IPv6 socket on a mapped address takes both
+ * families.
+ */
 static int open_catcher(struct bh_err *err)
 {
 	struct sockaddr_in6 address = {
@@ -252,7 +259,7 @@ static int add_rule(struct mnl_socket *netlink, uint8_t family, uint8_t protocol
 	return netlink_request(netlink, request);
 }
 
-/* For TCP and DNS every address is local. Anything else has no route, and fails at once. */
+/* Routes all TCP and DNS to lo. Anything else has no route, and fails at once. */
 static int route_to_loopback(struct mnl_socket *netlink, uint8_t family)
 {
 	struct rtmsg route = { .rtm_family = family,

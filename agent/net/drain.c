@@ -24,25 +24,25 @@
 #include "relay/link.h"
 
 #define POLL_MAX_MS 100
-/* After a kill: enough for idle connections to end cleanly, as they would under runc. */
+/* The wait after a kill: enough for idle connections to end cleanly, as they would under runc. */
 #define KILLED_MS 300
-/* For a FIN with no data ahead of it, whose peer may be long gone. */
+/* The wait for a FIN with no data ahead of it, whose peer may be long gone. */
 #define FIN_MS 1000
 /* The kernel gives up on a neighbour after three seconds. */
 #define NEIGHBOUR_MS 4000
-/* Other containers may keep a card busy for good. */
-#define CARDS_MS 1000
-/* Most waits are over before it would pay to ask whose sockets these are. */
+/* The wait for the NICs' queues, which other containers may keep busy without end. */
+#define NICS_MS 1000
+/* The wait before looking up whose sockets these are, which is slow. Most drains end sooner. */
 #define OWNERS_MS 200
 
-/* A socket, a relayed connection or a neighbour. */
+/* One thing that a drain waits for: a socket, a relayed connection or a neighbour. */
 struct item {
 	struct key {
 		struct net_endpoint local, remote;
 		uint64_t id;
 	} key;
 	uint64_t progress; /* changes when it moves on */
-	int patience_ms;
+	int stall_limit_ms;
 	int64_t progress_ms;
 	struct key sender; /* the container's TCP socket, if there is one */
 };
@@ -94,7 +94,7 @@ static void update(struct bh_buf *items, void (*list)(struct bh_buf *out))
 		if (now->progress != item->progress)
 			item->progress_ms = bh_now_ms();
 		item->progress = now->progress;
-		if (bh_now_ms() - item->progress_ms < item->patience_ms)
+		if (bh_now_ms() - item->progress_ms < item->stall_limit_ms)
 			bh_buf_append(items, item, sizeof(*item));
 	}
 }
@@ -105,7 +105,10 @@ static void read_tcp_tables(bool (*visit)(const struct net_tcp_socket *, void *)
 	net_tcp_table_read(AF_INET6, visit, context);
 }
 
-/* Traffic on lo stays in the guest, or else goes through a relay. */
+/*
+ * Adds a closed socket that has yet to finish sending. Traffic on lo stays in the guest, or counts
+ * as a relay's.
+ */
 static bool add_closed_socket(const struct net_tcp_socket *socket, void *out)
 {
 	bool is_ending = socket->state == TCP_FIN_WAIT1 || socket->state == TCP_CLOSING ||
@@ -155,7 +158,10 @@ struct search {
 	struct bh_buf *out;
 };
 
-/* A socket hangs up when a unix peer closes. A TCP peer's FIN may be stuck behind its data. */
+/*
+ * Adds a relay whose sender has closed. A unix socket shows that as a hang-up. A TCP sender is
+ * looked up instead, since its FIN may be stuck behind its data.
+ */
 static void add_relay_if_closed(const struct relay_sender *sender, void *context)
 {
 	struct search *search = context;
@@ -224,7 +230,7 @@ static void drop_items_of_others(struct net_drain *drain)
 	bh_buf_free(&others.sockets);
 }
 
-/* Packets for a neighbour are queued until ARP, or its IPv6 counterpart, has an answer. */
+/* Lists the unresolved neighbours, whose packets are queued until ARP or NDP has an answer. */
 static void list_neighbours(struct bh_buf *out)
 {
 	bh_auto(netlink_closep) struct mnl_socket *netlink = NULL;
@@ -239,7 +245,7 @@ static void list_neighbours(struct bh_buf *out)
 		const struct nlattr *address =
 			netlink_attribute(message, sizeof(*neighbour), NDA_DST);
 		struct item item = { .key.id = neighbour->ndm_ifindex,
-				     .patience_ms = NEIGHBOUR_MS };
+				     .stall_limit_ms = NEIGHBOUR_MS };
 
 		if (!address || !(neighbour->ndm_state & NUD_INCOMPLETE))
 			continue;
@@ -249,7 +255,7 @@ static void list_neighbours(struct bh_buf *out)
 	}
 }
 
-static bool has_cards(void)
+static bool has_nics(void)
 {
 	for (unsigned slot = 0; slot < VM_NICS_MAX; slot++)
 		if (net_nic_index(slot))
@@ -257,7 +263,7 @@ static bool has_cards(void)
 	return false;
 }
 
-/* Whether a card has frames that the host has not taken. */
+/* Whether a NIC has frames that the host has not taken. */
 static bool is_busy(uint32_t link)
 {
 	bh_auto(bh_buf_free) struct bh_buf bytes = { 0 };
@@ -277,16 +283,18 @@ static bool has_items(const struct net_drain *drain)
 	return drain->sockets.size || drain->relays.size || drain->neighbours.size;
 }
 
-/* The cards come last, since everything else passes through them. */
+/*
+ * Whether the wait is over. The NICs are checked last, since everything else passes through them.
+ */
 static bool is_drained(struct net_drain *drain)
 {
 	if (has_items(drain))
 		return false;
-	if (drain->cards_deadline_ms == BH_FOREVER)
-		drain->cards_deadline_ms = bh_deadline_ms(CARDS_MS);
+	if (drain->nics_deadline_ms == BH_FOREVER)
+		drain->nics_deadline_ms = bh_deadline_ms(NICS_MS);
 	for (unsigned slot = 0; slot < VM_NICS_MAX; slot++)
 		if (is_busy(net_nic_index(slot)))
-			return bh_left_ms(drain->cards_deadline_ms) == 0;
+			return bh_left_ms(drain->nics_deadline_ms) == 0;
 	return true;
 }
 
@@ -319,7 +327,7 @@ void net_drain_start(struct net_drain *drain, uint32_t process, int status)
 		.process = process,
 		.status = status,
 		.started_ms = bh_now_ms(),
-		.cards_deadline_ms = BH_FOREVER,
+		.nics_deadline_ms = BH_FOREVER,
 		.deadline_ms = bh_deadline_ms(drain->killed ? KILLED_MS : BH_FOREVER),
 		.poll.expired = on_poll,
 	};
@@ -328,7 +336,7 @@ void net_drain_start(struct net_drain *drain, uint32_t process, int status)
 	net_sockets_accept_all();
 	if (net_relays.count)
 		list_relays_of_closed_sockets(&drain->relays);
-	if (has_cards()) {
+	if (has_nics()) {
 		list_sockets(&drain->sockets);
 		list_neighbours(&drain->neighbours);
 	}

@@ -17,7 +17,7 @@ struct net_drain {
 	int cut_by;				   /* the signal that shortened the wait */
 	struct bh_buf sockets, relays, neighbours; /* what it waits for */
 	int64_t started_ms;
-	int64_t cards_deadline_ms;
+	int64_t nics_deadline_ms;
 	int64_t deadline_ms;
 	struct bh_timer poll;
 };

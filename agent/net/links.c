@@ -1,4 +1,4 @@
-/* Gives the guest's interfaces the names, settings, addresses and routes of the host side's. */
+/* Gives the guest's interfaces the names, sysctls, addresses and routes of the host side's. */
 #include <net/if.h>
 #include <stdio.h>
 
@@ -34,7 +34,9 @@ static struct nlmsghdr *begin_rename(struct netlink_message *message, uint32_t i
 	return &message->header;
 }
 
-/* The kernel may have given the name to another new card, which gets its own later. */
+/*
+ * Renames any other interface that has this name. It is a new NIC, which gets its own name later.
+ */
 static void free_name(struct mnl_socket *netlink, const char *name, uint32_t for_index)
 {
 	uint32_t holder = if_nametoindex(name);
@@ -63,7 +65,7 @@ static bool same_bytes(const ProtobufCBinaryData *a, const ProtobufCBinaryData *
 	return a->len == b->len && memcmp(a->data, b->data, a->len) == 0;
 }
 
-static bool same_settings(const Net__Link *a, const Net__Link *b)
+static bool same_sysctls(const Net__Link *a, const Net__Link *b)
 {
 	for (size_t i = 0; i < a->n_settings && i < b->n_settings; i++)
 		if (!bh_streq(a->settings[i]->path, b->settings[i]->path) ||
@@ -72,8 +74,8 @@ static bool same_settings(const Net__Link *a, const Net__Link *b)
 	return a->n_settings == b->n_settings;
 }
 
-/* The host's kernel may have settings that ours lacks. */
-static int write_settings(const Net__Link *link, struct bh_err *err)
+/* Writes a link's sysctls, and skips those that the guest's kernel lacks. */
+static int write_sysctls(const Net__Link *link, struct bh_err *err)
 {
 	for (size_t i = 0; i < link->n_settings; i++)
 		if (net_sysctl_write(link->settings[i]->path, link->settings[i]->value, err) < 0 &&
@@ -82,7 +84,7 @@ static int write_settings(const Net__Link *link, struct bh_err *err)
 	return 0;
 }
 
-/* Only what differs from old, which may be NULL, so that the container's own changes stay. */
+/* Applies what differs from old, which may be NULL, so that the container's own changes stay. */
 static int apply_link(struct mnl_socket *netlink, const Net__Link *old, const Net__Link *link,
 		      struct bh_err *err)
 {
@@ -100,7 +102,7 @@ static int apply_link(struct mnl_socket *netlink, const Net__Link *old, const Ne
 		result = set_identity(netlink, link, index);
 	if (result < 0)
 		return bh_fail(err, -result, "set its name, address and MTU");
-	if ((!old || !same_settings(old, link)) && write_settings(link, err) < 0)
+	if ((!old || !same_sysctls(old, link)) && write_sysctls(link, err) < 0)
 		return bh_err_result(err);
 	if (link->has_up && (!old || old->up != link->up))
 		result = netlink_set_up(netlink, index, link->up);
@@ -164,8 +166,8 @@ static size_t try_entries(struct mnl_socket *netlink, const Net__Config *good,
 }
 
 /*
- * All of them, since taking an address away also takes the routes that used it. A route may need
- * one that comes after it, so this goes on for as long as it makes progress.
+ * Adds every entry again, since removing an address also removes its routes. A route may need a
+ * later one, so this repeats for as long as it makes progress.
  */
 static int add_entries(struct mnl_socket *netlink, const Net__Config *good,
 		       const Net__Config *config, struct bh_err *err)
@@ -187,7 +189,7 @@ int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const N
 	for (size_t i = 0; i < new->n_links; i++) {
 		const Net__Link *link = new->links[i];
 
-		/* After a failure, each of a link's settings may be that of either. */
+		/* After a failure, each attribute of a link may come from either configuration. */
 		if (apply_link(netlink, find_link(tried, link->index), link, err) < 0 ||
 		    (good != tried &&
 		     apply_link(netlink, find_link(good, link->index), link, err) < 0))

@@ -1,4 +1,4 @@
-/* Finds the network cards that the host plugs in. */
+/* Finds the NICs that the host plugs in. */
 #include <glob.h>
 #include <stdio.h>
 
@@ -18,14 +18,17 @@ static struct nic {
 	char *detached; /* the virtio device's name, while it has no driver */
 } nics[VM_NICS_MAX];
 
-static bool tell(const char *path, const char *text)
+static bool write_sysfs(const char *path, const char *text)
 {
 	struct bh_err ignored;
 
 	return bh_write_setting(AT_FDCWD, path, text, &ignored) == 0;
 }
 
-/* A spare virtio-mmio slot refuses its driver until the host has put a device in it. */
+/*
+ * Binds the driver to a spare virtio-mmio slot, which succeeds once the host has put a device in
+ * it.
+ */
 static bool bind_spare_slot(void)
 {
 	bool bound = false;
@@ -34,14 +37,14 @@ static bool bind_spare_slot(void)
 	if (glob("/sys/bus/platform/devices/LNRO0005:*", 0, NULL, &slots) != 0)
 		return false;
 	for (size_t i = 0; i < slots.gl_pathc && !bound; i++)
-		bound = tell("/sys/bus/platform/drivers/virtio-mmio/bind",
-			     strrchr(slots.gl_pathv[i], '/') + 1);
+		bound = write_sysfs("/sys/bus/platform/drivers/virtio-mmio/bind",
+				    strrchr(slots.gl_pathv[i], '/') + 1);
 	globfree(&slots);
 	return bound;
 }
 
-/* Returns its index, 0 if the kernel does not have it yet, or -errno. */
-static int find_card(struct mnl_socket *netlink, unsigned slot, struct bh_err *err)
+/* Returns the index of a slot's NIC, 0 if the kernel does not have it yet, or -errno. */
+static int find_nic(struct mnl_socket *netlink, unsigned slot, struct bh_err *err)
 {
 	bh_auto(net_links_free) struct net_links links = { 0 };
 	struct ether_addr address = vm_nic_address(slot);
@@ -61,12 +64,11 @@ int net_nic_attach(struct mnl_socket *netlink, unsigned slot, struct bh_err *err
 	int index;
 
 	if (detached)
-		tell(DRIVER "/bind", detached);
-	while ((index = find_card(netlink, slot, err)) == 0) {
+		write_sysfs(DRIVER "/bind", detached);
+	while ((index = find_nic(netlink, slot, err)) == 0) {
 		if (bh_left_ms(deadline_ms) == 0)
-			return bh_refuse(err, ETIMEDOUT, "the guest found no card in slot %u",
-					 slot);
-		/* A PCI card announces itself, in its own time. */
+			return bh_refuse(err, ETIMEDOUT, "the guest found no NIC in slot %u", slot);
+		/* A PCI NIC announces itself, in its own time. */
 		if (!bind_spare_slot())
 			usleep(FIND_INTERVAL_US);
 	}
@@ -85,7 +87,7 @@ void net_nic_detach(unsigned slot)
 		return;
 	path = bh_format("/sys/class/net/%s/device", name);
 	if (readlink(path, target, sizeof(target) - 1) > 0 &&
-	    tell(DRIVER "/unbind", basename(target)))
+	    write_sysfs(DRIVER "/unbind", basename(target)))
 		nics[slot].detached = bh_strdup(basename(target));
 }
 

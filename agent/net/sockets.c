@@ -9,22 +9,22 @@
 #include "base/alloc.h"
 #include "base/file.h"
 
-struct doorway {
+struct listener {
 	struct relay_request request;
 	struct bh_watch watch;
-	struct doorway *next;
+	struct listener *next;
 };
 
-static struct doorway *doorways;
+static struct listener *listeners;
 
 static void on_connection(struct bh_watch *watch, uint32_t events)
 {
-	const struct doorway *doorway = bh_container_of(watch, struct doorway, watch);
+	const struct listener *listener = bh_container_of(watch, struct listener, watch);
 	struct bh_err ignored;
 	int fd;
 
 	while ((fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
-		struct relay_request request = doorway->request;
+		struct relay_request request = listener->request;
 		int stream_fd = -1;
 		struct ucred client;
 
@@ -43,10 +43,10 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 
 void net_sockets_accept_all(void)
 {
-	struct doorway *doorway;
+	struct listener *listener;
 
-	LL_FOREACH(doorways, doorway)
-		on_connection(&doorway->watch, EPOLLIN);
+	LL_FOREACH(listeners, listener)
+		on_connection(&listener->watch, EPOLLIN);
 }
 
 static int listen_at(const Net__Socket *wanted, struct bh_err *err)
@@ -66,29 +66,29 @@ int net_socket_add(struct ttrpc_call *call, const void *request, struct bh_err *
 {
 	const Net__Socket *wanted = request;
 	bh_auto(bh_freep) char *folder = bh_strdup(wanted->path);
-	struct doorway *doorway;
+	struct listener *listener;
 	int fd = bh_make_dirs(dirname(folder), 0755, err) ?: listen_at(wanted, err);
 
 	if (fd < 0)
 		return fd;
-	doorway = bh_new(struct doorway);
-	*doorway = (struct doorway){ { RELAY_UNIX, wanted->id }, { fd, on_connection } };
-	doorway->request.to = net_endpoint_make(AF_INET6, wanted->key.data, 0);
-	LL_PREPEND(doorways, doorway);
-	return bh_loop_add(agent_loop, &doorway->watch, EPOLLIN | EPOLLET, err);
+	listener = bh_new(struct listener);
+	*listener = (struct listener){ { RELAY_UNIX, wanted->id }, { fd, on_connection } };
+	listener->request.to = net_endpoint_make(AF_INET6, wanted->key.data, 0);
+	LL_PREPEND(listeners, listener);
+	return bh_loop_add(agent_loop, &listener->watch, EPOLLIN | EPOLLET, err);
 }
 
 int net_socket_remove(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
 	const Net__Socket *unwanted = request;
-	struct doorway *doorway;
+	struct listener *listener;
 
-	LL_SEARCH_SCALAR(doorways, doorway, request.id, unwanted->id);
-	if (!doorway)
+	LL_SEARCH_SCALAR(listeners, listener, request.id, unwanted->id);
+	if (!listener)
 		return bh_refuse(err, ESRCH, "there is no socket %u", unwanted->id);
-	LL_DELETE(doorways, doorway);
-	bh_loop_close(agent_loop, &doorway->watch);
-	free(doorway);
+	LL_DELETE(listeners, listener);
+	bh_loop_close(agent_loop, &listener->watch);
+	free(listener);
 	unlink(unwanted->path);
 	return 0;
 }

@@ -5,13 +5,13 @@
 
 #include "base/macro.h"
 
-/* Zeroed. */
+/* Allocates zeroed memory. */
 void *bh_alloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
 #define bh_new(type) ((type *)bh_alloc(1, sizeof(type)))
 
 void *bh_realloc(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 
-/* NULL for NULL. */
+/* Copies a string. Returns NULL for NULL. */
 char *bh_strdup(const char *text);
 
 /* Adds a copy of text to an array that grows. */

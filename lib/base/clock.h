@@ -9,7 +9,7 @@
 #define BH_NS_PER_S INT64_C(1000000000)
 #define BH_NS_PER_MS INT64_C(1000000)
 
-/* As a timeout or as a deadline. */
+/* A timeout or a deadline that never expires. */
 #define BH_FOREVER (-1)
 
 static inline int64_t bh_clock_ns(clockid_t clock)
@@ -20,7 +20,10 @@ static inline int64_t bh_clock_ns(clockid_t clock)
 	return now.tv_sec * BH_NS_PER_S + now.tv_nsec;
 }
 
-/* How far one clock is ahead of another. The quickest of a few tries was not interrupted. */
+/*
+ * Returns how far one clock is ahead of another. It keeps the quickest of a few tries, which was
+ * not interrupted.
+ */
 static inline int64_t bh_clock_offset_ns(clockid_t clock, clockid_t base)
 {
 	int64_t least_ns = INT64_MAX, offset_ns = 0;
@@ -47,7 +50,7 @@ static inline int64_t bh_deadline_ms(int64_t timeout_ms)
 	return timeout_ms < 0 ? BH_FOREVER : bh_now_ms() + timeout_ms;
 }
 
-/* The timeout, as poll takes it, that ends at a deadline. */
+/* Returns the timeout, as poll takes it, that ends at a deadline. */
 static inline int bh_left_ms(int64_t deadline_ms)
 {
 	int64_t left_ms;

@@ -13,7 +13,7 @@ struct bh_fds {
 	int fd[BH_FDS_MAX];
 };
 
-/* Closes those that were not taken. Suits bh_auto. */
+/* Closes the descriptors that were not taken. Suits bh_auto. */
 void bh_fds_close(struct bh_fds *fds);
 
 /* Waits for poll events. Returns those that came, or -ETIMEDOUT. */
@@ -28,10 +28,13 @@ ssize_t bh_read_some(int fd, void *out, size_t size);
 /* Reads size bytes, or fewer at the end of the file. */
 ssize_t bh_read_full(int fd, void *out, size_t size);
 
-/* One sendmsg, without SIGPIPE. fds may be NULL, and stay the caller's. */
+/* Calls sendmsg once, without SIGPIPE. fds may be NULL, and stay the caller's. */
 ssize_t bh_send(int socket_fd, const void *data, size_t size, const struct bh_fds *fds, int flags);
 
-/* One recvmsg. What arrives is added to fds, close-on-exec; with NULL it is dropped. */
+/*
+ * Calls recvmsg once. Descriptors that arrive are added to fds, close-on-exec; with NULL they are
+ * dropped.
+ */
 ssize_t bh_receive(int socket_fd, void *out, size_t size, struct bh_fds *fds, int flags);
 
 int bh_set_nonblocking(int fd, bool nonblocking);

@@ -12,7 +12,7 @@ int bh_read_fd(int fd, size_t max_size, struct bh_buf *out, struct bh_err *err);
 int bh_read_file(int dir_fd, const char *path, size_t max_size, struct bh_buf *out,
 		 struct bh_err *err);
 
-/* Writes a setting to a file of the kernel's, in one write. */
+/* Writes a value to a file of /proc, /sys or a cgroup, in one write. */
 int bh_write_setting(int dir_fd, const char *path, const char *text, struct bh_err *err);
 
 /* Gives path this content by a rename, so that a reader sees all of it or none. */
@@ -23,19 +23,23 @@ int bh_replace_file(int dir_fd, const char *path, const void *data, size_t size,
 int bh_replace_file_synced(const char *path, const void *data, size_t size, mode_t mode,
 			   struct bh_err *err);
 
-/* path, from the working directory if it is relative; or NULL, with errno. The caller frees it. */
+/*
+ * Returns path made absolute, from the working directory, or NULL with errno. The caller frees it.
+ */
 char *bh_absolute_path(const char *path);
 
-/* mkdir -p. */
+/* Makes a directory and its parents, as mkdir -p does. */
 int bh_make_dirs(const char *path, mode_t mode, struct bh_err *err);
 
-/* rm -rf, at any depth and following no symlink. A missing name is a success. */
+/*
+ * Removes a tree of any depth, as rm -rf does, following no symlink. A missing name is a success.
+ */
 int bh_remove_tree(int dir_fd, const char *name, struct bh_err *err);
 
-/* NULL, with errno, on failure. The last part of path may not be a symlink. */
+/* Opens a directory, or returns NULL with errno. The last part of path may not be a symlink. */
 DIR *bh_open_dir(int dir_fd, const char *path);
 
-/* The next entry other than "." and "..". */
+/* Returns the next entry other than "." and "..", or NULL. */
 struct dirent *bh_next_entry(DIR *dir);
 
 static inline void bh_close_dir(DIR *dir)

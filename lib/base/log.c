@@ -8,7 +8,7 @@
 
 struct bh_log_config bh_log_config = { .fd = STDERR_FILENO, .level = BH_LOG_WARNING };
 
-/* By arithmetic: gmtime reads the zone files, which a jailed process may not even try to open. */
+/* Converts a time to a date by arithmetic. gmtime opens the zone files, which a jail forbids. */
 static struct tm civil_time(int64_t unix_s)
 {
 	static const int month_days[] = { 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31 };

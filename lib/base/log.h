@@ -16,7 +16,7 @@ struct bh_log_config {
 	enum bh_log_level level; /* the most detailed one that is written */
 };
 
-/* Until it is set: warnings and errors, as text, to stderr. */
+/* Where the log goes. By default warnings and errors go to stderr, as text. */
 extern struct bh_log_config bh_log_config;
 
 /* Writes one line, whatever bytes the message holds. Keeps errno. */
@@ -29,5 +29,5 @@ void bh_log(enum bh_log_level level, const char *format, ...) bh_printf(2);
 
 #define BH_TIMESTAMP_SIZE sizeof("2006-01-02T15:04:05.999999999Z")
 
-/* RFC 3339, in UTC, with nanoseconds. */
+/* Formats a time as RFC 3339, in UTC, with nanoseconds. */
 const char *bh_timestamp(int64_t unix_ns, char out[static BH_TIMESTAMP_SIZE]);

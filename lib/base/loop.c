@@ -86,7 +86,7 @@ void bh_timer_stop(struct bh_loop *loop, struct bh_timer *timer)
 	timer->prev = timer->next = NULL;
 }
 
-/* One timer a round, so that a timer that restarts itself starves nothing. */
+/* Runs at most one timer, so that a timer that restarts itself starves nothing. */
 static void run_due_timer(struct bh_loop *loop)
 {
 	struct bh_timer *timer = loop->timers;

@@ -27,11 +27,14 @@ int bh_loop_new(struct bh_loop **out, struct bh_err *err);
 void bh_loop_free(struct bh_loop *loop);
 BH_DEFINE_AUTO(struct bh_loop *, bh_loop_free)
 
-/* Set fd and ready first. The descriptor stays the caller's. Events are epoll's. */
+/* Starts to watch for epoll events. Set fd and ready first. The descriptor stays the caller's. */
 int bh_loop_add(struct bh_loop *loop, struct bh_watch *watch, uint32_t events, struct bh_err *err);
 void bh_loop_modify(struct bh_loop *loop, struct bh_watch *watch, uint32_t events);
 
-/* Call it before closing the descriptor. A watch that is not added is left alone. */
+/*
+ * Stops watching, which must precede closing the descriptor. A watch that is not added is left
+ * alone.
+ */
 void bh_loop_remove(struct bh_loop *loop, struct bh_watch *watch);
 
 /* Removes the watch and closes its descriptor. */

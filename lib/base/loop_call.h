@@ -13,7 +13,7 @@ int loop_calls_init(struct loop_calls *calls, struct bh_loop *loop, struct bh_er
 /* Closes both descriptors, which may be -1, once the loop has stopped. */
 void loop_calls_close(struct loop_calls *calls, struct bh_loop *loop);
 
-/* Returns once the function has run. Never call it on the loop's thread. */
+/* Runs a function on the loop's thread, and waits for it. Never call it on that thread. */
 void loop_call(struct loop_calls *calls, void (*function)(void *argument), void *argument);
 
 /* Waits for one call and runs it. The loop's thread uses this while its loop is not running. */

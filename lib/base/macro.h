@@ -68,13 +68,13 @@ static inline void bh_freep(void *pointer)
 	free(*(void **)pointer);
 }
 
-/* Equality of strings, either of which may be NULL. */
+/* Whether two strings, either of which may be NULL, are equal. */
 static inline bool bh_streq(const char *a, const char *b)
 {
 	return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* Equality of so many leading bits, as of two addresses in one network. */
+/* Whether so many leading bits are equal, as with two addresses in one network. */
 static inline bool bh_same_bits(const uint8_t *a, const uint8_t *b, unsigned bits)
 {
 	unsigned whole = bits / 8, rest = bits % 8;
@@ -82,7 +82,7 @@ static inline bool bh_same_bits(const uint8_t *a, const uint8_t *b, unsigned bit
 	return memcmp(a, b, whole) == 0 && (rest == 0 || (a[whole] ^ b[whole]) >> (8 - rest) == 0);
 }
 
-/* What follows the prefix in text, or NULL if text does not start with it. */
+/* Returns what follows the prefix in text, or NULL if text does not start with it. */
 static inline const char *bh_skip_prefix(const char *text, const char *prefix)
 {
 	size_t length = strlen(prefix);

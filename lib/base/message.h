@@ -17,14 +17,14 @@ static inline void bh_message_freep(void *pointer)
 	bh_message_free(*(void **)pointer);
 }
 
-/* A new message with no field set. */
+/* Returns a new message with no field set. */
 void *bh_message_new(const ProtobufCMessageDescriptor *descriptor);
 
-/* A deep copy. NULL for NULL. */
+/* Returns a deep copy, or NULL for NULL. */
 void *bh_message_copy(const void *message);
 
-/* A deep copy of a repeated field. Returns the new array, and sets *count_out to count. */
+/* Returns a deep copy of a repeated field, and sets *count_out to count. */
 void *bh_message_copy_list(const void *messages, size_t count, size_t *count_out);
 
-/* Appends its bytes to out. */
+/* Appends a message's packed bytes to out. */
 void bh_message_pack(const void *message, struct bh_buf *out);

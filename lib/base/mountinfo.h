@@ -35,10 +35,10 @@ int bh_mounts_read(int proc_fd, struct bh_mounts *out, struct bh_err *err);
 int bh_mounts_read_fd(int fd, struct bh_mounts *out, struct bh_err *err);
 void bh_mounts_free(struct bh_mounts *mounts);
 
-/* The mount in which a resolved path lies, or NULL. */
+/* Returns the mount in which a resolved path lies, or NULL. */
 const struct bh_mount *bh_mounts_find(const struct bh_mounts *mounts, const char *path);
 
-/* The mount with this id, which statx reports as stx_mnt_id, or NULL. */
+/* Returns the mount with this id, which statx reports as stx_mnt_id, or NULL. */
 const struct bh_mount *bh_mounts_find_id(const struct bh_mounts *mounts, uint64_t id);
 
 /*

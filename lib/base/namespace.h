@@ -16,7 +16,9 @@ int namespace_open(const char *path, int type, struct bh_err *err);
 /* Returns the descriptor of the network namespace at path, or with NULL of a new one. */
 int namespace_open_network(const char *path, struct bh_err *err);
 
-/* setns for CLONE_NEWNET or CLONE_NEWUTS, which needs no privilege if the caller is there already.
+/*
+ * Enters a network or UTS namespace. Unlike setns, it needs no privilege if the caller is there
+ * already.
  */
 int namespace_enter(int fd, int type);
 

@@ -5,10 +5,16 @@
 
 #include "base/err.h"
 
-/* The thread has a small stack and takes no asynchronous signal. With out NULL it is detached. */
+/*
+ * Starts a thread that has a small stack and takes no asynchronous signal. With out NULL it is
+ * detached.
+ */
 int bh_thread_start(pthread_t *out, void *(*run)(void *), void *argument, struct bh_err *err);
 
-/* pthread_cond_wait until a deadline from clock.h. False once that has passed. */
+/*
+ * Waits as pthread_cond_wait does, until a deadline from clock.h. Returns false once that has
+ * passed.
+ */
 bool bh_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline_ms);
 
 static inline pthread_mutex_t *bh_lock(pthread_mutex_t *mutex)

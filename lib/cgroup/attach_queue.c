@@ -21,7 +21,7 @@ static bool has_exited(int pidfd)
 	return bh_process_await(pidfd, 0) == 0;
 }
 
-/* A process that has exited needs no cgroup, and its pid may be another's by now. */
+/* Adds a process unless it has exited, in which case its pid may be another's by now. */
 static int add(struct cgroup *cgroup, pid_t pid, int pidfd, struct bh_err *err)
 {
 	if (has_exited(pidfd) || cgroup_add(cgroup, pid, err) == 0 || has_exited(pidfd))

@@ -16,9 +16,9 @@ struct attach_queue {
 #define ATTACH_QUEUE_OPEN ((struct attach_queue){ .lock = PTHREAD_MUTEX_INITIALIZER })
 
 /*
- * cgroup_add, in the order of the calls. Until the queue is closed it returns at once, and a
- * failure is reported then. A process that exits first is no failure. Begin with one that will
- * last, because systemd removes a scope that is left empty.
+ * Queues a cgroup_add. Until the queue is closed it returns at once, and the close reports any
+ * failure. A process that exits first is no failure. Begin with one that will last, because systemd
+ * removes a scope that is left empty.
  */
 int attach_queue_add(struct attach_queue *queue, struct cgroup *cgroup, pid_t pid,
 		     struct bh_err *err);

@@ -9,10 +9,10 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "oci/cgroup_files.h"
 #include "cgroup/hierarchy.h"
 #include "cgroup/oom.h"
 #include "cgroup/systemd.h"
+#include "oci/cgroup_files.h"
 
 #define OWNER_SIZE 256
 
@@ -26,7 +26,10 @@ struct cgroup {
 	Cgroup__Record *record;
 };
 
-/* Ids are unique only within one state directory, and cgroups are the whole host's. */
+/*
+ * Returns the id with a random suffix. Ids are unique only within one state directory, and cgroups
+ * are the whole host's.
+ */
 static char *unique_name(const char *id)
 {
 	uint32_t salt = (uint32_t)getpid();
@@ -60,7 +63,10 @@ static char *descend(const char *base, const char *path)
 	return (char *)out.data;
 }
 
-/* Where a path starts. On v2 the caller's cgroup holds a process, so ours goes beside it. */
+/*
+ * Returns the cgroup that a path is relative to. On v2 that is the parent of the caller's, which
+ * holds a process and so can have no children with limits.
+ */
 static char *base_of(const struct cgroup *cgroup, const struct hierarchy *h, const char *path)
 {
 	if (*path == '/' || bh_streq(h->path, h->mount))
@@ -77,18 +83,21 @@ static int place(struct cgroup *cgroup, const char *path, bool optional, struct 
 		free(h->path);
 		h->path = descend(base, path);
 		if (bh_streq(h->path, base))
-			return bh_refuse(err, EINVAL, "cgroupsPath \"%s\" names no new cgroup",
-					 path);
+			return bh_refuse(
+				err, EINVAL,
+				"cgroupsPath \"%s\" names no new cgroup: name one below it", path);
 		if (optional && eaccess(base, W_OK) < 0)
 			hierarchies_drop(&cgroup->hierarchies, i);
 		else if (cgroupfs_has_processes(h->path))
-			return bh_refuse(err, EBUSY, "container's cgroup is not empty: %s",
-					 h->path);
+			return bh_refuse(
+				err, EBUSY,
+				"container's cgroup is not empty: %s: end its processes, or set another cgroupsPath",
+				h->path);
 	}
 	return 0;
 }
 
-/* Rootless Podman runs us as root of a user namespace. */
+/* Whether we lack the host's root. Rootless Podman runs us as root of a user namespace. */
 static bool is_rootless(void)
 {
 	return geteuid() != 0 || (getenv("XDG_RUNTIME_DIR") && bh_in_user_namespace());
@@ -127,7 +136,9 @@ static int plan(struct cgroup *cgroup, const struct cgroup_config *config, struc
 			       : place(cgroup, path, !config->path, err);
 }
 
-/* A stopped container's cgroup may pass to another with the same path. This says who had it last.
+/*
+ * Returns the name of the attribute that records a cgroup's last owner. A stopped container's
+ * cgroup may pass to another with the same path.
  */
 static const char *owner_attribute(void)
 {
@@ -135,7 +146,7 @@ static const char *owner_attribute(void)
 }
 
 /* Whether a sandbox other than the record's has marked it. */
-static bool is_anothers(const Cgroup__Record *record, const char *dir)
+static bool has_other_owner(const Cgroup__Record *record, const char *dir)
 {
 	char owner[OWNER_SIZE] = "";
 
@@ -152,7 +163,7 @@ static Cgroup__Record *make_record(const struct cgroup *cgroup, const struct cgr
 	for (size_t i = 0; i < cgroup->hierarchies.count; i++) {
 		const char *path = cgroup->hierarchies.items[i].path;
 
-		if (access(path, F_OK) < 0 || is_anothers(record, path))
+		if (access(path, F_OK) < 0 || has_other_owner(record, path))
 			record->directories[record->n_directories++] = bh_strdup(path);
 	}
 	record->unit = bh_strdup(cgroup->scope.unit);
@@ -218,7 +229,10 @@ uint64_t cgroup_memory_ceiling(const struct cgroup *cgroup)
 	return UINT64_MAX;
 }
 
-/* NULL if the cgroup lacks the controller. */
+/*
+ * Returns the directory that holds a controller's files, or NULL if the cgroup lacks the
+ * controller.
+ */
 static const char *directory_of(const struct cgroup *cgroup, const char *controller)
 {
 	for (size_t i = 0; i < cgroup->hierarchies.count; i++) {
@@ -265,7 +279,7 @@ static void mark_as_ours(const Cgroup__Record *record)
 			 strlen(record->owner), 0);
 }
 
-/* On v1, systemd manages only some of the hierarchies, so we make the rest. */
+/* Makes the cgroup. On v1 systemd manages only some of the hierarchies, so we make the rest. */
 static int make(struct cgroup *cgroup, pid_t pid, struct bh_err *err)
 {
 	if (cgroup->scope.unit && scope_start(&cgroup->scope, pid, err) < 0)
@@ -297,11 +311,11 @@ bool cgroup_has(struct cgroup *cgroup, const char *controller)
 	return directory_of(cgroup, controller);
 }
 
-static int write_setting(const struct cgroup *cgroup, const struct cgroup_setting *setting,
-			 struct bh_err *err)
+static int write_value(const struct cgroup *cgroup, const struct cgroup_value *value,
+		       struct bh_err *err)
 {
 	bh_auto(bh_freep) char *controller =
-		bh_format("%.*s", (int)strcspn(setting->file, "."), setting->file);
+		bh_format("%.*s", (int)strcspn(value->file, "."), value->file);
 	const char *dir = directory_of(cgroup, controller);
 	bh_auto(bh_closep) int dir_fd = dir ? open(dir, O_PATH | O_CLOEXEC) : -1;
 
@@ -309,26 +323,26 @@ static int write_setting(const struct cgroup *cgroup, const struct cgroup_settin
 		return bh_refuse(
 			err, ENOTSUP,
 			"cannot set %s: the container could not join or create a cgroup with the %s controller",
-			setting->file, controller);
+			value->file, controller);
 	if (dir_fd < 0)
 		return bh_fail(err, errno, "open %s", dir);
-	return cgroup_setting_write(dir_fd, setting, err);
+	return cgroup_value_write(dir_fd, value, err);
 }
 
 int cgroup_set(struct cgroup *cgroup, const Oci__Resources *limits, struct bh_err *err)
 {
-	bh_auto(cgroup_settings_free) struct cgroup_settings settings = { 0 };
+	bh_auto(cgroup_values_free) struct cgroup_values values = { 0 };
 	bh_guard(&cgroup->lock);
 
 	if (limits->n_unified && !cgroup->unified)
 		return bh_refuse(err, ENOTSUP, "cannot set %s on a host with cgroup v1",
 				 limits->unified[0]->key);
-	(cgroup->unified ? cgroup_limits_v2 : cgroup_limits_v1)(limits, &settings);
-	if (settings.count && cgroup->scope.unit &&
+	(cgroup->unified ? cgroup_limits_v2 : cgroup_limits_v1)(limits, &values);
+	if (values.count && cgroup->scope.unit &&
 	    scope_set(&cgroup->scope, limits, cgroup->unified, err) < 0)
 		return bh_err_result(err);
-	for (size_t i = 0; i < settings.count; i++)
-		if (write_setting(cgroup, &settings.items[i], err) < 0)
+	for (size_t i = 0; i < values.count; i++)
+		if (write_value(cgroup, &values.items[i], err) < 0)
 			return bh_err_result(err);
 	return 0;
 }
@@ -376,12 +390,12 @@ void cgroup_set_oom_score(struct cgroup *cgroup, int adjustment)
 
 static int remove_directory(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *shelter = oom_shelter_v1(dir);
+	bh_auto(bh_freep) char *holding = oom_holding_cgroup_v1(dir);
 
 	if (!bh_skip_prefix(dir, CGROUP_ROOT "/"))
 		return bh_refuse(err, EINVAL, "%s is not a cgroup", dir);
 	if (bh_skip_prefix(dir, CGROUP_ROOT "/memory/"))
-		rmdir(shelter);
+		rmdir(holding);
 	return cgroupfs_destroy(dir, err);
 }
 
@@ -394,7 +408,7 @@ int cgroup_remove(const Cgroup__Record *record, struct bh_err *err)
 	if (!record)
 		return 0;
 	for (size_t i = 0; i < record->n_directories; i++) {
-		if (is_anothers(record, record->directories[i]))
+		if (has_other_owner(record, record->directories[i]))
 			passed_on = true;
 		else if (remove_directory(record->directories[i], result < 0 ? &ignored : err) < 0)
 			result = bh_err_result(err);

@@ -26,21 +26,25 @@ struct cgroup;
  */
 int cgroup_plan(const struct cgroup_config *config, struct cgroup **out, struct bh_err *err);
 
-/* Leaves the cgroup in place. */
+/* Frees the object, and leaves the cgroup in place. */
 void cgroup_free(struct cgroup *cgroup);
 BH_DEFINE_AUTO(struct cgroup *, cgroup_free)
 
-/* Save it before the first cgroup_add, so that no crash leaves a cgroup that nobody knows of. */
+/*
+ * Returns what cgroup_remove needs. Save it before the first cgroup_add, so that no crash leaks a
+ * cgroup.
+ */
 const Cgroup__Record *cgroup_record(const struct cgroup *cgroup);
 
-/* The lowest memory limit of the cgroups above it, such as a pod's; UINT64_MAX if they have none.
- */
+/* Returns the lowest memory limit of the cgroups above it, such as a pod's, or UINT64_MAX. */
 uint64_t cgroup_memory_ceiling(const struct cgroup *cgroup);
 
-/* The CPUs that the cgroups above it allow, as a list; or NULL. The caller frees it. */
+/* Returns the list of CPUs that the cgroups above it allow, or NULL. The caller frees it. */
 char *cgroup_available_cpus(const struct cgroup *cgroup);
 
-/* The first call makes the cgroup. systemd removes it once no process is left in it. */
+/*
+ * Moves a process into the cgroup, which the first call makes. systemd removes it once it is empty.
+ */
 int cgroup_add(struct cgroup *cgroup, pid_t pid, struct bh_err *err);
 
 /* These need a cgroup_add first. A controller has its v2 name. */

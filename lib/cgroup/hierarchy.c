@@ -37,7 +37,10 @@ static bool has_word(const char *list, const char *word)
 	return false;
 }
 
-/* By the names that systemd made usual: mountinfo is slow to read on a busy node. */
+/*
+ * Finds a hierarchy's mount point by its usual name, because mountinfo is slow to read on a busy
+ * node.
+ */
 static char *find_mount(const char *controllers)
 {
 	const char *name = bh_skip_prefix(controllers, "name=") ?: controllers;
@@ -50,7 +53,10 @@ static char *find_mount(const char *controllers)
 										   : NULL;
 }
 
-/* In a container the mount may start at our cgroup, though the kernel gives all its path. */
+/*
+ * Returns the directory of our own cgroup. In a container the mount may start at that cgroup,
+ * though the kernel gives its whole path.
+ */
 static char *own_path(const char *mount, const char *own)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s%s", mount, own);
@@ -101,7 +107,7 @@ bool hierarchy_has(const struct hierarchy *hierarchy, const char *controller)
 	return has_word(hierarchy->controllers, controller);
 }
 
-/* A new v1 cpuset is empty, and so takes no process. */
+/* Copies a cpuset's value from its parent. A new v1 cpuset is empty, and so accepts no process. */
 static int inherit(const char *mount, const char *dir, const char *file, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf value = { 0 };
@@ -129,7 +135,7 @@ static int enable(const char *mount, const char *dir, const char *controller, st
 	return cgroupfs_write(parent, "cgroup.subtree_control", request, err);
 }
 
-/* A controller that cannot be had matters only once a limit needs it. */
+/* Enables the controllers that it can. One that is missing matters only once a limit needs it. */
 static void enable_controllers(const struct hierarchy *h)
 {
 	static const char *const wanted[] = { "memory", "io", "cpu", "cpuset", "pids" };
@@ -222,7 +228,7 @@ static void kill_members(const char *dir)
 	}
 }
 
-/* Returns 0 or -errno. */
+/* Tries once to remove a cgroup, and kills whatever is in the way. Returns 0 or -errno. */
 static int try_destroy(const char *dir)
 {
 	bh_auto(bh_close_dirp) DIR *children = NULL;

@@ -21,7 +21,7 @@ struct hierarchies {
 	size_t count;
 };
 
-/* Finds those that are mounted, each with the path of the caller's own cgroup. */
+/* Finds the mounted hierarchies, each with the path of the caller's own cgroup. */
 int hierarchies_find(struct hierarchies *out, struct bh_err *err);
 void hierarchies_drop(struct hierarchies *all, size_t index);
 void hierarchies_free(struct hierarchies *all);
@@ -34,7 +34,7 @@ int hierarchy_make(const struct hierarchy *hierarchy, struct bh_err *err);
 
 /* The rest take the directory of any cgroup. */
 
-/* The directory above. The caller frees it. */
+/* Returns the directory above. The caller frees it. */
 char *cgroupfs_parent(const char *dir);
 
 /* Replaces what out holds by the file's text, without the last newline. */

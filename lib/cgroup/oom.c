@@ -33,8 +33,11 @@ static int move_all(const char *from, const char *to, struct bh_err *err)
 	return bh_refuse(err, EBUSY, "%s does not empty", from);
 }
 
-/* Only system calls: the parent has threads. */
-static _Noreturn void be_victim(int procs_fd, size_t size)
+/*
+ * Joins the cgroup and touches memory until it is killed. Only system calls are safe: the parent
+ * has threads.
+ */
+static _Noreturn void run_victim(int procs_fd, size_t size)
 {
 	int score_fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
 	volatile char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
@@ -48,7 +51,7 @@ static _Noreturn void be_victim(int procs_fd, size_t size)
 }
 
 /* Runs a process that outgrows limit_bytes, alone in dir. */
-static int sacrifice(const char *dir, uint64_t limit_bytes, struct bh_err *err)
+static int provoke_oom_kill(const char *dir, uint64_t limit_bytes, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *procs = bh_format("%s/cgroup.procs", dir);
 	bh_auto(bh_closep) int procs_fd = open(procs, O_WRONLY | O_CLOEXEC);
@@ -59,7 +62,7 @@ static int sacrifice(const char *dir, uint64_t limit_bytes, struct bh_err *err)
 	if (pid < 0)
 		return bh_fail(err, -pid, "start a process in %s", dir);
 	if (pid == 0)
-		be_victim(procs_fd, limit_bytes + VICTIM_SLACK_BYTES);
+		run_victim(procs_fd, limit_bytes + VICTIM_SLACK_BYTES);
 	late = bh_process_await(pidfd, VICTIM_TIMEOUT_MS) < 0;
 	bh_process_signal(pidfd, SIGKILL);
 	if (bh_process_reap(pidfd) == EXIT_FAILURE || late)
@@ -68,7 +71,7 @@ static int sacrifice(const char *dir, uint64_t limit_bytes, struct bh_err *err)
 	return 0;
 }
 
-/* Puts a setting back after a step that gave result, and keeps the first error. */
+/* Restores a file's value after a step that gave result, and keeps the first error. */
 static int undo(int result, const char *dir, const char *file, const char *text, struct bh_err *err)
 {
 	struct bh_err later;
@@ -79,8 +82,11 @@ static int undo(int result, const char *dir, const char *file, const char *text,
 	return result;
 }
 
-/* Pulls the limit down to what is in use. No swapping, or the guest's RAM would give way. */
-static int squeeze_v1(const char *dir, struct bh_err *err)
+/*
+ * Provokes a kill by lowering the limit to what is in use, with swapping off to spare the guest's
+ * RAM.
+ */
+static int provoke_v1(const char *dir, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf swappiness = { 0 };
 	bh_auto(bh_buf_free) struct bh_buf limit = { 0 };
@@ -94,48 +100,48 @@ static int squeeze_v1(const char *dir, struct bh_err *err)
 		return bh_err_result(err);
 	result = cgroupfs_write(dir, "memory.limit_in_bytes", bh_buf_text(&usage), err);
 	if (result == 0)
-		result = sacrifice(dir, strtoull(bh_buf_text(&usage), NULL, 10), err);
+		result = provoke_oom_kill(dir, strtoull(bh_buf_text(&usage), NULL, 10), err);
 	result = undo(result, dir, "memory.limit_in_bytes", bh_buf_text(&limit), err);
 	return undo(result, dir, "memory.swappiness", bh_buf_text(&swappiness), err);
 }
 
-static int starve_v2(const char *dir, struct bh_err *err)
+static int provoke_v2(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *cell = bh_format("%s/oom", dir);
+	bh_auto(bh_freep) char *child = bh_format("%s/oom", dir);
 	int result;
 
 	if (cgroupfs_write(dir, "cgroup.subtree_control", "+memory", err) < 0)
 		return bh_err_result(err);
-	result = mkdir(cell, 0755) < 0 ? bh_fail(err, errno, "mkdir %s", cell) : 0;
+	result = mkdir(child, 0755) < 0 ? bh_fail(err, errno, "mkdir %s", child) : 0;
 	if (result == 0) {
-		cgroupfs_write(cell, "memory.swap.max", "0", err); /* absent without swap */
-		result = cgroupfs_write(cell, "memory.max", "0", err);
+		cgroupfs_write(child, "memory.swap.max", "0", err); /* absent without swap */
+		result = cgroupfs_write(child, "memory.max", "0", err);
 	}
 	if (result == 0)
-		result = sacrifice(cell, 0, err);
-	rmdir(cell);
+		result = provoke_oom_kill(child, 0, err);
+	rmdir(child);
 	return undo(result, dir, "cgroup.subtree_control", "-memory", err);
 }
 
-/* Runs stage on dir while its processes wait in shelter. */
-static int while_sheltered(const char *dir, const char *shelter,
-			   int (*stage)(const char *, struct bh_err *), struct bh_err *err)
+/* Runs stage on dir while its processes wait in the holding cgroup. */
+static int with_processes_moved_out(const char *dir, const char *holding,
+				    int (*stage)(const char *, struct bh_err *), struct bh_err *err)
 {
 	struct bh_err later;
 	int result;
 
-	if (mkdir(shelter, 0755) < 0)
-		return bh_fail(err, errno, "mkdir %s", shelter);
-	result = move_all(dir, shelter, err);
+	if (mkdir(holding, 0755) < 0)
+		return bh_fail(err, errno, "mkdir %s", holding);
+	result = move_all(dir, holding, err);
 	if (result == 0)
 		result = stage(dir, err);
-	if (move_all(shelter, dir, result < 0 ? &later : err) < 0)
+	if (move_all(holding, dir, result < 0 ? &later : err) < 0)
 		result = bh_err_result(err);
-	rmdir(shelter);
+	rmdir(holding);
 	return result;
 }
 
-char *oom_shelter_v1(const char *dir)
+char *oom_holding_cgroup_v1(const char *dir)
 {
 	return bh_format("%s.oom", dir);
 }
@@ -146,9 +152,9 @@ char *oom_shelter_v1(const char *dir)
  */
 int oom_stage_v1(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *shelter = oom_shelter_v1(dir);
+	bh_auto(bh_freep) char *holding = oom_holding_cgroup_v1(dir);
 
-	return while_sheltered(dir, shelter, squeeze_v1, err);
+	return with_processes_moved_out(dir, holding, provoke_v1, err);
 }
 
 /*
@@ -157,7 +163,7 @@ int oom_stage_v1(const char *dir, struct bh_err *err)
  */
 int oom_stage_v2(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *shelter = bh_format("%s/shelter", dir);
+	bh_auto(bh_freep) char *holding = bh_format("%s/shelter", dir);
 
-	return while_sheltered(dir, shelter, starve_v2, err);
+	return with_processes_moved_out(dir, holding, provoke_v2, err);
 }

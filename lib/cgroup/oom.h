@@ -1,6 +1,7 @@
 /*
- * A real OOM kill that harms nothing. The runc shim and conmon learn of OOM kills only from the
- * host's cgroup, and the kernel has no way to write one there. No process may be added meanwhile.
+ * Causes a real OOM kill that harms nothing. The runc shim and conmon learn of OOM kills only from
+ * the host's cgroup, and the kernel has no way to write one there. No process may be added
+ * meanwhile.
  */
 #pragma once
 
@@ -10,5 +11,7 @@
 int oom_stage_v1(const char *dir, struct bh_err *err);
 int oom_stage_v2(const char *dir, struct bh_err *err);
 
-/* The directory beside dir that oom_stage_v1 leaves if it is killed. The caller frees the name. */
-char *oom_shelter_v1(const char *dir);
+/*
+ * Returns the directory beside dir that oom_stage_v1 leaves if it is killed. The caller frees it.
+ */
+char *oom_holding_cgroup_v1(const char *dir);

@@ -65,7 +65,9 @@ static int session_open(struct session *s, const struct scope *scope, struct bh_
 
 	pthread_once(&once, load);
 	if (!loaded)
-		return bh_refuse(err, ENOTSUP, "systemd cgroups need libsystemd.so.0");
+		return bh_refuse(
+			err, ENOTSUP,
+			"systemd cgroups need libsystemd.so.0: install it, or use the cgroupfs driver");
 	result = scope->user_bus ? sd.open_user(&s->bus) : sd.open_system(&s->bus);
 	if (result < 0)
 		return bh_fail(err, -result,
@@ -210,7 +212,7 @@ int scope_start(const struct scope *scope, pid_t pid, struct bh_err *err)
 	return 0;
 }
 
-/* Appending fails only for lack of memory, and then so does the call. */
+/* Appends a number. That fails only for lack of memory, and then so does the call. */
 static void add_number(sd_bus_message *request, const char *name, uint64_t value)
 {
 	sd.message_append(request, "(sv)", name, "t", value);
@@ -231,7 +233,7 @@ static void add_mask(sd_bus_message *request, const char *name, const char *list
 	sd.message_close_container(request);
 }
 
-/* As a uint64_t, -1 is systemd's infinity. */
+/* Appends the memory limits. As a uint64_t, -1 is systemd's infinity. */
 static void add_memory(sd_bus_message *request, const Oci__Memory *memory, bool unified)
 {
 	if (memory->limit)
@@ -263,7 +265,10 @@ static void add_cpu(sd_bus_message *request, const Oci__Cpu *cpu, bool unified)
 	}
 }
 
-/* systemd scales what it writes for BFQ, whose weight is the spec's. On v2 we can undo that. */
+/*
+ * Appends the I/O weight. systemd scales it for BFQ, whose weight is the spec's, and on v2 we undo
+ * that.
+ */
 static void add_block_io(sd_bus_message *request, const Oci__BlockIo *io, bool unified)
 {
 	if (io->weight && unified)

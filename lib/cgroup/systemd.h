@@ -15,18 +15,18 @@ struct scope {
 /* Reads "slice:prefix:name". Set user_bus first: it decides the default slice. */
 int scope_parse(const char *path, struct scope *scope, struct bh_err *err);
 
-/* Where the scope's cgroup is, beneath its systemd's own. The caller frees it. */
+/* Returns the path of the scope's cgroup, beneath its systemd's own. The caller frees it. */
 char *scope_relative_path(const struct scope *scope);
 
 /* Asks where the systemd's own cgroup is. The caller frees *out. */
 int scope_manager_path(const struct scope *scope, char **out, struct bh_err *err);
 
-/* Returns once the scope exists and holds pid. */
+/* Starts the scope, and returns once it exists and holds pid. */
 int scope_start(const struct scope *scope, pid_t pid, struct bh_err *err);
 
 /* Tells systemd of limits, or a reload of its units would undo them. */
 int scope_set(const struct scope *scope, const Oci__Resources *limits, bool unified,
 	      struct bh_err *err);
 
-/* Needs no slice. A scope that is gone is a success. */
+/* Stops a scope, whose slice need not be set. One that is gone is a success. */
 int scope_stop(const struct scope *scope, struct bh_err *err);

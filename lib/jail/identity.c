@@ -7,7 +7,10 @@
 #define NO_ACCOUNT 0x7ffffffe /* nobody's processes could trace one that ran as nobody */
 #define NOBODY 65534
 
-/* The C library's wrapper would signal every other thread to do the same. */
+/*
+ * Drops this thread's supplementary groups. The C library's wrapper would signal every other thread
+ * too.
+ */
 static int drop_groups(struct bh_err *err)
 {
 	/* EPERM: a user namespace forbids it, or an earlier call took CAP_SETGID. */
@@ -24,7 +27,10 @@ static bool is_permitted(cap_t held, cap_value_t capability)
 	return value == CAP_SET;
 }
 
-/* Without CAP_SETPCAP the set stays as it is, and no_new_privs alone keeps it out of reach. */
+/*
+ * Limits the bounding set. Without CAP_SETPCAP it stays as it is, and no_new_privs keeps it out of
+ * reach.
+ */
 static int limit_bounding_set(uint64_t keep, struct bh_err *err)
 {
 	for (cap_value_t capability = 0; capability < cap_max_bits(); capability++)
@@ -61,7 +67,10 @@ int jail_keep_capabilities(uint64_t keep, struct bh_err *err)
 	return set_capabilities(keep, err);
 }
 
-/* EINVAL means that an id has no mapping. */
+/*
+ * Takes the first unprivileged id that is mapped, if any is. EINVAL means that an id has no
+ * mapping.
+ */
 static bool take_id(int (*set)(id_t, id_t, id_t))
 {
 	return set(NO_ACCOUNT, NO_ACCOUNT, NO_ACCOUNT) == 0 ||

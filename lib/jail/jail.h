@@ -11,7 +11,9 @@
 
 #include "base/err.h"
 
-/* For bh_clone. Leave out CLONE_NEWNET to keep the caller's network. */
+/*
+ * The namespaces of a jail, as flags of clone. Leave out CLONE_NEWNET to keep the caller's network.
+ */
 #define JAIL_NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET)
 
 /* A host file or directory that appears in the jail, read-only, under the same or another path. */
@@ -24,8 +26,8 @@ struct jail_bind {
 };
 
 /*
- * In a process with one thread and a mount namespace of its own: makes the root a read-only tmpfs
- * that holds only the binds. writable_fd, if not NULL, gets a writable handle on that directory.
+ * Makes the root a read-only tmpfs that holds only the binds. The process must have one thread and
+ * a mount namespace of its own. writable_fd, if not NULL, gets a writable handle on that directory.
  * Mounts that are later moved in still receive what propagates from their sources.
  */
 int jail_enter_root(const struct jail_bind *binds, size_t count, int *writable_fd,

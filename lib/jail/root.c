@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/path.h"
 
-#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
+#define NO_SUID_DEV_EXEC (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
 /* Returns a detached mount of a new file system, or -errno. */
 static int mount_new(const char *type, const char *key, const char *value)
@@ -18,7 +18,7 @@ static int mount_new(const char *type, const char *key, const char *value)
 	if (context_fd < 0 || fsconfig(context_fd, FSCONFIG_SET_STRING, key, value, 0) < 0 ||
 	    fsconfig(context_fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
 		return -errno;
-	mount_fd = fsmount(context_fd, FSMOUNT_CLOEXEC, INERT);
+	mount_fd = fsmount(context_fd, FSMOUNT_CLOEXEC, NO_SUID_DEV_EXEC);
 	return mount_fd < 0 ? -errno : mount_fd;
 }
 
@@ -36,7 +36,7 @@ static int make_read_only(int mount_fd)
 			     sizeof(attributes));
 }
 
-/* Fails in a user namespace. */
+/* Makes a node for a device that any user can open. Returns false in a user namespace. */
 static bool copy_node(int root_fd, const char *target, const struct stat *source)
 {
 	struct mount_attr allow_devices = { .attr_clr = MOUNT_ATTR_NODEV };

@@ -288,7 +288,7 @@ static int locate(const struct decoder *d, const char *text, size_t offset)
 	return bh_wrap(d->err, "line %zu", line);
 }
 
-/* Which half of a surrogate pair the text starts with: 1, 2, or 0 for neither. */
+/* Returns which half of a surrogate pair the text starts with: 1, 2, or 0 for neither. */
 static int surrogate_half(const char *text, size_t size)
 {
 	if (size < 4 || strncasecmp(text, "\\ud", 3) != 0)
@@ -296,7 +296,10 @@ static int surrogate_half(const char *text, size_t size)
 	return strchr("89abAB", text[3]) ? 1 : strchr("cdefCDEF", text[3]) ? 2 : 0;
 }
 
-/* The offset of an escaped surrogate without its other half, which yajl garbles; or size. */
+/*
+ * Returns the offset of an escaped surrogate without its other half, which yajl garbles, or else
+ * size.
+ */
 static size_t find_lone_surrogate(const char *text, size_t size)
 {
 	const size_t escape = strlen("\\ud800");

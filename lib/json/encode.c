@@ -61,7 +61,10 @@ static void write_text(struct json_writer *writer, const char *text)
 	yajl_gen_string(writer->generator, (const unsigned char *)bh_buf_text(&valid), valid.size);
 }
 
-/* When it indents, yajl spreads an empty object or array over three lines. */
+/*
+ * Closes an object or array. An empty one is put on one line, where yajl would spread it over
+ * three.
+ */
 static void close_with(struct json_writer *writer, yajl_gen_status (*closer)(yajl_gen))
 {
 	struct bh_buf *text = &writer->text;

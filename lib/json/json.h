@@ -24,8 +24,8 @@ enum json_flags {
 };
 
 /*
- * out is the address of a message pointer, for bh_message_free. An error reads
- * "line 3: process.user.uid: expected a number, found a string".
+ * Decodes text into a new message. out is the address of its pointer, for bh_message_free. An error
+ * reads "line 3: process.user.uid: expected a number, found a string".
  */
 int json_decode(const char *text, size_t size, const ProtobufCMessageDescriptor *descriptor,
 		unsigned flags, void *out, struct bh_err *err);

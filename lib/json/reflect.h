@@ -8,7 +8,7 @@ static inline void *field_member(const void *message, const ProtobufCFieldDescri
 	return (char *)message + field->offset;
 }
 
-/* For a repeated field. */
+/* Returns the address of a repeated field's count. */
 static inline size_t *field_count(const void *message, const ProtobufCFieldDescriptor *field)
 {
 	return (size_t *)((char *)message + field->quantifier_offset);

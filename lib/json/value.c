@@ -166,7 +166,10 @@ static int compare_positions(const void *a, const void *b, void *context)
 		       ?: (left > right) - (left < right);
 }
 
-/* By sorting, since the text's author could choose keys that collide in a hash table. */
+/*
+ * Duplicates are found by sorting, since the text's author could choose keys that collide in a hash
+ * table.
+ */
 const char *json_drop_duplicates(void *message, const ProtobufCFieldDescriptor *field)
 {
 	ProtobufCMessage **entries = *(void **)field_member(message, field);

@@ -1,4 +1,7 @@
-/* What the JSON decoder stores in a field of a message, apart from where it is in the text. */
+/*
+ * Stores JSON values in the fields of a message. decode.c keeps track of where they are in the
+ * text.
+ */
 #pragma once
 
 #include "base/err.h"

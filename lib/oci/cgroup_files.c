@@ -5,21 +5,21 @@
 #include "base/alloc.h"
 #include "base/file.h"
 
-void cgroup_settings_free(struct cgroup_settings *settings)
+void cgroup_values_free(struct cgroup_values *values)
 {
-	for (size_t i = 0; i < settings->count; i++) {
-		free(settings->items[i].file);
-		free(settings->items[i].value);
+	for (size_t i = 0; i < values->count; i++) {
+		free(values->items[i].file);
+		free(values->items[i].value);
 	}
-	free(settings->items);
-	*settings = (struct cgroup_settings){ 0 };
+	free(values->items);
+	*values = (struct cgroup_values){ 0 };
 }
 
-/* Takes value. */
-static struct cgroup_setting *add(struct cgroup_settings *out, const char *file, char *value)
+/* Appends a value for a file, and takes its text. */
+static struct cgroup_value *add(struct cgroup_values *out, const char *file, char *value)
 {
 	out->items = bh_realloc(out->items, out->count + 1, sizeof(*out->items));
-	out->items[out->count] = (struct cgroup_setting){ bh_strdup(file), value };
+	out->items[out->count] = (struct cgroup_value){ bh_strdup(file), value };
 	return &out->items[out->count++];
 }
 
@@ -33,7 +33,7 @@ static char *number_or_max(int64_t value)
 	return value < 0 ? bh_strdup("max") : number(value);
 }
 
-static void add_cpuset(const Oci__Cpu *cpu, struct cgroup_settings *out)
+static void add_cpuset(const Oci__Cpu *cpu, struct cgroup_values *out)
 {
 	if (cpu->cpus && *cpu->cpus)
 		add(out, "cpuset.cpus", bh_strdup(cpu->cpus));
@@ -41,7 +41,7 @@ static void add_cpuset(const Oci__Cpu *cpu, struct cgroup_settings *out)
 		add(out, "cpuset.mems", bh_strdup(cpu->mems));
 }
 
-static void add_memory_v2(const Oci__Memory *memory, struct cgroup_settings *out)
+static void add_memory_v2(const Oci__Memory *memory, struct cgroup_values *out)
 {
 	/* The spec counts memory and swap together, and v2 counts swap alone. */
 	if (memory->swap < 0 || (memory->swap == 0 && memory->limit < 0))
@@ -54,7 +54,7 @@ static void add_memory_v2(const Oci__Memory *memory, struct cgroup_settings *out
 		add(out, "memory.low", number_or_max(memory->reservation));
 }
 
-static void add_cpu_v2(const Oci__Cpu *cpu, struct cgroup_settings *out)
+static void add_cpu_v2(const Oci__Cpu *cpu, struct cgroup_values *out)
 {
 	bh_auto(bh_freep) char *quota = number_or_max(cpu->quota ?: -1);
 
@@ -74,9 +74,12 @@ static void add_cpu_v2(const Oci__Cpu *cpu, struct cgroup_settings *out)
 	add_cpuset(cpu, out);
 }
 
-/* On v2 the file is io.max, and key says which limit. On v1 key is NULL. */
+/*
+ * Adds the throttles of block devices. On v2 the file is io.max and key names the limit; on v1 key
+ * is NULL.
+ */
 static void add_throttles(Oci__ThrottleDevice *const *devices, size_t count, const char *file,
-			  const char *key, struct cgroup_settings *out)
+			  const char *key, struct cgroup_values *out)
 {
 	for (size_t i = 0; i < count; i++) {
 		const Oci__ThrottleDevice *d = devices[i];
@@ -88,7 +91,7 @@ static void add_throttles(Oci__ThrottleDevice *const *devices, size_t count, con
 	}
 }
 
-/* From 10 to 1000, to io.weight's 1 to 10000. */
+/* Converts a weight from the spec's 10 to 1000 to io.weight's 1 to 10000. */
 static uint32_t io_weight(uint32_t weight)
 {
 	return 1 + (weight - 10) * 9999 / 990;
@@ -101,8 +104,11 @@ static char *weight_line(const Oci__WeightDevice *device, int64_t weight)
 	return bh_format("%" PRId64 ":%" PRId64 " %" PRId64, device->major, device->minor, weight);
 }
 
-/* As in runc, the BFQ scheduler's file comes first: BFQ pays no heed to io.weight. */
-static void add_weights(const Oci__BlockIo *io, bool v2, struct cgroup_settings *out)
+/*
+ * Adds the I/O weights. As in runc, the BFQ scheduler's file comes first, since BFQ ignores
+ * io.weight.
+ */
+static void add_weights(const Oci__BlockIo *io, bool v2, struct cgroup_values *out)
 {
 	for (size_t i = 0; i <= io->n_weight_device; i++) {
 		const Oci__WeightDevice *device = i ? io->weight_device[i - 1] : NULL;
@@ -119,7 +125,7 @@ static void add_weights(const Oci__BlockIo *io, bool v2, struct cgroup_settings 
 	}
 }
 
-static void add_block_io(const Oci__BlockIo *io, bool v2, struct cgroup_settings *out)
+static void add_block_io(const Oci__BlockIo *io, bool v2, struct cgroup_values *out)
 {
 	const struct {
 		Oci__ThrottleDevice **devices;
@@ -142,8 +148,10 @@ static void add_block_io(const Oci__BlockIo *io, bool v2, struct cgroup_settings
 			      v2 ? lists[i].v2_key : NULL, out);
 }
 
-/* A file such as io.max takes one line to a write. */
-static void add_unified(const Oci__StringEntry *entry, struct cgroup_settings *out)
+/*
+ * Adds each line of a raw value by itself, since a file such as io.max takes one line to a write.
+ */
+static void add_unified(const Oci__StringEntry *entry, struct cgroup_values *out)
 {
 	const char *line = entry->value;
 
@@ -155,7 +163,7 @@ static void add_unified(const Oci__StringEntry *entry, struct cgroup_settings *o
 	} while (*line);
 }
 
-void cgroup_limits_v2(const Oci__Resources *resources, struct cgroup_settings *out)
+void cgroup_limits_v2(const Oci__Resources *resources, struct cgroup_values *out)
 {
 	/* The first process counts, so no container could start under a limit of 0. */
 	if (resources->pids && resources->pids->has_limit)
@@ -170,7 +178,7 @@ void cgroup_limits_v2(const Oci__Resources *resources, struct cgroup_settings *o
 		add_unified(resources->unified[i], out);
 }
 
-static void add_memory_v1(const Oci__Memory *memory, struct cgroup_settings *out)
+static void add_memory_v1(const Oci__Memory *memory, struct cgroup_values *out)
 {
 	/* The limit may never pass the one on memory and swap, whichever way the two move. */
 	if (memory->limit)
@@ -185,7 +193,7 @@ static void add_memory_v1(const Oci__Memory *memory, struct cgroup_settings *out
 		add(out, "memory.swappiness", number((int64_t)memory->swappiness));
 }
 
-static void add_cpu_v1(const Oci__Cpu *cpu, struct cgroup_settings *out)
+static void add_cpu_v1(const Oci__Cpu *cpu, struct cgroup_values *out)
 {
 	if (cpu->has_idle)
 		add(out, "cpu.idle", number(cpu->idle))->optional = !cpu->idle;
@@ -205,7 +213,7 @@ static void add_cpu_v1(const Oci__Cpu *cpu, struct cgroup_settings *out)
 	add_cpuset(cpu, out);
 }
 
-void cgroup_limits_v1(const Oci__Resources *resources, struct cgroup_settings *out)
+void cgroup_limits_v1(const Oci__Resources *resources, struct cgroup_values *out)
 {
 	if (resources->memory)
 		add_memory_v1(resources->memory, out);
@@ -215,26 +223,26 @@ void cgroup_limits_v1(const Oci__Resources *resources, struct cgroup_settings *o
 		add_block_io(resources->block_io, false, out);
 }
 
-int cgroup_setting_write(int dir_fd, const struct cgroup_setting *setting, struct bh_err *err)
+int cgroup_value_write(int dir_fd, const struct cgroup_value *value, struct bh_err *err)
 {
-	if (setting->unless && faccessat(dir_fd, setting->unless, F_OK, 0) == 0)
+	if (value->unless && faccessat(dir_fd, value->unless, F_OK, 0) == 0)
 		return 0;
-	if (faccessat(dir_fd, setting->file, F_OK, 0) == 0 || errno != ENOENT)
-		return bh_write_setting(dir_fd, setting->file, setting->value, err);
-	if (setting->optional)
+	if (faccessat(dir_fd, value->file, F_OK, 0) == 0 || errno != ENOENT)
+		return bh_write_setting(dir_fd, value->file, value->value, err);
+	if (value->optional)
 		return 0;
-	return bh_refuse(err, ENOTSUP, "cannot set %s: the cgroup has no such setting",
-			 setting->file);
+	return bh_refuse(err, ENOTSUP, "cannot set %s: this kernel has no such cgroup file",
+			 value->file);
 }
 
 int cgroup_apply_v2(int dir_fd, const Oci__Resources *resources, struct bh_err *err)
 {
-	bh_auto(cgroup_settings_free) struct cgroup_settings settings = { 0 };
+	bh_auto(cgroup_values_free) struct cgroup_values values = { 0 };
 
 	if (resources)
-		cgroup_limits_v2(resources, &settings);
-	for (size_t i = 0; i < settings.count; i++)
-		if (cgroup_setting_write(dir_fd, &settings.items[i], err) < 0)
+		cgroup_limits_v2(resources, &values);
+	for (size_t i = 0; i < values.count; i++)
+		if (cgroup_value_write(dir_fd, &values.items[i], err) < 0)
 			return bh_err_result(err);
 	return 0;
 }

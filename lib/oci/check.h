@@ -22,7 +22,7 @@ static inline int unsupported(const char *field, const char *reason, struct bh_e
 	return bh_refuse(err, ENOTSUP, "%s is not supported: %s", field, reason);
 }
 
-/* Go does not tell an empty string from an absent one. */
+/* Frees an empty string, which Go does not tell from an absent one. */
 static inline void drop_if_empty(char **text)
 {
 	if (bh_streq(*text, ""))
@@ -34,7 +34,7 @@ static inline bool is_absolute(const char *path)
 	return path && *path == '/';
 }
 
-/* min is -1 where that stands for any device. */
+/* Checks a device's numbers. min is -1 where that stands for any device. */
 static inline int check_device_number(int64_t major, int64_t minor, int min, struct bh_err *err)
 {
 	if (check_range(major, min, (1 << 12) - 1, "major", err) < 0)

@@ -83,7 +83,7 @@ static int check_time_offsets(const Oci__Spec *spec, struct bh_err *err)
 	return 0;
 }
 
-/* The containers of a pod share a kernel, so each may set only what a namespace confines. */
+/* Refuses a sysctl that no namespace confines, since the containers of a pod share a kernel. */
 static int check_sysctl(const Oci__Spec *spec, const char *key, struct bh_err *err)
 {
 	static const char *const owners[][2] = {

@@ -52,7 +52,10 @@ static int check_rlimit(const Oci__Rlimit *limit, struct bh_err *err)
 	return 0;
 }
 
-/* The spec asks for a warning here, so that a newer engine's list works with an older runtime. */
+/*
+ * Drops unknown capabilities with a warning, as the spec asks, so that a newer list works with an
+ * older runtime.
+ */
 static void drop_unknown_capabilities(char **names, size_t *count)
 {
 	size_t kept = 0;
@@ -121,9 +124,9 @@ static bool matches_any(const char *text, const char *const *patterns)
 }
 
 /*
- * The host's security modules cannot see into a guest. What engines apply to every container exists
- * to protect the host's kernel, and the VM takes its place. A profile that someone chose may hold
- * any rule, so it is refused.
+ * Accepts the stock AppArmor profiles and SELinux labels, and refuses any other. The host's
+ * security modules cannot see into a guest. The stock ones exist to protect the host's kernel,
+ * which the VM does instead, but a profile that someone chose may hold any rule.
  */
 static int check_labels(const Oci__Process *process, struct bh_err *err)
 {

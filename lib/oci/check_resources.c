@@ -1,4 +1,6 @@
-/* Engines send zero for a limit that they leave alone, so zero is always in range. */
+/*
+ * Checks a range, but allows zero, which Docker and Podman send for a limit that they leave alone.
+ */
 #include <ctype.h>
 
 #include "oci/check.h"
@@ -29,7 +31,7 @@ static int check_memory(const Oci__Memory *m, struct bh_err *err)
 	return 0;
 }
 
-/* The ranges are the kernel's. */
+/* Checks the CPU limits against the kernel's ranges. */
 static int check_cpu(const Oci__Cpu *cpu, struct bh_err *err)
 {
 	const int64_t max_quota_us = (INT64_C(1) << 44) - 1;
@@ -104,7 +106,7 @@ static int check_device_rule(const Oci__DeviceRule *rule, struct bh_err *err)
 	return check_device_number(rule->major, rule->minor, -1, err);
 }
 
-/* Kubernetes sends a limit of zero for each size that the host has. */
+/* Allows only a limit of zero, which Kubernetes sends for each size that the host has. */
 static int check_hugepages(const Oci__HugepageLimit *pages, struct bh_err *err)
 {
 	if (pages->limit)
@@ -112,7 +114,7 @@ static int check_hugepages(const Oci__HugepageLimit *pages, struct bh_err *err)
 	return 0;
 }
 
-/* A key names a file in the container's cgroup. */
+/* Checks that a key is the name of a file in the container's cgroup. */
 static int check_unified(const char *key, struct bh_err *err)
 {
 	if (!isalpha((unsigned char)*key) || strchr(key, '/') || !strchr(key, '.'))

@@ -9,7 +9,7 @@
 #include "oci/seccomp.h"
 #include "oci/spec.h"
 
-/* An array of the words in a list that spaces separate. */
+/* Writes an array of the words in a list that spaces separate. */
 static void put_words(struct json_writer *w, const char *key, const char *list)
 {
 	bh_auto(bh_freep) char *copy = bh_strdup(list);

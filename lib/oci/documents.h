@@ -3,8 +3,8 @@
 
 #include "base/macro.h"
 
-/* The spec's features document. It lists only what works. flags are json.h's. */
+/* Returns the spec's features document, which lists only what works. flags are json.h's. */
 char *oci_features_json(unsigned flags);
 
-/* A config.json to start from. A rootless one maps the caller to root. */
+/* Returns a config.json to start from. A rootless one maps the caller to root. */
 char *oci_example_json(bool rootless);

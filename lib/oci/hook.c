@@ -13,7 +13,10 @@
 
 #define QUOTED_SIZE_MAX 700
 
-/* Files in memory, not pipes: a hook that ignores its input, or leaves a daemon, blocks nobody. */
+/*
+ * Makes a hook's stdio from files in memory. With pipes, a hook that ignores its input or leaves a
+ * daemon would block us.
+ */
 static int make_stdio(const char *input, struct bh_fds *stdio, struct bh_err *err)
 {
 	for (; stdio->count < 3; stdio->count++) {
@@ -31,7 +34,7 @@ static char **null_terminated(char *const *strings, size_t count)
 	return memcpy(bh_alloc(count + 1, sizeof(char *)), strings, count * sizeof(char *));
 }
 
-/* Returns a pidfd. */
+/* Starts a hook, and returns its pidfd. */
 static int spawn(const Oci__Hook *hook, const struct bh_fds *stdio,
 		 const struct oci_hook_place *place, struct bh_err *err)
 {

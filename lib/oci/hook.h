@@ -13,7 +13,7 @@ struct oci_hook_place {
 	int cancel_fd; /* the hook is killed once this is readable; or -1 */
 };
 
-/* Blocks until the hook ends or its timeout passes. An error quotes its output. */
+/* Runs a hook until it ends or its timeout passes. An error quotes its output. */
 int oci_hook_run(const Oci__Hook *hook, const char *input, const struct oci_hook_place *place,
 		 struct bh_err *err);
 

@@ -29,7 +29,7 @@ static int write_map(int dir_fd, const char *file, struct oci_id_map map, struct
 	return bh_write_setting(dir_fd, file, bh_buf_text(&text), err);
 }
 
-/* A process's directory in /proc, where its pid may not be the one that we know. */
+/* Opens a process's directory in /proc, where its pid may differ from the one that we know. */
 static int open_process_dir(int pidfd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf info = { 0 };

@@ -9,11 +9,11 @@ struct oci_id_map {
 	size_t count;
 };
 
-/* Of an Oci__Linux or an Oci__Mount. */
+/* These take the maps of an Oci__Linux or an Oci__Mount. */
 #define OCI_UID_MAP(owner) ((struct oci_id_map){ (owner)->uid_mappings, (owner)->n_uid_mappings })
 #define OCI_GID_MAP(owner) ((struct oci_id_map){ (owner)->gid_mappings, (owner)->n_gid_mappings })
 
-/* What an id is outside; -1 if it is not mapped. An empty map changes nothing. */
+/* Returns what an id is outside, or -1 if it is not mapped. An empty map changes nothing. */
 uint32_t oci_outer_id(struct oci_id_map map, uint32_t id);
 
 /* Returns the descriptor of a new user namespace with these maps, and no process in it. */

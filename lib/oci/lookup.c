@@ -1,4 +1,4 @@
-/* Apart from spec.c, so that the agent can use these without linking the JSON decoder. */
+/* The lookups of spec.h. They stand apart so that the agent need not link the JSON decoder. */
 #include "oci/spec.h"
 
 #include <limits.h>

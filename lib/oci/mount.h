@@ -18,7 +18,7 @@ struct oci_mount_options {
 	char data[4096]; /* the other options, joined by commas, for the file system */
 };
 
-/* Of options that contradict each other, the last counts. */
+/* Parses a mount's options. Of two that contradict each other, the last counts. */
 int oci_mount_parse(const Oci__Mount *mount, struct oci_mount_options *out, struct bh_err *err);
 
 /* Lists the options that are not passed on as data: NULL once index is past the last. */

@@ -193,7 +193,7 @@ static int read_number(const char **text, int max)
 	return number > (unsigned long)max ? -1 : (int)number;
 }
 
-/* As glibc and Go number them, whatever library the container has. */
+/* The real-time signals, as glibc and Go number them, whatever library the container has. */
 enum {
 	FIRST_REALTIME = 34,
 	LAST_REALTIME = 64

@@ -28,14 +28,14 @@ extern const struct oci_name oci_memory_policy_modes[]; /* "MPOL_BIND" */
 extern const struct oci_name oci_memory_policy_flags[]; /* "MPOL_F_STATIC_NODES" */
 extern const struct oci_name oci_clocks[];		/* "boottime", as in timeOffsets */
 
-/* -1 if name is NULL or not in the table. */
+/* Returns a name's value, or -1 if it is NULL or not in the table. */
 int oci_value_of(const struct oci_name *table, const char *name);
 
 /* The same, with an error that names the field that the name came from. */
 int oci_lookup(const struct oci_name *table, const char *name, const char *field,
 	       struct bh_err *err);
 
-/* NULL if the value is not in the table. */
+/* Returns a value's name, or NULL if it is not in the table. */
 const char *oci_name_of(const struct oci_name *table, int value);
 
 /* Returns the signal that "9", "kill", "SIGKILL" or "RTMIN+3" names, or -EINVAL. */

@@ -51,7 +51,7 @@ static void releasep(scmp_filter_ctx *filter)
 		seccomp_release(*filter);
 }
 
-/* errno_ret is NULL if the profile gives none. */
+/* Parses an action. errno_ret is NULL if the profile gives none. */
 static int parse_action(const char *name, const uint32_t *errno_ret, uint32_t *out,
 			struct bh_err *err)
 {
@@ -73,7 +73,7 @@ static int parse_action(const char *name, const uint32_t *errno_ret, uint32_t *o
 	return 0;
 }
 
-/* libseccomp's token for a name such as "SCMP_ARCH_X86_64", or 0. */
+/* Returns libseccomp's token for a name such as "SCMP_ARCH_X86_64", or 0. */
 static uint32_t parse_architecture(const char *name)
 {
 	bh_auto(bh_freep) char *lower = bh_strdup(bh_skip_prefix(name, "SCMP_ARCH_") ?: "");
@@ -182,7 +182,10 @@ static void append_enosys_check(const Oci__Seccomp *profile, uint32_t token, str
 		bh_buf_append(program, check, sizeof(check));
 }
 
-/* A C library falls back from a new system call only on ENOSYS, and most profiles say EPERM. */
+/*
+ * Makes calls newer than the profile fail with ENOSYS, the only error on which a C library falls
+ * back.
+ */
 static void append_enosys_checks(const Oci__Seccomp *profile, uint32_t default_action,
 				 struct bh_buf *program)
 {

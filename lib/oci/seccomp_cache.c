@@ -13,7 +13,10 @@
 #define SLOTS 256
 #define ENTRY_MAX_SIZE BH_MIB
 
-/* An entry is this key, the program's checksum, and the program. Returns the entry's path. */
+/*
+ * Makes a profile's key, and returns its entry's path. An entry is the key, a checksum and the
+ * program.
+ */
 static char *make_key(const char *dir, const Oci__Seccomp *profile, struct bh_buf *key)
 {
 	const struct scmp_version *library = seccomp_version();

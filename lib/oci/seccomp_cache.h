@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "oci/oci.pb-c.h"
 
-/* On a hit, appends the program. */
+/* Looks a profile up, and on a hit appends its program. */
 bool seccomp_cache_find(const char *dir, const Oci__Seccomp *profile, struct bh_buf *program);
 
 void seccomp_cache_store(const char *dir, const Oci__Seccomp *profile,

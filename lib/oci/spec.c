@@ -40,7 +40,7 @@ static int check_uts_name(const Oci__Spec *spec, char **name, const char *field,
 	return 0;
 }
 
-/* A mount with no mappings of its own is given the container's. */
+/* Checks an idmapped mount. One with no mappings of its own is given the container's. */
 static int check_idmap(const Oci__Linux *l, Oci__Mount *mount, bool bind, struct bh_err *err)
 {
 	if (!bind)
@@ -144,7 +144,7 @@ int oci_spec_load(int bundle_fd, Oci__Spec **out, struct bh_err *err)
 	return 0;
 }
 
-/* A file named on the command line may be a pipe, as from the shell's <(...). */
+/* Loads a file named on the command line, which may be a pipe, as from the shell's <(...). */
 static int load_argument(const char *path, const ProtobufCMessageDescriptor *descriptor, void *out,
 			 struct bh_err *err)
 {

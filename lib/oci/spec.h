@@ -17,22 +17,24 @@
  */
 int oci_spec_load(int bundle_fd, Oci__Spec **out, struct bh_err *err);
 
-/* What oci_spec_load does after decoding. */
+/* Checks and completes a decoded spec, as oci_spec_load does. */
 int oci_spec_check(Oci__Spec *spec, struct bh_err *err);
 
-/* A process for exec. Once checked it has a user, at least one argument, and an absolute cwd. */
+/*
+ * These load and check a process for exec, which then has a user, an argument and an absolute cwd.
+ */
 int oci_process_load(const char *path, Oci__Process **out, struct bh_err *err);
 int oci_process_check(Oci__Process *process, struct bh_err *err);
 
-/* Resources for update. The path "-" is stdin. */
+/* These load and check the resources for update. The path "-" is stdin. */
 int oci_resources_load(const char *path, Oci__Resources **out, struct bh_err *err);
 int oci_resources_check(const Oci__Resources *resources, struct bh_err *err);
 
-/* NULL if the spec does not list it. Types are the spec's: "network", "mount". */
+/* Returns a namespace of the spec, or NULL. Types are the spec's: "network", "mount". */
 Oci__Namespace *oci_find_namespace(const Oci__Spec *spec, const char *type);
 
-/* NULL if there is none. */
+/* Returns an annotation's value, or NULL. */
 const char *oci_annotation(const Oci__Spec *spec, const char *key);
 
-/* Whether id may name a container, and so a directory. */
+/* Checks that id may name a container, and so a directory. */
 int oci_check_id(const char *id, struct bh_err *err);

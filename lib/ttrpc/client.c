@@ -88,7 +88,10 @@ static int send_frame(int fd, const struct bh_buf *frame, const struct bh_fds *f
 	return 0;
 }
 
-/* Called with the lock held, like the two below. Each lets go of it while it blocks. */
+/*
+ * Sends a request. Like the next two functions it needs the lock, and lets go of it while it
+ * blocks.
+ */
 static int send_request(struct ttrpc_client *client, const Ttrpc__Request *envelope,
 			const struct bh_fds *fds, struct waiter *waiter, int64_t deadline_ms)
 {

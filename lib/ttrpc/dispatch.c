@@ -52,7 +52,7 @@ static int respond(struct ttrpc_call *call, const Ttrpc__Response *response)
 	return 0;
 }
 
-/* Go refuses a whole message if one of its strings is not UTF-8. */
+/* Replaces the bytes that are not UTF-8, for which Go would refuse the whole message. */
 static void mend_utf8(char *text)
 {
 	while (*text) {

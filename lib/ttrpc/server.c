@@ -12,7 +12,10 @@
 #define UNSENT_MAX (4 * TTRPC_BODY_MAX)
 #define ACCEPT_PAUSE_MS 100
 
-/* Called with the lock held. Shutting the socket down has the loop close the connection. */
+/*
+ * Sends what the socket takes. Needs the lock. On failure it shuts the socket down, and the loop
+ * closes the connection.
+ */
 static void flush(struct connection *connection, bool waiting_for_room)
 {
 	struct bh_buf *unsent = &connection->unsent;
@@ -118,7 +121,10 @@ static void take_reserve(struct ttrpc_server *server)
 		server->reserve_fd = fcntl(server->listener.fd, F_DUPFD_CLOEXEC, 0);
 }
 
-/* A caller that is not accepted would wait for good, even one that only wants to send a signal. */
+/*
+ * Accepts a connection, giving up the reserved descriptor if no other is left. Otherwise even a
+ * caller that only wants to send a signal would wait forever.
+ */
 static int accept_caller(struct ttrpc_server *server)
 {
 	int fd;

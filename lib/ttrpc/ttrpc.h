@@ -23,7 +23,7 @@
 
 struct ttrpc_client;
 
-/* Takes the connected socket. */
+/* Makes a client, which takes the connected socket. */
 struct ttrpc_client *ttrpc_client_new(int fd);
 
 /* Fails every call, present and future, with ENOTCONN. */
@@ -45,8 +45,9 @@ struct ttrpc_request {
 };
 
 /*
- * reply is NULL, or the address of a pointer to the method's output type, which the caller frees
- * with bh_message_free. -ENOTCONN once the connection is lost.
+ * Calls a method and waits for the answer. reply is NULL, or the address of a pointer to the
+ * method's output type, which the caller frees with bh_message_free. Returns -ENOTCONN once the
+ * connection is lost.
  */
 int ttrpc_call(struct ttrpc_client *client, const struct ttrpc_request *request, void *reply,
 	       struct bh_err *err);
@@ -101,10 +102,12 @@ int ttrpc_server_serve(struct ttrpc_server *server, int fd, struct bh_err *err);
 /* Blocks until every threaded handler has returned. */
 void ttrpc_server_drain(struct ttrpc_server *server);
 
-/* What the service was registered with. */
+/* Returns the context that the service was registered with. */
 void *ttrpc_context(const struct ttrpc_call *call);
 
-/* The descriptors that came with the request. Those that are not taken close with the call. */
+/*
+ * Returns the descriptors that came with the request. Those that are not taken close with the call.
+ */
 struct bh_fds *ttrpc_fds(struct ttrpc_call *call);
 
 /* Whether the connection has closed, so that nobody would hear an answer. */

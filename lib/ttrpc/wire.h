@@ -32,10 +32,13 @@ void wire_frame_clear(struct wire_frame *frame);
 /* Appends a frame. -EMSGSIZE if the envelope is too large. */
 int wire_append(struct bh_buf *out, enum wire_type type, uint32_t stream, const void *envelope);
 
-/* The caller frees data. message may be NULL. */
+/* Packs a message, which may be NULL. The caller frees the data. */
 ProtobufCBinaryData wire_pack(const void *message);
 
-/* NULL if the bytes are malformed, or would unpack into far more memory than they take. */
+/*
+ * Unpacks a message. Returns NULL if it is malformed, or would take far more memory than its bytes
+ * do.
+ */
 void *wire_unpack(const ProtobufCMessageDescriptor *descriptor, const uint8_t *data, size_t size);
 
 int wire_code_from_errno(int code);

@@ -4,8 +4,8 @@
 #include <assert.h>
 
 #include "base/log.h"
-#include "oci/cgroup_files.h"
 #include "json/json.h"
+#include "oci/cgroup_files.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
 #include "resources/quota.h"
@@ -26,7 +26,7 @@ static void round_trip(const Oci__Spec *spec)
 static void limit(const Oci__Resources *resources)
 {
 	static const unsigned users[4];
-	bh_auto(cgroup_settings_free) struct cgroup_settings settings = { 0 };
+	bh_auto(cgroup_values_free) struct cgroup_values settings = { 0 };
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
 	bh_auto(bh_message_freep) Oci__Resources *quota = NULL;
 	struct bh_err err;

@@ -6,10 +6,10 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 
-/* These add registers, and the C library has sized the space in which it saves them. */
+/* Features that add registers. A process's C library has sized its save area for the old set. */
 #define REGISTERS "@(avx|mpx|avx512f|ospke|amx_tile|apx_f)"
 
-/* Where there is no MPX, its instructions do nothing. */
+/* Every saved feature is needed but MPX, whose instructions do nothing on a CPU without it. */
 #define INDISPENSABLE "!(mpx)"
 /* A CPU may list instructions of AMX which nothing can use, as it has no registers for them. */
 #define INDISPENSABLE_WITHOUT_TILES "!(mpx|amx_*)"
@@ -22,8 +22,8 @@ enum {
 };
 
 /*
- * What a process looks for once, and then uses: "BIT:NAME". It asks CPUID, and so do we, since
- * /proc/cpuinfo leaves out the newest.
+ * The features that a process detects once and then relies on, as "BIT:NAME". They are read from
+ * CPUID, as the process does, since /proc/cpuinfo leaves out the newest.
  */
 static const struct {
 	unsigned leaf, subleaf, word;
@@ -75,7 +75,7 @@ static uint32_t read_cpuid(unsigned leaf, unsigned subleaf, unsigned word)
 	return words[word];
 }
 
-/* The registers that the kernel has switched on. */
+/* Returns XCR0, the set of registers that the kernel has switched on. */
 static uint32_t read_xcr0(void)
 {
 	uint32_t low = 0;
@@ -94,7 +94,10 @@ void cpu_read_flags(struct bh_buf *out)
 			      instructions[i].bits, out);
 }
 
-/* The first of some flags that matches a pattern and is not among others. The caller frees it. */
+/*
+ * Returns the first flag that matches a pattern and is not among others, or NULL. The caller frees
+ * it.
+ */
 static char *find_unmatched(const char *flags, const char *pattern, const char *others)
 {
 	bh_auto(bh_freep) char *copy = bh_strdup(flags), *padded = bh_format(" %s ", others);

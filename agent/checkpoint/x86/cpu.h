@@ -1,5 +1,5 @@
 /*
- * Whether processes that were saved on one x86-64 CPU can go on on another. criu's own check
+ * Checks that processes which were saved on one x86-64 CPU can run on another. criu's own check
  * crashes on a CPU that gives no model name.
  */
 #pragma once
@@ -13,5 +13,5 @@ void cpu_read_flags(struct bh_buf *out);
 /* The same for the bits that are set in a word, from a list such as "0:sse3 9:ssse3". */
 void cpu_name_bits(uint32_t word, const char *bits, struct bh_buf *out);
 
-/* An error names the first feature that stands in the way. */
+/* Compares the saved features with this CPU's. An error names the first that does not fit. */
 int cpu_check_compatible(const char *saved_flags, const char *flags, struct bh_err *err);

@@ -1,17 +1,17 @@
 #include "decode.h"
 
 #include "base/buffer.h"
-#include "oci/cgroup_files.h"
 #include "cgroup/systemd.h"
+#include "oci/cgroup_files.h"
 
-typedef void translator(const Oci__Resources *, struct cgroup_settings *);
+typedef void translator(const Oci__Resources *, struct cgroup_values *);
 
 /* An optional setting is marked with "?". */
 static void assert_writes(translator *translate, const char *json, const char *expected)
 {
 	bh_auto(bh_message_freep) Oci__Resources *resources =
 		decode(json, &oci__resources__descriptor);
-	bh_auto(cgroup_settings_free) struct cgroup_settings settings = { 0 };
+	bh_auto(cgroup_values_free) struct cgroup_values settings = { 0 };
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 
 	translate(resources, &settings);
