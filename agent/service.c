@@ -95,7 +95,9 @@ static int update_in_job(const void *message, void **reply, struct bh_err *err)
 			       request->resources, err);
 }
 
-/* A lower memory limit reclaims, which may wait for the share. */
+/*
+ * Updates the limits in a job, because a lower memory limit reclaims, which may wait for the share.
+ */
 static int handle_update(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__UpdateRequest *request = message;

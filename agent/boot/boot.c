@@ -21,26 +21,26 @@
 #include "base/log.h"
 
 #define KTHREADD_PID 2
-#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+#define NO_SUID_DEV_EXEC (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 static const struct {
 	const char *type, *path;
 	unsigned long flags;
 	const char *data;
 } boot_mounts[] = {
-	{ "proc", "/proc", INERT },
-	{ "sysfs", "/sys", INERT },
-	{ "cgroup2", GUEST_CGROUP_ROOT, INERT, "nsdelegate" },
+	{ "proc", "/proc", NO_SUID_DEV_EXEC },
+	{ "sysfs", "/sys", NO_SUID_DEV_EXEC },
+	{ "cgroup2", GUEST_CGROUP_ROOT, NO_SUID_DEV_EXEC, "nsdelegate" },
 	{ "devtmpfs", "/dev", MS_NOSUID },
 	{ "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
 	{ "tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV },
-	{ "mqueue", "/dev/mqueue", INERT },
+	{ "mqueue", "/dev/mqueue", NO_SUID_DEV_EXEC },
 };
 
 static const struct {
 	const char *path, *value;
 	bool optional; /* a kernel may be built without it */
-} boot_settings[] = {
+} boot_tunables[] = {
 	{ "/proc/sys/kernel/modprobe", MODULES_HELPER, true },
 	/* Averaging the whole guest's pressure would wake it every two seconds, for ever. */
 	{ GUEST_CGROUP_ROOT "/cgroup.pressure", "0", true },
@@ -54,7 +54,7 @@ static const struct {
 	{ GUEST_CGROUP_ROOT "/cgroup.subtree_control", "+cpu +cpuset +memory +pids" },
 };
 
-/* What a process has when its spec says nothing. */
+/* The limits that a process has when its spec sets none. */
 static const struct {
 	int resource;
 	rlim_t value;
@@ -87,7 +87,10 @@ static int make_dir(const char *path, struct bh_err *err)
 	return mkdir(path, 0755) < 0 && errno != EEXIST ? bh_fail(err, errno, "mkdir %s", path) : 0;
 }
 
-/* pivot_root refuses to move the kernel's own root mount, so a bind of it takes its place. */
+/*
+ * Makes a bind of the initramfs our root, because pivot_root refuses to move the kernel's own root
+ * mount.
+ */
 static int leave_initramfs(struct bh_err *err)
 {
 	if (make_dir(GUEST_STAGE, err) < 0 || make_dir(AGENT_SHARE, err) < 0)
@@ -111,7 +114,7 @@ static int mount_basics(struct bh_err *err)
 	return 0;
 }
 
-/* The kernel opens these three only if the initramfs has a console in it. */
+/* Opens the console as stdio. The kernel does so only if the initramfs has a console node. */
 static void open_console(void)
 {
 	int fd = open("/dev/console", O_RDWR | O_NOCTTY);
@@ -126,10 +129,10 @@ static void open_console(void)
 
 static int tune_kernel(struct bh_err *err)
 {
-	for (size_t i = 0; i < bh_countof(boot_settings); i++)
-		if (bh_write_setting(AT_FDCWD, boot_settings[i].path, boot_settings[i].value, err) <
+	for (size_t i = 0; i < bh_countof(boot_tunables); i++)
+		if (bh_write_setting(AT_FDCWD, boot_tunables[i].path, boot_tunables[i].value, err) <
 			    0 &&
-		    !(boot_settings[i].optional && err->code == ENOENT))
+		    !(boot_tunables[i].optional && err->code == ENOENT))
 			return bh_err_result(err);
 	for (size_t i = 0; i < bh_countof(boot_limits); i++) {
 		struct rlimit limit = { boot_limits[i].value, boot_limits[i].value };

@@ -15,7 +15,7 @@ bool guest_is_new(void);
 /* Whether this program is already running as the first process. */
 bool guest_is_running(void);
 
-/* Does all that depends on no tenant. */
+/* Does the part of the boot that depends on no tenant, and so can be saved in a template. */
 int guest_boot(struct bh_err *err);
 
 /* Makes the guest unlike every other clone, and mounts the share. */
@@ -24,5 +24,7 @@ int guest_setup(const Agent__SetupRequest *request, struct bh_err *err);
 /* Mixes the host's bytes into the kernel's generator, whose next output depends on them. */
 int guest_reseed(const ProtobufCBinaryData *entropy, struct bh_err *err);
 
-/* Says why, and ends the VM with no panic to bury the message. */
+/*
+ * Logs the error and ends the VM. Exiting would cause a panic, whose output would hide the message.
+ */
 _Noreturn void guest_abort(const struct bh_err *err);

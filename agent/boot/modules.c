@@ -50,7 +50,10 @@ static bool is_module(const char *path, size_t length, const char *name)
 	return bh_skip_prefix(file, ".ko");
 }
 
-/* A line reads "MODULE: NEEDED...", where each module needs only those to its right. */
+/*
+ * Loads the modules on a line of modules.dep: "MODULE: NEEDED...". Each needs only those to its
+ * right.
+ */
 static int load_line(int dir_fd, const char *line, module_load_fn *load, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *paths = bh_format("%.*s", (int)strcspn(line, "\n"), line);
@@ -65,7 +68,7 @@ static int load_line(int dir_fd, const char *line, module_load_fn *load, struct 
 	return load(dir_fd, paths, err);
 }
 
-/* The line of modules.dep for a name, or NULL. */
+/* Returns the line of modules.dep for a name, or NULL. */
 static const char *find_line(const char *dependencies, const char *name)
 {
 	for (const char *line = dependencies; *line; line = strchrnul(line, '\n')) {
@@ -76,7 +79,7 @@ static const char *find_line(const char *dependencies, const char *name)
 	return NULL;
 }
 
-/* A line of modules.alias reads "alias PATTERN MODULE". */
+/* Loads every module that has this alias. A line of modules.alias reads "alias PATTERN MODULE". */
 static int load_aliases(int dir_fd, const char *dependencies, const char *name,
 			module_load_fn *load, struct bh_err *err)
 {
@@ -112,7 +115,7 @@ int modules_resolve(int dir_fd, const char *name, module_load_fn *load, struct b
 	return load_aliases(dir_fd, bh_buf_text(&dependencies), name, load, err);
 }
 
-/* Unpacking a module only to hear that it is loaded takes long. */
+/* Loads a module unless it is live already. The kernel would unpack it first, which is slow. */
 static int load_if_absent(int dir_fd, const char *path, struct bh_err *err)
 {
 	const char *file = basename(path);

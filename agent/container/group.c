@@ -193,7 +193,7 @@ int group_signal(const struct group *group, int signal, struct bh_err *err)
 	return 0;
 }
 
-int group_open_of_process(const struct group *group, pid_t pid, struct bh_err *err)
+int group_open_home_of(const struct group *group, pid_t pid, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *file = bh_format("/proc/%d/cgroup", pid), *own = path_of(group);
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };

@@ -46,6 +46,6 @@ int group_signal(const struct group *group, int signal, struct bh_err *err);
 void group_check_oom(struct group *group);
 
 /* Returns a descriptor of the cgroup that a process is in, if that is this one or beneath it. */
-int group_open_of_process(const struct group *group, pid_t pid, struct bh_err *err);
+int group_open_home_of(const struct group *group, pid_t pid, struct bh_err *err);
 
 void group_for_each_pid(int group_fd, void (*visit)(pid_t pid, void *context), void *context);

@@ -55,7 +55,7 @@ static void exit_on_signal(int number)
 	_exit(128 + number);
 }
 
-/* Drops what the new process inherited from the agent: descriptors, signal state and umask. */
+/* Lets go of everything of the agent's. */
 static int detach(const struct launch *launch, struct bh_err *err)
 {
 	static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
@@ -75,10 +75,7 @@ static int detach(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-/*
- * Forks into a new pid namespace, the only way to get one that our user namespace owns. The parent
- * exits.
- */
+/* The one way to become the first process of a pid namespace that our user namespace owns. */
 static int fork_into_pid_namespace(const struct launch *launch, struct bh_err *err)
 {
 	bh_auto(bh_closep) int pidfd = -1;
@@ -146,10 +143,7 @@ static int join_keyring(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-/*
- * Switches to the process's user and directory. chdir is tried as root and as the user, since
- * either may be the only one allowed.
- */
+/* Root may be able to enter a directory that the user cannot, and the other way round. */
 static int become_user(const struct launch *launch, struct bh_err *err)
 {
 	const Oci__Process *process = launch->process;
@@ -164,10 +158,7 @@ static int become_user(const struct launch *launch, struct bh_err *err)
 	return program_check_cwd(err);
 }
 
-/*
- * Loads the seccomp filter. It is the last step before execve, so a profile need allow nothing for
- * our sake.
- */
+/* The last step before execve, so that a profile need allow nothing for our sake. */
 static int load_seccomp(const struct launch *launch, struct bh_err *err)
 {
 	const Agent__Seccomp *seccomp = launch->container->seccomp;
@@ -221,9 +212,7 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 	return launch->first && launch->container->suspendable ? monitor_fork(err) : 0;
 }
 
-/*
- * Prepares the process and execs it. As under runc, a failure of execve itself goes to its stderr.
- */
+/* As under runc, a failure of execve itself is the process's, and goes to its stderr. */
 static _Noreturn void run(const struct launch *launch)
 {
 	char **arguments = program_vector(launch->process->args, launch->process->n_args);
@@ -241,9 +230,7 @@ static _Noreturn void run(const struct launch *launch)
 	_exit(!launch->container->as_a_shell ? EXIT_FAILURE : err.code == ENOENT ? 127 : 126);
 }
 
-/*
- * Restores a container from its image. The restored process becomes the agent's child when we exit.
- */
+/* The restored process takes our place, and becomes the agent's child when we exit. */
 static int restore(const struct launch *launch, struct bh_err *err)
 {
 	bh_auto(bh_closep) int master_fd = -1, pidfd = -1;
@@ -275,7 +262,7 @@ static _Noreturn void run_restore(const struct launch *launch)
 		pause();
 }
 
-/* CLONE_INTO_CGROUP avoids the RCU grace period that a later move would wait for. */
+/* Moving a process into a cgroup afterwards would wait for an RCU grace period. */
 pid_t launch_start(const struct launch *launch, int *pidfd, struct bh_err *err)
 {
 	struct clone_args arguments = {
@@ -288,7 +275,7 @@ pid_t launch_start(const struct launch *launch, int *pidfd, struct bh_err *err)
 
 	if (!namespaces_pid_is_late(launch))
 		arguments.flags |= launch->new_namespaces & CLONE_NEWPID;
-	if (namespaces_set_child_pid_ns(launch, err) < 0)
+	if (namespaces_lend_pid(launch, err) < 0)
 		return bh_err_result(err);
 	pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
 	if (pid == 0 && launch->first && launch->container->restore)
@@ -297,6 +284,6 @@ pid_t launch_start(const struct launch *launch, int *pidfd, struct bh_err *err)
 		run(launch);
 	if (pid < 0)
 		pid = bh_fail(err, errno, "create a process");
-	namespaces_reset_child_pid_ns(launch);
+	namespaces_reclaim_pid(launch);
 	return pid;
 }

@@ -28,7 +28,7 @@ bool namespaces_pid_is_late(const struct launch *launch)
 	return (launch->new_namespaces & CLONE_NEWPID) && namespaces_has_user(launch);
 }
 
-int namespaces_set_child_pid_ns(const struct launch *launch, struct bh_err *err)
+int namespaces_lend_pid(const struct launch *launch, struct bh_err *err)
 {
 	int pidfd = joined_pidfd(launch, CLONE_NEWPID);
 
@@ -37,7 +37,7 @@ int namespaces_set_child_pid_ns(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-void namespaces_reset_child_pid_ns(const struct launch *launch)
+void namespaces_reclaim_pid(const struct launch *launch)
 {
 	static int own_pidfd = -1;
 

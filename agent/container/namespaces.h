@@ -13,8 +13,8 @@ bool namespaces_pid_is_late(const struct launch *launch);
  * The agent calls these two around the clone, so that the child starts in the pid namespace that it
  * joins.
  */
-int namespaces_set_child_pid_ns(const struct launch *launch, struct bh_err *err);
-void namespaces_reset_child_pid_ns(const struct launch *launch);
+int namespaces_lend_pid(const struct launch *launch, struct bh_err *err);
+void namespaces_reclaim_pid(const struct launch *launch);
 
 /* The child calls these three, in this order. */
 int namespaces_enter(const struct launch *launch, struct bh_err *err);

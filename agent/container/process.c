@@ -138,8 +138,8 @@ static void take_report(struct process *process, const struct launch_report *rep
 	}
 }
 
-/* Ends a launch whose socket has closed, because the program started or the process died. */
-static void take_end_of_reports(struct process *process)
+/* The socket closes when the program starts, or when the process dies. */
+static void take_silence(struct process *process)
 {
 	struct bh_err err;
 
@@ -160,7 +160,7 @@ static void read_reports(struct process *process)
 		if (size == sizeof(report))
 			take_report(process, &report, &fds.fd[0]);
 		else
-			take_end_of_reports(process);
+			take_silence(process);
 	}
 }
 
@@ -177,7 +177,7 @@ static void child_exited(struct agent_child *child, int status)
 	if (child->pid > 0) /* it forked, and the child is the one that counts */
 		return;
 	if (process->control.fd >= 0)
-		take_end_of_reports(process);
+		take_silence(process);
 	process->ops->exited(process, status);
 }
 
@@ -189,9 +189,7 @@ static void child_stopped(struct agent_child *child)
 		process->ops->stopped(process);
 }
 
-/*
- * Makes the stdio pipes. The process's user owns them, so that it can reopen them as /dev/stdout.
- */
+/* Owning its pipes lets a process open them again, as /dev/stdout. */
 static int open_pipes(struct process *process, uid_t uid, struct bh_fds *far_ends,
 		      struct bh_err *err)
 {

@@ -7,13 +7,13 @@
 struct process;
 
 struct process_ops {
-	/* Called when a first process is built, and waits to be started. */
+	/* A first process waits to be started. */
 	void (*ready)(struct process *process);
-	/* Called once, before exited: the program runs, or with err it never will. */
+	/* Its program runs, or with err it never will. Called once, and before exited. */
 	void (*launched)(struct process *process, const struct bh_err *err);
-	/* Optional. Called when a signal has stopped the process. */
+	/* Optional. It was stopped by a signal. */
 	void (*stopped)(struct process *process);
-	/* Called last. The owner frees the process. */
+	/* The last call. The owner frees the process. */
 	void (*exited)(struct process *process, int status);
 };
 
@@ -35,29 +35,26 @@ struct process {
 	struct process *prev, *next;
 };
 
-/* Makes a process, and claims its streams, which end when it is freed. */
+/* Claims the streams, which end when it is freed. */
 struct process *process_new(uint32_t number, const Agent__Stdio *stdio);
 void process_free(struct process *process);
 BH_DEFINE_AUTO(struct process *, process_free)
 
-/*
- * Starts the process, and fills in the launch's descriptors. Set ops and owner first. stdio_uid
- * owns its pipes.
- */
+/* Set ops and owner first. Fills in the launch's descriptors. Pipes belong to stdio_uid. */
 int process_launch(struct process *process, struct launch *launch, uid_t stdio_uid,
 		   struct bh_err *err);
 
 /* Lets a first process that is ready run its program. */
 int process_start(struct process *process, struct bh_err *err);
 
-/* Returns the offsets that its output will have reached once all that it has written is sent. */
+/* Where its output streams will be once all that has been written so far is sent. */
 Agent__OutputOffsets process_output_offsets(struct process *process);
 
 /*
- * Leaves an exited process's open pipes to the container's background jobs. Returns the offsets of
- * those streams alone.
+ * After its exit: leaves the pipes that are still open to the container's background jobs. Returns
+ * the offsets of those streams alone.
  */
 Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container);
 
-/* Finds a process that has been launched and has not exited, or returns NULL with -ESRCH in err. */
+/* NULL, with -ESRCH in err, unless it has been launched and has not exited. */
 struct process *process_find(uint32_t number, struct bh_err *err);

@@ -67,18 +67,18 @@ static bool same_bytes(const ProtobufCBinaryData *a, const ProtobufCBinaryData *
 
 static bool same_sysctls(const Net__Link *a, const Net__Link *b)
 {
-	for (size_t i = 0; i < a->n_settings && i < b->n_settings; i++)
-		if (!bh_streq(a->settings[i]->path, b->settings[i]->path) ||
-		    !bh_streq(a->settings[i]->value, b->settings[i]->value))
+	for (size_t i = 0; i < a->n_sysctls && i < b->n_sysctls; i++)
+		if (!bh_streq(a->sysctls[i]->path, b->sysctls[i]->path) ||
+		    !bh_streq(a->sysctls[i]->value, b->sysctls[i]->value))
 			return false;
-	return a->n_settings == b->n_settings;
+	return a->n_sysctls == b->n_sysctls;
 }
 
 /* Writes a link's sysctls, and skips those that the guest's kernel lacks. */
 static int write_sysctls(const Net__Link *link, struct bh_err *err)
 {
-	for (size_t i = 0; i < link->n_settings; i++)
-		if (net_sysctl_write(link->settings[i]->path, link->settings[i]->value, err) < 0 &&
+	for (size_t i = 0; i < link->n_sysctls; i++)
+		if (net_sysctl_write(link->sysctls[i]->path, link->sysctls[i]->value, err) < 0 &&
 		    err->code != ENOENT)
 			return bh_err_result(err);
 	return 0;

@@ -32,7 +32,10 @@ static int dial_listener(const struct relay_request *request)
 	if (fd < 0)
 		return fd;
 	net_set_option(fd, SOL_SOCKET, SO_MARK, NET_MARK_PASS);
-	/* The server must not take a stranger for a local client. Only gated mode has strangers. */
+	/*
+	 * Keep the client's address, or the server would take it for a local one. In direct mode it
+	 * is local.
+	 */
 	if (good && good->gated) {
 		net_set_option(fd, IPPROTO_IP, IP_TRANSPARENT, 1);
 		net_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);

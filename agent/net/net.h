@@ -12,7 +12,7 @@ extern const struct agent_service net_service;
 /* Drops the connections to a host that is gone, as after a restore. Their peers get resets. */
 void net_forget_host(void);
 
-/* The rest is for the net_*.c files. */
+/* The rest is private to this folder. */
 
 /* Marks on the agent's own packets, for the filter on lo. */
 #define NET_MARK_PASS 0x62680001  /* leave it alone */
@@ -31,11 +31,11 @@ extern struct relay_set net_relays;
 int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const Net__Config *tried,
 		    const Net__Config *new, struct bh_err *err);
 
-/* Returns the index of the card in a slot, once the kernel has found it. */
+/* Returns the index of the NIC in a slot, once the kernel has found it. */
 int net_nic_attach(struct mnl_socket *netlink, unsigned slot, struct bh_err *err);
-/* Makes the card's interface disappear, until it is attached again. */
+/* Makes the NIC's interface disappear, until it is attached again. */
 void net_nic_detach(unsigned slot);
-/* 0 if it is not attached. */
+/* Returns the index of the NIC in a slot, or 0 if it is not attached. */
 uint32_t net_nic_index(unsigned slot);
 
 /* Starts to carry TCP and DNS to the host: all of it, or what is for Docker's resolver. Once. */

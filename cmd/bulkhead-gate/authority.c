@@ -39,7 +39,9 @@ struct extension {
 	const char *value;
 };
 
-/* Signed by the authority, or as the authority itself if there is none yet. */
+/*
+ * Issues a certificate, signed by the authority. If there is none yet, it is the authority's own.
+ */
 static X509 *issue(EVP_PKEY *key, const char *title, const struct extension *extensions)
 {
 	bh_auto(X509_freep) X509 *certificate = X509_new();
@@ -64,7 +66,7 @@ static X509 *issue(EVP_PKEY *key, const char *title, const struct extension *ext
 									   : NULL;
 }
 
-/* It can vouch only for the hosts that have secrets. */
+/* Makes the authority, whose name constraints let it vouch only for the hosts that have secrets. */
 static bool make_authority(void)
 {
 	const Policy__Packed *policy = policy_contents(gate_policy);

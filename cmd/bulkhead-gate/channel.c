@@ -34,7 +34,9 @@ static ssize_t write_raw(struct channel *channel, const void *data, size_t size)
 			 POLLOUT);
 }
 
-/* OpenSSL is never shown an end or a reset, after which it would refuse to write as well. */
+/*
+ * Reads for OpenSSL. It hides an end or a reset, after which OpenSSL would refuse to write as well.
+ */
 static int transport_read(BIO *bio, char *out, int size)
 {
 	struct channel *channel = BIO_get_data(bio);
@@ -59,7 +61,7 @@ static int transport_write(BIO *bio, const char *data, int size)
 	BIO_clear_retry_flags(bio);
 	if (sent == -EAGAIN)
 		BIO_set_retry_write(bio);
-	/* Nor is it shown a failed write, after which it would not read the peer's last records. */
+	/* A failed write is hidden too, or OpenSSL would not read the peer's last records. */
 	return sent == -EPIPE ? size : (int)bh_max(sent, -1);
 }
 
@@ -141,7 +143,10 @@ int channel_end(struct channel *channel, bool truncated)
 	return 0;
 }
 
-/* After a call that returned -EAGAIN. False once the deadline has passed. */
+/*
+ * Waits for what the last call that returned -EAGAIN needs. Returns false once the deadline has
+ * passed.
+ */
 static bool await(struct channel *channel, int64_t deadline_ms)
 {
 	int fd = channel->stream ? channel->stream->fd : channel->socket->fd;

@@ -7,7 +7,10 @@
 #define ANSWER_COUNT_OFFSET 6
 #define TTL_S 30
 
-/* Returns whether it is a host's name. A question has nothing before it to point at. */
+/*
+ * Reads a question's name, and returns whether it is a host's. It takes no compression pointer,
+ * since nothing comes before it.
+ */
 static bool read_name(struct bh_reader *r, char out[static BH_HOSTNAME_SIZE])
 {
 	char text[NS_MAXCDNAME];

@@ -16,7 +16,9 @@ struct dns_query {
 	size_t question_size;
 };
 
-/* Returns ns_r_noerror, the code that the query must be answered with, or -1 to drop it. */
+/*
+ * Parses a query. Returns ns_r_noerror, the code that it must be answered with, or -1 to drop it.
+ */
 int dns_query_parse(const void *data, size_t size, struct dns_query *out);
 
 /* Appends an answer with the addresses of the type asked for, as many as fit in 512 bytes. */

@@ -13,7 +13,7 @@
 
 #define malformed(err, what) bh_refuse(err, EBADMSG, "the HTTP request has " what)
 
-/* "host", "host:port" or "[address]:port". */
+/* Checks the host in "host", "host:port" or "[address]:port". */
 static int check_authority(struct http_filter *filter, const char *text, size_t size,
 			   struct bh_err *err)
 {
@@ -64,7 +64,7 @@ static int read_request_line(struct http_filter *filter, const char *line, struc
 	return check_target(filter, line + method_size + 1, err);
 }
 
-/* At most 15 digits, so that no server overflows. */
+/* Parses a number of at most 15 digits, so that no server overflows. */
 static bool parse_number(const char *text, size_t size, int base, uint64_t *out)
 {
 	*out = strtoull(text, NULL, base);
@@ -156,7 +156,7 @@ static int read_chunk_size(struct http_filter *filter, const char *line, struct 
 	return 0;
 }
 
-/* line is in the filter's buffer, without its end. */
+/* Acts on one whole line, which is in the filter's buffer, without its end. */
 static int read_line(struct http_filter *filter, char *line, struct bh_buf *out, struct bh_err *err)
 {
 	switch (filter->state) {
@@ -293,7 +293,7 @@ bool http_filter_holds_bytes(const struct http_filter *filter)
 	return filter->head.size || line->size;
 }
 
-/* Responses are not parsed, so only the first can be known for what it is. */
+/* Responses are not parsed, so only the first one can be recognised as a switch. */
 void http_filter_observe(struct http_filter *filter, const void *data, size_t size)
 {
 	size_t *matched = &filter->switch_matched, whole = strlen(SWITCHING);

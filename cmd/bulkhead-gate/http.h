@@ -18,7 +18,7 @@ struct http_field {
 
 /* Fill in the first group, and leave the rest zero. */
 struct http_filter {
-	/* For each host that a request names: a name, or NULL for an address. 0 lets it pass. */
+	/* Checks each host that a request names: a name, or NULL for an address. 0 lets it pass. */
 	int (*check_host)(struct http_filter *filter, const char *name, struct bh_err *err);
 	/* Set in every request, in place of the client's fields of these names. */
 	const struct http_field *secrets;
@@ -55,7 +55,7 @@ int http_filter_feed(struct http_filter *filter, const void *data, size_t size, 
 /* Whether it has been fed bytes that it cannot pass on until more come. */
 bool http_filter_holds_bytes(const struct http_filter *filter);
 
-/* Shows it what the server sends, for it to notice a switch to WebSocket. */
+/* Shows the filter what the server sends, so that it notices a switch to WebSocket. */
 void http_filter_observe(struct http_filter *filter, const void *data, size_t size);
 
 void http_filter_free(struct http_filter *filter);

@@ -21,7 +21,7 @@ static void answer_datagram(struct job *job)
 	bh_send(job->stream_fd, answer.data, answer.size, NULL, 0);
 }
 
-/* Over TCP, each message follows its size. */
+/* Answers one query over TCP, where each message follows its size. */
 static bool answer_next_query(struct job *job, struct channel *guest)
 {
 	bh_auto(bh_buf_free) struct bh_buf answer = { 0 };

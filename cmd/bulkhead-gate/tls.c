@@ -8,7 +8,10 @@
 #define VERSION_SIZE 2
 #define RANDOM_SIZE 32
 
-/* The next size bytes as a reader of their own, which has overrun if they are not all there. */
+/*
+ * Returns the next size bytes as a reader of their own, which has overrun if they are not all
+ * there.
+ */
 static struct bh_reader read_part(struct bh_reader *r, size_t size)
 {
 	const uint8_t *part = bh_read_view(r, size);
@@ -16,7 +19,10 @@ static struct bh_reader read_part(struct bh_reader *r, size_t size)
 	return (struct bh_reader){ part, r->overrun ? 0 : size, r->overrun };
 }
 
-/* Exactly one name: with two, a server might not choose the one that was checked. */
+/*
+ * Reads the server's name, of which there must be one: with two, a server might not choose the one
+ * that was checked.
+ */
 static bool read_server_name(struct bh_reader *extension, char name[static BH_HOSTNAME_SIZE])
 {
 	struct bh_reader list = read_part(extension, bh_read_be16(extension));

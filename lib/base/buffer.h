@@ -11,13 +11,13 @@ struct bh_reader {
 	bool overrun; /* sticks, so one check covers a run of reads */
 };
 
-/* The next size bytes in place, or NULL on overrun. */
+/* Returns the next size bytes in place, or NULL on overrun. */
 const void *bh_read_view(struct bh_reader *r, size_t size);
 
 /* Copies the next size bytes, or zeroes out on overrun. */
 void bh_read(struct bh_reader *r, void *out, size_t size);
 
-/* The next NUL-terminated string in place, or NULL on overrun. */
+/* Returns the next NUL-terminated string in place, or NULL on overrun. */
 const char *bh_read_string(struct bh_reader *r);
 
 #define BH_DEFINE_READ(name, type, to_host)                    \
@@ -34,14 +34,17 @@ BH_DEFINE_READ(le64, uint64_t, le64toh)
 BH_DEFINE_READ(be16, uint16_t, be16toh)
 BH_DEFINE_READ(be32, uint32_t, be32toh)
 
-/* Starts as { 0 }. It has no limit: the user caps size. A NUL always follows the data. */
+/*
+ * A buffer that grows. It starts as { 0 } and has no limit: its user caps size. A NUL always
+ * follows the data.
+ */
 struct bh_buf {
 	uint8_t *data;
 	size_t size;
 	size_t capacity;
 };
 
-/* Room for size more bytes at the end; bh_buf_commit counts those that were filled. */
+/* Returns room for size more bytes at the end. bh_buf_commit then counts those that were filled. */
 void *bh_buf_reserve(struct bh_buf *buf, size_t size);
 void bh_buf_commit(struct bh_buf *buf, size_t size);
 
@@ -69,11 +72,13 @@ static inline const char *bh_buf_text(const struct bh_buf *buf)
 	return buf->data ? (const char *)buf->data : "";
 }
 
-/* The number after key, in text whose lines are "key number" as in a cgroup's files; or 0. */
+/*
+ * Returns the number after key, in text whose lines are "key number" as in a cgroup's files, or 0.
+ */
 uint64_t bh_keyed_number(const char *text, const char *key);
 
 /* Makes untrusted text safe to print: all but printable ASCII, tab and newline becomes '?'. */
 void bh_defang(char *text);
 
-/* The size of the UTF-8 character that a string starts with, or 0 if it is malformed. */
+/* Returns the size of the UTF-8 character that a string starts with, or 0 if it is malformed. */
 size_t bh_utf8_size(const char *string);

@@ -28,15 +28,15 @@ int bh_make_in_root(int root_fd, const char *path, mode_t type, struct bh_err *e
 bool bh_path_within(const char *path, const char *dir);
 
 /*
- * What a path of the host adds to a resolved folder, once its symlinks are resolved; or NULL, as
- * when either is NULL. The caller frees it.
+ * Resolves a path of the host, and returns its part beneath a resolved folder. Returns NULL if it
+ * lies elsewhere, or if either is NULL. The caller frees the result.
  */
 char *bh_path_beneath(const char *path, const char *folder);
 
-/* Where a path that lies in the folder from is, once that folder is at to. The caller frees it. */
+/* Rewrites a path that lies in the folder from, so that it lies in to. The caller frees it. */
 char *bh_path_relocate(const char *path, const char *from, const char *to);
 
-/* The resolved path at which an open file is, or NULL with errno. The caller frees it. */
+/* Returns the resolved path of an open file, or NULL with errno. The caller frees it. */
 char *bh_path_of_fd(int fd);
 
 /* Undoes the octal escapes of a path in mountinfo. */

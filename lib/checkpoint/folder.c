@@ -36,7 +36,10 @@ static struct checkpoint_folder *image_new(const char *path)
 	return image;
 }
 
-/* The file server may hold a file open for long after it is removed, and with it its blocks. */
+/*
+ * Removes a draft. Its files are truncated first, since the file server may keep one open, and with
+ * it its blocks.
+ */
 static void discard_draft(const struct checkpoint_folder *image)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(image->files_fd, ".");
@@ -65,7 +68,10 @@ void checkpoint_folder_close(struct checkpoint_folder *image)
 	free(image);
 }
 
-/* Against accidents, not forgery. Each step is a bijection, so no change to one word is missed. */
+/*
+ * Adds a word to a file's checksum, which guards against accidents, not forgery. Each step is a
+ * bijection, so no change to one word is missed. The values are part of the stored format.
+ */
 static uint64_t mix(uint64_t sum, uint64_t word)
 {
 	sum = (sum ^ le64toh(word)) * UINT64_C(0x9e3779b97f4a7c15);
@@ -141,7 +147,7 @@ static int load(struct checkpoint_folder *image, bool verify, struct bh_err *err
 	return 0;
 }
 
-/* A manifest that has no parent_id yet takes any parent. */
+/* Loads an image's chain of parents. A draft, which has no parent_id yet, takes any parent. */
 static int load_ancestors(struct checkpoint_folder *image, bool verify, struct bh_err *err)
 {
 	for (int count = 0; image->manifest->parent_path; image = image->parent, count++) {
@@ -150,8 +156,10 @@ static int load_ancestors(struct checkpoint_folder *image, bool verify, struct b
 			named[0] == '/' ? bh_strdup(named) : bh_format("%s/%s", image->path, named);
 
 		if (count == ANCESTORS_MAX)
-			return bh_refuse(err, EINVAL, "a checkpoint may have %d ancestors",
-					 ANCESTORS_MAX);
+			return bh_refuse(
+				err, EINVAL,
+				"a checkpoint may have at most %d ancestors: make one without a parent",
+				ANCESTORS_MAX);
 		image->parent = image_new(path);
 		if (load(image->parent, verify, err) < 0)
 			return bh_wrap(err, "parent");
@@ -209,17 +217,23 @@ static bool same_folder(const struct checkpoint_folder *a, const struct checkpoi
 	       first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-/* A commit removes what it replaces, which must be ours, and not needed by the new image. */
+/*
+ * Checks that a commit may remove what it replaces: that must be a checkpoint, and not an ancestor.
+ */
 static int check_replaceable(const struct checkpoint_folder *image, struct bh_err *err)
 {
 	if (faccessat(image->folder_fd, OWN_NAME, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
 	    faccessat(image->folder_fd, OWN_NAME "/" MANIFEST_NAME, F_OK, 0) < 0)
-		return bh_refuse(err, EEXIST, "%s/" OWN_NAME " exists, and is no checkpoint",
+		return bh_refuse(err, EEXIST,
+				 "%s/" OWN_NAME
+				 " exists, and is no checkpoint: choose another folder",
 				 image->path);
 	for (const struct checkpoint_folder *ancestor = image->parent; ancestor;
 	     ancestor = ancestor->parent)
 		if (same_folder(image, ancestor))
-			return bh_refuse(err, EINVAL, "a checkpoint cannot replace its own parent");
+			return bh_refuse(
+				err, EINVAL,
+				"a checkpoint cannot replace its own parent: choose another folder");
 	return 0;
 }
 
@@ -252,7 +266,10 @@ static bool is_empty_dir(int dir_fd, const char *name)
 	return dir && !bh_next_entry(dir);
 }
 
-/* A directory could hide bytes, so any but the parent's bare mount point counts as too much. */
+/*
+ * Measures the files in a folder. A directory could hide bytes, so any but the parent's bare mount
+ * point counts as too much.
+ */
 static struct checkpoint_size size_of_files(int dir_fd, const char *path)
 {
 	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(dir_fd, path);
@@ -292,11 +309,12 @@ int checkpoint_folder_check_size(struct checkpoint_size size, struct checkpoint_
 }
 
 /*
- * In a user namespace, criu reads its files as the container's root. On the host, the folder that
- * holds them all still keeps everyone else out.
+ * Takes ownership of a file, sets its mode, and syncs it. With a user namespace the file stays
+ * readable, since criu reads as the container's root; the folder above keeps the host's other users
+ * out.
  */
-static int claim(const struct checkpoint_folder *image, int fd, mode_t mode, const char *name,
-		 struct bh_err *err)
+static int take_ownership(const struct checkpoint_folder *image, int fd, mode_t mode,
+			  const char *name, struct bh_err *err)
 {
 	if (!image->manifest->id_mappings)
 		mode &= S_IRWXU;
@@ -333,7 +351,8 @@ static int list_file(struct checkpoint_folder *image, const char *name, struct b
 		bh_realloc(manifest->files, manifest->n_files + 1, sizeof(Checkpoint__File *));
 	file = manifest->files[manifest->n_files++] = bh_message_new(&checkpoint__file__descriptor);
 	file->name = bh_strdup(name);
-	return measure(fd, file, err) < 0 ? bh_err_result(err) : claim(image, fd, 0644, name, err);
+	return measure(fd, file, err) < 0 ? bh_err_result(err)
+					  : take_ownership(image, fd, 0644, name, err);
 }
 
 static bool is_plain_name(const char *name)
@@ -350,12 +369,13 @@ static int list_files(struct checkpoint_folder *image, struct bh_err *err)
 		return bh_fail(err, errno, "list the image");
 	while ((entry = bh_next_entry(dir))) {
 		if (!is_plain_name(entry->d_name))
-			return bh_refuse(err, EINVAL, "the guest gave a file an unfit name");
+			return bh_refuse(err, EINVAL,
+					 "the guest gave a file a name that criu would not use");
 		if (!(image->parent && bh_streq(entry->d_name, CHECKPOINT_PARENT_NAME)) &&
 		    list_file(image, entry->d_name, err) < 0)
 			return bh_err_result(err);
 	}
-	return claim(image, image->files_fd, 0755, FILES_NAME, err);
+	return take_ownership(image, image->files_fd, 0755, FILES_NAME, err);
 }
 
 static int write_manifest(const struct checkpoint_folder *image, struct bh_err *err)

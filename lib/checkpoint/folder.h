@@ -39,19 +39,22 @@ int checkpoint_folder_open(const char *path, bool verify, struct checkpoint_fold
 int checkpoint_folder_draft(const char *path, const char *parent_path,
 			    struct checkpoint_folder **out, struct bh_err *err);
 
-/* Of the draft at a path, or nothing if there is none. It stops counting well past any limit. */
+/*
+ * Returns the size of the draft at a path, or zero if there is none. It stops counting well past
+ * any limit.
+ */
 struct checkpoint_size checkpoint_folder_draft_size(const char *path);
 
 int checkpoint_folder_check_size(struct checkpoint_size size, struct checkpoint_size limit,
 				 struct bh_err *err);
 
 /*
- * Once nothing can write to the draft: checks it, makes it durable, and puts it in place. One that
- * is in memory counts against the caller's cgroup from then on.
+ * Checks a draft, makes it durable, and puts it in place. Call it once nothing can write to the
+ * draft. One that is in memory counts against the caller's cgroup from then on.
  */
 int checkpoint_folder_commit(struct checkpoint_folder *image, struct checkpoint_size limit,
 			     struct bh_err *err);
 
-/* A draft that was not committed is removed. */
+/* Closes an image and its ancestors, and removes a draft that was not committed. */
 void checkpoint_folder_close(struct checkpoint_folder *image);
 BH_DEFINE_AUTO(struct checkpoint_folder *, checkpoint_folder_close)

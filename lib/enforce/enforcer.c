@@ -50,8 +50,8 @@ static int add_annotated(struct policy *policy, const char *name, struct bh_err 
 	added = contents->layers[contents->n_layers - 1];
 	if (policy_file_allows_annotation(added->file))
 		return 0;
-	return bh_refuse(
-		err, EINVAL,
+	return bh_refuse_as(
+		err, BH_ERR_DENIED, EINVAL,
 		"the policy \"%s\" %s, so only the operator can choose it: use a runtime or RuntimeClass that names it, or open it to every tenant with \"allow_annotation\": true in %s",
 		name, added->file->has_allow_annotation ? "forbids this" : "has secrets",
 		added->origin);
@@ -145,7 +145,7 @@ int enforcer_admit(const struct enforcer *enforcer, Oci__Spec *spec, struct bh_e
 	return 0;
 }
 
-/* From "/N/root/work/file" to the path as the container knows it. */
+/* Turns a path in the share, such as "/N/root/work/file", into the container's. */
 static const char *in_container(const char *share_path)
 {
 	return bh_skip_prefix(share_path + strspn(share_path, "/0123456789"), "root") ?: share_path;
@@ -180,7 +180,10 @@ static int start_listening(struct enforcer *enforcer, struct vm *vm, struct bh_e
 	return bh_err_result(err);
 }
 
-/* Under a plain "ro", a later mount of the host's may be writable. Engines make "rro" private. */
+/*
+ * Whether a mount is read-only throughout. Under a plain "ro" a later mount of the host's may be
+ * writable, but Docker and Podman make "rro" mounts private.
+ */
 static bool is_all_read_only(const Oci__Mount *mount)
 {
 	struct oci_mount_options options;

@@ -23,14 +23,14 @@ struct enforcer_config {
 /* Gathers the layers of a sandbox's policy. */
 int enforcer_new(const struct enforcer_config *config, struct enforcer **out, struct bh_err *err);
 
-/* After the network and the VM have ended. */
+/* Frees the enforcer. Call it after the network and the VM have ended. */
 void enforcer_free(struct enforcer *enforcer);
 BH_DEFINE_AUTO(struct enforcer *, enforcer_free)
 
 const struct policy *enforcer_policy(const struct enforcer *enforcer);
 struct audit *enforcer_audit(const struct enforcer *enforcer);
 
-/* How long a container may live. 0 for ever. */
+/* Returns how long a container may live, or 0 for no limit. */
 uint32_t enforcer_timeout_s(const struct enforcer *enforcer);
 
 /* Refuses a container that the policy forbids, and brings the spec of any other under it. */
@@ -40,10 +40,10 @@ int enforcer_admit(const struct enforcer *enforcer, Oci__Spec *spec, struct bh_e
 int enforcer_protect(struct enforcer *enforcer, struct vm *vm, const struct tree *tree,
 		     struct bh_err *err);
 
-/* Lets it forget them, once the tree has been withdrawn. */
+/* Lets the file server forget a tree's protected files, once the tree has been withdrawn. */
 void enforcer_unprotect(const struct enforcer *enforcer, struct vm *vm, const struct tree *tree);
 
-/* Each gives a copy that is under the policy, for the caller to free. */
+/* These two return a copy that is brought under the policy, for the caller to free. */
 Oci__Process *enforcer_admit_process(const struct enforcer *enforcer, const Oci__Process *process);
 int enforcer_admit_update(const struct enforcer *enforcer, const Oci__Resources *changes,
 			  Oci__Resources **out, struct bh_err *err);

@@ -16,7 +16,7 @@ void restrict_resources(const struct policy *policy, Oci__Resources **resources,
 /* Sets a limit on memory if *resources, which may be NULL, has none. */
 void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib);
 
-/* Replaces every entry of that name. */
+/* Sets a variable in a process's environment, in place of every entry of that name. */
 void restrict_set_variable(Oci__Process *process, const char *name, const char *value);
 
 /* Adds the secrets' placeholders, and has TLS clients trust the bundle at RESTRICT_TRUST_PATH. */
@@ -26,8 +26,8 @@ void restrict_environment(const struct policy *policy, Oci__Process *process);
 int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
 
 /*
- * Makes the mounts that the gate reads read-only. Engines keep them across a restart, so a guest
- * could otherwise choose where its allowed names lead the next time.
+ * Makes /etc/resolv.conf and /etc/hosts, which the gate reads, read-only. Docker keeps them across
+ * a restart, so a guest could otherwise choose where its allowed names lead the next time.
  */
 void restrict_resolver_files(Oci__Spec *spec);
 
@@ -38,9 +38,9 @@ struct restrict_patterns {
 };
 
 /*
- * What is protected in a shared folder of the host: the policy's patterns, and whichever of the
- * policies, the audit logs and cache_dir lie in it, since a later sandbox depends on those. folder
- * is NULL for a file system that has no path on the host.
+ * Returns the patterns to protect in a shared folder of the host: the policy's, and whichever of
+ * the policies, the audit logs and cache_dir lie in it, since a later sandbox depends on those.
+ * folder is NULL for a file system that has no path on the host.
  */
 struct restrict_patterns restrict_patterns(const struct policy *policy, const char *folder,
 					   const char *cache_dir);

@@ -18,7 +18,7 @@ union net_sockaddr {
 
 #define NET_ENDPOINT_TEXT_SIZE (INET6_ADDRSTRLEN + sizeof("[]:65535"))
 
-/* address has 4 bytes for AF_INET and 16 for AF_INET6. */
+/* Makes an endpoint. address has 4 bytes for AF_INET and 16 for AF_INET6. */
 struct net_endpoint net_endpoint_make(int family, const void *address, uint16_t port);
 struct net_endpoint net_endpoint_ipv4(uint32_t host_order_address, uint16_t port);
 struct net_endpoint net_endpoint_from_sockaddr(const struct sockaddr *address);
@@ -35,17 +35,20 @@ static inline bool net_endpoint_equal(const struct net_endpoint *a, const struct
 const char *net_address_text(const struct net_endpoint *endpoint,
 			     char out[static INET6_ADDRSTRLEN]);
 
-/* "10.0.0.1:80" or "[::1]:80". */
+/* Formats an endpoint as "10.0.0.1:80" or "[::1]:80". */
 const char *net_endpoint_text(const struct net_endpoint *endpoint,
 			      char out[static NET_ENDPOINT_TEXT_SIZE]);
 
-/* The two ends of a connected socket. Returns 0 or -errno. */
+/* Reads the two ends of a connected socket. Returns 0 or -errno. */
 int net_socket_ends(int fd, struct net_endpoint *local, struct net_endpoint *remote);
 
 /* These return a non-blocking, close-on-exec socket, or -errno. */
 int net_socket(const struct net_endpoint *endpoint, int type);
 int net_listen(const struct net_endpoint *endpoint);
-/* The connection may still be in progress. */
+/*
+ * Starts to connect a new socket, and returns it or -errno. The connection may still be in
+ * progress.
+ */
 int net_dial(const struct net_endpoint *endpoint, int type);
 
 /* Takes a TCP connection, even one that has been reset. Closing it resets it. */
@@ -58,5 +61,5 @@ void net_reset_on_close(int fd, bool reset);
 int net_bind(int fd, const struct net_endpoint *endpoint);
 int net_connect(int fd, const struct net_endpoint *endpoint);
 int net_set_option(int fd, int level, int name, int value);
-/* How a connection that was in progress ended, once its socket is writable. */
+/* Returns how a connection that was in progress ended, once its socket is writable. */
 int net_connect_result(int fd);

@@ -26,5 +26,5 @@ bool net_entry_map_links(struct nlmsghdr *entry, net_link_map *map, const void *
 /* Turns an entry into the request that removes it. */
 void net_entry_invert(struct nlmsghdr *entry);
 
-/* "address", "route", "rule" or "neighbour". */
+/* Returns "address", "route", "rule" or "neighbour". */
 const char *net_entry_kind(const struct nlmsghdr *entry);

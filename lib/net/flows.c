@@ -68,7 +68,8 @@ static void send_reset(int tap_fd, const struct flow *flow, uint32_t sequence)
 
 /*
  * A peer obeys a reset only at the very number that it expects (RFC 5961), which depends on whether
- * the last segments reached it. If they did and a FIN was among them, it has nothing to be told.
+ * the last segments reached it, so both numbers are tried. If they did and a FIN was among them,
+ * the peer needs no reset.
  */
 void net_flows_reset(int table_fd, int tap_fd)
 {
@@ -125,7 +126,7 @@ static struct entry *find(const struct net_flows *flows, const struct flow_key *
 	return entry;
 }
 
-/* The last flow takes its place. */
+/* Removes a flow from the table, and moves the last one into its place. */
 static void forget(struct net_flows *flows, struct entry *entry)
 {
 	struct table *table = flows->table;

@@ -1,5 +1,5 @@
 /*
- * The TCP connections that are open through a guest's NIC. A killed VM cannot say goodbye, so its
+ * The TCP connections that are open through a guest's NIC. A killed VM cannot close them, so its
  * process keeps this table in a shared file, from which the supervisor then resets each peer.
  * Frames and the table are hostile, but yield no frame that the guest could not have sent itself.
  */
@@ -7,7 +7,7 @@
 
 #include "base/buffer.h"
 
-/* Beyond these, the oldest is forgotten. */
+/* The table's capacity. Beyond it, the oldest flow is forgotten. */
 #define NET_FLOWS_MAX 65536
 /* Enough of a frame for its Ethernet, IP and TCP headers. */
 #define NET_FLOWS_HEAD_SIZE (14 + 40 + 20)
@@ -22,9 +22,9 @@ void net_flows_reset(int table_fd, int tap_fd);
 
 struct net_flows;
 
-/* NULL, with errno set, if it cannot map the table. The descriptor stays the caller's. */
+/* Maps a table, or returns NULL with errno. The descriptor stays the caller's. */
 struct net_flows *net_flows_open(int table_fd);
 void net_flows_free(struct net_flows *flows);
 
-/* Takes the first size bytes of an Ethernet frame. */
+/* Updates the table from the first size bytes of an Ethernet frame. */
 void net_flows_observe(struct net_flows *flows, const void *head, size_t size, bool from_guest);

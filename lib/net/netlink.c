@@ -59,7 +59,7 @@ int netlink_request(struct mnl_socket *netlink, const struct nlmsghdr *request)
 	return answer.header.nlmsg_type == NLMSG_ERROR ? answer.body.error : -EPROTO;
 }
 
-/* -EINTR if the table changed while it was read. */
+/* Receives the messages of a dump. Returns -EINTR if the table changed while it was read. */
 static int receive_dump(struct mnl_socket *netlink, struct bh_buf *out)
 {
 	bh_auto(bh_freep) uint8_t *data = bh_realloc(NULL, 1, DATAGRAM_SIZE);

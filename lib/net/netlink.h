@@ -15,7 +15,7 @@ struct netlink_message {
 	uint8_t payload[1024];
 };
 
-/* With groups, a mask of RTMGRP_*, it is a non-blocking socket for notifications. */
+/* Opens a socket. With groups, a mask of RTMGRP_*, it is a non-blocking one for notifications. */
 int netlink_open(unsigned groups, struct mnl_socket **out, struct bh_err *err);
 
 static inline void netlink_close(struct mnl_socket *netlink)
@@ -39,14 +39,14 @@ int netlink_dump(struct mnl_socket *netlink, uint16_t type, const void *header, 
 /* Discards the notifications that wait. */
 void netlink_drain(struct mnl_socket *netlink);
 
-/* NULL if the message, whose family's header has header_size bytes, has no such attribute. */
+/* Returns an attribute of a message whose family's header has header_size bytes, or NULL. */
 const struct nlattr *netlink_attribute(const struct nlmsghdr *message, size_t header_size,
 				       uint16_t type);
 
 /* Sets a link up or down. Returns 0 or -errno. */
 int netlink_set_up(struct mnl_socket *netlink, uint32_t index, bool up);
 
-/* The message after previous in a buffer of them, or with NULL the first. */
+/* Returns the message after previous in a buffer of them, or with NULL the first. */
 struct nlmsghdr *netlink_next(const struct bh_buf *messages, const struct nlmsghdr *previous);
 
 #define netlink_for_each(message, messages)                                    \

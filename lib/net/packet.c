@@ -34,7 +34,7 @@ static bool parse_ipv6(struct bh_reader *r, struct net_packet *out)
 	return !IN6_IS_ADDR_V4MAPPED(&ip.ip6_src) && !IN6_IS_ADDR_V4MAPPED(&ip.ip6_dst);
 }
 
-/* With head_only, the segment may be cut short after a TCP header. */
+/* Parses a packet. With head_only, the segment may be cut short after a TCP header. */
 static bool parse(const void *data, size_t size, bool head_only, struct net_packet *out)
 {
 	struct bh_reader r = { data, size };
@@ -86,7 +86,10 @@ static size_t checksum_offset(uint8_t protocol)
 				       : offsetof(struct icmphdr, checksum);
 }
 
-/* RFC 1071. The marker of a mapped address is 0xffff, which adds nothing. */
+/*
+ * Sets a segment's checksum, by RFC 1071. The marker of a mapped address is 0xffff, which adds
+ * nothing.
+ */
 static void set_checksum(const struct net_packet *packet, uint8_t *segment)
 {
 	uint8_t *field = segment + checksum_offset(packet->protocol);

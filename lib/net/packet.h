@@ -12,9 +12,11 @@ struct net_packet {
 	size_t segment_size;
 };
 
-/* Takes TCP and UDP, with no IP option or extension header. Bytes after the packet are ignored. */
+/*
+ * Parses a TCP or UDP packet that has no IP option or extension header. Bytes after it are ignored.
+ */
 bool net_packet_parse(const void *data, size_t size, struct net_packet *out);
-/* For the start of a TCP packet. Of its segment, only a struct tcphdr may be read. */
+/* Parses the start of a TCP packet. Of its segment, only a struct tcphdr may be read. */
 bool net_packet_parse_tcp_head(const void *data, size_t size, struct net_packet *out);
 
 /* Each appends a whole packet, checksum included. */

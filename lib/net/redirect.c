@@ -16,7 +16,7 @@
 /* Our priorities start here: late, so that a CNI's own filters run first. */
 #define PRIORITY_BASE 0xb01d
 #define KEYS_MAX 4
-#define PORT_RANGE_SETTING "ipv4/ip_local_port_range"
+#define PORT_RANGE_SYSCTL "ipv4/ip_local_port_range"
 #define PORT_RANGE_TEXT_SIZE sizeof("65535 65535\n")
 
 /* tc wants one protocol at each priority. */
@@ -29,7 +29,7 @@ enum group {
 };
 static const uint16_t group_protocols[] = { ETH_P_ARP, ETH_P_IP, ETH_P_IPV6, ETH_P_ALL };
 
-enum audience {
+enum destination {
 	TO_HOST,
 	TO_GUEST,
 	TO_BOTH
@@ -37,7 +37,7 @@ enum audience {
 
 struct filter {
 	enum group group;
-	enum audience audience;
+	enum destination destination;
 	/* 32-bit words of the packet, counted in bytes from its network header. */
 	struct key {
 		int offset;
@@ -138,8 +138,8 @@ static int add_filter(struct mnl_socket *netlink, uint32_t link, uint32_t target
 	put_selector(request, filter->keys);
 	if (filter->note)
 		mnl_attr_put_u32(request, TCA_U32_CLASSID, filter->note);
-	if (filter->audience != TO_HOST)
-		put_mirred(request, target, filter->audience == TO_BOTH);
+	if (filter->destination != TO_HOST)
+		put_mirred(request, target, filter->destination == TO_BOTH);
 	mnl_attr_nest_end(request, options);
 	return netlink_request(netlink, request);
 }
@@ -181,7 +181,7 @@ int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap,
 	return 0;
 }
 
-/* With a priority of 0, at any. */
+/* Lists a link's ingress filters of one priority, or with 0 of all. */
 static void list_filters(struct mnl_socket *netlink, uint32_t link, uint32_t priority,
 			 struct bh_buf *out)
 {
@@ -246,12 +246,12 @@ bool net_redirect_remove(struct mnl_socket *netlink, uint32_t link)
 	return found;
 }
 
-/* Whether the current range, which goes to out, is ours. */
+/* Reads the range of ephemeral ports, and returns whether it is the reserved one. */
 static bool read_range(struct net_port_range *out)
 {
 	char text[PORT_RANGE_TEXT_SIZE] = "", *last;
 
-	net_sysctl_read(PORT_RANGE_SETTING, text, sizeof(text));
+	net_sysctl_read(PORT_RANGE_SYSCTL, text, sizeof(text));
 	out->first = strtoul(text, &last, 10);
 	out->last = strtoul(last, NULL, 10);
 	return out->first == NET_RESERVED_PORT_FIRST && out->last == NET_RESERVED_PORT_LAST;
@@ -262,7 +262,7 @@ static int write_range(struct net_port_range range, struct bh_err *err)
 	char text[PORT_RANGE_TEXT_SIZE];
 
 	snprintf(text, sizeof(text), "%hu %hu", range.first, range.last);
-	return net_sysctl_write(PORT_RANGE_SETTING, text, err);
+	return net_sysctl_write(PORT_RANGE_SYSCTL, text, err);
 }
 
 int net_ports_reserve(struct net_port_range *previous, struct bh_err *err)

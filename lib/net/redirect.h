@@ -9,7 +9,10 @@
 
 #include "net/netlink.h"
 
-/* Above the default ephemeral ports, and aligned so that one mask matches it. */
+/*
+ * The reserved ports lie above the default ephemeral ones, and are aligned so that one mask matches
+ * them.
+ */
 #define NET_RESERVED_PORT_FIRST 62464
 #define NET_RESERVED_PORT_COUNT 1024
 #define NET_RESERVED_PORT_LAST (NET_RESERVED_PORT_FIRST + NET_RESERVED_PORT_COUNT - 1)
@@ -19,15 +22,20 @@ struct net_port_range {
 	uint16_t first, last;
 };
 
-/* Replaces any redirect that the link has. A failure leaves none. It keeps a note of previous. */
+/*
+ * Joins a link to a tap, in place of any redirect that it has. A failure leaves none. It records
+ * previous in the filter, for net_redirect_read_ports.
+ */
 int net_redirect_add(struct mnl_socket *netlink, uint32_t link, uint32_t tap,
 		     const struct net_port_range *previous, struct bh_err *err);
 
-/* If the link has a redirect, which a killed supervisor may have left, reads that note. */
+/*
+ * Reads the range that a link's redirect records, if it has one, as after a supervisor was killed.
+ */
 void net_redirect_read_ports(struct mnl_socket *netlink, uint32_t link,
 			     struct net_port_range *previous);
 
-/* Returns whether the link had one. The tap's half goes with the tap. */
+/* Removes a link's redirect, and returns whether it had one. The tap's half goes with the tap. */
 bool net_redirect_remove(struct mnl_socket *netlink, uint32_t link);
 
 /*

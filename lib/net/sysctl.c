@@ -30,12 +30,12 @@ int net_sysctl_write(const char *path, const char *value, struct bh_err *err)
 
 void net_sysctls_add(Net__Link *link, const char *path, const char *value)
 {
-	Net__Setting *setting = bh_message_new(&net__setting__descriptor);
+	Net__Sysctl *sysctl = bh_message_new(&net__sysctl__descriptor);
 
-	setting->path = bh_strdup(path);
-	setting->value = bh_strdup(value);
-	link->settings = bh_realloc(link->settings, link->n_settings + 1, sizeof(void *));
-	link->settings[link->n_settings++] = setting;
+	sysctl->path = bh_strdup(path);
+	sysctl->value = bh_strdup(value);
+	link->sysctls = bh_realloc(link->sysctls, link->n_sysctls + 1, sizeof(void *));
+	link->sysctls[link->n_sysctls++] = sysctl;
 }
 
 static char *conf_path(const char *family, const char *link, const char *name)
@@ -50,7 +50,7 @@ static void add_ipv6(Net__Link *link, const char *name, const char *value)
 	net_sysctls_add(link, path, value);
 }
 
-/* Adds the link's settings that somebody has changed from the namespace's defaults. */
+/* Adds the link's sysctls that somebody has changed from the namespace's defaults. */
 static void add_changed(Net__Link *link, const char *family)
 {
 	bh_auto(bh_freep) char *folder = bh_format("/proc/sys/net/%s/conf/%s", family, link->name);

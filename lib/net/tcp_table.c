@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 
-/* Each word of an address is in host order: "0100007F" is 127.0.0.1. It destroys the text. */
+/*
+ * Parses an endpoint, and destroys its text. Each word is in host order: "0100007F" is 127.0.0.1.
+ */
 static struct net_endpoint parse_endpoint(int family, char *address, const char *port)
 {
 	uint32_t words[4] = { 0 };
@@ -14,7 +16,7 @@ static struct net_endpoint parse_endpoint(int family, char *address, const char 
 	return net_endpoint_make(family, words, strtoul(port, NULL, 16));
 }
 
-/* The columns are slot, local, remote, state, queues, timer, retries, uid, probes and inode. */
+/* Parses a line: slot, local, remote, state, queues, timer, retries, uid, probes and inode. */
 static bool parse_line(const char *line, int family, struct net_tcp_socket *out)
 {
 	char local[33], local_port[5], remote[33], remote_port[5], state[3], queue[9], inode[2];

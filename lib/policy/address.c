@@ -7,7 +7,10 @@
 
 static const struct policy_address ipv4_prefix = { { [10] = 0xff, 0xff } };
 
-/* The first that holds an address counts. From IANA's registries, and the clouds' manuals. */
+/*
+ * The blocks that are not public, from IANA's registries and the clouds' manuals. The first match
+ * counts.
+ */
 static const struct block {
 	struct policy_address network;
 	unsigned bits;
@@ -71,7 +74,7 @@ const char *policy_address_format(const struct policy_address *address,
 	return inet_ntop(AF_INET6, address->bytes, out, POLICY_ADDRESS_TEXT_SIZE);
 }
 
-/* The IPv4 address at which a connection would end up, or the address itself. */
+/* Returns the IPv4 address inside a NAT64 or 6to4 one, or else the address itself. */
 static struct policy_address unwrap(const struct policy_address *address)
 {
 	static const struct policy_address nat64 = { { 0x00, 0x64, 0xff, 0x9b } };

@@ -46,7 +46,10 @@ static bool denies(const struct policy_rule *rule, const struct question *q)
 	       (q->address && denies_address(rule, q->address));
 }
 
-/* A range opens private or special addresses only if it was written for them: 0.0.0.0/0 was not. */
+/*
+ * Whether a rule allows an address. A private or special one needs a range that was written for it,
+ * which 0.0.0.0/0 is not.
+ */
 static bool opens_address(const struct policy_rule *rule, const struct question *q,
 			  bool allow_private)
 {
@@ -67,7 +70,7 @@ static bool opens_name(const struct policy_rule *rule, const struct question *q)
 	       (q->lookup || policy_rule_has_port(rule, q->port));
 }
 
-/* The narrowest rule for the name, or else for the address. */
+/* Formats the narrowest rule that would allow the name, or else the address. */
 static const char *suggest(const struct question *q, bool by_name,
 			   char out[static POLICY_RULE_TEXT_SIZE])
 {

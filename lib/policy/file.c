@@ -29,7 +29,8 @@ static const char *find_quoted(const char *text, const char *word)
 }
 
 /* Prepends the key, and the line of its value; or of the key, if the value has escapes. */
-static int blame(const char *text, const char *key, const char *value, struct bh_err *err)
+static int wrap_with_location(const char *text, const char *key, const char *value,
+			      struct bh_err *err)
 {
 	const char *leaf = strrchr(key, '.'), *place;
 	unsigned line = 1;
@@ -121,7 +122,7 @@ static int check_strings(const struct strings *lists, size_t count, const char *
 	for (const struct strings *list = lists; list < lists + count; list++)
 		for (size_t i = 0; i < list->count; i++)
 			if (list->values[i] && list->check(list->values[i], err) < 0)
-				return blame(text, list->key, list->values[i], err);
+				return wrap_with_location(text, list->key, list->values[i], err);
 	return 0;
 }
 
@@ -137,7 +138,7 @@ static int check_secret(const Policy__Secret *secret, const char *text, struct b
 
 	if (!secret->from_file == !secret->from_env) {
 		bh_err_set(err, EINVAL, false, "give either from_file or from_env");
-		return blame(text, "secrets", secret->host, err);
+		return wrap_with_location(text, "secrets", secret->host, err);
 	}
 	return check_strings(fields, bh_countof(fields), text, err);
 }
@@ -162,7 +163,7 @@ static int check_limits(const Policy__Limits *limits, const char *text, struct b
 			continue;
 		bh_err_set(err, EINVAL, false, "%u is not from %u to %u", ranges[i].value,
 			   ranges[i].least, ranges[i].most);
-		return blame(text, ranges[i].key, NULL, err);
+		return wrap_with_location(text, ranges[i].key, NULL, err);
 	}
 	return 0;
 }
@@ -195,12 +196,12 @@ int policy_file_check(const Policy__File *file, Policy__Role role, const char *t
 	if (file->version != POLICY_VERSION) {
 		bh_err_set(err, EINVAL, false, "this release reads \"version\": %d",
 			   POLICY_VERSION);
-		return blame(text, "version", NULL, err);
+		return wrap_with_location(text, "version", NULL, err);
 	}
 	if (role == POLICY__ROLE__ADMINISTRATOR && first_grant(file)) {
 		bh_err_set(err, EINVAL, false,
 			   "the administrator's denials grant nothing: put it in a policy");
-		return blame(text, first_grant(file), NULL, err);
+		return wrap_with_location(text, first_grant(file), NULL, err);
 	}
 	for (size_t i = 0; i < file->n_secrets; i++)
 		if (check_secret(file->secrets[i], text, err) < 0)

@@ -8,19 +8,22 @@
 #define POLICY_INSTALLED_DIR "/etc/bulkhead/policies"
 #define POLICY_ANNOTATION "io.bulkhead.policy"
 
-/* An error names the file, the line and the key. The caller frees *out with bh_message_free. */
+/*
+ * Loads and checks a policy. An error names the file, the line and the key. The caller frees *out
+ * with bh_message_free.
+ */
 int policy_file_load(const char *path, Policy__Role role, Policy__File **out, struct bh_err *err);
 
-/* What policy_file_load does after decoding. text, if not NULL, is for finding the line. */
+/* Checks a decoded policy. text, if not NULL, is its source, in which an error finds the line. */
 int policy_file_check(const Policy__File *file, Policy__Role role, const char *text,
 		      struct bh_err *err);
 
 /* Whether a tenant may choose the policy with POLICY_ANNOTATION. */
 bool policy_file_allows_annotation(const Policy__File *file);
 
-/* Where the installed policy of a name is. The name may be a tenant's. The caller frees *out. */
+/* Gives the path of an installed policy. The name may be a tenant's. The caller frees *out. */
 int policy_installed_path(const char *name, char **out, struct bh_err *err);
 
-/* Each adds a layer. There is none if the administrator has no denials. */
+/* These add a layer: the administrator's denials, if there are any, and an installed policy. */
 int policy_add_denials(struct policy *policy, struct bh_err *err);
 int policy_add_installed(struct policy *policy, const char *name, struct bh_err *err);

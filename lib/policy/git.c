@@ -19,9 +19,9 @@ enum policy_match policy_git_match(const char *path)
 	const char *name = strrchr(path, '/') + 1;
 
 	if (strcasecmp(name, ".git") == 0)
-		return POLICY_MATCH_WAY; /* a file would name another folder */
+		return POLICY_MATCH_ANCESTOR; /* a file would name another folder */
 	if (strcasestr(path, "/.git/"))
 		return strcasecmp(name, "commondir") == 0 ? POLICY_MATCH_PROTECTED
 							  : POLICY_MATCH_NONE;
-	return bh_streq(name, "HEAD") ? POLICY_MATCH_WAY : POLICY_MATCH_NONE;
+	return bh_streq(name, "HEAD") ? POLICY_MATCH_ANCESTOR : POLICY_MATCH_NONE;
 }

@@ -92,7 +92,10 @@ int policy_pattern_check(const char *pattern, struct bh_err *err)
 	return 0;
 }
 
-/* Only the latest star is ever tried again, so this takes no more than the product of the sizes. */
+/*
+ * Matches one part. Only the latest star is ever retried, so the time is at most the product of the
+ * sizes.
+ */
 static bool part_matches(struct part glob, struct part name)
 {
 	size_t g = 0, n = 0, star = SIZE_MAX, resume = 0;
@@ -144,7 +147,7 @@ static enum policy_match match(const char *pattern, const char *path, bool *span
 		reached |= named;
 	}
 	*spans = reached != named;
-	return named ? POLICY_MATCH_WAY : POLICY_MATCH_NONE;
+	return named ? POLICY_MATCH_ANCESTOR : POLICY_MATCH_NONE;
 }
 
 enum policy_match policy_pattern_match(const char *pattern, const char *path)

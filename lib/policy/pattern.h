@@ -11,16 +11,17 @@
 /* Files that a shell, git, an agent or an editor on the host would obey. NULL ends the list. */
 extern const char *const policy_default_patterns[];
 
+/* Refuses a pattern that is malformed, or that would not mean what it seems to. */
 int policy_pattern_check(const char *pattern, struct bh_err *err);
 
 enum policy_match {
 	POLICY_MATCH_NONE,
-	/* On the way to a protected file, as ".config" is to ".config/git". */
-	POLICY_MATCH_WAY,
+	/* A folder above a protected file, as ".config" is to ".config/git". */
+	POLICY_MATCH_ANCESTOR,
 	POLICY_MATCH_PROTECTED,
 };
 
-/* path has no empty part, "." or "..". */
+/* Matches a path, which has no empty part, "." or "..", against a pattern. */
 enum policy_match policy_pattern_match(const char *pattern, const char *path);
 
 /* Whether a "**" of the pattern has got as far as path, so that a match may lie beneath it. */
@@ -34,7 +35,9 @@ bool policy_pattern_lifts(const char *entry, const char *pattern);
 /* Whether these patterns protect git's config, so that no second one may appear. */
 bool policy_git_is_guarded(const char *const *patterns, size_t count);
 
-/* Whether a name could make a new repository. WAY may only be a folder. path starts with a slash.
+/*
+ * Tells whether a name could make a new repository. An ANCESTOR may exist only as a folder. path
+ * starts with a slash.
  */
 enum policy_match policy_git_match(const char *path);
 

@@ -8,7 +8,10 @@
 #define IPV4_BITS 32
 #define IPV6_BITS 128
 
-/* To resolvers, a name that ends in a number, such as "127.1" or "0x7f000001", is an address. */
+/*
+ * Whether a name ends in a number, as "127.1" and "0x7f000001" do. Resolvers take it for an
+ * address.
+ */
 static bool ends_in_number(const char *name)
 {
 	const char *dot = strrchr(name, '.'), *last = dot ? dot + 1 : name;

@@ -12,14 +12,14 @@ struct policy_address {
 	uint8_t bytes[16];
 };
 
-/* bytes is a struct in_addr for AF_INET, and a struct in6_addr otherwise. */
+/* Makes an address. bytes is a struct in_addr for AF_INET, and a struct in6_addr otherwise. */
 struct policy_address policy_address_from(int family, const void *bytes);
 bool policy_address_parse(const char *text, struct policy_address *out);
 bool policy_address_is_ipv4(const struct policy_address *address);
 const char *policy_address_format(const struct policy_address *address,
 				  char out[static POLICY_ADDRESS_TEXT_SIZE]);
 
-/* Where a connection to it goes: Linux takes 0.0.0.0 and :: for loopback. */
+/* Returns where a connection to an address goes: Linux takes 0.0.0.0 and :: for loopback. */
 struct policy_address policy_address_reached(const struct policy_address *address);
 
 enum policy_scope {
@@ -28,10 +28,13 @@ enum policy_scope {
 	POLICY_SPECIAL, /* link-local, clouds' metadata services, multicast */
 };
 
-/* Looks through NAT64 and 6to4. *block_bits is the length of the block that gives it that scope. */
+/*
+ * Returns an address's scope, looking through NAT64 and 6to4. *block_bits is the length of the
+ * block that gives it that scope.
+ */
 enum policy_scope policy_address_scope(const struct policy_address *address, unsigned *block_bits);
 
-/* Lower case, with no final dot. False if it is no host name. */
+/* Copies a name in lower case, with no final dot. Returns false if it is no host name. */
 bool policy_name_normalize(const char *name, char out[static BH_HOSTNAME_SIZE]);
 
 enum policy_rule_kind {
@@ -49,12 +52,15 @@ struct policy_rule {
 	uint16_t first_port, last_port;
 };
 
-/* Any of those, with ":PORT" or ":FIRST-LAST" unless it means every port; or a URL. */
+/*
+ * Parses a rule: one of the kinds above, with ":PORT" or ":FIRST-LAST" unless it means every port;
+ * or a URL.
+ */
 int policy_rule_parse(const char *text, struct policy_rule *out, struct bh_err *err);
 const char *policy_rule_format(const struct policy_rule *rule,
 			       char out[static POLICY_RULE_TEXT_SIZE]);
 
-/* name is normalized. */
+/* Whether a rule covers a name, which must be normalized. */
 bool policy_rule_has_name(const struct policy_rule *rule, const char *name);
 bool policy_rule_has_address(const struct policy_rule *rule, const struct policy_address *address);
 

@@ -18,7 +18,7 @@ int gate_send_step(int fd, const void *message, struct bh_err *err)
 	result = file_fd < 0 ? -errno : bh_write_all(file_fd, packed.data, packed.size);
 	if (result == 0)
 		result = bh_send(fd, "", 1, &(struct bh_fds){ 1, { file_fd } }, MSG_DONTWAIT);
-	return result < 0 ? bh_fail(err, (int)-result, "send its settings") : 0;
+	return result < 0 ? bh_fail(err, (int)-result, "send its configuration") : 0;
 }
 
 void *gate_receive_step(int fd, const ProtobufCMessageDescriptor *type)
@@ -34,7 +34,7 @@ void *gate_receive_step(int fd, const ProtobufCMessageDescriptor *type)
 	return protobuf_c_message_unpack(type, NULL, packed.size, packed.data);
 }
 
-/* A byte goes first, since an empty message would read as the end. */
+/* A message starts with a spare byte, since an empty one would read as the end of the stream. */
 void gate_send(int fd, const void *message)
 {
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };

@@ -37,7 +37,10 @@ static void report_ends(struct relay_link *link, bool flushed)
 	}
 }
 
-/* A peer that only writes would never come to the reset, which waits behind what it is sent. */
+/*
+ * Whether one end is gone. That includes a peer that only writes: it would never come to the reset,
+ * which waits behind what it is sent.
+ */
 static bool is_abandoned(const struct relay_link *link)
 {
 	return link->stream.closed || link->stream.hung_up ||

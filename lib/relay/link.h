@@ -29,8 +29,11 @@ struct relay_link {
 	int64_t socket_told_ms;
 };
 
-/* Call it after moving data, and after relay_link_wait_ms. False when it is time to close. */
+/*
+ * Reports progress and ends to the other side, and returns false when it is time to close. Call it
+ * after moving data, and after relay_link_wait_ms.
+ */
 bool relay_link_review(struct relay_link *link);
 
-/* How soon to review it again if nothing happens, or BH_FOREVER. */
+/* Returns how soon to review the link again if nothing happens, or BH_FOREVER. */
 int relay_link_wait_ms(const struct relay_link *link);

@@ -8,7 +8,9 @@
 #include "base/fd.h"
 #include "relay/link.h"
 
-/* One read. It is also the most that a direction holds while its receiver is slow. */
+/*
+ * The size of one read, which is also the most that a direction holds while its receiver is slow.
+ */
 #define CHUNK_SIZE RELAY_FRAME_DATA_MAX
 /* Reads in one turn, before other connections get theirs. */
 #define CHUNKS_PER_TURN 8
@@ -83,7 +85,10 @@ static bool send_whole(int fd, const void *data, size_t size)
 	return bh_send(fd, data, size, NULL, MSG_DONTWAIT) == (ssize_t)size;
 }
 
-/* Returns how much is dealt with. What a broken socket cannot take is dropped. */
+/*
+ * Writes to the socket, and returns how much is dealt with. What a broken socket cannot take is
+ * dropped.
+ */
 static size_t deliver(struct relay_link *link, const void *data, size_t size)
 {
 	ssize_t sent = relay_socket_write(&link->socket, data, size);
@@ -138,7 +143,7 @@ static bool copy_to_stream(struct relay *relay, uint8_t *chunk)
 	return size > 0;
 }
 
-/* Returns whether the turn ended with more to do. */
+/* Copies a few chunks in one direction, and returns whether there is more to do. */
 static bool copy(struct relay *relay, bool (*copy_chunk)(struct relay *relay, uint8_t *chunk))
 {
 	bh_auto(bh_freep) uint8_t *chunk = bh_realloc(NULL, 1, CHUNK_SIZE);
@@ -266,7 +271,9 @@ static bool read_request(struct relay *relay)
 	return dial(relay);
 }
 
-/* socket_fd may be -1. The first phase runs when the loop finds the stream writable. */
+/*
+ * Makes a relay. socket_fd may be -1. The first phase runs when the loop finds the stream writable.
+ */
 static struct relay *relay_new(struct relay_set *set, int stream_fd, int socket_fd,
 			       bool (*advance)(struct relay *))
 {

@@ -71,7 +71,7 @@ struct relay_set {
 	uint64_t last_id;
 };
 
-/* Each takes its descriptors. When the set is full, they are closed. */
+/* The next three take their descriptors, and close them if the set is full. */
 
 /* Reads a request from a new stream, dials, and copies. */
 void relay_serve(struct relay_set *set, int stream_fd);
@@ -101,5 +101,8 @@ bool relay_request_is_valid(const struct relay_request *request);
 /* A dial for RELAY_CONNECT and RELAY_DATAGRAM that allows every address. */
 int relay_dial_out(struct relay_set *set, const struct relay_call *call);
 
-/* The next stream from a socket of vm_listen's. -EAGAIN if there is none, -EPIPE at the end. */
+/*
+ * Returns the next stream from a socket of vm_listen's, -EAGAIN if there is none, or -EPIPE at the
+ * end.
+ */
 int relay_accept(int listener_fd);

@@ -49,7 +49,10 @@ static void release_byte(struct relay_socket *socket)
 	socket->holds_byte = false;
 }
 
-/* Descriptors cannot cross, and their message would mislead without them, so it is an error. */
+/*
+ * Peeks at a unix socket. Descriptors cannot cross, and their message would mislead without them,
+ * so they are an error.
+ */
 static ssize_t peek(int fd, void *out, size_t size)
 {
 	struct msghdr message = { .msg_iov = &(struct iovec){ out, size }, .msg_iovlen = 1 };
@@ -60,7 +63,10 @@ static ssize_t peek(int fd, void *out, size_t size)
 	return message.msg_flags & MSG_CTRUNC ? -EPROTO : got;
 }
 
-/* SO_PEEK_OFF makes a peek start after the byte that is held. */
+/*
+ * Reads from a unix socket, but leaves the last byte queued. SO_PEEK_OFF makes the next peek start
+ * after it.
+ */
 static ssize_t read_and_hold(struct relay_socket *socket, void *out, size_t size)
 {
 	ssize_t got = peek(socket->fd, out, size);

@@ -20,7 +20,7 @@ struct relay_socket {
 	int queued;	   /* the size of the send queue at the last look */
 };
 
-/* The connection may still be in progress. */
+/* Sets a socket up for relaying. Its connection may still be in progress. */
 void relay_socket_init(struct relay_socket *socket, int fd);
 
 /*
@@ -32,10 +32,10 @@ int relay_socket_dial_result(struct relay_socket *socket);
 /* Takes note of what poll or epoll has said about it. */
 void relay_socket_note(struct relay_socket *socket, uint32_t events);
 
-/* Returns a size, 0 at a clean end, -ECONNRESET or -EAGAIN. */
+/* Reads data. Returns a size, 0 at a clean end, -ECONNRESET or -EAGAIN. */
 ssize_t relay_socket_read(struct relay_socket *socket, void *out, size_t size);
 
-/* Returns a size, -EPIPE or -EAGAIN. */
+/* Writes data. Returns a size, -EPIPE or -EAGAIN. */
 ssize_t relay_socket_write(struct relay_socket *socket, const void *data, size_t size);
 
 /* Gives the peer a clean end, after what has been written. */

@@ -5,7 +5,7 @@
 
 #include "base/fd.h"
 
-/* Returns a size, -EAGAIN, or -EINTR once it has marked the stream as closed. */
+/* Receives bytes. Returns a size, -EAGAIN, or -EINTR once it has marked the stream as closed. */
 static ssize_t receive(struct relay_stream *stream, void *out, size_t size)
 {
 	ssize_t got = bh_receive(stream->fd, out, size, NULL, MSG_DONTWAIT);
@@ -30,7 +30,7 @@ static void obey_header(struct relay_stream *stream)
 		stream->closed = true;
 }
 
-/* Returns 0 if data follows. */
+/* Reads more of a frame's header, and acts on a whole one. Returns 0 if data follows. */
 static ssize_t read_header(struct relay_stream *stream)
 {
 	ssize_t got = receive(stream, (uint8_t *)&stream->header + stream->header_size,

@@ -45,7 +45,10 @@ struct relay_stream {
  */
 ssize_t relay_stream_read(struct relay_stream *stream, void *out, size_t size);
 
-/* Returns how much it took, -EAGAIN while an earlier frame is unsent, or -EPIPE. */
+/*
+ * Sends a frame of data. Returns how much it took, -EAGAIN while an earlier frame is unsent, or
+ * -EPIPE.
+ */
 ssize_t relay_stream_write(struct relay_stream *stream, const void *data, size_t size);
 
 /* Queues a frame that has no data. */

@@ -26,7 +26,7 @@ void settings_free(struct settings *settings)
 	free(settings);
 }
 
-/* An empty variable counts as unset. */
+/* Returns an environment variable, or NULL if it is unset or empty. */
 static const char *variable(const char *name)
 {
 	const char *value = getenv(name);
@@ -91,7 +91,9 @@ static int load_file(struct settings *settings, const char *named_path, struct b
 	return 0;
 }
 
-/* Our folder in the system's, or else in the user's, as the XDG specification finds that. */
+/*
+ * Returns our folder in the system's, or else in the user's, as the XDG specification finds that.
+ */
 static char *default_dir(const char *system, const char *xdg_variable, const char *in_home)
 {
 	const char *home = variable("HOME"), *xdg = variable(xdg_variable);

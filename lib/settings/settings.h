@@ -21,8 +21,8 @@ struct settings {
 };
 
 /*
- * Each of path and engine may be NULL. The first that is given counts: path, BULKHEAD_CONFIG,
- * SETTINGS_PATH; and engine, BULKHEAD_ENGINE, the file.
+ * Loads the settings. Each of path and engine may be NULL. The first that is given counts: path,
+ * BULKHEAD_CONFIG, SETTINGS_PATH; and engine, BULKHEAD_ENGINE, the file.
  */
 int settings_load(const char *path, const char *engine, struct settings **out, struct bh_err *err);
 void settings_free(struct settings *settings);
@@ -31,12 +31,12 @@ BH_DEFINE_AUTO(struct settings *, settings_free)
 /* Replaces the operator's policy, as --policy does. */
 void settings_set_policy(struct settings *settings, const char *name);
 
-/* The engine that a sandbox would use here. An explicit one never falls back. */
+/* Chooses the engine that a sandbox would use here. An explicit one never falls back. */
 int settings_choose_engine(const struct settings *settings, enum vm_engine *out,
 			   struct bh_err *err);
 
-/* All of a VM's configuration but its size and adopt. Its strings are the settings'. */
+/* Returns all of a VM's configuration but its size and adopt. Its strings are the settings'. */
 struct vm_config settings_vm_config(const struct settings *settings, enum vm_engine engine);
 
-/* Whether the VM's program and the guest image are in place. */
+/* Checks that the VM's program and the guest image are in place. */
 int settings_check_files(const struct settings *settings, struct bh_err *err);

@@ -4,7 +4,7 @@
 #include "base/mountinfo.h"
 
 /*
- * The command that would make KVM create VMs sooner on this host, or NULL if none would.
+ * Returns the command that would make KVM create VMs sooner on this host, or NULL if none would.
  * nx_huge_pages is the text of that parameter of the kvm module. The caller frees the result.
  */
 char *advice_favordynmods(const char *kernel_release, const char *nx_huge_pages,

@@ -70,7 +70,10 @@ static bool check_policy(const char *name)
 	return good;
 }
 
-/* Says nothing unless bulkhead is Docker's default runtime. */
+/*
+ * Checks that Docker's builds run in guests. It prints nothing unless bulkhead is Docker's default
+ * runtime.
+ */
 static bool check_docker_builds(void)
 {
 	bh_auto(setup_builds_free) struct setup_builds builds = { 0 };
@@ -85,7 +88,10 @@ static bool check_docker_builds(void)
 		       "its steps run in guests", err.text);
 }
 
-/* Containers without a network run all the same. */
+/*
+ * Reports on tap devices. It is no failure to lack them, since containers without a network still
+ * run.
+ */
 static void check_tap(void)
 {
 	bh_auto(bh_closep) int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);

@@ -12,7 +12,7 @@
 #define SLEEP_REQUEST "sleep 2"
 #define LATE_WAKE_MS 10000
 
-/* In ms, on the monotonic clocks. */
+/* One reading of the guest's monotonic clock, and when it was taken, in ms. */
 struct reading {
 	double asked, answered; /* the host's */
 	double guest;
@@ -23,7 +23,7 @@ static double clock_ms(clockid_t clock)
 	return (double)bh_clock_ns(clock) / BH_NS_PER_MS;
 }
 
-/* Fails if the guest's wall clock is wrong. */
+/* Reads the guest's clocks, and fails if its wall clock is wrong. */
 static int read_clocks(struct subject *subject, struct reading *out, struct bh_err *err)
 {
 	double earliest_ms = clock_ms(CLOCK_REALTIME), wall_ms, ahead_ms;

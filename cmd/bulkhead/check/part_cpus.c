@@ -8,7 +8,9 @@
 #define STARTS 5
 #define CLONES 3
 
-/* A start that falls back to a boot succeeds, and says so only in a warning. */
+/*
+ * Finishes a container, and fails if it booted instead of being cloned, which only a warning shows.
+ */
 static int finish_as_clone(struct subject *subject, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *warning = NULL;

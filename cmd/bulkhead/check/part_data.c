@@ -7,13 +7,13 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "protocol/selftest_pattern.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"
 #include "check/parts.h"
 #include "net/netlink.h"
 #include "policy/file.h"
+#include "protocol/selftest_pattern.h"
 
 /* From the range that is kept for examples. They exist only in the trial's two namespaces. */
 #define HOST_ADDRESS "192.0.2.1"
@@ -31,7 +31,7 @@ static void *new_pattern(void)
 	return data;
 }
 
-/* The guest made the file, so it may be anything. */
+/* Checks that a file holds the guest's pattern. The guest made it, so it may be anything. */
 static int verify_file(const char *path, const char *name, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -63,7 +63,7 @@ int part_files(struct part_run *run, struct bh_err *err)
 	return subject_finish(&subject, err);
 }
 
-/* Acts on the namespace that we are in. */
+/* Sets a link of our own namespace up, with an address if one is given. */
 static int raise_link(const char *name, const char *address, struct bh_err *err)
 {
 	struct ifaddrmsg header = { AF_INET, PREFIX_BITS, .ifa_index = if_nametoindex(name) };
@@ -120,7 +120,7 @@ static int furnish_namespace(const char *path, int outer_fd, struct bh_err *err)
 	return raise_link(GUEST_LINK, GUEST_ADDRESS, err);
 }
 
-/* Makes a namespace at path that a veth pair joins to the trial's, as an engine would. */
+/* Makes a namespace at path that a veth pair joins to the trial's, as Docker would. */
 static int make_namespace(const char *path, struct bh_err *err)
 {
 	bh_auto(bh_closep) int outer_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);

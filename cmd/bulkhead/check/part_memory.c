@@ -33,7 +33,10 @@ static pid_t parent_of(pid_t pid)
 	return (pid_t)status_number(pid, "\nPPid:");
 }
 
-/* Our children are commands, which an engine would not keep running. Theirs are the sandbox. */
+/*
+ * Whether a process is the sandbox's. Our children are only commands; their descendants are the
+ * sandbox.
+ */
 static bool is_in_sandbox(pid_t pid)
 {
 	pid = parent_of(pid);
@@ -60,7 +63,10 @@ static void add_ram_file(struct tally *tally, const struct stat *file)
 	}
 }
 
-/* Under QEMU the guest's RAM is in files that two processes share, and need not have mapped. */
+/*
+ * Counts the files that hold a guest's RAM under QEMU. Two processes share them, and need not have
+ * them mapped.
+ */
 static void add_ram_files(struct tally *tally, pid_t pid)
 {
 	bh_auto(bh_freep) char *path = bh_format("/proc/%d/fd", pid);
@@ -78,7 +84,10 @@ static void add_ram_files(struct tally *tally, pid_t pid)
 	}
 }
 
-/* The memory that the running sandbox shares with no other: all but programs and its template. */
+/*
+ * Returns the memory that the running sandbox shares with no other: all but programs and its
+ * template.
+ */
 static double sandbox_mib(void)
 {
 	bh_auto(bh_close_dirp) DIR *proc = bh_open_dir(AT_FDCWD, "/proc");

@@ -49,7 +49,7 @@ static bool is_chosen(const struct selftest *selftest, const char *part)
 	return selftest->full && !selftest->names[0];
 }
 
-/* Comes first, so that the container's time is that of any later start. */
+/* Builds the template beforehand, so that the container's time is that of any later start. */
 static void make_template(const struct trial *trial)
 {
 	int64_t began_ms = bh_now_ms();

@@ -26,7 +26,7 @@ static void set_network(Oci__Spec *spec, const struct subject_config *config)
 	}
 }
 
-/* The container is that of `bulkhead spec`, with our program and a root that it can write. */
+/* Writes the bundle of `bulkhead spec`, with our program and a root that it can write. */
 static int write_bundle(const char *dir, const struct subject_config *config, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/config.json", dir);

@@ -28,7 +28,7 @@ void subject_tell(struct subject *subject, const char *request);
 /* Waits for an answer, and fails if that is a failure. */
 int subject_listen(struct subject *subject, struct bh_err *err);
 
-/* Both of those. */
+/* Sends a request and waits for its answer. */
 int subject_ask(struct subject *subject, const char *request, struct bh_err *err);
 
 /* Checkpoints it, which ends its guest, and begins to restore it in a new one. */

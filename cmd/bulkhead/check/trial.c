@@ -172,7 +172,10 @@ static int copy_program(const char *source, const char *target, struct bh_err *e
 	return bh_replace_file(AT_FDCWD, path, content.data, content.size, 0755, err);
 }
 
-/* The dynamic linker keeps its path, and finds the rest in /lib. */
+/*
+ * Copies one of our libraries into the root: the dynamic linker to its own path, and the rest to
+ * /lib.
+ */
 static int copy_library(struct dl_phdr_info *library, size_t size, void *err)
 {
 	const char *path = library->dlpi_name;
@@ -184,7 +187,7 @@ static int copy_library(struct dl_phdr_info *library, size_t size, void *err)
 			    err);
 }
 
-/* The guest's program was built with ours, and needs no library that we have not loaded. */
+/* Makes a root of the guest's program and our own libraries, which are all that it needs. */
 static int make_rootfs(const struct settings *settings, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *program = bh_format("%s/" TRIAL_PROGRAM, settings->libexec_dir);
@@ -192,7 +195,10 @@ static int make_rootfs(const struct settings *settings, struct bh_err *err)
 	return copy_program(program, TRIAL_PROGRAM, err) ?: dl_iterate_phdr(copy_library, err);
 }
 
-/* The operator's policy is left out: its limits would fail sound hosts, and its log is not ours. */
+/*
+ * Writes the operator's settings without the policy, whose limits would fail sound hosts and whose
+ * log is not ours.
+ */
 static int write_settings(const struct settings *settings, struct bh_err *err)
 {
 	Settings__File file = *settings->file;
@@ -242,7 +248,10 @@ static void delete_containers(const struct trial *trial)
 			delete_container(root, entry->d_name);
 }
 
-/* What a killed command had started is now our child, and may only just be writing its record. */
+/*
+ * This loops, because what a killed command had started is now our child, and may only just be
+ * writing its record.
+ */
 void trial_sweep(const struct trial *trial)
 {
 	int64_t deadline_ms = bh_deadline_ms(ORPHAN_WAIT_MS);
@@ -268,7 +277,10 @@ static void tear_down(struct trial *trial)
 
 /* The two processes */
 
-/* Only the parent takes signals, the terminal's included, so that the child always cleans up. */
+/*
+ * Does the work in a session of its own. Only the parent takes signals, so the child always cleans
+ * up.
+ */
 static _Noreturn void run_child(struct trial *trial, int (*work)(struct trial *, void *),
 				void *context)
 {

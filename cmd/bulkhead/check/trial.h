@@ -45,10 +45,10 @@ int trial_start(const struct trial *trial, const char *const *words, struct tria
 /* Ends its input and waits for it. If it fails, err has what it said. */
 int trial_finish(const struct trial *trial, struct trial_command *command, struct bh_err *err);
 
-/* Both of those. */
+/* Starts a command and waits for it. */
 int trial_do(const struct trial *trial, const char *const *words, struct bh_err *err);
 
-/* The first warning that it has logged, or NULL. The caller frees it. */
+/* Returns the first warning that a command has logged, or NULL. The caller frees it. */
 char *trial_warning(const struct trial_command *command);
 
 /* Kills it if it still runs. Suits bh_auto. */

@@ -11,7 +11,9 @@ struct policy_args {
 	const char *address;
 };
 
-/* A word with no slash and no dot is the name of an installed policy. */
+/*
+ * Loads the denials and the named policy. A word with no slash and no dot names an installed one.
+ */
 static int load(struct policy *policy, const char *word, struct bh_err *err)
 {
 	Policy__File *file = NULL;
@@ -30,7 +32,7 @@ static int load(struct policy *policy, const char *word, struct bh_err *err)
 	return 0;
 }
 
-/* As they were understood, which is not always as they were written. */
+/* Prints rules as they were understood, which is not always as they were written. */
 static void print_rules(const char *verb, char *const *rules, size_t count)
 {
 	char text[POLICY_RULE_TEXT_SIZE];

@@ -10,12 +10,12 @@
 #define SYSTEMD_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define UNCOVERED "bulkhead is Docker's default runtime, but builds are not covered"
 
-int setup_builds_plan(const char *file, const char *settings, struct setup_builds *out,
+int setup_builds_plan(const char *file, const char *config, struct setup_builds *out,
 		      struct bh_err *err)
 {
 	bh_auto(bh_freep) char *absolute = bh_absolute_path(file);
 
-	out->script = setup_docker_default_script(settings);
+	out->script = setup_docker_default_script(config);
 	if (!out->script)
 		return 0;
 	if (!absolute)
@@ -30,7 +30,7 @@ int setup_builds_plan(const char *file, const char *settings, struct setup_build
 	out->drop_in = bh_format("# From `bulkhead setup docker --default`, which rewrites it.\n"
 				 "[Service]\nEnvironment=%s\n",
 				 out->environment);
-	out->pid_file = setup_docker_pid_file(settings);
+	out->pid_file = setup_docker_pid_file(config);
 	return 0;
 }
 
@@ -53,7 +53,7 @@ static bool file_holds(const char *path, const char *text)
 	       bh_streq(bh_buf_text(&found), text);
 }
 
-/* False if no dockerd runs, or we may not look at it. */
+/* Reads dockerd's environment. Returns false if none runs, or we may not look at it. */
 static bool read_dockerd_environment(const char *pid_file, struct bh_buf *out)
 {
 	bh_auto(bh_buf_free) struct bh_buf pid = { 0 };

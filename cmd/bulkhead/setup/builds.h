@@ -18,8 +18,11 @@ struct setup_builds {
 	char *pid_file;
 };
 
-/* settings is the text of the daemon.json at file. *out needs setup_builds_free either way. */
-int setup_builds_plan(const char *file, const char *settings, struct setup_builds *out,
+/*
+ * Plans the files that cover builds. config is the text of the daemon.json at file. *out needs
+ * setup_builds_free even after a failure.
+ */
+int setup_builds_plan(const char *file, const char *config, struct setup_builds *out,
 		      struct bh_err *err);
 void setup_builds_free(struct setup_builds *builds);
 

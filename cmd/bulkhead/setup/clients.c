@@ -44,9 +44,9 @@ static char *script_with_arguments(const char *path, struct json_node *arguments
 	return setup_script(words, 1 + count);
 }
 
-char *setup_docker_default_script(const char *settings)
+char *setup_docker_default_script(const char *daemon_json)
 {
-	bh_auto(json_tree_freep) struct json_node *root = parse_json(settings);
+	bh_auto(json_tree_freep) struct json_node *root = parse_json(daemon_json);
 	const char *name = json_node_text(root, "default-runtime");
 	struct json_node *runtime = json_node_get(json_node_get(root, "runtimes", JSON_NODE_OBJECT),
 						  name, JSON_NODE_OBJECT);
@@ -64,21 +64,21 @@ char *setup_docker_default_script(const char *settings)
 	return NULL;
 }
 
-char *setup_docker_pid_file(const char *settings)
+char *setup_docker_pid_file(const char *daemon_json)
 {
-	bh_auto(json_tree_freep) struct json_node *root = parse_json(settings);
+	bh_auto(json_tree_freep) struct json_node *root = parse_json(daemon_json);
 
 	return bh_strdup(json_node_text(root, "pidfile") ?: "/var/run/docker.pid");
 }
 
-/* The last --policy counts, so other arguments can stay before it. */
+/* Appends --policy to the runtime's arguments. The last one counts, so the others can stay. */
 static int set_docker_policy(struct json_node *runtime, const char *policy, struct bh_err *err)
 {
 	struct json_node *arguments = json_node_ensure(runtime, "runtimeArgs", JSON_NODE_ARRAY);
 	size_t count = json_node_count(arguments);
 
 	if (!arguments)
-		return bh_refuse(err, EINVAL, "runtimeArgs cannot be an array there");
+		return bh_refuse(err, EINVAL, "runtimeArgs is not an array: correct it");
 	if (count >= 2 && bh_streq(json_node_item_text(arguments, count - 2), "--policy") &&
 	    bh_streq(json_node_item_text(arguments, count - 1), policy))
 		return 0;
@@ -94,7 +94,7 @@ static int set_docker_default(const char *old, struct json_node *root,
 	struct json_node *name = json_node_ensure(root, "default-runtime", JSON_NODE_STRING);
 
 	if (!name)
-		return bh_refuse(err, EINVAL, "default-runtime cannot be a string there");
+		return bh_refuse(err, EINVAL, "default-runtime is not a string: correct it");
 	/* A default that is already bulkhead may have a policy, which it must not lose. */
 	if (!present || wanted->policy)
 		json_node_set_text(name, wanted->name);
@@ -114,10 +114,13 @@ static int merge_docker(const char *old, const struct setup_runtime *wanted, str
 	if (!root)
 		return bh_err_result(err);
 	if (!value)
-		return bh_refuse(err, EINVAL, "runtimes.%s.path cannot be a string there",
-				 wanted->name);
+		return bh_refuse(
+			err, EINVAL,
+			"runtimes.%s.path cannot be set, since part of it has another type: correct that",
+			wanted->name);
 	if (json_node_get(runtime, "runtimeType", JSON_NODE_ANY))
-		return bh_refuse(err, EEXIST, "runtimes.%s already has a runtimeType",
+		return bh_refuse(err, EEXIST,
+				 "runtimes.%s already has a runtimeType: remove that runtime first",
 				 wanted->name);
 	json_node_set_text(value, wanted->path);
 	if ((wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
@@ -160,7 +163,7 @@ static bool toml_has(const struct toml *toml, const char *parts)
 	return toml_mentions(toml->before, parts) || toml_mentions(toml->after, parts);
 }
 
-/* The rest of the file may not define the table that the block will. */
+/* Splits a file around our block, and refuses one that defines the block's table elsewhere. */
 static int toml_split(const char *old, const char *table, struct toml *out, struct bh_err *err)
 {
 	const char *start = strstr(old, BLOCK_START),
@@ -168,7 +171,9 @@ static int toml_split(const char *old, const char *table, struct toml *out, stru
 	int size = (int)(start ? (size_t)(start - old) : strlen(old));
 
 	if (start && !end)
-		return bh_refuse(err, EINVAL, "the settings from an earlier setup have no end");
+		return bh_refuse(
+			err, EINVAL,
+			"the block from an earlier setup has lost its last line: remove the block");
 	out->before = bh_format("%.*s%s", size, old, size && old[size - 1] != '\n' ? "\n" : "");
 	out->after = end ? end + strcspn(end, "\n") : "\n";
 	if (toml_has(out, table))
@@ -176,7 +181,7 @@ static int toml_split(const char *old, const char *table, struct toml *out, stru
 	return 0;
 }
 
-/* The block keeps its place: keys that follow it belong to its last table. */
+/* Puts the block back in its old place, since keys that follow it belong to its last table. */
 static void toml_join(const struct toml *toml, const char *block, struct bh_buf *out)
 {
 	bh_buf_printf(out, "%s" BLOCK_START "\n%s" BLOCK_END "%s", toml->before, block,
@@ -215,7 +220,7 @@ static int merge_crio(const char *old, const struct setup_runtime *runtime, stru
 	return merge_toml(old, "runtimes.bulkhead", block, out, err);
 }
 
-/* The text after "key =" above the first table, or NULL. */
+/* Returns the text after "key =" above the first table, or NULL. */
 static const char *toml_top_value(const char *text, const char *key)
 {
 	for (const char *line = text; *line; line += strcspn(line, "\n")) {
@@ -231,7 +236,10 @@ static const char *toml_top_value(const char *text, const char *key)
 	return NULL;
 }
 
-/* Before 2.0, naming any runtime drops the built-in one. What we once added stays. */
+/*
+ * Whether our block must define runc: before containerd 2.0, naming any runtime drops the built-in
+ * one. A definition that we once added stays.
+ */
 static bool must_define_runc(const char *text, const struct toml *toml)
 {
 	if (!toml_has(toml, "containerd.runtimes"))

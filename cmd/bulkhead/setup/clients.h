@@ -1,4 +1,6 @@
-/* How each client's settings come to name bulkhead. These functions only transform text. */
+/*
+ * Edits each client's configuration so that it names bulkhead. These functions only transform text.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -25,14 +27,14 @@ struct setup_client {
 		     struct bh_err *err);
 };
 
-/* NULL if there is none of that name. */
+/* Returns the client of that name, or NULL. */
 const struct setup_client *setup_find_client(const char *name);
 
-/* A shell script that runs these words, and then its own arguments. The caller frees it. */
+/* Returns a shell script that runs these words, and then its own arguments. The caller frees it. */
 char *setup_script(const char *const *words, size_t count);
 
 /* The same for the default runtime in a daemon.json, or NULL if that is not bulkhead. */
-char *setup_docker_default_script(const char *settings);
+char *setup_docker_default_script(const char *daemon_json);
 
-/* Where a dockerd with that daemon.json writes its pid. The caller frees it. */
-char *setup_docker_pid_file(const char *settings);
+/* Returns the path of the pid file of a dockerd with that daemon.json. The caller frees it. */
+char *setup_docker_pid_file(const char *daemon_json);

@@ -24,13 +24,15 @@ static int find_program(const char *name, char **out, struct bh_err *err)
 		return bh_fail(err, errno, "find this program");
 	/* The path goes between quotes as it is. */
 	if (strpbrk(self, "\"\\\n"))
-		return bh_refuse(err, EINVAL, "the path %s has a quote, backslash or newline",
-				 self);
+		return bh_refuse(
+			err, EINVAL,
+			"the path %s has a quote, backslash or newline: install bulkhead elsewhere",
+			self);
 	*out = bh_format("%s/%s", dirname(self), name);
 	return 0;
 }
 
-static int read_settings(const char *file, struct bh_buf *out, struct bh_err *err)
+static int read_config(const char *file, struct bh_buf *out, struct bh_err *err)
 {
 	int result = bh_read_file(AT_FDCWD, file, BH_MIB, out, err);
 
@@ -48,7 +50,7 @@ static int create_file(const char *file, const char *text, mode_t mode, struct b
 	return bh_replace_file_synced(file, text, strlen(text), mode, err);
 }
 
-/* The old file itself becomes the backup, and no earlier backup is lost. */
+/* Keeps the old file under a new name, which no earlier backup has. */
 static int back_up(const char *file, struct bh_err *err)
 {
 	for (unsigned number = 0;; number++) {
@@ -65,8 +67,8 @@ static int back_up(const char *file, struct bh_err *err)
 	}
 }
 
-/* A symlink, a mode and an owner all stay as they are. */
-static int write_settings(const char *file, const char *text, struct bh_err *err)
+/* Replaces a client's file, and keeps its symlink, its mode and its owner. */
+static int write_config(const char *file, const char *text, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *target = realpath(file, NULL);
 	struct stat old;
@@ -118,7 +120,10 @@ static int put_own_file(const struct setup *setup, const char *path, const char 
 	return 0;
 }
 
-/* Podman remembers a container's runtime but not its flags, so a script has to hold the policy. */
+/*
+ * Writes a script that holds the policy, since Podman remembers a container's runtime but not its
+ * flags.
+ */
 static int wrap_for_podman(struct setup *setup, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *file = bh_absolute_path(setup->file);
@@ -206,7 +211,7 @@ static int put_settings(struct setup *setup, struct bh_err *err)
 	}
 	if (bh_streq(bh_buf_text(&setup->old), text)) {
 		printf("%s is already set up\n", setup->file);
-	} else if (write_settings(setup->file, text, err) < 0) {
+	} else if (write_config(setup->file, text, err) < 0) {
 		return bh_err_result(err);
 	} else {
 		printf("Wrote %s\n", setup->file);
@@ -233,7 +238,7 @@ static int setup_run(const struct cli_call *call, struct bh_err *err)
 	setup.file = choose_file(&setup);
 	setup.name = policy ? bh_format("bulkhead-%s", policy) : bh_strdup("bulkhead");
 	if (find_program(setup.client->program, &setup.program, err) < 0 ||
-	    read_settings(setup.file, &setup.old, err) < 0 ||
+	    read_config(setup.file, &setup.old, err) < 0 ||
 	    (policy && is_for(&setup, "podman") && wrap_for_podman(&setup, err) < 0) ||
 	    merge(&setup, err) < 0 || (is_for(&setup, "docker") && cover_builds(&setup, err) < 0))
 		return bh_err_result(err);

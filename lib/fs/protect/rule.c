@@ -90,7 +90,7 @@ static enum fs_verdict match_git(const char *path)
 	enum policy_match found = *path ? policy_git_match(path) : POLICY_MATCH_NONE;
 
 	if (found != POLICY_MATCH_NONE)
-		return found == POLICY_MATCH_WAY ? FS_ANCESTOR : FS_PROTECTED;
+		return found == POLICY_MATCH_ANCESTOR ? FS_ANCESTOR : FS_PROTECTED;
 	return strcasestr(path, "/.git/") ? FS_POSSIBLE_ANCESTOR : FS_UNPROTECTED;
 }
 
@@ -109,7 +109,7 @@ static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 		if (found == POLICY_MATCH_PROTECTED)
 			return FS_PROTECTED;
 		if (verdict == FS_UNPROTECTED &&
-		    (found == POLICY_MATCH_WAY || policy_pattern_spans(*pattern, path)))
+		    (found == POLICY_MATCH_ANCESTOR || policy_pattern_spans(*pattern, path)))
 			verdict = FS_POSSIBLE_ANCESTOR;
 	}
 	return verdict;

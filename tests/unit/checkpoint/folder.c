@@ -89,7 +89,7 @@ static void what_a_hostile_guest_leaves_is_refused_and_replaces_nothing(void **u
 	assert_refused(image, "over its limit of 3 files");
 	image = draft("a", NULL);
 	put(image->files_fd, "\033[2J", "");
-	assert_refused(image, "unfit name");
+	assert_refused(image, "a name that criu would not use");
 	assert_string_equal(inspect("a"), "whole");
 }
 

@@ -46,7 +46,7 @@ static void folders_on_the_way_are_told_apart(void **unused)
 {
 	assert_all(
 		(const char *[]){ ".git", "sub/.git", ".git/modules", ".github", ".config", NULL },
-		POLICY_MATCH_WAY);
+		POLICY_MATCH_ANCESTOR);
 }
 
 static void stars_stay_within_a_part(void **unused)
