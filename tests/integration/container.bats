@@ -27,7 +27,7 @@ DESCRIBE='
 
 # Go raises its soft limit on files as it starts, and on a slow host that can undo what runc has just set.
 mend_runcs_race() {
-	if [[ $RUNTIME == runc ]]; then sed 's/^files: 8[78]$/files: 77/'; else cat; fi
+	edit_runcs 's/^files: 8[78]$/files: 77/'
 }
 
 credentials() {
@@ -226,11 +226,12 @@ bad_programs() {
 	try rt create --bundle bundle c1 </dev/null
 	args sleep 100000
 	launch c1
+	# Both edits make later releases answer as runc 1.1.5 does, whose words every Docker knows.
 	for program in missing /missing /etc/passwd /etc /etc/passwd/x; do
 		try rt exec c1 "$program" </dev/null
-	done
+	done | edit_runcs 's/is a directory/permission denied/'
 	try rt exec --cwd /missing c1 true </dev/null
-	try rt exec c1 garbage </dev/null
+	try rt exec c1 garbage </dev/null | edit_runcs 's/^status 255/status 1/'
 }
 
 @test "a program that cannot run fails in the words of runc" {

@@ -22,9 +22,18 @@ trace_only_tests() {
 	trap '[[ $BASH_SOURCE == "$LIB"/* || $BASH_SOURCE == "$BATS_ROOT"/lib*/bats* ]] || bats_debug_trap "$BASH_SOURCE"' DEBUG
 }
 
+# bats's watchdog misses the end of a test that is over before it has begun to wait, and then holds
+# up the whole file until its timeout.
+await_watchdog() {
+	while [[ -e /proc/${BATS_killer_pid:-none} && $(<"/proc/$BATS_killer_pid/stat") == *') '[RD]* ]]; do
+		sleep 0.01
+	done
+}
+
 # A file that defines setup or teardown itself calls these from them.
 common_setup() {
 	trace_only_tests
+	await_watchdog
 	cd "$BATS_TEST_TMPDIR" || return
 	STATE=$BATS_TEST_TMPDIR/state
 }
@@ -138,6 +147,12 @@ same_as_runc() {
 	[[ -s $folder.runc ]] || fail "$1 printed nothing to compare"
 	diff -u "$folder.runc" "$folder.bulkhead" || return
 	output=$(<"$folder.bulkhead")
+}
+
+# edit_runcs SCRIPT: for same_as_runc, where runc's releases or runs disagree. Copies stdin, and under
+# runc edits it with sed.
+edit_runcs() {
+	if [[ $RUNTIME == runc ]]; then sed -E "$1"; else cat; fi
 }
 
 # settings FILTER: gives this test a copy of the settings file, edited by jq.
