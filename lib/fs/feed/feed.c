@@ -354,15 +354,26 @@ static bool removes(const struct fs_change *change, const struct fs_node *dir, c
 	return change && change->kind == FS_FEED_REMOVE && is_at(change, dir, name);
 }
 
-bool fs_feed_will_remove(struct fs_feed *feed, const struct fs_node *dir, const char *name)
+/* Searches a queue from its newest change, since a lookup races with those. */
+static bool has_removal(const struct fs_change *queue, const struct fs_node *dir, const char *name)
 {
-	const struct fs_change *change = feed->changes;
+	const struct fs_change *change = queue;
 
-	for (unsigned i = 0; change && i < SEARCH_DEPTH; change = change->next, i++) {
+	for (unsigned i = 0; queue && i < SEARCH_DEPTH; i++) {
+		change = change->prev;
 		if (removes(change, dir, name))
 			return true;
+		if (change == queue)
+			break;
 	}
-	return removes(feed->replaying, dir, name);
+	return false;
+}
+
+/* A late removal counts too: the guest keeps its old names until the sweep has reached them. */
+bool fs_feed_will_remove(struct fs_feed *feed, const struct fs_node *dir, const char *name)
+{
+	return removes(feed->replaying, dir, name) || has_removal(feed->changes, dir, name) ||
+	       has_removal(feed->late, dir, name);
 }
 
 bool fs_feed_is_inspecting_waiters(const struct fs_feed *feed)

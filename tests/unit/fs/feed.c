@@ -182,6 +182,19 @@ static void a_lookup_that_came_by_an_old_symlink_is_retried_once(void **unused)
 	assert_int_equal(ask(FUSE_LOOKUP, old, .name = "key")->error, 0);
 }
 
+static void a_lookup_by_an_old_symlink_is_retried_while_the_guest_is_behind(void **unused)
+{
+	uint64_t old;
+
+	assert_true(host("mkdir old new; touch old/key new/key; ln -s old data"));
+	old = walk("old");
+	assert_true(host("ln -s new tmp; mv -T tmp data; rm old/key; seq 300 | xargs mkfifo"));
+	assert_int_equal(ask(FUSE_LOOKUP, old, .name = "other")->error, 0);
+	assert_true(host("sleep .5; touch last"));
+	assert_int_equal(ask(FUSE_LOOKUP, old, .name = "another")->error, 0);
+	assert_int_equal(ask(FUSE_LOOKUP, old, .name = "key")->error, -ESTALE);
+}
+
 static void a_thread_that_is_retrying_gets_no_second_estale(void **unused)
 {
 	uint64_t file, handle;
@@ -333,6 +346,7 @@ int main(void)
 		kernel_test(catching_up_waits_until_the_last_change_is_replayed),
 		kernel_test(replaying_a_change_leaves_the_host_alone),
 		kernel_test(a_lookup_that_came_by_an_old_symlink_is_retried_once),
+		kernel_test(a_lookup_by_an_old_symlink_is_retried_while_the_guest_is_behind),
 		kernel_test(a_thread_that_is_retrying_gets_no_second_estale),
 		kernel_test(too_many_changes_become_one_order_to_drop_everything),
 		kernel_test(the_watchers_of_a_change_that_was_not_replayed_are_told),
