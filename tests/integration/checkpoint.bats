@@ -203,7 +203,7 @@ begin_stalled() {
 
 @test "as under runc, limits are the bundle's and not an update's, and rlimits are the checkpoint's" {
 	bundle
-	shell 'ulimit -n 77; dd if=/dev/zero of=/dev/shm/big bs=1M count=40; echo ready; exec sleep 100000'
+	shell 'ulimit -n 77; dd if=/dev/zero of=/dev/shm/big bs=1M count=40; echo ready; exec tail -f /dev/null'
 	spec '.linux.resources += {memory: {limit: (64 * 1048576)}, pids: {limit: 2}}'
 	launch_counter
 	rt update --pids-limit 50 c0
@@ -211,7 +211,7 @@ begin_stalled() {
 	restore c1
 	run -0 rt exec c1 grep -hE '^([0-9]|Max open files)' /sys/fs/cgroup/{memory,pids}.max /proc/1/limits
 	assert_lines "$(tr -s ' ' <<<"$output")" $((64 << 20)) 2 'Max open files 77 77 files '
-	assert_contains "$(rt ps c1)" "sleep 100000"
+	assert_contains "$(rt ps c1)" "tail -f"
 	rt delete --force c1
 
 	spec '.linux.resources.memory.limit = 24 * 1048576'

@@ -68,7 +68,7 @@ background_jobs() {
 
 @test "a checkpoint waits for a slow reader, and fails if output or input would be lost" {
 	bundle
-	shell 'seq 30000; touch /written; until [ -e /read ]; do sleep 0.1; done; read -r line; touch /$line; exec sleep 100000'
+	shell 'seq 30000; touch /written; until [ -e /read ]; do sleep 0.1; done; read -r line; touch /$line; exec tail -f /dev/null'
 	mkfifo pipe input
 	(until [[ -e begin ]]; do sleep 0.1; done && cat >first) <pipe 3>&- 4>&- &
 	reader=$!

@@ -59,7 +59,7 @@ def namespaces(process):
 
 def migrate():
     old = Pod(name="old").start()
-    waiter = old.create("waiter", "n=kept; trap 'echo $n; exit 3' USR1; sleep 100000 & wait", share_pids(old)).start()
+    waiter = old.create("waiter", "n=kept; trap 'echo $n; exit 3' USR1; tail -f /dev/null & wait", share_pids(old)).start()
     sink = launch(old, "sink", python(SINK))
     sender = launch(old, "sender", python(SENDER))
     checkpoint(waiter)

@@ -22,18 +22,9 @@ trace_only_tests() {
 	trap '[[ $BASH_SOURCE == "$LIB"/* || $BASH_SOURCE == "$BATS_ROOT"/lib*/bats* ]] || bats_debug_trap "$BASH_SOURCE"' DEBUG
 }
 
-# bats's watchdog misses the end of a test that is over before it has begun to wait, and then holds
-# up the whole file until its timeout.
-await_watchdog() {
-	while [[ -e /proc/${BATS_killer_pid:-none} && $(<"/proc/$BATS_killer_pid/stat") == *') '[RD]* ]]; do
-		sleep 0.01
-	done
-}
-
 # A file that defines setup or teardown itself calls these from them.
 common_setup() {
 	trace_only_tests
-	await_watchdog
 	cd "$BATS_TEST_TMPDIR" || return
 	STATE=$BATS_TEST_TMPDIR/state
 }
