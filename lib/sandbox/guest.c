@@ -246,14 +246,28 @@ static void declare_booting(struct sandbox *sandbox)
 	sandbox->phase = GUEST_BOOTING;
 }
 
+static int adopt(void *sandbox, pid_t pid, struct bh_err *err)
+{
+	return sandbox_adopt(sandbox, pid, err);
+}
+
+static bool is_stopping(void *context)
+{
+	struct sandbox *sandbox = context;
+	bh_guard(&sandbox->lock);
+
+	return sandbox->stopping;
+}
+
 static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 {
 	const struct settings *settings = sandbox->settings;
 	struct vm_config config = settings_vm_config(settings, sandbox->engine);
 	struct vm *vm;
 
-	config.adopt = resources_adopt;
-	config.context = sandbox->resources;
+	config.adopt = adopt;
+	config.is_cancelled = is_stopping;
+	config.context = sandbox;
 	config.has_disk = sandbox->disk.first_layers;
 	if (settings_check_files(settings, err) < 0)
 		return bh_err_result(err);

@@ -68,6 +68,8 @@ int vm_launch(const struct vm_config *config, struct vm **out, struct bh_err *er
 		return resume(config, &files, out, err);
 	if (err->code == ETIME) /* a second boot would only double the wait */
 		return bh_err_result(err);
+	if (config->is_cancelled && config->is_cancelled(config->context))
+		return bh_err_result(err);
 	bh_warn("booting without a template: %s", err->text);
 	return boot(config, out, err);
 }

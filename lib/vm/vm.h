@@ -38,6 +38,8 @@ struct vm_config {
 
 	/* Called for each new process before it does any work: the moment to put it in a cgroup. */
 	int (*adopt)(void *context, pid_t pid, struct bh_err *err);
+	/* Optional. Asked while a template is made or waited for; true makes the launch fail. */
+	bool (*is_cancelled)(void *context);
 	void *context;
 };
 

@@ -190,3 +190,17 @@ make_silent_template() {
 	refute grep -F "$CACHE" "/proc/$(vm_pids)/maps"
 	assert_equal "$(rt exec private echo alive)" alive
 }
+
+# bats test_tags=emulation-only
+@test "a create that waits for a template is cancelled at once, and leaves no failed one" {
+	local creator
+	bundle
+	bulkhead --root "$STATE" create --bundle "$BUNDLE" c1 </dev/null &>out 3>&- 4>&- &
+	creator=$!
+	await compgen -G "$CACHE/*/pages"
+	rt delete --force c1
+	wait "$creator" && fail "the create succeeded"
+	assert_contains "$(<out)" 'was cancelled'
+	assert_nothing_left
+	assert_equal "$(find "$CACHE" -type f)" ''
+}

@@ -15,6 +15,7 @@
 #define FAILURE_MARK "failed"
 #define RETRY_AFTER_S 60
 #define LOCK_POLL_MS 20
+#define CANCEL_POLL_MS 100
 #define REJECT_WAIT_MS 200 /* for a lock that is only held for a look */
 #define TEMPLATES_KEPT 32
 /* No supervisor uses it, so no clone meets what is left of its connection. */
@@ -69,7 +70,15 @@ static int slot_open(struct slot *slot, const struct vm_config *config, struct b
 	return 0;
 }
 
-static int slot_lock(struct slot *slot, int timeout_ms, struct bh_err *err)
+static int check_cancelled(const struct vm_config *config, struct bh_err *err)
+{
+	if (config->is_cancelled && config->is_cancelled(config->context))
+		return bh_refuse(err, ECANCELED, "the launch was cancelled");
+	return 0;
+}
+
+static int slot_lock(struct slot *slot, const struct vm_config *config, int timeout_ms,
+		     struct bh_err *err)
 {
 	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
 
@@ -79,6 +88,8 @@ static int slot_lock(struct slot *slot, int timeout_ms, struct bh_err *err)
 		if (bh_left_ms(deadline_ms) == 0)
 			return bh_refuse(err, ETIMEDOUT, "template %s is still being made",
 					 slot->name);
+		if (check_cancelled(config, err) < 0)
+			return bh_err_result(err);
 		poll(NULL, 0, LOCK_POLL_MS);
 	}
 	return 0;
@@ -156,16 +167,22 @@ static bool slot_failed_lately(const struct slot *slot)
  * Waits until the guest has booted. The agent closes a connection that says nothing, which shows
  * that it waits for the next.
  */
-static int await_agent(struct vm *vm, int timeout_ms, struct bh_err *err)
+static int await_agent(struct vm *vm, const struct vm_config *config, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = vm_connect(vm, PROBE_PORT, AGENT__PORT__PORT_RPC, true, err);
+	int timeout_ms = vm_boot_timeout_ms(config);
+	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
 	char tail[1024];
 
 	if (fd < 0)
 		return vm_explain_failure(vm, err);
 	shutdown(fd, SHUT_WR);
-	if (bh_wait_fd(fd, 0, timeout_ms) >= 0)
-		return 0;
+	do {
+		if (bh_wait_fd(fd, 0, CANCEL_POLL_MS) >= 0)
+			return 0;
+		if (check_cancelled(config, err) < 0)
+			return bh_err_result(err);
+	} while (bh_left_ms(deadline_ms) != 0);
 	vm_log_tail(vm, tail, sizeof(tail));
 	return bh_refuse(err, ETIME, "the guest did not boot within %d s%s%s", timeout_ms / 1000,
 			 *tail ? ": " : "", tail);
@@ -176,8 +193,7 @@ static int boot_and_save(const struct vm_config *config, const struct template_f
 {
 	bh_auto(vm_freep) struct vm *vm = NULL;
 
-	if (vm_spawn(config, NULL, &vm, err) < 0 ||
-	    await_agent(vm, vm_boot_timeout_ms(config), err) < 0)
+	if (vm_spawn(config, NULL, &vm, err) < 0 || await_agent(vm, config, err) < 0)
 		return bh_err_result(err);
 	if (vm_save(vm, files, vm_boot_timeout_ms(config), err) < 0)
 		return err->code == EPIPE ? vm_explain_failure(vm, err) : bh_err_result(err);
@@ -228,7 +244,7 @@ static int slot_build(struct slot *slot, const struct vm_config *config, struct 
 	if (template_prune(config->template_dir, TEMPLATES_KEPT - 1, &removed, err) < 0)
 		bh_info("prune templates: %s", err->text);
 	if (slot_fill(slot, config, err) < 0) {
-		if (err->code == ECANCELED) /* its VM was killed from outside */
+		if (err->code == ECANCELED) /* by our caller, or its VM was killed from outside */
 			slot_empty(slot);
 		else
 			slot_fail(slot, err->text);
@@ -253,7 +269,7 @@ static int obtain(struct slot *slot, const struct vm_config *config, bool insist
 			return bh_err_result(err);
 		if (template_open_sealed(slot->dir_fd, &slot->recipe, out))
 			return 0;
-		if (slot_lock(slot, vm_boot_timeout_ms(config), err) < 0)
+		if (slot_lock(slot, config, vm_boot_timeout_ms(config), err) < 0)
 			return bh_err_result(err);
 	} while (slot_was_pruned(slot));
 	if (template_open_sealed(slot->dir_fd, &slot->recipe, out))
@@ -299,7 +315,8 @@ void template_reject(const struct vm_config *config, const struct template_files
 	struct bh_err err;
 	struct stat state;
 
-	if (slot_open(&slot, config, &err) == 0 && slot_lock(&slot, REJECT_WAIT_MS, &err) == 0 &&
+	if (slot_open(&slot, config, &err) == 0 &&
+	    slot_lock(&slot, config, REJECT_WAIT_MS, &err) == 0 &&
 	    fstat(files->state_fd, &state) == 0 && state.st_nlink > 0)
 		slot_fail(&slot, reason);
 }
