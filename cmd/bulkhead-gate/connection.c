@@ -64,7 +64,10 @@ static int check_host(struct http_filter *filter, const char *name, struct bh_er
 			 name ?: "an address", c->secret_host);
 }
 
-/* Only ever over TLS: in the clear, nothing would prove who the server is. */
+/*
+ * Looks up the secrets for the host. It is called only for TLS: in the clear, nothing would prove
+ * who the server is.
+ */
 static bool find_secrets(struct connection *c)
 {
 	const Policy__Injection *secret;
@@ -79,7 +82,10 @@ static bool find_secrets(struct connection *c)
 	return c->secrets;
 }
 
-/* The guest's side first, so that it can be told if the server is not to be trusted. */
+/*
+ * Terminates TLS on both sides: the guest's first, so that it can be told if the server is not
+ * trusted.
+ */
 static int end_tls(struct connection *c, struct bh_err *err)
 {
 	c->http.sniff = false;
@@ -150,7 +156,7 @@ static int read_chunk(struct connection *c, struct flow *flow, struct bh_err *er
 	return 1;
 }
 
-/* The guest's frames go on after its data, to say what became of ours. */
+/* Reads the frames that follow the guest's data, which say what became of ours. */
 static int read_last_frames(struct connection *c)
 {
 	ssize_t size = channel_read_raw(&c->guest, c->chunk, sizeof(c->chunk));
@@ -160,7 +166,7 @@ static int read_last_frames(struct connection *c)
 	return size > 0;
 }
 
-/* Returns what read_chunk does. */
+/* Takes one step in one direction: a write, a read or an end. Returns what read_chunk does. */
 static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
 {
 	if (flow->unsent.size) {
@@ -182,7 +188,10 @@ static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
 	return 1;
 }
 
-/* A side that has hung up is always ready, so it is watched only while something waits for it. */
+/*
+ * Waits until either side is ready. One that has hung up always is, so it is watched only while
+ * something waits for it.
+ */
 static void await_progress(struct connection *c)
 {
 	struct relay_stream *stream = &c->link.stream;
@@ -204,7 +213,7 @@ static void await_progress(struct connection *c)
 	relay_socket_note(socket, sides[1].revents);
 }
 
-/* Returns -errno for a refusal. */
+/* Copies in both directions until the connection ends. Returns -errno for a refusal. */
 static int carry(struct connection *c, struct bh_err *err)
 {
 	c->out = (struct flow){ &c->guest, &c->server };

@@ -19,7 +19,7 @@ bool decide_may_look_up(const char *name, struct policy_reason *why)
 	return policy_may_look_up(gate_policy, name, why);
 }
 
-/* to and name may be NULL. */
+/* Sends a decision to the supervisor. to and name may be NULL. */
 static void report(Gate__Event__Kind kind, bool allowed, const struct net_endpoint *to,
 		   const char *name, const char *reason)
 {

@@ -122,7 +122,7 @@ static int make_root(struct bh_err *err)
 	bh_auto(bh_closep) int root_fd = -1;
 
 	if (!resolver)
-		return bh_refuse(err, EPROTO, "the resolver's settings did not arrive");
+		return bh_refuse(err, EPROTO, "the resolver's files did not arrive");
 	if (jail_enter_root(NULL, 0, &root_fd, err) < 0)
 		return bh_err_result(err);
 	return gate_policy ? names_configure(root_fd, resolver, err) : 0;

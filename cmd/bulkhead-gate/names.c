@@ -17,7 +17,7 @@
 #define SEPARATORS " \t\r"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* The latest last. */
+/* The addresses that lookups have given, with their names. The latest is last. */
 static struct known {
 	struct in6_addr address;
 	char *name;
@@ -54,7 +54,10 @@ bool names_of(const struct in6_addr *address, unsigned index, char out[static BH
 	return false;
 }
 
-/* Returns a DNS response code. Both families, or a name with one would seem not to exist. */
+/*
+ * Looks a name up, and returns a DNS response code. It asks for both families, or a name that has
+ * only one would seem not to exist.
+ */
 static int resolve(const char *name, struct net_endpoint *out, size_t *count)
 {
 	struct addrinfo *found;
@@ -90,7 +93,10 @@ void names_answer(const void *data, size_t size, struct bh_buf *out)
 	dns_answer_write(&query, code, addresses, count, out);
 }
 
-/* A container finds these in its own /etc/hosts, and never asks us. */
+/*
+ * Remembers the names on a line of /etc/hosts, which a container finds in its own copy without
+ * asking us.
+ */
 static void remember_hosts_line(char *line)
 {
 	const char *word = strtok_r(strsep(&line, "#"), SEPARATORS, &line);

@@ -8,10 +8,10 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "digest.h"
-#include "image/unpacker.h"
 #include "jail/jail.h"
 #include "json/json.h"
 #include "manifest.h"
+#include "protocol/unpacker.h"
 #include "unpack.h"
 
 #define MANIFEST_FILE "manifest.json"

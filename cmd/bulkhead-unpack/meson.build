@@ -11,7 +11,7 @@ manifest_proto = custom_target(
 )
 
 unpack_uses = [
-  image_dep,
+  protocol_dep,
   dependency('com_err'),
   dependency('ext2fs', version: '>= 1.46'),
   dependency('libarchive'),

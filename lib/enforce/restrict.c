@@ -13,7 +13,10 @@
 #define PLACEHOLDER "bulkhead-placeholder"
 #define TRUST_SIZE_MAX (8 * BH_MIB)
 
-/* Zero or less is no limit, as engines write it. */
+/*
+ * Lowers a limit to most. Zero or less is no limit, as Docker writes it. An unset one is set only
+ * with fill.
+ */
 static void lower(protobuf_c_boolean *has, int64_t *value, int64_t most, bool fill)
 {
 	if (*has && *value != 0 ? *value > 0 && *value <= most : !fill)
@@ -30,15 +33,15 @@ static bool need(void *part, const ProtobufCMessageDescriptor *descriptor, bool 
 	return *(void **)part != NULL;
 }
 
-static void confine_memory(Oci__Memory *memory, int64_t most, bool fill)
+static void limit_memory(Oci__Memory *memory, int64_t most, bool fill)
 {
 	lower(&memory->has_limit, &memory->limit, most, fill);
 	if (memory->reservation > most)
 		memory->reservation = most;
 }
 
-/* A quota means nothing without its period, so the two change together. */
-static void confine_cpu(Oci__Cpu *cpu, uint32_t millis, bool fill)
+/* Lowers the CPU quota. It means nothing without its period, so the two are set together. */
+static void limit_cpu(Oci__Cpu *cpu, uint32_t millis, bool fill)
 {
 	if (!fill && !cpu->quota && !cpu->period)
 		return;
@@ -101,9 +104,9 @@ void restrict_resources(const struct policy *policy, Oci__Resources **resources,
 		return;
 	r = *resources;
 	if (limits.memory_mib && need(&r->memory, &oci__memory__descriptor, fill))
-		confine_memory(r->memory, (int64_t)(limits.memory_mib * BH_MIB), fill);
+		limit_memory(r->memory, (int64_t)(limits.memory_mib * BH_MIB), fill);
 	if (limits.cpu_millis && need(&r->cpu, &oci__cpu__descriptor, fill))
-		confine_cpu(r->cpu, limits.cpu_millis, fill);
+		limit_cpu(r->cpu, limits.cpu_millis, fill);
 	if (limits.pids && need(&r->pids, &oci__pids__descriptor, fill))
 		lower(&r->pids->has_limit, &r->pids->limit, limits.pids, fill);
 	drop_overrides(r, &limits);
@@ -114,7 +117,7 @@ void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 	if (need(resources, &oci__resources__descriptor, true) &&
 	    need(&(*resources)->memory, &oci__memory__descriptor, true) &&
 	    (*resources)->memory->limit <= 0)
-		confine_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
+		limit_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
 }
 
 void restrict_set_variable(Oci__Process *process, const char *name, const char *value)
@@ -193,7 +196,7 @@ void restrict_resolver_files(Oci__Spec *spec)
 	}
 }
 
-/* Takes the pattern, which may be NULL or empty. */
+/* Adds a pattern, and takes its text. One that is NULL or empty is dropped. */
 static void add_pattern(struct restrict_patterns *patterns, char *pattern)
 {
 	if (!pattern || !*pattern) {

@@ -126,7 +126,7 @@ int policy_unpack(const void *data, size_t size, struct policy **out, struct bh_
 	return 0;
 }
 
-/* Editors add a byte-order mark and a line's end, neither of which is part of the secret. */
+/* Trims the byte-order mark and the line's end that editors add, which are not part of a secret. */
 static const char *trim(char *text)
 {
 	for (size_t length = strlen(text); length > 0 && isspace((unsigned char)text[length - 1]);)
@@ -200,7 +200,10 @@ int policy_read_secrets(struct policy *policy, struct bh_err *err)
 	return 0;
 }
 
-/* It may not exist yet, and still lie behind a symlink, as /var/run/docker.sock does. */
+/*
+ * Resolves a denied path, which may not exist yet and still lie behind a symlink, as
+ * /var/run/docker.sock does. The caller frees the result.
+ */
 static char *resolve_denied(const char *path)
 {
 	bh_auto(bh_closep) int root_fd = open("/", O_PATH | O_CLOEXEC);

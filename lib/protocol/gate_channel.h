@@ -22,10 +22,13 @@ enum {
 	GATE_FD_END,
 };
 
-/* From the supervisor, a message of any size. It travels in a file. */
+/* These carry a message of any size from the supervisor. It travels in a file. */
 int gate_send_step(int fd, const void *message, struct bh_err *err);
 void *gate_receive_step(int fd, const ProtobufCMessageDescriptor *type);
 
-/* From the gate. Receiving does not wait, and gives NULL for anything but a whole message. */
+/*
+ * These carry a message from the gate. Receiving does not wait, and gives NULL for anything but a
+ * whole message.
+ */
 void gate_send(int fd, const void *message);
 void *gate_receive(int fd, const ProtobufCMessageDescriptor *type);

@@ -7,11 +7,13 @@ foreach name : [
   'cpus',
   'disk',
   'gate',
+  'image_defaults',
   'machine',
   'memory',
   'network',
   'sandbox',
   'supervisor',
+  'unpacker',
   'volume',
   'writeback',
 ]
