@@ -16,6 +16,7 @@ foreach folder : [
   'gate',
   'guest',
   'image',
+  'hack',
   'jail',
   'json',
   'mounts',
