@@ -1,12 +1,11 @@
 /* The `start` invocation, and the daemon that it leaves behind. */
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
 #include "address.h"
 #include "base/log.h"
-#include "base/process.h"
+#include "base/spawn.h"
 #include "json/json.h"
 #include "shim.h"
 
@@ -87,17 +86,8 @@ static int leave_caller(const char *bundle, int listen_fd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *log_path = bh_format("%s/log", bundle);
 	int log_fd = open(log_path, O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC);
-	int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-	if (dup2(null_fd, STDIN_FILENO) < 0 || dup2(null_fd, STDOUT_FILENO) < 0 ||
-	    dup2(log_fd < 0 ? null_fd : log_fd, STDERR_FILENO) < 0 || chdir("/") < 0)
-		return bh_fail(err, errno, "leave the caller's stdio and folder");
-	bh_close_others(&listen_fd, 1);
-	setsid();
-	bh_reset_signals();
-	signal(SIGPIPE, SIG_IGN);
-	bh_raise_descriptor_limit();
-	return 0;
+	return bh_daemonize(log_fd < 0 ? BH_FD_NULL : log_fd, &listen_fd, 1, err);
 }
 
 static _Noreturn void run(const struct invocation *invocation, const char *address, int listen_fd)

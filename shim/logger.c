@@ -7,12 +7,11 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/process.h"
+#include "base/spawn.h"
 
-#define FIRST_FD 3
 #define READY_MS 30000
 #define FINISH_MS 1000
 #define TERMINATE_MS 12000
-#define NOT_RUN_STATUS 127
 
 enum {
 	OUTPUT,
@@ -21,20 +20,6 @@ enum {
 	PIPE_COUNT
 };
 
-/* Only system calls are safe here. */
-static _Noreturn void become(char *const *argv, char *const *environment, int fds[PIPE_COUNT])
-{
-	for (int i = 0; i < PIPE_COUNT; i++)
-		fds[i] = fcntl(fds[i], F_DUPFD, FIRST_FD + PIPE_COUNT);
-	for (int i = 0; i < PIPE_COUNT; i++)
-		if (dup2(fds[i], FIRST_FD + i) < 0)
-			_exit(NOT_RUN_STATUS);
-	close_range(FIRST_FD + PIPE_COUNT, ~0U, 0);
-	bh_reset_signals();
-	execve(argv[0], argv, environment);
-	_exit(NOT_RUN_STATUS);
-}
-
 static int spawn(char *const *argv, const struct logger_labels *labels, struct bh_fds *ours,
 		 struct bh_err *err)
 {
@@ -42,10 +27,7 @@ static int spawn(char *const *argv, const struct logger_labels *labels, struct b
 	bh_auto(bh_freep) char *space = bh_format("CONTAINER_NAMESPACE=%s", labels->name_space);
 	bh_auto(bh_fds_close) struct bh_fds its = { 0 };
 	int pidfd = -1;
-	pid_t pid;
 
-	if (access(argv[0], X_OK) < 0)
-		return bh_fail(err, errno, "run it");
 	for (int i = 0; i < PIPE_COUNT; i++) {
 		int ends[2];
 
@@ -54,10 +36,15 @@ static int spawn(char *const *argv, const struct logger_labels *labels, struct b
 		its.fd[its.count++] = ends[i == READY];
 		ours->fd[ours->count++] = ends[i != READY];
 	}
-	pid = bh_clone(0, &pidfd);
-	if (pid == 0)
-		become(argv, (char *[]){ id, space, NULL }, its.fd);
-	return pid < 0 ? bh_fail(err, -pid, "run it") : pidfd;
+	/* It finds the pipes at 3, 4 and 5. */
+	if (bh_spawn_program(
+		    &(struct bh_program){ argv[0], argv, (char *[]){ id, space, NULL },
+					  (int[]){ STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO,
+						   its.fd[OUTPUT], its.fd[ERRORS], its.fd[READY] },
+					  3 + PIPE_COUNT },
+		    &pidfd, err) < 0)
+		return bh_err_result(err);
+	return pidfd;
 }
 
 static int await_ready(int fd, bool must_confirm, struct bh_err *err)

@@ -9,8 +9,8 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "base/namespace.h"
 #include "base/path.h"
-#include "base/process.h"
 #include "guest/client.h"
 #include "guest/clock_sync.h"
 #include "json/json.h"
@@ -81,22 +81,13 @@ static int make_passwd(int root_fd, struct bh_err *err)
 	return fd < 0 || ftruncate(fd, READ_BYTES) < 0 ? bh_fail(err, errno, "make a root") : 0;
 }
 
-static int bind_root_in_child(void *vm)
+/* Makes the root a mount of its own in the share, as the file server expects of a container's. */
+static int bind_root(void *vm, struct bh_err *err)
 {
 	if (setns(vm_mount_namespace_fd(vm), CLONE_NEWNS) < 0 ||
 	    mount(ROOT, ROOT, NULL, MS_BIND, NULL) < 0)
-		return errno;
+		return bh_fail(err, errno, "mount a root");
 	return 0;
-}
-
-/* Makes the root a mount of its own in the share, as the file server expects of a container's. */
-static int bind_root(struct vm *vm, struct bh_err *err)
-{
-	bh_auto(bh_closep) int pidfd = -1;
-	pid_t pid = bh_spawn(0, bind_root_in_child, vm, &pidfd);
-	int code = pid < 0 ? pid : bh_process_reap(pidfd);
-
-	return code ? bh_fail(err, abs(code), "mount a root") : 0;
 }
 
 static int make_root(struct vm *vm, struct bh_err *err)
@@ -113,7 +104,7 @@ static int make_root(struct vm *vm, struct bh_err *err)
 	for (size_t i = 0; i < bh_countof(links); i++)
 		if (symlinkat(links[i], fd, links[i] + strlen("guest/")) < 0)
 			return bh_fail(err, errno, "make a root");
-	return make_passwd(fd, err) ?: bind_root(vm, err);
+	return make_passwd(fd, err) ?: namespace_run(bind_root, vm, err);
 }
 
 static int connect_stdio(struct trial *trial, struct bh_err *err)
