@@ -67,9 +67,10 @@ struct virtio_device {
 };
 
 /*
- * For transports, on the event loop: checks the features, makes the queues, activates the device
- * and gives every queue a first kick. There is one entry of queues for each of the device's, with
- * a size of 0 if the driver left it out; features is filled in here, and so is a size_max of 0.
+ * Starts a device for its transport, on the event loop. It checks the features, makes the queues,
+ * activates the device and gives every queue a first kick. There is one entry of queues for each of
+ * the device's, with a size of 0 if the driver left it out; features is filled in here, and so is a
+ * size_max of 0.
  */
 int virtio_device_start(struct virtio_device *device, uint64_t features,
 			const struct virtqueue_config *queues, struct bh_err *err);

@@ -45,7 +45,7 @@ static void read_config(struct virtio_device *device, void *out)
 	memcpy(out, &config, sizeof(config));
 }
 
-/* Requests to plug, to unplug and for the state all name their blocks alike. */
+/* Finds the blocks that a request of any type names, and checks that they can be used. */
 static bool find_blocks(const struct virtio_mem *mem, const struct virtio_mem_req_plug *range,
 			struct blocks *out)
 {
@@ -145,7 +145,7 @@ static int activate(struct virtio_device *device, struct bh_err *err)
 	return 0;
 }
 
-/* Blocks stay plugged across a reset. */
+/* Does nothing, since blocks stay plugged across a reset. */
 static void reset(struct virtio_device *device)
 {
 }

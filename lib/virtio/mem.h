@@ -11,7 +11,7 @@
 /* Linux adds memory in sections of this size, and ignores the rest of a region. */
 #define VIRTIO_MEM_SECTION_BYTES (128 * BH_MIB)
 
-/* The region is whole sections, and mapped privately. */
+/* Makes the device for a region, which is whole sections, and mapped privately. */
 struct virtio_device *virtio_mem_new(struct bh_loop *loop, const struct guest_mem_region *region);
 
 /*

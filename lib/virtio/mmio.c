@@ -240,7 +240,10 @@ static void serve_register(struct virtio_mmio *mmio, const struct virtio_mmio_ac
 		write_device_register(mmio, access->offset, le32toh(value));
 }
 
-/* None of our devices has a field that the driver may write. */
+/*
+ * Serves a read of the device's settings. None of our devices has a field that the driver may
+ * write.
+ */
 static void serve_config(struct virtio_device *device, const struct virtio_mmio_access *access)
 {
 	const struct virtio_device_ops *ops = device->ops;

@@ -51,7 +51,7 @@ struct virtio_mmio_access {
 
 void virtio_mmio_serve(struct virtio_mmio *mmio, const struct virtio_mmio_access *access);
 
-/* Whether any thread may serve this access: those that an interrupt handler makes. */
+/* Says whether any thread may serve this access, as is so for those of an interrupt handler. */
 bool virtio_mmio_is_thread_safe(const struct virtio_mmio_access *access);
 
 /* Pauses the device while the guest is stopped, and starts it again. Both may be repeated. */

@@ -68,7 +68,7 @@ bool virtqueue_pop(struct virtqueue *queue, struct iovec *iov, size_t capacity,
 /* Puts back the last chains taken. Only for a queue that one thread pops. */
 void virtqueue_unpop(struct virtqueue *queue, unsigned count);
 
-/* Whether a chain waits. If not, the driver will kick when one does. */
+/* Says whether a chain waits. If not, the driver will kick when one does. */
 bool virtqueue_pending(struct virtqueue *queue);
 
 /* Gives a chain back, with the number of bytes written to it. The driver sees it at the flush. */
@@ -79,9 +79,12 @@ void virtqueue_flush(struct virtqueue *queue);
 
 int virtqueue_kick_fd(const struct virtqueue *queue);
 
-/* With every chain given back and flushed, this is all that virtqueue_new needs to resume. */
+/*
+ * Returns where the queue lies and stands. With every chain given back and flushed, this is all
+ * that virtqueue_new needs to resume.
+ */
 struct virtqueue_layout virtqueue_layout(struct virtqueue *queue);
 
-/* The stored form of a layout. After loading, check in->overrun. */
+/* These store and load a layout. After loading, check in->overrun. */
 void virtqueue_layout_save(const struct virtqueue_layout *layout, struct bh_buf *out);
 void virtqueue_layout_load(struct virtqueue_layout *layout, struct bh_reader *in);

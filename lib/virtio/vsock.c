@@ -91,7 +91,7 @@ static void free_connection(struct connection *connection)
 	free(connection);
 }
 
-/* After anything has happened to a connection: frees it, or gives it a turn. */
+/* Frees a connection or gives it a turn, after anything has happened to it. */
 static void review(struct connection *connection)
 {
 	if (vsock_stream_finished(&connection->stream))
@@ -165,7 +165,7 @@ static bool produce(struct vsock *vsock, struct vsock_packet *packet, struct iov
 	return true;
 }
 
-/* False if there is nothing to send, or nowhere to put it. */
+/* Sends the guest one packet. Returns false if there is nothing to send, or nowhere to put it. */
 static bool send_one(struct vsock *vsock)
 {
 	struct virtqueue *queue = vsock->device.queues[QUEUE_RX];

@@ -67,7 +67,7 @@ static void a_cpuset_keeps_its_numbers_if_the_guest_can_have_them(void **unused)
 	join("{'cpus':'17,19'}", "17,19");
 	assert_list(&pool.present, "0,17,19");
 	join("{'cpus':'0,17','quota':100000}", "0");
-	join("{'cpus':'0,62-63'}", "0,17,19");
+	join("{'cpus':'0,62-63'}", "1-3");
 	join("{'cpus':'0-63'}", "0-31");
 }
 
