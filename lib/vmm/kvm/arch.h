@@ -19,7 +19,7 @@ uint64_t arch_address_limit(const struct machine *machine);
 /* Loads the kernel, describes the machine to it, and points the first vCPU at its entry. */
 int arch_boot(struct machine *machine, const char *command_line, struct bh_err *err);
 
-/* Does to a new vCPU what firmware would. arch_boot does it for those that exist by then. */
+/* Makes a vCPU that was created after the boot ready for the guest to start. */
 int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err);
 
 /* Raises an edge on one of the lines in layout.h. */

@@ -4,8 +4,9 @@
 #include "vmm/kvm/x86/layout.h"
 
 /* The requests to KVM that arch_init_vcpu and arch_prepare_vcpu make. */
-#define ARCH_NEW_VCPU_REQUESTS(entry) \
-	entry(KVM_SET_CPUID2), entry(KVM_GET_MSRS), entry(KVM_SET_MSRS)
+#define ARCH_NEW_VCPU_REQUESTS(entry)                                                          \
+	entry(KVM_SET_CPUID2), entry(KVM_GET_MSRS), entry(KVM_SET_MSRS), entry(KVM_GET_LAPIC), \
+		entry(KVM_SET_LAPIC)
 
 /* The requests to KVM that arch_save makes. */
 /* clang-format off */

@@ -73,16 +73,33 @@ static int load_initramfs(struct machine *machine, const struct vmlinux *kernel,
 	return bh_read_at(fd, machine->ram.base + gpa, file.st_size, 0, err);
 }
 
-/* Sets the MSRs that firmware would. Without the MTRRs, Linux also gives up on the PAT. */
-int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err)
+/*
+ * Has KVM deliver interrupts to a new vCPU, the one that starts it included. KVM routes them by a
+ * map that it last built before the vCPU existed, and builds that again when an APIC is written.
+ */
+static int announce_apic(int vcpu_fd, struct bh_err *err)
 {
-	int vcpu_fd = vcpu->fd;
+	struct kvm_lapic_state apic;
+
+	if (kvm_call(vcpu_fd, KVM_GET_LAPIC, &apic, err) < 0)
+		return bh_err_result(err);
+	return kvm_call(vcpu_fd, KVM_SET_LAPIC, &apic, err);
+}
+
+/* Sets the MSRs that firmware would. Without the MTRRs, Linux also gives up on the PAT. */
+static int set_up_msrs(int vcpu_fd, struct bh_err *err)
+{
 	uint64_t misc = 0;
 
 	if (msr_read(vcpu_fd, MSR_MISC_ENABLE, &misc, err) < 0 ||
 	    msr_write(vcpu_fd, MSR_MISC_ENABLE, misc | MISC_FAST_STRINGS, err) < 0)
 		return bh_err_result(err);
 	return msr_write(vcpu_fd, MSR_MTRR_DEFAULT_TYPE, MTRR_ENABLED_WRITE_BACK, err);
+}
+
+int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err)
+{
+	return set_up_msrs(vcpu->fd, err) ?: announce_apic(vcpu->fd, err);
 }
 
 static struct kvm_segment flat_segment(uint16_t selector, uint8_t type)
@@ -158,7 +175,7 @@ int arch_boot(struct machine *machine, const char *command_line, struct bh_err *
 		return bh_wrap(err, "load the initramfs");
 	describe_machine(machine, &info);
 	for (unsigned i = 0; i < machine->config->vcpus; i++)
-		if (arch_prepare_vcpu(&machine->vcpus[i], err) < 0)
+		if (set_up_msrs(machine->vcpus[i].fd, err) < 0)
 			return bh_wrap(err, "set up vCPU %u", i);
 	return set_up_entry(machine->vcpus[0].fd, kernel.entry_gpa, err);
 }
