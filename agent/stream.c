@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "agent/agent.h"
+#include "agent/discard.h"
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/log.h"
@@ -23,6 +24,7 @@ struct stream {
 	struct bh_watch host, local;
 	bool terminal;
 	bool connected, claimed, released, ended;
+	bool discards_rest;   /* its pipe stays open after its end */
 	bool input_complete;  /* the host had sent all of it when the streams were held */
 	uint32_t heir;	      /* once it is disowned: the container whose jobs write to it */
 	uint64_t inode;	      /* of its pipe, from then on */
@@ -138,6 +140,10 @@ static void close_ends(struct stream *stream)
 	if (stream->host.fd >= 0) /* a new child may still hold a copy */
 		shutdown(stream->host.fd, SHUT_RDWR);
 	bh_loop_close(agent_loop, &stream->host);
+	if (stream->discards_rest && stream->local.fd >= 0) {
+		bh_loop_remove(agent_loop, &stream->local);
+		discard_pipe(bh_take_fd(&stream->local.fd));
+	}
 	bh_loop_close(agent_loop, &stream->local);
 	bh_buf_free(&stream->unsent);
 }
@@ -300,6 +306,12 @@ void stream_release(struct stream *stream)
 	else
 		stream->budget = bytes_in_pipe(stream->local.fd);
 	advance(stream);
+}
+
+void stream_release_and_discard(struct stream *stream)
+{
+	stream->discards_rest = true;
+	stream_release(stream);
 }
 
 void stream_disown(struct stream *stream, uint32_t container)

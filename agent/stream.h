@@ -37,6 +37,9 @@ bool stream_has_writers(const struct stream *stream);
 /* Ends a stream whose process has exited. Its backlog is still sent, and then it frees itself. */
 void stream_release(struct stream *stream);
 
+/* The same for a pipe that still has writers, whose later output is discarded. */
+void stream_release_and_discard(struct stream *stream);
+
 /* Leaves an output stream to the container's background jobs. It frees itself after the last. */
 void stream_disown(struct stream *stream, uint32_t container);
 

@@ -250,7 +250,9 @@ static int plan_namespaces(struct container *container, struct launch *launch, s
 static int build(struct container *container, struct process *init, struct bh_err *err)
 {
 	const Oci__Spec *spec = container->request->spec;
-	struct launch launch = { .process = spec->process, .first = true };
+	struct launch launch = { .process = spec->process,
+				 .options = container->request->options,
+				 .first = true };
 	struct group *group = &container->group;
 
 	if (group_create(group, err) < 0 || plan_namespaces(container, &launch, err) < 0 ||

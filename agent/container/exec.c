@@ -57,7 +57,7 @@ int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *
 	struct container *container = container_find_running(request->container, err);
 	Oci__Process spec = *request->spec;
 	Oci__User user = *spec.user;
-	struct launch launch = { .process = &spec, .joined_count = 1 };
+	struct launch launch = { .process = &spec, .options = request->options, .joined_count = 1 };
 	bh_auto(bh_closep) int cgroup_fd = -1;
 
 	if (!container)
@@ -72,6 +72,7 @@ int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *
 	launch.joined[0].type =
 		JOINED_NAMESPACES | (container->has_user_namespace ? CLONE_NEWUSER : 0);
 	process->ops = &exec_ops;
+	process->discards_late_output = request->options && request->options->discard_late_output;
 	if (cgroup_fd < 0 || container_launch(container, process, &launch, err) < 0)
 		return bh_err_result(err);
 	bh_take(&process)->call = call;

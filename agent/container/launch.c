@@ -12,12 +12,14 @@
 
 #include "agent/checkpoint/restore.h"
 #include "agent/container/attributes.h"
+#include "agent/container/builtin.h"
 #include "agent/container/credentials.h"
 #include "agent/container/monitor.h"
 #include "agent/container/namespaces.h"
 #include "agent/container/program.h"
 #include "agent/container/sysctl.h"
 #include "agent/container/terminal.h"
+#include "agent/container/user.h"
 #include "agent/mounts/mount.h"
 #include "agent/mounts/rootfs.h"
 #include "agent/mounts/submounts.h"
@@ -143,6 +145,28 @@ static int join_keyring(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
+static Agent__Builtin builtin_of(const struct launch *launch)
+{
+	return launch->options ? launch->options->builtin : AGENT__BUILTIN__NONE;
+}
+
+/* The spec is this process's own copy. Owning its stdio lets a process open that again. */
+static int look_up_user(const struct launch *launch, struct bh_err *err)
+{
+	const Oci__Process *process = launch->process;
+
+	if (!launch->options || !launch->options->user)
+		return 0;
+	if (user_look_up("/etc", launch->options->user, process->user, err) < 0)
+		return bh_err_result(err);
+	if (process->user->uid != 0 && !builtin_of(launch) && process->capabilities)
+		process->capabilities->n_effective = process->capabilities->n_permitted = 0;
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fchown(fd, process->user->uid, -1) < 0)
+			return bh_fail(err, errno, "give stdio to the user");
+	return 0;
+}
+
 /* Root may be able to enter a directory that the user cannot, and the other way round. */
 static int become_user(const struct launch *launch, struct bh_err *err)
 {
@@ -197,10 +221,11 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 	    attributes_grant(launch->process, spec->linux_, launch->first, err) < 0)
 		return bh_err_result(err);
 	if ((launch->first ? build_container : join_container)(launch, err) < 0 ||
-	    become_user(launch, err) < 0)
+	    look_up_user(launch, err) < 0 || become_user(launch, err) < 0)
 		return launch->first ? bh_wrap(err, "error during container init")
 				     : bh_err_result(err);
-	if (program_find(launch->process->args[0], getenv("PATH"), path, err) < 0 ||
+	if ((!builtin_of(launch) &&
+	     program_find(launch->process->args[0], getenv("PATH"), path, err) < 0) ||
 	    report(launch, LAUNCH_READY, 0, -1, err) < 0)
 		return bh_err_result(err);
 	if (launch->first &&
@@ -224,6 +249,8 @@ static _Noreturn void run(const struct launch *launch)
 		report(launch, LAUNCH_FAILED, 0, -1, &err);
 		_exit(EXIT_FAILURE);
 	}
+	if (!path)
+		_exit(builtin_run(builtin_of(launch), launch->process, launch->control_fd));
 	execv(path, arguments);
 	bh_err_set(&err, errno, true, "exec %s", path);
 	dprintf(STDERR_FILENO, "%s\n", err.text);

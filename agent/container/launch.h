@@ -17,7 +17,8 @@ struct launch_namespace {
 struct launch {
 	Agent__CreateRequest *container;
 	const Oci__Process *process;
-	bool first; /* the container's first process, which builds it */
+	const Agent__ProcessOptions *options; /* may be NULL */
+	bool first;			      /* the container's first process, which builds it */
 
 	int cgroup_fd;
 	int new_namespaces; /* CLONE_NEW* */

@@ -86,6 +86,9 @@ Agent__OutputOffsets process_disown_output(struct process *process, uint32_t con
 {
 	Agent__OutputOffsets offsets = AGENT__OUTPUT_OFFSETS__INIT;
 
+	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && process->discards_late_output; fd++)
+		if (process->streams[fd] && stream_has_writers(process->streams[fd]))
+			stream_release_and_discard(bh_take(&process->streams[fd]));
 	offsets.has_stdout_bytes =
 		disown_if_open(&process->streams[STDOUT_FILENO], container, &offsets.stdout_bytes);
 	offsets.has_stderr_bytes =

@@ -26,6 +26,7 @@ struct process {
 	int pidfd;
 	struct bh_watch control; /* until it is launched */
 	bool ready;
+	bool discards_late_output;
 	struct stream *streams[3];
 	int terminal_fd;
 	uint64_t pipe_inodes[3]; /* without a terminal */

@@ -8,6 +8,7 @@
 #include "base/message.h"
 #include "guest/client.h"
 #include "oci/spec.h"
+#include "policy/file.h"
 #include "sandbox/disk.h"
 #include "supervisor.h"
 
@@ -100,6 +101,19 @@ static int handle_measure_disk(struct ttrpc_call *call, const void *unused, stru
 	return sandbox_measure_disk(sandbox_of(call), &usage, err) ?: ttrpc_reply(call, usage);
 }
 
+static int handle_set_egress(struct ttrpc_call *call, const void *rules, struct bh_err *err)
+{
+	return policy_file_check(rules, POLICY__ROLE__COMMAND_LINE, NULL, err)
+		       ?: sandbox_set_egress(sandbox_of(call), rules, err);
+}
+
+static int handle_publish(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Sandbox__V1__PublishRequest *request = message;
+
+	return sandbox_publish(sandbox_of(call), request->ports, err);
+}
+
 static int take_lease(struct ttrpc_call *call, struct bh_err *err)
 {
 	if (ttrpc_fds(call)->count != 1)
@@ -141,7 +155,7 @@ static int create(struct supervisor *supervisor, const Sandbox__V1__CreateReques
 					     request->joined_output };
 	struct container *container = process_container(init);
 	bh_auto(bh_freep) char *dir = copy_dir(supervisor);
-	const struct container_config config = { request->bundle, dir,
+	const struct container_config config = { request->bundle, dir, .options = request->options,
 						 .root_on_disk = request->root_on_disk,
 						 .shell_statuses = true };
 
@@ -174,6 +188,8 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	reply_with_number(call, init);
 	process_wait(init, BH_FOREVER, NULL);
 	process_end(init);
+	if (request->essential)
+		handle_stop(call, NULL, err);
 	return TTRPC_LATER;
 }
 
@@ -251,7 +267,8 @@ static void await_end_of_lease(const struct supervisor *supervisor, int lease_fd
 static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Sandbox__V1__ExecRequest *request = message;
-	const struct exec_config config = { request->process, .timeout_ms = request->timeout_ms };
+	const struct exec_config config = { request->process, .options = request->options,
+					    .timeout_ms = request->timeout_ms };
 	const struct process_stdio stdio = { request->process->terminal, request->joined_output };
 	bh_auto(container_releasep) struct container *container = NULL;
 	bh_auto(process_releasep) struct process *process = NULL;
@@ -339,6 +356,8 @@ const struct ttrpc_service sandbox_service = {
 			{ "Describe", handle_describe },
 			{ "SetDisk", handle_set_disk },
 			{ "MeasureDisk", handle_measure_disk },
+			{ "SetEgress", handle_set_egress },
+			{ "Publish", handle_publish },
 			{ "Create", handle_create },
 			{ "StartContainer", handle_start_container },
 			{ "Pause", handle_pause },

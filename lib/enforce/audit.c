@@ -187,9 +187,12 @@ static size_t end_line(struct audit *audit, struct json_writer *writer, uint64_t
 }
 
 static void put_program(const struct audit *audit, struct json_writer *writer,
-			const Oci__Process *program)
+			const Oci__Process *program, const char *user)
 {
-	json_put_uint(writer, "uid", program->user->uid);
+	if (user)
+		put_text(audit, writer, "user", user);
+	else
+		json_put_uint(writer, "uid", program->user->uid);
 	json_open_array(writer, "args");
 	for (size_t i = 0; i < bh_min(program->n_args, ARGS_MAX); i++)
 		put_text(audit, writer, NULL, program->args[i]);
@@ -206,7 +209,7 @@ static size_t write_event(struct audit *audit, const struct audit_event *event)
 	if (event->process)
 		json_put_uint(writer, "process", event->process);
 	if (event->program)
-		put_program(audit, writer, event->program);
+		put_program(audit, writer, event->program, event->user);
 	if (event->kind == AUDIT_EXIT)
 		json_put_int(writer, "status", event->status);
 	put_text(audit, writer, "host", event->host);

@@ -31,7 +31,8 @@ struct audit_event {
 	const char *container;
 	uint32_t process;
 	const Oci__Process *program;
-	int status; /* of an exit */
+	const char *user; /* the program's, if only the guest can find its uid */
+	int status;	  /* of an exit */
 	const char *host, *address, *path, *reason;
 	uint16_t port;
 };

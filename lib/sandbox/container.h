@@ -41,7 +41,8 @@ struct container_config {
 	/* The rest is optional. */
 	const char *root_origin; /* a folder that the root shows; the policy must allow it too */
 	const char *hook_input;	 /* what the startContainer hooks read */
-	const Checkpoint__Options *restore; /* what container_start is to restore */
+	const Agent__ProcessOptions *options; /* of its init */
+	const Checkpoint__Options *restore;   /* what container_start is to restore */
 	pid_t host_pid;	   /* a process whose namespaces other specs name to join the container's */
 	bool pod_member;   /* its volumes in memory are shared with the other members of a pod */
 	bool root_on_disk; /* the root is the sandbox's disk, and the spec's root.path is dropped */

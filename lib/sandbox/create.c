@@ -128,6 +128,7 @@ static int translate(void *context, struct bh_err *err)
 		return bh_err_result(err);
 	request = c->container->request;
 	request->has_root_on_disk = request->root_on_disk = c->config->root_on_disk;
+	request->options = bh_message_copy(c->config->options);
 	request->hook_state = bh_strdup(c->config->hook_input);
 	request->has_no_new_keyring = request->no_new_keyring = c->config->no_new_keyring;
 	request->has_as_a_shell = request->as_a_shell = c->config->shell_statuses;

@@ -39,9 +39,12 @@ static int run(struct process *process, const struct exec_config *config, struct
 	request.process = process->number;
 	request.spec = admitted;
 	request.stdio = &process->stdio;
+	request.options = (Agent__ProcessOptions *)config->options;
 	request.cgroup = (char *)config->cgroup;
-	audit_record(sandbox_audit(sandbox),
-		     &(struct audit_event){ AUDIT_EXEC, container->id, process->number, admitted });
+	audit_record(
+		sandbox_audit(sandbox),
+		&(struct audit_event){ AUDIT_EXEC, container->id, process->number, admitted,
+				       .user = config->options ? config->options->user : NULL });
 	if (agent_exec(sandbox->agent, &request, err) == 0)
 		return 0;
 	err->reason = err->reason ?: BH_REASON_LAUNCH_FAILED;

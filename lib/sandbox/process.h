@@ -92,6 +92,7 @@ struct exec_config {
 	const char *cgroup;	  /* optional: beneath the container's, in the guest */
 	bool ignore_paused;	  /* wait for the resume, instead of failing */
 	uint64_t timeout_ms;	  /* after which its process group is killed; 0 for none */
+	const Agent__ProcessOptions *options; /* optional */
 };
 
 /* Runs an exec whose streams are open. */

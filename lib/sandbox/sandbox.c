@@ -261,6 +261,25 @@ int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err)
 	return guest_explain(sandbox, err);
 }
 
+int sandbox_set_egress(struct sandbox *sandbox, const Policy__File *rules, struct bh_err *err)
+{
+	bh_guard(&sandbox->parts);
+
+	return sandbox_check_running(sandbox, err)
+		       ?: network_set_egress(sandbox->network, rules, err);
+}
+
+int sandbox_publish(struct sandbox *sandbox, const char *ports, struct bh_err *err)
+{
+	struct net_publication parsed;
+	bh_guard(&sandbox->parts);
+
+	if (net_publication_parse(ports, &parsed, err) < 0 ||
+	    sandbox_check_running(sandbox, err) < 0)
+		return bh_err_result(err);
+	return network_publish(sandbox->network, &parsed, err);
+}
+
 void sandbox_cancel(struct sandbox *sandbox)
 {
 	bh_guard(&sandbox->lock);

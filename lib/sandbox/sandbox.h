@@ -80,6 +80,12 @@ const struct settings *sandbox_settings(const struct sandbox *sandbox);
 /* Returns the audit log, or NULL if the sandbox has no policy. */
 struct audit *sandbox_audit(const struct sandbox *sandbox);
 
+/* Replaces the egress rules of the extra policy with those of a checked file. */
+int sandbox_set_egress(struct sandbox *sandbox, const Policy__File *rules, struct bh_err *err);
+
+/* Opens a port on the host that leads to the guest, as net/publication.h describes it. */
+int sandbox_publish(struct sandbox *sandbox, const char *ports, struct bh_err *err);
+
 /* Puts a host process in the sandbox's cgroup. */
 int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err);
 

@@ -6,4 +6,5 @@ unit_tests += [
   ['agent-headroom', files('headroom.c'), agent_dep],
   ['agent-lookup', files('lookup.c'), agent_dep],
   ['agent-stream', files('stream.c'), agent_dep],
+  ['agent-user', files('user.c'), agent_dep],
 ]
