@@ -23,6 +23,7 @@
 	X(restore) \
 	X(resume) \
 	X(run) \
+	X(sandbox) \
 	X(setup) \
 	X(spec) \
 	X(start) \

@@ -8,8 +8,9 @@
 #include "image/skopeo.h"
 #include "image/unpacker.h"
 
-#define FETCHED "fetched" /* in the draft, until the commit removes what the record does not name \
-			   */
+#define FETCHED                                                                           \
+	"fetched" /* in the draft, until the commit removes what the record does not name \
+		   */
 
 /* An image can be pulled again, but a snapshot is somebody's work. */
 static int check_replaceable(const struct store *store, const char *name, struct bh_err *err)
@@ -46,8 +47,8 @@ static int unpack(struct store_entry *draft, const struct image_pull *pull, int 
 	if (fd < 0 ||
 	    unpacker_run(pull->libexec_dir, fetched_fd, fd, pull->progress_fd, &report, err) < 0)
 		return bh_err_result(err);
-	if (fstat(fd, &made) < 0 || fchmod(fd, 0400) < 0)
-		return bh_fail(err, errno, "seal the image's file system");
+	if (fstat(fd, &made) < 0)
+		return bh_fail(err, errno, "stat the image's file system");
 	bh_strings_add(&record->disk->layers, &record->disk->n_layers, layer);
 	record->disk->has_size_bytes = true;
 	record->disk->size_bytes = made.st_size;

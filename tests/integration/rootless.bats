@@ -81,3 +81,16 @@ as_user() {
 	assert_contains "$output" ', rootless'
 	assert_contains "${lines[-1]}" '2 passed'
 }
+
+@test "a named sandbox works without root, and its own root has owners and devices" {
+	cp "$(image_archive busybox)" busybox.tar
+	as_user bulkhead image pull --quiet docker-archive:busybox.tar
+	as_user bulkhead sandbox create box --image busybox --mount .:/host:rw
+	as_user bulkhead sandbox exec box -- sh -ec 'mknod /null c 1 3; chown 70000:5 /null; echo made >/host/made'
+	as_user bulkhead sandbox stop box
+	as_user bulkhead sandbox start box
+	assert_equal "$(as_user bulkhead sandbox exec box -- stat -c %u:%g:%t /null)" 70000:5:1
+	as_user bulkhead sandbox cp box:/etc/hosts .
+	assert_lines "$(stat -c %u made hosts)" $USER_ID $USER_ID
+	as_user bulkhead sandbox remove box
+}

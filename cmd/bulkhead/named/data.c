@@ -7,9 +7,12 @@
 
 int data_open(const struct globals *globals, struct data *out, struct bh_err *err)
 {
-	if (settings_load(globals->config, globals->engine, &out->settings, err) < 0)
+	if (settings_load(globals->config, globals->engine, &out->settings, err) < 0 ||
+	    store_open(out->settings->data_dir, &out->store, err) < 0)
 		return bh_err_result(err);
-	return store_open(out->settings->data_dir, &out->store, err);
+	out->host = (struct named_host){ out->store, globals->config, globals->engine,
+					 globals->policy, globals->systemd_cgroup };
+	return 0;
 }
 
 void data_close(struct data *data)

@@ -3,13 +3,14 @@
 
 #include "cli.h"
 #include "json/json.h"
+#include "named/named.h"
 #include "settings/settings.h"
-#include "store/store.h"
 
 /* Starts as { 0 }. */
 struct data {
 	struct settings *settings;
 	struct store *store;
+	struct named_host host;
 };
 
 int data_open(const struct globals *globals, struct data *out, struct bh_err *err);

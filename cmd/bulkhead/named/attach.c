@@ -1,0 +1,248 @@
+/* Each stream has a thread, and so has the wait for the exit, since any of them may block for good.
+ */
+#include "named/attach.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/thread.h"
+#include "sandbox/process.h"
+#include "terminal.h"
+
+#define COPY_SIZE (64 * BH_KIB)
+#define SIGNAL_TIMEOUT_MS 10000
+#define LATE_OUTPUT_MS \
+	2000 /* for output after a timeout, which must end us whatever the guest does */
+
+struct flow {
+	int from_fd, to_fd;
+	atomic_int write_error;
+};
+
+/* The threads outlive attach_run, until we exit. */
+static struct {
+	const struct named_link *link;
+	struct supervised process;
+	struct terminal terminal;
+	bool has_terminal;
+	struct flow flows[3];
+	int signal_fd;
+	int changed_fd; /* an eventfd */
+	atomic_int open_outputs;
+	atomic_bool exited;
+	int status;
+	struct bh_err failure; /* if that is negative */
+} session;
+
+static void copy_flow(struct flow *flow)
+{
+	bh_auto(bh_freep) char *bytes = bh_realloc(NULL, COPY_SIZE, 1);
+	ssize_t got;
+
+	while (!flow->write_error && (got = bh_read_some(flow->from_fd, bytes, COPY_SIZE)) > 0)
+		flow->write_error = -bh_write_all(flow->to_fd, bytes, got);
+}
+
+static void *copy_input(void *argument)
+{
+	struct flow *flow = argument;
+
+	copy_flow(flow);
+	if (!session.has_terminal)
+		shutdown(flow->to_fd, SHUT_WR);
+	return NULL;
+}
+
+static void *copy_output(void *argument)
+{
+	struct flow *flow = argument;
+
+	copy_flow(flow);
+	shutdown(flow->from_fd,
+		 SHUT_RDWR); /* if it was our reader that left, the command gets SIGPIPE */
+	session.open_outputs--;
+	eventfd_write(session.changed_fd, 1);
+	return NULL;
+}
+
+static void *await_exit(void *unused)
+{
+	session.status = named_wait(session.link, &session.process, &session.failure);
+	session.exited = true;
+	eventfd_write(session.changed_fd, 1);
+	return NULL;
+}
+
+static int start_threads(int input_fd, struct bh_err *err)
+{
+	const struct bh_fds *streams = &session.process.streams;
+
+	session.open_outputs = (int)streams->count - 1;
+	for (int fd = 0; fd < (int)streams->count; fd++) {
+		struct flow *flow = &session.flows[fd];
+
+		flow->from_fd = fd == STDIN_FILENO ? input_fd : streams->fd[fd];
+		flow->to_fd = fd == STDIN_FILENO ? streams->fd[fd] : fd;
+		if (bh_thread_start(NULL, fd == STDIN_FILENO ? copy_input : copy_output, flow,
+				    err) < 0)
+			return bh_err_result(err);
+	}
+	return bh_thread_start(NULL, await_exit, NULL, err);
+}
+
+static void measure_terminal(Oci__ConsoleSize *out)
+{
+	struct winsize size = { 0 };
+
+	for (int fd = 0; fd <= STDERR_FILENO && size.ws_row == 0; fd++)
+		ioctl(fd, TIOCGWINSZ, &size);
+	*out = (Oci__ConsoleSize)OCI__CONSOLE_SIZE__INIT;
+	out->has_height = out->has_width = true;
+	out->height = size.ws_row;
+	out->width = size.ws_col;
+}
+
+static void resize(void)
+{
+	Sandbox__V1__ResizeRequest request = SANDBOX__V1__RESIZE_REQUEST__INIT;
+	struct bh_err ignored; /* it is ending */
+	Oci__ConsoleSize size;
+
+	measure_terminal(&size);
+	request.number = session.process.number;
+	request.rows = size.height;
+	request.columns = size.width;
+	if (session.has_terminal)
+		supervisor_ask(session.link->dir_fd, "Resize", &request, SIGNAL_TIMEOUT_MS, NULL,
+			       &ignored);
+}
+
+static int send_signal(int signal, bool to_group)
+{
+	Sandbox__V1__SignalRequest request = SANDBOX__V1__SIGNAL_REQUEST__INIT;
+	struct bh_err err;
+
+	request.number = session.process.number;
+	request.signal = signal;
+	request.has_group = request.group = to_group;
+	return supervisor_ask(session.link->dir_fd, "Signal", &request, SIGNAL_TIMEOUT_MS, NULL,
+			      &err);
+}
+
+/* Lets a signal's default action happen to us. */
+static void take_signal(int signal)
+{
+	sigset_t set;
+
+	terminal_release(&session.terminal);
+	sigemptyset(&set);
+	sigaddset(&set, signal);
+	raise(signal);
+	pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+/* What our terminal sends reaches the command's whole group, as it would outside. */
+static void pass_on(const struct signalfd_siginfo *info)
+{
+	int signal = (int)info->ssi_signo;
+
+	if (signal == SIGWINCH) {
+		resize();
+	} else if (signal == SIGCONT) {
+		resize();
+		send_signal(SIGCONT, true);
+	} else if (signal == SIGTSTP) {
+		send_signal(SIGSTOP, true);
+		take_signal(signal);
+		send_signal(SIGCONT, true); /* with no shell to continue us, we never stopped */
+	} else if (send_signal(signal, info->ssi_code == SI_KERNEL) < 0) {
+		take_signal(signal);
+	}
+}
+
+static int catch_signals(struct bh_err *err)
+{
+	static const int passed[] = { SIGALRM, SIGCONT, SIGHUP,	 SIGINT,  SIGQUIT,
+				      SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH };
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < bh_countof(passed); i++)
+		sigaddset(&set, passed[i]);
+	session.signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
+	session.changed_fd = eventfd(0, EFD_CLOEXEC);
+	if (session.signal_fd < 0 || session.changed_fd < 0)
+		return bh_fail(err, errno, "catch signals");
+	sigaddset(&set, SIGTTIN); /* see terminal.h */
+	sigaddset(&set, SIGTTOU);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
+	return 0;
+}
+
+static void relay(bool has_timeout)
+{
+	struct pollfd watched[2 + TERMINAL_POLL_COUNT] = { { session.changed_fd, POLLIN },
+							   { session.signal_fd, POLLIN } };
+	int64_t deadline_ms = BH_FOREVER;
+	struct signalfd_siginfo info;
+
+	while (!(session.exited && (session.open_outputs == 0 || bh_left_ms(deadline_ms) == 0))) {
+		int wait_ms = terminal_prepare_poll(&session.terminal, &watched[2]);
+
+		if (has_timeout && session.exited && session.status == PROCESS_TIMEOUT_STATUS &&
+		    deadline_ms < 0)
+			deadline_ms = bh_deadline_ms(LATE_OUTPUT_MS);
+		if (poll(watched, bh_countof(watched),
+			 deadline_ms < 0 ? wait_ms : bh_left_ms(deadline_ms)) < 0)
+			continue;
+		if (watched[0].revents)
+			eventfd_read(session.changed_fd, &(eventfd_t){ 0 });
+		if (watched[1].revents &&
+		    read(session.signal_fd, &info, sizeof(info)) == sizeof(info))
+			pass_on(&info);
+		else
+			terminal_relay(&session.terminal, &watched[2]);
+	}
+}
+
+/* A reader that left is no failure, and a terminal that was hung up says EIO. */
+static int conclude(struct bh_err *err)
+{
+	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && !session.has_terminal; fd++) {
+		int code = session.flows[fd].write_error;
+
+		if (code && code != EPIPE && code != ECONNRESET)
+			return bh_fail(err, code, "write the command's output");
+	}
+	*err = session.failure;
+	return session.status;
+}
+
+int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
+	       struct bh_err *err)
+{
+	Oci__Process wanted = OCI__PROCESS__INIT;
+	Oci__ConsoleSize size;
+	int input_fd;
+
+	measure_terminal(&size);
+	wanted.terminal = session.has_terminal = with_terminal;
+	session.link = link;
+	session.terminal = TERMINAL_NONE;
+	command.terminal = with_terminal ? &size : NULL;
+	input_fd = terminal_open_input(&session.terminal, &wanted, false, err);
+	signal(SIGPIPE, SIG_IGN);
+	if (input_fd < 0 || named_exec(link, &command, &session.process, err) < 0 ||
+	    catch_signals(err) < 0 || start_threads(input_fd, err) < 0)
+		return bh_err_result(err);
+	relay(command.timeout_ms > 0);
+	terminal_release(&session.terminal);
+	return conclude(err);
+}

@@ -1,0 +1,8 @@
+/* Connects a command in a named sandbox to our stdio, our terminal and our signals. */
+#pragma once
+
+#include "named/exec.h"
+
+/* Runs the command until it has exited and its output is written. Returns its status. */
+int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
+	       struct bh_err *err);

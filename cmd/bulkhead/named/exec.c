@@ -1,0 +1,133 @@
+/* bulkhead sandbox exec. */
+#include <sys/stat.h>
+
+#include "access.h"
+#include "base/alloc.h"
+#include "base/file.h"
+#include "named/attach.h"
+#include "named/sandbox.h"
+#include "oci/edit.h"
+#include "shell_status.h"
+#include "units.h"
+
+#define NOTICES_SIZE_MAX BH_MIB
+
+struct exec_args {
+	const char *user, *workdir, *timeout;
+	struct cli_list env;
+	struct cli_switch tty;
+};
+
+static char *const default_shell[] = { "/bin/sh", "-c",
+				       "command -v bash >/dev/null && exec bash; exec /bin/sh",
+				       NULL };
+
+/* A terminal merges the two outputs, so with a redirection each stream goes by itself. */
+static bool wants_terminal(const struct exec_args *args)
+{
+	if (args->tty.given)
+		return args->tty.on;
+	return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
+}
+
+static bool outputs_are_one_file(void)
+{
+	struct stat out, errors;
+
+	return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+	       out.st_dev == errors.st_dev && out.st_ino == errors.st_ino;
+}
+
+/* *out ends with NULL, which it counts. */
+static int gather_environment(const struct exec_args *args, Store__Defaults *out,
+			      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *term = bh_format("TERM=%s", getenv("TERM") ?: "xterm");
+
+	if (wants_terminal(args))
+		oci_put_variable(&out->env, &out->n_env, term);
+	if (access_add_variables(&args->env, &out->env, &out->n_env, err) < 0)
+		return bh_err_result(err);
+	bh_strings_add(&out->env, &out->n_env, NULL);
+	return 0;
+}
+
+static int parse_timeout(const char *text, uint64_t *out, struct bh_err *err)
+{
+	int64_t ms = 0;
+
+	if (text && units_parse_timeout(text, &ms, err) < 0)
+		return bh_wrap(err, "--timeout");
+	if (text && ms <= 0)
+		return bh_refuse(err, EINVAL, "--timeout: %s is out of range", text);
+	*out = ms;
+	return 0;
+}
+
+/* The policy's refusals are shown at the end, where they cannot disturb a program's screen. */
+static int run(const struct named_link *link, const struct named_command *command,
+	       bool with_terminal, struct bh_err *err)
+{
+	bh_auto(bh_closep) int notices_fd =
+		openat(link->dir_fd, NAMED_NOTICES, O_RDONLY | O_CLOEXEC);
+	bh_auto(bh_buf_free) struct bh_buf notices = { 0 };
+	struct bh_err ignored;
+	int status;
+
+	lseek(notices_fd, 0, SEEK_END);
+	status = attach_run(link, *command, with_terminal, err);
+	if (bh_read_fd(notices_fd, NOTICES_SIZE_MAX, &notices, &ignored) == 0)
+		fputs(bh_buf_text(&notices), stderr);
+	return status < 0 ? shell_status_of(err) : status;
+}
+
+static int exec_run(const struct cli_call *call, struct bh_err *err)
+{
+	const struct exec_args *args = call->args;
+	bh_auto(bh_message_freep) Store__Defaults *asked =
+		bh_message_new(&store__defaults__descriptor);
+	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
+	bh_auto(data_close) struct data data = { 0 };
+	struct named_command command = {
+		.args = call->operands[1] ? call->operands + 1 : default_shell,
+		.user = args->user,
+		.working_dir = args->workdir,
+		.joined_output = outputs_are_one_file(),
+	};
+
+	if (gather_environment(args, asked, err) < 0 ||
+	    parse_timeout(args->timeout, &command.timeout_ms, err) < 0 ||
+	    data_open(call->globals, &data, err) < 0 ||
+	    named_connect(&data.host, call->operands[0], &link, err) < 0)
+		return bh_err_result(err);
+	command.env = asked->env;
+	return run(&link, &command, wants_terminal(args), err);
+}
+
+static const struct cli_option exec_options[] = {
+	CLI_STRING("user", 'u', struct exec_args, user, "USER[:GROUP]",
+		   "run it as this user, by name or number"),
+	CLI_STRING("workdir", 'w', struct exec_args, workdir, "DIR", "start it in this folder"),
+	CLI_LIST("env", 'e', struct exec_args, env, "NAME[=VALUE]",
+		 "set a variable, or pass ours on"),
+	CLI_SWITCH("tty", 't', struct exec_args, tty,
+		   "give it a terminal (default: if our stdio is one)"),
+	CLI_STRING("timeout", 0, struct exec_args, timeout, "DURATION",
+		   "end it after this long, such as 90s or 10m, with status 124"),
+	CLI_END,
+};
+
+const struct cli_command cmd_sandbox_exec = {
+	.name = "sandbox exec",
+	.operands = "NAME [-- PROGRAM [ARGUMENT...]]",
+	.summary = "run a command in a sandbox, or a shell",
+	.min_operands = 1,
+	.max_operands = CLI_ANY_NUMBER,
+	.options = exec_options,
+	.args_size = sizeof(struct exec_args),
+	.usage_status = SHELL_STATUS_OWN_FAILURE,
+	.failure_status = SHELL_STATUS_OWN_FAILURE,
+	.own_wording = true,
+	.command_operand = 2,
+	.run = exec_run,
+};

@@ -1,0 +1,7 @@
+/* The commands of `bulkhead sandbox` that have files of their own. */
+#pragma once
+
+#include "named/data.h"
+
+extern const struct cli_command cmd_sandbox_allow, cmd_sandbox_cp, cmd_sandbox_create,
+	cmd_sandbox_exec, cmd_sandbox_list;

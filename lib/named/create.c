@@ -1,0 +1,116 @@
+/* Making a sandbox's entry from an image's. */
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "disk/stack.h"
+#include "named/named.h"
+#include "oci/edit.h"
+
+/* A disk takes only the space that is written. */
+#define DISK_DEFAULT_BYTES (16 * BH_GIB)
+#define DISK_DEFAULT_FREE_BYTES (8 * BH_GIB)
+
+int named_add_layer(struct store_entry *sandbox, uint64_t disk_bytes, struct bh_err *err)
+{
+	Store__Disk *disk = sandbox->record->disk;
+	const struct disk_stack stack = { sandbox->fd, disk->layers, disk->n_layers };
+	bh_auto(bh_freep) char *name = store_new_file_name("disk");
+	bh_auto(bh_closep) int fd = store_open_file(sandbox, name, O_RDWR | O_CREAT | O_EXCL, err);
+
+	if (fd < 0 || disk_stack_new_top(&stack, fd, disk_bytes, err) < 0)
+		return bh_wrap(err, "make a layer of the disk");
+	bh_strings_add(&disk->layers, &disk->n_layers, name);
+	disk->has_size_bytes = true;
+	disk->size_bytes = disk_bytes;
+	return 0;
+}
+
+static int choose_disk_size(const struct store_entry *image, uint64_t asked_bytes, uint64_t *out,
+			    struct bh_err *err)
+{
+	uint64_t least = image->record->disk->size_bytes;
+
+	if (asked_bytes && asked_bytes < least)
+		return bh_refuse(err, EINVAL,
+				 "the image \"%s\" needs a disk of at least %" PRIu64 " MiB",
+				 image->name, least / BH_MIB);
+	if (asked_bytes)
+		*out = bh_round_up(asked_bytes, BH_MIB);
+	else if (image->record->sandbox) /* it was a sandbox's disk */
+		*out = least;
+	else
+		*out = bh_max(DISK_DEFAULT_BYTES,
+			      bh_round_up(least, BH_GIB) + DISK_DEFAULT_FREE_BYTES);
+	return 0;
+}
+
+static int make_disk(struct store_entry *draft, const struct store_entry *image,
+		     uint64_t asked_bytes, struct bh_err *err)
+{
+	const Store__Disk *base = image->record->disk;
+	Store__Disk *disk = draft->record->disk;
+	uint64_t bytes = 0;
+
+	if (choose_disk_size(image, asked_bytes, &bytes, err) < 0 ||
+	    store_link(image, draft, base->layers, base->n_layers, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < base->n_layers; i++)
+		bh_strings_add(&disk->layers, &disk->n_layers, base->layers[i]);
+	return named_add_layer(draft, bytes, err);
+}
+
+/* What an image says is hostile. This leaves only what a process can be started with. */
+static void add_defaults(Store__Defaults *to, const Store__Defaults *from)
+{
+	const char *folder = from->working_dir;
+
+	for (size_t i = 0; i < from->n_env; i++)
+		if (from->env[i][0] != '=' && strchr(from->env[i], '='))
+			oci_put_variable(&to->env, &to->n_env, from->env[i]);
+	if (from->user && *from->user) {
+		free(to->user);
+		to->user = bh_strdup(from->user);
+	}
+	if (folder && *folder) {
+		free(to->working_dir);
+		to->working_dir = bh_format("%s%s", folder[0] == '/' ? "" : "/", folder);
+	}
+}
+
+static int fill_draft(const struct named_host *host, const struct named_config *config,
+		      struct store_entry *draft, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *image = NULL;
+	Store__Record *record = draft->record;
+
+	if (store_get(host->store, STORE_IMAGE, config->image, STORE_SHARED, &image, err) < 0)
+		return bh_err_result(err);
+	record->source = bh_strdup(image->name);
+	record->digest = bh_strdup(image->record->digest);
+	record->sandbox = bh_message_copy(config->sandbox);
+	record->sandbox->installed_policy =
+		record->sandbox->installed_policy ?: bh_strdup(host->policy);
+	add_defaults(record->defaults, image->record->defaults);
+	if (config->overrides)
+		add_defaults(record->defaults, config->overrides);
+	return make_disk(draft, image, config->disk_bytes, err);
+}
+
+int named_create(const struct named_host *host, const struct named_config *config,
+		 struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+	struct bh_err second;
+
+	if (store_draft(host->store, STORE_SANDBOX, config->name, &sandbox, err) < 0 ||
+	    fill_draft(host, config, sandbox, err) < 0 || store_commit(sandbox, false, err) < 0)
+		return bh_err_result(err);
+	if (named_start_locked(host, sandbox, err) == 0)
+		return 0;
+	if (store_remove_locked(sandbox, &second) < 0)
+		bh_warn("%s", second.text);
+	return bh_err_result(err);
+}

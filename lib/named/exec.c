@@ -1,0 +1,60 @@
+#include "named/exec.h"
+
+#include "base/alloc.h"
+#include "base/message.h"
+#include "oci/edit.h"
+
+#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Its capabilities and limits are the init's, and the agent looks its user up. */
+static Oci__Process *describe(const Store__Defaults *defaults, const struct named_command *command)
+{
+	Oci__Process *process = bh_message_new(&oci__process__descriptor);
+	const char *home = defaults->working_dir ?: "/", *folder = command->working_dir ?: home;
+
+	for (char *const *word = command->args; *word; word++)
+		bh_strings_add(&process->args, &process->n_args, *word);
+	oci_put_variable(&process->env, &process->n_env, DEFAULT_PATH);
+	for (size_t i = 0; i < defaults->n_env; i++)
+		oci_put_variable(&process->env, &process->n_env, defaults->env[i]);
+	for (char *const *entry = command->env; entry && *entry; entry++)
+		oci_put_variable(&process->env, &process->n_env, *entry);
+	process->cwd = folder[0] == '/' ? bh_strdup(folder) : bh_format("%s/%s", home, folder);
+	process->user = bh_message_new(&oci__user__descriptor);
+	process->has_terminal = process->terminal = command->terminal != NULL;
+	process->console_size = bh_message_copy(command->terminal);
+	return process;
+}
+
+int named_exec(const struct named_link *link, const struct named_command *command,
+	       struct supervised *out, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Oci__Process *process = describe(link->record->defaults, command);
+	Sandbox__V1__ExecRequest request = SANDBOX__V1__EXEC_REQUEST__INIT;
+	Agent__ProcessOptions options = AGENT__PROCESS_OPTIONS__INIT;
+
+	options.has_builtin = command->builtin != AGENT__BUILTIN__NONE;
+	options.builtin = command->builtin;
+	options.user = (char *)command->user ?: link->record->defaults->user;
+	options.has_discard_late_output = options.discard_late_output = true;
+	request.id = NAMED_CONTAINER;
+	request.process = process;
+	request.options = &options;
+	request.has_joined_output = request.joined_output = command->joined_output;
+	request.has_timeout_ms = command->timeout_ms > 0;
+	request.timeout_ms = command->timeout_ms;
+	return supervisor_exec(link->dir_fd, &request, out, err);
+}
+
+int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err)
+{
+	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;
+	bh_auto(bh_message_freep) Sandbox__V1__Exit *exit = NULL;
+
+	request.number = process->number;
+	if (supervisor_call_sandbox(link->dir_fd, "Wait", &request, NULL, &exit, err) < 0)
+		return bh_err_result(err);
+	if (exit->failure)
+		return bh_refuse_as(err, BH_ERR_GUEST_FAILED, EIO, "%s", exit->failure);
+	return (int)(exit->status & UINT8_MAX);
+}

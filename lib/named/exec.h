@@ -1,0 +1,39 @@
+/* Work in a running named sandbox. All that comes back is its guest's, and hostile. */
+#pragma once
+
+#include "named/named.h"
+#include "supervisor/client.h"
+
+struct named_command {
+	char *const *args; /* ends with NULL */
+
+	/* The rest is optional. The sandbox's defaults fill in for these three. */
+	const char *user; /* USER[:GROUP], by name or number */
+	const char *working_dir;
+	char *const *env; /* NAME=VALUE; ends with NULL */
+
+	const Oci__ConsoleSize *terminal; /* it gets one, of this size */
+	bool joined_output;
+	uint64_t timeout_ms;
+	Agent__Builtin builtin; /* runs this, in the place of a program */
+};
+
+/*
+ * Starts a command. Its output ends when it exits, and what its background jobs write later is
+ * discarded. It is killed if *out is closed before that.
+ */
+int named_exec(const struct named_link *link, const struct named_command *command,
+	       struct supervised *out, struct bh_err *err);
+
+/* Returns the exit status, or 128 + N for signal N. */
+int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err);
+
+struct named_copy {
+	const char *source, *destination;
+	const char *user; /* optional: the owner of what is copied in */
+};
+
+/* Each copies as cp -r would, and says on stderr what it left out. SIGPIPE must be ignored. */
+int named_copy_in(const struct named_link *link, const struct named_copy *copy, struct bh_err *err);
+int named_copy_out(const struct named_link *link, const struct named_copy *copy, mode_t umask,
+		   struct bh_err *err);

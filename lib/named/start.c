@@ -1,0 +1,156 @@
+/* Starting a named sandbox from its disk. */
+#include <fcntl.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "named/named.h"
+#include "named/spec.h"
+#include "supervisor/client.h"
+
+struct launch {
+	const struct named_host *host;
+	const struct store_entry *sandbox;
+	Oci__Spec *spec;
+	int dir_fd;
+	char *dir;
+};
+
+static void launch_free(struct launch *launch)
+{
+	bh_message_free(launch->spec);
+	bh_closep(&launch->dir_fd);
+	free(launch->dir);
+}
+
+static int start_guest(const struct launch *launch, struct bh_err *err)
+{
+	const Store__Record *record = launch->sandbox->record;
+	bh_auto(bh_freep) char *folder = bh_path_of_fd(launch->sandbox->fd);
+	bh_auto(bh_closep) int notice_fd =
+		openat(launch->dir_fd, NAMED_NOTICES,
+		       O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+	Sandbox__V1__Config config = SANDBOX__V1__CONFIG__INIT;
+	Sandbox__V1__Disk disk = SANDBOX__V1__DISK__INIT;
+
+	if (!folder || notice_fd < 0)
+		return bh_fail(err, errno, "prepare %s", launch->dir);
+	disk.folder = folder;
+	disk.layers = record->disk->layers;
+	disk.n_layers = record->disk->n_layers;
+	config.id = launch->sandbox->name;
+	config.dir = launch->dir;
+	config.spec = launch->spec;
+	config.disk = &disk;
+	config.settings_path = (char *)launch->host->settings_path;
+	config.engine = (char *)launch->host->engine;
+	config.policy = record->sandbox->installed_policy ?: (char *)launch->host->policy;
+	config.has_systemd_cgroup = config.systemd_cgroup = launch->host->systemd_cgroup;
+	config.extra_policy = record->sandbox->policy;
+	config.extra_origin = record->sandbox->policy_origin;
+	config.has_no_ingress = config.no_ingress = true;
+	return supervisor_call_sandbox(launch->dir_fd, "Start", &config,
+				       &(struct bh_fds){ 1, { notice_fd } }, NULL, err);
+}
+
+static int publish_ports(const struct launch *launch, struct bh_err *err)
+{
+	const Store__Sandbox *sandbox = launch->sandbox->record->sandbox;
+	Sandbox__V1__PublishRequest request = SANDBOX__V1__PUBLISH_REQUEST__INIT;
+
+	for (size_t i = 0; i < sandbox->n_publish; i++) {
+		request.ports = sandbox->publish[i];
+		if (supervisor_call_sandbox(launch->dir_fd, "Publish", &request, NULL, NULL, err) <
+		    0)
+			return bh_err_result(err);
+	}
+	return 0;
+}
+
+static int start_container(const struct launch *launch, struct bh_err *err)
+{
+	bh_auto(supervised_close) struct supervised init = SUPERVISED_NONE;
+	Sandbox__V1__CreateRequest request = SANDBOX__V1__CREATE_REQUEST__INIT;
+	Sandbox__V1__ContainerRef container = SANDBOX__V1__CONTAINER_REF__INIT;
+	Agent__ProcessOptions options = AGENT__PROCESS_OPTIONS__INIT;
+
+	options.has_builtin = true;
+	options.builtin = AGENT__BUILTIN__INIT;
+	request.id = container.id = NAMED_CONTAINER;
+	request.spec = launch->spec;
+	request.bundle = launch->dir;
+	request.options = &options;
+	request.has_root_on_disk = request.root_on_disk = true;
+	request.has_joined_output = request.joined_output = true;
+	request.has_essential = request.essential = true;
+	if (supervisor_create(launch->dir_fd, &request, &init, err) < 0)
+		return bh_err_result(err);
+	return supervisor_call_sandbox(launch->dir_fd, "StartContainer", &container, NULL, NULL,
+				       err);
+}
+
+static int supervise(const struct launch *launch, struct bh_err *err)
+{
+	bh_auto(bh_closep) int pidfd = supervisor_spawn(launch->dir_fd, launch->sandbox->name, err);
+	struct bh_err second;
+
+	if (pidfd < 0)
+		return pidfd;
+	if (start_guest(launch, err) == 0 && publish_ports(launch, err) == 0 &&
+	    start_container(launch, err) == 0 &&
+	    supervisor_call_sandbox(launch->dir_fd, "Detach", NULL, NULL, NULL, err) == 0)
+		return 0;
+	if (supervisor_stop(launch->dir_fd, &second) == 0)
+		bh_process_reap(pidfd);
+	else
+		bh_info("%s", second.text);
+	return bh_err_result(err);
+}
+
+static int check_record(const struct named_host *host, const struct store_entry *entry,
+			struct bh_err *err)
+{
+	const Store__Sandbox *sandbox = entry->record->sandbox;
+
+	if (!sandbox || !sandbox->policy)
+		return bh_refuse(err, EBADMSG, "its record has no policy");
+	if (sandbox->installed_policy && host->policy &&
+	    !bh_streq(sandbox->installed_policy, host->policy))
+		return bh_refuse(err, EINVAL,
+				 "it was created under the policy \"%s\", and keeps that",
+				 sandbox->installed_policy);
+	return 0;
+}
+
+int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
+		       struct bh_err *err)
+{
+	bh_auto(launch_free) struct launch launch = { host, sandbox, .dir_fd = -1 };
+	enum named_state state = named_state(sandbox);
+
+	if (state == NAMED_RUNNING)
+		return 0;
+	if (state == NAMED_PAUSED)
+		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY,
+					 "it is paused: resume it, or stop it to drop its memory");
+	/* The stop cleans up after a supervisor that was killed. */
+	if (check_record(host, sandbox, err) < 0 || named_stop_locked(sandbox, 0, err) < 0 ||
+	    named_spec(sandbox->name, sandbox->record, &launch.spec, err) < 0)
+		return bh_err_result(err);
+	launch.dir_fd = store_make_run_folder(sandbox, err);
+	if (launch.dir_fd < 0)
+		return launch.dir_fd;
+	launch.dir = bh_path_of_fd(launch.dir_fd);
+	return launch.dir ? supervise(&launch, err) : bh_fail(err, errno, "find its folder");
+}
+
+int named_start(const struct named_host *host, const char *name, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+
+	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
+		return bh_err_result(err);
+	return named_start_locked(host, sandbox, err) < 0 ? bh_wrap(err, "start %s", name) : 0;
+}

@@ -1,0 +1,83 @@
+# A named sandbox's life: create, stop, start, list and remove.
+
+load lib/helpers
+load lib/sandbox
+
+setup() {
+	common_setup
+	pull_fixture busybox
+}
+
+teardown() {
+	remove_sandboxes
+	common_teardown
+	assert_equal "$(find "$DATA"/{drafts,sandboxes} -mindepth 1)" ''
+}
+
+# bats test_tags=kvm
+@test "a sandbox keeps its files and rules across a stop, a kill and the removal of its image" {
+	sandbox create box --image busybox --disk 256m --memory 256m --label team=a
+	rt image remove busybox
+	sandbox allow box kept.test
+	inside box '(trap "echo asked >/stopped; exit" TERM; trap "" HUP; touch /ready; sleep 9999 & wait) &
+		until test -e /ready; do sleep 0.1; done'
+	assert_equal "$(sandbox list --format json | jq -c '.[] | [.name, .state, .image, .labels, .memory_bytes > 0,
+		.memory_limit_bytes / 1048576, .disk_limit_bytes / 1048576]')" '["box","running","busybox",{"team":"a"},true,256,256]'
+	sandbox stop box --timeout 2m
+	no_process_is_left
+	assert_contains "$(sandbox list | xargs)" 'LABELS box stopped busybox'
+	run -125 sandbox exec box -- true
+	assert_contains "$output" 'bulkhead sandbox start box'
+
+	sandbox start box
+	inside box 'echo synced >/synced; sync'
+	kill -KILL "$(supervisor_of box)"
+	await is_in_state box stopped
+	sandbox start box
+	sandbox start box
+	assert_lines "$(inside box 'cat /stopped /synced; test $(df -m / | awk "END { print \$2 }") -gt 200')" asked synced
+	run -1 inside box 'wget -qO- kept.test'
+	assert_lacks "$output" refused
+}
+
+@test "a sandbox stops at its time limit, and a record from before a reboot names no process" {
+	sandbox create box --image busybox --timeout 5
+	await is_in_state box stopped
+	sleep 9999 3>&- &
+	mkdir "$DATA/sandboxes/box/run-earlier"
+	jq -n --argjson pid $! --argjson ticks "$(cut -d' ' -f22 /proc/$!/stat)" \
+		'{version: 1, supervisor: {$pid, start_ticks: $ticks}}' >"$DATA/sandboxes/box/run-earlier/sandbox.json"
+	is_in_state box stopped
+	sandbox remove box
+	kill $!
+}
+
+@test "create and start refuse what is wrong, and leave nothing" {
+	while read -r cause; do
+		read -ra options
+		run -1 sandbox create "${options[@]}"
+		assert_contains "$output" "$cause"
+	done <<-END
+		not a valid sandbox name
+		../box --image busybox
+		there is no image "absent"
+		box --image absent
+		needs a disk of at least
+		box --image busybox --disk 1m
+		--publish: "http" is not
+		box --image busybox --publish http
+		has the files of every image
+		box --image busybox --mount $DATA/images
+	END
+	assert_equal "$(sandbox list --quiet)" ''
+
+	mkdir shared elsewhere
+	sandbox create box --image busybox --mount shared
+	run -1 sandbox create box --image busybox
+	assert_contains "$output" 'the sandbox "box" exists'
+	sandbox stop box --timeout 0
+	rmdir shared
+	ln -s elsewhere shared
+	run -1 sandbox start box
+	assert_contains "$output" 'by a symlink'
+}
