@@ -13,7 +13,7 @@ launch_on_cpus() {
 	echo "0-$(($1 - 1))" >online
 	unshare --mount sh -c 'mount --bind online /sys/devices/system/cpu/online && exec "$@"' sh \
 		bulkhead --root "$STATE" --log log run --detach --bundle "$BUNDLE" "$2" \
-		</dev/null >/dev/null 2>>log 3>&- 4>&- || fail "$(<log)"
+		</dev/null >/dev/null 2>errors 3>&- 4>&- || fail "$(<errors)"
 }
 
 # Prints the vCPUs that the guest has, and how many of them the container may use.
