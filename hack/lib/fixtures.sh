@@ -37,15 +37,27 @@ add_python() {
 	chroot . /usr/bin/python3 -m compileall -q usr/lib/python3.*
 }
 
-# What the example's Containerfile makes, without a registry to pull its base from.
-add_interpreter() {
-	local example=$TOP/docs/examples/interpreter packages
-	mapfile -t packages < <(grep -o 'python3-[a-z-]*' "$example/Containerfile" |
-		xargs apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null |
+# add_with_dependencies PACKAGE...
+add_with_dependencies() {
+	local packages
+	mapfile -t packages < <(apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null "$@" |
 		awk '$1 == "Inst" { print $2 }')
 	unpack_debs "${packages[@]}"
 	link_lib64
 	rm -rf usr/share/{doc,locale,man}
+}
+
+add_programs() {
+	local packages
+	mapfile -t packages < <(packages_in programs)
+	add_with_dependencies "${packages[@]}"
+}
+
+# What the example's Containerfile makes, without a registry to pull its base from.
+add_interpreter() {
+	local example=$TOP/docs/examples/interpreter packages
+	mapfile -t packages < <(grep -o 'python3-[a-z-]*' "$example/Containerfile")
+	add_with_dependencies "${packages[@]}"
 	install -D -m 644 "$example/server.py" app/server.py
 	chroot . /usr/bin/python3 -m compileall -qq usr/lib/python3* || true
 }
@@ -60,6 +72,7 @@ make_image() {
 	pause) config='{"User": "65535:65535", "Entrypoint": ["sleep", "2147483647"]}' ;;
 	python) (cd rootfs && add_python) ;;
 	interpreter) (cd rootfs && add_interpreter) ;;
+	programs) (cd rootfs && add_programs) ;;
 	*) die "no image is called $1" ;;
 	esac
 	(cd rootfs && add_base_system)
@@ -74,7 +87,7 @@ make_image() {
 	rm -r rootfs manifest.json config.json
 }
 
-# image_folder busybox|pause|python|interpreter
+# image_folder busybox|pause|python|interpreter|programs
 image_folder() {
 	cached "image-$1-1" make_image "$1"
 }
@@ -140,8 +153,8 @@ first_release_folder() {
 	cached "release-$FIRST_RELEASE-1" build_first_release
 }
 
-# fetch_fixtures [TEST FILE...]: for tests that will have no network. Kubernetes and the first
-# release take long, so each comes only if one of the files needs it.
+# fetch_fixtures [TEST FILE...]: for tests that will have no network. Those that take long
+# come only if one of the files needs them.
 fetch_fixtures() {
 	local name
 	for name in busybox pause python; do
@@ -151,6 +164,9 @@ fetch_fixtures() {
 	registry_program
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
+	fi
+	if (($#)) && grep -q 'pull_fixture programs' "$@"; then
+		image_folder programs
 	fi
 	if (($#)) && grep -q 'fixture first_release_folder' "$@"; then
 		first_release_folder

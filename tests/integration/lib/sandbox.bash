@@ -7,7 +7,7 @@ sandbox() {
 	rt sandbox "$@"
 }
 
-# pull_fixture busybox|python: makes that an image of the same name.
+# pull_fixture busybox|python|programs: makes that an image of the same name.
 pull_fixture() {
 	bulkhead image pull --quiet --name "$1" "docker-archive:$(fixture image_folder "$1")/image.tar" >/dev/null 3>&- 4>&-
 }
