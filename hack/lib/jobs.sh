@@ -80,21 +80,21 @@ add_check() {
 	add_job "$1" bash -c '"$@" && printf "\nok %s\n" "$0"' "$@"
 }
 
-# add_integration_jobs PLACE ARRAY [COMMAND...]: runs the array's test files in that place, through the
-# command if there is one. A lab takes long to boot and to make its templates, so it gets several files.
+# add_integration_jobs PLACE COMMAND...: runs the test files on stdin by a command
+# that ends in hack/integration. A lab takes long to boot and to make its templates, so it gets several.
 add_integration_jobs() {
-	local -n all=$2
-	local file share shares chosen
+	local all file share shares chosen
+	mapfile -t all
 	if [[ $1 == emulation ]] || { [[ $1 == kvm ]] && have_kvm; }; then
 		for file in "${all[@]}"; do
-			add_job "$1-$(basename "$file" .bats)" "${@:3}" hack/integration --on "$1" "$file"
+			add_job "$1-$(basename "$file" .bats)" "${@:2}" --on "$1" "$file"
 		done
 		return
 	fi
 	shares=$(((${#all[@]} + FILES_PER_LAB - 1) / FILES_PER_LAB))
 	for ((share = 1; share <= shares; share++)); do
 		mapfile -t chosen < <(printf '%s\n' "${all[@]}" | sed -n "$share~${shares}p")
-		add_job "$1-$share" "${@:3}" hack/integration --on "$1" "${chosen[@]}"
+		add_job "$1-$share" "${@:2}" --on "$1" "${chosen[@]}"
 	done
 }
 

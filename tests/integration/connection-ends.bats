@@ -129,7 +129,7 @@ assert_delivered() {
 	assert_got gated '[0-9]+ reset'
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a kill ends the wait for a peer, and the end of a VM or its gate resets idle connections" {
 	direct 'exec one-connection fill 10.9.0.1:7000'
 	peer slow drain @7000 go

@@ -105,7 +105,7 @@ has_settled() {
 		python3 -B "$BATS_TEST_DIRNAME/callers/faults.py" "${FAULT_ROUNDS:-4}" "$RANDOM" 3>&- 4>&-
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "SIGKILL of each process of a running container in turn stops it" {
 	local index victims=(first)
 	for ((index = 0; index < ${#victims[@]}; index++)); do

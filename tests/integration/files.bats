@@ -35,7 +35,7 @@ shuffle() {
 	(cd v && "$TOP/build/tests/tools/shuffle")
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "random operations have the same results as on the host" {
 	local steps=2000
 	[[ ! -d /run/lab ]] || steps=400

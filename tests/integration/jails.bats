@@ -38,7 +38,7 @@ descriptors() {
 	assert_contains "$output" '; can gain more; survives: bpf connect execve fork io_uring kill kvm map-code mount open open-by-handle ptrace sendmsg setns socket type unshare'
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "in bulkhead-vm only file workers hold capabilities or open files, and only the rest send or run vCPUs" {
 	local vm engine_calls='' holds='eventfd eventpoll fanotify guest io_uring mountinfo pipe socket'
 	if [[ $BULKHEAD_ENGINE == kvm ]]; then

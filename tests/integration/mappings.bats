@@ -30,7 +30,7 @@ assert_stored() {
 	assert_equal "$(tr -cd x <"v/$1" | wc -c)" $(($2 << 20))
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "stores are in the host's file after an exec's exit, and after a forced delete of a paused container" {
 	with_volume
 	hold c1 8

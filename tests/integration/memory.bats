@@ -25,7 +25,7 @@ guest_mib() {
 	rt exec c1 awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a guest grows for a tmpfs and for page tables, and not once there is a limit again" {
 	spec '.mounts += [{type: "tmpfs", source: "tmpfs", destination: "/t"}]'
 	launch_and_lift 32

@@ -215,7 +215,7 @@ print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
 	stop_daemon unix
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a card comes, goes and comes again, and a second sandbox shares it through the gate" {
 	make_pod
 	bundle

@@ -36,7 +36,7 @@ as_user() {
 		env -u TMPDIR HOME=$PLACE/home XDG_RUNTIME_DIR=$PLACE/run PATH="$PLACE/prefix/bin:$PATH" "$@" 3>&- 4>&-
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "do works without root, and what it makes belongs to the user" {
 	run -3 as_user bulkhead "do" --memory 128m --pids 50 -- sh -c 'mkdir dir; echo hi >dir/file; cat /sys/fs/cgroup/pids.max; exit 3'
 	assert_equal "$output" 50

@@ -15,7 +15,7 @@ await_runner() {
 	wait "$runner" || status=$?
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a busybox bundle runs under its own kernel, and its writes reach the host" {
 	bundle
 	shell 'cat /proc/sys/kernel/random/boot_id; echo kept >/note; echo complaint >&2; exit 42'
@@ -40,7 +40,7 @@ print(sum(range(1000)))'
 	jq -e --arg host "$(host_boot_id)" '.boot | length == 36 and . != $host' "$ROOTFS/out.json"
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "8 MiB cross stdin and stdout intact and end in EOF, though the reader is slow" {
 	set -o pipefail
 	bundle
@@ -142,7 +142,7 @@ print(sum(range(1000)))'
 	assert_nothing_left
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a killed VM ends the container with a failure and a message" {
 	bundle
 	run_until_ready 'echo ready; exec sleep 100000'
@@ -152,7 +152,7 @@ print(sum(range(1000)))'
 	assert_contains "$(<err)" 'bulkhead: '
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a guest panic ends the container with a failure and the end of the kernel's log" {
 	bundle
 	shell "[ \$(cat /proc/sys/kernel/random/boot_id) != $(host_boot_id) ] && echo c >/proc/sysrq-trigger"
@@ -161,7 +161,7 @@ print(sum(range(1000)))'
 	assert_equal "$output" ''
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a guest that does not boot times out with a message" {
 	bundle
 	mkdir guest
@@ -182,7 +182,7 @@ print(sum(range(1000)))'
 	assert_lacks "$output" 'no such file or directory'
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "delete leaves no process, mount, cgroup or file" {
 	host_state() {
 		cat /proc/self/mountinfo

@@ -28,7 +28,7 @@ load lib/helpers
 	assert_contains "$output" 'open /etc/bulkhead/config.json'
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "check and state name the engine, which the flag chooses before the environment and the settings" {
 	local engine=$BULKHEAD_ENGINE
 	run -0 bulkhead check

@@ -74,7 +74,7 @@ fake() {
 	fake scenarios frames
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a guest that hangs delays no other call, and one that dies ends its tasks" {
 	fake scenarios stuck_guest
 }

@@ -39,7 +39,7 @@ init_that() {
 	assert_contains "$output" 'the guest has no vsock device'
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a guest that hangs as it boots fails the start long before the boot's timeout" {
 	init_that '(void)!write(1, "last words\n", 11); pause()'
 	run_changed_guest

@@ -11,7 +11,7 @@ templates() {
 	rt template list --format json | jq -r "$1"
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "racing starts make one template, and its clones share no entropy, boot id or clock" {
 	local id pids=()
 	for id in a b c; do
@@ -86,7 +86,7 @@ make_silent_template() {
 	reseal "$memory"
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "a clone that stays silent costs a boot and its template, and loses no input" {
 	settings '.boot_timeout_s = 96'
 	make_silent_template

@@ -28,7 +28,7 @@ assert_jailed() {
 	assert_lacks "$(ls -l "/proc/$1/fd")" "$PWD/secret"
 }
 
-# bats test_tags=kvm
+# bats test_tags=kvm,both
 @test "the VM's processes are jailed, and only file workers hold capabilities" {
 	local pid vm
 	bundle
