@@ -16,7 +16,7 @@ static int copy(Agent__Builtin builtin, const Oci__Process *process, struct bh_e
 		return copy_receive(STDIN_FILENO,
 				    &(struct copy_destination){ args[1], args[2], 0, UINT64_MAX },
 				    err);
-	return bh_refuse(err, ENOSYS, "the guest's agent cannot run %s", args[0]);
+	return bh_refuse(err, ENOSYS, "the guest agent cannot run %s", args[0]);
 }
 
 int builtin_run(Agent__Builtin builtin, const Oci__Process *process, int control_fd)

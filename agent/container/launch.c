@@ -40,7 +40,7 @@ static int report(const struct launch *launch, int kind, pid_t pid, int fd, stru
 	if (kind == LAUNCH_FAILED)
 		message.err = *err;
 	sent = bh_send(launch->control_fd, &message, sizeof(message), &fds, 0);
-	return sent < 0 ? bh_fail(err, (int)-sent, "report to the agent") : 0;
+	return sent < 0 ? bh_fail(err, (int)-sent, "report to the guest agent") : 0;
 }
 
 static int await_go_ahead(const struct launch *launch, struct bh_err *err)
@@ -48,7 +48,7 @@ static int await_go_ahead(const struct launch *launch, struct bh_err *err)
 	char byte;
 
 	if (bh_read_some(launch->control_fd, &byte, 1) != 1)
-		return bh_refuse(err, EPIPE, "the agent has given up on this process");
+		return bh_refuse(err, EPIPE, "the guest agent has given up on this process");
 	return 0;
 }
 

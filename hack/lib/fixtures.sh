@@ -1,4 +1,4 @@
-# Root file systems, images and container engines for demonstrations, tests and benchmarks. All are
+# Root file systems, images and container clients for demonstrations, tests and benchmarks. All are
 # made from Debian's packages, in the cache. A number in a name counts changes to its recipe.
 # shellcheck shell=bash
 

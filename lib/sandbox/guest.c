@@ -182,7 +182,7 @@ static int take_events(struct sandbox *sandbox, struct bh_err *err)
 	bh_auto(bh_message_freep) Agent__Events *batch = NULL;
 
 	if (agent_next_events(sandbox->agent, &batch, err) < 0)
-		return bh_wrap(err, "listen to the guest's agent");
+		return bh_wrap(err, "listen to the guest agent");
 	for (size_t i = 0; i < batch->n_events; i++)
 		if (handle_event(sandbox, batch->events[i], err) < 0)
 			return bh_err_result(err);

@@ -1,5 +1,5 @@
 /*
- * A virtio network card (virtio 1.2, section 5.1) in front of a tap. Frames move between guest
+ * A virtio NIC (virtio 1.2, section 5.1) in front of a tap. Frames move between guest
  * memory and the tap in one copy, and the host kernel checks them. Only net/flows.h reads their
  * headers.
  */
@@ -16,7 +16,7 @@ int virtio_net_new(struct bh_loop *loop, unsigned slot, struct virtio_device **o
 
 /*
  * Takes a non-blocking tap whose frames start with a struct virtio_net_hdr_v1, even on failure.
- * With -1 the card is unplugged: what the guest sends is dropped. flows_fd, unless it is -1, is an
- * empty table from net_flows_create for the card to keep, and stays the caller's.
+ * With -1 the NIC is unplugged: what the guest sends is dropped. flows_fd, unless it is -1, is an
+ * empty table from net_flows_create for the NIC to keep, and stays the caller's.
  */
 int virtio_net_set_tap(struct virtio_device *device, int tap_fd, int flows_fd, struct bh_err *err);
