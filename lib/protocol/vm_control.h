@@ -12,7 +12,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 10
+#define CONTROL_VERSION 11
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -23,6 +23,10 @@ enum engine_exit {
 /* A line that begins so on the stderr of bulkhead-vm is a notice for the sandbox's user. */
 #define CONTROL_NOTICE_MARK "bulkhead-vm notice: "
 
+/* The limits of a saved machine's state, and of the name of QEMU's machine type. */
+#define CONTROL_STATE_BYTES_MAX (32 * BH_MIB)
+#define CONTROL_BOARD_SIZE 32
+
 enum launch_fd {
 	LAUNCH_KVM,
 	LAUNCH_KERNEL,
@@ -30,6 +34,9 @@ enum launch_fd {
 	LAUNCH_TEMPLATE_MEMORY,
 	LAUNCH_TEMPLATE_STATE,
 	LAUNCH_TEMPLATE_PAGES,
+	LAUNCH_SNAPSHOT, /* a packed machine.State, whose layers follow */
+	LAUNCH_FIRST_LAYER,
+	LAUNCH_LAST_LAYER = LAUNCH_FIRST_LAYER + VM_LAYERS_MAX - 1,
 	LAUNCH_SHARE, /* the mount namespace of a VM whose place this one takes */
 	/* Between bulkhead-vm and QEMU. */
 	LAUNCH_RAM,
@@ -37,7 +44,7 @@ enum launch_fd {
 	LAUNCH_MONITOR,
 	LAUNCH_VSOCK,
 	LAUNCH_FS,
-	LAUNCH_QTEST, /* only under emulation */
+	LAUNCH_QTEST, /* only under emulation, or for a savable VM */
 	LAUNCH_FD_COUNT,
 };
 
@@ -53,7 +60,9 @@ struct launch {
 	bool debug;
 	bool has_disk;
 	bool for_template;
-	bool from_template;
+	bool from_template; /* or from a snapshot: the guest does not boot */
+	bool savable;
+	char board[CONTROL_BOARD_SIZE]; /* what a snapshot was saved on, or empty */
 	bool share_pages;
 	int fds[LAUNCH_FD_COUNT]; /* -1 where absent */
 };
@@ -78,6 +87,11 @@ enum control_type {
 	CONTROL_WRITE_BACK,  /* a SOCK_SEQPACKET socket, for one struct fs_write_back_status */
 	CONTROL_SAVE,	     /* a template's memory and its state */
 	CONTROL_LIST_PAGES,  /* a template's lists of pages */
+	/* Only for a savable VM. */
+	CONTROL_PAUSE,	   /* nothing */
+	CONTROL_RESUME,	   /* nothing */
+	CONTROL_SNAPSHOT,  /* a pipe, for a struct control_snapshot and what follows it */
+	CONTROL_MAP_LAYER, /* the file that now holds that snapshot's pages */
 };
 
 struct control_request {
@@ -90,6 +104,15 @@ struct control_request {
 	char folder[16];
 	bool retry;
 	uint64_t total_bytes;
+	uint32_t lost_layers; /* bits for the layers that a snapshot cannot refer to */
+};
+
+/* The start of a snapshot's stream. A packed machine.State follows, and then the new layer. */
+struct control_snapshot {
+	uint64_t state_bytes;
+	uint64_t layer_bytes;
+	uint64_t kept_layers; /* bits for the VM's layers that come before the new one */
+	char board[CONTROL_BOARD_SIZE];
 };
 
 /* The launch has the serial 0. Its reply brings a new share: see vmm_jail_process. */

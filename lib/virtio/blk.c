@@ -253,6 +253,26 @@ static void blk_reset(struct virtio_device *device)
 	set_resetting(blk, false);
 }
 
+static int drain(struct virtio_blk *blk, struct bh_err *err)
+{
+	while (!virtio_workers_stop(blk->workers, 2 * RETRY_MS))
+		if (count_stalled(blk, 0) > 0)
+			return bh_refuse(err, ENOSPC,
+					 "the host has no space left for the sandbox's disk");
+	return 0;
+}
+
+/* Unlike a reset, this lets no stalled write fail. */
+static int blk_pause(struct virtio_device *device, struct bh_err *err)
+{
+	struct bh_err ignored;
+
+	if (drain(blk_of(device), err) == 0)
+		return 0;
+	virtio_workers_start(blk_of(device)->workers, &ignored);
+	return bh_err_result(err);
+}
+
 static void blk_destroy(struct virtio_device *device)
 {
 	struct virtio_blk *blk = blk_of(device);
@@ -274,6 +294,7 @@ static const struct virtio_device_ops blk_ops = {
 	.activate = blk_activate,
 	.reset = blk_reset,
 	.destroy = blk_destroy,
+	.pause = blk_pause,
 };
 
 int virtio_blk_new(struct bh_loop *loop, struct bh_fds *files, void (*notice)(const char *text),
@@ -293,15 +314,6 @@ int virtio_blk_new(struct bh_loop *loop, struct bh_fds *files, void (*notice)(co
 	}
 	blk->size_bytes = disk_size(blk->disk);
 	*out = &blk->device;
-	return 0;
-}
-
-static int drain(struct virtio_blk *blk, struct bh_err *err)
-{
-	while (!virtio_workers_stop(blk->workers, 2 * RETRY_MS))
-		if (count_stalled(blk, 0) > 0)
-			return bh_refuse(err, ENOSPC,
-					 "the host has no space left for the sandbox's disk");
 	return 0;
 }
 

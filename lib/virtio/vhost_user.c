@@ -22,6 +22,7 @@ struct vhost_user {
 	struct bh_watch socket;
 	void (*failed)(void);
 	uint64_t features;
+	bool paused; /* the next start goes on where the guest's rings stand */
 	unsigned ring_count;
 	struct ring rings[VIRTIO_QUEUES_MAX];
 	struct guest_mem mem;
@@ -198,11 +199,13 @@ static int start_if_complete(struct vhost_user *back_end, struct bh_err *err)
 			.layout = ring->layout,
 			.mem = &back_end->mem,
 			.size_max = VIRTQUEUE_SIZE_MAX, /* the front end makes the offer, unasked */
+			.resumed = back_end->paused,
 			.kick_fd = ring->kick_fd,
 			.interrupt = interrupt,
 			.context = ring,
 		};
 	}
+	back_end->paused = false;
 	return virtio_device_start(back_end->device, back_end->features, queues, err);
 }
 
@@ -333,23 +336,49 @@ static void disconnect(struct vhost_user *back_end)
 	bh_loop_close(back_end->device->loop, &back_end->socket);
 }
 
-static void on_socket(struct bh_watch *watch, uint32_t events)
+/* Returns whether there may be more to receive at once. */
+static bool serve_more(struct vhost_user *back_end)
 {
-	struct vhost_user *back_end = bh_container_of(watch, struct vhost_user, socket);
 	ssize_t got = receive_more(back_end);
 	struct bh_err err;
 
 	if (got == -EAGAIN)
-		return;
+		return false;
 	if (got > 0) {
 		back_end->received += got;
 		if (advance(back_end, &err) == 0)
-			return;
+			return true;
 		bh_warn("vhost-user %s: %s", back_end->device->ops->name, err.text);
 		if (back_end->failed)
 			back_end->failed();
 	}
 	disconnect(back_end);
+	return false;
+}
+
+static void on_socket(struct bh_watch *watch, uint32_t events)
+{
+	serve_more(bh_container_of(watch, struct vhost_user, socket));
+}
+
+void vhost_user_catch_up(struct vhost_user *back_end)
+{
+	while (back_end->socket.added && serve_more(back_end))
+		continue;
+}
+
+int vhost_user_pause(struct vhost_user *back_end, struct bh_err *err)
+{
+	struct virtqueue_layout layouts[VIRTIO_QUEUES_MAX];
+
+	for (unsigned i = 0; i < back_end->ring_count; i++)
+		layouts[i] = back_end->rings[i].layout;
+	if (virtio_device_pause(back_end->device, layouts, err) < 0)
+		return bh_err_result(err);
+	for (unsigned i = 0; i < back_end->ring_count; i++)
+		back_end->rings[i].layout = layouts[i];
+	back_end->paused = true;
+	return 0;
 }
 
 int vhost_user_new(struct virtio_device *device, unsigned ring_count, int socket_fd,

@@ -4,7 +4,7 @@
 #include "disk/loan.h"
 #include "protocol/vm_control.h"
 #include "vm/reaper.h"
-#include "vm/vm.h"
+#include "vm/snapshot/snapshot.h"
 
 struct template_files {
 	int memory_fd;
@@ -29,6 +29,10 @@ struct vm {
 	int control_fd;
 	int mount_namespace_fd;
 	int share_fd;
+	struct vm_config config; /* without what it points to */
+	struct vm_layers layers; /* those that its memory is mapped from */
+	uint32_t agent_protocol;
+	uint32_t rpc_port; /* the host's */
 	struct disk_loans disk_loans;
 
 	pthread_mutex_t call_lock; /* one request at a time awaits its reply */
@@ -44,6 +48,21 @@ int vm_spawn(const struct vm_config *config, const struct template_files *from, 
 /* Boots a guest in the share of a VM that has ended. The result has no share of its own. */
 int vm_respawn(const struct vm_config *config, const struct vm *ended, struct vm **out,
 	       struct bh_err *err);
+
+/* Launches a VM that is paused where a snapshot was taken. */
+int vm_spawn_restored(const struct vm_config *config, const struct vm_snapshot *snapshot,
+		      struct vm **out, struct bh_err *err);
+
+/* Adds the descriptors of a snapshot's state and layers to a launch. */
+int vm_snapshot_lend(const struct vm_snapshot *snapshot, struct launch *launch, struct bh_err *err);
+
+/* Makes a request in its turn. With a timeout of 0 there is no reply. */
+int vm_call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
+	    int timeout_ms, struct bh_err *err);
+
+/* Only sends a request. */
+int vm_send(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,
+	    struct bh_err *err);
 
 /* Sends a request, and awaits its reply if it has a serial, for which it needs the call lock. */
 int vm_deliver(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,

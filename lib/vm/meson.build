@@ -1,4 +1,7 @@
+subdir('snapshot')
+
 vm_dep = declare_dependency(
+  sources: snapshot_proto[1],
   link_with: static_library(
     'vm',
     'activity.c',
@@ -7,6 +10,11 @@ vm_dep = declare_dependency(
     'mitigations.c',
     'probe.c',
     'reaper.c',
+    'snapshot/file.c',
+    'snapshot/layer.c',
+    'snapshot/restore.c',
+    'snapshot/save.c',
+    snapshot_proto,
     'spawn.c',
     'template/cache.c',
     'template/list.c',

@@ -15,7 +15,6 @@
 #include "vm/fallback.h"
 #include "vm/template/cache.h"
 
-#define HOST_RPC_PORT 1
 #define DYING_MS 2000 /* from a closed socket to the exit of its process */
 
 #define DISK_FLUSH_TIMEOUT_MS 300000
@@ -95,8 +94,8 @@ int vm_share_fd(const struct vm *vm)
 	return vm->share_fd;
 }
 
-static int send_request(struct vm *vm, const struct control_request *request,
-			const struct bh_fds *fds, struct bh_err *err)
+int vm_send(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,
+	    struct bh_err *err)
 {
 	ssize_t sent = bh_send(vm->control_fd, request, sizeof(*request), fds, 0);
 
@@ -110,7 +109,7 @@ static int send_request(struct vm *vm, const struct control_request *request,
 int vm_deliver(struct vm *vm, const struct control_request *request, const struct bh_fds *fds,
 	       int timeout_ms, struct bh_err *err)
 {
-	if (send_request(vm, request, fds, err) < 0)
+	if (vm_send(vm, request, fds, err) < 0)
 		return bh_err_result(err);
 	if (request->serial == 0)
 		return 0;
@@ -143,12 +142,11 @@ static int request_in_turn(struct vm *vm, struct control_request *request, const
 	return vm_deliver(vm, request, fds, timeout_ms, err);
 }
 
-/* Sends a request, and awaits its reply unless the timeout is 0. */
-static int call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
-		int timeout_ms, struct bh_err *err)
+int vm_call(struct vm *vm, struct control_request *request, const struct bh_fds *fds,
+	    int timeout_ms, struct bh_err *err)
 {
 	if (timeout_ms == 0 && !fallback_is_possible(vm))
-		return send_request(vm, request, fds, err);
+		return vm_send(vm, request, fds, err);
 	return request_in_turn(vm, request, fds, timeout_ms, err);
 }
 
@@ -170,7 +168,7 @@ static int request_socket(struct vm *vm, int type, struct control_request *reque
 	bh_auto(bh_fds_close) struct bh_fds theirs = { 0 };
 	bh_auto(bh_closep) int ours = make_socket(type, &theirs, err);
 
-	if (ours < 0 || call(vm, request, &theirs, wait ? VM_CALL_TIMEOUT_MS : 0, err) < 0)
+	if (ours < 0 || vm_call(vm, request, &theirs, wait ? VM_CALL_TIMEOUT_MS : 0, err) < 0)
 		return bh_err_result(err);
 	return bh_take_fd(&ours);
 }
@@ -179,7 +177,7 @@ int vm_connect_agent(struct vm *vm, struct bh_err *err)
 {
 	const struct control_request request = {
 		.type = CONTROL_CONNECT,
-		.host_port = HOST_RPC_PORT,
+		.host_port = vm->rpc_port,
 		.guest_port = AGENT__PORT__PORT_RPC,
 		.retry = true,
 	};
@@ -187,7 +185,7 @@ int vm_connect_agent(struct vm *vm, struct bh_err *err)
 	bh_auto(bh_closep) int ours = make_socket(SOCK_STREAM, &theirs, err);
 
 	/* If the VM has ended, the first call finds that out. */
-	if (ours < 0 || (send_request(vm, &request, &theirs, err) < 0 && err->code != EPIPE))
+	if (ours < 0 || (vm_send(vm, &request, &theirs, err) < 0 && err->code != EPIPE))
 		return bh_err_result(err);
 	return bh_take_fd(&ours);
 }
@@ -236,7 +234,7 @@ int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
 		bh_buf_append(&strings, patterns[i], strlen(patterns[i]) + 1);
 	if (fd < 0 || pwrite(fd, strings.data, strings.size, 0) != (ssize_t)strings.size)
 		return bh_fail(err, errno, "list the protected files");
-	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
@@ -244,7 +242,7 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
 	struct control_request request = { .type = CONTROL_UNPROTECT };
 
 	snprintf(request.folder, sizeof(request.folder), "%s", folder);
-	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_refusals(struct vm *vm, struct bh_err *err)
@@ -278,8 +276,8 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
 {
 	struct control_request request = { .type = CONTROL_SET_NIC, .slot = slot };
 
-	return call(vm, &request, &(struct bh_fds){ tap_fd >= 0 ? 2 : 0, { tap_fd, flows_fd } },
-		    VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, &(struct bh_fds){ tap_fd >= 0 ? 2 : 0, { tap_fd, flows_fd } },
+		       VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err)
@@ -289,7 +287,7 @@ int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, s
 	bh_auto(bh_fds_close) struct bh_fds files = { 0 };
 
 	if (disk_lend(&vm->disk_loans, folder, names, count, &files, err) < 0 ||
-	    call(vm, &request, &files, timeout_ms, err) < 0)
+	    vm_call(vm, &request, &files, timeout_ms, err) < 0)
 		return bh_err_result(err);
 	return disk_freeze_earlier_loans(&vm->disk_loans, err);
 }
@@ -298,7 +296,7 @@ int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_ADD_VCPU, .slot = number };
 
-	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
@@ -306,22 +304,22 @@ int vm_grow_memory(struct vm *vm, uint64_t total_bytes, struct bh_err *err)
 	struct control_request request = { .type = CONTROL_GROW_MEMORY,
 					   .total_bytes = total_bytes };
 
-	return call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
 int vm_save(struct vm *vm, const struct template_files *to, int timeout_ms, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_SAVE };
 
-	return call(vm, &request, &(struct bh_fds){ 2, { to->memory_fd, to->state_fd } },
-		    timeout_ms, err);
+	return vm_call(vm, &request, &(struct bh_fds){ 2, { to->memory_fd, to->state_fd } },
+		       timeout_ms, err);
 }
 
 int vm_list_pages(struct vm *vm, int fd, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_LIST_PAGES };
 
-	return call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
+	return vm_call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
 }
 
 void vm_wait(struct vm *vm, struct bh_err *why)
@@ -358,6 +356,7 @@ void vm_free(struct vm *vm)
 	bh_closep(&vm->control_fd);
 	bh_closep(&vm->mount_namespace_fd);
 	bh_closep(&vm->share_fd);
+	vm_layers_free(&vm->layers);
 	disk_loans_close(&vm->disk_loans);
 	free(vm);
 }

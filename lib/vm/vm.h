@@ -29,6 +29,7 @@ struct vm_config {
 	uint64_t memory_bytes;	   /* at boot */
 	uint64_t memory_max_bytes; /* what vm_grow_memory can reach */
 	bool debug;
+	bool savable;  /* it can be paused and saved: see vm/snapshot/snapshot.h */
 	bool has_disk; /* only then does its jail allow what vm_set_disk needs */
 
 	const char *template_dir; /* the cache of templates; NULL to boot every time */
@@ -129,7 +130,7 @@ int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh
  */
 int vm_set_disk(struct vm *vm, const char *folder, char **names, size_t count, struct bh_err *err);
 
-/* Gives the VM a vCPU that it lacks, for good. The guest uses it once its agent is told to. */
+/* Gives the VM a vCPU unless it has it already. The guest uses it once its agent is told to. */
 int vm_add_vcpu(struct vm *vm, unsigned number, struct bh_err *err);
 
 /* Offers the guest memory up to a total, rounded up to VM_MEMORY_STEP_BYTES. It never shrinks. */

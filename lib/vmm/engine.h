@@ -7,6 +7,7 @@
 #include "jail/jail.h"
 #include "protocol/vm_control.h"
 #include "virtio/device.h"
+#include "vmm/snapshot/snapshot.h"
 
 /* The places for devices that are added to a running guest. A template has them all empty. */
 enum engine_slot {
@@ -24,6 +25,7 @@ struct engine_machine {
 	uint64_t memory_max_bytes;
 	bool mitigations;
 	bool debug;
+	bool savable;
 	bool has_disk;
 	bool for_template; /* it boots only to be saved, or resumes only for a trial run */
 
@@ -41,6 +43,8 @@ struct engine_machine {
 	int template_pages_fd; /* what list_pages wrote; only for the kvm engine */
 	bool share_pages;      /* map the template's memory; otherwise copy it */
 
+	struct snapshots snapshots;
+
 	/* For the QEMU engine: the guest's RAM, and sockets whose peers QEMU holds. */
 	struct {
 		int ram_fd;
@@ -49,6 +53,7 @@ struct engine_machine {
 		int fs_fd;
 		int qtest_fd;
 		bool emulated;
+		int spare_ram_fd; /* only for a savable machine */
 	} qemu;
 };
 
@@ -68,6 +73,8 @@ struct engine_ops {
 	const struct jail_syscall *syscalls;
 	/* And what it needs for save and list_pages, which a tenant's VM may never do. */
 	const struct jail_syscall *template_syscalls;
+	/* And what a savable machine needs. */
+	const struct jail_syscall *snapshot_syscalls;
 	/* And what it needs for add_vcpu, which a VM that starts with all its vCPUs may not do. */
 	const struct jail_syscall *vcpu_syscalls;
 
@@ -76,7 +83,7 @@ struct engine_ops {
 	/* Shows the guest a device, which then lives as long as the process. Once for each slot. */
 	int (*add_device)(struct engine *engine, enum engine_slot slot,
 			  struct virtio_device *device, struct bh_err *err);
-	/* Adds a vCPU, which waits for the guest to start it. Once for each number. */
+	/* Adds a vCPU, which waits for the guest to start it. One that exists stays as it is. */
 	int (*add_vcpu)(struct engine *engine, unsigned number, struct bh_err *err);
 	int (*grow_memory)(struct engine *engine, uint64_t total_bytes, struct bh_err *err);
 
@@ -87,6 +94,20 @@ struct engine_ops {
 	int (*save)(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err);
 	/* Appends a list of the pages that a trial run has needed so far. Optional. */
 	int (*list_pages)(struct engine *engine, int fd, struct bh_err *err);
+
+	/* The rest is for a savable machine. One that is restored from a snapshot starts paused. */
+
+	/* Stops the vCPUs and the devices. After a failure the guest runs on. */
+	int (*pause)(struct engine *engine, struct bh_err *err);
+	int (*resume)(struct engine *engine, struct bh_err *err);
+	/* Saves all of a paused machine but its memory. */
+	int (*save_state)(struct engine *engine, Machine__State *out,
+			  char board[static CONTROL_BOARD_SIZE], struct bh_err *err);
+	struct page_areas (*memory)(struct engine *engine);
+	/* Sets a bit for each page that may differ from what the snapshots' map says. */
+	int (*find_changes)(struct engine *engine, uint64_t *changed, struct bh_err *err);
+	/* Hears that parts of the memory were mapped anew. NULL if the engine cannot map layers. */
+	void (*remapped)(struct engine *engine);
 };
 
 extern const struct engine_ops kvm_engine_ops;

@@ -52,7 +52,7 @@ static int join_share(int namespace_fd, struct bh_err *err)
 }
 
 int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *handles,
-		     struct bh_err *err)
+		     int *pagemap_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int self_fd = open("/proc/self", O_PATH | O_CLOEXEC);
 
@@ -67,7 +67,12 @@ int vmm_jail_process(struct fs_config *files, int namespace_fd, struct bh_fds *h
 	files->mountinfo_fd = openat(self_fd, "mountinfo", O_RDONLY | O_CLOEXEC);
 	if (files->root_fd < 0 || files->mountinfo_fd < 0)
 		return bh_fail(err, errno, "open the share");
-	return jail_keep_capabilities(FILE_CAPABILITIES, err);
+	if (jail_keep_capabilities(FILE_CAPABILITIES, err) < 0)
+		return bh_err_result(err);
+	/* With CAP_SYS_ADMIN gone, it tells no physical address. */
+	if (pagemap_fd && (*pagemap_fd = openat(self_fd, "pagemap", O_RDONLY | O_CLOEXEC)) < 0)
+		return bh_fail(err, errno, "open /proc/self/pagemap");
+	return 0;
 }
 
 static const struct jail_syscall *only_if(bool needed, const struct jail_syscall *list)
@@ -85,6 +90,7 @@ int vmm_jail_loop(const struct engine_ops *ops, const struct engine_machine *mac
 			   only_if(machine->has_disk, virtio_blk_syscalls),
 			   only_if(machine->has_disk, disk_syscalls), ops->syscalls,
 			   jail_basic_syscalls, jail_thread_syscalls,
+			   only_if(machine->savable, ops->snapshot_syscalls),
 			   only_if(machine->for_template, ops->template_syscalls),
 			   only_if(machine->vcpus < machine->vcpus_max, ops->vcpu_syscalls)),
 		err);

@@ -1,3 +1,4 @@
+subdir('snapshot')
 subdir('kvm')
 
 vmm_dep = declare_dependency(
@@ -12,8 +13,10 @@ vmm_dep = declare_dependency(
     'qemu/exec.c',
     'qemu/monitor.c',
     'qemu/ram.c',
+    'qemu/snapshot.c',
     'qemu/state_stream.c',
     'qemu/x86/board.c',
+    'qemu/x86/pci.c',
     'serve.c',
     'x86/cmdline.c',
     'x86/tsc.c',

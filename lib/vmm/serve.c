@@ -1,6 +1,5 @@
 #include "vmm/serve.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -108,6 +107,7 @@ static void send_write_back_status(struct fs_server *files, uint32_t container, 
 static int carry_out(struct server *server, const struct control_request *request,
 		     struct bh_fds *received, struct bh_err *err)
 {
+	struct snapshots *snapshots = &server->machine.snapshots;
 	struct virtio_device *vsock = server->machine.vsock;
 	struct engine *engine = server->engine;
 	int *fds = received->fd;
@@ -143,6 +143,14 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return 0;
 	case CONTROL_SAVE:
 		return engine->ops->save(engine, fds[0], fds[1], err);
+	case CONTROL_PAUSE:
+		return snapshot_pause(snapshots, engine, err);
+	case CONTROL_RESUME:
+		return snapshot_resume(snapshots, engine, err);
+	case CONTROL_SNAPSHOT:
+		return snapshot_send(snapshots, engine, request->lost_layers, fds[0], err);
+	case CONTROL_MAP_LAYER:
+		return snapshot_map_layer(snapshots, engine, fds[0], err);
 	case CONTROL_LIST_PAGES:
 		if (engine->ops->list_pages)
 			return engine->ops->list_pages(engine, fds[0], err);
@@ -190,10 +198,8 @@ static struct engine_machine describe_machine(const struct launch *launch)
 		.mitigations = launch->mitigations,
 		.debug = launch->debug,
 		.has_disk = launch->has_disk,
+		.savable = launch->savable,
 		.for_template = launch->for_template,
-		.pagemap_fd = launch->for_template
-				      ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)
-				      : -1,
 		.kvm_fd = fds[LAUNCH_KVM],
 		.kernel_fd = fds[LAUNCH_KERNEL],
 		.initramfs_fd = fds[LAUNCH_INITRAMFS],
@@ -201,8 +207,10 @@ static struct engine_machine describe_machine(const struct launch *launch)
 		.template_state_fd = fds[LAUNCH_TEMPLATE_STATE],
 		.template_pages_fd = fds[LAUNCH_TEMPLATE_PAGES],
 		.share_pages = launch->share_pages,
+		.pagemap_fd = -1,
 		.qemu = { fds[LAUNCH_RAM], fds[LAUNCH_MONITOR], fds[LAUNCH_VSOCK], fds[LAUNCH_FS],
-			  fds[LAUNCH_QTEST], launch->engine == VM_ENGINE_QEMU_TCG },
+			  fds[LAUNCH_QTEST], launch->engine == VM_ENGINE_QEMU_TCG,
+			  fds[LAUNCH_SPARE_RAM] },
 	};
 }
 
@@ -210,17 +218,24 @@ static struct engine_machine describe_machine(const struct launch *launch)
  * Enters the jail and starts the guest. The file server's workers are made first: they alone keep
  * capabilities, and reach files.
  */
-static int start(struct server *server, const struct engine_ops *ops, int share_fd,
-		 struct bh_fds *handles, struct bh_err *err)
+static int start(struct server *server, const struct launch *launch, struct bh_fds *handles,
+		 struct bh_err *err)
 {
+	bool on_kvm = launch->engine == VM_ENGINE_KVM;
+	const struct engine_ops *ops = on_kvm ? &kvm_engine_ops : &qemu_engine_ops;
 	struct engine_machine *machine = &server->machine;
 	struct fs_config files = { .watch_group_fd = fs_new_watch_group(), .notice = print_notice };
 
 	defer_close(files.watch_group_fd);
-	if (vmm_jail_process(&files, share_fd, handles, err) < 0 ||
+	if (vmm_jail_process(&files, launch->fds[LAUNCH_SHARE], handles,
+			     on_kvm && (launch->savable || launch->for_template)
+				     ? &machine->pagemap_fd
+				     : NULL,
+			     err) < 0 ||
 	    bh_loop_new(&machine->loop, err) < 0 ||
 	    virtio_fs_new(machine->loop, files, jail_basic_syscalls, &machine->fs, err) < 0 ||
-	    jail_keep_capabilities(0, err) < 0)
+	    jail_keep_capabilities(0, err) < 0 ||
+	    snapshot_read(&machine->snapshots, launch, err) < 0)
 		return bh_err_result(err);
 	machine->vsock = virtio_vsock_new(machine->loop);
 	if (ops->create(machine, &server->engine, err) < 0 ||
@@ -236,8 +251,7 @@ int vm_serve(struct launch *launch, struct bh_err *err)
 
 	server.machine = describe_machine(launch);
 	server.control = (struct bh_watch){ CONTROL_FD, on_control };
-	if (start(&server, launch->engine == VM_ENGINE_KVM ? &kvm_engine_ops : &qemu_engine_ops,
-		  launch->fds[LAUNCH_SHARE], &handles, err) < 0 ||
+	if (start(&server, launch, &handles, err) < 0 ||
 	    bh_loop_add(server.machine.loop, &server.control, EPOLLIN | EPOLLET, err) < 0) {
 		control_send_reply(CONTROL_FD, 0, err, NULL);
 		return bh_err_result(err);

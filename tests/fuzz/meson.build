@@ -20,6 +20,7 @@ fuzz_targets = [
   ['packet', files('packet.c'), net_dep],
   ['policy', files('policy.c'), policy_dep],
   ['relay', files('relay.c'), relay_dep],
+  ['snapshot', files('snapshot.c'), [vm_dep, vmm_snapshot_dep]],
   ['tls', files('tls.c'), gate_dep],
   ['ttrpc', files('ttrpc.c'), [protocol_dep, ttrpc_dep]],
   ['unpack', files('unpack.c'), unpack_dep],

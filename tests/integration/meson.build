@@ -33,3 +33,10 @@ executable(
   link_args: faulty_link_args,
   build_by_default: get_option('b_sanitize') == 'none',
 )
+
+executable(
+  'machine-driver',
+  'machine/driver.c',
+  dependencies: [mounts_dep, settings_dep, json_dep],
+  build_by_default: get_option('b_sanitize') == 'none',
+)

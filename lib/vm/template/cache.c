@@ -212,7 +212,7 @@ static int write_files(const struct vm_config *config, const struct template_fil
 	int timeout_ms;
 
 	plain.adopt = NULL;
-	plain.debug = false;
+	plain.debug = plain.savable = false;
 	plain.for_template = true;
 	if (boot_and_save(&plain, files, err) < 0)
 		return bh_err_result(err);

@@ -35,6 +35,9 @@ int arch_serve_exit(struct machine *machine, struct vcpu *vcpu, struct bh_err *e
  */
 uint64_t arch_place_ram(uint64_t size, struct guest_mem_region regions[static 2]);
 
-/* These save and restore the state of stopped vCPUs, their clock and the interrupt controllers. */
-int arch_save(struct machine *machine, struct bh_buf *out, struct bh_err *err);
-int arch_restore(struct machine *machine, struct bh_reader *in, struct bh_err *err);
+/* Takes on the processor that a guest was saved with. It fails unless the host's can stand in. */
+int arch_adopt_processor(struct machine *machine, const Machine__Kvm *saved, struct bh_err *err);
+
+/* Saves and restores the state of parked vCPUs, their clock and the interrupt controllers. */
+int arch_save(struct machine *machine, Machine__Kvm *out, struct bh_err *err);
+int arch_restore(struct machine *machine, const Machine__Kvm *saved, struct bh_err *err);

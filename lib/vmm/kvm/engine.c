@@ -12,14 +12,10 @@
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/prefetch.h"
 #include "vmm/kvm/slots.h"
+#include "vmm/kvm/snapshot.h"
 #include "vmm/kvm/template.h"
 
 #define PAGE_LISTS_SIZE_MAX BH_MIB
-
-static struct machine *machine_of(struct engine *engine)
-{
-	return bh_container_of(engine, struct machine, engine);
-}
 
 /*
  * Prefetches the pages that a start needs. On a vCPU's thread that does not delay the supervisor.
@@ -46,17 +42,17 @@ static int serve_access(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *
 	return 0;
 }
 
-static void count_stopped_vcpu(void *machine)
+static void count_parked_vcpu(void *machine)
 {
-	((struct machine *)machine)->running_vcpus--;
+	((struct machine *)machine)->parked_vcpus++;
 }
 
-static void vcpu_finished(struct vcpu *vcpu, const struct bh_err *why)
+static void vcpu_stopped(struct vcpu *vcpu, const struct bh_err *why)
 {
 	struct machine *machine = vcpu->context;
 
 	if (!why) {
-		loop_call(&machine->calls, count_stopped_vcpu, machine);
+		loop_call(&machine->calls, count_parked_vcpu, machine);
 		return;
 	}
 	serial_flush(&machine->serial);
@@ -75,7 +71,7 @@ int machine_create_vcpu(struct machine *machine, unsigned number, struct bh_err 
 
 	if (machine->vcpu_count == machine->config->vcpus_max)
 		return bh_refuse(err, ENOSPC, "the guest has all its vCPUs");
-	*vcpu = (struct vcpu){ vcpu_begin, serve_access, vcpu_finished, machine };
+	*vcpu = (struct vcpu){ vcpu_begin, serve_access, vcpu_stopped, machine };
 	if (vcpu_init(vcpu, machine->vm_fd, number, machine->vcpu_run_size, err) < 0 ||
 	    arch_init_vcpu(machine, vcpu, err) < 0)
 		return bh_wrap(err, "create vCPU %u", number);
@@ -125,7 +121,8 @@ static int build(struct machine *machine, struct bh_err *err)
 	if (arch_init(machine, err) < 0 ||
 	    ram_init(&machine->ram, machine->vm_fd, config->memory_bytes,
 		     max_bytes - config->memory_bytes, arch_address_limit(machine), err) < 0 ||
-	    slots_init(machine, config->template_state_fd >= 0, err) < 0 ||
+	    slots_init(machine, config->template_state_fd >= 0 || config->snapshots.source, err) <
+		    0 ||
 	    arch_create_chipset(machine, err) < 0 || create_vcpus(machine, err) < 0 ||
 	    loop_calls_init(&machine->calls, config->loop, err) < 0)
 		return bh_err_result(err);
@@ -167,10 +164,20 @@ static void reveal_balloon(struct busy_watch *busy)
 	struct machine *machine = bh_container_of(busy, struct machine, busy);
 	struct bh_err err;
 
+	if (machine->slots[SLOT_BALLOON].device)
+		return;
 	if (add_balloon(machine, &err) < 0)
 		bh_warn("freed memory will not return to the host: %s", err.text);
 	else
 		arch_interrupt(machine, LAYOUT_REVEAL_IRQ);
+}
+
+static int watch_clone(struct machine *machine, struct bh_err *err)
+{
+	machine->busy =
+		(struct busy_watch){ enable_huge_pages, reveal_balloon, machine->config->loop };
+	return busy_watch_start(&machine->busy, machine->config->vcpus, machine->config->vcpus_max,
+				err);
 }
 
 static int clone_template(struct machine *machine, struct bh_err *err)
@@ -185,60 +192,7 @@ static int clone_template(struct machine *machine, struct bh_err *err)
 	if (bh_read_fd(config->template_pages_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) <
 	    0)
 		return bh_wrap(err, "read the template's lists of pages");
-	machine->busy = (struct busy_watch){ enable_huge_pages, reveal_balloon, config->loop };
-	return busy_watch_start(&machine->busy, config->vcpus, config->vcpus_max, err);
-}
-
-static int kvm_create(struct engine_machine *config, struct engine **out, struct bh_err *err)
-{
-	static struct machine machine;
-
-	machine = (struct machine){ .engine.ops = &kvm_engine_ops, .config = config };
-	if (build(&machine, err) < 0)
-		return bh_wrap(err, "create the virtual machine");
-	if ((config->template_state_fd < 0 ? boot : clone_template)(&machine, err) < 0)
-		return bh_err_result(err);
-	slots_refresh(&machine);
-	bh_closep(&config->kvm_fd);
-	bh_closep(&config->kernel_fd);
-	bh_closep(&config->initramfs_fd);
-	bh_closep(&config->template_memory_fd);
-	bh_closep(&config->template_state_fd);
-	bh_closep(&config->template_pages_fd);
-	*out = &machine.engine;
-	return 0;
-}
-
-/*
- * Starts the vCPUs. The threads inherit the loop's seccomp filter: with memory in common, their own
- * would add little.
- */
-static int kvm_start(struct engine *engine, struct bh_err *err)
-{
-	struct machine *machine = machine_of(engine);
-
-	for (; machine->running_vcpus < machine->vcpu_count; machine->running_vcpus++)
-		if (vcpu_start(&machine->vcpus[machine->running_vcpus], err) < 0)
-			return bh_wrap(err, "start vCPU %u",
-				       machine->vcpus[machine->running_vcpus].index);
-	return 0;
-}
-
-static int kvm_add_device(struct engine *engine, enum engine_slot slot,
-			  struct virtio_device *device, struct bh_err *err)
-{
-	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + (unsigned)slot, device, err);
-}
-
-/* Creates a vCPU that the guest's tables have listed since its boot, so no event announces it. */
-static int kvm_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
-{
-	struct machine *machine = machine_of(engine);
-
-	if (machine_create_vcpu(machine, number, err) < 0 ||
-	    arch_prepare_vcpu(&machine->vcpus[machine->vcpu_count - 1], err) < 0)
-		return bh_err_result(err);
-	return kvm_start(engine, err);
+	return watch_clone(machine, err);
 }
 
 static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
@@ -260,22 +214,99 @@ static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct b
 	return 0;
 }
 
+static int restore_snapshot(struct machine *machine, struct bh_err *err)
+{
+	uint64_t added_bytes = machine->config->snapshots.source->added_bytes;
+
+	if (added_bytes > machine->ram.spare.size)
+		return bh_refuse(err, ENOTSUP, "it had more memory than this CPU can address");
+	ram_use_huge_pages(&machine->ram, false);
+	if (kvm_grow_memory(&machine->engine, machine->ram.size + added_bytes, err) < 0 ||
+	    (machine_snapshot_has(machine, SLOT_BALLOON) && add_balloon(machine, err) < 0) ||
+	    machine_restore_snapshot(machine, err) < 0)
+		return bh_err_result(err);
+	return watch_clone(machine, err);
+}
+
+static int load_guest(struct machine *machine, struct bh_err *err)
+{
+	if (machine->config->snapshots.source)
+		return restore_snapshot(machine, err);
+	if ((machine->config->template_state_fd < 0 ? boot : clone_template)(machine, err) < 0)
+		return bh_err_result(err);
+	slots_refresh(machine);
+	return 0;
+}
+
+static int kvm_create(struct engine_machine *config, struct engine **out, struct bh_err *err)
+{
+	static struct machine machine;
+
+	machine = (struct machine){ .engine.ops = &kvm_engine_ops, .config = config };
+	if (config->snapshots.source && !config->snapshots.source->kvm)
+		return bh_refuse(err, EBADMSG, "its state is not that of the kvm engine");
+	if (build(&machine, err) < 0)
+		return bh_wrap(err, "create the virtual machine");
+	if (load_guest(&machine, err) < 0)
+		return bh_err_result(err);
+	bh_closep(&config->kvm_fd);
+	bh_closep(&config->kernel_fd);
+	bh_closep(&config->initramfs_fd);
+	bh_closep(&config->template_memory_fd);
+	bh_closep(&config->template_state_fd);
+	bh_closep(&config->template_pages_fd);
+	*out = &machine.engine;
+	return 0;
+}
+
+static int kvm_start(struct engine *engine, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
+	return machine->config->snapshots.paused ? 0 : machine_start_vcpus(machine, err);
+}
+
+static int kvm_add_device(struct engine *engine, enum engine_slot slot,
+			  struct virtio_device *device, struct bh_err *err)
+{
+	return slots_fill(machine_of(engine), SLOT_FIRST_NIC + (unsigned)slot, device, err);
+}
+
+/* Creates a vCPU that the guest's tables have listed since its boot, so no event announces it. */
+static int kvm_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
+	for (unsigned i = 0; i < machine->vcpu_count; i++)
+		if (machine->vcpus[i].index == number)
+			return 0;
+	if (machine_create_vcpu(machine, number, err) < 0 ||
+	    arch_prepare_vcpu(&machine->vcpus[machine->vcpu_count - 1], err) < 0)
+		return bh_err_result(err);
+	return kvm_start(engine, err);
+}
+
 static int kvm_save(struct engine *engine, int memory_fd, int state_fd, struct bh_err *err)
 {
 	struct machine *machine = machine_of(engine);
 
 	if (machine->offered_bytes > 0)
 		return bh_refuse(err, EBUSY, "a guest whose memory has grown cannot be a template");
-	for (unsigned i = 0; i < machine->running_vcpus; i++)
-		vcpu_stop(&machine->vcpus[i]);
-	while (machine->running_vcpus > 0)
-		loop_calls_serve_one(&machine->calls);
+	machine_park_vcpus(machine);
 	return machine_save_template(machine, memory_fd, state_fd, err);
 }
 
 static int kvm_list_pages(struct engine *engine, int fd, struct bh_err *err)
 {
 	return prefetch_save_list(&machine_of(engine)->ram, fd, err);
+}
+
+/* A new mapping has lost the advice of the old one. */
+static void kvm_remapped(struct engine *engine)
+{
+	struct ram *ram = &machine_of(engine)->ram;
+
+	ram_use_huge_pages(ram, ram->huge);
 }
 
 #define ALLOW_REQUEST(request) JAIL_ALLOW_IF(ioctl, 1, request)
@@ -312,15 +343,29 @@ static const struct jail_syscall kvm_vcpu_syscalls[] = {
 	JAIL_END,
 };
 
+static const struct jail_syscall kvm_snapshot_syscalls[] = {
+	ARCH_SAVE_REQUESTS(ALLOW_REQUEST),
+	JAIL_ALLOW(pread64),
+	JAIL_ALLOW(tgkill),
+	JAIL_END,
+};
+
 const struct engine_ops kvm_engine_ops = {
 	.create = kvm_create,
 	.syscalls = kvm_syscalls,
 	.template_syscalls = kvm_template_syscalls,
 	.vcpu_syscalls = kvm_vcpu_syscalls,
+	.snapshot_syscalls = kvm_snapshot_syscalls,
 	.start = kvm_start,
 	.add_vcpu = kvm_add_vcpu,
 	.add_device = kvm_add_device,
 	.grow_memory = kvm_grow_memory,
 	.save = kvm_save,
 	.list_pages = kvm_list_pages,
+	.pause = kvm_pause,
+	.resume = kvm_resume,
+	.save_state = kvm_save_state,
+	.memory = kvm_memory,
+	.find_changes = kvm_find_changes,
+	.remapped = kvm_remapped,
 };

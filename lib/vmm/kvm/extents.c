@@ -131,3 +131,17 @@ int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_r
 			return bh_err_result(err);
 	}
 }
+
+void extents_mark_unsaved(struct bh_reader *list, struct page_map *map)
+{
+	struct extent extent;
+
+	for (bh_read(list, &extent, sizeof(extent)); extent.size > 0;
+	     bh_read(list, &extent, sizeof(extent))) {
+		uint64_t gap = extent.offset / VM_PAGE_BYTES - map->pages;
+
+		page_map_append(map, (struct page_extent){ gap, PAGES_OF_ZEROES });
+		page_map_append(map,
+				(struct page_extent){ extent.size / VM_PAGE_BYTES, PAGES_UNSAVED });
+	}
+}

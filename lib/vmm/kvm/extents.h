@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/err.h"
+#include "vmm/snapshot/page_map.h"
 
 /*
  * Writes RAM to an empty file at the same offsets, and appends the list. size is whole 2 MiB, and
@@ -18,3 +18,6 @@ int extents_save(uint8_t *ram, uint64_t size, int pagemap_fd, int fd, struct bh_
 /* Lays the extents over untouched anonymous RAM: mapped copy-on-write if share, else copied. */
 int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_reader *list,
 		    struct bh_err *err);
+
+/* Fills an empty map from a list that has been restored, so that its extents count as unsaved. */
+void extents_mark_unsaved(struct bh_reader *list, struct page_map *map);

@@ -9,7 +9,10 @@
 #include "vmm/kvm/serial.h"
 #include "vmm/kvm/vcpu.h"
 
-/* The guest knows each as the device LNRO0005:NN. A template does not see the balloon's. */
+/*
+ * The guest knows each as the device LNRO0005:NN. A template does not see the balloon's.
+ * Snapshots keep these numbers, so a new slot comes last.
+ */
 enum machine_slot {
 	SLOT_VSOCK,
 	SLOT_FS,
@@ -50,8 +53,13 @@ struct machine {
 	struct vcpu *vcpus; /* in the order of their creation, with room for vcpus_max */
 	unsigned vcpu_count;
 	size_t vcpu_run_size;
-	unsigned running_vcpus;
+	unsigned started_vcpus, parked_vcpus;
 };
 
 /* Creates the vCPU of that number as the last of machine->vcpus, and does not start it. */
 int machine_create_vcpu(struct machine *machine, unsigned number, struct bh_err *err);
+
+static inline struct machine *machine_of(struct engine *engine)
+{
+	return bh_container_of(engine, struct machine, engine);
+}

@@ -9,6 +9,7 @@ kvm_dep = declare_dependency(
     'ram.c',
     'serial.c',
     'slots.c',
+    'snapshot.c',
     'template.c',
     'vcpu.c',
     'x86/acpi.c',
@@ -19,7 +20,7 @@ kvm_dep = declare_dependency(
     'x86/platform.c',
     'x86/state.c',
     'x86/vmlinux.c',
-    dependencies: [virtio_dep, protocol_dep],
+    dependencies: [vmm_snapshot_dep, virtio_dep, protocol_dep],
   ),
-  dependencies: [virtio_dep, protocol_dep],
+  dependencies: [vmm_snapshot_dep, virtio_dep, protocol_dep],
 )

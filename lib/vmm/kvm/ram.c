@@ -128,6 +128,7 @@ int ram_expose_spare(struct ram *ram, uint64_t size, struct bh_err *err)
 
 void ram_use_huge_pages(struct ram *ram, bool huge)
 {
+	ram->huge = huge;
 	madvise(ram->base, ram->size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 	madvise(ram->spare.host, ram->spare.size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }

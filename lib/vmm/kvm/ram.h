@@ -16,6 +16,8 @@ struct ram {
 	/* What it can be given later; perhaps empty. Only the exposed part can be touched. */
 	struct guest_mem_region spare;
 	uint64_t spare_exposed;
+
+	bool huge; /* as ram_use_huge_pages last chose */
 };
 
 /*

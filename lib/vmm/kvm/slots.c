@@ -110,6 +110,30 @@ static void notice_reset(struct virtio_mmio *mmio, const struct shortcut *shortc
 	write_register(mmio, VIRTIO_MMIO_STATUS, status);
 }
 
+int slots_pause(struct machine *machine, struct bh_err *err)
+{
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
+		struct virtio_mmio *mmio = &machine->slots[slot];
+
+		if (!mmio->device)
+			continue;
+		notice_reset(mmio, &machine->shortcuts[slot]);
+		if (virtio_mmio_pause(mmio, err) < 0)
+			return bh_err_result(err);
+	}
+	return 0;
+}
+
+int slots_resume(struct machine *machine, struct bh_err *err)
+{
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+		if (machine->slots[slot].device &&
+		    virtio_mmio_resume(&machine->slots[slot], err) < 0)
+			return bh_err_result(err);
+	slots_refresh(machine);
+	return 0;
+}
+
 /* Lets KVM signal the device by itself, without a return to the vCPU's thread. */
 static int wire_kicks(struct machine *machine, enum machine_slot slot, struct bh_err *err)
 {

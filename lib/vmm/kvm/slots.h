@@ -13,5 +13,9 @@ void slots_refresh(struct machine *machine);
 int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_device *device,
 	       struct bh_err *err);
 
+/* Pauses every device while the vCPUs are parked, and starts those that are paused. */
+int slots_pause(struct machine *machine, struct bh_err *err);
+int slots_resume(struct machine *machine, struct bh_err *err);
+
 /* Serves any access outside RAM, on a vCPU's thread. */
 void slots_serve(struct machine *machine, struct kvm_run *exit);

@@ -5,11 +5,12 @@
 #include "base/alloc.h"
 #include "base/checksum.h"
 #include "base/file_io.h"
+#include "base/message.h"
 #include "vmm/kvm/arch.h"
 #include "vmm/kvm/extents.h"
 
 #define MAGIC "bhkvm\0\0\0"
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define STATE_SIZE_MAX (16 * BH_MIB)
 
 /* The state file, in the host's byte order: this, then the extents, arch, serial port and slots. */
@@ -37,7 +38,7 @@ static struct header describe(const struct machine *machine, const uint8_t *body
 int machine_save_template(struct machine *machine, int memory_fd, int state_fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf devices = { 0 };
-	bh_auto(bh_buf_free) struct bh_buf cpus = { 0 };
+	bh_auto(bh_message_freep) Machine__Kvm *cpus = bh_message_new(&machine__kvm__descriptor);
 	bh_auto(bh_buf_free) struct bh_buf body = { 0 };
 	struct header header;
 
@@ -47,12 +48,13 @@ int machine_save_template(struct machine *machine, int memory_fd, int state_fd, 
 		if (machine->slots[slot].device)
 			virtio_mmio_save(&machine->slots[slot], &devices);
 	/* Reading a vCPU's state can make KVM write to memory, so memory is last. */
-	if (arch_save(machine, &cpus, err) < 0)
+	if (arch_save(machine, cpus, err) < 0)
 		return bh_wrap(err, "save the vCPUs");
 	if (extents_save(machine->ram.base, machine->ram.size, machine->config->pagemap_fd,
 			 memory_fd, &body, err) < 0)
 		return bh_wrap(err, "save the guest's memory");
-	bh_buf_append(&body, cpus.data, cpus.size);
+	bh_buf_add_le32(&body, machine__kvm__get_packed_size(cpus));
+	bh_message_pack(cpus, &body);
 	bh_buf_append(&body, devices.data, devices.size);
 	header = describe(machine, body.data, body.size);
 	if (bh_write_at(state_fd, &header, sizeof(header), 0, err) < 0 ||
@@ -73,6 +75,32 @@ static int check_header(const struct machine *machine, struct bh_reader *in, str
 		return bh_refuse(err, EBADMSG, "its state is damaged");
 	if (memcmp(&saved, &ours, sizeof(ours)) != 0)
 		return bh_refuse(err, ESTALE, "it is of a machine of another size");
+	return 0;
+}
+
+static int restore_vcpus(struct machine *machine, struct bh_reader *in, struct bh_err *err)
+{
+	uint32_t size = bh_read_le32(in);
+	const uint8_t *packed = bh_read_view(in, size);
+	bh_auto(bh_message_freep) Machine__Kvm *cpus =
+		packed ? machine__kvm__unpack(NULL, size, packed) : NULL;
+
+	if (!cpus)
+		return bh_refuse(err, EBADMSG, "its state is damaged");
+	return arch_adopt_processor(machine, cpus, err) ?: arch_restore(machine, cpus, err);
+}
+
+/* A snapshot outlives the template, so its first layer takes all that the template has mapped. */
+static int restore_memory(struct machine *machine, struct bh_reader *in, struct bh_err *err)
+{
+	struct engine_machine *config = machine->config;
+	struct bh_reader list = *in;
+
+	if (extents_restore(machine->ram.base, machine->ram.size, config->template_memory_fd,
+			    config->share_pages, in, err) < 0)
+		return bh_err_result(err);
+	if (config->savable)
+		extents_mark_unsaved(&list, &config->snapshots.map);
 	return 0;
 }
 
@@ -102,10 +130,8 @@ int machine_restore_template(struct machine *machine, struct bh_err *err)
 	state = bh_alloc(file.st_size + 1, 1);
 	in = (struct bh_reader){ state, file.st_size };
 	if (bh_read_at(config->template_state_fd, state, in.left, 0, err) < 0 ||
-	    check_header(machine, &in, err) < 0 ||
-	    extents_restore(machine->ram.base, machine->ram.size, config->template_memory_fd,
-			    config->share_pages, &in, err) < 0 ||
-	    arch_restore(machine, &in, err) < 0)
+	    check_header(machine, &in, err) < 0 || restore_memory(machine, &in, err) < 0 ||
+	    restore_vcpus(machine, &in, err) < 0)
 		return bh_err_result(err);
 	return restore_devices(machine, &in, err);
 }

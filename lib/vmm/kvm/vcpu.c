@@ -10,6 +10,7 @@
 int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err)
 {
 	vcpu->index = index;
+	sem_init(&vcpu->unparked, 0, 0);
 	vcpu->fd = kvm_call(vm_fd, KVM_CREATE_VCPU, index, err);
 	if (vcpu->fd < 0)
 		return vcpu->fd;
@@ -63,7 +64,11 @@ static void *vcpu_thread(void *argument)
 	sigaddset(&kick, KICK_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
 	vcpu->begin(vcpu);
-	vcpu->finished(vcpu, run_until_stopped(vcpu, &err) < 0 ? &err : NULL);
+	while (run_until_stopped(vcpu, &err) == 0) {
+		vcpu->stopped(vcpu, NULL);
+		TEMP_FAILURE_RETRY(sem_wait(&vcpu->unparked));
+	}
+	vcpu->stopped(vcpu, &err);
 	return NULL;
 }
 
@@ -76,9 +81,15 @@ static void interrupt_only(int signal)
 {
 }
 
-void vcpu_stop(struct vcpu *vcpu)
+void vcpu_park(struct vcpu *vcpu)
 {
 	sigaction(KICK_SIGNAL, &(struct sigaction){ .sa_handler = interrupt_only }, NULL);
 	__atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_RELEASE);
 	pthread_kill(vcpu->thread, KICK_SIGNAL);
+}
+
+void vcpu_unpark(struct vcpu *vcpu)
+{
+	__atomic_store_n(&vcpu->run->immediate_exit, 0, __ATOMIC_RELEASE);
+	sem_post(&vcpu->unparked);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "vmm/kvm/io.h"
 
@@ -9,19 +10,21 @@ struct vcpu {
 	/* All run on the vCPU's thread. A failure of access ends the thread. */
 	void (*begin)(struct vcpu *vcpu);
 	int (*access)(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *err);
-	/* The thread's last act. why is NULL after vcpu_stop. */
-	void (*finished)(struct vcpu *vcpu, const struct bh_err *why);
+	/* Says that the thread has parked, with why NULL, or else that it ends. */
+	void (*stopped)(struct vcpu *vcpu, const struct bh_err *why);
 	void *context;
 
 	unsigned index;
 	int fd;
 	struct kvm_run *run;
 	pthread_t thread;
+	sem_t unparked;
 };
 
 /* Creates the vCPU in KVM. Fill in the first four members. */
 int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err);
 int vcpu_start(struct vcpu *vcpu, struct bh_err *err);
 
-/* Makes the thread finish, between two instructions. It does not wait. */
-void vcpu_stop(struct vcpu *vcpu);
+/* Makes the thread park between two instructions. It does not wait. */
+void vcpu_park(struct vcpu *vcpu);
+void vcpu_unpark(struct vcpu *vcpu);

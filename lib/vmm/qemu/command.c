@@ -29,12 +29,11 @@ static void add_console(struct qemu_command *command)
 
 static void add_accelerator(struct qemu_command *command, const struct launch *launch)
 {
-	if (launch->engine == VM_ENGINE_QEMU_KVM) {
-		qemu_add(command, "-accel", "kvm");
-		return;
-	}
 	/* With a thread for each vCPU, QEMU 7.2 can run code that another has patched away. */
-	qemu_add(command, "-accel", "tcg,thread=single,tb-size=128");
+	qemu_add(command, "-accel", "%s",
+		 launch->engine == VM_ENGINE_QEMU_KVM ? "kvm" : "tcg,thread=single,tb-size=128");
+	if (launch->fds[LAUNCH_QTEST] < 0)
+		return;
 	qemu_add(command, "-chardev", "socket,id=qtest,fd=%d", launch->fds[LAUNCH_QTEST]);
 	qemu_add(command, "-object", "qtest,id=writer,chardev=qtest,log=none");
 }

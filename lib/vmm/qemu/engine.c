@@ -3,44 +3,26 @@
  * through its monitor. QEMU cannot save a vhost-user device, so a template is made with them
  * unplugged, and each clone has them plugged in again.
  */
-#include "vmm/engine.h"
+#include "vmm/qemu/engine.h"
 
 #include <inttypes.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/file_io.h"
 #include "virtio/blk.h"
 #include "virtio/fs.h"
 #include "virtio/net.h"
-#include "virtio/vhost_user.h"
 #include "virtio/vsock.h"
-#include "vmm/qemu/code_cache.h"
 #include "vmm/qemu/command.h"
 #include "vmm/qemu/machine.h"
-#include "vmm/qemu/monitor.h"
 #include "vmm/qemu/ram.h"
+#include "vmm/qemu/snapshot.h"
 #include "vmm/qemu/state_stream.h"
 
 #define NIC_QUEUES 2
 
-struct qemu {
-	struct engine engine;
-	struct engine_machine *machine;
-	struct monitor monitor;
-	struct vhost_user *vsock, *fs, *added[ENGINE_SLOT_COUNT];
-	struct virtio_device *_Atomic disk;
-	struct code_cache code_cache;
-	bool resumed;
-	uint64_t added_bytes;
-	cpu_set_t added_vcpus;
-};
-
-static struct qemu *qemu_of(struct engine *engine)
-{
-	return bh_container_of(engine, struct qemu, engine);
-}
-
-static int call(struct qemu *qemu, const char *command, const char *arguments, struct bh_err *err)
+int qemu_call(struct qemu *qemu, const char *command, const char *arguments, struct bh_err *err)
 {
 	return monitor_call(&qemu->monitor, command, arguments, -1, err);
 }
@@ -51,22 +33,21 @@ static int begin_migration(struct qemu *qemu, const char *command, int socket_fd
 {
 	bh_auto(bh_closep) int fd = socket_fd;
 
-	if (call(qemu, "migrate-set-capabilities",
-		 "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
-		 "{\"capability\":\"events\",\"state\":true}]}",
-		 err) < 0 ||
+	if (qemu_call(qemu, "migrate-set-capabilities",
+		      "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
+		      "{\"capability\":\"events\",\"state\":true}]}",
+		      err) < 0 ||
 	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"state\"}", fd, err) < 0)
 		return bh_err_result(err);
 	qemu->monitor.awaited = "\"completed\"";
 	qemu->monitor.feared = "\"failed\"";
-	return call(qemu, command, "{\"uri\":\"fd:state\"}", err);
+	return qemu_call(qemu, command, "{\"uri\":\"fd:state\"}", err);
 }
 
-/* Moves all but RAM, which QEMU leaves to us, to or from a file. */
-static int migrate(struct qemu *qemu, bool saving, int state_fd, struct bh_err *err)
+int qemu_migrate(struct qemu *qemu, bool saving, struct bh_buf *state, struct bh_err *err)
 {
 	bh_auto(state_stream_close) struct state_stream stream = { 0 };
-	int fd = state_stream_open(&stream, qemu->machine->loop, state_fd, saving, err);
+	int fd = state_stream_open(&stream, qemu->machine->loop, state, saving, err);
 
 	if (fd < 0 || begin_migration(qemu, saving ? "migrate" : "migrate-incoming", fd, err) < 0 ||
 	    state_stream_finish(&stream, err) < 0)
@@ -112,7 +93,8 @@ static void guard_code_cache(struct qemu *qemu)
 		.context = qemu,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	virtio_fs_watch_replies(qemu->machine->fs, before_reply, &qemu->code_cache);
+	if (qemu->machine->qemu.emulated)
+		virtio_fs_watch_replies(qemu->machine->fs, before_reply, &qemu->code_cache);
 }
 
 static int connect_devices(struct qemu *qemu, struct bh_err *err)
@@ -126,8 +108,7 @@ static int connect_devices(struct qemu *qemu, struct bh_err *err)
 		return bh_err_result(err);
 	vhost_user_on_failure(qemu->vsock, end_vm);
 	vhost_user_on_failure(qemu->fs, end_vm);
-	if (machine->qemu.emulated)
-		guard_code_cache(qemu);
+	guard_code_cache(qemu);
 	return monitor_open(&qemu->monitor, machine->loop, bh_take_fd(&machine->qemu.monitor_fd),
 			    err);
 }
@@ -143,27 +124,69 @@ static int qemu_create(struct engine_machine *machine, struct engine **out, stru
 					  machine->memory_bytes, err) < 0)
 		return bh_err_result(err);
 	bh_closep(&machine->template_memory_fd);
-	if (connect_devices(&qemu, err) < 0)
+	if ((machine->savable && qemu_map_memory(&qemu, err) < 0) ||
+	    connect_devices(&qemu, err) < 0)
 		return bh_err_result(err);
 	*out = &qemu.engine;
 	return 0;
 }
 
+/* A device that has just left may still hold its socket. QEMU frees it when a plug fails. */
+static int plug(struct qemu *qemu, const char *device, struct bh_err *err)
+{
+	if (qemu_call(qemu, "device_add", device, err) == 0)
+		return 0;
+	return qemu->lifted ? qemu_call(qemu, "device_add", device, err) : bh_err_result(err);
+}
+
+static int plug_disk(struct qemu *qemu, struct bh_err *err)
+{
+	bool emulated = qemu->machine->qemu.emulated;
+	bh_auto(bh_freep) char *device = bh_format(
+		"{\"driver\":\"vhost-user-blk-pci\",\"id\":\"disk\",\"chardev\":\"slot%u\","
+		"\"bus\":\"slots\",\"addr\":\"%x\",\"disable-legacy\":\"on\",\"num-queues\":1,"
+		"\"queue-size\":%u,\"vectors\":%u}",
+		ENGINE_SLOT_DISK, QEMU_FIRST_ADDED_SLOT + ENGINE_SLOT_DISK, VIRTIO_BLK_QUEUE_SIZE,
+		emulated ? 0 : 2);
+
+	return plug(qemu, device, err);
+}
+
+/* The guest is told of a slot when its function 0 arrives. */
+int qemu_plug_devices(struct qemu *qemu, struct bh_err *err)
+{
+	if (plug(qemu, QEMU_VSOCK_DEVICE, err) < 0 || plug(qemu, QEMU_FS_DEVICE, err) < 0)
+		return bh_err_result(err);
+	return qemu->disk ? plug_disk(qemu, err) : 0;
+}
+
+static int load_template(struct qemu *qemu, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = bh_take_fd(&qemu->machine->template_state_fd);
+	bh_auto(bh_buf_free) struct bh_buf state = { 0 };
+	size_t size = lseek(fd, 0, SEEK_END);
+
+	if (size > CONTROL_STATE_BYTES_MAX)
+		return bh_refuse(err, EBADMSG, "the template's state is damaged");
+	if (bh_read_at(fd, bh_buf_reserve(&state, size), size, 0, err) < 0)
+		return bh_wrap(err, "load the template's state");
+	bh_buf_commit(&state, size);
+	return qemu_migrate(qemu, false, &state, err);
+}
+
 static int qemu_start(struct engine *engine, struct bh_err *err)
 {
 	struct qemu *qemu = qemu_of(engine);
-	bh_auto(bh_closep) int state_fd = bh_take_fd(&qemu->machine->template_state_fd);
 
-	if (call(qemu, "qmp_capabilities", "{}", err) < 0)
+	if (qemu_call(qemu, "qmp_capabilities", "{}", err) < 0)
 		return bh_err_result(err);
+	if (qemu->machine->snapshots.source)
+		return qemu_restore_snapshot(qemu, err);
 	if (!qemu->resumed)
 		return 0;
-	/* The guest is told of a slot when its function 0 arrives. */
-	if (migrate(qemu, false, state_fd, err) < 0 ||
-	    call(qemu, "device_add", QEMU_VSOCK_DEVICE, err) < 0 ||
-	    call(qemu, "device_add", QEMU_FS_DEVICE, err) < 0)
+	if (load_template(qemu, err) < 0 || qemu_plug_devices(qemu, err) < 0)
 		return bh_err_result(err);
-	return call(qemu, "cont", "{}", err);
+	return qemu_call(qemu, "cont", "{}", err);
 }
 
 /*
@@ -180,10 +203,10 @@ static int add_chardev(struct qemu *qemu, enum engine_slot slot, int socket_fd, 
 	bh_auto(bh_freep) char *client =
 		bh_format("{\"protocol\":\"slot%u\",\"fdname\":\"slot\"}", slot);
 
-	if (call(qemu, "chardev-add", chardev, err) < 0 ||
+	if (qemu_call(qemu, "chardev-add", chardev, err) < 0 ||
 	    monitor_call(&qemu->monitor, "getfd", "{\"fdname\":\"slot\"}", socket_fd, err) < 0)
 		return bh_err_result(err);
-	return call(qemu, "add_client", client, err);
+	return qemu_call(qemu, "add_client", client, err);
 }
 
 static int plug_nic(struct qemu *qemu, enum engine_slot slot, struct bh_err *err)
@@ -203,24 +226,17 @@ static int plug_nic(struct qemu *qemu, enum engine_slot slot, struct bh_err *err
 		slot, QEMU_FIRST_ADDED_SLOT + slot, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
 		vectors);
 
-	if (call(qemu, "netdev_add", netdev, err) < 0)
+	if (qemu_call(qemu, "netdev_add", netdev, err) < 0)
 		return bh_err_result(err);
-	return call(qemu, "device_add", device, err);
+	return qemu_call(qemu, "device_add", device, err);
 }
 
-static int plug_disk(struct qemu *qemu, struct virtio_device *disk, struct bh_err *err)
+/* A restored machine gets its disk back with its other devices. */
+static int add_disk(struct qemu *qemu, struct virtio_device *disk, struct bh_err *err)
 {
-	bool emulated = qemu->machine->qemu.emulated;
-	bh_auto(bh_freep) char *device = bh_format(
-		"{\"driver\":\"vhost-user-blk-pci\",\"id\":\"disk\",\"chardev\":\"slot%u\","
-		"\"bus\":\"slots\",\"addr\":\"%x\",\"disable-legacy\":\"on\",\"num-queues\":1,"
-		"\"queue-size\":%u,\"vectors\":%u}",
-		ENGINE_SLOT_DISK, QEMU_FIRST_ADDED_SLOT + ENGINE_SLOT_DISK, VIRTIO_BLK_QUEUE_SIZE,
-		emulated ? 0 : 2);
-
-	if (emulated)
+	if (qemu->machine->qemu.emulated)
 		virtio_blk_watch_reads(disk, before_disk_read, qemu);
-	if (call(qemu, "device_add", device, err) < 0)
+	if (!qemu->lifted && plug_disk(qemu, err) < 0)
 		return bh_err_result(err);
 	qemu->disk = disk;
 	return 0;
@@ -240,7 +256,7 @@ static int qemu_add_device(struct engine *engine, enum engine_slot slot,
 		return bh_err_result(err);
 	vhost_user_on_failure(qemu->added[slot], end_vm);
 	if (add_chardev(qemu, slot, theirs, err) == 0 &&
-	    (slot == ENGINE_SLOT_DISK ? plug_disk(qemu, device, err) : plug_nic(qemu, slot, err)) ==
+	    (slot == ENGINE_SLOT_DISK ? add_disk(qemu, device, err) : plug_nic(qemu, slot, err)) ==
 		    0)
 		return 0;
 	vhost_user_free(qemu->added[slot]);
@@ -248,14 +264,15 @@ static int qemu_add_device(struct engine *engine, enum engine_slot slot,
 	return bh_err_result(err);
 }
 
-static int qemu_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
+int qemu_add_vcpu(struct engine *engine, unsigned number, struct bh_err *err)
 {
 	struct qemu *qemu = qemu_of(engine);
 	bh_auto(bh_freep) char *device = qemu_vcpu_device(number);
 
-	if (qemu->machine->qemu.emulated) /* it has had them all from the start */
+	/* An emulated board has had them all from the start. */
+	if (qemu->machine->qemu.emulated || CPU_ISSET(number, &qemu->added_vcpus))
 		return 0;
-	if (call(qemu, "device_add", device, err) < 0)
+	if (qemu_call(qemu, "device_add", device, err) < 0)
 		return bh_err_result(err);
 	CPU_SET(number, &qemu->added_vcpus);
 	return 0;
@@ -279,7 +296,7 @@ static int qemu_grow_memory(struct engine *engine, uint64_t total_bytes, struct 
 	arguments = bh_format("{\"path\":\"mem\",\"property\":\"requested-size\",\"value\":%" PRIu64
 			      "}",
 			      added_bytes);
-	if (call(qemu, "qom-set", arguments, err) < 0)
+	if (qemu_call(qemu, "qom-set", arguments, err) < 0)
 		return bh_wrap(err, "add memory");
 	qemu->added_bytes = added_bytes;
 	return 0;
@@ -296,7 +313,7 @@ static int eject(struct qemu *qemu, const char *id, struct bh_err *err)
 	int result;
 
 	qemu->monitor.awaited = event;
-	result = call(qemu, "device_del", arguments, err)
+	result = qemu_call(qemu, "device_del", arguments, err)
 			 ?: monitor_await_event(&qemu->monitor, err);
 	qemu->monitor.awaited = NULL;
 	return result;
@@ -312,10 +329,13 @@ static int qemu_save(struct engine *engine, int memory_fd, int state_fd, struct 
 {
 	struct qemu *qemu = qemu_of(engine);
 	uint64_t size = qemu->machine->memory_bytes;
+	bh_auto(bh_buf_free) struct bh_buf state = { 0 };
 
 	if (eject(qemu, "fs", err) < 0 || eject(qemu, "marker", err) < 0 ||
-	    call(qemu, "stop", "{}", err) < 0 || migrate(qemu, true, state_fd, err) < 0)
+	    qemu_call(qemu, "stop", "{}", err) < 0 || qemu_migrate(qemu, true, &state, err) < 0)
 		return bh_err_result(err);
+	if (bh_write_at(state_fd, state.data, state.size, 0, err) < 0)
+		return bh_wrap(err, "save the guest's state");
 	if (ftruncate(memory_fd, (off_t)size) < 0)
 		return bh_fail(err, errno, "size the template");
 	return qemu_ram_copy(qemu->machine->qemu.ram_fd, memory_fd, size, err);
@@ -340,4 +360,9 @@ const struct engine_ops qemu_engine_ops = {
 	.add_device = qemu_add_device,
 	.grow_memory = qemu_grow_memory,
 	.save = qemu_save,
+	.pause = qemu_pause,
+	.resume = qemu_resume,
+	.save_state = qemu_save_state,
+	.memory = qemu_memory,
+	.find_changes = qemu_find_changes,
 };

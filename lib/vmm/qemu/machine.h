@@ -10,6 +10,7 @@
 	"\"multifunction\":true,\"tag\":\"share\",\"queue-size\":1024}"
 #define QEMU_VSOCK_DEVICE \
 	"{\"driver\":\"vhost-user-vsock-pci\",\"id\":\"vsock\",\"chardev\":\"vsock\",\"bus\":\"slots\",\"addr\":\"2.1\"}"
+#define QEMU_SHARE_SLOT 2
 /* A guest that is to become a template has this device only to eject it: see qemu_save. */
 #define QEMU_MARKER_DEVICE "pci-testdev,id=marker,bus=slots,addr=3"
 /* The PCI slot of the first engine_slot. */

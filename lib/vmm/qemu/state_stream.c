@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "protocol/vm_control.h"
 
 #define CHUNK_BYTES (32 * BH_KIB)
 
@@ -22,18 +23,15 @@ static void stop(struct state_stream *stream, int failure)
 static void save_more(struct bh_watch *watch, uint32_t events)
 {
 	struct state_stream *stream = bh_container_of(watch, struct state_stream, socket);
-	uint8_t data[CHUNK_BYTES];
-	ssize_t got = bh_receive(watch->fd, data, sizeof(data), NULL, MSG_DONTWAIT), written;
+	ssize_t got = bh_receive(watch->fd, bh_buf_reserve(stream->state, CHUNK_BYTES), CHUNK_BYTES,
+				 NULL, MSG_DONTWAIT);
 
-	if (got <= 0) {
-		if (got != -EAGAIN)
-			stop(stream, (int)-got);
-		return;
-	}
-	written = pwrite(stream->file_fd, data, got, stream->offset);
-	stream->offset += got;
-	if (written != got)
-		stop(stream, written < 0 ? errno : ENOSPC);
+	if (got > 0)
+		bh_buf_commit(stream->state, got);
+	if (stream->state->size > CONTROL_STATE_BYTES_MAX)
+		stop(stream, EFBIG);
+	else if (got <= 0 && got != -EAGAIN)
+		stop(stream, (int)-got);
 }
 
 /*
@@ -43,29 +41,23 @@ static void save_more(struct bh_watch *watch, uint32_t events)
 static void load_more(struct bh_watch *watch, uint32_t events)
 {
 	struct state_stream *stream = bh_container_of(watch, struct state_stream, socket);
-	uint8_t data[CHUNK_BYTES];
-	ssize_t got = pread(stream->file_fd, data, sizeof(data), stream->offset), sent;
+	ssize_t sent = bh_send(watch->fd, stream->state->data + stream->sent,
+			       stream->state->size - stream->sent, NULL, MSG_DONTWAIT);
 
-	if (got <= 0) {
-		stop(stream, got < 0 ? errno : 0);
-		return;
-	}
-	sent = bh_send(watch->fd, data, got, NULL, MSG_DONTWAIT);
-	if (sent >= 0)
-		stream->offset += sent;
-	else if (sent != -EAGAIN)
+	if (sent > 0)
+		stream->sent += sent;
+	if (stream->sent == stream->state->size || (sent < 0 && sent != -EAGAIN))
 		stop(stream, 0);
 }
 
-int state_stream_open(struct state_stream *stream, struct bh_loop *loop, int file_fd, bool saving,
-		      struct bh_err *err)
+int state_stream_open(struct state_stream *stream, struct bh_loop *loop, struct bh_buf *state,
+		      bool saving, struct bh_err *err)
 {
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return bh_fail(err, errno, "create a socket for the guest's state");
-	*stream =
-		(struct state_stream){ loop, { pair[0], saving ? save_more : load_more }, file_fd };
+	*stream = (struct state_stream){ loop, { pair[0], saving ? save_more : load_more }, state };
 	if (bh_loop_add(loop, &stream->socket, saving ? EPOLLIN : EPOLLOUT, err) == 0)
 		return pair[1];
 	close(pair[0]);

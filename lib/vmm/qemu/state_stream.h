@@ -1,23 +1,23 @@
 /*
- * Carries a template's state between its file and QEMU, on the event loop. QEMU 11 no longer takes
- * a file as a descriptor, and every version takes a socket.
+ * Carries a machine's state between a buffer and QEMU, on the event loop. QEMU 11 no longer takes a
+ * file as a descriptor, and every version takes a socket.
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/loop.h"
 
 struct state_stream {
 	struct bh_loop *loop;
 	struct bh_watch socket;
-	int file_fd;
-	off_t offset;
+	struct bh_buf *state;
+	size_t sent;
 	int failure; /* an errno */
 };
 
-/* Returns QEMU's end. With saving it fills the file, and otherwise sends it. file_fd is not taken.
- */
-int state_stream_open(struct state_stream *stream, struct bh_loop *loop, int file_fd, bool saving,
-		      struct bh_err *err);
+/* Returns QEMU's end. With saving it fills the buffer, and otherwise sends it. */
+int state_stream_open(struct state_stream *stream, struct bh_loop *loop, struct bh_buf *state,
+		      bool saving, struct bh_err *err);
 
 /* Runs the loop until all is carried, or QEMU has closed its end. */
 int state_stream_finish(struct state_stream *stream, struct bh_err *err);

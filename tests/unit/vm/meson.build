@@ -1,3 +1,3 @@
-foreach name : ['control', 'mitigations', 'template']
+foreach name : ['control', 'mitigations', 'snapshot', 'template']
   unit_tests += [['vm-' + name, files(name + '.c'), vm_dep]]
 endforeach

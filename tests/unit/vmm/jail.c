@@ -19,7 +19,7 @@ static void confine_process(void)
 {
 	struct bh_fds handles;
 
-	check(vmm_jail_process(&files, -1, &handles, &err) == 0);
+	check(vmm_jail_process(&files, -1, &handles, NULL, &err) == 0);
 	bh_fds_close(&handles);
 }
 

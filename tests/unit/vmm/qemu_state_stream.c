@@ -1,9 +1,8 @@
-#include <fcntl.h>
 #include <signal.h>
-#include <sys/mman.h>
 
 #include "base/fd.h"
 #include "base/thread.h"
+#include "protocol/vm_control.h"
 #include "unit.h"
 #include "vmm/qemu/state_stream.h"
 
@@ -27,7 +26,7 @@ static void *be_loading_qemu(void *fd)
 	return NULL;
 }
 
-static int carry(int file_fd, bool saving)
+static int carry(struct bh_buf *state, bool saving)
 {
 	bh_auto(bh_loop_freep) struct bh_loop *loop = NULL;
 	bh_auto(state_stream_close) struct state_stream stream = { 0 };
@@ -35,7 +34,7 @@ static int carry(int file_fd, bool saving)
 	int fd, result;
 
 	assert_int_equal(bh_loop_new(&loop, &err), 0);
-	fd = state_stream_open(&stream, loop, file_fd, saving, &err);
+	fd = state_stream_open(&stream, loop, state, saving, &err);
 	assert_true(fd >= 0);
 	assert_int_equal(
 		bh_thread_start(&qemu, saving ? be_saving_qemu : be_loading_qemu, &fd, &err), 0);
@@ -46,30 +45,32 @@ static int carry(int file_fd, bool saving)
 
 static void what_was_saved_can_be_loaded_again_and_again(void **unused)
 {
-	bh_auto(bh_closep) int fd = memfd_create("state", MFD_CLOEXEC);
+	bh_auto(bh_buf_free) struct bh_buf state = { 0 };
 
 	for (size_t i = 0; i < SIZE; i++)
 		sent[i] = i % 251;
-	assert_int_equal(carry(fd, true), 0);
+	assert_int_equal(carry(&state, true), 0);
 	for (int i = 0; i < 2; i++) {
-		assert_int_equal(carry(fd, false), 0);
+		assert_int_equal(carry(&state, false), 0);
 		assert_int_equal(received_size, SIZE);
 		assert_memory_equal(received, sent, SIZE);
 	}
 }
 
-static void a_full_disk_fails_the_save(void **unused)
+static void a_state_that_is_too_large_fails_the_save(void **unused)
 {
-	bh_auto(bh_closep) int fd = open("/dev/full", O_WRONLY | O_CLOEXEC);
+	bh_auto(bh_buf_free) struct bh_buf state = { 0 };
 
-	assert_int_equal(carry(fd, true), -ENOSPC);
+	bh_buf_reserve(&state, CONTROL_STATE_BYTES_MAX);
+	bh_buf_commit(&state, CONTROL_STATE_BYTES_MAX);
+	assert_int_equal(carry(&state, true), -EFBIG);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_was_saved_can_be_loaded_again_and_again),
-		cmocka_unit_test(a_full_disk_fails_the_save),
+		cmocka_unit_test(a_state_that_is_too_large_fails_the_save),
 	};
 
 	signal(SIGPIPE, SIG_IGN); /* a failed save hangs up on the writer */

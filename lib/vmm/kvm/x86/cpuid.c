@@ -38,6 +38,10 @@
 #define XCR0_TILES (BIT(XSTATE_TILE_CONFIG) | BIT(XSTATE_TILE_DATA))
 #define XSAVE_LEGACY_BYTES 576
 
+/* The two words of a cpuid_model that are numbers, and not sets of features. */
+#define MODEL_SIGNATURE 0
+#define MODEL_ADDRESS_SIZES 15
+
 /* Asynchronous page faults are left out: one in flight would be state that no template can hold. */
 #define PARAVIRT_FEATURES                                                                     \
 	(BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_CLOCKSOURCE2) |                      \
@@ -230,4 +234,16 @@ struct cpuid_model cpuid_model(const struct cpuid *cpuid)
 				       more.edx, more_1.eax, more_1.edx, more_2.edx, xsave.eax,
 				       xsave_1.eax, xsave_1.ecx, amd.ecx, amd.edx, amd_more.eax,
 				       sizes.eax, sizes.ebx, paravirt.eax } };
+}
+
+bool cpuid_model_covers(const struct cpuid_model *host, const struct cpuid_model *guest)
+{
+	for (size_t i = 0; i < bh_countof(host->words); i++) {
+		bool is_number = i == MODEL_SIGNATURE || i == MODEL_ADDRESS_SIZES;
+		uint32_t have = host->words[i], needed = guest->words[i];
+
+		if (is_number ? have != needed : (needed & ~have) != 0)
+			return false;
+	}
+	return true;
 }

@@ -28,3 +28,6 @@ struct cpuid_model {
 	uint32_t words[18];
 };
 struct cpuid_model cpuid_model(const struct cpuid *cpuid);
+
+/* Says whether a guest that knows one model can run on another, which may have gained features. */
+bool cpuid_model_covers(const struct cpuid_model *host, const struct cpuid_model *guest);

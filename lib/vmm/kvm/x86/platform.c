@@ -24,7 +24,12 @@ int arch_init(struct machine *machine, struct bh_err *err)
 	if (kvm_call(config->kvm_fd, KVM_GET_SUPPORTED_CPUID, &arch->cpuid, err) < 0)
 		return bh_err_result(err);
 	cpuid_shape(&arch->cpuid, config->vcpus_max);
-	return config->template_state_fd < 0 ? msr_list_saved(config->kvm_fd, &arch->msrs, err) : 0;
+	if (config->snapshots.source &&
+	    arch_adopt_processor(machine, config->snapshots.source->kvm, err) < 0)
+		return bh_err_result(err);
+	if (!config->savable && !config->for_template)
+		return 0;
+	return msr_list_saved(config->kvm_fd, &arch->msrs, err);
 }
 
 int arch_create_chipset(struct machine *machine, struct bh_err *err)

@@ -7,5 +7,5 @@
 
 struct arch {
 	struct cpuid cpuid;
-	struct msr_list msrs; /* empty in a clone, which is never saved */
+	struct msr_list msrs; /* empty in a machine that is never saved */
 };

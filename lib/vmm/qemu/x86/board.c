@@ -46,7 +46,8 @@ static void add_cmdline(struct qemu_command *command, const struct launch *launc
  */
 void qemu_add_board(struct qemu_command *command, const struct launch *launch)
 {
-	qemu_add(command, "-machine", "q35,memory-backend=ram,%s",
+	qemu_add(command, "-machine", "%s,memory-backend=ram,%s",
+		 launch->board[0] ? launch->board : "q35",
 		 "graphics=off,hpet=off,i8042=off,sata=off,smbus=off,smm=off,usb=off,vmport=off");
 	qemu_add(command, "-cpu", "%s", processor_model(launch));
 	qemu_add(command, "-smp", "%u,maxcpus=%u,sockets=1,threads=1", present_vcpus(launch),
