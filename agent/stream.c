@@ -100,12 +100,16 @@ static enum progress pump(struct stream *stream)
 		if (progress != MOVED)
 			return progress;
 	}
-	/* Others get a turn. This makes the sink, once it has room, report an edge again. */
+	/*
+	 * Yield to other streams. Re-arming makes the sink report an edge again once it has room.
+	 */
 	bh_loop_modify(agent_loop, sink_of(stream), events_of(stream, sink_of(stream)));
 	return MOVED;
 }
 
-/* Closing the master would do it, but the other direction and resizing have it open too. */
+/*
+ * Hangs up a terminal. Closing the master is not enough: the input stream and resizing hold it too.
+ */
 static void hang_up(int master_fd)
 {
 	bh_auto(bh_closep) int fd = ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
@@ -180,7 +184,7 @@ static void local_ready(struct bh_watch *watch, uint32_t events)
 	advance(bh_container_of(watch, struct stream, local));
 }
 
-/* Relaying starts with the first edge that follows the arrival of both ends. */
+/* Starts to watch both ends once both have arrived. The first edge then starts the copying. */
 static void start_if_whole(struct stream *stream)
 {
 	struct bh_watch *host = &stream->host, *local = &stream->local;

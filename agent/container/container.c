@@ -21,8 +21,8 @@
 #include "oci/spec.h"
 
 /*
- * Whatever the spec says. The guest's mounts are the agent's, and without a cgroup namespace
- * /sys/fs/cgroup would not show the container's own limits.
+ * Every container gets these namespaces, whatever its spec says. The guest's mounts are the
+ * agent's, and without a cgroup namespace /sys/fs/cgroup would not show the container's own limits.
  */
 #define ALWAYS_NEW (CLONE_NEWNS | CLONE_NEWCGROUP)
 
@@ -44,7 +44,7 @@ struct container *container_find_running(uint32_t number, struct bh_err *err)
 {
 	struct container *container = container_find(number, err);
 
-	if (container && (!container->init || container->doomed || container->create_call)) {
+	if (container && (!container->init || container->removing || container->create_call)) {
 		bh_err_set(err, EBUSY, false, "the container has stopped");
 		err->reason = BH_REASON_STOPPED;
 		return NULL;
@@ -89,23 +89,23 @@ static void destroy(struct container *container)
 }
 
 /* Finishes whatever was waiting for the cgroup or for an exit. May free the container. */
-static void settle(struct container *container)
+static void finish_pending_calls(struct container *container)
 {
 	if (container->pause_call && group_is_frozen(&container->group))
 		container_answer(&container->pause_call, NULL);
-	if (container->doomed && container->process_count == 0 &&
+	if (container->removing && container->process_count == 0 &&
 	    !group_is_populated(&container->group))
 		destroy(container);
 }
 
 static void group_changed(struct group *group)
 {
-	settle(bh_container_of(group, struct container, group));
+	finish_pending_calls(bh_container_of(group, struct container, group));
 }
 
-static int doom(struct container *container, struct bh_err *err)
+static int kill_for_removal(struct container *container, struct bh_err *err)
 {
-	container->doomed = true;
+	container->removing = true;
 	return group_signal(&container->group, SIGKILL, err);
 }
 
@@ -129,7 +129,7 @@ void container_process_exited(struct process *process, int status)
 		net_drain_start(&container->drain, number, status);
 	else if (announced)
 		events_post_exit(number, status, &disowned);
-	settle(container);
+	finish_pending_calls(container);
 }
 
 static uid_t outer_uid(const struct container *container, uid_t uid)
@@ -174,7 +174,7 @@ static void init_launched(struct process *init, const struct bh_err *err)
 		return;
 	container->create_failure = bh_new(struct bh_err);
 	*container->create_failure = *err;
-	doom(container, &ignored);
+	kill_for_removal(container, &ignored);
 }
 
 static void init_stopped(struct process *init)
@@ -195,7 +195,7 @@ static const struct process_ops init_ops = {
 	.exited = container_process_exited,
 };
 
-/* A member of a pod need not repeat the mappings of the user namespace that it joins. */
+/* Copies the id mappings of a joined user namespace, which a pod's member need not repeat. */
 static void adopt_mappings(Oci__Linux *config, const Oci__Linux *owner)
 {
 	if (config->n_uid_mappings)
@@ -322,10 +322,10 @@ int container_delete(struct ttrpc_call *call, const void *message, struct bh_err
 		return bh_err_result(err);
 	if (container->delete_call)
 		return bh_refuse(err, EBUSY, "the container is already being deleted");
-	if (doom(container, err) < 0)
+	if (kill_for_removal(container, err) < 0)
 		return bh_err_result(err);
 	container->delete_call = call;
-	settle(container);
+	finish_pending_calls(container);
 	return TTRPC_LATER;
 }
 
@@ -342,7 +342,7 @@ int container_pause(struct ttrpc_call *call, const void *message, struct bh_err 
 		return bh_err_result(err);
 	container->pause_call = call;
 	reclaim_soon(&container->reclaim, container->group.fd);
-	settle(container);
+	finish_pending_calls(container);
 	return TTRPC_LATER;
 }
 

@@ -19,8 +19,11 @@ struct container {
 		     */
 	uint64_t tracked_image_id; /* the dump since which the kernel notes changed pages */
 
-	/* Once doomed it has been killed, and goes when it is empty. These calls wait for that. */
-	bool doomed;
+	/*
+	 * Set once it has been killed for removal. It is freed when it is empty, and these calls
+	 * wait for that.
+	 */
+	bool removing;
 	struct ttrpc_call *create_call, *delete_call;
 	struct bh_err *create_failure;
 
@@ -30,11 +33,11 @@ struct container {
 	struct container *prev, *next;
 };
 
-/* Both give NULL, with the reason in err. */
+/* These two look a container up, and return NULL with err if there is none, or none that runs. */
 struct container *container_find(uint32_t number, struct bh_err *err);
 struct container *container_find_running(uint32_t number, struct bh_err *err);
 
-/* Appends, as uint64_t, the cgroup of each container but one whose exit is yet to be reported. */
+/* Appends, as uint64_t, the cgroup id of every other container whose exit is yet to be reported. */
 void container_list_live_cgroups(uint32_t except, struct bh_buf *out);
 
 int container_create(struct ttrpc_call *call, const void *request, struct bh_err *err);
@@ -48,7 +51,7 @@ int container_exec(struct ttrpc_call *call, const void *request, struct bh_err *
 int container_launch(struct container *container, struct process *process, struct launch *launch,
 		     struct bh_err *err);
 
-/* The exited of such a process's ops. */
+/* Reports the exit of such a process, and frees it. It is the exited member of its process_ops. */
 void container_process_exited(struct process *process, int status);
 
 /* Answers a process's call, if it has one, with success or with err. */

@@ -1,4 +1,4 @@
-/* Further processes in a container. */
+/* Runs further processes in a container: the handler of Exec. */
 #include <sched.h>
 
 #include "agent/container/container.h"
@@ -19,7 +19,7 @@ static const struct process_ops exec_ops = {
 	.exited = container_process_exited,
 };
 
-/* As under runc, what an exec leaves unsaid is as in the container's own process. */
+/* Fills in what an exec leaves unset from the container's first process, as runc does. */
 static void inherit(Oci__Process *process, const Oci__Process *first)
 {
 	process->capabilities = process->capabilities ?: first->capabilities;
@@ -38,7 +38,10 @@ static void inherit(Oci__Process *process, const Oci__Process *first)
 	}
 }
 
-/* A container that runs systemd or dockerd has left its top cgroup, which then takes no process. */
+/*
+ * Opens the cgroup for an exec: the named one, or else that of the first process. A container that
+ * runs systemd or dockerd has left its top cgroup, which then accepts no process.
+ */
 static int open_cgroup(const struct container *container, const char *path, struct bh_err *err)
 {
 	int fd;
@@ -63,8 +66,7 @@ int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *
 	if (!container)
 		return bh_err_result(err);
 	if (!container->built)
-		return bh_refuse(err, EBUSY,
-				 "cannot exec in a container that is yet to be restored");
+		return bh_refuse(err, EBUSY, "the container is yet to be restored: start it first");
 	spec.user = &user;
 	inherit(&spec, container->request->spec->process);
 	launch.cgroup_fd = cgroup_fd = open_cgroup(container, request->cgroup, err);

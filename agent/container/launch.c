@@ -57,7 +57,7 @@ static void exit_on_signal(int number)
 	_exit(128 + number);
 }
 
-/* Lets go of everything of the agent's. */
+/* Drops what the new process inherited from the agent: descriptors, signal state and umask. */
 static int detach(const struct launch *launch, struct bh_err *err)
 {
 	static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
@@ -77,7 +77,10 @@ static int detach(const struct launch *launch, struct bh_err *err)
 	return 0;
 }
 
-/* The one way to become the first process of a pid namespace that our user namespace owns. */
+/*
+ * Forks into a new pid namespace, the only way to get one that our user namespace owns. The parent
+ * exits.
+ */
 static int fork_into_pid_namespace(const struct launch *launch, struct bh_err *err)
 {
 	bh_auto(bh_closep) int pidfd = -1;
@@ -182,7 +185,10 @@ static int become_user(const struct launch *launch, struct bh_err *err)
 	return program_check_cwd(err);
 }
 
-/* The last step before execve, so that a profile need allow nothing for our sake. */
+/*
+ * Loads the seccomp filter. It is the last step before execve, so a profile need allow nothing for
+ * our sake.
+ */
 static int load_seccomp(const struct launch *launch, struct bh_err *err)
 {
 	const Agent__Seccomp *seccomp = launch->container->seccomp;
@@ -237,7 +243,9 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 	return launch->first && launch->container->suspendable ? monitor_fork(err) : 0;
 }
 
-/* As under runc, a failure of execve itself is the process's, and goes to its stderr. */
+/*
+ * Prepares the process and execs it. As under runc, a failure of execve itself goes to its stderr.
+ */
 static _Noreturn void run(const struct launch *launch)
 {
 	char **arguments = program_vector(launch->process->args, launch->process->n_args);
@@ -257,7 +265,9 @@ static _Noreturn void run(const struct launch *launch)
 	_exit(!launch->container->as_a_shell ? EXIT_FAILURE : err.code == ENOENT ? 127 : 126);
 }
 
-/* The restored process takes our place, and becomes the agent's child when we exit. */
+/*
+ * Restores a container from its image. The restored process becomes the agent's child when we exit.
+ */
 static int restore(const struct launch *launch, struct bh_err *err)
 {
 	bh_auto(bh_closep) int master_fd = -1, pidfd = -1;
@@ -289,7 +299,7 @@ static _Noreturn void run_restore(const struct launch *launch)
 		pause();
 }
 
-/* Moving a process into a cgroup afterwards would wait for an RCU grace period. */
+/* CLONE_INTO_CGROUP avoids the RCU grace period that a later move would wait for. */
 pid_t launch_start(const struct launch *launch, int *pidfd, struct bh_err *err)
 {
 	struct clone_args arguments = {

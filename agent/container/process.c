@@ -141,8 +141,8 @@ static void take_report(struct process *process, const struct launch_report *rep
 	}
 }
 
-/* The socket closes when the program starts, or when the process dies. */
-static void take_silence(struct process *process)
+/* Ends a launch whose socket has closed, because the program started or the process died. */
+static void take_end_of_reports(struct process *process)
 {
 	struct bh_err err;
 
@@ -163,7 +163,7 @@ static void read_reports(struct process *process)
 		if (size == sizeof(report))
 			take_report(process, &report, &fds.fd[0]);
 		else
-			take_silence(process);
+			take_end_of_reports(process);
 	}
 }
 
@@ -180,7 +180,7 @@ static void child_exited(struct agent_child *child, int status)
 	if (child->pid > 0) /* it forked, and the child is the one that counts */
 		return;
 	if (process->control.fd >= 0)
-		take_silence(process);
+		take_end_of_reports(process);
 	process->ops->exited(process, status);
 }
 
@@ -192,7 +192,9 @@ static void child_stopped(struct agent_child *child)
 		process->ops->stopped(process);
 }
 
-/* Owning its pipes lets a process open them again, as /dev/stdout. */
+/*
+ * Makes the stdio pipes. The process's user owns them, so that it can reopen them as /dev/stdout.
+ */
 static int open_pipes(struct process *process, uid_t uid, struct bh_fds *far_ends,
 		      struct bh_err *err)
 {

@@ -7,13 +7,13 @@
 struct process;
 
 struct process_ops {
-	/* A first process waits to be started. */
+	/* Called when a first process is built, and waits to be started. */
 	void (*ready)(struct process *process);
-	/* Its program runs, or with err it never will. Called once, and before exited. */
+	/* Called once, before exited: the program runs, or with err it never will. */
 	void (*launched)(struct process *process, const struct bh_err *err);
-	/* Optional. It was stopped by a signal. */
+	/* Optional. Called when a signal has stopped the process. */
 	void (*stopped)(struct process *process);
-	/* The last call. The owner frees the process. */
+	/* Called last. The owner frees the process. */
 	void (*exited)(struct process *process, int status);
 };
 
@@ -36,26 +36,29 @@ struct process {
 	struct process *prev, *next;
 };
 
-/* Claims the streams, which end when it is freed. */
+/* Makes a process, and claims its streams, which end when it is freed. */
 struct process *process_new(uint32_t number, const Agent__Stdio *stdio);
 void process_free(struct process *process);
 BH_DEFINE_AUTO(struct process *, process_free)
 
-/* Set ops and owner first. Fills in the launch's descriptors. Pipes belong to stdio_uid. */
+/*
+ * Starts the process, and fills in the launch's descriptors. Set ops and owner first. stdio_uid
+ * owns its pipes.
+ */
 int process_launch(struct process *process, struct launch *launch, uid_t stdio_uid,
 		   struct bh_err *err);
 
 /* Lets a first process that is ready run its program. */
 int process_start(struct process *process, struct bh_err *err);
 
-/* Where its output streams will be once all that has been written so far is sent. */
+/* Returns the offsets that its output will have reached once all that it has written is sent. */
 Agent__OutputOffsets process_output_offsets(struct process *process);
 
 /*
- * After its exit: leaves the pipes that are still open to the container's background jobs. Returns
- * the offsets of those streams alone.
+ * Leaves an exited process's open pipes to the container's background jobs. Returns the offsets of
+ * those streams alone.
  */
 Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container);
 
-/* NULL, with -ESRCH in err, unless it has been launched and has not exited. */
+/* Finds a process that has been launched and has not exited, or returns NULL with -ESRCH in err. */
 struct process *process_find(uint32_t number, struct bh_err *err);

@@ -13,7 +13,7 @@
 #include "relay/link.h"
 #include "relay/relay.h"
 
-/* NULL if everything is allowed, and then none of this runs. */
+/* The policy in force. It is NULL if everything is allowed, and then none of this runs. */
 extern struct policy *gate_policy;
 
 /* decide.c: asks the policy, and reports to the supervisor. */
@@ -50,7 +50,7 @@ int names_configure(int root_fd, const Gate__Resolver *resolver, struct bh_err *
 void names_read_hosts(void);
 /* Appends the answer to a query, or nothing if it deserves none. */
 void names_answer(const void *query, size_t size, struct bh_buf *out);
-/* The index-th latest name for an address. False if there are not that many. */
+/* Gives the index-th latest name for an address. Returns false if there are not that many. */
 bool names_of(const struct in6_addr *address, unsigned index, char out[static BH_HOSTNAME_SIZE]);
 
 /* channel.c: one side of a connection, with TLS or without. */
@@ -87,7 +87,10 @@ int channel_finish(struct channel *channel);
 
 /* authority.c: TLS for the hosts that have secrets. The key never leaves this process. */
 
-/* Before the jail, since it reads the trusted roots. The caller frees *pem. */
+/*
+ * Makes the authority. Call it before the jail, since it reads the trusted roots. The caller frees
+ * *pem.
+ */
 int authority_create(const char *trust_file, char **pem, struct bh_err *err);
 /* Takes the server's place towards the guest, which has already sent hello. */
 int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,

@@ -10,7 +10,7 @@
 #include "base/thread.h"
 #include "json/json.h"
 
-/* Each kind has its own allowance, so that a flood of one hides no other. */
+/* Each kind of event has its own rate limit, so that a flood of one hides no other. */
 #define BURST 200
 #define REFILL_MS 200
 #define BYTES_MAX (16 * BH_MIB)
@@ -30,7 +30,7 @@ static const char *const kind_names[AUDIT_KINDS] = {
 	"connect_refused", "lookup_refused", "write_refused",
 };
 
-struct allowance {
+struct rate_limit {
 	int64_t spent_until_ms; /* each event pushes this on by REFILL_MS */
 	uint64_t bytes;
 	uint64_t unwritten; /* events since the last tally that got no line */
@@ -54,29 +54,31 @@ struct audit {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	bool ended, write_failed;
-	struct allowance allowances[AUDIT_KINDS];
+	struct rate_limit rate_limits[AUDIT_KINDS];
 	uint64_t violation_count;
 	Supervisor__V1__Violation *violations[REMEMBERED]; /* by number, modulo that */
 	char *notices[NOTICES_MAX];
 	size_t notice_count;
 };
 
-static void blot_out(char *text, const char *secret)
+static void redact_secret(char *text, const char *secret)
 {
 	for (char *found; *secret && (found = strcasestr(text, secret));
 	     text = found + strlen(secret))
 		memset(found, '*', strlen(secret));
 }
 
-/* Without secrets, and cut to size. The caller frees it. NULL for NULL. */
-static char *censor(const struct audit *audit, const char *text)
+/*
+ * Returns a copy of text, which may be NULL, without secrets and cut to size. The caller frees it.
+ */
+static char *redact(const struct audit *audit, const char *text)
 {
 	const Policy__Packed *contents = policy_contents(audit->policy);
 	char *copy = bh_strdup(text);
 
 	for (size_t i = 0; copy && i < contents->n_injections; i++)
-		blot_out(copy,
-			 contents->injections[i]->value + contents->injections[i]->prefix_size);
+		redact_secret(copy, contents->injections[i]->value +
+					    contents->injections[i]->prefix_size);
 	if (copy && strlen(copy) > TEXT_SIZE_MAX)
 		memcpy(copy + TEXT_SIZE_MAX - strlen("..."), "...", sizeof("..."));
 	return copy;
@@ -85,7 +87,7 @@ static char *censor(const struct audit *audit, const char *text)
 static void put_text(const struct audit *audit, struct json_writer *writer, const char *key,
 		     const char *text)
 {
-	bh_auto(bh_freep) char *clean = censor(audit, text);
+	bh_auto(bh_freep) char *clean = redact(audit, text);
 
 	if (clean)
 		json_put_string(writer, key, clean);
@@ -118,7 +120,7 @@ static void report_loss(struct audit *audit, int code)
 		dprintf(audit->notice_fd, "bulkhead: " LOSS_TEXT "\n", cause);
 }
 
-/* The caller frees the line. */
+/* Ends a line, and returns its text, which the caller frees. */
 static char *finish_line(struct json_writer *writer)
 {
 	bh_auto(bh_freep) char *text = NULL;
@@ -223,39 +225,39 @@ static size_t write_event(struct audit *audit, const struct audit_event *event)
 
 static void write_tally(struct audit *audit, enum audit_kind kind)
 {
-	struct allowance *allowance = &audit->allowances[kind];
+	struct rate_limit *rate_limit = &audit->rate_limits[kind];
 	struct json_writer *writer;
 
-	allowance->tallied_ms = bh_now_ms();
-	if (allowance->unwritten == 0)
+	rate_limit->tallied_ms = bh_now_ms();
+	if (rate_limit->unwritten == 0)
 		return;
 	writer = begin_line(audit, "flood");
 	json_put_string(writer, "of", kind_names[kind]);
-	json_put_uint(writer, "count", allowance->unwritten);
-	end_line(audit, writer, allowance->unwritten);
-	allowance->unwritten = 0;
+	json_put_uint(writer, "count", rate_limit->unwritten);
+	end_line(audit, writer, rate_limit->unwritten);
+	rate_limit->unwritten = 0;
 }
 
-static bool spend(struct allowance *allowance)
+static bool take_token(struct rate_limit *rate_limit)
 {
 	int64_t now_ms = bh_now_ms();
-	int64_t until_ms = bh_max(allowance->spent_until_ms, now_ms) + REFILL_MS;
+	int64_t until_ms = bh_max(rate_limit->spent_until_ms, now_ms) + REFILL_MS;
 
-	if (until_ms > now_ms + (int64_t)BURST * REFILL_MS || allowance->bytes > BYTES_MAX)
+	if (until_ms > now_ms + (int64_t)BURST * REFILL_MS || rate_limit->bytes > BYTES_MAX)
 		return false;
-	allowance->spent_until_ms = until_ms;
+	rate_limit->spent_until_ms = until_ms;
 	return true;
 }
 
 static void log_event(struct audit *audit, const struct audit_event *event)
 {
-	struct allowance *allowance = &audit->allowances[event->kind];
+	struct rate_limit *rate_limit = &audit->rate_limits[event->kind];
 
-	if (event->kind < AUDIT_OOM || spend(allowance))
-		allowance->bytes += write_event(audit, event);
+	if (event->kind < AUDIT_OOM || take_token(rate_limit))
+		rate_limit->bytes += write_event(audit, event);
 	else
-		allowance->unwritten++;
-	if (bh_now_ms() - allowance->tallied_ms >= TALLY_EVERY_MS)
+		rate_limit->unwritten++;
+	if (bh_now_ms() - rate_limit->tallied_ms >= TALLY_EVERY_MS)
 		write_tally(audit, event->kind);
 }
 
@@ -268,12 +270,12 @@ static const Supervisor__V1__Violation *remember(struct audit *audit,
 		bh_message_new(&supervisor__v1__violation__descriptor);
 
 	violation->event = bh_strdup(kind_names[event->kind]);
-	violation->host = censor(audit, event->host);
-	violation->address = censor(audit, event->address);
+	violation->host = redact(audit, event->host);
+	violation->address = redact(audit, event->address);
 	violation->has_port = event->port != 0;
 	violation->port = event->port;
-	violation->path = censor(audit, event->path);
-	violation->reason = censor(audit, event->reason);
+	violation->path = redact(audit, event->path);
+	violation->reason = redact(audit, event->reason);
 	bh_message_free(*slot);
 	*slot = violation;
 	pthread_cond_broadcast(&audit->changed);
@@ -297,7 +299,7 @@ static char *word_notice(const Supervisor__V1__Violation *v)
 	return notice;
 }
 
-/* What to tell the person, who hears each thing once; or NULL. It lasts as long as the audit. */
+/* Returns the notice for a violation, or NULL if the user has had it already. The audit owns it. */
 static const char *fresh_notice(struct audit *audit, const Supervisor__V1__Violation *violation)
 {
 	bh_auto(bh_freep) char *notice = NULL;
@@ -360,7 +362,7 @@ void audit_end(struct audit *audit)
 	pthread_cond_broadcast(&audit->changed);
 }
 
-/* It follows no final symlink: an earlier guest may have left one where the log is to be. */
+/* Opens a log file. It follows no final symlink, since an earlier guest may have left one there. */
 static int add_file(struct audit *audit, const char *path, struct bh_err *err)
 {
 	int fd =

@@ -46,7 +46,10 @@ struct audit;
 int audit_open(const struct policy *policy, const char *sandbox_id, int notice_fd,
 	       struct audit **out, struct bh_err *err);
 
-/* Waits a second at most for a pipe, then counts what it has no room for. audit may be NULL. */
+/*
+ * Records an event. It waits a second at most for a pipe, then counts what it has no room for.
+ * audit may be NULL.
+ */
 void audit_record(struct audit *audit, const struct audit_event *event);
 
 /*
@@ -56,9 +59,9 @@ void audit_record(struct audit *audit, const struct audit_event *event);
 Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen,
 						   int timeout_ms);
 
-/* audit may be NULL. */
+/* Wakes those that wait for violations, and lets none wait again. audit may be NULL. */
 void audit_end(struct audit *audit);
 
-/* Writes how many events were only counted. */
+/* Closes the log, after writing how many events were only counted. */
 void audit_close(struct audit *audit);
 BH_DEFINE_AUTO(struct audit *, audit_close)

@@ -16,7 +16,7 @@ struct policy *policy_new(void);
 void policy_free(struct policy *policy);
 BH_DEFINE_AUTO(struct policy *, policy_free)
 
-/* Takes a file that policy_file_check has passed. */
+/* Adds a layer, and takes its file, which policy_file_check must have passed. */
 void policy_add(struct policy *policy, Policy__Role role, const char *origin, Policy__File *file);
 
 /* Gives the layer of the command line the allow, allow_private and deny of a checked file. */
@@ -28,7 +28,7 @@ const Policy__Packed *policy_contents(const struct policy *policy);
 /* Reads each secret from the host's file or variable. No message ever holds one. */
 int policy_read_secrets(struct policy *policy, struct bh_err *err);
 
-/* For the gate. The bytes hold the secrets. */
+/* These pack and unpack a policy for the gate. The bytes hold the secrets. */
 void policy_pack(const struct policy *policy, struct bh_buf *out);
 int policy_unpack(const void *data, size_t size, struct policy **out, struct bh_err *err);
 
@@ -44,15 +44,15 @@ struct policy_reason {
 bool policy_may_look_up(const struct policy *policy, const char *name, struct policy_reason *why);
 
 /*
- * name is NULL for a connection to a bare address. address is NULL while the name is not yet
- * resolved: ask again with each address before dialling it. An address that is allowed with no
- * name is open to every name that is not denied.
+ * Whether a connection may be made. name is NULL for one to a bare address. address is NULL while
+ * the name is not yet resolved: ask again with each address before dialling it. An address that is
+ * allowed with no name is open to every name that is not denied.
  */
 bool policy_may_connect(const struct policy *policy, const char *name,
 			const struct policy_address *address, uint16_t port,
 			struct policy_reason *why);
 
-/* The headers to set on requests to a host: index counts from 0, and NULL ends them. */
+/* Returns a header to set on requests to a host. index counts from 0, and NULL ends them. */
 const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
 					  uint16_t port, size_t index);
 
@@ -62,11 +62,14 @@ bool policy_may_share(const struct policy *policy, const char *path, struct poli
 /* Names a folder of the host that no guest may see, whatever the layers allow. */
 void policy_set_private_folder(struct policy *policy, const char *path);
 
-/* That folder, or NULL. policy may be NULL. */
+/* Returns that folder, or NULL. policy may be NULL. */
 const char *policy_private_folder(const struct policy *policy);
 
-/* The patterns of pattern.h that hold in a workspace. The caller frees the array alone. */
+/*
+ * Lists the patterns that hold in a workspace, and returns their number. The caller frees the array
+ * alone.
+ */
 size_t policy_protected(const struct policy *policy, const char ***out);
 
-/* The lowest of each limit. 0 is none. */
+/* Returns the lowest of each limit over all layers. 0 is no limit. */
 Policy__Limits policy_limits(const struct policy *policy);
