@@ -182,9 +182,10 @@ int agent_processes(struct agent_client *agent, uint32_t container, Agent__Proce
 	return 0;
 }
 
-int agent_exec(struct agent_client *agent, const Agent__ExecRequest *request, struct bh_err *err)
+int agent_exec(struct agent_client *agent, const Agent__ExecRequest *request, int timeout_ms,
+	       struct bh_err *err)
 {
-	return call(agent, AGENT, "Exec", request, NULL, NO_LIMIT, err);
+	return call(agent, AGENT, "Exec", request, NULL, timeout_ms, err);
 }
 
 int agent_abandon(struct agent_client *agent, const Agent__Stdio *stdio, struct bh_err *err)

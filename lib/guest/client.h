@@ -80,8 +80,10 @@ int agent_processes(struct agent_client *agent, uint32_t container, Agent__Proce
 
 /* Processes */
 
-/* Waits without a limit, because in a paused container the process starts only with the resume. */
-int agent_exec(struct agent_client *agent, const Agent__ExecRequest *request, struct bh_err *err);
+/* The limit is the process's own, or 0 for none. After ETIMEDOUT the process may yet come to run.
+ */
+int agent_exec(struct agent_client *agent, const Agent__ExecRequest *request, int timeout_ms,
+	       struct bh_err *err);
 
 int agent_abandon(struct agent_client *agent, const Agent__Stdio *stdio, struct bh_err *err);
 

@@ -1,6 +1,12 @@
 /* Running a further process in a container. */
+#include <limits.h>
+#include <signal.h>
+
 #include "base/message.h"
 #include "sandbox/internal.h"
+
+/* How long the guest gets to start a process, however short its timeout is. */
+#define LAUNCH_MIN_MS 5000
 
 /* Counts the exec as in flight, so that a delete waits for its outcome. */
 static int begin(struct process *process, bool ignore_paused, struct bh_err *err)
@@ -10,20 +16,47 @@ static int begin(struct process *process, bool ignore_paused, struct bh_err *err
 
 	if (container_check_exec(container->status, ignore_paused, err) < 0)
 		return bh_err_result(err);
+	if (process->ended || process->exited)
+		return container_refuse_gone(err);
+	if (process->launching || process->started)
+		return bh_refuse(err, EBUSY, "the process has been started already");
+	process->launching = true;
 	container->execs_in_flight++;
 	return 0;
 }
 
-static void finish(struct process *process, bool started)
+/* Returns true if the owner has ended the process meanwhile. */
+static bool finish(struct process *process, bool started)
 {
 	struct container *container = process->container;
 	bh_guard(&container->sandbox->lock);
 
 	process->in_guest = process->started = started;
+	process->launching = false;
 	container->execs_in_flight--;
 	pthread_cond_broadcast(&container->sandbox->changed);
+	return process->ended;
 }
 
+/* Does what process_end could not do while the exec was in flight. */
+static void take_back(struct process *process, bool started)
+{
+	struct bh_err ignored; /* it counts as killed in any case */
+
+	if (started)
+		agent_signal(process->container->sandbox->agent, process->number, SIGKILL,
+			     AGENT_SIGNAL_BRIEF, &ignored);
+	else
+		streams_abandon(process);
+}
+
+/* Without a timeout there is no limit, since an exec in a paused container waits for the resume. */
+static int launch_limit_ms(uint64_t timeout_ms)
+{
+	return timeout_ms ? (int)bh_min(bh_max(timeout_ms, LAUNCH_MIN_MS), INT_MAX) : 0;
+}
+
+/* Returns 1 if the guest has not said in time whether the process runs. */
 static int run(struct process *process, const struct exec_config *config, struct bh_err *err)
 {
 	struct container *container = process->container;
@@ -31,6 +64,7 @@ static int run(struct process *process, const struct exec_config *config, struct
 	bh_auto(bh_message_freep) Oci__Process *admitted =
 		enforcer_admit_process(sandbox->enforcer, config->spec);
 	Agent__ExecRequest request = AGENT__EXEC_REQUEST__INIT;
+	int result;
 
 	clock_sync_catch_up(sandbox->clock);
 	if (sandbox_sync_network(sandbox, err) < 0)
@@ -45,8 +79,9 @@ static int run(struct process *process, const struct exec_config *config, struct
 		sandbox_audit(sandbox),
 		&(struct audit_event){ AUDIT_EXEC, container->id, process->number, admitted,
 				       .user = config->options ? config->options->user : NULL });
-	if (agent_exec(sandbox->agent, &request, err) == 0)
-		return 0;
+	result = agent_exec(sandbox->agent, &request, launch_limit_ms(config->timeout_ms), err);
+	if (result == 0 || result == -ETIMEDOUT)
+		return result == -ETIMEDOUT;
 	err->reason = err->reason ?: BH_REASON_LAUNCH_FAILED;
 	return bh_err_result(err);
 }
@@ -58,6 +93,9 @@ int process_exec(struct process *process, const struct exec_config *config, stru
 	if (begin(process, config->ignore_paused, err) < 0)
 		return bh_err_result(err);
 	result = run(process, config, err);
-	finish(process, result == 0);
-	return result ?: timeout_start(process, config->timeout_ms, err);
+	if (finish(process, result >= 0)) {
+		take_back(process, result >= 0);
+		return container_refuse_gone(err);
+	}
+	return result < 0 ? result : timeout_start(process, result ? 1 : config->timeout_ms, err);
 }

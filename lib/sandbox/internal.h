@@ -112,6 +112,7 @@ struct process {
 	Agent__Stdio stdio; /* its ports are 0 until the streams are opened */
 	bool suspendable;
 	uint64_t earlier_losses; /* those that its container had reported when it began */
+	bool launching;		 /* its exec is in flight */
 	bool in_guest;		 /* the guest agent knows it */
 	bool started;
 	bool suspended; /* its owner knows that it is stopped */

@@ -308,14 +308,16 @@ static void audit_exit(struct process *process)
 void process_end(struct process *process)
 {
 	struct sandbox *sandbox = sandbox_of(process);
-	bool ended, in_guest, alive;
+	bool ended, launching, in_guest, alive;
 	struct bh_err ignored; /* it counts as killed in any case */
 
 	pthread_mutex_lock(&sandbox->lock);
 	ended = process->ended;
+	launching = process->launching;
 	in_guest = process->in_guest;
 	alive = in_guest && !process->exited && !process->killed;
 	process->ended = true;
+	process->container->cancelled |= process_is_init(process);
 	pthread_cond_broadcast(&sandbox->changed);
 	pthread_mutex_unlock(&sandbox->lock);
 	if (ended)
@@ -323,7 +325,7 @@ void process_end(struct process *process)
 
 	if (alive)
 		process_signal(process, SIGKILL, AGENT_SIGNAL_BRIEF, &ignored);
-	else if (!in_guest)
+	else if (!in_guest && !launching)
 		streams_abandon(process);
 	process_report_exit(process, &(struct process_exit){ 128 + SIGKILL });
 	if (in_guest)
