@@ -168,10 +168,14 @@ int runc_container_create(struct runc_container *container,
 		return 0;
 	if (is_cancelled(container))
 		bh_err_set(err, ECANCELED, false, "the container's creation was cancelled");
-	err->reason = BH_REASON_LAUNCH_FAILED;
 	bh_process_signal(container->standin_pidfd, SIGKILL);
 	if (runc_container_delete(container, &later) < 0)
 		bh_warn("clean up after a failed create: %s", later.text);
+	/* A guest that fails ends the stand-in, which looks like a cancellation. */
+	if (sandbox_await_ready(container->sandbox, &later) < 0 &&
+	    later.kind == BH_ERR_GUEST_FAILED)
+		*err = later;
+	err->reason = BH_REASON_LAUNCH_FAILED;
 	return bh_err_result(err);
 }
 

@@ -47,6 +47,14 @@ static int choose_root(void *context, struct bh_err *err)
 	return sandbox_check_disk(c->sandbox, err);
 }
 
+/* A step that fails because the guest has ended may know only that the VM took no request. */
+static int run_steps(const struct step *steps, struct creation *c, struct bh_err *err)
+{
+	int result = steps_run(steps, check_not_cancelled, c, err);
+
+	return result == 0 || result == -ECANCELED ? result : guest_explain(c->sandbox, err);
+}
+
 static int apply_policy(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -168,7 +176,7 @@ int container_prepare(struct container *container, const struct container_config
 		return bh_err_result(err);
 	container->prepared = true;
 	container->host_pid = config->host_pid;
-	return steps_run(steps, check_not_cancelled, &c, err);
+	return run_steps(steps, &c, err);
 }
 
 static int mount_disk(void *context, struct bh_err *err)
@@ -268,7 +276,7 @@ int container_create(struct container *container, struct bh_err *err)
 		return check_not_cancelled(&c, err) ?: container_refuse(CONTAINER_STOPPED, err);
 	if (!container->request)
 		return bh_refuse(err, EBUSY, "the container is not prepared");
-	result = steps_run(steps, check_not_cancelled, &c, err);
+	result = run_steps(steps, &c, err);
 	bh_message_free(bh_take(&container->request));
 	if (result < 0)
 		return result;
