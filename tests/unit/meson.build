@@ -29,6 +29,7 @@ foreach folder : [
   'sandbox',
   'shim',
   'store',
+  'supervisor',
   'ttrpc',
   'virtio',
   'vm',
@@ -47,7 +48,10 @@ foreach unit : unit_tests
       include_directories: '.',
       build_by_default: false,
     ),
-    env: {'TEST_DATA': meson.project_source_root() / 'tests/data'},
+    env: {
+      'PLAIN_BUILD': meson.project_source_root() / 'build',
+      'TEST_DATA': meson.project_source_root() / 'tests/data',
+    },
     timeout: 300,
     suite: unit[0] in threaded_tests ? 'threads' : [],
   )

@@ -34,6 +34,8 @@ void agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status)
 	event->process = process;
 	event->has_status = kind == AGENT__EVENT__KIND__EXIT;
 	event->status = status;
+	if (kind == AGENT__EVENT__KIND__STOP)
+		event->output = bh_message_new(&agent__output_offsets__descriptor);
 	queue = agent.events = agent.events ?: bh_message_new(&agent__events__descriptor);
 	queue->events = bh_realloc(queue->events, queue->n_events + 1, sizeof(Agent__Event *));
 	queue->events[queue->n_events++] = event;

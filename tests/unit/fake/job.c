@@ -48,6 +48,14 @@ int job_wait(struct job *job)
 	return job->result;
 }
 
+int job_collect(struct job *job, struct bh_err *err)
+{
+	int result = job_wait(job);
+
+	*err = job->err;
+	return result;
+}
+
 int job_outwait(struct job *job)
 {
 	for (usleep(REAL_STEP_US); !job->done; usleep(REAL_STEP_US))

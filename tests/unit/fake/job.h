@@ -21,6 +21,9 @@ struct job *job_start(int (*run)(void *argument, struct bh_err *err), void *argu
 /* Waits for it, and returns its result. */
 int job_wait(struct job *job);
 
+/* Does so too, and copies its error. */
+int job_collect(struct job *job, struct bh_err *err);
+
 /* Waits for it, and makes time pass faster meanwhile. It suits a job that waits for a time limit. */
 int job_outwait(struct job *job);
 

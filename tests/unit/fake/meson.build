@@ -4,6 +4,7 @@ fake_dep = declare_dependency(
   link_whole: static_library(
     'fake',
     'agent.c',
+    'clone.c',
     'job.c',
     'process.c',
     'script.c',
@@ -13,6 +14,21 @@ fake_dep = declare_dependency(
     include_directories: '..',
     build_by_default: false,
   ),
-  link_args: '-Wl,--wrap=clock_gettime,--wrap=poll,--wrap=pthread_cond_clockwait,--wrap=pthread_mutex_clocklock',
+  link_args: [
+    '-Wl,--wrap=clock_gettime,--wrap=poll,--wrap=pthread_cond_clockwait',
+    '-Wl,--wrap=pthread_mutex_clocklock,--wrap=clone',
+  ],
   dependencies: fake_uses,
+)
+
+# The host's side too, for tests that run a whole sandbox.
+fake_host_dep = declare_dependency(
+  link_whole: static_library(
+    'fake_host',
+    'host.c',
+    dependencies: [cmocka, sandbox_dep],
+    include_directories: '..',
+    build_by_default: false,
+  ),
+  dependencies: fake_dep,
 )

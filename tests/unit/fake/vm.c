@@ -18,7 +18,7 @@
 struct vm {
 	pid_t pid;
 	int namespace_fd, share_fd;
-	struct bh_fds listeners; /* our ends of sockets on which nothing ever arrives */
+	struct bh_fds silent; /* our ends of sockets on which nothing ever arrives */
 	uint64_t memory_bytes;
 	bool may_fall_back, falling_back;
 	struct bh_err end; /* once it has ended */
@@ -116,6 +116,12 @@ static int make_pair(int type, int *ours)
 	return pair[0];
 }
 
+static void keep_silent(struct vm *vm, int fd)
+{
+	assert(vm->silent.count < BH_FDS_MAX);
+	vm->silent.fd[vm->silent.count++] = fd;
+}
+
 int vm_connect_agent(struct vm *vm, struct bh_err *err)
 {
 	bh_guard(&fake_lock);
@@ -179,7 +185,7 @@ int vm_connect(struct vm *vm, uint32_t host_port, uint32_t guest_port, bool retr
 	if (guest_port == AGENT__PORT__PORT_STDIO)
 		fake_stream_add(host_port, ours);
 	else
-		close(ours);
+		keep_silent(vm, ours);
 	return theirs;
 }
 
@@ -191,11 +197,13 @@ int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, s
 static int add_listener(struct vm *vm, const char *call, struct bh_err *err)
 {
 	bh_guard(&fake_lock);
+	int ours, theirs;
 
 	if (begin(vm, call, err) < 0)
 		return bh_err_result(err);
-	assert(vm->listeners.count < BH_FDS_MAX);
-	return make_pair(SOCK_SEQPACKET, &vm->listeners.fd[vm->listeners.count++]);
+	theirs = make_pair(SOCK_SEQPACKET, &ours);
+	keep_silent(vm, ours);
+	return theirs;
 }
 
 int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err)
@@ -264,7 +272,7 @@ void vm_wait(struct vm *vm, struct bh_err *why)
 	while (!vm->end.code)
 		fake_wait();
 	reap(vm);
-	bh_fds_close(&vm->listeners);
+	bh_fds_close(&vm->silent);
 	*why = vm->end;
 }
 
@@ -294,7 +302,7 @@ void vm_free(struct vm *vm)
 
 	bh_guard(&fake_lock);
 	reap(vm);
-	bh_fds_close(&vm->listeners);
+	bh_fds_close(&vm->silent);
 	bh_closep(&vm->namespace_fd);
 	bh_closep(&vm->share_fd);
 	free(bh_take(&current));

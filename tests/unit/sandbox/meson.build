@@ -1,1 +1,5 @@
 unit_tests += [['sandbox-formats', files('formats.c'), runc_dep]]
+foreach name : ['container', 'hostile', 'process', 'races', 'sandbox']
+  unit_tests += [['sandbox-' + name, files('fixture.c', name + '.c'), [fake_host_dep, sandbox_dep]]]
+  threaded_tests += 'sandbox-' + name
+endforeach
