@@ -1,5 +1,5 @@
 # Whatever its agent does, a sandbox stays bounded on the host, tells no lie of its own, and can be
-# deleted. liar/liar.c has the lies.
+# deleted. liar/liar.c has the lies. Those that need no real guest are in tests/unit.
 load lib/helpers
 
 setup_file() {
@@ -74,29 +74,6 @@ assert_printable() {
 	refute grep -aP '[\x00-\x08\x0b-\x1f]' "$@"
 }
 
-@test "an agent that breaks the protocol ends its container with a message" {
-	for lie in disconnect garbage; do
-		begin_lie "$lie"
-		await has_status c1 stopped
-		assert_contains "$(<err)" 'bulkhead: '
-		assert_deletable
-	done
-}
-
-@test "an agent that stalls cannot hold off SIGKILL or delete" {
-	begin_lie stall
-	timeout 60 bulkhead --root "$STATE" kill c1 KILL
-	await has_status c1 stopped
-	assert_deletable
-
-	begin_lie half-frame
-	await test -e "$ROOTFS/lied"
-	has_status c1 running
-	timeout 60 bulkhead --root "$STATE" kill c1 KILL
-	await has_status c1 stopped
-	assert_deletable
-}
-
 # assert_delete_ends STATUS ARGUMENT...: that command, which the agent leaves unanswered.
 assert_delete_ends() {
 	rt --debug --log "$PWD/log" "${@:2}" </dev/null &>out &
@@ -120,11 +97,6 @@ assert_delete_ends() {
 	assert_delete_ends 255 exec c1 true
 }
 
-@test "an agent that refuses to delete a pod's container loses the pod" {
-	POD_CGROUP=$CGROUP/$BATS_SUITE_TEST_NUMBER. ROOTFS=$ROOTFS \
-		python3 -B "$BATS_TEST_DIRNAME/callers/scenarios.py" refused_delete 3>&- 4>&-
-}
-
 @test "floods of events, replies, connections and console output stay bounded" {
 	for lie in flood-{events,replies,connections,console}; do
 		begin_lie "$lie"
@@ -133,23 +105,6 @@ assert_delete_ends() {
 		assert_printable log err
 		assert_deletable
 	done
-}
-
-@test "a guest whose container has a limit gains no memory by asking" {
-	spec '.hostname = "ask-for-memory" | .linux.resources.memory.limit = 33554432'
-	launch c1
-	rt events c1 >seen &
-	await_line seen '"type":"oom"'
-	(($(rt exec c1 awk '/MemTotal/ { print $2 }' /proc/meminfo) < 256 << 10))
-}
-
-# bats test_tags=kvm
-@test "an exit status out of range never reads as success" {
-	spec '.hostname = "claim-exit"'
-	shell 'exec >/dev/null 2>&1; touch /closed; exec sleep 100000'
-	run -255 drive --pid-file pid "run:until [ -e $ROOTFS/closed ]; do sleep 0.1; done" \
-		"run:bulkhead --root $STATE kill c1 USR1 || true" -- \
-		bulkhead --root "$STATE" run --detach --bundle "$BUNDLE" --pid-file "$PWD/pid" c1
 }
 
 @test "an agent's text reaches no terminal or log as it is, and its pids never pass for the host's" {

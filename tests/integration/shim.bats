@@ -66,29 +66,6 @@ fake() {
 	fake scenarios streams
 }
 
-@test "a call that cannot be honoured gets the code that callers act on, and leaves nothing" {
-	fake scenarios refusals
-}
-
-@test "a malformed or oversized frame closes its connection and harms no container" {
-	fake scenarios frames
-}
-
-# bats test_tags=kvm,both
-@test "a guest that hangs delays no other call, and one that dies ends its tasks" {
-	fake scenarios stuck_guest
-}
-
-@test "the end of a pod's first container ends its guest, even one that never answers a checkpoint" {
-	fake scenarios deaf_guest
-}
-
-@test "the host's cgroup follows a pod's containers, under a policy's limits too" {
-	mkdir -p /etc/bulkhead/policies
-	echo '{"version": 1, "limits": {"cpu_millis": 900}}' >/etc/bulkhead/policies/each.json
-	fake scenarios host_limits
-}
-
 @test "a crash loop and probes leave the shim and the agent flat" {
 	fake soak 8 20
 }

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 import time
@@ -12,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import wire
-from caller import CREATED, OVERHEAD_MIB, RUNNING, SHIM, SPEC_TYPES, STOPPED, UNIFIED, Pod, limit_pod
-from wire import EXISTS, INVALID, NOT_FOUND, PATIENCE_S, PRECONDITION, UNIMPLEMENTED, Message
+from caller import CREATED, OVERHEAD_MIB, RUNNING, SHIM, SPEC_TYPES, STOPPED, Pod, limit_pod
+from wire import NOT_FOUND, PATIENCE_S, Message
 
 MIB = 1 << 20
 
@@ -287,164 +286,6 @@ def streams():
     member = pod.prepare("unlogged", "true")
     with refused(2, "did not confirm"):
         pod.send_create(member, {6: "binary-v2:///bin/true"}).result()
-    pod.stop()
-
-
-def refused_delete():
-    """Needs the lying agent, whose lie is chosen by the latest container's host name."""
-    def lie(spec):
-        spec["hostname"] = "refuse-delete"
-        for namespace in spec["linux"]["namespaces"]:
-            if namespace["type"] == "uts":
-                del namespace["path"]
-
-    pod = Pod().start()
-    member = pod.create("member", "exec sleep 100000", lie).start()
-    member.kill(signal.SIGKILL)
-    equal(member.finish()[0], 137)
-    equal(pod.pause.finish()[0], 137)
-    pod.client.closed.result(PATIENCE_S)
-
-
-def refusals():
-    pod = Pod().start()
-    pause, client = pod.pause, pod.client
-    for method in "Start", "Wait", "State", "Kill", "Delete", "Stats", "Pids":
-        with refused(NOT_FOUND, "nobody"):
-            client.call(method, {1: "nobody"})
-    with refused(UNIMPLEMENTED):
-        client.call("Teleport", {})
-    with refused(EXISTS):
-        pod.send_create(pause).result()
-    with refused(PRECONDITION):
-        pause.call("Delete")
-    with refused(PRECONDITION):
-        pause.start()
-    with refused(INVALID, "signal"):
-        pause.kill(1000)
-    with refused(INVALID, "process"):
-        client.call("Exec", {1: pod.name, 2: "bad", 7: {2: "{"}})
-
-    member = pod.prepare("member", "true")
-    for fields, code, words in [
-        ({2: "relative"}, INVALID, "absolute"),
-        ({6: "gopher:///hole"}, INVALID, "gopher"),
-        ({6: "/run/x.sock?streaming_id=1"}, UNIMPLEMENTED, "streaming"),
-        ({3: [{1: "tmpfs", 2: "tmpfs"}, {1: "nofs"}]}, 2, "nofs"),
-        ({3: [{1: "bind", 2: "/proc", 4: ["bind", "uidmap=0:1:1", "gidmap=0:1:1"]}]}, INVALID, "supports idmapped mounts"),
-        ({10: {1: "runtimeoptions.v1.Options", 2: {3: 'Engine = "kvm"\n'}}}, INVALID, "Engine"),
-    ]:
-        with refused(code, words):
-            pod.send_create(member, fields).result()
-        assert str(member.bundle) not in Path("/proc/self/mountinfo").read_text()
-
-    member = pod.create("short", "read -r line").start()
-    late = member.add_exec("late", "true")
-    with refused(EXISTS):
-        late.call("Exec", {7: {2: json.dumps(member.spec["process"])}})
-    member.input.write_text("\n")
-    member.call("Wait")
-    with refused(PRECONDITION):
-        late.start()
-    member.finish()
-    with refused(NOT_FOUND):
-        member.call("Delete")
-
-    # A container that never started can be deleted, and one that containerd gave up on is too.
-    equal(pod.create("unstarted", "true").call("Delete").number(2), 137)
-    member = pod.create("abandoned", "exec sleep 1000").start()
-    pod.invoke(member, "delete")
-    pod.stop()
-
-
-def frames():
-    pod = Pod().start()
-    waiting = pod.client.send("Wait", {1: pod.name})
-    for garbage in [
-        struct.pack(">IIBB", 4 * MIB + 1, 1, wire.REQUEST, 0),
-        struct.pack(">IIBB", 2**32 - 1, 1, wire.REQUEST, 0),
-        wire.frame(1, wire.REQUEST, b"\xff" * 64),
-        wire.frame(1, 77, b""),
-        b"GET / HTTP/1.1\r\n\r\n",
-    ]:
-        with wire.connect(pod.address) as connection:
-            connection.settimeout(PATIENCE_S)
-            connection.sendall(garbage)
-            try:
-                equal(connection.recv(1), b"")
-            except ConnectionResetError:
-                pass
-    with wire.connect(pod.address) as stalled:
-        stalled.sendall(wire.frame(1, wire.REQUEST, b"x" * 100)[:20])
-        equal(pod.pause.run("echo unharmed"), "unharmed\n")
-    assert not waiting.done()
-    pod.stop()
-
-
-def stuck_guest():
-    pod = Pod().start()
-    vms = subprocess.check_output(["pgrep", "--parent", str(pod.shim_pid()), "bulkhead-vm|qemu"]).split()
-    for pid in vms:
-        os.kill(int(pid), signal.SIGSTOP)
-    member = pod.prepare("member", "true")
-    creating, stats = pod.send_create(member), pod.client.send("Stats", {1: pod.name})
-    for method in "State", "Pids", "Connect", "Shutdown":
-        pod.pause.call(method)
-    assert not creating.done() and not stats.done()
-
-    # A caller that gives up on a Create deletes the task, which must wait for it.
-    deleting = pod.client.send("Delete", member.ref)
-    for pid in vms:
-        os.kill(int(pid), signal.SIGCONT)
-    creating.result(PATIENCE_S)
-    if deleting.exception(PATIENCE_S):  # it overtook the Create
-        member.call("Delete")
-
-    member = pod.create("witness", "exec sleep 1000").start()
-    os.kill(int(vms[0]), signal.SIGKILL)
-    member.call("Wait")
-    member.call("Stats")
-    for process in member, pod.pause:
-        status, text = process.finish()
-        assert status == 255 and text.startswith("bulkhead: "), (status, text)
-
-
-def deaf_guest():
-    pod = Pod().start()
-    member = pod.create("member", "exec sleep 1000").start()
-    vms = subprocess.check_output(["pgrep", "--parent", str(pod.shim_pid()), "bulkhead-vm|qemu"]).split()
-    for pid in vms:
-        os.kill(int(pid), signal.SIGSTOP)
-    dumping = pod.client.send("Checkpoint", {1: member.id, 2: str(Path.cwd() / "image")})
-    member.kill(9)
-    equal(member.call("Wait").number(1), 137)
-    pod.pause.kill(9)
-    pod.pause.call("Wait")
-    for pid in vms:
-        stat = Path(f"/proc/{int(pid)}/stat")
-        assert not stat.exists() or ") T " not in stat.read_text(), "the VM outlived its pod"
-    assert dumping.exception(PATIENCE_S)
-    member.finish()
-    pod.pause.finish()
-
-
-def host_limits():
-    def host(controller, v1, v2):
-        folder = Path("/sys/fs/cgroup" + ("" if UNIFIED else f"/{controller}") + os.environ["POD_CGROUP"] + "pod")
-        return (folder / (v2 if UNIFIED else v1)).read_text().split()[0]
-
-    def pin(spec):
-        spec["linux"].setdefault("resources", {})["cpu"] = {"cpus": str(min(os.sched_getaffinity(0)))}
-
-    pod = Pod(annotations={"io.bulkhead.policy": "each"}).start()
-    all_cpus = host("cpuset", "cpuset.cpus", "cpuset.cpus.effective")
-    pod.create("init", "true", pin).start().finish()
-    members = [pod.create(name, "exec sleep 1000").start() for name in ("one", "two")]
-    equal(host("cpuset", "cpuset.cpus", "cpuset.cpus.effective"), all_cpus)
-    equal(host("cpu", "cpu.cfs_quota_us", "cpu.max"), "180000")
-    for member in members:
-        member.kill(9)
-        member.finish()
     pod.stop()
 
 

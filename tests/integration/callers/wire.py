@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 PATIENCE_S = 240
 REQUEST, RESPONSE = 1, 2
-INVALID, NOT_FOUND, EXISTS, PRECONDITION, UNIMPLEMENTED = 3, 5, 6, 9, 12
+NOT_FOUND = 5
 
 
 def varint(number):

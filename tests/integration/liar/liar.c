@@ -5,14 +5,12 @@
  * files /lying and /lied in the container's root tell the test how far a lie has come.
  */
 #include <signal.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 
 #include <fcntl.h>
 #include <linux/vm_sockets.h>
 
 #include "agent/agent.h"
-#include "agent/events.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "protocol/agent.pb-c.h"
@@ -79,30 +77,6 @@ static void stall(void)
 		pause();
 }
 
-static void disconnect(void)
-{
-	shutdown(rpc_socket(), SHUT_RDWR);
-	stall();
-}
-
-static void send_garbage(void)
-{
-	uint8_t bytes[4096];
-
-	while (getrandom(bytes, sizeof(bytes), 0) > 0 &&
-	       bh_write_all(rpc_socket(), bytes, sizeof(bytes)) == 0)
-		;
-	stall();
-}
-
-/* A frame's header is its length, its stream, its type and its flags. */
-static void send_half_a_frame(void)
-{
-	if (bh_write_all(rpc_socket(), "\0\x3f\0\0\0\0\0\1\2\0half", 14) == 0)
-		mark("lied");
-	stall();
-}
-
 static void send_unasked_replies(void)
 {
 	static const uint8_t frame[10 + 0x10000] = { 0, 1, 0, 0, 0x7f, 0, 0, 1, 2, 0 };
@@ -166,32 +140,14 @@ static void flood_events(void)
 	send_ooms(events_call);
 }
 
-/* Its low byte is 0, and the process still runs. */
-static void claim_exit(void)
-{
-	Agent__Event event = AGENT__EVENT__INIT;
-
-	event.kind = AGENT__EVENT__KIND__EXIT;
-	event.process = container;
-	event.has_status = true;
-	event.status = 256;
-	send_events(events_call, &event, 2);
-	stall();
-}
-
 static const struct {
 	const char *name;
 	void (*begin)(void);
 } lies[] = {
-	{ "claim-exit", claim_exit },
-	{ "disconnect", disconnect },
 	{ "flood-connections", flood_connections },
 	{ "flood-console", flood_console },
 	{ "flood-events", flood_events },
 	{ "flood-replies", send_unasked_replies },
-	{ "garbage", send_garbage },
-	{ "half-frame", send_half_a_frame },
-	{ "stall", stall },
 };
 
 static void stall_if_named(const char *name)
@@ -215,23 +171,9 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	return be_honest("Create", call, request, err);
 }
 
-/* The host takes events in order, so the last one shows that it has answered the others. */
-static void ask_for_memory(void)
-{
-	for (int i = 0; i < 10; i++) {
-		events_post_shortage(AGENT__EVENT__KIND__LOW_MEMORY);
-		events_post_shortage(AGENT__EVENT__KIND__LOW_CACHE);
-	}
-	events_post_oom(container);
-	if (events_call) /* it came before the lie was named */
-		ttrpc_reply(bh_take(&events_call), NULL);
-}
-
 static int handle_start(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
 	stall_if_named("stall-start");
-	if (bh_streq(lie, "ask-for-memory"))
-		ask_for_memory();
 	return be_honest("Start", call, request, err);
 }
 
@@ -239,13 +181,6 @@ static int handle_exec(struct ttrpc_call *call, const void *request, struct bh_e
 {
 	stall_if_named("stall-exec");
 	return be_honest("Exec", call, request, err);
-}
-
-static int handle_delete(struct ttrpc_call *call, const void *request, struct bh_err *err)
-{
-	if (bh_streq(lie, "refuse-delete"))
-		return bh_refuse(err, EIO, "the container stays");
-	return be_honest("Delete", call, request, err);
 }
 
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
@@ -266,11 +201,9 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	return TTRPC_LATER;
 }
 
-/* Only one lie passes real events on. */
+/* Passes no real event on. */
 static int handle_next_events(struct ttrpc_call *call, const void *request, struct bh_err *err)
 {
-	if (bh_streq(lie, "ask-for-memory"))
-		return be_honest("NextEvents", call, request, err);
 	events_call = call;
 	return lying ? send_ooms(call) : TTRPC_LATER;
 }
@@ -317,7 +250,6 @@ static const struct ttrpc_method replacements[] = {
 	{ "Processes", handle_processes }, { "Signal", handle_signal },
 	{ "Stats", handle_stats },	   { "Configure", handle_configure },
 	{ "Start", handle_start },	   { "Exec", handle_exec },
-	{ "Delete", handle_delete },
 };
 
 typedef void register_fn(struct ttrpc_server *server, const struct ttrpc_service *service,
