@@ -100,7 +100,7 @@ make_silent_template() {
 	spec '.linux.resources.memory.limit = 67108864'
 	args echo ran
 	rt --debug --log log run --bundle "$BUNDLE" c1 </dev/null >out &
-	await_line log 'create: run the hooks'
+	await_line log 'create: offer the checkpoint'
 	kill -KILL "$(pid_of bulkhead-vm)"
 	wait $!
 	assert_equal "$(<out)" ran
