@@ -19,7 +19,7 @@
 #include "protocol/agent.pb-c.h"
 #include "protocol/fs_write_back.h"
 
-/* Calls. Each is named by the agent's method, as "Create", or by vm.h's function, as "vm_launch". */
+/* Calls, each named by the agent's method ("Create") or by vm.h's function ("vm_launch"). */
 
 /* Makes such calls wait until fake_release, either before they act or before they answer. */
 void fake_hold(const char *call);

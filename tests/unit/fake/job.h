@@ -24,7 +24,7 @@ int job_wait(struct job *job);
 /* Does so too, and copies its error. */
 int job_collect(struct job *job, struct bh_err *err);
 
-/* Waits for it, and makes time pass faster meanwhile. It suits a job that waits for a time limit. */
+/* Waits for a job that waits for a time limit, and makes time pass faster meanwhile. */
 int job_outwait(struct job *job);
 
 /* Waits for every job, and frees them. */

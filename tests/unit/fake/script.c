@@ -9,7 +9,11 @@
 
 #define PATIENCE_S 60
 
-enum hold { HOLD_NONE, HOLD_CALL, HOLD_ANSWER };
+enum hold {
+	HOLD_NONE,
+	HOLD_CALL,
+	HOLD_ANSWER
+};
 
 struct rule {
 	const char *call;

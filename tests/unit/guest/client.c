@@ -91,14 +91,10 @@ static const struct call {
 	int (*run)(void *unused, struct bh_err *err);
 	const char *limit; /* NULL for none */
 } calls[] = {
-	{ "Setup", setup, "7 s" },
-	{ "Start", start },
-	{ "Delete", destroy, "120 s" },
-	{ "Signal", kill_briefly, "5 s" },
-	{ "ReadClock", read_clock },
-	{ "Grant", grant, "120 s" },
-	{ "Configure", configure, "60 s" },
-	{ "Reclaim", reclaim, "120 s" },
+	{ "Setup", setup, "7 s" },	    { "Start", start },
+	{ "Delete", destroy, "120 s" },	    { "Signal", kill_briefly, "5 s" },
+	{ "ReadClock", read_clock },	    { "Grant", grant, "120 s" },
+	{ "Configure", configure, "60 s" }, { "Reclaim", reclaim, "120 s" },
 	{ "Flush", write_back, "3 s" },
 };
 

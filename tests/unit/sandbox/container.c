@@ -157,7 +157,8 @@ static void an_id_names_one_container_at_a_time(void **unused)
 }
 
 /* The calls that creating such a container makes, in order. */
-static const char *const create_calls[] = { "Lend", "vm_connect", "vm_listen", "AddSocket", "Create", "vm_grow_memory", "Grant" };
+static const char *const create_calls[] = { "Lend",   "vm_connect",	"vm_listen", "AddSocket",
+					    "Create", "vm_grow_memory", "Grant" };
 
 /* The calls from this one on belong to the last step, for which a cancel comes too late. */
 #define LAST_STEP 5
