@@ -84,7 +84,8 @@ toml_to_json() {
 		bulkhead setup containerd --write --file config.toml
 		toml_to_json <config.toml >/dev/null
 		containerd --config config.toml config dump | toml_to_json |
-			jq -e '.plugins["io.containerd.grpc.v1.cri"].containerd.runtimes | map_values(.runtime_type)
+			jq -e '.plugins | .["io.containerd.cri.v1.runtime"] // .["io.containerd.grpc.v1.cri"]
+				| .containerd.runtimes | map_values(.runtime_type)
 				== {runc: "io.containerd.runc.v2", bulkhead: "io.containerd.bulkhead.v2"}'
 	done
 
