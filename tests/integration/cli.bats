@@ -74,6 +74,8 @@ without_a_container() {
 	done
 	try rt exec absent true
 	try rt update --memory 100000000 absent
+	# Later releases of runc refuse to list a root that is not there yet.
+	if [[ $RUNTIME == runc ]]; then mkdir -p "$STATE"; else rm -rf "$STATE"; fi
 	try rt list --format json
 	try rt list --quiet
 	rt list | xargs
