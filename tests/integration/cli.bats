@@ -97,7 +97,7 @@ bad_programs() {
 	for program in /absent /plain /etc; do
 		args "$program"
 		try rt create --bundle "$BUNDLE" c1
-	done
+	done | edit_runcs 's/is a directory/permission denied/'
 	args true
 	spec '.process.terminal = true'
 	try rt create --bundle "$BUNDLE" c1
@@ -124,7 +124,7 @@ execs() {
 	try rt exec c1 absent
 	try rt exec c1 /etc/passwd
 	try rt exec --cwd /absent c1 true
-	try rt exec c1
+	try rt exec c1 | edit_runcs 's/process args/exec args/'
 
 	jq '.process | .args = ["sh", "-c", "echo $ONLY; id -u"] | .env += ["ONLY=file"] | .user.uid = 5' \
 		"$BUNDLE/config.json" >process.json
