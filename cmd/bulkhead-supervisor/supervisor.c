@@ -129,10 +129,13 @@ static void on_oom(void *context, struct container *container)
 
 static void on_notice(void *context, const char *text)
 {
-	struct runc_container *container = runc_container_of(context);
+	struct supervisor *supervisor = context;
+	struct runc_container *container = runc_container_of(supervisor);
 
 	if (container)
 		runc_process_notify(container->init, text);
+	else
+		sandbox_notify(supervisor->sandbox, text);
 }
 
 /* With a stand-in we stay until that has written its output, and has ended. */

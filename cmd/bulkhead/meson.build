@@ -54,6 +54,7 @@ bulkhead = executable(
   'named/exec.c',
   'named/image.c',
   'named/list.c',
+  'named/notices.c',
   'named/sandbox.c',
   'rootless.c',
   'setup/builds.c',

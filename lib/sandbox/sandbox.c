@@ -1,5 +1,6 @@
 /* A sandbox's own life, from its plan to its stop. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 
 #include "base/alloc.h"
@@ -336,6 +337,12 @@ const struct settings *sandbox_settings(const struct sandbox *sandbox)
 struct audit *sandbox_audit(const struct sandbox *sandbox)
 {
 	return enforcer_audit(sandbox->enforcer);
+}
+
+void sandbox_notify(const struct sandbox *sandbox, const char *text)
+{
+	if (sandbox->notice_fd >= 0)
+		dprintf(sandbox->notice_fd, "bulkhead: %s\n", text);
 }
 
 int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err)

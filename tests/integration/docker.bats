@@ -74,3 +74,8 @@ manage() {
 	run -0 docker_run --rm --network private "$IMAGE" wget -qO- http://web/
 	assert_equal "$output" served
 }
+
+@test "image pull takes an image from the daemon" {
+	assert_equal "$(bulkhead image pull --quiet "docker-daemon:$IMAGE")" "$IMAGE"
+	assert_equal "$(bulkhead image list --format json | jq -r '.[].digest')" "$(docker image inspect --format '{{.Id}}' "$IMAGE")"
+}

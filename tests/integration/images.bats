@@ -112,7 +112,7 @@ assert_store_is_empty() {
 
 @test "a pull that is killed leaves the old image, and no process" {
 	make_image plain
-	rt image pull --quiet oci:plain:1 --name kept
+	drive --terminal 'expect:\rUnpacking 100%' -- bulkhead image pull oci:plain:1 --name kept
 	before=$(rt image list --format json)
 	mkfifo stalled.tar
 	bulkhead image pull docker-archive:stalled.tar --name kept 3>&- &

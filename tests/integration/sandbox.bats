@@ -52,6 +52,14 @@ teardown() {
 	kill $!
 }
 
+@test "a sandbox with a secret gets the gate's certificate and a placeholder, and no record has the secret" {
+	echo '{"version": 1, "allow": ["api.test"],
+		"secrets": [{"host": "api.test", "header": "X-Key", "from_env": "KEY", "placeholder_env": "KEY"}]}' >policy.json
+	KEY=real-key sandbox create box --image busybox --policy policy.json
+	assert_equal "$(inside box 'grep -q CERTIFICATE $SSL_CERT_FILE; echo $KEY')" bulkhead-placeholder
+	refute grep -q real-key "$DATA/sandboxes/box/record.json"
+}
+
 @test "create and start refuse what is wrong, and leave nothing" {
 	while read -r cause; do
 		read -ra options

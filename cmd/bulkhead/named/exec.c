@@ -3,14 +3,12 @@
 
 #include "access.h"
 #include "base/alloc.h"
-#include "base/file.h"
 #include "named/attach.h"
+#include "named/notices.h"
 #include "named/sandbox.h"
 #include "oci/edit.h"
 #include "shell_status.h"
 #include "units.h"
-
-#define NOTICES_SIZE_MAX BH_MIB
 
 struct exec_args {
 	const char *user, *workdir, *timeout;
@@ -64,20 +62,15 @@ static int parse_timeout(const char *text, uint64_t *out, struct bh_err *err)
 	return 0;
 }
 
-/* The policy's refusals are shown at the end, where they cannot disturb a program's screen. */
+/* With a terminal, notices wait until the end, where they cannot disturb a program's screen. */
 static int run(const struct named_link *link, const struct named_command *command,
 	       bool with_terminal, struct bh_err *err)
 {
-	bh_auto(bh_closep) int notices_fd =
-		openat(link->dir_fd, NAMED_NOTICES, O_RDONLY | O_CLOEXEC);
-	bh_auto(bh_buf_free) struct bh_buf notices = { 0 };
-	struct bh_err ignored;
 	int status;
 
-	lseek(notices_fd, 0, SEEK_END);
+	notices_follow(link, with_terminal);
 	status = attach_run(link, *command, with_terminal, err);
-	if (bh_read_fd(notices_fd, NOTICES_SIZE_MAX, &notices, &ignored) == 0)
-		fputs(bh_buf_text(&notices), stderr);
+	notices_flush();
 	return status < 0 ? shell_status_of(err) : status;
 }
 

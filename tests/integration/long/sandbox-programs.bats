@@ -1,4 +1,5 @@
-# Large programs in a named sandbox. It takes minutes: sudo hack/integration long/sandbox-programs
+# Large programs in a named sandbox. It takes minutes:
+#   sudo TEST_TIMEOUT_S=1200 hack/integration long/sandbox-programs
 load ../lib/helpers
 load ../lib/clients
 load ../lib/sandbox
@@ -67,7 +68,7 @@ teardown_file() {
 		serve "successfully booted" containerd
 		serve "API listen" "dockerd --containerd /run/containerd/containerd.sock"'
 	sandbox exec box -- docker load <"$(image_archive busybox)"
-	run -0 sandbox exec box -- docker run --memory 64m "$IMAGE" sh -c \
+	run -0 --separate-stderr sandbox exec box -- docker run --memory 64m "$IMAGE" sh -c \
 		'cat /sys/fs/cgroup/memory.max; grep " / " /proc/mounts | cut -d" " -f3'
 	assert_lines "$output" 67108864 overlay
 }
