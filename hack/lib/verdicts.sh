@@ -17,7 +17,15 @@ verdicts() {
 			sub(/-.*/, "", place)
 		}
 		/^# / && (place OFS $2) in planned { file = place OFS $2; left = -1 }
-		/^1\.\.[0-9]+$/ { left = substr($0, 4) + 0 }
+		# A run of a whole file replaces the last, some of whose tests may have gone.
+		/^1\.\.[0-9]+$/ {
+			left = substr($0, 4) + 0
+			if (!partial)
+				delete finished[file]
+			for (test in last)
+				if (!partial && index(test, file OFS) == 1)
+					delete last[test]
+		}
 		/^(not )?ok [0-9]+ / {
 			verdict = /^not/ ? "failed" : / # skip/ ? "skipped" : "passed"
 			sub(/^(not )?ok [0-9]+ /, "")

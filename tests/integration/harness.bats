@@ -21,6 +21,18 @@ run_jobs() {
 	assert_equal "${lines[-1]}" '2 passed, 3 failed'
 }
 
+@test "a row of the matrix keeps each test's last result, and names the files that did not end" {
+	mkdir 1 2
+	printf 'lab\t%s.bats\n' cut mended never redone spoiled >plan
+	printf '%s\n' '# mended.bats' 1..2 'ok 1 one in 5ms # skip why' 'not ok 2 two in 5ms' '# redone.bats' 1..1 'not ok 1 gone' \
+		'# spoiled.bats' 1..1 'not ok 1 setup_file failed' '# cut.bats' 1..2 'not ok 1 first' >1/lab-1.log
+	printf '%s\n' '# mended.bats' 1..1 'ok 1 two in 9ms' >2/lab-failed.log
+	printf '%s\n' '# redone.bats' 1..1 'ok 1 new' >2/lab-1.log
+	run -0 bash -c ". '$TOP/hack/lib/verdicts.sh'; verdicts ."
+	assert_lines "${output//$'\t'/ }" 'failed lab cut.bats first' 'passed lab mended.bats two' 'passed lab redone.bats new' \
+		'skipped lab mended.bats one' 'unreached lab '{cut,never,spoiled}.bats
+}
+
 @test "the summary names the ten slowest jobs" {
 	run -0 run_jobs 'for n in {1..12}; do echo "ok 1" >logs/job$n.log; record_job job$n 0 $n; done'
 	assert_lines "$(awk '/^ +job/ { print $1 }' <<<"$output")" job{12..3}
