@@ -124,7 +124,7 @@ execs() {
 	try rt exec c1 absent
 	try rt exec c1 /etc/passwd
 	try rt exec --cwd /absent c1 true
-	try rt exec c1 | edit_runcs 's/process args/exec args/'
+	try rt exec c1 | edit_runcs 's/exec args/process args/'
 
 	jq '.process | .args = ["sh", "-c", "echo $ONLY; id -u"] | .env += ["ONLY=file"] | .user.uid = 5' \
 		"$BUNDLE/config.json" >process.json
