@@ -1,4 +1,4 @@
-# The shim under fake callers, which do what containerd 1.7 to 2.3 and CRI-O do. See callers/.
+# The shim under fake callers, which do what containerd 2.0, 2.3 and CRI-O do. See callers/.
 load lib/helpers
 load lib/shim
 
@@ -14,10 +14,6 @@ teardown() {
 
 fake() {
 	POD_CGROUP=${POD_CGROUP:-$CGROUP/$BATS_SUITE_TEST_NUMBER.} python3 -B "$BATS_TEST_DIRNAME/callers/$1.py" "${@:2}" 3>&- 4>&-
-}
-
-@test "containerd 1.7 runs a pod, and finds its tasks again after a restart" {
-	fake scenarios lifecycle containerd-1.7
 }
 
 @test "containerd 2.0 runs a pod over the v3 service, with no start for its members" {

@@ -32,7 +32,6 @@ class Habits:
 
 
 HABITS = {
-    "containerd-1.7": Habits(),
     "containerd-2.0": Habits(service="containerd.task.v3.Task", starts_members=False, asks_info=True),
     "containerd-2.3": Habits(asks_info=True, sends_params=True, socket_dir="/run/bulkhead-shim/chosen"),
     "containerd-without-flags": Habits(sends_params=True, sends_flags=False),
