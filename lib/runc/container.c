@@ -254,7 +254,7 @@ static void await_standins(struct runc_container *container, int timeout_ms)
 	int64_t deadline_ms = bh_deadline_ms(timeout_ms);
 	bh_guard(&container->lock);
 
-	while (container->threads > 0 &&
+	while (container->served &&
 	       bh_cond_wait(&container->changed, &container->lock, deadline_ms))
 		continue;
 }
@@ -266,16 +266,7 @@ void runc_container_drain(struct runc_container *container)
 
 void runc_container_dismiss(struct runc_container *container)
 {
-	bh_auto(process_list_free) struct process_list execs = { 0 };
-
-	pthread_mutex_lock(&container->lock);
-	container->dismissed = true;
-	pthread_mutex_unlock(&container->lock);
-	execs = process_list_execs(container->core);
-	for (size_t i = 0; i < execs.count; i++)
-		if (runc_process_of(execs.items[i]))
-			runc_process_dismiss(runc_process_of(execs.items[i]));
-	runc_process_dismiss(container->init);
+	runc_process_dismiss_all(container);
 	await_standins(container, BH_FOREVER);
 }
 

@@ -25,7 +25,7 @@ struct runc_container {
 	pthread_cond_t changed;
 	bool created, cancelled; /* at most one of them */
 	bool dismissed;
-	size_t threads; /* that serve its stand-ins */
+	struct runc_process *served; /* those whose thread is running, even if they are removed */
 };
 
 struct runc_container_config {

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <utlist.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -234,6 +235,14 @@ static void part(struct runc_process *process)
 	pthread_cond_broadcast(&process->container->changed);
 }
 
+/* Makes the process's thread end. Needs the lock. */
+static void dismiss(struct runc_process *process)
+{
+	if (process->link_fd >= 0)
+		shutdown(process->link_fd, SHUT_RD);
+	cut_background(process);
+}
+
 static void set_served(struct runc_process *process, bool served)
 {
 	struct runc_container *container = process->container;
@@ -241,11 +250,14 @@ static void set_served(struct runc_process *process, bool served)
 
 	process->followed = true;
 	process->served = served;
-	container->threads += served ? 1 : -1;
-	if (served && container->dismissed)
-		shutdown(process->link_fd, SHUT_RD);
-	if (!served)
+	if (served) {
+		LL_PREPEND(container->served, process);
+		if (container->dismissed)
+			dismiss(process);
+	} else {
+		LL_DELETE(container->served, process);
 		bh_fds_close(&process->background_streams);
+	}
 	pthread_cond_broadcast(&container->changed);
 }
 
@@ -322,11 +334,12 @@ void runc_process_end_output(struct runc_process *process, int grace_ms)
 	cut_background(process);
 }
 
-void runc_process_dismiss(struct runc_process *process)
+void runc_process_dismiss_all(struct runc_container *container)
 {
-	bh_guard(&process->container->lock);
+	bh_guard(&container->lock);
+	struct runc_process *process;
 
-	if (process->link_fd >= 0)
-		shutdown(process->link_fd, SHUT_RD);
-	cut_background(process);
+	container->dismissed = true;
+	LL_FOREACH(container->served, process)
+		dismiss(process);
 }

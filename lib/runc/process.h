@@ -41,6 +41,7 @@ struct runc_process {
 	enum runc_flush flush;
 	struct bh_fds background_streams; /* which the init's stand-in copies */
 	bool background_cut;
+	struct runc_process *next; /* among those that are served */
 };
 
 /* Declares an exec, and gives a reference to process->process. name may be NULL. */
@@ -78,5 +79,5 @@ int runc_process_await_standin(struct runc_process *process, struct bh_err *err)
 /* Starts its thread, once the guest agent knows the process. */
 int runc_process_follow(struct runc_process *process, struct bh_err *err);
 
-/* Makes its thread end as if the stand-in had. */
-void runc_process_dismiss(struct runc_process *process);
+/* Makes the thread of each process end as if its stand-in had, now and later. It does not wait. */
+void runc_process_dismiss_all(struct runc_container *container);

@@ -25,7 +25,7 @@ static struct {
 	bool host_listens;
 } agent;
 
-void agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status)
+Agent__Event *agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status)
 {
 	Agent__Events *queue;
 	Agent__Event *event = bh_message_new(&agent__event__descriptor);
@@ -40,6 +40,7 @@ void agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status)
 	queue->events = bh_realloc(queue->events, queue->n_events + 1, sizeof(Agent__Event *));
 	queue->events[queue->n_events++] = event;
 	fake_announce();
+	return event;
 }
 
 static int next_events(const void *request, void **reply, struct bh_err *err)

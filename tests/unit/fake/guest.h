@@ -46,6 +46,9 @@ void *fake_last_request(const char *call);
 
 void fake_exit(uint32_t process, int status);
 
+/* Has an exec exit with 0, and keeps its stdout open for as long as the VM runs. */
+void fake_exit_with_background_job(uint32_t process);
+
 /* Sends an event, whether or not it is true. */
 void fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status);
 

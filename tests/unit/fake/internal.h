@@ -45,7 +45,8 @@ int agent_fake_start(void);
 void agent_fake_kill(void);
 void agent_fake_join(void);
 
-void agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status);
+/* Returns the event, which may be added to while the lock is held. */
+Agent__Event *agent_fake_post(Agent__Event__Kind kind, uint32_t process, uint32_t status);
 
 /* process.c */
 

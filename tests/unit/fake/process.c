@@ -232,6 +232,18 @@ void fake_exit(uint32_t number, int status)
 	fake_process_end(fake_process_find(number), status);
 }
 
+void fake_exit_with_background_job(uint32_t number)
+{
+	bh_guard(&fake_lock);
+	struct fake_process *process = fake_process_find(number);
+	Agent__Event *event = agent_fake_post(AGENT__EVENT__KIND__EXIT, number, 0);
+
+	event->output = bh_message_new(&agent__output_offsets__descriptor);
+	event->output->has_stdout_bytes = true;
+	fake_stream_add(0, bh_take_fd(&process->streams[STDOUT_FILENO]));
+	cut(process);
+}
+
 unsigned fake_container_count(void)
 {
 	bh_guard(&fake_lock);

@@ -254,6 +254,29 @@ static void every_call_at_once_neither_hangs_nor_disorders_the_events(void **unu
 	}
 }
 
+static void the_background_job_of_a_deleted_exec_cannot_hold_up_a_delete(void **unused)
+{
+	struct call *exec;
+	struct job *deletion;
+
+	run(POD, "sleep");
+	run("member", "sleep");
+	exec = prepare_exec("member", "e", "sleep", NULL);
+	*((Task__ExecRequest *)exec->request)->output = '\0'; /* so its Delete spares the job */
+	assert_works(make(exec, &err));
+	ask("Start", "member/e");
+	fake_exit_with_background_job(FIRST_MEMBER + 1);
+	assert_int_equal(wait_for("member/e"), 0);
+	ask("Delete", "member/e");
+
+	fake_exit(FIRST_MEMBER, 0);
+	wait_for("member");
+	deletion = job_start(make, prepare_on("Delete", "member"));
+	await(deletion->done);
+	assert_job_works(deletion);
+	assert_true(fake_is_running());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -269,6 +292,7 @@ int main(void)
 		TEST(the_pods_end_ends_its_guest_even_one_that_never_answers_a_checkpoint),
 		TEST(an_agent_that_refuses_to_delete_a_member_loses_the_pod),
 		TEST(every_call_at_once_neither_hangs_nor_disorders_the_events),
+		TEST(the_background_job_of_a_deleted_exec_cannot_hold_up_a_delete),
 	};
 
 	return cmocka_run_group_tests(tests, set_up_shim, NULL);
