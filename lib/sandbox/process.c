@@ -261,19 +261,22 @@ static int check_in_guest(struct process *process, struct bh_err *err)
 
 int process_signal(struct process *process, int signal, unsigned flags, struct bh_err *err)
 {
-	bool all = flags & AGENT_SIGNAL_ALL;
+	bool all = flags & AGENT_SIGNAL_ALL, group = !all && (flags & AGENT_SIGNAL_GROUP);
 	int result = check_in_guest(process, err);
 	bool killed, assured;
 
 	if (result < 0)
 		return all && result == -ESRCH ? 0 : result;
-	killed = signal == SIGKILL && (all || !has_exited(process)) &&
+	killed = signal == SIGKILL && !group && (all || !has_exited(process)) &&
 		 write_back_kill(process->container, process->number);
 	assured = note_signal(process, signal);
 	result = -ESRCH;
 	if (all || !has_exited(process))
 		result = agent_signal(sandbox_of(process)->agent, process->number, signal,
 				      flags | (assured ? AGENT_SIGNAL_BRIEF : 0), err);
+	/* A write-back kills the leader, without which the guest would not have found the group. */
+	if (signal == SIGKILL && group && result == 0)
+		write_back_kill(process->container, process->number);
 	if (result == 0 || killed || assured || (all && has_exited(process)))
 		return 0;
 	return result == -ESRCH || has_exited(process) ? container_refuse_gone(err) : result;

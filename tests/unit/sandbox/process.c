@@ -198,6 +198,28 @@ static void a_lost_store_turns_success_into_a_failure_that_names_the_file(void *
 	assert_contains(exit_of(init).failure, "/data are lost: no space left");
 }
 
+static int kill_group(void *subject, struct bh_err *e)
+{
+	return process_signal(((struct subject *)subject)->process, SIGKILL, AGENT_SIGNAL_GROUP, e);
+}
+
+/* A write-back kills the leader, and the guest finds no group without that. */
+static void a_group_is_killed_before_its_mappings_are_written_back(void **unused)
+{
+	struct subject *exec = run_exec(run("c1", "sleep"), "sleep");
+	bh_auto(bh_message_freep) Agent__SignalRequest *request = NULL;
+	struct job *killing;
+
+	fake_set_write_back((struct fs_write_back_status){ .mappable = 1 });
+	killing = start_held("Flush", kill_group, exec);
+	assert_int_equal(fake_count("Signal"), 1);
+	request = fake_last_request("Signal");
+	assert_true(request->group);
+	fake_release("Flush");
+	assert_job_works(killing);
+	assert_int_equal(exit_of(exec).status, 128 + SIGKILL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -214,6 +236,7 @@ int main(void)
 		TEST(an_oom_kill_is_counted_before_the_exit),
 		TEST(an_exit_waits_until_shared_mappings_are_written_back),
 		TEST(a_lost_store_turns_success_into_a_failure_that_names_the_file),
+		TEST(a_group_is_killed_before_its_mappings_are_written_back),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
