@@ -77,8 +77,10 @@ static int substitute_namespace(const Oci__Namespace *wanted, Oci__Spec *spec, s
 {
 	bool mapped = bh_streq(wanted->type, "user") && spec->linux_->n_uid_mappings > 0;
 
-	if (access(wanted->path, F_OK) < 0)
-		return bh_fail(err, errno, "namespace path %s", wanted->path);
+	if (access(wanted->path, F_OK) < 0) {
+		bh_err_set(err, errno, true, "namespace path %s", wanted->path);
+		return bh_blame_caller(err);
+	}
 	if (bh_streq(wanted->type, "uts"))
 		return uts_inherit_names(spec, err);
 	if (bh_streq(wanted->type, "ipc") || bh_streq(wanted->type, "cgroup") || mapped)

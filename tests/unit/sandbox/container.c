@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "oci/spec.h"
 
 #define VOLUME "volumes/kubernetes.io~empty-dir/memory"
 
@@ -271,6 +272,17 @@ static void a_mount_that_is_missing_is_the_callers_fault_and_leaves_nothing(void
 	assert_no_container("c1");
 }
 
+static void a_namespace_that_is_missing_is_the_callers_fault(void **unused)
+{
+	struct subject *container = declare("c1", "sleep", NULL);
+	Oci__Namespace *uts =
+		(void *)oci_find_namespace(container_spec(container->container), "uts");
+
+	uts->path = bh_strdup("/absent");
+	assert_fails(do_create(container, &err), ENOENT, "namespace path /absent");
+	assert_int_equal(err.kind, BH_ERR_INVALID);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -287,6 +299,7 @@ int main(void)
 		TEST(a_stop_at_each_step_of_a_creation_ends_it),
 		TEST(a_cancel_does_not_wait_for_the_boot),
 		TEST(a_mount_that_is_missing_is_the_callers_fault_and_leaves_nothing),
+		TEST(a_namespace_that_is_missing_is_the_callers_fault),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
