@@ -353,11 +353,21 @@ Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t
 	return batch;
 }
 
+/* Writes the counts and the lines that are still held back. */
+static void write_arrears(struct audit *audit, int timeout_ms)
+{
+	for (enum audit_kind kind = 0; kind < AUDIT_KINDS; kind++)
+		write_tally(audit, kind);
+	for (size_t i = 0; i < audit->sink_count; i++)
+		catch_up(audit, &audit->sinks[i], timeout_ms);
+}
+
 void audit_end(struct audit *audit)
 {
 	if (!audit)
 		return;
 	bh_guard(&audit->lock);
+	write_arrears(audit, 0);
 	audit->ended = true;
 	pthread_cond_broadcast(&audit->changed);
 }
@@ -411,14 +421,12 @@ void audit_close(struct audit *audit)
 {
 	if (!audit)
 		return;
-	for (enum audit_kind kind = 0; kind < AUDIT_KINDS; kind++)
-		write_tally(audit, kind);
+	write_arrears(audit, ROOM_WAIT_MS);
 	for (size_t i = 0; i < REMEMBERED; i++)
 		bh_message_free(audit->violations[i]);
 	for (size_t i = 0; i < audit->notice_count; i++)
 		free(audit->notices[i]);
 	for (size_t i = 0; i < audit->sink_count; i++) {
-		catch_up(audit, &audit->sinks[i], ROOM_WAIT_MS);
 		bh_buf_free(&audit->sinks[i].unwritten);
 		close(audit->sinks[i].fd);
 	}

@@ -59,7 +59,7 @@ void audit_record(struct audit *audit, const struct audit_event *event);
 Supervisor__V1__Violations *audit_await_violations(struct audit *audit, uint64_t seen,
 						   int timeout_ms);
 
-/* Wakes those that wait for violations, and lets none wait again. audit may be NULL. */
+/* Logs the counts of floods so far, and ends every wait for violations. audit may be NULL. */
 void audit_end(struct audit *audit);
 
 /* Closes the log, after writing how many events were only counted. */

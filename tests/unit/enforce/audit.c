@@ -125,6 +125,24 @@ static void a_flood_is_counted_and_hides_no_other_kind(void **state)
 	assert_contains(log, "\"host\":\"b.test\",\"port\":1}");
 }
 
+/* Another thread may hold the sandbox, and so the log, when the supervisor exits. */
+static void a_flood_is_counted_by_the_sandboxs_end(void **state)
+{
+	struct bench *bench = *state;
+	struct bh_err err;
+	size_t counted;
+
+	for (int i = 0; i < 20000; i++)
+		audit_record(bench->audit,
+			     &(struct audit_event){ AUDIT_LOOKUP_REFUSED, .host = "a.test" });
+	audit_end(bench->audit);
+	assert_int_equal(bh_read_file(AT_FDCWD, bench->path, 64 * BH_MIB, &bench->log, &err), 0);
+	counted = occurrences(bh_buf_text(&bench->log), "\"event\":\"lookup_refused\"");
+	for (const char *at = bh_buf_text(&bench->log); (at = strstr(at, "\"count\":")); at++)
+		counted += strtoul(at + strlen("\"count\":"), NULL, 10);
+	assert_int_equal(counted, 20000);
+}
+
 static void drain(int fd, struct bh_buf *out)
 {
 	for (ssize_t size; (size = read(fd, bh_buf_reserve(out, BH_KIB), BH_KIB)) > 0;)
@@ -173,6 +191,8 @@ int main(void)
 						open_bench, close_bench),
 		cmocka_unit_test_setup_teardown(a_flood_is_counted_and_hides_no_other_kind,
 						open_bench, close_bench),
+		cmocka_unit_test_setup_teardown(a_flood_is_counted_by_the_sandboxs_end, open_bench,
+						close_bench),
 		cmocka_unit_test_setup_teardown(
 			a_pipe_that_nobody_reads_holds_nothing_up_and_its_loss_is_counted,
 			open_bench, close_bench),
