@@ -340,6 +340,8 @@ int main(void)
 		return STANDIN_FAILURE_STATUS;
 	if (attach(message.value, &fds, &err) < 0) {
 		standin_send(STANDIN_LINK_FD, STANDIN_READY, err.code, err.text, NULL);
+		/* Our exit cancels a create, so it must wait until the cause has been read. */
+		standin_receive(STANDIN_LINK_FD, &message, NULL);
 		_exit(STANDIN_FAILURE_STATUS);
 	}
 	standin_send(STANDIN_LINK_FD, STANDIN_READY, 0, NULL, NULL);

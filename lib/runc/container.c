@@ -93,10 +93,9 @@ static int attach_standin(struct runc_container *container, bool suspendable, st
 	const struct process_stdio stdio = { spec->process->terminal, .suspendable = suspendable };
 
 	/* Once the stand-in is attached, entering that namespace would take CAP_SYS_PTRACE. */
-	if (uts_set_names(container->standin_pidfd, spec, err) < 0 ||
-	    runc_process_attach(container->init, stdio, err) < 0)
+	if (uts_set_names(container->standin_pidfd, spec, err) < 0)
 		return bh_err_result(err);
-	return runc_process_await_standin(container->init, err);
+	return runc_process_attach(container->init, stdio, err);
 }
 
 static int run_create_hooks(struct runc_container *container, struct bh_err *err)
@@ -106,9 +105,13 @@ static int run_create_hooks(struct runc_container *container, struct bh_err *err
 	const struct hook_place runtime = { record->bundle, -1, container->standin_pidfd };
 	const struct hook_place inside = { record->rootfs, sandbox_network_fd(container->sandbox),
 					   container->standin_pidfd };
-	bh_auto(bh_freep) char *input =
-		state_for_hooks(container->state, CONTAINER_CREATING, container->init->pid);
+	bh_auto(bh_freep) char *input = NULL;
 
+	if (!hooks->n_prestart && !hooks->n_create_runtime && !hooks->n_create_container)
+		return 0;
+	if (runc_process_await_standin(container->init, err) < 0) /* hooks enter its namespaces */
+		return bh_err_result(err);
+	input = state_for_hooks(container->state, CONTAINER_CREATING, container->init->pid);
 	if (hooks_run("prestart", hooks->prestart, hooks->n_prestart, input, &runtime, err) < 0 ||
 	    hooks_run("createRuntime", hooks->create_runtime, hooks->n_create_runtime, input,
 		      &runtime, err) < 0)
@@ -146,7 +149,8 @@ static int create(struct runc_container *container, const struct runc_create_opt
 	    attach_standin(container, options->suspendable, err) < 0 ||
 	    run_create_hooks(container, err) < 0 || container_create(container->core, err) < 0)
 		return bh_err_result(err);
-	if (state_save_status(container->state, CONTAINER_CREATED, err) < 0 ||
+	if (runc_process_await_standin(container->init, err) < 0 ||
+	    state_save_status(container->state, CONTAINER_CREATED, err) < 0 ||
 	    commit(container, err) < 0)
 		return bh_err_result(err);
 	return runc_process_follow(container->init, err);

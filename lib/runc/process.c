@@ -164,10 +164,13 @@ int runc_process_await_standin(struct runc_process *process, struct bh_err *err)
 {
 	struct standin_message message;
 
+	if (process->ready)
+		return 0;
 	if (bh_wait_fd(process->link_fd, POLLIN, STANDIN_START_MS) < 0 ||
 	    !standin_receive(process->link_fd, &message, NULL) || message.type != STANDIN_READY)
 		return bh_refuse(err, ECHILD, "the stand-in did not start");
-	if (message.value == 0)
+	process->ready = message.value == 0;
+	if (process->ready)
 		return 0;
 	bh_defang(message.text);
 	return bh_refuse(err, EIO, "start the stand-in: %s", message.text);

@@ -444,6 +444,33 @@ static void a_poststart_hook_that_fails_kills_the_container(void **unused)
 	assert_true(host_exists("stopped"));
 }
 
+/* Its exit would cancel the create, and the caller would never learn the cause. */
+static void a_stand_in_that_cannot_start_says_why_and_waits_to_be_ended(void **unused)
+{
+	struct program *init = prepare("sleep", NULL);
+	struct standin_message message;
+
+	assert_int_equal(standin_send(init->standin.link_fd, STANDIN_ATTACH, 0, NULL, NULL), 0);
+	assert_true(standin_receive(init->standin.link_fd, &message, NULL));
+	assert_contains(message.text, "descriptors");
+	assert_int_equal(bh_process_await(init->standin.pidfd, 200), -ETIMEDOUT);
+	bh_closep(&init->standin.link_fd);
+	assert_int_equal(status_of(init), STANDIN_FAILURE_STATUS);
+}
+
+static void the_guest_creates_the_container_while_the_stand_in_enters_its_jail(void **unused)
+{
+	struct program *init = prepare("sleep", NULL);
+	struct job *creation;
+
+	bh_process_signal(init->standin.pidfd, SIGSTOP);
+	creation = job_start(do_create, init);
+	fake_await_count("Create", 1);
+	assert_false(creation->done);
+	bh_process_signal(init->standin.pidfd, SIGCONT);
+	assert_job_works(creation);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -464,6 +491,8 @@ int main(void)
 		TEST(a_hook_is_killed_by_its_timeout_or_by_a_cancel),
 		TEST(a_crash_during_a_hook_is_not_taken_for_a_cancel),
 		TEST(a_poststart_hook_that_fails_kills_the_container),
+		TEST(a_stand_in_that_cannot_start_says_why_and_waits_to_be_ended),
+		TEST(the_guest_creates_the_container_while_the_stand_in_enters_its_jail),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
