@@ -82,11 +82,12 @@ static int supervise(struct creation *creation, const struct globals *globals,
 	struct bh_fds fds;
 	int result;
 
-	if (caller_open(&creation->caller, args, request->sandbox->spec->process, err) < 0 ||
-	    state_create(globals->root, id, &creation->state, err) < 0)
+	if (state_create(globals->root, id, &creation->state, err) < 0)
 		return bh_err_result(err);
+	/* The supervisor's program loads while we make the stand-in's namespaces. */
 	creation->supervisor_pidfd = supervisor_spawn(creation->state->dir_fd, id, err);
-	if (creation->supervisor_pidfd < 0)
+	if (creation->supervisor_pidfd < 0 ||
+	    caller_open(&creation->caller, args, request->sandbox->spec->process, err) < 0)
 		return bh_err_result(err);
 	complete_request(creation, globals, request);
 	fds = (struct bh_fds){ notice_fd < 0 ? 2 : 3,
