@@ -112,10 +112,10 @@ static int set_rlimits(const Oci__Process *process, bool raise_only, struct bh_e
 	return 0;
 }
 
-int attributes_grant(const Oci__Process *process, const Oci__Linux *config, bool first,
+int attributes_grant(const Oci__Process *process, const Oci__Linux *config, bool is_init,
 		     struct bh_err *err)
 {
-	const Oci__CpuAffinity *affinity = first ? NULL : process->exec_cpu_affinity;
+	const Oci__CpuAffinity *affinity = is_init ? NULL : process->exec_cpu_affinity;
 
 	if (set_oom_score(process, err) < 0 || set_rlimits(process, true, err) < 0 ||
 	    (process->scheduler && set_scheduler(process->scheduler, err) < 0) ||

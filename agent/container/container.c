@@ -252,7 +252,7 @@ static int build(struct container *container, struct process *init, struct bh_er
 	const Oci__Spec *spec = container->request->spec;
 	struct launch launch = { .process = spec->process,
 				 .options = container->request->options,
-				 .first = true };
+				 .is_init = true };
 	struct group *group = &container->group;
 
 	if (group_create(group, err) < 0 || plan_namespaces(container, &launch, err) < 0 ||

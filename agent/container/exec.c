@@ -19,27 +19,27 @@ static const struct process_ops exec_ops = {
 	.exited = container_process_exited,
 };
 
-/* Fills in what an exec leaves unset from the container's first process, as runc does. */
-static void inherit(Oci__Process *process, const Oci__Process *first)
+/* Fills in what an exec leaves unset from the container's init, as runc does. */
+static void inherit(Oci__Process *process, const Oci__Process *init)
 {
-	process->capabilities = process->capabilities ?: first->capabilities;
-	process->scheduler = process->scheduler ?: first->scheduler;
-	process->io_priority = process->io_priority ?: first->io_priority;
-	process->exec_cpu_affinity = process->exec_cpu_affinity ?: first->exec_cpu_affinity;
+	process->capabilities = process->capabilities ?: init->capabilities;
+	process->scheduler = process->scheduler ?: init->scheduler;
+	process->io_priority = process->io_priority ?: init->io_priority;
+	process->exec_cpu_affinity = process->exec_cpu_affinity ?: init->exec_cpu_affinity;
 	if (!process->has_oom_score_adj)
-		process->oom_score_adj = first->oom_score_adj;
+		process->oom_score_adj = init->oom_score_adj;
 	if (process->n_rlimits == 0) {
-		process->rlimits = first->rlimits;
-		process->n_rlimits = first->n_rlimits;
+		process->rlimits = init->rlimits;
+		process->n_rlimits = init->n_rlimits;
 	}
 	if (!process->user->has_umask) {
-		process->user->has_umask = first->user->has_umask;
-		process->user->umask = first->user->umask;
+		process->user->has_umask = init->user->has_umask;
+		process->user->umask = init->user->umask;
 	}
 }
 
 /*
- * Opens the cgroup for an exec: the named one, or else that of the first process. A container that
+ * Opens the cgroup for an exec: the named one, or else that of the init. A container that
  * runs systemd or dockerd has left its top cgroup, which then accepts no process.
  */
 static int open_cgroup(const struct container *container, const char *path, struct bh_err *err)

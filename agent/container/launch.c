@@ -102,7 +102,7 @@ static int open_terminal(const struct launch *launch, struct bh_err *err)
 	if (!launch->process->terminal)
 		return 0;
 	master_fd = terminal_open(launch->process, err);
-	if (master_fd < 0 || (launch->first && terminal_bind_console(err) < 0))
+	if (master_fd < 0 || (launch->is_init && terminal_bind_console(err) < 0))
 		return bh_err_result(err);
 	return report(launch, LAUNCH_TERMINAL, 0, master_fd, err);
 }
@@ -143,7 +143,7 @@ static int join_keyring(const struct launch *launch, struct bh_err *err)
 	keyring = syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, name);
 	if (keyring < 0)
 		return errno == ENOSYS ? 0 : bh_fail(err, errno, "join the session keyring");
-	if (launch->first && syscall(SYS_keyctl, KEYCTL_SETPERM, keyring, KEY_PERMISSIONS) < 0)
+	if (launch->is_init && syscall(SYS_keyctl, KEYCTL_SETPERM, keyring, KEY_PERMISSIONS) < 0)
 		return bh_fail(err, errno, "make the session keyring searchable");
 	return 0;
 }
@@ -211,7 +211,7 @@ static int load_seccomp(const struct launch *launch, struct bh_err *err)
  */
 static int open_volumes(const struct launch *launch, int *fd, struct bh_err *err)
 {
-	if (!launch->first || !launch->container->root_on_disk)
+	if (!launch->is_init || !launch->container->root_on_disk)
 		return 0;
 	*fd = mount_clone_shared(launch->container->root_share_path, err);
 	return bh_min(*fd, 0);
@@ -224,23 +224,23 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 
 	if (detach(launch, err) < 0 || files_catch_up(err) < 0 ||
 	    open_volumes(launch, &volumes_fd, err) < 0 ||
-	    attributes_grant(launch->process, spec->linux_, launch->first, err) < 0)
+	    attributes_grant(launch->process, spec->linux_, launch->is_init, err) < 0)
 		return bh_err_result(err);
-	if ((launch->first ? build_container : join_container)(launch, err) < 0 ||
+	if ((launch->is_init ? build_container : join_container)(launch, err) < 0 ||
 	    look_up_user(launch, err) < 0 || become_user(launch, err) < 0)
-		return launch->first ? bh_wrap(err, "error during container init")
-				     : bh_err_result(err);
+		return launch->is_init ? bh_wrap(err, "error during container init")
+				       : bh_err_result(err);
 	if ((!builtin_of(launch) &&
 	     program_find(launch->process->args[0], getenv("PATH"), path, err) < 0) ||
 	    report(launch, LAUNCH_READY, 0, -1, err) < 0)
 		return bh_err_result(err);
-	if (launch->first &&
+	if (launch->is_init &&
 	    (await_go_ahead(launch, err) < 0 || files_catch_up_inside(volumes_fd, err) < 0 ||
 	     oci_hooks_run("startContainer", spec->hooks->start_container,
 			   spec->hooks->n_start_container, launch->container->hook_state, NULL,
 			   err) < 0))
 		return bh_err_result(err);
-	return launch->first && launch->container->suspendable ? monitor_fork(err) : 0;
+	return launch->is_init && launch->container->suspendable ? monitor_fork(err) : 0;
 }
 
 /*
@@ -315,7 +315,7 @@ pid_t launch_start(const struct launch *launch, int *pidfd, struct bh_err *err)
 	if (namespaces_lend_pid(launch, err) < 0)
 		return bh_err_result(err);
 	pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
-	if (pid == 0 && launch->first && launch->container->restore)
+	if (pid == 0 && launch->is_init && launch->container->restore)
 		run_restore(launch);
 	if (pid == 0)
 		run(launch);

@@ -18,7 +18,7 @@ struct launch {
 	Agent__CreateRequest *container;
 	const Oci__Process *process;
 	const Agent__ProcessOptions *options; /* may be NULL */
-	bool first;			      /* the container's first process, which builds it */
+	bool is_init;			      /* then it builds the container */
 
 	int cgroup_fd;
 	int new_namespaces; /* CLONE_NEW* */
@@ -33,7 +33,7 @@ struct launch_report {
 	enum {
 		LAUNCH_FORKED,	 /* pid, whose pidfd is attached, goes on once it is sent a byte */
 		LAUNCH_TERMINAL, /* the master is attached */
-		LAUNCH_READY,	 /* a first process goes on once it is sent a byte */
+		LAUNCH_READY,	 /* an init goes on once it is sent a byte */
 		LAUNCH_FAILED,
 	} kind;
 	pid_t pid;

@@ -17,7 +17,7 @@ struct enforcer {
 	const struct settings *settings;
 	struct policy *policy;
 	struct audit *audit;
-	char *annotation;	   /* the first container's */
+	char *annotation;	   /* the sandbox's */
 	bool tenant_limits_memory; /* the only limit on memory is that of the annotation's policy */
 
 	pthread_mutex_t lock;
