@@ -34,7 +34,6 @@ struct sandbox {
 	atomic_uint references;
 	struct sandbox_listener listener;
 	void *context;
-	int cancel_fd; /* an eventfd that becomes readable when the sandbox is stopping */
 
 	/* Set by sandbox_prepare and sandbox_start, and constant afterwards. */
 	struct settings *settings;

@@ -1,7 +1,6 @@
 /* A sandbox's own life, from its plan to its stop. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 
 #include "base/alloc.h"
 #include "base/message.h"
@@ -21,7 +20,6 @@ struct sandbox *sandbox_new(const struct sandbox_listener *listener, void *conte
 	if (listener)
 		sandbox->listener = *listener;
 	sandbox->context = context;
-	sandbox->cancel_fd = eventfd(0, EFD_CLOEXEC); /* without it, a cancel is only slower */
 	sandbox->dir_fd = sandbox->notice_fd = sandbox->network_fd = -1;
 	pthread_mutex_init(&sandbox->parts, NULL);
 	pthread_mutex_init(&sandbox->lock, NULL);
@@ -51,7 +49,6 @@ void sandbox_release(struct sandbox *sandbox)
 	bh_closep(&sandbox->network_fd);
 	bh_closep(&sandbox->notice_fd);
 	bh_closep(&sandbox->dir_fd);
-	bh_closep(&sandbox->cancel_fd);
 	free(sandbox->id);
 	free(sandbox);
 }
@@ -286,7 +283,6 @@ void sandbox_cancel(struct sandbox *sandbox)
 	bh_guard(&sandbox->lock);
 
 	sandbox->stopping = true;
-	eventfd_write(sandbox->cancel_fd, 1);
 	if (sandbox->vm)
 		vm_kill(sandbox->vm);
 }
