@@ -36,7 +36,8 @@ teardown_file() {
 	assert_lines "$output" typed given '/usr/bin:/bin 1 2 /srv/app /root'
 	assert_equal "$stderr" box
 	head -c 3000000 /dev/urandom >large
-	sandbox exec box cat <large | cmp - large
+	sandbox exec box cat <large >copy
+	cmp large copy
 	run -127 sandbox exec box -- absent
 	run -126 sandbox exec box -- /etc/passwd
 	run -125 sandbox exec absent -- true

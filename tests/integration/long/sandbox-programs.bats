@@ -73,8 +73,10 @@ teardown_file() {
 	assert_lines "$output" 67108864 overlay
 }
 
+# Under emulation its processes take longer to start than it waits for them by default.
 @test "headless Chromium runs a page's script, in its own sandbox" {
 	run -0 --separate-stderr inside box 'echo "<script>document.write(6 * 7)</script>" >/tmp/page.html
-		exec /usr/lib/chromium/chromium --headless --disable-gpu --dump-dom file:///tmp/page.html' --user app --timeout 15m
+		exec /usr/lib/chromium/chromium-headless-shell --disable-gpu --ipc-connection-timeout=600 \
+			--dump-dom file:///tmp/page.html' --user app
 	assert_contains "$output" '<body>42'
 }
