@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/alloc.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/process.h"
@@ -55,6 +56,23 @@ static void abandon(struct creation *creation)
 		bh_warn("clean up: %s", err.text);
 }
 
+/*
+ * Returns the settings' path as the supervisor must spell it, which differs for one of our own
+ * descriptors, such as the shell's <(...) makes. NULL if none was given. The caller frees it.
+ */
+static char *settings_path_for_supervisor(const struct globals *globals)
+{
+	const char *path = globals->config ?: getenv("BULKHEAD_CONFIG");
+	const char *number;
+
+	if (!path)
+		return NULL;
+	number = bh_skip_prefix(path, "/dev/fd/") ?: bh_skip_prefix(path, "/proc/self/fd/");
+	if (bh_streq(path, "/dev/stdin"))
+		number = "0";
+	return number ? bh_format("/proc/%d/fd/%s", getpid(), number) : bh_strdup(globals->config);
+}
+
 static void complete_request(const struct creation *creation, const struct globals *globals,
 			     Supervisor__V1__CreateRequest *request)
 {
@@ -62,7 +80,6 @@ static void complete_request(const struct creation *creation, const struct globa
 	Sandbox__V1__Config *sandbox = request->sandbox;
 
 	sandbox->dir = creation->state->path;
-	sandbox->settings_path = (char *)globals->config;
 	sandbox->engine = (char *)globals->engine;
 	sandbox->policy = (char *)globals->policy;
 	sandbox->has_systemd_cgroup = sandbox->systemd_cgroup = globals->systemd_cgroup;
@@ -77,6 +94,7 @@ static int supervise(struct creation *creation, const struct globals *globals,
 		     const struct caller_args *args, Supervisor__V1__CreateRequest *request,
 		     int notice_fd, struct bh_err *err)
 {
+	bh_auto(bh_freep) char *settings_path = settings_path_for_supervisor(globals);
 	struct standin *standin = &creation->caller.standin;
 	const char *id = request->sandbox->id;
 	struct bh_fds fds;
@@ -90,6 +108,7 @@ static int supervise(struct creation *creation, const struct globals *globals,
 	    caller_open(&creation->caller, args, request->sandbox->spec->process, err) < 0)
 		return bh_err_result(err);
 	complete_request(creation, globals, request);
+	request->sandbox->settings_path = settings_path;
 	fds = (struct bh_fds){ notice_fd < 0 ? 2 : 3,
 			       { standin->link_fd, standin->pidfd, notice_fd } };
 	result = supervisor_call(creation->state->dir_fd, "Create", request, &fds, NULL, err);

@@ -21,6 +21,14 @@ load lib/helpers
 	unset BULKHEAD_CONFIG
 }
 
+@test "a create reads its settings from a pipe" {
+	bundle
+	run -1 rt --config <(echo '{"engine": "steam"}') create --bundle "$BUNDLE" c1
+	assert_contains "$output" steam
+	run -1 rt --config /dev/stdin create --bundle "$BUNDLE" c1 <<<'{"engine": "diesel"}'
+	assert_contains "$output" diesel
+}
+
 @test "a link to settings that have gone is an error, and not the defaults" {
 	mkdir etc
 	ln -s /moved/away.json etc/config.json
