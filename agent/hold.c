@@ -1,11 +1,14 @@
 #include "agent/hold.h"
 
+#include <linux/magic.h>
 #include <sched.h>
+#include <sys/vfs.h>
 
 #include "agent/boot/boot.h"
 #include "agent/child.h"
 #include "agent/clock.h"
 #include "agent/container/container.h"
+#include "agent/container/init.h"
 #include "agent/events.h"
 #include "agent/net/net.h"
 #include "agent/share/mount.h"
@@ -14,6 +17,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "base/path.h"
+#include "base/process.h"
 #include "protocol/vm.h"
 
 static struct ttrpc_call *pending; /* the Hold that waits for its job */
@@ -86,18 +91,47 @@ int hold_release(struct ttrpc_call *call, const void *request, struct bh_err *er
 	return release(err);
 }
 
-/* Mounts are bound to the file itself, so it is changed in place. */
+static int sync_all(const void *unused, void **reply, struct bh_err *err)
+{
+	sync();
+	return 0;
+}
+
+int hold_sync(struct ttrpc_call *call, const void *request, struct bh_err *err)
+{
+	return agent_job_answer(call, &(struct agent_job){ .run = sync_all }, err);
+}
+
+/* Any file system but a tmpfs could keep us waiting for a process that is frozen. */
+static int open_tmpfs_folder(const struct container *container, const char *folder)
+{
+	bh_auto(bh_freep) char *root = bh_format("/proc/%d/root", container->init->child.pid);
+	bh_auto(bh_closep) int root_fd = open(root, O_PATH | O_CLOEXEC);
+	bh_auto(bh_closep) int fd = bh_open_in_root(root_fd, folder, O_PATH | O_DIRECTORY);
+	struct statfs found;
+
+	if (fd >= 0 && (fstatfs(fd, &found) < 0 || found.f_type != TMPFS_MAGIC))
+		return -ENOTSUP;
+	return bh_take_fd(&fd);
+}
+
 static int put_file(const Agent__File *file, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format(AGENT_FILES "/%s", file->name);
-	bh_auto(bh_closep) int fd = -1;
-	int result;
+	struct container *container = container_find_running(file->container, err);
+	const char *name = basename(file->path);
+	bh_auto(bh_freep) char *folder = bh_format("%.*s", (int)(name - file->path), file->path);
+	bh_auto(bh_closep) int dir_fd = -1;
 
-	if (bh_make_dirs(AGENT_FILES, 0755, err) < 0)
+	if (!container)
 		return bh_err_result(err);
-	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-	result = fd < 0 ? -errno : bh_write_all(fd, file->content.data, file->content.len);
-	return result < 0 ? bh_fail(err, -result, "write %s", path) : 0;
+	dir_fd = open_tmpfs_folder(container, folder);
+	if (dir_fd < 0)
+		return bh_fail(err, -dir_fd, "open the tmpfs %s", folder);
+	if (bh_replace_file(dir_fd, name, file->content.data, file->content.len, 0444, err) < 0)
+		return bh_err_result(err);
+	if (fchmodat(dir_fd, name, 0444, 0) < 0) /* whatever our umask */
+		return bh_fail(err, errno, "chmod %s", file->path);
+	return 0;
 }
 
 int hold_put_file(struct ttrpc_call *call, const void *request, struct bh_err *err)
@@ -118,6 +152,8 @@ static int rename_container(const Agent__Hostname *wanted, struct bh_err *err)
 	if (own_fd < 0 || sethostname(wanted->name, strlen(wanted->name)) < 0)
 		result = bh_fail(err, errno, "set the hostname");
 	setns(own_fd, CLONE_NEWUTS);
+	if (wanted->tell_init)
+		bh_process_signal(container->init->pidfd, INIT_SIGNAL_RENAMED);
 	return result;
 }
 
@@ -126,8 +162,8 @@ static int take_identity(const Agent__AttachRequest *request, struct bh_err *err
 	if (guest_reseed(&request->entropy, err) < 0 || clock_start(request->realtime_ns, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < request->n_files; i++)
-		if (put_file(request->files[i], err) < 0)
-			return bh_err_result(err);
+		if (put_file(request->files[i], err) < 0) /* the container has changed its mounts */
+			bh_warn("%s", err->text);
 	for (size_t i = 0; i < request->n_hostnames; i++)
 		if (rename_container(request->hostnames[i], err) < 0)
 			return bh_err_result(err);

@@ -10,6 +10,5 @@
 int hold_begin(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int hold_release(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int hold_attach(struct ttrpc_call *call, const void *request, struct bh_err *err);
-
-/* Writes a file of the host's into AGENT_FILES, where a container's mount can find it. */
+int hold_sync(struct ttrpc_call *call, const void *request, struct bh_err *err);
 int hold_put_file(struct ttrpc_call *call, const void *request, struct bh_err *err);

@@ -17,6 +17,8 @@
 #define CHUNK_SIZE (64 * BH_KIB)
 #define CHUNKS_PER_TURN 4
 #define TERMINAL_BACKLOG_MAX (128 * BH_KIB) /* more than the kernel queues for one */
+#define DETACHED_BACKLOG_MAX (256 * BH_KIB)
+#define DROPPED_NOTICE "[bulkhead: earlier output was dropped while nobody was attached]\r\n"
 
 struct stream {
 	uint32_t port;
@@ -25,12 +27,14 @@ struct stream {
 	bool terminal;
 	bool connected, claimed, released, ended;
 	bool discards_rest;   /* its pipe stays open after its end */
+	bool detached;	      /* it has lost its connection to a restore */
+	bool dropped;	      /* some output has been dropped since */
 	bool input_complete;  /* the host had sent all of it when the streams were held */
 	uint32_t heir;	      /* once it is disowned: the container whose jobs write to it */
 	uint64_t inode;	      /* of its pipe, from then on */
 	uint64_t offset;      /* what has been read */
 	size_t budget;	      /* what may still be read */
-	struct bh_buf unsent; /* at most a chunk, or a terminal's backlog */
+	struct bh_buf unsent; /* at most a chunk, or a backlog */
 	int unread_pipe_fd;   /* O_PATH, if the input ended before the process had read it all */
 	struct stream *prev, *next;
 };
@@ -152,8 +156,64 @@ static void close_ends(struct stream *stream)
 	bh_buf_free(&stream->unsent);
 }
 
+/* Reads up to limit bytes of what the source has ready into unsent. */
+static void read_ahead(struct stream *stream, size_t limit)
+{
+	while (stream->unsent.size < limit) {
+		ssize_t size = read(source_of(stream)->fd,
+				    bh_buf_reserve(&stream->unsent, CHUNK_SIZE), CHUNK_SIZE);
+
+		if (size <= 0)
+			break;
+		bh_buf_commit(&stream->unsent, size);
+		stream->offset += size;
+	}
+}
+
+/* Has the loop report again what it has reported already. */
+static void look_again(struct stream *stream, struct bh_watch *watch)
+{
+	if (watch->added)
+		bh_loop_modify(agent_loop, watch, events_of(stream, watch));
+}
+
+/* Leaves a pipe that still has writers to be discarded, and puts one that has none in its place. */
+static void cut_off_writers(struct stream *stream)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return;
+	close(ends[1]);
+	read_ahead(stream, stream->unsent.size + stream->budget);
+	bh_loop_remove(agent_loop, &stream->local);
+	discard_pipe(stream->local.fd);
+	stream->local.fd = ends[0];
+	stream->discards_rest = false;
+}
+
+/* No process waits for a reader that may never come. */
+static void keep_latest_output(struct stream *stream)
+{
+	size_t limit = stream->unsent.size + CHUNKS_PER_TURN * CHUNK_SIZE;
+
+	if (stream->discards_rest)
+		cut_off_writers(stream);
+	if (stream->released)
+		return;
+	read_ahead(stream, limit);
+	if (stream->unsent.size >= limit)
+		look_again(stream, &stream->local);
+	if (stream->unsent.size > DETACHED_BACKLOG_MAX) {
+		bh_buf_consume(&stream->unsent, stream->unsent.size - DETACHED_BACKLOG_MAX);
+		stream->dropped = true;
+	}
+}
+
 static void advance(struct stream *stream)
 {
+	if (!held && stream->detached && stream->direction == STREAM_OUTPUT && stream->local.added)
+		keep_latest_output(stream);
 	if (!held && !stream->ended && stream->host.added && stream->local.added)
 		stream->ended = pump(stream) == ENDED;
 	if (!stream->ended)
@@ -217,6 +277,21 @@ static struct stream *find_or_add(uint32_t port)
 	return stream;
 }
 
+static void end_detachment(struct stream *stream)
+{
+	struct bh_buf backlog = { 0 };
+
+	stream->detached = false;
+	bh_loop_remove(agent_loop, &stream->local);
+	if (!stream->dropped)
+		return;
+	bh_buf_printf(&backlog, DROPPED_NOTICE);
+	bh_buf_append(&backlog, stream->unsent.data, stream->unsent.size);
+	bh_buf_free(&stream->unsent);
+	stream->unsent = backlog;
+	stream->dropped = false;
+}
+
 void streams_connect(uint32_t port, int fd)
 {
 	struct stream *stream = find_or_add(port);
@@ -225,6 +300,8 @@ void streams_connect(uint32_t port, int fd)
 		close(fd);
 		return;
 	}
+	if (stream->detached)
+		end_detachment(stream);
 	stream->connected = true;
 	stream->host.fd = fd;
 	start_if_whole(stream);
@@ -255,20 +332,6 @@ void stream_attach(struct stream *stream, int fd)
 	if (bh_set_nonblocking(fd, true) < 0)
 		stream->ended = true;
 	start_if_whole(stream);
-}
-
-/* Reads up to limit bytes of what the source has ready into unsent. */
-static void read_ahead(struct stream *stream, size_t limit)
-{
-	while (stream->unsent.size < limit) {
-		ssize_t size = read(source_of(stream)->fd,
-				    bh_buf_reserve(&stream->unsent, CHUNK_SIZE), CHUNK_SIZE);
-
-		if (size <= 0)
-			break;
-		bh_buf_commit(&stream->unsent, size);
-		stream->offset += size;
-	}
 }
 
 uint64_t stream_offset(struct stream *stream)
@@ -346,13 +409,6 @@ void streams_release_disowned(uint32_t container)
 			stream_release(stream);
 }
 
-/* Has the loop report again what it reported while the streams were held. */
-static void look_again(struct stream *stream, struct bh_watch *watch)
-{
-	if (watch->added)
-		bh_loop_modify(agent_loop, watch, events_of(stream, watch));
-}
-
 void streams_hold(bool hold)
 {
 	struct stream *stream;
@@ -370,19 +426,13 @@ void streams_hold(bool hold)
 	}
 }
 
-static Agent__DetachedStream *detach(struct stream *stream)
+static void detach(struct stream *stream)
 {
-	Agent__DetachedStream *detached = bh_message_new(&agent__detached_stream__descriptor);
-
-	detached->port = stream->port;
-	detached->output = stream->direction == STREAM_OUTPUT;
-	if (!detached->output && stream->host.fd >= 0)
+	if (stream->direction == STREAM_INPUT && stream->host.fd >= 0)
 		read_ahead(stream, SIZE_MAX); /* a lost connection gets no more */
-	detached->offset = stream->offset - (detached->output ? stream->unsent.size : 0);
 	bh_loop_close(agent_loop, &stream->host);
-	bh_loop_remove(agent_loop, &stream->local);
 	stream->connected = false;
-	return detached;
+	stream->detached = true;
 }
 
 void streams_detach(Agent__Attachment *out)
@@ -392,9 +442,13 @@ void streams_detach(Agent__Attachment *out)
 	DL_FOREACH_SAFE(streams, stream, next) {
 		if (!stream->claimed) {
 			stream_release(stream);
-		} else if (!stream->ended && !stream->input_complete) {
-			out->streams = bh_realloc(out->streams, out->n_streams + 1, sizeof(void *));
-			out->streams[out->n_streams++] = detach(stream);
+		} else if (stream->ended) {
+			stream->connected = true; /* it waits for no connection */
+			advance(stream);
+		} else if (!stream->input_complete) {
+			detach(stream);
+			out->ports = bh_realloc(out->ports, out->n_ports + 1, sizeof(uint32_t));
+			out->ports[out->n_ports++] = stream->port;
 		}
 	}
 }

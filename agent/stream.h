@@ -53,5 +53,8 @@ void streams_release_disowned(uint32_t container);
 /* Stops or resumes all relaying. No stream ends because of its connection meanwhile. */
 void streams_hold(bool hold);
 
-/* Closes the lost connections of held streams, and lists the streams that now wait for new ones. */
+/*
+ * Closes the lost connections of held streams, and lists the streams that now wait for new ones.
+ * Until then an output stream keeps only its latest bytes.
+ */
 void streams_detach(Agent__Attachment *out);

@@ -32,12 +32,14 @@ static void write_resolv_conf(void)
  * Keeps the lines that others have added. "localhost" is IPv4 alone, so that a server which binds
  * to that name is where a published port leads.
  */
-static void write_hosts(const char *hostname)
+static void write_hosts(void)
 {
 	bh_auto(bh_buf_free) struct bh_buf old = { 0 }, new = { 0 };
+	struct utsname system;
 	struct bh_err err;
 
-	if (bh_read_file(AT_FDCWD, HOSTS, HOSTS_SIZE_MAX, &old, &err) < 0 && err.code != ENOENT)
+	if (uname(&system) < 0 ||
+	    (bh_read_file(AT_FDCWD, HOSTS, HOSTS_SIZE_MAX, &old, &err) < 0 && err.code != ENOENT))
 		return;
 	if (!strstr(bh_buf_text(&old), "localhost"))
 		bh_buf_printf(&new, "127.0.0.1 localhost\n::1 ip6-localhost ip6-loopback\n");
@@ -46,7 +48,7 @@ static void write_hosts(const char *hostname)
 		if (!bh_skip_prefix(line, OWN_NAME_ADDRESS " "))
 			bh_buf_printf(&new, "%.*s\n", (int)(end - line), line);
 	}
-	bh_buf_printf(&new, OWN_NAME_ADDRESS " %s\n", hostname);
+	bh_buf_printf(&new, OWN_NAME_ADDRESS " %s\n", system.nodename);
 	if (!bh_streq(bh_buf_text(&old), bh_buf_text(&new)))
 		bh_replace_file(AT_FDCWD, HOSTS, new.data, new.size, 0644, &err);
 }
@@ -61,20 +63,20 @@ static void leave_top_cgroup(void)
 	bh_write_setting(AT_FDCWD, OWN_CGROUP "/cgroup.procs", "0", &ignored);
 }
 
-static sigset_t stop_signals(void)
+static sigset_t awaited_signals(void)
 {
 	sigset_t signals;
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, INIT_SIGNAL_RENAMED);
 	return signals;
 }
 
 void init_prepare(const char *working_dir)
 {
-	const sigset_t signals = stop_signals();
+	const sigset_t signals = awaited_signals();
 	struct bh_err ignored;
-	struct utsname system;
 
 	bh_reset_signals(); /* with no handler, a signal does nothing to a first process */
 	sigprocmask(SIG_BLOCK, &signals, NULL);
@@ -83,17 +85,17 @@ void init_prepare(const char *working_dir)
 	leave_top_cgroup();
 	mkdir("/etc", 0755);
 	write_resolv_conf();
-	if (uname(&system) == 0)
-		write_hosts(system.nodename);
+	write_hosts();
 	bh_make_dirs(working_dir, 0755, &ignored);
 }
 
 int init_run(void)
 {
-	const sigset_t signals = stop_signals();
+	const sigset_t signals = awaited_signals();
 
 	close_range(STDIN_FILENO, STDERR_FILENO, 0);
-	TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL));
+	while (TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL)) == INIT_SIGNAL_RENAMED)
+		write_hosts();
 	kill(-1, SIGTERM);
 	kill(-1, SIGHUP); /* an interactive shell ignores the other */
 	kill(-1, SIGCONT);

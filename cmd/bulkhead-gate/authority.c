@@ -6,6 +6,7 @@
 #include "gate.h"
 
 #define DAY_S (24L * 60 * 60)
+#define KEY_SIZE 32
 #define VALID_DAYS 800 /* some clients reject a longer life */
 
 BH_DEFINE_AUTO(X509 *, X509_free)
@@ -66,8 +67,28 @@ static X509 *issue(EVP_PKEY *key, const char *title, const struct extension *ext
 									   : NULL;
 }
 
+/*
+ * Returns the P-256 key that has a seed as its secret. A restored guest's processes have loaded the
+ * earlier gate's certificate, and go on trusting one with the same name and key.
+ */
+static EVP_PKEY *key_from(const uint8_t seed[static KEY_SIZE])
+{
+	/* This is RFC 5915's ECPrivateKey. OpenSSL computes the public half. */
+	struct {
+		uint8_t head[7], secret[KEY_SIZE], curve[12];
+	} der = {
+		.head = { 0x30, 0x31, 0x02, 0x01, 0x01, 0x04, KEY_SIZE },
+		.curve = { 0xa0, 0x0a, 0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07 },
+	};
+	const uint8_t *cursor = der.head;
+
+	memcpy(der.secret, seed, KEY_SIZE);
+	der.secret[0] &= 0x7f; /* keeps it below the curve's order */
+	return d2i_PrivateKey(EVP_PKEY_EC, NULL, &cursor, sizeof(der));
+}
+
 /* Makes the authority, whose name constraints let it vouch only for the hosts that have secrets. */
-static bool make_authority(void)
+static bool make_authority(const ProtobufCBinaryData *seed)
 {
 	const Policy__Packed *policy = policy_contents(gate_policy);
 	bh_auto(bh_buf_free) struct bh_buf hosts = { 0 };
@@ -78,7 +99,7 @@ static bool make_authority(void)
 		if (policy_rule_parse(policy->injections[i]->host, &rule, &err) == 0)
 			bh_buf_printf(&hosts, "%spermitted;DNS:%s", hosts.size ? "," : "",
 				      rule.name);
-	authority_key = EVP_EC_gen("P-256");
+	authority_key = seed->len == KEY_SIZE ? key_from(seed->data) : EVP_EC_gen("P-256");
 	server_key = EVP_EC_gen("P-256");
 	if (!authority_key || !server_key)
 		return false;
@@ -107,9 +128,9 @@ static SSL_CTX *new_context(void)
 	return context;
 }
 
-int authority_create(const char *trust_file, char **pem, struct bh_err *err)
+int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err)
 {
-	const char *roots = trust_file ?: X509_get_default_cert_file();
+	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
 	bh_auto(BIO_free_allp) BIO *text = BIO_new(BIO_s_mem());
 	char *data = NULL;
 	long size;
@@ -117,7 +138,8 @@ int authority_create(const char *trust_file, char **pem, struct bh_err *err)
 	/* Neither offers ALPN, so both sides speak HTTP/1.1. */
 	as_server = new_context();
 	as_client = new_context();
-	if (!as_server || !as_client || !make_authority() || !PEM_write_bio_X509(text, authority))
+	if (!as_server || !as_client || !make_authority(&rules->authority_seed) ||
+	    !PEM_write_bio_X509(text, authority))
 		return tls_fail(err, "make the sandbox's certificate authority");
 	SSL_CTX_set_verify(as_client, SSL_VERIFY_PEER, NULL);
 	if (!SSL_CTX_load_verify_file(as_client, roots))

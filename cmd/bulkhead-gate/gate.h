@@ -85,13 +85,13 @@ int channel_write_all(struct channel *channel, const void *data, size_t size);
 /* Ends what we send, and waits until it is on its way. */
 int channel_finish(struct channel *channel);
 
-/* authority.c: TLS for the hosts that have secrets. The key never leaves this process. */
+/* authority.c: TLS for the hosts that have secrets. The key is never written anywhere. */
 
 /*
  * Makes the authority. Call it before the jail, since it reads the trusted roots. The caller frees
  * *pem.
  */
-int authority_create(const char *trust_file, char **pem, struct bh_err *err);
+int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err);
 /* Takes the server's place towards the guest, which has already sent hello. */
 int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
 		     struct bh_err *err);

@@ -101,7 +101,7 @@ static int take_rules(char **authority_pem, struct bh_err *err)
 		return bh_err_result(err);
 	if (policy_contents(gate_policy)->n_injections == 0)
 		return 0;
-	return authority_create(rules->trust_file, authority_pem, err);
+	return authority_create(rules, authority_pem, err);
 }
 
 static int make_loop(struct bh_err *err)

@@ -4,10 +4,11 @@ supervisor_program_dep = declare_dependency(
     'supervisor_program',
     'runc_service.c',
     'sandbox_service.c',
+    'saving.c',
     'supervisor.c',
-    dependencies: runc_dep,
+    dependencies: [runc_dep, store_dep],
   ),
-  dependencies: runc_dep,
+  dependencies: [runc_dep, store_dep],
 )
 
 executable(

@@ -10,7 +10,8 @@
 #include "oci/spec.h"
 #include "policy/file.h"
 #include "sandbox/disk.h"
-#include "supervisor.h"
+#include "sandbox/snapshot.h"
+#include "saving.h"
 
 /* How often a call that waits for an exit asks whether its caller is still there. */
 #define CALLER_CHECK_MS 2000
@@ -53,6 +54,15 @@ static int handle_stop(struct ttrpc_call *call, const void *unused, struct bh_er
 	return 0;
 }
 
+static Sandbox__V1__DetachedExec *describe_detached(struct process *process)
+{
+	Sandbox__V1__DetachedExec *exec = bh_message_new(&sandbox__v1__detached_exec__descriptor);
+
+	exec->number = process_number(process);
+	exec->terminal = process_has_terminal(process);
+	return exec;
+}
+
 static Sandbox__V1__ContainerInfo *describe(struct container *container)
 {
 	bh_auto(process_list_free) struct process_list execs = process_list_execs(container);
@@ -64,6 +74,11 @@ static Sandbox__V1__ContainerInfo *describe(struct container *container)
 	info->execs = bh_alloc(execs.count + 1, sizeof(uint32_t));
 	for (; info->n_execs < execs.count; info->n_execs++)
 		info->execs[info->n_execs] = process_number(execs.items[info->n_execs]);
+	info->detached_execs = bh_alloc(execs.count + 1, sizeof(void *));
+	for (size_t i = 0; i < execs.count; i++)
+		if (process_is_detached(execs.items[i]))
+			info->detached_execs[info->n_detached_execs++] =
+				describe_detached(execs.items[i]);
 	return info;
 }
 
@@ -121,13 +136,15 @@ static int take_lease(struct ttrpc_call *call, struct bh_err *err)
 	return bh_take_fd(&ttrpc_fds(call)->fd[0]);
 }
 
+/* Without stdio, the process is a detached one. */
 static int send_streams(struct process *process, const struct process_stdio *stdio, int lease_fd,
 			struct bh_err *err)
 {
 	bh_auto(bh_fds_close) struct bh_fds streams = { 0 };
 	ssize_t sent;
 
-	if (process_open_streams(process, stdio, &streams, err) < 0)
+	if ((stdio ? process_open_streams(process, stdio, &streams, err)
+		   : process_attach(process, &streams, err)) < 0)
 		return bh_err_result(err);
 	sent = bh_send(lease_fd, "", 1, &streams, MSG_DONTWAIT);
 	return sent < 0 ? bh_fail(err, (int)-sent, "send the process's streams") : 0;
@@ -190,6 +207,26 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	process_end(init);
 	if (request->essential)
 		handle_stop(call, NULL, err);
+	return TTRPC_LATER;
+}
+
+/* The thread stays as that of the container's Create did. */
+static int handle_wake(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(container_releasep) struct container *container = NULL;
+	bh_auto(process_releasep) struct process *init = NULL;
+	const Sandbox__V1__ContainerRef *request = message;
+	const Sandbox__V1__Empty reply = SANDBOX__V1__EMPTY__INIT;
+
+	if (container_find(sandbox_of(call), request->id, &container, err) < 0)
+		return bh_err_result(err);
+	init = process_find(sandbox_of(call), container_number(container));
+	if (!init || saving_wake(call, err) < 0)
+		return init ? bh_err_result(err) : container_refuse_gone(err);
+	ttrpc_reply(call, &reply);
+	process_wait(init, BH_FOREVER, NULL);
+	process_end(init);
+	handle_stop(call, NULL, err);
 	return TTRPC_LATER;
 }
 
@@ -298,6 +335,23 @@ static int find_process(struct ttrpc_call *call, uint32_t number, struct process
 	return *out ? 0 : bh_refuse(err, ESRCH, "the sandbox has no process %u", number);
 }
 
+/* The thread becomes the exec's owner, as in handle_exec. */
+static int handle_attach(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	bh_auto(process_releasep) struct process *process = NULL;
+	bh_auto(bh_closep) int lease_fd = take_lease(call, err);
+	const Sandbox__V1__ProcessRef *request = message;
+
+	if (lease_fd < 0 || sandbox_await_ready(sandbox_of(call), err) < 0 ||
+	    find_process(call, request->number, &process, err) < 0 ||
+	    send_streams(process, NULL, lease_fd, err) < 0)
+		return bh_err_result(err);
+	reply_with_number(call, process);
+	await_end_of_lease(ttrpc_context(call), lease_fd);
+	process_remove(process);
+	return TTRPC_LATER;
+}
+
 static int handle_wait(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	Sandbox__V1__Exit reply = SANDBOX__V1__EXIT__INIT;
@@ -356,6 +410,8 @@ const struct ttrpc_service sandbox_service = {
 			{ "Describe", handle_describe },
 			{ "SetDisk", handle_set_disk },
 			{ "MeasureDisk", handle_measure_disk },
+			{ "Save", saving_save },
+			{ "Wake", handle_wake },
 			{ "SetEgress", handle_set_egress },
 			{ "Publish", handle_publish },
 			{ "Create", handle_create },
@@ -366,6 +422,7 @@ const struct ttrpc_service sandbox_service = {
 			{ "Stats", handle_stats },
 			{ "Delete", handle_delete },
 			{ "Exec", handle_exec },
+			{ "Attach", handle_attach },
 			{ "Wait", handle_wait },
 			{ "Signal", handle_signal },
 			{ "Resize", handle_resize },

@@ -59,6 +59,10 @@ int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *c
 		.spec = config->spec,
 		.systemd_cgroup = config->systemd_cgroup,
 		.disk = config->disk,
+		.host_secret = config->host_secret.len == SANDBOX_SECRET_SIZE
+				       ? config->host_secret.data
+				       : NULL,
+		.snapshot = config->snapshot,
 		.no_ingress = config->no_ingress,
 		.extra_policy = config->extra_policy,
 		.extra_origin = config->extra_origin,
@@ -84,6 +88,14 @@ void supervisor_settle(struct supervisor *supervisor, bool detach)
 	supervisor->settled = true;
 	supervisor->detached |= detach;
 	pthread_cond_broadcast(&supervisor->changed);
+}
+
+int supervisor_detach(struct supervisor *supervisor, struct bh_err *err)
+{
+	supervisor_settle(supervisor, true);
+
+	bh_guard(&supervisor->lock);
+	return supervisor->closing ? bh_refuse(err, ECANCELED, "the sandbox has been stopped") : 0;
 }
 
 void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container)
@@ -157,10 +169,12 @@ static bool outlives_caller(struct supervisor *supervisor)
 	enum container_status status =
 		container ? container_status(container->core) : CONTAINER_CREATING;
 	bh_guard(&supervisor->lock);
+	bool outlives = !supervisor->dies_with_caller &&
+			(supervisor->detached ||
+			 (status != CONTAINER_CREATING && status != CONTAINER_CREATED));
 
-	return !supervisor->dies_with_caller &&
-	       (supervisor->detached ||
-		(status != CONTAINER_CREATING && status != CONTAINER_CREATED));
+	supervisor->closing |= !outlives; /* so that supervisor_detach fails from now on */
+	return outlives;
 }
 
 static void caller_ended(struct bh_watch *watch, uint32_t events)

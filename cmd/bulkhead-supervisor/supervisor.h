@@ -45,6 +45,9 @@ int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *c
 /* Records that the start is over. With detach, the caller's end no longer stops the sandbox. */
 void supervisor_settle(struct supervisor *supervisor, bool detach);
 
+/* Does so with detach, and fails if it is too late for that. */
+int supervisor_detach(struct supervisor *supervisor, struct bh_err *err);
+
 /* Takes the reference to a container that is about to be created. The supervisor ends with it. */
 void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container);
 

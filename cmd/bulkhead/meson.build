@@ -56,6 +56,7 @@ bulkhead = executable(
   'named/list.c',
   'named/notices.c',
   'named/sandbox.c',
+    'named/snapshot.c',
   'rootless.c',
   'setup/builds.c',
   'setup/clients.c',

@@ -162,14 +162,19 @@ static void read_host_roots(struct bh_buf *out)
 			bh_buf_free(out);
 }
 
+void restrict_trust_bundle(const char *authority_pem, struct bh_buf *out)
+{
+	read_host_roots(out);
+	bh_buf_printf(out, "\n%s", authority_pem);
+}
+
 int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/" SHARE_TRUST_FILE, dir);
 	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
 	Oci__Mount mount = OCI__MOUNT__INIT;
 
-	read_host_roots(&bundle);
-	bh_buf_printf(&bundle, "\n%s", authority_pem);
+	restrict_trust_bundle(authority_pem, &bundle);
 	if (bh_replace_file(AT_FDCWD, path, bundle.data, bundle.size, 0644, err) < 0)
 		return bh_err_result(err);
 	if (chmod(path, 0644) < 0) /* whatever our umask */

@@ -22,7 +22,10 @@ void restrict_set_variable(Oci__Process *process, const char *name, const char *
 /* Adds the secrets' placeholders, and has TLS clients trust the bundle at RESTRICT_TRUST_PATH. */
 void restrict_environment(const struct policy *policy, Oci__Process *process);
 
-/* Writes the host's roots and the sandbox's authority into dir, and mounts that at its path. */
+/* Appends that bundle: the host's roots, and the sandbox's authority. */
+void restrict_trust_bundle(const char *authority_pem, struct bh_buf *out);
+
+/* Writes the bundle into dir, and mounts it at its path. */
 int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
 
 /*

@@ -13,6 +13,7 @@
 #define MOMENT_MS 100
 #define BRIEF_MS 5000
 #define QUERY_MS 30000
+#define SYNC_MS 300000 /* the guest may have gigabytes to write */
 #define CHANGE_MS 60000
 
 #define AGENT (&agent__agent__descriptor)
@@ -350,7 +351,7 @@ int agent_write_back(struct agent_client *agent, uint32_t victim, int timeout_ms
 
 int agent_hold(struct agent_client *agent, struct bh_err *err)
 {
-	return call(agent, AGENT, "Hold", NULL, NULL, AGENT_TIMEOUT_MS, err);
+	return call(agent, AGENT, "Hold", NULL, NULL, SYNC_MS, err);
 }
 
 int agent_release(struct agent_client *agent, struct bh_err *err)
@@ -362,6 +363,11 @@ int agent_attach(struct agent_client *agent, const Agent__AttachRequest *request
 		 Agent__Attachment **out, struct bh_err *err)
 {
 	return call(agent, AGENT, "Attach", request, out, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_sync(struct agent_client *agent, struct bh_err *err)
+{
+	return call(agent, AGENT, "Sync", NULL, NULL, SYNC_MS, err);
 }
 
 int agent_put_file(struct agent_client *agent, const Agent__File *file, struct bh_err *err)

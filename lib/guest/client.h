@@ -168,4 +168,5 @@ int agent_release(struct agent_client *agent, struct bh_err *err);
 /* Makes the first call to a restored guest. */
 int agent_attach(struct agent_client *agent, const Agent__AttachRequest *request,
 		 Agent__Attachment **out, struct bh_err *err);
+int agent_sync(struct agent_client *agent, struct bh_err *err);
 int agent_put_file(struct agent_client *agent, const Agent__File *file, struct bh_err *err);

@@ -186,6 +186,16 @@ void clock_sync_catch_up(struct clock_sync *sync)
 		continue;
 }
 
+void clock_sync_start_over(struct clock_sync *sync)
+{
+	if (!sync)
+		return;
+	pthread_mutex_lock(&sync->lock);
+	sync->model = clock_model_new(host_time_now(), INT64_MAX / 2);
+	pthread_mutex_unlock(&sync->lock);
+	clock_sync_catch_up(sync);
+}
+
 void clock_sync_free(struct clock_sync *sync)
 {
 	if (!sync)

@@ -22,6 +22,9 @@ int clock_sync_start(struct agent_client *agent, struct host_time sent, struct c
 /* If the guest's clock is off, waits a little while for it to be set. sync may be NULL. */
 void clock_sync_catch_up(struct clock_sync *sync);
 
+/* Does the same for a guest whose clock has stood still for a while. */
+void clock_sync_start_over(struct clock_sync *sync);
+
 /* The connection to the agent must have ended. */
 void clock_sync_free(struct clock_sync *sync);
 BH_DEFINE_AUTO(struct clock_sync *, clock_sync_free)

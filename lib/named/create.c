@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "disk/stack.h"
-#include "named/named.h"
+#include "named/snapshot.h"
 #include "oci/edit.h"
 
 /* A disk takes only the space that is written. */
@@ -80,6 +80,23 @@ static void add_defaults(Store__Defaults *to, const Store__Defaults *from)
 	}
 }
 
+static int take_memory(struct store_entry *draft, const struct store_entry *image,
+		       struct bh_err *err)
+{
+	const Store__Memory *memory = image->record->memory;
+	Store__Record *record = draft->record;
+
+	if (record->sandbox->n_mounts > 0 ||
+	    record->disk->size_bytes != image->record->disk->size_bytes)
+		return bh_refuse(
+			err, ENOTSUP,
+			"the image \"%s\" has running processes, which can be given neither a "
+			"mount nor another size of disk: --disk-only leaves them out",
+			image->name);
+	store_set_memory(record, memory->files, memory->n_files);
+	return store_link(image, draft, memory->files, memory->n_files, err);
+}
+
 static int fill_draft(const struct named_host *host, const struct named_config *config,
 		      struct store_entry *draft, struct bh_err *err)
 {
@@ -96,21 +113,35 @@ static int fill_draft(const struct named_host *host, const struct named_config *
 	add_defaults(record->defaults, image->record->defaults);
 	if (config->overrides)
 		add_defaults(record->defaults, config->overrides);
-	return make_disk(draft, image, config->disk_bytes, err);
+	if (make_disk(draft, image, config->disk_bytes, err) < 0)
+		return bh_err_result(err);
+	return image->record->memory && !config->disk_only ? take_memory(draft, image, err) : 0;
+}
+
+int named_commit_and_start(const struct named_host *host, struct store_entry *draft,
+			   struct bh_err *err)
+{
+	bool has_memory = draft->record->memory;
+	struct bh_err second;
+
+	if (store_commit(draft, false, err) < 0)
+		return bh_err_result(err);
+	if (named_start_locked(host, draft, err) == 0)
+		return 0;
+	if (store_remove_locked(draft, &second) < 0)
+		bh_warn("%s", second.text);
+	if (has_memory)
+		named_advise(err, "--disk-only starts it from the disk, without its processes");
+	return bh_err_result(err);
 }
 
 int named_create(const struct named_host *host, const struct named_config *config,
 		 struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
-	struct bh_err second;
 
 	if (store_draft(host->store, STORE_SANDBOX, config->name, &sandbox, err) < 0 ||
-	    fill_draft(host, config, sandbox, err) < 0 || store_commit(sandbox, false, err) < 0)
+	    fill_draft(host, config, sandbox, err) < 0)
 		return bh_err_result(err);
-	if (named_start_locked(host, sandbox, err) == 0)
-		return 0;
-	if (store_remove_locked(sandbox, &second) < 0)
-		bh_warn("%s", second.text);
-	return bh_err_result(err);
+	return named_commit_and_start(host, sandbox, err);
 }

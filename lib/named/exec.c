@@ -46,6 +46,23 @@ int named_exec(const struct named_link *link, const struct named_command *comman
 	return supervisor_exec(link->dir_fd, &request, out, err);
 }
 
+int named_find_detached(const struct named_link *link, uint32_t *number, bool *terminal,
+			struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Sandbox__V1__Description *description = NULL;
+	const Sandbox__V1__ContainerInfo *info;
+
+	if (supervisor_call_sandbox(link->dir_fd, "Describe", NULL, NULL, &description, err) < 0)
+		return bh_err_result(err);
+	info = description->n_containers > 0 ? description->containers[0] : NULL;
+	if (!info || info->n_detached_execs == 0)
+		return bh_refuse(err, ESRCH,
+				 "no command in the sandbox was cut off by a pause or a snapshot");
+	*number = info->detached_execs[info->n_detached_execs - 1]->number;
+	*terminal = info->detached_execs[info->n_detached_execs - 1]->terminal;
+	return 0;
+}
+
 int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err)
 {
 	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;

@@ -25,6 +25,10 @@ struct named_command {
 int named_exec(const struct named_link *link, const struct named_command *command,
 	       struct supervised *out, struct bh_err *err);
 
+/* Finds the latest command that a pause or a snapshot has left with nobody attached. */
+int named_find_detached(const struct named_link *link, uint32_t *number, bool *terminal,
+			struct bh_err *err);
+
 /* Returns the exit status, or 128 + N for signal N. */
 int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err);
 

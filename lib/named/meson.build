@@ -6,6 +6,7 @@ named_dep = declare_dependency(
     'create.c',
     'exec.c',
     'named.c',
+    'snapshot.c',
     'spec.c',
     'start.c',
     dependencies: named_uses,

@@ -7,6 +7,7 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "disk/stack.h"
+#include "named/snapshot.h"
 #include "policy/file.h"
 #include "sandbox/record.h"
 #include "supervisor/client.h"
@@ -29,9 +30,9 @@ enum named_state named_state(const struct store_entry *sandbox)
 	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
 	bh_auto(bh_closep) int pidfd = find_supervisor(dir_fd);
 
-	if (pidfd >= 0)
-		return NAMED_RUNNING;
-	return sandbox->record->memory ? NAMED_PAUSED : NAMED_STOPPED;
+	if (sandbox->record->memory) /* a supervisor may be on its way out */
+		return NAMED_PAUSED;
+	return pidfd >= 0 ? NAMED_RUNNING : NAMED_STOPPED;
 }
 
 const char *named_state_name(enum named_state state)
@@ -71,6 +72,13 @@ int named_connect(const struct named_host *host, const char *name, struct named_
 
 	if (store_get(host->store, STORE_SANDBOX, name, STORE_SHARED, &sandbox, err) < 0)
 		return bh_err_result(err);
+	if (named_state(sandbox) == NAMED_PAUSED) {
+		store_entry_free(bh_take(&sandbox));
+		if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) <
+			    0 ||
+		    named_resume_locked(host, sandbox, err) < 0)
+			return bh_err_result(err);
+	}
 	if (named_state(sandbox) != NAMED_RUNNING)
 		return bh_refuse_because(err, BH_REASON_STOPPED, EBUSY,
 					 "the sandbox \"%s\" is %s: run bulkhead sandbox start %s",
@@ -118,7 +126,7 @@ static void ask_to_end(int dir_fd, int grace_ms)
 		bh_process_await(pidfd, grace_ms);
 }
 
-static int end_processes(const struct store_entry *sandbox, int grace_ms, struct bh_err *err)
+int named_end_processes(const struct store_entry *sandbox, int grace_ms, struct bh_err *err)
 {
 	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
 
@@ -131,11 +139,12 @@ static int end_processes(const struct store_entry *sandbox, int grace_ms, struct
 
 int named_stop_locked(struct store_entry *sandbox, int grace_ms, struct bh_err *err)
 {
-	if (end_processes(sandbox, grace_ms, err) < 0)
+	if (named_end_processes(sandbox, grace_ms, err) < 0)
 		return bh_err_result(err);
-	if (!sandbox->record->memory)
+	if (!sandbox->record->memory && sandbox->record->n_retained == 0)
 		return 0;
-	bh_message_free(bh_take(&sandbox->record->memory));
+	store_set_memory(sandbox->record, NULL, 0);
+	store_retain(sandbox->record, NULL, 0);
 	return store_save(sandbox, err);
 }
 
@@ -169,7 +178,7 @@ int named_remove(const struct named_host *host, const char *name, struct bh_err 
 	if (store_lock(host->store, STORE_SANDBOX, name, &sandbox, err) < 0)
 		return bh_err_result(err);
 	/* A stop that was not clean is no loss now, if the sandbox has ended. */
-	if (end_processes(sandbox, 0, err) < 0) {
+	if (named_end_processes(sandbox, 0, err) < 0) {
 		dir_fd = store_open_run_folder(sandbox);
 		pidfd = find_supervisor(dir_fd);
 		if (pidfd >= 0)

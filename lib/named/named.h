@@ -29,13 +29,14 @@ struct named_config {
 	uint64_t disk_bytes;		  /* 0 for the default */
 	const Store__Sandbox *sandbox;	  /* with a policy, which may allow nothing */
 	const Store__Defaults *overrides; /* of the image's; optional */
+	bool disk_only;			  /* leave out the memory that a snapshot has */
 };
 
 /* Makes a sandbox and starts it. A failure leaves nothing, and a kill at most a stopped sandbox. */
 int named_create(const struct named_host *host, const struct named_config *config,
 		 struct bh_err *err);
 
-/* Starts a sandbox from its disk, unless it runs. The caller becomes its supervisor's parent. */
+/* Starts a stopped sandbox, or resumes a paused one. The caller becomes its supervisor's parent. */
 int named_start(const struct named_host *host, const char *name, struct bh_err *err);
 
 /* Sends its processes SIGTERM, kills what is left after grace_ms, and syncs its disk. */
@@ -48,6 +49,13 @@ int named_remove(const struct named_host *host, const char *name, struct bh_err 
 int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
 		       struct bh_err *err);
 int named_stop_locked(struct store_entry *sandbox, int grace_ms, struct bh_err *err);
+
+/* Does what a stop does to its processes on the host, and leaves its record alone. */
+int named_end_processes(const struct store_entry *sandbox, int grace_ms, struct bh_err *err);
+
+/* Gives a draft its name and starts it. A failure removes it. */
+int named_commit_and_start(const struct named_host *host, struct store_entry *draft,
+			   struct bh_err *err);
 
 /* Puts an empty layer on top of an entry's disk. The caller saves the record. */
 int named_add_layer(struct store_entry *sandbox, uint64_t disk_bytes, struct bh_err *err);
@@ -80,7 +88,7 @@ struct named_link {
 };
 #define NAMED_LINK_NONE ((struct named_link){ .dir_fd = -1 })
 
-/* Waits for a start or a stop that is under way. */
+/* Waits for a start or a stop that is under way, and resumes a sandbox that is paused. */
 int named_connect(const struct named_host *host, const char *name, struct named_link *out,
 		  struct bh_err *err);
 

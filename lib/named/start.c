@@ -1,4 +1,4 @@
-/* Starting a named sandbox from its disk. */
+/* Starting a named sandbox from its disk, and from its memory if it has that. */
 #include <fcntl.h>
 
 #include "base/alloc.h"
@@ -7,12 +7,14 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "named/named.h"
+#include "named/snapshot.h"
 #include "named/spec.h"
 #include "supervisor/client.h"
 
 struct launch {
 	const struct named_host *host;
-	const struct store_entry *sandbox;
+	struct store_entry *sandbox;
+	uint8_t secret[STORE_SECRET_SIZE];
 	Oci__Spec *spec;
 	int dir_fd;
 	char *dir;
@@ -23,6 +25,7 @@ static void launch_free(struct launch *launch)
 	bh_message_free(launch->spec);
 	bh_closep(&launch->dir_fd);
 	free(launch->dir);
+	explicit_bzero(launch->secret, sizeof(launch->secret));
 }
 
 static int start_guest(const struct launch *launch, struct bh_err *err)
@@ -50,6 +53,10 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	config.has_systemd_cgroup = config.systemd_cgroup = launch->host->systemd_cgroup;
 	config.extra_policy = record->sandbox->policy;
 	config.extra_origin = record->sandbox->policy_origin;
+	config.has_host_secret = record->sandbox->n_mounts == 0;
+	config.host_secret = (ProtobufCBinaryData){ STORE_SECRET_SIZE, (uint8_t *)launch->secret };
+	if (record->memory)
+		config.snapshot = record->memory->n_files > 0 ? record->memory->files[0] : "";
 	config.has_no_ingress = config.no_ingress = true;
 	return supervisor_call_sandbox(launch->dir_fd, "Start", &config,
 				       &(struct bh_fds){ 1, { notice_fd } }, NULL, err);
@@ -85,10 +92,25 @@ static int start_container(const struct launch *launch, struct bh_err *err)
 	request.has_root_on_disk = request.root_on_disk = true;
 	request.has_joined_output = request.joined_output = true;
 	request.has_essential = request.essential = true;
-	if (supervisor_create(launch->dir_fd, &request, &init, err) < 0)
+	if (supervisor_create(launch->dir_fd, &request, &init, err) < 0 ||
+	    supervisor_call_sandbox(launch->dir_fd, "StartContainer", &container, NULL, NULL, err) <
+		    0)
 		return bh_err_result(err);
-	return supervisor_call_sandbox(launch->dir_fd, "StartContainer", &container, NULL, NULL,
-				       err);
+	return supervisor_call_sandbox(launch->dir_fd, "Detach", NULL, NULL, NULL, err);
+}
+
+/* The supervisor changes the record, so ours is read again. */
+static int wake_guest(const struct launch *launch, struct bh_err *err)
+{
+	Sandbox__V1__ContainerRef container = SANDBOX__V1__CONTAINER_REF__INIT;
+	struct store_entry *sandbox = launch->sandbox;
+	struct bh_err second;
+	int result;
+
+	container.id = NAMED_CONTAINER;
+	result = supervisor_call_sandbox(launch->dir_fd, "Wake", &container,
+					 &(struct bh_fds){ 1, { sandbox->fd } }, NULL, err);
+	return store_reload(sandbox, result < 0 ? &second : err) < 0 ? bh_err_result(err) : result;
 }
 
 static int supervise(const struct launch *launch, struct bh_err *err)
@@ -99,8 +121,7 @@ static int supervise(const struct launch *launch, struct bh_err *err)
 	if (pidfd < 0)
 		return pidfd;
 	if (start_guest(launch, err) == 0 && publish_ports(launch, err) == 0 &&
-	    start_container(launch, err) == 0 &&
-	    supervisor_call_sandbox(launch->dir_fd, "Detach", NULL, NULL, NULL, err) == 0)
+	    (launch->sandbox->record->memory ? wake_guest : start_container)(launch, err) == 0)
 		return 0;
 	if (supervisor_stop(launch->dir_fd, &second) == 0)
 		bh_process_reap(pidfd);
@@ -132,11 +153,11 @@ int named_start_locked(const struct named_host *host, struct store_entry *sandbo
 
 	if (state == NAMED_RUNNING)
 		return 0;
-	if (state == NAMED_PAUSED)
-		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY,
-					 "it is paused: resume it, or stop it to drop its memory");
-	/* The stop cleans up after a supervisor that was killed. */
-	if (check_record(host, sandbox, err) < 0 || named_stop_locked(sandbox, 0, err) < 0 ||
+	/* Either call cleans up after a supervisor that was killed. */
+	if (check_record(host, sandbox, err) < 0 ||
+	    (state == NAMED_PAUSED ? named_end_processes(sandbox, 0, err)
+				   : named_stop_locked(sandbox, 0, err)) < 0 ||
+	    store_secret(host->store, launch.secret, err) < 0 ||
 	    named_spec(sandbox->name, sandbox->record, &launch.spec, err) < 0)
 		return bh_err_result(err);
 	launch.dir_fd = store_make_run_folder(sandbox, err);
@@ -152,5 +173,7 @@ int named_start(const struct named_host *host, const char *name, struct bh_err *
 
 	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
 		return bh_err_result(err);
+	if (named_state(sandbox) == NAMED_PAUSED)
+		return named_resume_locked(host, sandbox, err);
 	return named_start_locked(host, sandbox, err) < 0 ? bh_wrap(err, "start %s", name) : 0;
 }

@@ -77,8 +77,10 @@ static int send_step(struct net_gate *gate, const void *message, struct bh_err *
 	return 0;
 }
 
-static int send_rules(struct net_gate *gate, const struct policy *policy, struct bh_err *err)
+static int send_rules(struct net_gate *gate, const struct network_config *config,
+		      struct bh_err *err)
 {
+	const struct policy *policy = config->policy;
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	Gate__Rules rules = GATE__RULES__INIT;
 	int result;
@@ -89,6 +91,8 @@ static int send_rules(struct net_gate *gate, const struct policy *policy, struct
 	policy_pack(policy, &packed);
 	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
 	rules.trust_file = getenv("SSL_CERT_FILE");
+	rules.has_authority_seed = config->authority_seed.len > 0;
+	rules.authority_seed = config->authority_seed;
 	result = send_step(gate, &rules, err);
 	explicit_bzero(packed.data, packed.size);
 	return result;
@@ -102,7 +106,7 @@ int net_gate_prepare(struct network *network, struct bh_err *err)
 	if (pid < 0 || (config->adopt && config->adopt(config->context, pid, err) < 0))
 		return bh_err_result(err);
 	bh_send(network->gate.control.fd, "", 1, NULL, 0);
-	return send_rules(&network->gate, config->policy, err);
+	return send_rules(&network->gate, config, err);
 }
 
 static void on_event(struct bh_watch *watch, uint32_t events)

@@ -91,6 +91,7 @@ int network_new(const struct network_config *config, struct network **out, struc
 	    net_worker_call(network->worker, prepare, network, err) < 0)
 		return bh_err_result(err);
 	network->config.policy = NULL;
+	network->config.authority_seed = (ProtobufCBinaryData){ 0 };
 	*out = bh_take(&network);
 	return 0;
 }

@@ -36,7 +36,9 @@ struct network_config {
 	 * mode.
 	 */
 	const struct policy *policy;
-	bool no_ingress; /* what listens in the guest is not opened on the host side */
+	ProtobufCBinaryData
+		authority_seed; /* optional, as in gate.proto; only network_new uses it */
+	bool no_ingress;	/* what listens in the guest is not opened on the host side */
 	/*
 	 * Optional. Receives each decision of the gate, on the network's thread, in bounded and
 	 * printable text.

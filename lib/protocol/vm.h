@@ -36,9 +36,6 @@ static inline struct ether_addr vm_nic_address(unsigned slot)
  */
 #define AGENT_PROTOCOL_VERSION 1
 
-/* The guest's folder for the files of the agent's PutFile. */
-#define AGENT_FILES "/dev/.files"
-
 /* A guest is offered more memory in steps of this size. */
 #define VM_MEMORY_STEP_BYTES (2 * BH_MIB)
 

@@ -84,6 +84,25 @@ void memory_size_vm(const struct memory *m, struct vm_config *config)
 	config->memory_max_bytes = m->vm.max_bytes;
 }
 
+struct memory_size memory_describe(struct memory *m)
+{
+	bh_guard(&m->lock);
+
+	return (struct memory_size){ m->boot_bytes, m->vm.max_bytes, m->ram_bytes, m->serial,
+				     m->may_ask };
+}
+
+void memory_restore(struct memory *m, const struct memory_size *size)
+{
+	bh_guard(&m->lock);
+
+	m->boot_bytes = m->owed_bytes = m->usable_bytes = size->boot_bytes;
+	m->vm.max_bytes = size->max_bytes;
+	m->ram_bytes = size->ram_bytes;
+	m->serial = size->grant_serial;
+	m->may_ask = size->may_ask;
+}
+
 uint64_t memory_ram_bytes(struct memory *m)
 {
 	bh_guard(&m->lock);

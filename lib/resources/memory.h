@@ -26,6 +26,18 @@ void memory_free(struct memory *memory);
 /* Sets memory_bytes and memory_max_bytes. */
 void memory_size_vm(const struct memory *memory, struct vm_config *config);
 
+/* What a snapshot keeps of a guest's RAM. */
+struct memory_size {
+	uint64_t boot_bytes, max_bytes, ram_bytes;
+	uint64_t grant_serial;
+	bool may_ask;
+};
+
+struct memory_size memory_describe(struct memory *memory);
+
+/* Takes the size of a saved guest, before that is launched. */
+void memory_restore(struct memory *memory, const struct memory_size *size);
+
 /* Returns the RAM that the guest has been given so far. */
 uint64_t memory_ram_bytes(struct memory *memory);
 

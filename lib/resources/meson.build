@@ -5,6 +5,7 @@ resources_dep = declare_dependency(
     'memory.c',
     'quota.c',
     'resources.c',
+    'saved.c',
     'sizing.c',
     'vcpus.c',
     dependencies: resources_uses,

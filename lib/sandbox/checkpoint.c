@@ -18,6 +18,7 @@
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
+#define ROOT_CLAIM_OFFSET 0x62756c6b /* any that no other program locks */
 #define GUARD_INTERVAL_MS 100
 #define OVERRUN_FACTOR 2
 #define CLOSE_WAIT_MS 10000
@@ -420,6 +421,28 @@ static int check_restorable(const struct container *container,
 					 "the checkpoint was made under %s, and needs it again",
 					 image->manifest->policies[i]);
 	return check_namespaces(container->spec, image->manifest, err);
+}
+
+/* A folder can have only read locks, so each restore takes one and then looks for another's. */
+int restore_claim_root(struct container *container, const char *bundle, struct bh_err *err)
+{
+	const Oci__Root *root = container->spec->root;
+	struct flock claim = { .l_type = F_RDLCK, .l_start = ROOT_CLAIM_OFFSET, .l_len = 1 };
+	bh_auto(bh_closep) int bundle_fd = open(bundle, O_PATH | O_CLOEXEC);
+	bh_auto(bh_closep) int fd =
+		openat(bundle_fd, root->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (root->readonly || fd < 0 || fcntl(fd, F_OFD_SETLK, &claim) < 0)
+		return 0;
+	claim.l_type = F_WRLCK;
+	if (fcntl(fd, F_OFD_GETLK, &claim) == 0 && claim.l_type != F_UNLCK)
+		return bh_refuse(
+			err, EBUSY,
+			"another restored container writes to the root %s: give each restore a "
+			"copy of it, make it read-only, or use bulkhead sandbox fork",
+			root->path);
+	container->root_claim_fd = bh_take_fd(&fd);
+	return 0;
 }
 
 int restore_begin(struct container *container, const Checkpoint__Options *options,

@@ -19,6 +19,9 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 /* A restore is a create with container_config.restore, and then a start. The rest is for those. */
 struct restore;
 
+/* Refuses a writable root that another restored container has, until that is deleted. */
+int restore_claim_root(struct container *container, const char *bundle, struct bh_err *err);
+
 /* Checks the image, shows it to the guest, and names it in the request. */
 int restore_begin(struct container *container, const Checkpoint__Options *options,
 		  Agent__CreateRequest *request, struct restore **out, struct bh_err *err);

@@ -24,6 +24,23 @@ static struct container *look_up(const struct sandbox *sandbox, const char *id)
 	return NULL;
 }
 
+struct container *container_enlist(struct sandbox *sandbox, const char *id, uint32_t number,
+				   Oci__Spec *spec)
+{
+	struct container *container = bh_new(struct container);
+
+	container->sandbox = sandbox_hold(sandbox);
+	container->references = 1; /* the list's */
+	container->id = bh_strdup(id);
+	container->number = number;
+	container->spec = spec;
+	container->root_claim_fd = -1;
+	pthread_mutex_init(&container->operation, NULL);
+	pthread_mutex_init(&container->write_back_lock, NULL);
+	DL_APPEND(sandbox->containers, container);
+	return container;
+}
+
 int container_new(struct sandbox *sandbox, const char *id, Oci__Spec *spec,
 		  const struct process_owner *owner, struct process **init, struct bh_err *err)
 {
@@ -33,15 +50,7 @@ int container_new(struct sandbox *sandbox, const char *id, Oci__Spec *spec,
 	if (look_up(sandbox, id))
 		return bh_refuse_because(err, BH_REASON_ID_IN_USE, EEXIST, "the id %s is in use",
 					 id);
-	container = bh_new(struct container);
-	container->sandbox = sandbox_hold(sandbox);
-	container->references = 1; /* the list's */
-	container->id = bh_strdup(id);
-	container->number = ++sandbox->last_number;
-	container->spec = spec;
-	pthread_mutex_init(&container->operation, NULL);
-	pthread_mutex_init(&container->write_back_lock, NULL);
-	DL_APPEND(sandbox->containers, container);
+	container = container_enlist(sandbox, id, ++sandbox->last_number, spec);
 	*init = process_enlist(container, container->number, NULL, owner);
 	return 0;
 }
@@ -57,6 +66,7 @@ void container_release(struct container *container)
 	if (!container || atomic_fetch_sub(&container->references, 1) > 1)
 		return;
 	restore_end(container, container->restore, false);
+	bh_closep(&container->root_claim_fd);
 	tree_free(container->tree);
 	bh_message_free(container->request);
 	bh_message_free(container->spec);
@@ -374,6 +384,7 @@ void container_delete(struct container *container)
 	if (container->prepared)
 		remove_from_guest(container);
 	container->prepared = false;
+	bh_closep(&container->root_claim_fd);
 	if (!await_execs(container))
 		give_up_on_guest(container, "the guest does not answer an exec");
 	conclude_processes(container);

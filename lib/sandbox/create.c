@@ -75,7 +75,7 @@ static int trust_gate(void *context, struct bh_err *err)
 
 	if (sandbox_check_running(c->sandbox, err) < 0)
 		return bh_err_result(err);
-	authority = network_authority_pem(c->sandbox->network);
+	authority = c->sandbox->saving.savable ? NULL : network_authority_pem(c->sandbox->network);
 	return authority ? restrict_trust(authority, c->config->dir, c->container->spec, err) : 0;
 }
 
@@ -151,6 +151,8 @@ static int offer_checkpoint(void *context, struct bh_err *err)
 
 	if (!c->config->restore)
 		return 0;
+	if (restore_claim_root(container, c->config->bundle, err) < 0)
+		return bh_err_result(err);
 	return restore_begin(container, c->config->restore, container->request, &container->restore,
 			     err);
 }
@@ -176,6 +178,8 @@ int container_prepare(struct container *container, const struct container_config
 		return bh_err_result(err);
 	container->prepared = true;
 	container->host_pid = config->host_pid;
+	container->builtin_init =
+		config->options && config->options->builtin == AGENT__BUILTIN__INIT;
 	return run_steps(steps, &c, err);
 }
 
@@ -210,19 +214,6 @@ static int relay_sockets(void *context, struct bh_err *err)
 	return 0;
 }
 
-static int follow_clock(struct sandbox *sandbox, struct host_time set_at, struct bh_err *err)
-{
-	bh_guard(&sandbox->parts);
-	struct clock_sync *clock = NULL;
-
-	if (sandbox->clock)
-		return 0;
-	if (clock_sync_start(sandbox->agent, set_at, &clock, err) < 0)
-		return bh_err_result(err);
-	sandbox->clock = clock;
-	return 0;
-}
-
 /* The request carries the time until the guest has it, which saves every start a call. */
 static int create_in_guest(void *context, struct bh_err *err)
 {
@@ -243,7 +234,12 @@ static int create_in_guest(void *context, struct bh_err *err)
 	pthread_mutex_lock(&sandbox->lock);
 	c->init->in_guest = true;
 	pthread_mutex_unlock(&sandbox->lock);
-	return request->has_realtime_ns ? follow_clock(sandbox, now, err) : 0;
+	return request->has_realtime_ns ? sandbox_follow_clock(sandbox, now, err) : 0;
+}
+
+static int copy_trust(void *context, struct bh_err *err)
+{
+	return revive_copy_trust(((struct creation *)context)->container, err);
 }
 
 static int enforce_limits(void *context, struct bh_err *err)
@@ -263,6 +259,7 @@ int container_create(struct container *container, struct bh_err *err)
 		{ "mount the disk", mount_disk },
 		{ "relay sockets", relay_sockets },
 		{ "create in the guest", create_in_guest },
+		{ "copy the certificates", copy_trust },
 		{ "enforce the limits", enforce_limits },
 		{ 0 },
 	};

@@ -12,8 +12,14 @@
 static int begin(struct process *process, bool ignore_paused, struct bh_err *err)
 {
 	struct container *container = process->container;
-	bh_guard(&container->sandbox->lock);
+	struct sandbox *sandbox = container->sandbox;
+	bh_guard(&sandbox->lock);
 
+	while (sandbox->saving.busy)
+		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
+	if (sandbox->failure.reason == BH_REASON_PAUSED)
+		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY,
+					 "the sandbox has just been paused");
 	if (container_check_exec(container->status, ignore_paused, err) < 0)
 		return bh_err_result(err);
 	if (process->ended || process->exited)

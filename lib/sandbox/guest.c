@@ -47,8 +47,7 @@ static bool await_end(struct sandbox *sandbox, int timeout_ms)
 	return true;
 }
 
-/* Ends a guest that is of no more use, for the reason in err. */
-static void give_up(struct sandbox *sandbox, const struct bh_err *err)
+void guest_give_up(struct sandbox *sandbox, const struct bh_err *err)
 {
 	/* A connection that was lost is more often the effect than the cause. */
 	if (err->code == ENOTCONN && await_end(sandbox, DYING_MS))
@@ -62,7 +61,7 @@ static void give_up(struct sandbox *sandbox, const struct bh_err *err)
 /* Replaces the error of a call that has lost the agent with how the guest ended. */
 static void explain_loss(void *sandbox, struct bh_err *err)
 {
-	give_up(sandbox, err);
+	guest_give_up(sandbox, err);
 	guest_explain(sandbox, err);
 }
 
@@ -130,6 +129,7 @@ static int set_up(struct sandbox *sandbox, struct bh_err *err)
 	if (getrandom(entropy, sizeof(entropy), 0) != sizeof(entropy))
 		return bh_fail(err, errno, "get entropy for the guest");
 	setup.entropy = (ProtobufCBinaryData){ .data = entropy, .len = sizeof(entropy) };
+	setup.has_savable = setup.savable = sandbox->saving.savable;
 	setup.has_debug = setup.debug = bh_log_config.level >= BH_LOG_DEBUG;
 	result = agent_setup(sandbox->agent, &setup, (int)timeout_s * 1000, err);
 	if (result == -ETIMEDOUT)
@@ -155,7 +155,9 @@ static int handle_event(struct sandbox *sandbox, const Agent__Event *event, stru
 {
 	bh_auto(process_releasep) struct process *process = process_find(sandbox, event->process);
 	struct process_exit exit = { (int)bh_min(event->status, 255) };
+	bh_guard(&sandbox->saving.events);
 
+	sandbox->saving.last_event = event->sequence;
 	switch (event->kind) {
 	case AGENT__EVENT__KIND__EXIT:
 		if (process && !process_is_init(process))
@@ -198,17 +200,24 @@ static void declare_ready(struct sandbox *sandbox)
 	pthread_cond_broadcast(&sandbox->changed);
 }
 
-static void *watch_agent(void *argument)
+static void *watch_ready_agent(void *sandbox)
 {
-	struct sandbox *sandbox = argument;
 	struct bh_err err;
-	int result = set_up_or_boot(sandbox, &err);
 
-	if (result == 0)
-		declare_ready(sandbox);
-	while (result == 0)
-		result = take_events(sandbox, &err);
-	give_up(sandbox, &err);
+	declare_ready(sandbox);
+	while (take_events(sandbox, &err) == 0)
+		continue;
+	guest_give_up(sandbox, &err);
+	return NULL;
+}
+
+static void *watch_agent(void *sandbox)
+{
+	struct bh_err err;
+
+	if (set_up_or_boot(sandbox, &err) == 0)
+		return watch_ready_agent(sandbox);
+	guest_give_up(sandbox, &err);
 	return NULL;
 }
 
@@ -263,16 +272,18 @@ static int launch_vm(struct sandbox *sandbox, struct bh_err *err)
 {
 	const struct settings *settings = sandbox->settings;
 	struct vm_config config = settings_vm_config(settings, sandbox->engine);
+	const struct vm_snapshot *snapshot = sandbox->saving.snapshot;
 	struct vm *vm;
 
 	config.adopt = adopt;
 	config.is_cancelled = is_stopping;
 	config.context = sandbox;
+	config.savable = sandbox->saving.savable;
 	config.has_disk = sandbox->disk.first_layers;
 	if (settings_check_files(settings, err) < 0)
 		return bh_err_result(err);
 	resources_size_vm(sandbox->resources, &config);
-	if (vm_launch(&config, &vm, err) < 0)
+	if ((snapshot ? vm_restore(&config, snapshot, &vm, err) : vm_launch(&config, &vm, err)) < 0)
 		return bh_err_result(err);
 	vm_listen_for_notices(vm, pass_on_notice, sandbox);
 	publish_vm(sandbox, vm);
@@ -298,9 +309,15 @@ int guest_launch(struct sandbox *sandbox, struct bh_err *err)
 	sandbox->agent =
 		agent_client_new(fd, &(struct agent_client_config){ explain_loss, sandbox });
 	declare_booting(sandbox);
-	if (start_thread(sandbox, watch_vm, err) < 0 || start_thread(sandbox, watch_agent, err) < 0)
+	if (start_thread(sandbox, watch_vm, err) < 0 ||
+	    (!sandbox->saving.asleep && start_thread(sandbox, watch_agent, err) < 0))
 		return bh_err_result(err);
 	return share_extras(sandbox, err);
+}
+
+int guest_listen(struct sandbox *sandbox, struct bh_err *err)
+{
+	return start_thread(sandbox, watch_ready_agent, err);
 }
 
 bool guest_has_ended(struct sandbox *sandbox)

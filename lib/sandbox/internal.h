@@ -1,7 +1,7 @@
 /*
  * What the files of lib/sandbox share. Locks nest in this order: a container's operation, the
- * sandbox's parts, a container's write-back, and the sandbox's lock. The last is never held across
- * a call that blocks.
+ * sandbox's parts or its events, a container's write-back, and the sandbox's lock. The last is
+ * never held across a call that blocks.
  */
 #pragma once
 
@@ -15,6 +15,8 @@
 #include "network/network.h"
 #include "resources/resources.h"
 #include "sandbox/container.h"
+#include "sandbox/saved.pb-c.h"
+#include "sandbox/snapshot.h"
 
 enum guest_phase {
 	GUEST_ABSENT,
@@ -28,6 +30,25 @@ struct sandbox_disk {
 	pthread_mutex_t lock;		 /* held during each operation on the disk */
 	atomic_bool plugged;
 	bool stopped;
+};
+
+/* What a sandbox that can be saved has besides. The first four are constant once it is prepared. */
+struct sandbox_saving {
+	bool savable;
+	uint8_t authority_salt[SANDBOX_SECRET_SIZE];
+	uint8_t authority_seed[SANDBOX_SECRET_SIZE]; /* wiped once the gate has it */
+	Saved__Modules *modules;		     /* or NULL */
+
+	/* These describe the snapshot that it starts from, until it is continued. */
+	struct vm_snapshot *snapshot;
+	Saved__Sandbox *saved;
+	atomic_bool asleep; /* its guest answers no call */
+	atomic_flag continued;
+
+	pthread_mutex_t events; /* held while an event is handled, and for this: */
+	uint64_t last_event;
+
+	bool busy; /* it is being saved; under the sandbox's lock */
 };
 
 struct sandbox {
@@ -58,6 +79,7 @@ struct sandbox {
 		*_Atomic clock; /* NULL until a container has brought the guest the time */
 	atomic_bool has_had_streams;
 	struct sandbox_disk disk;
+	struct sandbox_saving saving;
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t changed;
@@ -85,6 +107,8 @@ struct container {
 	bool in_guest;
 	bool has_pod_volumes;
 	struct restore *restore; /* until it is started */
+	int root_claim_fd;	 /* if it is a restore, until it is deleted */
+	bool builtin_init;
 	enum container_status status_before_pause;
 
 	pthread_mutex_t write_back_lock;
@@ -109,10 +133,13 @@ struct process {
 
 	/* Under the sandbox's lock. */
 	Agent__Stdio stdio; /* its ports are 0 until the streams are opened */
-	bool suspendable;
-	uint64_t earlier_losses; /* those that its container had reported when it began */
-	bool launching;		 /* its exec is in flight */
-	bool in_guest;		 /* the guest agent knows it */
+	bool terminal, suspendable;
+	bool restored;		  /* it began in the guest that a snapshot was taken of */
+	bool detached;		  /* and nobody has taken its streams since */
+	unsigned waiting_streams; /* bits for those that the guest has kept */
+	uint64_t earlier_losses;  /* those that its container had reported when it began */
+	bool launching;		  /* its exec is in flight */
+	bool in_guest;		  /* the guest agent knows it */
 	bool started;
 	bool suspended; /* its owner knows that it is stopped */
 	bool killed;	/* it has been sent SIGKILL */
@@ -133,6 +160,9 @@ int sandbox_check_running(struct sandbox *sandbox, struct bh_err *err);
 /* Brings the guest's network up to date with the host's side, before a program starts. */
 int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err);
 
+/* Starts to keep the clock of a guest that has just been given this time, unless that is done. */
+int sandbox_follow_clock(struct sandbox *sandbox, struct host_time set_at, struct bh_err *err);
+
 /* Returns a number that nothing in the guest has had. */
 uint32_t sandbox_next_number(struct sandbox *sandbox);
 
@@ -140,6 +170,12 @@ uint32_t sandbox_next_number(struct sandbox *sandbox);
 
 /* Returns while the guest is still booting. Needs the parts lock, as does the next. */
 int guest_launch(struct sandbox *sandbox, struct bh_err *err);
+
+/* Starts to take the events of a restored guest, which is then ready. Needs the parts lock. */
+int guest_listen(struct sandbox *sandbox, struct bh_err *err);
+
+/* Ends a guest that is of no more use, for the reason in err. */
+void guest_give_up(struct sandbox *sandbox, const struct bh_err *err);
 
 /* Waits for a VM that has been killed, and for the threads that watch it. */
 void guest_join(struct sandbox *sandbox);
@@ -150,6 +186,10 @@ int guest_explain(struct sandbox *sandbox, struct bh_err *err);
 bool guest_has_ended(struct sandbox *sandbox);
 
 /* container.c */
+
+/* Lists a new container, which takes the spec. It gives no reference. Needs the lock. */
+struct container *container_enlist(struct sandbox *sandbox, const char *id, uint32_t number,
+				   Oci__Spec *spec);
 
 /* Changes the status, unless the container has stopped. */
 void container_set_status(struct container *container, enum container_status status);
@@ -212,3 +252,14 @@ int sandbox_mount_disk(struct sandbox *sandbox, struct bh_err *err);
 
 /* Kills the containers and leaves the file system clean, if the disk is in use. */
 void sandbox_stop_disk(struct sandbox *sandbox);
+
+/* revive.c */
+
+/* Opens the snapshot that config names, if it names one, and gives the resources its size. */
+int revive_plan(struct sandbox *sandbox, const struct sandbox_config *config, struct bh_err *err);
+
+/* Lists the containers of a guest that has been launched from a snapshot, and gives it its disk. */
+int revive_start(struct sandbox *sandbox, struct bh_err *err);
+
+/* Gives a created container of a savable sandbox the certificates that others get by a mount. */
+int revive_copy_trust(struct container *container, struct bh_err *err);

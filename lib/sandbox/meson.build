@@ -3,10 +3,15 @@ sandbox_proto = custom_target(
   output: ['record.pb-c.c', 'record.pb-c.h'],
   command: protoc,
 )
+saved_proto = custom_target(
+  input: 'saved.proto',
+  output: ['saved.pb-c.c', 'saved.pb-c.h'],
+  command: protoc,
+)
 
-sandbox_uses = [checkpoint_dep, enforce_dep, network_dep]
+sandbox_uses = [checkpoint_dep, copy_dep, enforce_dep, network_dep]
 sandbox_dep = declare_dependency(
-  sources: sandbox_proto[1],
+  sources: [sandbox_proto[1], saved_proto[1]],
   link_with: static_library(
     'sandbox',
     'checkpoint.c',
@@ -15,9 +20,12 @@ sandbox_dep = declare_dependency(
     'disk.c',
     'exec.c',
     'guest.c',
+    'kept_modules.c',
     'process.c',
     'record.c',
+    'revive.c',
     'sandbox.c',
+    'save.c',
     'status.c',
     'steps.c',
     'streams.c',
@@ -26,6 +34,7 @@ sandbox_dep = declare_dependency(
     'uts.c',
     'writeback.c',
     sandbox_proto,
+    saved_proto,
     dependencies: sandbox_uses,
   ),
   dependencies: sandbox_uses,

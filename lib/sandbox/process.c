@@ -168,6 +168,8 @@ void process_conclude(struct process *process, const struct process_exit *exit)
 {
 	struct process_exit told = *exit;
 
+	if (process->restored) /* the offsets count from an earlier connection */
+		told.output = NULL;
 	if (process->timed_out)
 		told.status = PROCESS_TIMEOUT_STATUS;
 	if (!process->exited) {
@@ -311,7 +313,7 @@ static void audit_exit(struct process *process)
 void process_end(struct process *process)
 {
 	struct sandbox *sandbox = sandbox_of(process);
-	bool ended, launching, in_guest, alive;
+	bool ended, launching, in_guest, alive, saved;
 	struct bh_err ignored; /* it counts as killed in any case */
 
 	pthread_mutex_lock(&sandbox->lock);
@@ -319,6 +321,7 @@ void process_end(struct process *process)
 	launching = process->launching;
 	in_guest = process->in_guest;
 	alive = in_guest && !process->exited && !process->killed;
+	saved = sandbox->failure.reason == BH_REASON_PAUSED;
 	process->ended = true;
 	process->container->cancelled |= process_is_init(process);
 	pthread_cond_broadcast(&sandbox->changed);
@@ -331,7 +334,7 @@ void process_end(struct process *process)
 	else if (!in_guest && !launching)
 		streams_abandon(process);
 	process_report_exit(process, &(struct process_exit){ 128 + SIGKILL });
-	if (in_guest)
+	if (in_guest && !saved)
 		audit_exit(process);
 }
 

@@ -24,6 +24,7 @@ struct sandbox *sandbox_new(const struct sandbox_listener *listener, void *conte
 	pthread_mutex_init(&sandbox->parts, NULL);
 	pthread_mutex_init(&sandbox->lock, NULL);
 	pthread_mutex_init(&sandbox->disk.lock, NULL);
+	pthread_mutex_init(&sandbox->saving.events, NULL);
 	pthread_cond_init(&sandbox->changed, NULL);
 	return sandbox;
 }
@@ -46,6 +47,9 @@ void sandbox_release(struct sandbox *sandbox)
 	settings_free(sandbox->settings);
 	bh_message_free(sandbox->spec);
 	bh_message_free(sandbox->disk.first_layers);
+	bh_message_free(sandbox->saving.modules);
+	bh_message_free(sandbox->saving.saved);
+	vm_snapshot_free(sandbox->saving.snapshot);
 	bh_closep(&sandbox->network_fd);
 	bh_closep(&sandbox->notice_fd);
 	bh_closep(&sandbox->dir_fd);
@@ -174,7 +178,7 @@ int sandbox_prepare(struct sandbox *sandbox, const struct sandbox_config *config
 
 	if (keep_config(sandbox, config, err) < 0 || check_not_stopping(sandbox, err) < 0 ||
 	    apply_policy(sandbox, config, err) < 0 ||
-	    plan(sandbox, config->systemd_cgroup, err) < 0)
+	    plan(sandbox, config->systemd_cgroup, err) < 0 || revive_plan(sandbox, config, err) < 0)
 		return bh_err_result(err);
 	return save_record(sandbox, err);
 }
@@ -197,6 +201,7 @@ static void note_decision(void *sandbox, const Gate__Event *decision)
 static int open_network(void *context, struct bh_err *err)
 {
 	struct sandbox *sandbox = context;
+	struct sandbox_saving *saving = &sandbox->saving;
 	const char *path = joined_network_path(sandbox->spec);
 	struct network_config config = {
 		.spec = sandbox->spec,
@@ -205,6 +210,8 @@ static int open_network(void *context, struct bh_err *err)
 		.agent = sandbox->agent,
 		.libexec_dir = sandbox->settings->libexec_dir,
 		.policy = enforcer_policy(sandbox->enforcer),
+		.authority_seed = { saving->savable ? SANDBOX_SECRET_SIZE : 0,
+				    saving->authority_seed },
 		.no_ingress = sandbox->no_ingress,
 		.report = note_decision,
 		.adopt = adopt_gate,
@@ -221,7 +228,7 @@ static int open_network(void *context, struct bh_err *err)
 	return network_new(&config, &sandbox->network, err);
 }
 
-int sandbox_start(struct sandbox *sandbox, struct bh_err *err)
+static int start_parts(struct sandbox *sandbox, struct bh_err *err)
 {
 	static const struct step steps[] = {
 		{ "launch the VM", launch },
@@ -230,12 +237,20 @@ int sandbox_start(struct sandbox *sandbox, struct bh_err *err)
 	};
 	bh_guard(&sandbox->parts);
 
-	if (steps_run(steps, check_not_stopping, sandbox, err) < 0)
-		return bh_err_result(err);
+	return steps_run(steps, check_not_stopping, sandbox, err);
+}
+
+int sandbox_start(struct sandbox *sandbox, struct bh_err *err)
+{
+	int result = start_parts(sandbox, err);
+
+	explicit_bzero(sandbox->saving.authority_seed, SANDBOX_SECRET_SIZE);
+	if (result < 0)
+		return result;
 	pthread_mutex_lock(&sandbox->lock);
 	sandbox->started = true;
 	pthread_mutex_unlock(&sandbox->lock);
-	return 0;
+	return sandbox->saving.asleep ? revive_start(sandbox, err) : 0;
 }
 
 int sandbox_await_ready(struct sandbox *sandbox, struct bh_err *err)
@@ -278,6 +293,19 @@ int sandbox_publish(struct sandbox *sandbox, const char *ports, struct bh_err *e
 	return network_publish(sandbox->network, &parsed, err);
 }
 
+int sandbox_follow_clock(struct sandbox *sandbox, struct host_time set_at, struct bh_err *err)
+{
+	bh_guard(&sandbox->parts);
+	struct clock_sync *clock = NULL;
+
+	if (sandbox->clock)
+		return 0;
+	if (clock_sync_start(sandbox->agent, set_at, &clock, err) < 0)
+		return bh_err_result(err);
+	sandbox->clock = clock;
+	return 0;
+}
+
 void sandbox_cancel(struct sandbox *sandbox)
 {
 	bh_guard(&sandbox->lock);
@@ -303,6 +331,8 @@ void sandbox_stop(struct sandbox *sandbox)
 {
 	struct container *container;
 
+	if (sandbox->saving.asleep)
+		sandbox_cancel(sandbox);
 	write_back_kill_all(sandbox);
 	sandbox_stop_disk(sandbox);
 	sandbox_cancel(sandbox);

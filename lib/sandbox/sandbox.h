@@ -11,6 +11,8 @@
 #include "protocol/sandbox.pb-c.h"
 #include "settings/settings.h"
 
+#define SANDBOX_SECRET_SIZE 32
+
 struct audit;
 struct container;
 struct sandbox;
@@ -41,6 +43,14 @@ struct sandbox_config {
 	bool systemd_cgroup;
 	bool no_ingress; /* what listens in the guest is not opened on the host's side */
 	const Sandbox__V1__Disk *disk; /* optional: see disk.h */
+
+	/*
+	 * Makes the sandbox savable, if it is set: see snapshot.h. It has SANDBOX_SECRET_SIZE
+	 * random bytes that no snapshot holds. Given the same ones, a restored sandbox's gate has
+	 * the same CA.
+	 */
+	const uint8_t *host_secret;
+	const char *snapshot; /* optional: the machine file to start from, in the disk's folder */
 
 	const Policy__File *extra_policy; /* optional, checked: a layer over the installed ones */
 	const char *extra_origin;	  /* of that layer, for messages */

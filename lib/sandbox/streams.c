@@ -36,6 +36,7 @@ static int assign_ports(struct process *process, const struct process_stdio *std
 	process->stdio.stdout_port = port + 1;
 	process->stdio.stderr_port = port + 2;
 	process->stdio.has_stderr_port = !stdio->terminal && !stdio->joined_output;
+	process->terminal = stdio->terminal;
 	process->suspendable = stdio->suspendable;
 	process->earlier_losses = process->container->reported_losses;
 	return 0;

@@ -6,6 +6,7 @@ store_proto = custom_target(
 
 store_dep = declare_dependency(
   sources: store_proto[1],
-  link_with: static_library('store', 'record.c', 'store.c', store_proto, dependencies: protocol_dep),
+  link_with: static_library('store', 'record.c', 'secret.c',
+    'store.c', store_proto, dependencies: protocol_dep),
   dependencies: protocol_dep,
 )

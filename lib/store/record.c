@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/message.h"
 #include "json/json.h"
 
 #define RECORD_VERSION 1
@@ -25,6 +26,9 @@ static const char *file_at(const Store__Record *record, size_t index)
 	if (index < disk->n_layers)
 		return disk->layers[index];
 	index -= disk->n_layers;
+	if (index < record->n_retained)
+		return record->retained[index];
+	index -= record->n_retained;
 	return record->memory && index < record->memory->n_files ? record->memory->files[index]
 								 : NULL;
 }
@@ -73,6 +77,50 @@ int store_record_load(int dir_fd, Store__Record **out, struct bh_err *err)
 			return bh_refuse(err, EINVAL, "its record names a file outside its folder");
 	*out = bh_take(&record);
 	return 0;
+}
+
+int store_reload(struct store_entry *entry, struct bh_err *err)
+{
+	Store__Record *record = NULL;
+
+	if (store_record_load(entry->fd, &record, err) < 0)
+		return bh_err_result(err);
+	bh_message_free(entry->record);
+	entry->record = record;
+	return 0;
+}
+
+int store_borrow(int fd, struct store_entry **out, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *entry = bh_new(struct store_entry);
+
+	*entry = (struct store_entry){ NULL, STORE_SANDBOX, bh_strdup("the sandbox"), fd };
+	if (store_reload(entry, err) < 0)
+		return bh_err_result(err);
+	*out = bh_take(&entry);
+	return 0;
+}
+
+static void set_names(char ***list, size_t *length, char *const *names, size_t count)
+{
+	while (*length > 0)
+		free((*list)[--*length]);
+	for (size_t i = 0; i < count; i++)
+		bh_strings_add(list, length, names[i]);
+}
+
+void store_set_memory(Store__Record *record, char *const *files, size_t count)
+{
+	bh_message_free(bh_take(&record->memory));
+	if (count == 0)
+		return;
+	record->memory = bh_message_new(&store__memory__descriptor);
+	set_names(&record->memory->files, &record->memory->n_files, files, count);
+}
+
+void store_retain(Store__Record *record, char *const *files, size_t count)
+{
+	set_names(&record->retained, &record->n_retained, files, count);
 }
 
 char *store_new_file_name(const char *prefix)

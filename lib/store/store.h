@@ -12,6 +12,7 @@
 
 #define STORE_NAME_MAX 255
 #define STORE_SANDBOX_NAME_MAX 63 /* it is also the hostname */
+#define STORE_SECRET_SIZE 32
 
 enum store_kind {
 	STORE_IMAGE,
@@ -94,6 +95,21 @@ int store_remove(const struct store *store, enum store_kind kind, const char *na
 
 /* The same for an entry on which the caller has the exclusive lock. */
 int store_remove_locked(struct store_entry *entry, struct bh_err *err);
+
+/* Takes the descriptor of a sandbox's entry, which its holder has sent us with the exclusive lock.
+ */
+int store_borrow(int fd, struct store_entry **out, struct bh_err *err);
+
+/* Reads the record again, after a borrower may have changed it. */
+int store_reload(struct store_entry *entry, struct bh_err *err);
+
+/* Each replaces a list of files in a record. With no files, the record has no memory. */
+void store_set_memory(Store__Record *record, char *const *files, size_t count);
+void store_retain(Store__Record *record, char *const *files, size_t count);
+
+/* Gives random bytes that stay the same for a data folder, and that no entry holds. */
+int store_secret(const struct store *store, uint8_t out[static STORE_SECRET_SIZE],
+		 struct bh_err *err);
 
 /* A name for a file, such as "disk-3f9a...", that no entry has. The caller frees it. */
 char *store_new_file_name(const char *prefix);

@@ -198,6 +198,14 @@ int supervisor_create(int dir_fd, const Sandbox__V1__CreateRequest *request,
 	return lease_process(dir_fd, "Create", request, init, err);
 }
 
+int supervisor_attach(int dir_fd, uint32_t number, struct supervised *out, struct bh_err *err)
+{
+	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;
+
+	request.number = number;
+	return lease_process(dir_fd, "Attach", &request, out, err);
+}
+
 int supervisor_exec(int dir_fd, const Sandbox__V1__ExecRequest *request, struct supervised *out,
 		    struct bh_err *err)
 {

@@ -43,6 +43,7 @@ int supervisor_create(int dir_fd, const Sandbox__V1__CreateRequest *request,
 		      struct supervised *init, struct bh_err *err);
 int supervisor_exec(int dir_fd, const Sandbox__V1__ExecRequest *request, struct supervised *out,
 		    struct bh_err *err);
+int supervisor_attach(int dir_fd, uint32_t number, struct supervised *out, struct bh_err *err);
 
 /* Closes the streams and ends the lease. Suits bh_auto. */
 void supervised_close(struct supervised *process);

@@ -150,6 +150,9 @@ host_memory() {
 		rt exec "$id" sh -c 'cat /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | md5sum' >>drawn
 	done
 	count c1 3
+	spec '.linux.cgroupsPath += "-again"'
+	run -1 rt restore --detach --bundle "$BUNDLE" c5
+	assert_contains "$output" 'another restored container writes to the root'
 	assert_equal "$(sort -u drawn | wc -l)" 8
 }
 

@@ -225,24 +225,49 @@ static int conclude(struct bh_err *err)
 	return session.status;
 }
 
-int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
-	       struct bh_err *err)
+/* Returns the descriptor to read our input from. */
+static int open_session(const struct named_link *link, bool with_terminal, struct bh_err *err)
 {
 	Oci__Process wanted = OCI__PROCESS__INIT;
-	Oci__ConsoleSize size;
-	int input_fd;
 
-	measure_terminal(&size);
 	wanted.terminal = session.has_terminal = with_terminal;
 	session.link = link;
 	session.terminal = TERMINAL_NONE;
-	command.terminal = with_terminal ? &size : NULL;
-	input_fd = terminal_open_input(&session.terminal, &wanted, false, err);
 	signal(SIGPIPE, SIG_IGN);
-	if (input_fd < 0 || named_exec(link, &command, &session.process, err) < 0 ||
-	    catch_signals(err) < 0 || start_threads(input_fd, err) < 0)
+	return terminal_open_input(&session.terminal, &wanted, false, err);
+}
+
+static int run_session(int input_fd, bool has_timeout, struct bh_err *err)
+{
+	if (catch_signals(err) < 0 || start_threads(input_fd, err) < 0)
 		return bh_err_result(err);
-	relay(command.timeout_ms > 0);
+	relay(has_timeout);
 	terminal_release(&session.terminal);
 	return conclude(err);
+}
+
+int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
+	       struct bh_err *err)
+{
+	int input_fd = open_session(link, with_terminal, err);
+	Oci__ConsoleSize size;
+
+	measure_terminal(&size);
+	command.terminal = with_terminal ? &size : NULL;
+	if (input_fd < 0 || named_exec(link, &command, &session.process, err) < 0)
+		return bh_err_result(err);
+	return run_session(input_fd, command.timeout_ms > 0, err);
+}
+
+int attach_again(const struct named_link *link, struct bh_err *err)
+{
+	bool with_terminal = false;
+	uint32_t number = 0;
+	int input_fd = named_find_detached(link, &number, &with_terminal, err)
+			       ?: open_session(link, with_terminal, err);
+
+	if (input_fd < 0 || supervisor_attach(link->dir_fd, number, &session.process, err) < 0)
+		return bh_err_result(err);
+	resize();
+	return run_session(input_fd, true, err);
 }

@@ -6,3 +6,6 @@
 /* Runs the command until it has exited and its output is written. Returns its status. */
 int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
 	       struct bh_err *err);
+
+/* Does the same for the command that named_find_detached gives. */
+int attach_again(const struct named_link *link, struct bh_err *err);

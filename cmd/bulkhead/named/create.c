@@ -9,6 +9,7 @@ struct create_args {
 	struct access_args access;
 	const char *image, *disk, *user, *workdir;
 	struct cli_list labels, publish;
+	bool disk_only;
 };
 
 static int add_label(Store__Sandbox *sandbox, const char *text, struct bh_err *err)
@@ -70,7 +71,8 @@ static int create_run(const struct cli_call *call, struct bh_err *err)
 	bh_auto(bh_message_freep) Store__Defaults *overrides =
 		bh_message_new(&store__defaults__descriptor);
 	bh_auto(data_close) struct data data = { 0 };
-	struct named_config config = { call->operands[0], args->image, 0, sandbox, overrides };
+	struct named_config config = { call->operands[0], args->image, 0,
+				       sandbox,		  overrides,   args->disk_only };
 
 	if (!args->image)
 		return bh_refuse(err, EINVAL,
@@ -91,6 +93,8 @@ static const struct cli_option create_options[] = {
 		   "what it starts from (required)"),
 	CLI_STRING("disk", 0, struct create_args, disk, "SIZE",
 		   "the size of its disk (default: 16g)"),
+	CLI_FLAG("disk-only", 0, struct create_args, disk_only,
+		 "take a snapshot's files, and not its processes"),
 	CLI_LIST("label", 'l', struct create_args, labels, "KEY=VALUE", "a note that list shows"),
 	CLI_LIST("publish", 'p', struct create_args, publish, "[HOST_PORT:]PORT",
 		 "open one of its TCP ports on the host's loopback"),

@@ -124,3 +124,26 @@ const struct cli_command cmd_sandbox_exec = {
 	.command_operand = 2,
 	.run = exec_run,
 };
+
+static int attach_again_run(const struct cli_call *call, struct bh_err *err)
+{
+	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
+	bh_auto(data_close) struct data data = { 0 };
+
+	if (data_open(call->globals, &data, err) < 0 ||
+	    named_connect(&data.host, call->operands[0], &link, err) < 0)
+		return bh_err_result(err);
+	return attach_again(&link, err);
+}
+
+const struct cli_command cmd_sandbox_attach = {
+	.name = "sandbox attach",
+	.operands = "NAME",
+	.summary = "return to the latest command that a pause cut off",
+	.min_operands = 1,
+	.max_operands = 1,
+	.usage_status = SHELL_STATUS_OWN_FAILURE,
+	.failure_status = SHELL_STATUS_OWN_FAILURE,
+	.own_wording = true,
+	.run = attach_again_run,
+};

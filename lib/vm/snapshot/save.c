@@ -201,6 +201,14 @@ static int map_new_layer(struct saving *saving, struct bh_err *err)
 	return 0;
 }
 
+bool vm_snapshot_retains(const struct vm *vm, const char *file)
+{
+	for (size_t i = 0; i < vm->layers.count; i++)
+		if (bh_streq(vm->layers.items[i].about->file, file))
+			return true;
+	return false;
+}
+
 static void saving_free(struct saving *saving)
 {
 	bh_buf_free(&saving->state);

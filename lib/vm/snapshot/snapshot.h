@@ -31,6 +31,9 @@ void vm_snapshot_files_free(struct vm_snapshot_files *files);
 int vm_snapshot_save(struct vm *vm, int dir_fd, const struct bh_buf *owner,
 		     struct vm_snapshot_files *out, struct bh_err *err);
 
+/* Says whether a file is a layer that the VM's next snapshot can share, if it still has a name. */
+bool vm_snapshot_retains(const struct vm *vm, const char *file);
+
 struct vm_layer {
 	Snapshot__Layer *about;
 	int fd;

@@ -202,8 +202,8 @@ static void a_connection_for_a_process_that_never_ran_is_closed(void **unused)
 	assert_delivers_then_ends(rig.host_fd, "", 0);
 }
 
-/* Loses the connection as a restored guest does. Returns the stream's offset, or -1 if it ended. */
-static int64_t restore(struct rig *rig)
+/* Loses the connection as a restored guest does. Returns whether the stream waits for another. */
+static bool restore(struct rig *rig)
 {
 	bh_auto(bh_message_freep) Agent__Attachment *reply =
 		bh_message_new(&agent__attachment__descriptor);
@@ -213,10 +213,10 @@ static int64_t restore(struct rig *rig)
 	streams_detach(reply);
 	streams_hold(false);
 	settle();
-	for (size_t i = 0; i < reply->n_streams; i++)
-		if (reply->streams[i]->port == rig->port)
-			return (int64_t)reply->streams[i]->offset;
-	return -1;
+	for (size_t i = 0; i < reply->n_ports; i++)
+		if (reply->ports[i] == rig->port)
+			return true;
+	return false;
 }
 
 static void output_waits_while_it_is_held_and_then_goes_on(void **unused)
@@ -243,10 +243,30 @@ static void output_goes_on_from_its_offset_on_a_new_connection(void **unused)
 	fill(rig.process_fd, &sent);
 	streams_hold(true);
 	assert_int_equal(ioctl(rig.host_fd, FIONREAD, &carried), 0);
-	assert_int_equal(restore(&rig), carried);
+	assert_true(restore(&rig));
 	bh_closep(&rig.process_fd);
 	connect_host(&rig);
 	assert_delivers_then_ends(rig.host_fd, sent.data + carried, sent.size - carried);
+}
+
+static void detached_output_never_blocks_and_says_what_it_dropped(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_OUTPUT);
+	static const char notice[] = "[bulkhead: earlier output was dropped";
+	char bytes[4 * BH_KIB] = "";
+
+	connect_host(&rig);
+	streams_hold(true);
+	assert_true(restore(&rig));
+	for (int i = 0; i < 100; i++) {
+		assert_int_equal(write(rig.process_fd, bytes, sizeof(bytes)), sizeof(bytes));
+		if (i % 8 == 7)
+			settle();
+	}
+	connect_host(&rig);
+	settle();
+	assert_true(read(rig.host_fd, bytes, sizeof(bytes)) > 0);
+	assert_memory_equal(bytes, notice, strlen(notice));
 }
 
 static void input_neither_ends_nor_loses_a_byte_with_its_connection(void **unused)
@@ -256,7 +276,7 @@ static void input_neither_ends_nor_loses_a_byte_with_its_connection(void **unuse
 	connect_host(&rig);
 	streams_hold(true);
 	assert_int_equal(write(rig.host_fd, "old", 3), 3);
-	assert_int_equal(restore(&rig), 3);
+	assert_true(restore(&rig));
 	connect_host(&rig);
 	assert_int_equal(write(rig.host_fd, "new", 3), 3);
 	shutdown(rig.host_fd, SHUT_WR);
@@ -271,7 +291,7 @@ static void input_that_had_ended_before_the_hold_still_ends(void **unused)
 	assert_int_equal(write(rig.host_fd, "all", 3), 3);
 	shutdown(rig.host_fd, SHUT_WR);
 	streams_hold(true);
-	assert_int_equal(restore(&rig), -1);
+	assert_false(restore(&rig));
 	assert_delivers_then_ends(rig.process_fd, "all", 3);
 }
 
@@ -290,6 +310,7 @@ int main(void)
 		cmocka_unit_test(a_connection_for_a_process_that_never_ran_is_closed),
 		cmocka_unit_test(output_waits_while_it_is_held_and_then_goes_on),
 		cmocka_unit_test(output_goes_on_from_its_offset_on_a_new_connection),
+		cmocka_unit_test(detached_output_never_blocks_and_says_what_it_dropped),
 		cmocka_unit_test(input_neither_ends_nor_loses_a_byte_with_its_connection),
 		cmocka_unit_test(input_that_had_ended_before_the_hold_still_ends),
 	};

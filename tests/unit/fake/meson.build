@@ -8,6 +8,7 @@ fake_dep = declare_dependency(
     'job.c',
     'process.c',
     'script.c',
+    'snapshot.c',
     'time.c',
     'vm.c',
     dependencies: fake_uses,
