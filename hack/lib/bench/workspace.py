@@ -16,10 +16,10 @@ FILES = 5000
 MODIFIED_S = 1_700_000_000
 
 
-def make_tree(tree: Path) -> None:
-    """Five folders of 50 folders of 20 files, of 4 KiB on average."""
+def make_tree(tree: Path, files: int = FILES) -> None:
+    """For each 1,000 files, a folder of 50 folders of 20 files, of 4 KiB on average."""
     sizes = random.Random(1)
-    for number in range(FILES):
+    for number in range(files):
         path = tree / f"{number // 1000}/{number // 20}/{number}.c"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(sizes.randbytes(int(sizes.expovariate(1 / 4096))))
