@@ -172,7 +172,8 @@ static void kill_containers(void)
 	struct bh_err ignored;
 
 	bh_write_setting(AT_FDCWD, GROUP_PARENT "/cgroup.kill", "1", &ignored);
-	while (pread(fd, events, sizeof(events) - 1, 0) > 0 && bh_keyed_number(events, "populated") &&
+	while (pread(fd, events, sizeof(events) - 1, 0) > 0 &&
+	       bh_keyed_number(events, "populated") &&
 	       bh_wait_fd(fd, POLLPRI, bh_left_ms(deadline_ms)) > 0)
 		continue;
 }

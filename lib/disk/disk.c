@@ -145,7 +145,7 @@ int disk_read(struct disk *disk, uint64_t offset, struct iov_span *out, struct b
 	if (check_range(disk, offset, out->size, err) < 0)
 		return bh_err_result(err);
 	while (out->size > 0) {
-		struct extent extent;
+		struct extent extent = { 0 };
 
 		if (locate(disk, offset, out->size, &extent, err) < 0)
 			return bh_err_result(err);
@@ -178,7 +178,7 @@ static int copy_up(struct disk *disk, uint64_t offset, struct bh_err *err)
 {
 	uint8_t data[LAYER_BLOCK_BYTES];
 	struct iov_span span = { &(struct iovec){ data, sizeof(data) }, 1, sizeof(data) };
-	struct extent extent;
+	struct extent extent = { 0 };
 
 	if (locate(disk, offset, sizeof(data), &extent, err) < 0)
 		return bh_err_result(err);

@@ -98,9 +98,9 @@ int main(int argc, char **argv)
 	if (argc < 5)
 		return 2;
 	disk.folder = argv[1];
+	dir_fd = open(argv[1], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	size_bytes = strtoull(argv[2], NULL, 10) * BH_MIB;
 	result = oci_spec_load(open(argv[3], O_PATH | O_CLOEXEC), &spec, &err);
-	dir_fd = open(disk.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	for (int i = 4; i < argc && result == 0; i++)
 		result = add_layer(argv[i]);
 	if (result == 0)
