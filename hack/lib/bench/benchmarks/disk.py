@@ -15,9 +15,10 @@ from bench.workspace import make_tree
 UNPACK = "mkdir out && tar -xf /source.tar -C out"
 READ_AND_REMOVE = "find out -type f | xargs cat && rm -r out"
 SETTLE = "sync -f /"
-SYNCED_WRITES = """python3 -c 'import os
-fd = os.open("/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-for _ in range(100): os.write(fd, bytes(4096)); os.fsync(fd)'"""
+SYNCED_WRITES = (
+    "python3 -c 'import os; fd = os.open(\"/log\", os.O_WRONLY | os.O_CREAT | os.O_TRUNC); "
+    "[(os.write(fd, bytes(4096)), os.fsync(fd)) for _ in range(100)]'"
+)
 
 # Each is a title and what is timed. Unlike the files, these wait for the host's storage.
 SYNCED_WORK = [
