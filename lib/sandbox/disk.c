@@ -1,6 +1,9 @@
 #include "sandbox/disk.h"
 
+#include <fcntl.h>
+
 #include "base/log.h"
+#include "disk/stack.h"
 #include "sandbox/internal.h"
 
 int sandbox_check_disk(struct sandbox *sandbox, struct bh_err *err)
@@ -26,11 +29,23 @@ int sandbox_set_disk(struct sandbox *sandbox, const Sandbox__V1__Disk *layers, s
 	return sandbox_check_disk(sandbox, err) ?: lend(sandbox, layers, err);
 }
 
+/* A fork skips this, since it takes longer the more the disk holds. */
+static int check_layers(const Sandbox__V1__Disk *layers, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = open(layers->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return bh_fail(err, errno, "open %s", layers->folder);
+	return disk_stack_check(&(struct disk_stack){ fd, layers->layers, layers->n_layers }, err);
+}
+
 int sandbox_mount_disk(struct sandbox *sandbox, struct bh_err *err)
 {
 	bh_guard(&sandbox->disk.lock);
+	const Sandbox__V1__Disk *layers = sandbox->disk.first_layers;
 
-	if (!sandbox->disk.plugged && lend(sandbox, sandbox->disk.first_layers, err) < 0)
+	if (!sandbox->disk.plugged &&
+	    (check_layers(layers, err) < 0 || lend(sandbox, layers, err) < 0))
 		return bh_err_result(err);
 	return agent_mount_disk(sandbox->agent, err);
 }

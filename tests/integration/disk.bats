@@ -73,7 +73,7 @@ mib_of() {
 	assert_equal "$(cksum <disk/base)" "$base_sum"
 }
 
-@test "what was synced survives a kill of the VM, and a truncated layer is refused" {
+@test "what was synced survives a kill of the VM, and a damaged layer is refused" {
 	shell 'echo synced >/file; sync; echo ready; while :; do cp -r /bin /copy; rm -r /copy; done'
 	on_disk 256 top >out 2>&1 &
 	await grep -q ready out
@@ -84,9 +84,9 @@ mib_of() {
 	run -0 --separate-stderr on_disk 256 top
 	assert_equal "$output" synced
 
-	truncate -s -1 disk/top
+	dd if=/dev/zero of=disk/top bs=512 seek=8 count=1 conv=notrunc status=none
 	run -125 on_disk 256 top
-	assert_contains "$output" 'layer 1 of the disk: it is truncated'
+	assert_contains "$output" 'layer 1 of the disk: its map is damaged'
 }
 
 # bats test_tags=kvm
