@@ -27,14 +27,16 @@ PROBE='exec 2>/dev/null
 	done'
 
 binds() {
-	local flag
+	local flag options=(rprivate rw)
+	# runc 1.3 drops every flag of the host's for `rw`, where 1.1 and bulkhead keep them.
+	[[ $RUNTIME != runc ]] || options=(rprivate)
 	bundle
 	mount --bind "$ROOTFS" "$ROOTFS"
 	mount -o remount,bind,nosuid "$ROOTFS"
 	host_mount "$ROOTFS/own" noexec
 	for flag in ro nosuid noexec nosymfollow; do
 		host_mount $flag $flag
-		bind_mount $flag /$flag rprivate rw
+		bind_mount $flag /$flag "${options[@]}"
 	done
 	host_mount noexec/inner nosymfollow
 	host_mount noexec/inner/inner noexec
