@@ -206,6 +206,10 @@ static int start_if_complete(struct vhost_user *back_end, struct bh_err *err)
 		};
 	}
 	back_end->paused = false;
+	/* An interrupt that the guest had yet to take is lost if QEMU's device has been replaced.
+	 */
+	for (unsigned i = 0; i < back_end->ring_count && queues[i].resumed; i++)
+		interrupt(&back_end->rings[i]);
 	return virtio_device_start(back_end->device, back_end->features, queues, err);
 }
 

@@ -65,6 +65,22 @@ static void a_device_runs_from_its_last_kick_until_a_ring_is_taken_back(void **u
 	assert_true(front.device->active);
 }
 
+static void a_device_that_was_paused_repeats_its_last_interrupt(void **unused)
+{
+	bh_auto(bh_closep) int call_fd = eventfd(0, EFD_NONBLOCK);
+	struct bh_err err;
+	eventfd_t calls;
+
+	front_end_send_number(&front, VHOST_USER_SET_VRING_CALL, 1, call_fd);
+	front_end_start(&front);
+	assert_int_equal(vhost_user_pause(front.back_end, &err), 0);
+	front_end_send_number(&front, VHOST_USER_GET_VRING_BASE, 1, -1);
+	take_reply(VHOST_USER_GET_VRING_BASE);
+	assert_int_equal(eventfd_read(call_fd, &calls), -1);
+	front_end_start(&front);
+	assert_int_equal(eventfd_read(call_fd, &calls), 0);
+}
+
 static void memory_under_a_running_device_can_grow_but_not_move(void **unused)
 {
 	front_end_start(&front);
@@ -167,6 +183,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		front_test(a_message_may_arrive_a_byte_at_a_time),
 		front_test(a_device_runs_from_its_last_kick_until_a_ring_is_taken_back),
+		front_test(a_device_that_was_paused_repeats_its_last_interrupt),
 		front_test(memory_under_a_running_device_can_grow_but_not_move),
 		front_test(a_region_must_lie_within_its_file),
 		front_test(a_message_that_makes_no_sense_ends_the_connection),
