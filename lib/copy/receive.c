@@ -88,15 +88,36 @@ static int write_content(struct receiver *r, int fd, struct bh_err *err)
 	return size;
 }
 
+/* Makes a file with no name, so that a kill leaves nothing behind. Not every file system can. */
+static int open_unnamed(int dir_fd)
+{
+	if (access("/proc/self/fd", X_OK) < 0)
+		return -1;
+	return openat(dir_fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
+}
+
+static int name_draft(const struct receiver *r, int fd, int dir_fd, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = bh_format("/proc/self/fd/%d", fd);
+
+	if (linkat(AT_FDCWD, path, dir_fd, r->draft, AT_SYMLINK_FOLLOW) < 0)
+		return bh_fail(err, errno, "create");
+	return 0;
+}
+
 static int draft_file(struct receiver *r, int dir_fd, const struct copy_header *header,
 		      struct bh_err *err)
 {
-	bh_auto(bh_closep) int fd =
-		openat(dir_fd, r->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	bh_auto(bh_closep) int fd = open_unnamed(dir_fd);
+	bool is_unnamed = fd >= 0;
 
+	if (!is_unnamed)
+		fd = openat(dir_fd, r->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return bh_fail(err, errno, "create");
-	return write_content(r, fd, err) ?: set_attributes(r, fd, header, err);
+	if (write_content(r, fd, err) < 0 || (is_unnamed && name_draft(r, fd, dir_fd, err) < 0))
+		return bh_err_result(err);
+	return set_attributes(r, fd, header, err);
 }
 
 static int draft_symlink(struct receiver *r, int dir_fd, struct bh_err *err)
@@ -144,12 +165,24 @@ static int receive_folder(struct receiver *r, int dir_fd, const char *name,
 	return is_new ? set_attributes(r, fd, header, err) : 0;
 }
 
+/* Whoever names /dev/null or /dev/stdout as the destination does not mean to have it replaced. */
+static int check_replaceable(int dir_fd, const char *name, unsigned depth, struct bh_err *err)
+{
+	struct stat old;
+
+	if (fstatat(dir_fd, name, &old, AT_SYMLINK_NOFOLLOW) < 0 || S_ISREG(old.st_mode) ||
+	    S_ISDIR(old.st_mode) || (S_ISLNK(old.st_mode) && depth > 0))
+		return 0;
+	return bh_refuse(err, EEXIST, "it is %s: remove it, or copy to another name",
+			 S_ISLNK(old.st_mode) ? "a symlink" : "a device, a socket or a pipe");
+}
+
 static int receive_entry(struct receiver *r, int dir_fd, const char *name,
 			 const struct copy_header *header, unsigned depth, struct bh_err *err)
 {
 	int result;
 
-	if (charge(r, BLOCK_BYTES, err) < 0)
+	if (charge(r, BLOCK_BYTES, err) < 0 || check_replaceable(dir_fd, name, depth, err) < 0)
 		return bh_err_result(err);
 	if (header->type == COPY_FOLDER && depth < COPY_DEPTH_MAX)
 		return receive_folder(r, dir_fd, name, header, depth, err);

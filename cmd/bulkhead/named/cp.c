@@ -32,6 +32,10 @@ static int cp_run(const struct cli_call *call, struct bh_err *err)
 		return bh_refuse(
 			err, EINVAL,
 			"one path must be NAME:PATH, and the other the host's; start that with ./ if it has a colon");
+	if (bh_streq(outside, "-"))
+		return bh_refuse(
+			err, EINVAL,
+			"cp takes no stream: use exec with cat or tar, or ./- for a file of that name");
 	name = bh_format("%.*s", (int)(colon - operand), operand);
 	inside = colon[1] ? colon + 1 : ".";
 	if (data_open(call->globals, &data, err) < 0 ||

@@ -1,8 +1,11 @@
 #include "unit.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -138,6 +141,30 @@ static void a_copy_that_is_cut_short_keeps_the_old_file(void **unused)
 	assert_shell("grep -q old file; test $(ls -A) = file");
 }
 
+static void a_receiver_that_is_killed_leaves_nothing(void **unused)
+{
+	int status;
+
+	put_file("");
+	if (fork() == 0) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+		setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1, 1 });
+		signal(SIGXFSZ, SIG_DFL);
+		_exit(receive("file", "file"));
+	}
+	wait(&status);
+	assert_int_equal(WTERMSIG(status), SIGXFSZ);
+	assert_shell("test -z \"$(ls -A)\"");
+}
+
+static void a_pipe_or_a_symlink_at_the_destination_is_not_replaced(void **unused)
+{
+	assert_shell("echo new >file; echo old >old; mkfifo pipe; ln -s old link");
+	assert_int_equal(copy("file", "pipe"), -EEXIST);
+	assert_int_equal(copy("file", "link"), -EEXIST);
+	assert_shell("test -p pipe; test -L link; grep -q old old");
+}
+
 static void endless_files_and_folders_are_refused(void **unused)
 {
 	put_header(COPY_FOLDER, "");
@@ -159,6 +186,8 @@ int main(void)
 		TEST(no_name_leads_out),
 		TEST(no_link_is_written_through),
 		TEST(a_copy_that_is_cut_short_keeps_the_old_file),
+		TEST(a_receiver_that_is_killed_leaves_nothing),
+		TEST(a_pipe_or_a_symlink_at_the_destination_is_not_replaced),
 		TEST(endless_files_and_folders_are_refused),
 	};
 
