@@ -54,6 +54,12 @@ static int handle_stop(struct ttrpc_call *call, const void *unused, struct bh_er
 	return 0;
 }
 
+static int handle_discard(struct ttrpc_call *call, const void *unused, struct bh_err *err)
+{
+	sandbox_abandon_disk(sandbox_of(call));
+	return handle_stop(call, NULL, err);
+}
+
 static Sandbox__V1__DetachedExec *describe_detached(struct process *process)
 {
 	Sandbox__V1__DetachedExec *exec = bh_message_new(&sandbox__v1__detached_exec__descriptor);
@@ -407,6 +413,7 @@ const struct ttrpc_service sandbox_service = {
 			{ "Start", handle_start },
 			{ "Detach", handle_detach },
 			{ "Stop", handle_stop },
+			{ "Discard", handle_discard },
 			{ "Describe", handle_describe },
 			{ "SetDisk", handle_set_disk },
 			{ "MeasureDisk", handle_measure_disk },

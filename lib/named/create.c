@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/buffer.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "disk/stack.h"
@@ -118,6 +119,43 @@ static int fill_draft(const struct named_host *host, const struct named_config *
 	return image->record->memory && !config->disk_only ? take_memory(draft, image, err) : 0;
 }
 
+static int check_text(const char *text, struct bh_err *err)
+{
+	for (const char *c = text; c && *c; c += bh_utf8_size(c)) {
+		if (bh_utf8_size(c) == 0) {
+			bh_err_set(err, EILSEQ, false,
+				   "\"%s\" is not UTF-8, so the sandbox's record cannot keep it",
+				   text);
+			bh_defang(err->text);
+			return bh_blame_caller(err);
+		}
+	}
+	return 0;
+}
+
+/* A record is JSON, which would change other bytes. A later start would then get other paths. */
+static int check_texts(const ProtobufCMessage *message, struct bh_err *err)
+{
+	for (unsigned i = 0; message && i < message->descriptor->n_fields; i++) {
+		const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+		void *const *values = (void *const *)((const char *)message + field->offset);
+		size_t count = 1;
+
+		if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
+			continue;
+		if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+			count = *(const size_t *)((const char *)message + field->quantifier_offset);
+			values = *values;
+		}
+		for (size_t k = 0; k < count; k++)
+			if ((field->type == PROTOBUF_C_TYPE_STRING
+				     ? check_text(values[k], err)
+				     : check_texts(values[k], err)) < 0)
+				return bh_err_result(err);
+	}
+	return 0;
+}
+
 int named_commit_and_start(const struct named_host *host, struct store_entry *draft,
 			   struct bh_err *err)
 {
@@ -141,7 +179,8 @@ int named_create(const struct named_host *host, const struct named_config *confi
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
 
 	if (store_draft(host->store, STORE_SANDBOX, config->name, &sandbox, err) < 0 ||
-	    fill_draft(host, config, sandbox, err) < 0)
+	    fill_draft(host, config, sandbox, err) < 0 ||
+	    check_texts(&sandbox->record->base, err) < 0)
 		return bh_err_result(err);
 	return named_commit_and_start(host, sandbox, err);
 }

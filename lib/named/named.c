@@ -1,6 +1,7 @@
 /* A named sandbox that exists: its state, its rules, and its end. */
 #include "named/named.h"
 
+#include <fcntl.h>
 #include <signal.h>
 
 #include "base/log.h"
@@ -94,18 +95,30 @@ void named_link_close(struct named_link *link)
 	bh_message_free(bh_take(&link->record));
 }
 
-int named_save_egress(struct store_entry *sandbox, struct bh_err *err)
+static int apply_egress(const struct store_entry *sandbox, struct bh_err *err)
 {
-	const Policy__File *rules = sandbox->record->sandbox->policy;
 	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
-	int result;
+	int result = dir_fd < 0 ? -ESRCH
+				: supervisor_call_sandbox(dir_fd, "SetEgress",
+							  sandbox->record->sandbox->policy, NULL,
+							  NULL, err);
 
-	if (policy_file_check(rules, POLICY__ROLE__COMMAND_LINE, NULL, err) < 0 ||
-	    store_save(sandbox, err) < 0)
-		return bh_err_result(err);
-	result = dir_fd < 0 ? -ESRCH
-			    : supervisor_call_sandbox(dir_fd, "SetEgress", rules, NULL, NULL, err);
 	return result == -ESRCH ? 0 : result;
+}
+
+/* The order ensures that a failure or a kill leaves nothing open that the record does not show. */
+int named_save_egress(struct store_entry *sandbox, bool narrower, struct bh_err *err)
+{
+	if (policy_file_check(sandbox->record->sandbox->policy, POLICY__ROLE__COMMAND_LINE, NULL,
+			      err) < 0)
+		return bh_err_result(err);
+	if (!narrower)
+		return store_save(sandbox, err) ?: apply_egress(sandbox, err);
+	if (apply_egress(sandbox, err) < 0)
+		return bh_err_result(err);
+	if (store_save(sandbox, err) < 0)
+		return bh_wrap(err, "the next start will have the old rules");
+	return 0;
 }
 
 /* The sandbox stops by itself when its init exits, which that does after the last process. */
@@ -158,15 +171,30 @@ void named_trim_disk(const struct store_entry *sandbox)
 		bh_warn("free the space of %s's deleted files: %s", sandbox->name, err.text);
 }
 
+static bool is_disk_unsynced(const struct store_entry *sandbox)
+{
+	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
+
+	return faccessat(dir_fd, SANDBOX_DISK_UNSYNCED, F_OK, 0) == 0;
+}
+
 int named_stop(const struct named_host *host, const char *name, int grace_ms, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+	bool was_running;
 
 	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
 		return bh_err_result(err);
+	was_running = named_state(sandbox) == NAMED_RUNNING;
 	if (named_stop_locked(sandbox, grace_ms, err) < 0)
 		return bh_wrap(err, "stop %s", name);
 	named_trim_disk(sandbox);
+	if (was_running && is_disk_unsynced(sandbox))
+		return bh_refuse(
+			err, EIO,
+			"%s has stopped, but could not write its disk out, so what was not "
+			"synced may be lost: check that %s has space",
+			name, host->store->path);
 	return 0;
 }
 
@@ -174,12 +202,15 @@ int named_remove(const struct named_host *host, const char *name, struct bh_err 
 {
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
 	bh_auto(bh_closep) int dir_fd = -1, pidfd = -1;
+	struct bh_err ignored; /* the stop that follows ends it anyway */
 
 	if (store_lock(host->store, STORE_SANDBOX, name, &sandbox, err) < 0)
 		return bh_err_result(err);
+	dir_fd = store_open_run_folder(sandbox);
+	if (dir_fd >= 0)
+		supervisor_ask(dir_fd, "Discard", NULL, QUESTION_TIMEOUT_MS, NULL, &ignored);
 	/* A stop that was not clean is no loss now, if the sandbox has ended. */
 	if (named_end_processes(sandbox, 0, err) < 0) {
-		dir_fd = store_open_run_folder(sandbox);
 		pidfd = find_supervisor(dir_fd);
 		if (pidfd >= 0)
 			return bh_wrap(err, "remove %s", name);

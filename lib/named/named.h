@@ -78,8 +78,9 @@ bool named_measure_memory(const struct store_entry *sandbox, uint64_t *bytes);
 /*
  * Saves the allow, allow_private and deny of the entry's policy, which the caller has changed under
  * the exclusive lock, and applies them if it runs. Connections that they no longer allow are cut.
+ * narrower says that the change takes rules away.
  */
-int named_save_egress(struct store_entry *sandbox, struct bh_err *err);
+int named_save_egress(struct store_entry *sandbox, bool narrower, struct bh_err *err);
 
 /* The way to a running sandbox. It holds no lock. */
 struct named_link {

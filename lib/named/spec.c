@@ -47,7 +47,7 @@ static int check_source(const Oci__Mount *mount, struct bh_err *err)
 	bh_auto(bh_freep) char *real = realpath(mount->source, NULL);
 
 	if (!real)
-		return bh_fail(err, errno, "the mount of %s", mount->source);
+		return bh_fail(err, errno, "put back %s, which it mounts", mount->source);
 	if (!bh_streq(real, mount->source))
 		return bh_refuse(
 			err, EPERM,

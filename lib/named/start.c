@@ -1,5 +1,6 @@
 /* Starting a named sandbox from its disk, and from its memory if it has that. */
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -9,7 +10,11 @@
 #include "named/named.h"
 #include "named/snapshot.h"
 #include "named/spec.h"
+#include "sandbox/record.h"
 #include "supervisor/client.h"
+
+/* The space is set aside, since one of them says that the host has none left. */
+#define NOTICES_RESERVED_BYTES (32 * BH_KIB)
 
 struct launch {
 	const struct named_host *host;
@@ -38,8 +43,10 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	Sandbox__V1__Config config = SANDBOX__V1__CONFIG__INIT;
 	Sandbox__V1__Disk disk = SANDBOX__V1__DISK__INIT;
 
-	if (!folder || notice_fd < 0)
+	if (!folder || notice_fd < 0 ||
+	    mknodat(launch->dir_fd, SANDBOX_DISK_UNSYNCED, S_IFREG | 0600, 0) < 0)
 		return bh_fail(err, errno, "prepare %s", launch->dir);
+	fallocate(notice_fd, FALLOC_FL_KEEP_SIZE, 0, NOTICES_RESERVED_BYTES);
 	disk.folder = folder;
 	disk.layers = record->disk->layers;
 	disk.n_layers = record->disk->n_layers;

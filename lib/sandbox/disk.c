@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "disk/stack.h"
 #include "sandbox/internal.h"
+#include "sandbox/record.h"
 
 int sandbox_check_disk(struct sandbox *sandbox, struct bh_err *err)
 {
@@ -67,6 +68,13 @@ static void stop_disk(struct sandbox *sandbox)
 	sandbox->disk.stopped = true;
 	if (agent_stop_disk(sandbox->agent, &err) < 0)
 		bh_warn("the disk may lack what was not synced: %s", err.text);
+	else
+		unlinkat(sandbox->dir_fd, SANDBOX_DISK_UNSYNCED, 0);
+}
+
+void sandbox_abandon_disk(struct sandbox *sandbox)
+{
+	sandbox->disk.plugged = false;
 }
 
 void sandbox_stop_disk(struct sandbox *sandbox)

@@ -16,3 +16,6 @@ int sandbox_set_disk(struct sandbox *sandbox, const Sandbox__V1__Disk *layers, s
 
 /* Asks the guest how full the file system is. The caller frees *out with bh_message_free. */
 int sandbox_measure_disk(struct sandbox *sandbox, Disk__Usage **out, struct bh_err *err);
+
+/* Has the next sandbox_stop end the guest without writing its disk out. */
+void sandbox_abandon_disk(struct sandbox *sandbox);

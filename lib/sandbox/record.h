@@ -30,6 +30,12 @@ int sandbox_record_clean(int dir_fd, const State__Sandbox *record, struct bh_err
 /* Loads the folder's record, if it has one, and does both. A loss is logged. */
 int sandbox_record_destroy(int dir_fd, struct bh_err *err);
 
+/*
+ * A file that a caller may put in the folder, and that the sandbox removes once it has written its
+ * disk out. Reporting a failure so takes no space, which may be what the host lacks.
+ */
+#define SANDBOX_DISK_UNSYNCED "disk-unsynced"
+
 /* How long a kill may spend on writing back the pages of shared mappings. */
 #define SANDBOX_WRITE_BACK_MS 30000
 

@@ -52,6 +52,35 @@ teardown() {
 	kill $!
 }
 
+@test "stop fails if the disk was not written out" {
+	sandbox create box --image busybox --disk 64m
+	mkfifo out
+	inside box 'trap "echo asked" TERM; trap "" HUP; echo ready; while :; do sleep 1 || true; done' >out 2>/dev/null &
+	exec {said}<out
+	read -ru "$said"
+	sandbox stop box --timeout 5m 2>said &
+	read -ru "$said"
+	kill -KILL "$(supervisor_of box)"
+	refute -1 wait $!
+	assert_contains "$(<said)" 'what was not synced may be lost'
+	sandbox stop box
+}
+
+@test "on a full host, exec says why it waits, a rule can be taken away, and remove needs no space" {
+	mount -t tmpfs -o size=16m,mode=700 small "$DATA"
+	pull_fixture busybox
+	sandbox create box --image busybox --disk 64m --allow open.test
+	refute cp /dev/zero "$DATA/filler"
+	inside box 'dd if=/dev/urandom of=/more bs=64k count=16 conv=fsync' 2>said &
+	await grep -q 'no space left' said
+	run -1 sandbox allow box --remove open.test
+	assert_contains "$output" 'the next start will have the old rules'
+	run -0 sandbox remove box
+	assert_equal "$output" ''
+	wait $! || true
+	umount "$DATA"
+}
+
 @test "a sandbox with a secret gets the gate's certificate and a placeholder, and no record has the secret" {
 	echo '{"version": 1, "allow": ["api.test"],
 		"secrets": [{"host": "api.test", "header": "X-Key", "from_env": "KEY", "placeholder_env": "KEY"}]}' >policy.json
@@ -74,6 +103,8 @@ teardown() {
 		box --image busybox --disk 1m
 		--publish: "http" is not
 		box --image busybox --publish http
+		"caf?" is not UTF-8
+		box --image busybox --protect $(printf 'caf\377')
 		has the files of every image
 		box --image busybox --mount $DATA/images
 	END

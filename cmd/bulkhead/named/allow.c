@@ -51,6 +51,7 @@ static int allow_run(const struct cli_call *call, struct bh_err *err)
 	const struct allow_args *args = call->args;
 	bh_auto(data_close) struct data data = { 0 };
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+	bool narrower = args->remove || (call->operand_count == 1 && !args->allow_private.on);
 	Policy__File *policy;
 
 	if (data_open(call->globals, &data, err) < 0 ||
@@ -70,7 +71,7 @@ static int allow_run(const struct cli_call *call, struct bh_err *err)
 		policy->allow_private = args->allow_private.on && !args->remove;
 	}
 	if (change_rules(policy, call->operands + 1, args->remove, err) < 0 ||
-	    named_save_egress(sandbox, err) < 0)
+	    named_save_egress(sandbox, narrower, err) < 0)
 		return bh_wrap(err, "change the rules of %s", sandbox->name);
 	return 0;
 }
