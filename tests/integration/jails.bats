@@ -59,7 +59,9 @@ descriptors() {
 @test "QEMU sees nothing of the host's, and can start no program and make no connection" {
 	launch c1 7>secret
 	assert_equal "$(descriptors "$(pid_of qemu)")" 'eventfd eventpoll guest initramfs pipe signalfd socket vmlinux'
-	assert_lines "$(views "$(pid_of qemu)")" "sees:; user $NOBODY; capabilities 0; survives: kvm map-code open sendmsg"
+	# QEMU's own filter takes execve away. In version 7.2 the call is fatal, and in 11 it fails.
+	run -0 views "$(pid_of qemu)"
+	assert_lines "${output/ execve(refused)/}" "sees:; user $NOBODY; capabilities 0; survives: kvm map-code open sendmsg"
 	rt exec c1 true
 }
 

@@ -222,14 +222,15 @@ static uint64_t capabilities(struct thread *thread)
 	return (uint64_t)query.sets[1].permitted << 32 | query.sets[0].permitted;
 }
 
-static bool survives(struct thread *thread, const struct attempt *attempt)
+static bool survives(struct thread *thread, const struct attempt *attempt, long *result)
 {
 	long pid_inside = must(inside(thread, clone, 0), "copy the thread");
 	struct thread copy = { thread->copy, thread->saved };
 
 	await_stop(&copy);
 	must(ptrace(PTRACE_SETOPTIONS, copy.id, 0, OPTIONS), "restore the filter");
-	if (make_call(&copy, attempt->call) != -ESRCH || WIFSTOPPED(copy.status))
+	*result = make_call(&copy, attempt->call);
+	if (*result != -ESRCH || WIFSTOPPED(copy.status))
 		inside(&copy, exit_group, 0);
 	inside(thread, wait4, pid_inside, 0, __WALL);
 	return !WIFSIGNALED(copy.status) || WTERMSIG(copy.status) != SIGSYS;
@@ -244,9 +245,15 @@ static void examine(struct thread *thread, const char *file)
 	printf("; capabilities %lx", capabilities(thread));
 	printf("; %s", inside(thread, prctl, PR_GET_NO_NEW_PRIVS) == 1 ? "" : "can gain more; ");
 	printf("survives:");
-	for (size_t i = 0; i < bh_countof(attempts); i++)
-		if (survives(thread, &attempts[i]))
-			printf(" %s", attempts[i].name);
+	for (size_t i = 0; i < bh_countof(attempts); i++) {
+		long result;
+
+		if (!survives(thread, &attempts[i], &result))
+			continue;
+		printf(" %s", attempts[i].name);
+		if (attempts[i].call[0] == SYS_execve && result == -EPERM)
+			printf("(refused)");
+	}
 	putchar('\n');
 }
 
