@@ -3,6 +3,7 @@
 # shellcheck shell=bash
 
 export IMAGE=localhost/busybox:1
+export PODMAN_IGNORE_CGROUPSV1_WARNING=1
 
 # Lays the unpacked packages over /usr, and keeps the daemons from the host's global settings.
 mount_clients() {
