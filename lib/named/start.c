@@ -16,6 +16,8 @@
 /* The space is set aside, since one of them says that the host has none left. */
 #define NOTICES_RESERVED_BYTES (32 * BH_KIB)
 
+#define ENDING_TIMEOUT_MS 120000
+
 struct launch {
 	const struct named_host *host;
 	struct store_entry *sandbox;
@@ -152,13 +154,23 @@ static int check_record(const struct named_host *host, const struct store_entry 
 	return 0;
 }
 
+/* A supervisor takes a moment to end, as it does when the command that started it is killed. */
+static bool is_ending(const struct store_entry *sandbox)
+{
+	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
+	struct bh_err err;
+	int result = supervisor_ask(dir_fd, "Describe", NULL, ENDING_TIMEOUT_MS, NULL, &err);
+
+	return result == -ESRCH || (result < 0 && err.kind == BH_ERR_GUEST_FAILED);
+}
+
 int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
 		       struct bh_err *err)
 {
 	bh_auto(launch_free) struct launch launch = { host, sandbox, .dir_fd = -1 };
 	enum named_state state = named_state(sandbox);
 
-	if (state == NAMED_RUNNING)
+	if (state == NAMED_RUNNING && !is_ending(sandbox))
 		return 0;
 	/* Either call cleans up after a supervisor that was killed. */
 	if (check_record(host, sandbox, err) < 0 ||

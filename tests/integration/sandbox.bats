@@ -40,6 +40,14 @@ teardown() {
 	assert_lacks "$output" refused
 }
 
+@test "a create that is killed leaves a sandbox that starts, even while its supervisor is still ending" {
+	bulkhead sandbox create box --image busybox 3>&- &
+	await compgen -G "$DATA/sandboxes/box/run-*/sandbox.json"
+	kill -KILL $! || true
+	sandbox start box
+	inside box true
+}
+
 @test "a sandbox stops at its time limit, and a record from before a reboot names no process" {
 	sandbox create box --image busybox --timeout 5
 	await is_in_state box stopped
