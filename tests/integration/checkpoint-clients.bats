@@ -41,6 +41,8 @@ count() {
 }
 
 @test "docker checkpoint create, and docker start --checkpoint" {
+	# Docker 28 needs the pid before the restore, which containerd's shim for runc cannot tell it.
+	(($(docker version --format '{{.Server.Version}}' | cut -d. -f1) < 28)) || RUNTIME=io.containerd.bulkhead.v2
 	docker_run --detach --name counter --volume /data "$IMAGE" sh -c "$COUNTER"
 	await logs docker ready
 	count docker 1
