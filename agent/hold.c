@@ -103,7 +103,7 @@ int hold_sync(struct ttrpc_call *call, const void *request, struct bh_err *err)
 }
 
 /* Any file system but a tmpfs could keep us waiting for a process that is frozen. */
-static int open_tmpfs_folder(const struct container *container, const char *folder)
+static int open_tmpfs_folder(const struct agent_container *container, const char *folder)
 {
 	bh_auto(bh_freep) char *root = bh_format("/proc/%d/root", container->init->child.pid);
 	bh_auto(bh_closep) int root_fd = open(root, O_PATH | O_CLOEXEC);
@@ -117,7 +117,7 @@ static int open_tmpfs_folder(const struct container *container, const char *fold
 
 static int put_file(const Agent__File *file, struct bh_err *err)
 {
-	struct container *container = container_find_running(file->container, err);
+	struct agent_container *container = container_find_running(file->container, err);
 	const char *name = basename(file->path);
 	bh_auto(bh_freep) char *folder = bh_format("%.*s", (int)(name - file->path), file->path);
 	bh_auto(bh_closep) int dir_fd = -1;
@@ -143,7 +143,7 @@ int hold_put_file(struct ttrpc_call *call, const void *request, struct bh_err *e
 static int rename_container(const Agent__Hostname *wanted, struct bh_err *err)
 {
 	bh_auto(bh_closep) int own_fd = open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC);
-	struct container *container = container_find_running(wanted->container, err);
+	struct agent_container *container = container_find_running(wanted->container, err);
 	int result = 0;
 
 	if (!container ||

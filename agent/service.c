@@ -41,7 +41,7 @@ static int handle_abandon(struct ttrpc_call *call, const void *message, struct b
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__SignalRequest *request = message;
-	struct container *container = container_find(request->process, err);
+	struct agent_container *container = container_find(request->process, err);
 	struct process *process;
 	int result;
 
@@ -101,7 +101,7 @@ static int update_in_job(const void *message, void **reply, struct bh_err *err)
 static int handle_update(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__UpdateRequest *request = message;
-	struct container *container = container_find(request->container, err);
+	struct agent_container *container = container_find(request->container, err);
 	struct agent_job job = { .run = update_in_job, .argument = request };
 
 	if (!container)
@@ -113,7 +113,7 @@ static int handle_update(struct ttrpc_call *call, const void *message, struct bh
 static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find(request->container, err);
+	struct agent_container *container = container_find(request->container, err);
 	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
 
 	if (!container)
@@ -124,7 +124,7 @@ static int handle_stats(struct ttrpc_call *call, const void *message, struct bh_
 
 static int list_in_job(const void *argument, void **reply, struct bh_err *err)
 {
-	const struct container *container = argument;
+	const struct agent_container *container = argument;
 
 	*reply = inspect_processes(container->group.fd,
 				   container->init ? container->init->child.pid : 0);
@@ -134,7 +134,7 @@ static int list_in_job(const void *argument, void **reply, struct bh_err *err)
 static int handle_processes(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find(request->container, err);
+	struct agent_container *container = container_find(request->container, err);
 	struct agent_job job = { list_in_job, container, &agent__process_list__descriptor };
 
 	if (!container)
@@ -146,15 +146,15 @@ static int handle_processes(struct ttrpc_call *call, const void *message, struct
 static const struct ttrpc_method methods[] = {
 	{ "Setup", handle_setup },
 	{ "NextEvents", events_next },
-	{ "Create", container_create },
-	{ "Start", container_start },
-	{ "Exec", container_exec },
-	{ "Delete", container_delete },
+	{ "Create", container_handle_create },
+	{ "Start", container_handle_start },
+	{ "Exec", container_handle_exec },
+	{ "Delete", container_handle_delete },
 	{ "Signal", handle_signal },
 	{ "Resize", handle_resize },
 	{ "Backlog", handle_backlog },
-	{ "Pause", container_pause },
-	{ "Resume", container_resume },
+	{ "Pause", container_handle_pause },
+	{ "Resume", container_handle_resume },
 	{ "Update", handle_update },
 	{ "Stats", handle_stats },
 	{ "Processes", handle_processes },

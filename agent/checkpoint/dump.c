@@ -26,7 +26,7 @@ struct dump {
 
 struct dump_job {
 	const Agent__DumpRequest *request;
-	const struct container *container;
+	const struct agent_container *container;
 	int control_fd;
 };
 
@@ -128,8 +128,8 @@ static struct dump *find_dump(uint32_t container)
 	return dump;
 }
 
-static int check_dumpable(const struct container *container, const Agent__DumpRequest *request,
-			  struct bh_err *err)
+static int check_dumpable(const struct agent_container *container,
+			  const Agent__DumpRequest *request, struct bh_err *err)
 {
 	if (find_dump(container->number))
 		return bh_refuse(err, EBUSY, "the container is already being checkpointed");
@@ -164,7 +164,7 @@ static int start_job(struct dump *dump, struct dump_job *job, struct bh_err *err
 int dump_begin(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__DumpRequest *request = message;
-	struct container *container = container_find_running(request->container, err);
+	struct agent_container *container = container_find_running(request->container, err);
 	bh_auto(bh_freep) struct dump *dump = bh_new(struct dump);
 
 	if (!container || check_dumpable(container, request, err) < 0 ||

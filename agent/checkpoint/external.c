@@ -59,7 +59,7 @@ static bool is_mask(int root_fd, const char *path)
  * Declares the masked folders as external. Otherwise criu would run tar and gzip for each, at every
  * restore.
  */
-static void name_masks(struct criu_run *run, const struct container *container)
+static void name_masks(struct criu_run *run, const struct agent_container *container)
 {
 	bh_auto(bh_freep) char *root = bh_format("/proc/%d/root", container->init->child.pid);
 	bh_auto(bh_closep) int root_fd = open(root, O_PATH | O_CLOEXEC);
@@ -70,7 +70,7 @@ static void name_masks(struct criu_run *run, const struct container *container)
 			add_mount(run, config->masked_paths[i], MASK);
 }
 
-static void name_mounts(struct criu_run *run, const struct container *container)
+static void name_mounts(struct criu_run *run, const struct agent_container *container)
 {
 	const Agent__CreateRequest *request = container->request;
 
@@ -112,7 +112,7 @@ static int supply_file_system(struct criu_run *run, const char *type, const char
 /* Returns the path of a shared namespace in /proc, or NULL with err. The caller frees it. */
 static char *find_shared(const Agent__SharedNamespace *shared, struct bh_err *err)
 {
-	const struct container *owner;
+	const struct agent_container *owner;
 
 	if (!bh_streq(shared->type, "pid") && !bh_streq(shared->type, "ipc") &&
 	    !bh_streq(shared->type, "uts")) {
@@ -178,7 +178,8 @@ static int supply_namespace(struct criu_run *run, const Agent__SharedNamespace *
 	return 0;
 }
 
-int external_name_all(struct criu_run *run, const struct container *container, struct bh_err *err)
+int external_name_all(struct criu_run *run, const struct agent_container *container,
+		      struct bh_err *err)
 {
 	const Agent__CreateRequest *request = container->request;
 
@@ -189,7 +190,8 @@ int external_name_all(struct criu_run *run, const struct container *container, s
 	return 0;
 }
 
-int external_supply_all(struct criu_run *run, const struct container *container, struct bh_err *err)
+int external_supply_all(struct criu_run *run, const struct agent_container *container,
+			struct bh_err *err)
 {
 	const Agent__CreateRequest *request = container->request;
 

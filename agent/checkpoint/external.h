@@ -8,8 +8,9 @@
 #include "agent/checkpoint/criu.h"
 #include "agent/container/container.h"
 
-int external_name_all(struct criu_run *run, const struct container *container, struct bh_err *err);
+int external_name_all(struct criu_run *run, const struct agent_container *container,
+		      struct bh_err *err);
 
 /* Supplies them to a restore. It mounts, so the caller must have a mount namespace of its own. */
-int external_supply_all(struct criu_run *run, const struct container *container,
+int external_supply_all(struct criu_run *run, const struct agent_container *container,
 			struct bh_err *err);

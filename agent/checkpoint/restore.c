@@ -29,11 +29,12 @@
 #define PIDS_LIMIT_MAX (UINT64_C(1) << 22)
 
 struct restoration {
-	const struct container *container;
+	const struct agent_container *container;
 	int *master_fd;
 };
 
-static int apply_sysctls_inside(const struct container *container, pid_t pid, struct bh_err *err)
+static int apply_sysctls_inside(const struct agent_container *container, pid_t pid,
+				struct bh_err *err)
 {
 	bh_auto(bh_closep) int pidfd = bh_process_open(pid);
 
@@ -46,7 +47,7 @@ static int apply_sysctls_inside(const struct container *container, pid_t pid, st
  * Applies the spec's sysctls to a restored container. The image lacks the network's, since that is
  * the guest's. Some name the container's ids, so a helper enters its user namespace.
  */
-static int apply_sysctls(const struct container *container, pid_t pid, struct bh_err *err)
+static int apply_sysctls(const struct agent_container *container, pid_t pid, struct bh_err *err)
 {
 	struct bh_err *shared =
 		mmap(NULL, sizeof(*err), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

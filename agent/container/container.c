@@ -26,11 +26,11 @@
  */
 #define ALWAYS_NEW (CLONE_NEWNS | CLONE_NEWCGROUP)
 
-static struct container *containers;
+static struct agent_container *containers;
 
-struct container *container_find(uint32_t number, struct bh_err *err)
+struct agent_container *container_find(uint32_t number, struct bh_err *err)
 {
-	struct container *container;
+	struct agent_container *container;
 
 	DL_SEARCH_SCALAR(containers, container, number, number);
 	if (!container) {
@@ -40,9 +40,9 @@ struct container *container_find(uint32_t number, struct bh_err *err)
 	return container;
 }
 
-struct container *container_find_running(uint32_t number, struct bh_err *err)
+struct agent_container *container_find_running(uint32_t number, struct bh_err *err)
 {
-	struct container *container = container_find(number, err);
+	struct agent_container *container = container_find(number, err);
 
 	if (container && (!container->init || container->removing || container->create_call)) {
 		bh_err_set(err, EBUSY, false, "the container has stopped");
@@ -54,7 +54,7 @@ struct container *container_find_running(uint32_t number, struct bh_err *err)
 
 void container_list_live_cgroups(uint32_t except, struct bh_buf *out)
 {
-	const struct container *container;
+	const struct agent_container *container;
 	struct stat folder;
 
 	DL_FOREACH(containers, container)
@@ -71,7 +71,7 @@ void container_answer(struct ttrpc_call **call, const struct bh_err *err)
 		ttrpc_reply(bh_take(call), NULL);
 }
 
-static void destroy(struct container *container)
+static void destroy(struct agent_container *container)
 {
 	if (container->create_failure && container->group.oom_kills)
 		bh_err_set(container->create_failure, EIO, false,
@@ -89,7 +89,7 @@ static void destroy(struct container *container)
 }
 
 /* Finishes whatever was waiting for the cgroup or for an exit. May free the container. */
-static void finish_pending_calls(struct container *container)
+static void finish_pending_calls(struct agent_container *container)
 {
 	if (container->pause_call && group_is_frozen(&container->group))
 		container_answer(&container->pause_call, NULL);
@@ -100,10 +100,10 @@ static void finish_pending_calls(struct container *container)
 
 static void group_changed(struct group *group)
 {
-	finish_pending_calls(bh_container_of(group, struct container, group));
+	finish_pending_calls(bh_container_of(group, struct agent_container, group));
 }
 
-static int kill_for_removal(struct container *container, struct bh_err *err)
+static int kill_for_removal(struct agent_container *container, struct bh_err *err)
 {
 	container->removing = true;
 	return group_signal(&container->group, SIGKILL, err);
@@ -111,7 +111,7 @@ static int kill_for_removal(struct container *container, struct bh_err *err)
 
 void container_process_exited(struct process *process, int status)
 {
-	struct container *container = process->owner;
+	struct agent_container *container = process->owner;
 	uint32_t number = process->number;
 	bool announced = process->announced;
 	Agent__OutputOffsets disowned = AGENT__OUTPUT_OFFSETS__INIT;
@@ -132,7 +132,7 @@ void container_process_exited(struct process *process, int status)
 	finish_pending_calls(container);
 }
 
-static uid_t outer_uid(const struct container *container, uid_t uid)
+static uid_t outer_uid(const struct agent_container *container, uid_t uid)
 {
 	const Oci__Linux *config = container->request->spec->linux_;
 
@@ -141,8 +141,8 @@ static uid_t outer_uid(const struct container *container, uid_t uid)
 	return oci_outer_id(OCI_UID_MAP(config), uid);
 }
 
-int container_launch(struct container *container, struct process *process, struct launch *launch,
-		     struct bh_err *err)
+int container_launch(struct agent_container *container, struct process *process,
+		     struct launch *launch, struct bh_err *err)
 {
 	process->owner = container;
 	launch->container = container->request;
@@ -155,7 +155,7 @@ int container_launch(struct container *container, struct process *process, struc
 
 static void init_ready(struct process *init)
 {
-	struct container *container = init->owner;
+	struct agent_container *container = init->owner;
 
 	init->announced = true;
 	container->built = !container->request->restore;
@@ -164,7 +164,7 @@ static void init_ready(struct process *init)
 
 static void init_launched(struct process *init, const struct bh_err *err)
 {
-	struct container *container = init->owner;
+	struct agent_container *container = init->owner;
 	struct bh_err ignored; /* init, at least, has been killed */
 
 	container->built |= !err;
@@ -179,7 +179,7 @@ static void init_launched(struct process *init, const struct bh_err *err)
 
 static void init_stopped(struct process *init)
 {
-	const struct container *container = init->owner;
+	const struct agent_container *container = init->owner;
 	Agent__OutputOffsets output;
 
 	if (!container->request->suspendable)
@@ -204,11 +204,11 @@ static void adopt_mappings(Oci__Linux *config, const Oci__Linux *owner)
 						    &config->n_uid_mappings);
 }
 
-static int share_namespace(struct container *container, const Agent__SharedNamespace *shared,
+static int share_namespace(struct agent_container *container, const Agent__SharedNamespace *shared,
 			   struct launch *launch, struct bh_err *err)
 {
 	int type = oci_value_of(oci_namespaces, shared->type);
-	struct container *owner = container_find_running(shared->container, err);
+	struct agent_container *owner = container_find_running(shared->container, err);
 
 	if (type == CLONE_NEWNET)
 		return 0;
@@ -227,7 +227,8 @@ static int share_namespace(struct container *container, const Agent__SharedNames
 	return 0;
 }
 
-static int plan_namespaces(struct container *container, struct launch *launch, struct bh_err *err)
+static int plan_namespaces(struct agent_container *container, struct launch *launch,
+			   struct bh_err *err)
 {
 	const Agent__CreateRequest *request = container->request;
 	const Oci__Linux *config = request->spec->linux_;
@@ -247,7 +248,7 @@ static int plan_namespaces(struct container *container, struct launch *launch, s
 	return 0;
 }
 
-static int build(struct container *container, struct process *init, struct bh_err *err)
+static int build(struct agent_container *container, struct process *init, struct bh_err *err)
 {
 	const Oci__Spec *spec = container->request->spec;
 	struct launch launch = { .process = spec->process,
@@ -266,12 +267,12 @@ static int build(struct container *container, struct process *init, struct bh_er
 	return container_launch(container, init, &launch, err);
 }
 
-int container_create(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_create(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__CreateRequest *request = message;
 	bh_auto(process_freep) struct process *init =
 		process_new(request->container, request->stdio);
-	struct container *container;
+	struct agent_container *container;
 
 	if (container_find(request->container, err))
 		return bh_refuse(err, EEXIST, "the guest has a container %u already",
@@ -279,7 +280,7 @@ int container_create(struct ttrpc_call *call, const void *message, struct bh_err
 	if (share_mount(err) < 0 ||
 	    (request->has_realtime_ns && clock_start(request->realtime_ns, err) < 0))
 		return bh_err_result(err);
-	container = bh_new(struct container);
+	container = bh_new(struct agent_container);
 	container->number = container->group.container = request->container;
 	container->group.changed = group_changed;
 	container->request = bh_message_copy(request);
@@ -293,10 +294,10 @@ int container_create(struct ttrpc_call *call, const void *message, struct bh_err
 	return TTRPC_LATER;
 }
 
-int container_start(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_start(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find_running(request->container, err);
+	struct agent_container *container = container_find_running(request->container, err);
 
 	if (!container && err->code == EBUSY)
 		return bh_refuse_because(err, BH_REASON_STOPPED, EBUSY,
@@ -313,10 +314,10 @@ int container_start(struct ttrpc_call *call, const void *message, struct bh_err 
 	return TTRPC_LATER;
 }
 
-int container_delete(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_delete(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find(request->container, err);
+	struct agent_container *container = container_find(request->container, err);
 
 	if (!container)
 		return bh_err_result(err);
@@ -329,10 +330,10 @@ int container_delete(struct ttrpc_call *call, const void *message, struct bh_err
 	return TTRPC_LATER;
 }
 
-int container_pause(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_pause(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find_running(request->container, err);
+	struct agent_container *container = container_find_running(request->container, err);
 
 	if (!container)
 		return bh_err_result(err);
@@ -346,10 +347,10 @@ int container_pause(struct ttrpc_call *call, const void *message, struct bh_err 
 	return TTRPC_LATER;
 }
 
-int container_resume(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_resume(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ContainerRef *request = message;
-	struct container *container = container_find(request->container, err);
+	struct agent_container *container = container_find(request->container, err);
 	struct bh_err overtaken;
 
 	if (!container || group_freeze(&container->group, false, err) < 0)

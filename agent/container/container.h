@@ -6,7 +6,7 @@
 #include "agent/memory/reclaim.h"
 #include "agent/net/drain.h"
 
-struct container {
+struct agent_container {
 	uint32_t number;
 	Agent__CreateRequest *request;
 	struct group group;
@@ -30,26 +30,26 @@ struct container {
 	struct ttrpc_call *pause_call;
 	struct reclaim reclaim;
 	struct net_drain drain;
-	struct container *prev, *next;
+	struct agent_container *prev, *next;
 };
 
 /* These two look a container up, and return NULL with err if there is none, or none that runs. */
-struct container *container_find(uint32_t number, struct bh_err *err);
-struct container *container_find_running(uint32_t number, struct bh_err *err);
+struct agent_container *container_find(uint32_t number, struct bh_err *err);
+struct agent_container *container_find_running(uint32_t number, struct bh_err *err);
 
 /* Appends, as uint64_t, the cgroup id of every other container whose exit is yet to be reported. */
 void container_list_live_cgroups(uint32_t except, struct bh_buf *out);
 
-int container_create(struct ttrpc_call *call, const void *request, struct bh_err *err);
-int container_start(struct ttrpc_call *call, const void *request, struct bh_err *err);
-int container_delete(struct ttrpc_call *call, const void *request, struct bh_err *err);
-int container_pause(struct ttrpc_call *call, const void *request, struct bh_err *err);
-int container_resume(struct ttrpc_call *call, const void *request, struct bh_err *err);
-int container_exec(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_create(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_start(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_delete(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_pause(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_resume(struct ttrpc_call *call, const void *request, struct bh_err *err);
+int container_handle_exec(struct ttrpc_call *call, const void *request, struct bh_err *err);
 
 /* Launches a process that is to belong to the container. */
-int container_launch(struct container *container, struct process *process, struct launch *launch,
-		     struct bh_err *err);
+int container_launch(struct agent_container *container, struct process *process,
+		     struct launch *launch, struct bh_err *err);
 
 /* Reports the exit of such a process, and frees it. It is the exited member of its process_ops. */
 void container_process_exited(struct process *process, int status);

@@ -42,7 +42,8 @@ static void inherit(Oci__Process *process, const Oci__Process *init)
  * Opens the cgroup for an exec: the named one, or else that of the init. A container that
  * runs systemd or dockerd has left its top cgroup, which then accepts no process.
  */
-static int open_cgroup(const struct container *container, const char *path, struct bh_err *err)
+static int open_cgroup(const struct agent_container *container, const char *path,
+		       struct bh_err *err)
 {
 	int fd;
 
@@ -52,12 +53,12 @@ static int open_cgroup(const struct container *container, const char *path, stru
 	return fd < 0 ? bh_fail(err, -fd, "open cgroup %s", path) : fd;
 }
 
-int container_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
+int container_handle_exec(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__ExecRequest *request = message;
 	bh_auto(process_freep) struct process *process =
 		process_new(request->process, request->stdio);
-	struct container *container = container_find_running(request->container, err);
+	struct agent_container *container = container_find_running(request->container, err);
 	Oci__Process spec = *request->spec;
 	Oci__User user = *spec.user;
 	struct launch launch = { .process = &spec, .options = request->options, .joined_count = 1 };

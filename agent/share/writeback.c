@@ -25,7 +25,7 @@ static int flush_in_job(const void *argument, void **reply, struct bh_err *err)
 /* Kills a container or an exec. One that has gone already is no failure. */
 static int kill_victim(uint32_t number, struct bh_err *err)
 {
-	struct container *container = container_find(number, err);
+	struct agent_container *container = container_find(number, err);
 	struct process *process = process_find(number, err);
 
 	if (container)

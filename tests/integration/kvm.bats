@@ -40,7 +40,7 @@ private_mib_is_below() {
 }
 
 # bats test_tags=kvm-only
-@test "a card that its driver resets works again" {
+@test "a NIC that its driver resets works again" {
 	ip netns add pod
 	ip link add out up type veth peer name eth0 netns pod
 	ip address add 10.9.0.1/24 dev out

@@ -42,7 +42,7 @@ describe_network() {
 @test "a guest has the namespace's interfaces, addresses, routes, rules and settings" {
 	ip netns add pod
 	ip -n pod link set lo up
-	wire 1 eth1 # first, so that the guest's kernel gives its card the other's name
+	wire 1 eth1 # first, so that the guest's kernel gives its NIC the other's name
 	wire 0 eth0
 	ip -n pod -batch - <<-END
 		link set eth1 mtu 1300
@@ -216,7 +216,7 @@ print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
 }
 
 # bats test_tags=kvm,both
-@test "a card comes, goes and comes again, and a second sandbox shares it through the gate" {
+@test "a NIC comes, goes and comes again, and a second sandbox shares it through the gate" {
 	make_pod
 	bundle
 	join /run/netns/pod
