@@ -76,6 +76,10 @@ int disk_lend(struct disk_loans *loans, const char *folder, char **names, size_t
 	    disk_stack_open_files(&(struct disk_stack){ frozen_mount_fd, names, count - 1 }, &files,
 				  err) < 0)
 		return bh_err_result(err);
+	/* This keeps a trim away from a layer that the VM still reads after its folder has let it
+	 * go. */
+	for (size_t i = 0; i < files.count; i++)
+		flock(files.fd[i], LOCK_SH | LOCK_NB);
 	top_mount_fd = mount_folder(folder, true, err);
 	if (top_mount_fd < 0)
 		return top_mount_fd;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #define MERGE_FROM_DEPTH 11
@@ -270,6 +271,8 @@ static int trim_layer(const struct disk_stack *stack, const struct bh_fds *files
 	fd = openat(stack->dir_fd, stack->names[level], O_RDWR | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return bh_fail(err, errno, "open the disk's layer %s", stack->names[level]);
+	if (flock(fd, LOCK_EX | LOCK_NB) < 0) /* another sandbox's VM has it open */
+		return 0;
 	if (level > 0 && layer_open(fd, &layer, err) < 0)
 		return bh_wrap(err, "layer %zu of the disk", level);
 	return walk_run(files, (struct disk_run){ level + 1, stack->count - level - 1 },

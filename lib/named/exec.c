@@ -1,9 +1,12 @@
 #include "named/exec.h"
 
+#include <fcntl.h>
+
 #include "base/alloc.h"
 #include "base/message.h"
 #include "oci/edit.h"
 
+#define TRIES_MAX 3
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* Its capabilities and limits are the init's, and the agent looks its user up. */
@@ -26,6 +29,16 @@ static Oci__Process *describe(const Store__Defaults *defaults, const struct name
 	return process;
 }
 
+/* A link holds no lock, so a pause can come between its making and its use. */
+static int reconnect(const struct named_link *link, struct bh_err *err)
+{
+	bh_auto(named_link_close) struct named_link again = NAMED_LINK_NONE;
+
+	if (named_connect(&link->host, link->name, &again, err) < 0)
+		return bh_err_result(err);
+	return dup3(again.dir_fd, link->dir_fd, O_CLOEXEC) < 0 ? bh_fail(err, errno, "dup3") : 0;
+}
+
 int named_exec(const struct named_link *link, const struct named_command *command,
 	       struct supervised *out, struct bh_err *err)
 {
@@ -43,7 +56,12 @@ int named_exec(const struct named_link *link, const struct named_command *comman
 	request.has_joined_output = request.joined_output = command->joined_output;
 	request.has_timeout_ms = command->timeout_ms > 0;
 	request.timeout_ms = command->timeout_ms;
-	return supervisor_exec(link->dir_fd, &request, out, err);
+	for (int tries = 1; supervisor_exec(link->dir_fd, &request, out, err) < 0; tries++)
+		if (tries == TRIES_MAX ||
+		    (err->reason != BH_REASON_PAUSED && err->reason != BH_REASON_STOPPED) ||
+		    reconnect(link, err) < 0)
+			return bh_err_result(err);
+	return 0;
 }
 
 int named_find_detached(const struct named_link *link, uint32_t *number, bool *terminal,

@@ -86,6 +86,8 @@ int named_connect(const struct named_host *host, const char *name, struct named_
 					 name, named_state_name(named_state(sandbox)), name);
 	out->dir_fd = store_open_run_folder(sandbox);
 	out->record = bh_take(&sandbox->record);
+	out->host = *host;
+	out->name = bh_take(&sandbox->name);
 	return out->dir_fd < 0 ? bh_fail(err, -out->dir_fd, "open the folder of %s", name) : 0;
 }
 
@@ -93,6 +95,7 @@ void named_link_close(struct named_link *link)
 {
 	bh_closep(&link->dir_fd);
 	bh_message_free(bh_take(&link->record));
+	free(bh_take(&link->name));
 }
 
 static int apply_egress(const struct store_entry *sandbox, struct bh_err *err)
@@ -188,6 +191,7 @@ int named_stop(const struct named_host *host, const char *name, int grace_ms, st
 	was_running = named_state(sandbox) == NAMED_RUNNING;
 	if (named_stop_locked(sandbox, grace_ms, err) < 0)
 		return bh_wrap(err, "stop %s", name);
+	store_sweep(sandbox);
 	named_trim_disk(sandbox);
 	if (was_running && is_disk_unsynced(sandbox))
 		return bh_refuse(

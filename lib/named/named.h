@@ -86,6 +86,8 @@ int named_save_egress(struct store_entry *sandbox, bool narrower, struct bh_err 
 struct named_link {
 	int dir_fd; /* its run folder, for the calls of supervisor/client.h */
 	Store__Record *record;
+	struct named_host host; /* whose store and strings must outlive the link */
+	char *name;
 };
 #define NAMED_LINK_NONE ((struct named_link){ .dir_fd = -1 })
 

@@ -77,7 +77,9 @@ void named_advise(struct bh_err *err, const char *advice)
 	size_t length =
 		bh_min(strlen(err->text), sizeof(err->text) - strlen(advice) - sizeof("; "));
 
-	snprintf(err->text + length, sizeof(err->text) - length, "; %s", advice);
+	if (err->code == EBADMSG || err->code == ENOTSUP || err->code == ENODEV ||
+	    err->kind == BH_ERR_GUEST_FAILED)
+		snprintf(err->text + length, sizeof(err->text) - length, "; %s", advice);
 }
 
 int named_resume_locked(const struct named_host *host, struct store_entry *sandbox,
@@ -195,6 +197,8 @@ static void instant_end(struct instant *instant)
 			     instant->saved->n_retained);
 		if (store_save(instant->sandbox, &err) < 0)
 			bh_warn("%s", err.text);
+	} else if (instant->sandbox) {
+		store_sweep(instant->sandbox); /* a failure may have left half a merged layer */
 	}
 	bh_message_free(bh_take(&instant->saved));
 	bh_message_free(bh_take(&instant->memory));

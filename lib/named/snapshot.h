@@ -17,7 +17,7 @@ int named_resume(const struct named_host *host, const char *name, struct bh_err 
 int named_resume_locked(const struct named_host *host, struct store_entry *sandbox,
 			struct bh_err *err);
 
-/* Adds to an error what the user can do instead. */
+/* Adds advice on doing without the memory to an error, unless that may pass by itself. */
 void named_advise(struct bh_err *err, const char *advice);
 
 /*

@@ -88,10 +88,11 @@ enum control_type {
 	CONTROL_SAVE,	     /* a template's memory and its state */
 	CONTROL_LIST_PAGES,  /* a template's lists of pages */
 	/* Only for a savable VM. */
-	CONTROL_PAUSE,	   /* nothing */
-	CONTROL_RESUME,	   /* nothing */
-	CONTROL_SNAPSHOT,  /* a pipe, for a struct control_snapshot and what follows it */
-	CONTROL_MAP_LAYER, /* the file that now holds that snapshot's pages */
+	CONTROL_PAUSE,	      /* nothing */
+	CONTROL_LOAD_DEVICES, /* nothing */
+	CONTROL_RESUME,	      /* nothing */
+	CONTROL_SNAPSHOT,     /* a pipe, for a struct control_snapshot and what follows it */
+	CONTROL_MAP_LAYER,    /* the file that now holds that snapshot's pages */
 };
 
 struct control_request {

@@ -3,10 +3,12 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/checksum.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/message.h"
 #include "base/path.h"
@@ -76,14 +78,44 @@ static bool link_from_elsewhere(const char *file, const struct settings *setting
 	return linked;
 }
 
+/* Gives the checksum of a file's first bytes. Returns false if it has none. */
+static bool sum_up(int fd, off_t size, uint64_t *out)
+{
+	void *bytes = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+
+	if (bytes == MAP_FAILED)
+		return false;
+	*out = htole64(bh_checksum(bytes, size));
+	munmap(bytes, size);
+	return true;
+}
+
+static bool append_checksum(int fd)
+{
+	uint64_t sum;
+
+	return sum_up(fd, lseek(fd, 0, SEEK_END), &sum) && bh_write_all(fd, &sum, sizeof(sum)) == 0;
+}
+
+static bool is_intact(int fd)
+{
+	uint64_t stored, sum;
+	off_t size = lseek(fd, -(off_t)sizeof(stored), SEEK_END);
+
+	return sum_up(fd, size, &sum) &&
+	       pread(fd, &stored, sizeof(stored), size) == sizeof(stored) && stored == sum &&
+	       lseek(fd, 0, SEEK_SET) == 0;
+}
+
 /* Others trust a file of this name, so it gets the name only once it is whole and synced. */
 static int pack(const char *source, int dir_fd, const char *file, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd =
-		openat(dir_fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+		openat(dir_fd, DRAFT, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	int result = fd < 0 ? bh_fail(err, errno, "create a file") : copy_send(source, fd, err);
 
-	if (result == 0 && (fdatasync(fd) < 0 || renameat(dir_fd, DRAFT, dir_fd, file) < 0))
+	if (result == 0 && (!append_checksum(fd) || fdatasync(fd) < 0 ||
+			    renameat(dir_fd, DRAFT, dir_fd, file) < 0))
 		result = bh_fail(err, errno, "store the file");
 	if (result == 0)
 		return 0;
@@ -121,6 +153,8 @@ int kept_modules_share(const Saved__Modules *modules, const struct settings *set
 	fd = openat(dir_fd, modules->file, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return errno == ENOENT ? 0 : bh_fail(err, errno, "open %s", modules->file);
+	if (!is_intact(fd))
+		return bh_refuse(err, EBADMSG, "%s is damaged", modules->file);
 	if (bh_remove_tree(scratch_fd, FOLDER, err) < 0)
 		return bh_err_result(err);
 	scratch = bh_path_of_fd(scratch_fd);

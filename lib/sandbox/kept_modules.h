@@ -1,7 +1,7 @@
 /*
  * Keeps the modules of a saved guest's kernel, which an upgrade of the host would take away. They
- * are one file, in the format of copy/copy.h, which all snapshots of one kernel share by hard
- * links.
+ * are one file, in the format of copy/copy.h and with a checksum at its end, which all snapshots of
+ * one kernel share by hard links.
  */
 #pragma once
 

@@ -179,7 +179,8 @@ int revive_start(struct sandbox *sandbox, struct bh_err *err)
 	for (size_t i = 0; i < saved->n_containers; i++)
 		if (recall_container(sandbox, saved->containers[i], err) < 0)
 			return bh_err_result(err);
-	return sandbox_set_disk(sandbox, sandbox->disk.first_layers, err);
+	return sandbox_set_disk(sandbox, sandbox->disk.first_layers, err)
+		       ?: vm_load_devices(sandbox->vm, err);
 }
 
 static void add_identity(struct sandbox *sandbox, const Saved__Container *saved,

@@ -215,11 +215,9 @@ static int save_held(struct capture *capture, struct bh_err *err)
 	return 0;
 }
 
-/* No event is half handled meanwhile, so the saved state matches the saved cursor. */
 static int hold_and_save(struct capture *capture, struct bh_err *err)
 {
 	struct sandbox *sandbox = capture->sandbox;
-	bh_guard(&sandbox->saving.events);
 	int result = agent_hold(sandbox->agent, err) ?: save_held(capture, err);
 	struct bh_err failure;
 
@@ -228,6 +226,22 @@ static int hold_and_save(struct capture *capture, struct bh_err *err)
 	if (result == 0)
 		*err = failure;
 	return bh_err_result(err);
+}
+
+/* No event is half handled meanwhile, so the saved state matches the saved cursor. */
+static int save_between_events(struct capture *capture, struct bh_err *err)
+{
+	pthread_mutex_t *events = &capture->sandbox->saving.events;
+	struct timespec limit;
+	int result;
+
+	clock_gettime(CLOCK_MONOTONIC, &limit);
+	limit.tv_sec += AGENT_TIMEOUT_MS / 1000;
+	if (pthread_mutex_clocklock(events, CLOCK_MONOTONIC, &limit) != 0)
+		return bh_refuse(err, EBUSY, "the guest does not answer");
+	result = hold_and_save(capture, err);
+	pthread_mutex_unlock(events);
+	return result;
 }
 
 int sandbox_save_disk(struct sandbox *sandbox, const Sandbox__V1__Disk *disk, struct bh_err *err)
@@ -262,7 +276,7 @@ int sandbox_save(struct sandbox *sandbox, const struct save_config *config,
 			       &capture.modules_file, err) < 0 ||
 	    begin_saving(sandbox, err) < 0)
 		return bh_err_result(err);
-	result = hold_and_save(&capture, err);
+	result = save_between_events(&capture, err);
 	end_saving(sandbox);
 	return result;
 }

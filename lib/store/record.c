@@ -230,6 +230,15 @@ int store_save(struct store_entry *entry, struct bh_err *err)
 	return 0;
 }
 
+void store_sweep(struct store_entry *entry)
+{
+	bh_auto(bh_freep) char *run_folder = run_folder_name();
+	struct bh_err ignored;
+
+	if (store_reload(entry, &ignored) == 0)
+		remove_unnamed_files(entry, run_folder);
+}
+
 struct store_usage store_usage(const struct store_entry *entry)
 {
 	struct store_usage usage = { 0 };

@@ -100,6 +100,9 @@ int store_remove_locked(struct store_entry *entry, struct bh_err *err);
  */
 int store_borrow(int fd, struct store_entry **out, struct bh_err *err);
 
+/* Removes the files that the stored record does not name. It needs the exclusive lock. */
+void store_sweep(struct store_entry *entry);
+
 /* Reads the record again, after a borrower may have changed it. */
 int store_reload(struct store_entry *entry, struct bh_err *err);
 

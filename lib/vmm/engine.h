@@ -99,6 +99,8 @@ struct engine_ops {
 
 	/* Stops the vCPUs and the devices. After a failure the guest runs on. */
 	int (*pause)(struct engine *engine, struct bh_err *err);
+	/* Gives the devices of a restored machine their state, and runs no vCPU. */
+	int (*load_devices)(struct engine *engine, struct bh_err *err);
 	int (*resume)(struct engine *engine, struct bh_err *err);
 	/* Saves all of a paused machine but its memory. */
 	int (*save_state)(struct engine *engine, Machine__State *out,

@@ -145,6 +145,8 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return engine->ops->save(engine, fds[0], fds[1], err);
 	case CONTROL_PAUSE:
 		return snapshot_pause(snapshots, engine, err);
+	case CONTROL_LOAD_DEVICES:
+		return snapshot_load_devices(snapshots, engine, err);
 	case CONTROL_RESUME:
 		return snapshot_resume(snapshots, engine, err);
 	case CONTROL_SNAPSHOT:

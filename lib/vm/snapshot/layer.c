@@ -15,7 +15,8 @@
 #include "vm/snapshot/file.h"
 
 #define CHUNK_BYTES (256 * BH_KIB) /* the checksum depends on it */
-#define PROGRESS_TIMEOUT_MS 60000
+#define STREAM_BASE_MS 120000
+#define STREAM_MS_PER_MIB 500
 
 static uint64_t add_chunk(uint64_t checksum, const void *chunk, size_t size)
 {
@@ -44,10 +45,14 @@ static void seal(int fd, const struct stat *file, uint64_t checksum)
 					  { file->st_mtim.tv_sec, seal_of(file, checksum) } });
 }
 
-int vm_layer_read_stream(int stream_fd, void *out, size_t size, struct bh_err *err)
+static int64_t deadline_for(uint64_t bytes)
 {
-	int64_t deadline_ms = bh_deadline_ms(PROGRESS_TIMEOUT_MS * (int64_t)(1 + size / BH_MIB));
+	return bh_deadline_ms(STREAM_BASE_MS + STREAM_MS_PER_MIB * (int64_t)(bytes / BH_MIB));
+}
 
+static int read_until(int stream_fd, void *out, size_t size, int64_t deadline_ms,
+		      struct bh_err *err)
+{
 	for (size_t done = 0; done < size;) {
 		ssize_t got;
 
@@ -62,15 +67,21 @@ int vm_layer_read_stream(int stream_fd, void *out, size_t size, struct bh_err *e
 	return 0;
 }
 
+int vm_layer_read_stream(int stream_fd, void *out, size_t size, struct bh_err *err)
+{
+	return read_until(stream_fd, out, size, deadline_for(size), err);
+}
+
 static int fill(int fd, int stream_fd, Snapshot__Layer *about, struct bh_err *err)
 {
 	bh_auto(bh_freep) uint8_t *chunk = bh_alloc(1, CHUNK_BYTES);
+	int64_t deadline_ms = deadline_for(about->bytes);
 	struct stat file;
 
 	for (uint64_t done = 0; done < about->bytes; done += CHUNK_BYTES) {
 		size_t size = bh_min(CHUNK_BYTES, about->bytes - done);
 
-		if (vm_layer_read_stream(stream_fd, chunk, size, err) < 0)
+		if (read_until(stream_fd, chunk, size, deadline_ms, err) < 0)
 			return bh_err_result(err);
 		if (bh_write_at(fd, chunk, size, done, err) < 0)
 			return bh_wrap(err, "store the guest's memory");

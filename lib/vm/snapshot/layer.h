@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "vm/snapshot/snapshot.h"
 
-/* Reads exactly size bytes from a VM. It allows a minute, and another for each MiB. */
+/* Reads exactly size bytes from a VM. It gives up on one that is very slow. */
 int vm_layer_read_stream(int stream_fd, void *out, size_t size, struct bh_err *err);
 
 /* Makes a new layer in a folder from the next bytes of a stream. A failure leaves no file. */

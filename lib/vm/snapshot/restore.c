@@ -63,8 +63,11 @@ int vm_snapshot_check_host(const struct vm_snapshot *snapshot, enum vm_engine en
 			   struct bh_err *err)
 {
 	if (snapshot->engine != engine)
-		return bh_refuse(err, ENOTSUP, "it was saved on the %s engine, and this is %s",
-				 vm_engine_name(snapshot->engine), vm_engine_name(engine));
+		return bh_refuse(
+			err, ENOTSUP,
+			"it was saved on the %s engine, and this is %s: pass --engine %s if this host has that",
+			vm_engine_name(snapshot->engine), vm_engine_name(engine),
+			vm_engine_name(snapshot->engine));
 	if (snapshot->machine->processor_model != vm_arch_processor_model())
 		return bh_refuse(err, ENOTSUP,
 				 "it was saved on a CPU of model %#x, and this host's is %#x",
@@ -118,5 +121,13 @@ int vm_restore(const struct vm_config *config, const struct vm_snapshot *snapsho
 		return bh_err_result(err);
 	vm->agent_protocol = machine->agent_protocol;
 	*out = bh_take(&vm);
+	return 0;
+}
+
+int vm_load_devices(struct vm *vm, struct bh_err *err)
+{
+	if (vm_call(vm, &(struct control_request){ CONTROL_LOAD_DEVICES }, NULL, VM_CALL_TIMEOUT_MS,
+		    err) < 0)
+		return err->code == EPIPE ? vm_explain_failure(vm, err) : bh_err_result(err);
 	return 0;
 }

@@ -70,7 +70,11 @@ int vm_snapshot_check_host(const struct vm_snapshot *snapshot, enum vm_engine en
 
 /*
  * Launches a savable VM from a snapshot, whose sizes replace those in config. The VM is paused:
- * give it its disk, resume it, and have its agent attach.
+ * give it its disk, load its devices, resume it, and have its agent attach.
  */
 int vm_restore(const struct vm_config *config, const struct vm_snapshot *snapshot, struct vm **out,
 	       struct bh_err *err);
+
+/* This is the last step that can refuse a snapshot. The disk may repeat writes that were pending.
+ */
+int vm_load_devices(struct vm *vm, struct bh_err *err);

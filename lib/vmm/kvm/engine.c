@@ -363,6 +363,7 @@ const struct engine_ops kvm_engine_ops = {
 	.save = kvm_save,
 	.list_pages = kvm_list_pages,
 	.pause = kvm_pause,
+	.load_devices = kvm_load_devices,
 	.resume = kvm_resume,
 	.save_state = kvm_save_state,
 	.memory = kvm_memory,

@@ -73,14 +73,21 @@ static int restore_slot(struct machine *machine, const Machine__MmioSlot *saved,
 	return virtio_mmio_restore(mmio, &in, err);
 }
 
-int kvm_resume(struct engine *engine, struct bh_err *err)
+int kvm_load_devices(struct engine *engine, struct bh_err *err)
 {
 	struct machine *machine = machine_of(engine);
 	const Machine__Kvm *saved = source_of(machine);
 
-	for (size_t i = 0; saved && i < saved->n_slots; i++)
+	for (size_t i = 0; i < saved->n_slots; i++)
 		if (restore_slot(machine, saved->slots[i], err) < 0)
 			return bh_err_result(err);
+	return 0;
+}
+
+int kvm_resume(struct engine *engine, struct bh_err *err)
+{
+	struct machine *machine = machine_of(engine);
+
 	if (slots_resume(machine, err) < 0)
 		return bh_err_result(err);
 	unpark_vcpus(machine);

@@ -13,6 +13,7 @@ void machine_park_vcpus(struct machine *machine);
 int kvm_pause(struct engine *engine, struct bh_err *err);
 
 /* Undoes that. In a restored machine, it first gives the devices their saved state. */
+int kvm_load_devices(struct engine *engine, struct bh_err *err);
 int kvm_resume(struct engine *engine, struct bh_err *err);
 
 /* Saves all of a paused machine but its memory. */

@@ -361,6 +361,7 @@ const struct engine_ops qemu_engine_ops = {
 	.grow_memory = qemu_grow_memory,
 	.save = qemu_save,
 	.pause = qemu_pause,
+	.load_devices = qemu_load_devices,
 	.resume = qemu_resume,
 	.save_state = qemu_save_state,
 	.memory = qemu_memory,

@@ -180,16 +180,22 @@ static int put_back_devices(struct qemu *qemu, struct bh_err *err)
 	return pci_end(&session, err);
 }
 
-/* QEMU has sent the devices their rings by the time that it answers. A pause must come after those.
- */
-int qemu_resume(struct engine *engine, struct bh_err *err)
+int qemu_load_devices(struct engine *engine, struct bh_err *err)
 {
 	struct qemu *qemu = qemu_of(engine);
 
 	if (qemu->lifted && put_back_devices(qemu, err) < 0)
 		return bh_err_result(err);
 	bh_message_free(bh_take(&qemu->lifted));
-	if (qemu_call(qemu, "cont", "{}", err) < 0)
+	return 0;
+}
+
+/* QEMU has sent the devices their rings when it answers, and a pause must come after those. */
+int qemu_resume(struct engine *engine, struct bh_err *err)
+{
+	struct qemu *qemu = qemu_of(engine);
+
+	if (qemu_load_devices(engine, err) < 0 || qemu_call(qemu, "cont", "{}", err) < 0)
 		return bh_err_result(err);
 	for (unsigned i = 0; i < DEVICE_COUNT; i++)
 		if (device_at(qemu, i).virtio)

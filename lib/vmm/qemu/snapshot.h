@@ -14,6 +14,7 @@ int qemu_map_memory(struct qemu *qemu, struct bh_err *err);
 struct page_areas qemu_memory(struct engine *engine);
 int qemu_find_changes(struct engine *engine, uint64_t *changed, struct bh_err *err);
 int qemu_pause(struct engine *engine, struct bh_err *err);
+int qemu_load_devices(struct engine *engine, struct bh_err *err);
 int qemu_resume(struct engine *engine, struct bh_err *err);
 int qemu_save_state(struct engine *engine, Machine__State *out,
 		    char board[static CONTROL_BOARD_SIZE], struct bh_err *err);

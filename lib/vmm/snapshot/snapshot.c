@@ -60,12 +60,21 @@ int snapshot_pause(struct snapshots *snapshots, struct engine *engine, struct bh
 	return 0;
 }
 
+int snapshot_load_devices(struct snapshots *snapshots, struct engine *engine, struct bh_err *err)
+{
+	if (snapshots->source && engine->ops->load_devices(engine, err) < 0)
+		return bh_wrap(err, "restore the guest's devices");
+	bh_message_free(bh_take(&snapshots->source));
+	return 0;
+}
+
 int snapshot_resume(struct snapshots *snapshots, struct engine *engine, struct bh_err *err)
 {
+	if (snapshot_load_devices(snapshots, engine, err) < 0)
+		return bh_err_result(err);
 	if (snapshots->paused && engine->ops->resume(engine, err) < 0)
 		return bh_wrap(err, "resume the guest");
 	snapshots->paused = false;
-	bh_message_free(bh_take(&snapshots->source));
 	page_map_free(&snapshots->sent);
 	return 0;
 }

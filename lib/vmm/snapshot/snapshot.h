@@ -10,7 +10,8 @@
 struct engine;
 
 struct snapshots {
-	/* What the guest is restored from, until its first resume. It is NULL for any other guest.
+	/* What the guest is restored from, until its devices are loaded. It is NULL for any other
+	 * guest.
 	 */
 	Machine__State *source;
 	int layer_fds[VM_LAYERS_MAX];
@@ -29,6 +30,7 @@ int snapshot_load_memory(struct snapshots *snapshots, const struct page_areas *r
 
 /* These carry out the supervisor's requests of the same names, in protocol/vm_control.h. */
 int snapshot_pause(struct snapshots *snapshots, struct engine *engine, struct bh_err *err);
+int snapshot_load_devices(struct snapshots *snapshots, struct engine *engine, struct bh_err *err);
 int snapshot_resume(struct snapshots *snapshots, struct engine *engine, struct bh_err *err);
 int snapshot_send(struct snapshots *snapshots, struct engine *engine, uint32_t lost_layers, int fd,
 		  struct bh_err *err);

@@ -1,4 +1,5 @@
 # Long runs of pause, snapshot and fork. FORKS, ROUNDS and KILLS make them shorter.
+#   sudo TEST_TIMEOUT_S=1800 hack/integration long/snapshots
 
 load ../lib/helpers
 load ../lib/sandbox

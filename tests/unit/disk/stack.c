@@ -1,3 +1,5 @@
+#include <sys/file.h>
+
 #include "base/checksum.h"
 #include "base/thread.h"
 #include "disk/folder.h"
@@ -107,6 +109,7 @@ static void a_trim_frees_hidden_blocks_but_not_in_a_layer_that_is_shared(void **
 {
 	struct folder *folder = *state;
 	const struct disk_stack *stack = &folder->stack;
+	int reader_fd;
 
 	fill_and_flush(folder, BASE_BYTES, BH_MIB, 'a');
 	folder_add_top(folder, DISK_BYTES);
@@ -116,7 +119,13 @@ static void a_trim_frees_hidden_blocks_but_not_in_a_layer_that_is_shared(void **
 	assert_true(folder_layer_bytes(folder, 0) >= BASE_BYTES);
 	assert_true(folder_layer_bytes(folder, 1) < 32 * BH_KIB);
 
+	reader_fd = openat(stack->dir_fd, "shared", O_RDONLY | O_CLOEXEC);
+	assert_int_equal(flock(reader_fd, LOCK_SH), 0);
 	assert_int_equal(unlinkat(stack->dir_fd, "shared", 0), 0);
+	assert_works(disk_stack_trim(stack, &err));
+	assert_true(folder_layer_bytes(folder, 0) >= BASE_BYTES);
+
+	close(reader_fd);
 	assert_works(disk_stack_trim(stack, &err));
 	assert_true(folder_layer_bytes(folder, 0) < 32 * BH_KIB);
 	check_reopened(folder);

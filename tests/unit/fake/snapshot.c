@@ -33,6 +33,11 @@ int vm_restore(const struct vm_config *config, const struct vm_snapshot *snapsho
 	return refuse(err);
 }
 
+int vm_load_devices(struct vm *vm, struct bh_err *err)
+{
+	return refuse(err);
+}
+
 int vm_pause(struct vm *vm, struct bh_err *err)
 {
 	return refuse(err);
