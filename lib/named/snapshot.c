@@ -32,20 +32,23 @@ static int refuse_mounts(const struct store_entry *sandbox, const char *remedy, 
 
 /* Calls the supervisor about the record's disk. The lock goes along, and so outlasts our death. */
 static int call_with_disk(const struct store_entry *sandbox, const char *method,
-			  Sandbox__V1__SaveRequest *request, void *reply, struct bh_err *err)
+			  const Sandbox__V1__SaveRequest *request, void *reply, struct bh_err *err)
 {
 	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
 	bh_auto(bh_freep) char *folder = bh_path_of_fd(sandbox->fd);
 	Sandbox__V1__Disk disk = SANDBOX__V1__DISK__INIT;
+	Sandbox__V1__SaveRequest whole;
 
 	if (dir_fd < 0 || !folder)
 		return bh_fail(err, dir_fd < 0 ? -dir_fd : errno, "open its folder");
 	disk.folder = folder;
 	disk.layers = sandbox->record->disk->layers;
 	disk.n_layers = sandbox->record->disk->n_layers;
-	if (request)
-		request->disk = &disk;
-	return supervisor_call_sandbox(dir_fd, method, request ? (void *)request : &disk,
+	if (request) {
+		whole = *request;
+		whole.disk = &disk;
+	}
+	return supervisor_call_sandbox(dir_fd, method, request ? (void *)&whole : &disk,
 				       &(struct bh_fds){ 1, { sandbox->fd } }, reply, err);
 }
 

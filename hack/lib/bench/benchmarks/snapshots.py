@@ -59,7 +59,8 @@ def first_answer_ms(runtime: Runtime, image: str) -> float:
 
 
 def report_snapshots(bench: Bench, runtime: Runtime, mib: int) -> None:
-    samples = {"first": [snapshot_ms(runtime, "large")], "after changing 1%": []}
+    first_ms = snapshot_ms(runtime, "large")
+    samples: dict[str, list[float]] = {"first": [first_ms], "after changing 1%": []}
     for _ in range(3):
         ask("change(1)")
         samples["after changing 1%"].append(snapshot_ms(runtime, "later"))
