@@ -27,7 +27,6 @@ drive() {
 	timeout "${DRIVE_S:-300}" bin/driver "$@"
 }
 
-# bats test_tags=kvm
 @test "a guest that has grown runs on after a snapshot, and so does each copy of it" {
 	local sum='md5sum </data; grep MemTotal /proc/meminfo; cat /sys/devices/system/cpu/online; jobs'
 	local online='until echo 1 >/sys/devices/system/cpu/cpu2/online; do sleep 0.1; done 2>/dev/null'

@@ -92,5 +92,13 @@ as_user() {
 	assert_equal "$(as_user bulkhead sandbox exec box -- stat -c %u:%g:%t /null)" 70000:5:1
 	as_user bulkhead sandbox cp box:/etc/hosts .
 	assert_lines "$(stat -c %u made hosts)" $USER_ID $USER_ID
+	as_user bulkhead sandbox snapshot box files --disk-only
 	as_user bulkhead sandbox remove box
+
+	as_user bulkhead sandbox create box --image files
+	as_user bulkhead sandbox exec box -- sh -ec 'echo kept >/dev/shm/file'
+	as_user bulkhead sandbox pause box
+	as_user bulkhead sandbox fork box child
+	assert_equal "$(as_user bulkhead sandbox exec child -- cat /dev/shm/file)" kept
+	as_user bulkhead sandbox remove box child
 }
