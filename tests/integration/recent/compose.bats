@@ -49,7 +49,8 @@ run_project() {
 
 @test "a project's services wait for each other's health, share a volume and restart, as under runc" {
 	same_as_runc run_project
-	assert_contains "$output" $'hello\nstatus 7'
+	assert_contains "$output" $'client\nhello\n'
+	assert_contains "$output" $'\nstatus 7\n'
 	assert_contains "$output" $'visited\nstatus 0\nweb running healthy'
 	assert_equal "$(<boot.runc)" "$(host_boot_id)"
 	refute cmp -s boot.runc boot.bulkhead
