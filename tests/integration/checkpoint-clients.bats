@@ -47,6 +47,8 @@ count() {
 	await logs docker ready
 	count docker 1
 	docker checkpoint create counter first
+	# Docker asks only runc's shim to end the container.
+	[[ $RUNTIME == bulkhead ]] || docker kill counter
 	await eval '[[ $(docker inspect --format "{{.State.Status}}" counter) == exited ]]'
 	# Docker cannot upload the checkpoint until containerd has collected its own copy.
 	await eval '[[ $(docker start --checkpoint first counter 2>&1 | tee started) != *"already exists"* ]]'
