@@ -153,17 +153,6 @@ first_release_folder() {
 	cached "release-$FIRST_RELEASE-1" build_first_release
 }
 
-unpack_qemu() {
-	say "Fetching QEMU from Debian 12's backports"
-	use_suites bookworm bookworm-backports
-	unpack_with_libraries new-qemu
-}
-
-# Prints a folder whose usr/ holds the QEMU that the lab runs on.
-lab_qemu_folder() {
-	cached_group new-qemu unpack_qemu
-}
-
 # fetch_fixtures [TEST FILE...]: for tests that will have no network. Those that take long
 # come only if one of the files needs them.
 fetch_fixtures() {
@@ -173,9 +162,6 @@ fetch_fixtures() {
 	done
 	clients_folder
 	registry_program
-	if (($#)) && grep -q hack/lab "$@"; then
-		lab_qemu_folder
-	fi
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
 	fi

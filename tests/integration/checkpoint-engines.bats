@@ -28,7 +28,8 @@ in_lab() {
 		declare -f "$1" restore count rt await await_line fail
 		echo "export BULKHEAD_CONFIG=${BULKHEAD_CONFIG@Q}; STATE=\$SCRATCH/state; $1"
 	} >script
-	"$TOP/hack/lab" "$TOP/hack/isolate" bash -e script </dev/null 3>&- 4>&-
+	# On the same QEMU as the emulated guest, so that both can have the same CPU.
+	"$TOP/hack/lab" --qemu host "$TOP/hack/isolate" bash -e script </dev/null 3>&- 4>&-
 }
 
 checkpoint_counter() {
@@ -51,7 +52,12 @@ checkpoint_counter() {
 		fi
 		return
 	fi
-	emulate_cpu -cx16 noxsave # as a guest's is in the lab, where the kernel gives up on XSAVE
+	# As a guest's is in the lab. On QEMU 7.2 its kernel gives up on XSAVE.
+	if [[ $(qemu-system-x86_64 --version) == *'version 7.'* ]]; then
+		emulate_cpu -cx16 noxsave
+	else
+		emulate_cpu -cx16,-mpx
+	fi
 	checkpoint_counter
 	in_lab count_on_kvm
 	restore c2
