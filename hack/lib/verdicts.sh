@@ -16,7 +16,7 @@ verdicts() {
 			partial = place ~ /-failed.log$/
 			sub(/-.*/, "", place)
 		}
-		/^# / && (place OFS $2) in planned { file = place OFS $2; left = -1 }
+		/^# [^ ]+$/ && (place OFS $2) in planned { file = place OFS $2; left = -1 }
 		# A run of a whole file replaces the last, some of whose tests may have gone.
 		/^1\.\.[0-9]+$/ {
 			left = substr($0, 4) + 0

@@ -23,6 +23,7 @@ mask_and_tune() {
 		sysctl: {"net.ipv4.ping_group_range": "0 5"}}'
 }
 
+# bats test_tags=kvm
 @test "a user namespace comes back with its devices, masks and sysctls, and only with the same ids" {
 	counter_bundle
 	chown -hR 100000:200000 "$ROOTFS"
