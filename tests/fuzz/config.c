@@ -10,6 +10,7 @@
 #include "oci/spec.h"
 #include "resources/quota.h"
 #include "resources/sizing.h"
+#include "resources/vcpus.h"
 
 /* What is encoded must decode, and the agent must be able to unpack it. */
 static void round_trip(const Oci__Spec *spec)
@@ -25,7 +26,7 @@ static void round_trip(const Oci__Spec *spec)
 
 static void limit(const Oci__Resources *resources)
 {
-	static const unsigned users[4];
+	static const struct vcpu_pool pool = { .max = 4 };
 	bh_auto(cgroup_values_free) struct cgroup_values settings = { 0 };
 	bh_auto(bh_message_freep) Oci__Resources *blank = quota_new();
 	bh_auto(bh_message_freep) Oci__Resources *quota = NULL;
@@ -36,8 +37,19 @@ static void limit(const Oci__Resources *resources)
 		return;
 	cgroup_limits_v1(quota, &settings);
 	cgroup_limits_v2(quota, &settings);
-	sizing_choose_vcpus(quota->cpu, bh_countof(users), users, &vcpus);
+	vcpus_choose(&pool, quota->cpu, &vcpus);
 	assert(CPU_COUNT(&vcpus) > 0);
+}
+
+static void size_pod(const Oci__Spec *spec)
+{
+	Oci__Memory memory = OCI__MEMORY__INIT;
+	Oci__Cpu cpu = OCI__CPU__INIT;
+	unsigned count;
+
+	sizing_read_pod(spec, &memory, &cpu);
+	count = vcpus_at_boot(&cpu, 4);
+	assert(count >= 1 && count <= 4);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -53,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	round_trip(spec);
 	if (oci_spec_check(spec, &err) < 0)
 		return 0;
-	sizing_pod_bytes(spec);
+	size_pod(spec);
 	limit(spec->linux_->resources);
 	if (spec->linux_->seccomp)
 		oci_seccomp_compile(spec->linux_->seccomp, NULL, &program, &flags, &err);
