@@ -5,15 +5,22 @@
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
-/* Returns true if the time ran out, and then settles the status before the guest has a say in it.
+/*
+ * Says whether the limit still applies. An init's also covers the wait for its output's reader,
+ * which may never read. Needs the lock.
  */
+static bool is_limited(const struct process *process)
+{
+	return !process->ended && process->prev && (process_is_init(process) || !process->exited);
+}
+
+/* Returns true if the time ran out, and then fixes the status before the guest has a say in it. */
 static bool expires(struct process *process)
 {
 	struct sandbox *sandbox = process->container->sandbox;
 	bh_guard(&sandbox->lock);
 
-	/* An init's limit also covers the wait for its output's reader, which may never read. */
-	while (!process->ended && process->prev && (process_is_init(process) || !process->exited))
+	while (is_limited(process))
 		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, process->deadline_ms))
 			return process->timed_out = true;
 	return false;
@@ -34,7 +41,8 @@ static void *enforce(void *argument)
 	else
 		process_signal(process, SIGKILL, AGENT_SIGNAL_GROUP | AGENT_SIGNAL_BRIEF, &ignored);
 	pthread_mutex_lock(&sandbox->lock);
-	process_conclude(process, &(struct process_exit){ PROCESS_TIMEOUT_STATUS });
+	if (is_limited(process))
+		process_conclude(process, &(struct process_exit){ PROCESS_TIMEOUT_STATUS });
 	pthread_mutex_unlock(&sandbox->lock);
 	if (init)
 		process_signal(process, SIGKILL, AGENT_SIGNAL_ALL, &ignored);
