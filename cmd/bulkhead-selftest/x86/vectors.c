@@ -2,8 +2,8 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "protocol/selftest_pattern.h"
 #include "../selftest.h"
+#include "protocol/selftest_pattern.h"
 
 #define ROUNDS 200
 
