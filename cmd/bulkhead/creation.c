@@ -58,7 +58,7 @@ static void abandon(struct creation *creation)
 
 /*
  * Returns the settings' path as the supervisor must spell it, which differs for one of our own
- * descriptors, such as the shell's <(...) makes. NULL if none was given. The caller frees it.
+ * descriptors, such as /dev/stdin. NULL if none was given. The caller frees it.
  */
 static char *settings_path_for_supervisor(const struct globals *globals)
 {

@@ -18,7 +18,7 @@
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
-#define ROOT_CLAIM_OFFSET 0x62756c6b /* any that no other program locks */
+#define ROOT_CLAIM_OFFSET (INT64_C(1) << 62)
 #define GUARD_INTERVAL_MS 100
 #define OVERRUN_FACTOR 2
 #define CLOSE_WAIT_MS 10000
@@ -423,11 +423,18 @@ static int check_restorable(const struct container *container,
 	return check_namespaces(container->spec, image->manifest, err);
 }
 
-/* A folder can have only read locks, so each restore takes one and then looks for another's. */
-int restore_claim_root(struct container *container, const char *bundle, struct bh_err *err)
+/*
+ * Refuses a writable root that another restore of the same checkpoint has, until that is deleted. A
+ * folder can have only read locks, so each restore takes one on a byte that the checkpoint's id
+ * chooses, and then looks for another's.
+ */
+static int claim_root(struct container *container, const char *bundle, uint64_t id,
+		      struct bh_err *err)
 {
 	const Oci__Root *root = container->spec->root;
-	struct flock claim = { .l_type = F_RDLCK, .l_start = ROOT_CLAIM_OFFSET, .l_len = 1 };
+	struct flock claim = { .l_type = F_RDLCK,
+			       .l_start = ROOT_CLAIM_OFFSET + (int64_t)(id >> 3),
+			       .l_len = 1 };
 	bh_auto(bh_closep) int bundle_fd = open(bundle, O_PATH | O_CLOEXEC);
 	bh_auto(bh_closep) int fd =
 		openat(bundle_fd, root->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -445,13 +452,15 @@ int restore_claim_root(struct container *container, const char *bundle, struct b
 	return 0;
 }
 
-int restore_begin(struct container *container, const Checkpoint__Options *options,
-		  Agent__CreateRequest *request, struct restore **out, struct bh_err *err)
+int restore_begin(struct container *container, const char *bundle,
+		  const Checkpoint__Options *options, Agent__CreateRequest *request,
+		  struct restore **out, struct bh_err *err)
 {
 	bh_auto(showing_close) struct showing showing = { .mount_fd = -1 };
 
 	if (checkpoint_folder_open(options->image_path, true, &showing.image, err) < 0 ||
 	    check_restorable(container, showing.image, err) < 0 ||
+	    claim_root(container, bundle, showing.image->manifest->id, err) < 0 ||
 	    show(&showing, container->sandbox, err) < 0)
 		return bh_err_result(err);
 	request->restore = bh_message_new(&agent__image__descriptor);

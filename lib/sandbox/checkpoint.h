@@ -19,12 +19,10 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 /* A restore is a create with container_config.restore, and then a start. The rest is for those. */
 struct restore;
 
-/* Refuses a writable root that another restored container has, until that is deleted. */
-int restore_claim_root(struct container *container, const char *bundle, struct bh_err *err);
-
 /* Checks the image, shows it to the guest, and names it in the request. */
-int restore_begin(struct container *container, const Checkpoint__Options *options,
-		  Agent__CreateRequest *request, struct restore **out, struct bh_err *err);
+int restore_begin(struct container *container, const char *bundle,
+		  const Checkpoint__Options *options, Agent__CreateRequest *request,
+		  struct restore **out, struct bh_err *err);
 
 /* Once the start has ended, or will never come: takes the image away again. Accepts NULL. */
 void restore_end(struct container *container, struct restore *restore, bool attempted);

@@ -151,10 +151,8 @@ static int offer_checkpoint(void *context, struct bh_err *err)
 
 	if (!c->config->restore)
 		return 0;
-	if (restore_claim_root(container, c->config->bundle, err) < 0)
-		return bh_err_result(err);
-	return restore_begin(container, c->config->restore, container->request, &container->restore,
-			     err);
+	return restore_begin(container, c->config->bundle, c->config->restore, container->request,
+			     &container->restore, err);
 }
 
 int container_prepare(struct container *container, const struct container_config *config,

@@ -21,11 +21,13 @@ load lib/helpers
 	unset BULKHEAD_CONFIG
 }
 
-@test "a create reads its settings from a pipe" {
+@test "a create reads its settings through one of its own descriptors" {
 	bundle
-	run -1 rt --config <(echo '{"engine": "steam"}') create --bundle "$BUNDLE" c1
+	echo '{"engine": "steam"}' >steam.json
+	echo '{"engine": "diesel"}' >other.json
+	run -1 rt --config /dev/fd/9 create --bundle "$BUNDLE" c1 9<steam.json
 	assert_contains "$output" steam
-	run -1 rt --config /dev/stdin create --bundle "$BUNDLE" c1 <<<'{"engine": "diesel"}'
+	run -1 rt --config /dev/stdin create --bundle "$BUNDLE" c1 <other.json
 	assert_contains "$output" diesel
 }
 
