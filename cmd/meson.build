@@ -1,4 +1,5 @@
 subdir('bulkhead')
+subdir('bulkhead-confine')
 subdir('bulkhead-gate')
 subdir('bulkhead-selftest')
 subdir('bulkhead-stand-in')

@@ -10,6 +10,7 @@ foreach folder : [
   'checkpoint',
   'cmd',
   'copy',
+  'diff',
   'disk',
   'enforce',
   'fs',
