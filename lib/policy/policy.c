@@ -238,6 +238,14 @@ bool policy_may_share(const struct policy *policy, const char *path, struct poli
 	return true;
 }
 
+bool policy_holds(const struct policy *policy)
+{
+	for (size_t i = 0; i < policy->contents->n_layers; i++)
+		if (policy->contents->layers[i]->role == POLICY__ROLE__COMMAND_LINE)
+			return true;
+	return false;
+}
+
 static bool keeps_default(const Policy__Layer *layer, const char *pattern)
 {
 	for (size_t i = 0; i < layer->file->n_unprotect; i++)

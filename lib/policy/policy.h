@@ -65,6 +65,9 @@ void policy_set_private_folder(struct policy *policy, const char *path);
 /* Returns that folder, or NULL. policy may be NULL. */
 const char *policy_private_folder(const struct policy *policy);
 
+/* Whether changes to the default files are held for review, which needs a user at a command line. */
+bool policy_holds(const struct policy *policy);
+
 /*
  * Lists the patterns that hold in a workspace, and returns their number. The caller frees the array
  * alone.
