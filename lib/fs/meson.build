@@ -8,6 +8,7 @@ fs_dep = declare_dependency(
     'core/table.c',
     'feed/feed.c',
     'feed/missed.c',
+    'journal/recorder.c',
     'locks/lease.c',
     'locks/lock.c',
     'locks/lock_thread.c',
@@ -50,7 +51,7 @@ fs_dep = declare_dependency(
     'watch/poll.c',
     'watch/propagate.c',
     'watch/watch.c',
-    dependencies: policy_dep,
+    dependencies: [journal_dep, policy_dep],
   ),
-  dependencies: policy_dep,
+  dependencies: [journal_dep, policy_dep],
 )

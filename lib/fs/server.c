@@ -115,6 +115,7 @@ void fs_server_free(struct fs_server *server)
 	fs_server_reset(server);
 	fs_watches_destroy(&server->watches);
 	fs_write_backs_destroy(&server->write_backs);
+	fs_recorder_destroy(&server->recorder);
 	fs_protection_destroy(&server->protection);
 	fs_handles_destroy(&server->handles);
 	fs_inode_numbers_destroy(&server->inode_numbers);
@@ -142,6 +143,11 @@ void fs_server_unprotect(struct fs_server *server, const char *folder)
 void fs_server_report_refusals(struct fs_server *server, int socket_fd)
 {
 	fs_protect_report_to(&server->protection, socket_fd);
+}
+
+void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config)
+{
+	fs_recorder_start(&server->recorder, &server->core, config);
 }
 
 void fs_server_write_back_status(struct fs_server *server, uint32_t container,

@@ -33,7 +33,9 @@ const struct jail_syscall fs_server_syscalls[] = {
 
 	/* Reading and writing data. */
 	JAIL_ALLOW(read),
+	JAIL_ALLOW(pread64),
 	JAIL_ALLOW(preadv),
+	JAIL_ALLOW(pwrite64),
 	JAIL_ALLOW(pwritev2),
 	JAIL_ALLOW(lseek),
 	JAIL_ALLOW(fallocate),

@@ -25,6 +25,14 @@ struct fs_config {
 	void (*notice)(const char *text);
 };
 
+/* A journal of the guest's changes, in the format of journal/format.h. */
+struct fs_journal_config {
+	int fd, contents_fd; /* the server takes them; only the header has been written */
+	uint64_t contents_max;
+	/* For each mount to record, its path in the share and then on the host. NULL ends them. */
+	const char *const *paths;
+};
+
 /* One request and the room for its reply. The arrays are needed only during the call. */
 struct fs_buffers {
 	const struct iovec *in;

@@ -151,6 +151,8 @@ static int set_all(struct fs_server *server, struct fs_request *request, const s
 	const struct fuse_setattr_in *in = request->args;
 	int result;
 
+	journal_scope((in->valid & FATTR_SIZE ? journal_write
+					      : journal_alter)(server->recorder.journal, fd->fd));
 	if (!(in->valid &
 	      (FATTR_UID | FATTR_GID | FATTR_MODE | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME)))
 		return clear_setid(fd->fd, request->header.uid);

@@ -131,6 +131,7 @@ int fs_op_write(struct fs_server *server, struct fs_request *request)
 	if (in->size > bh_min(request->header.len - start, FS_IO_MAX) ||
 	    in->offset > (uint64_t)INT64_MAX - in->size)
 		return -EINVAL;
+	journal_scope(journal_write(server->recorder.journal, fd->fd));
 	if (!(in->write_flags & FUSE_WRITE_CACHE))
 		return reply_written(server, request, request->node,
 				     write_data(server, request, fd->fd, start));
@@ -173,6 +174,7 @@ int fs_op_copy_file_range(struct fs_server *server, struct fs_request *request)
 	if (seek_mapped(server, request->other, in->off_out - in->off_out % FS_PAGE_SIZE, true) !=
 	    UINT64_MAX)
 		return -EOPNOTSUPP;
+	journal_scope(journal_write(server->recorder.journal, to->fd));
 	return reply_written(server, request, request->other,
 			     copy_file_range(from->fd, &from_offset, to->fd, &to_offset,
 					     bh_min(in->len, COPY_MAX), 0));
@@ -188,6 +190,7 @@ int fs_op_fallocate(struct fs_server *server, struct fs_request *request)
 		return result;
 	fs_write_back_prepare_edge(&server->write_backs, request, in->offset);
 	fs_write_back_prepare_edge(&server->write_backs, request, in->offset + in->length);
+	journal_scope(journal_write(server->recorder.journal, fd->fd));
 	if (fallocate(fd->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0)
 		return -errno;
 	if (in->mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))

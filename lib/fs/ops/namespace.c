@@ -48,6 +48,7 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout)
 		return -EPERM;
 	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
+	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
 	return reply_made(server, request, &place, mknodat(place.fd->fd, place.name, mode, 0));
 }
 
@@ -61,6 +62,7 @@ int fs_op_mkdir(struct fs_server *server, struct fs_request *request)
 	if (result != 0)
 		return result;
 	mode = prepare_mode(&place, in->mode, in->umask, ACCESSPERMS);
+	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
 	return reply_made(server, request, &place, mkdirat(place.fd->fd, place.name, mode));
 }
 
@@ -72,6 +74,7 @@ int fs_op_symlink(struct fs_server *server, struct fs_request *request)
 
 	if (result < 0 || !target)
 		return result ?: -EINVAL;
+	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
 	return reply_made(server, request, &place, symlinkat(target, place.fd->fd, place.name));
 }
 
@@ -92,6 +95,7 @@ int fs_op_link(struct fs_server *server, struct fs_request *request)
 	if (result != 0)
 		return result;
 	path = fs_fd_path(fd->fd);
+	journal_scope(journal_link(server->recorder.journal, fd->fd, place.fd->fd, place.name));
 	if (linkat(AT_FDCWD, path.text, place.fd->fd, place.name, AT_SYMLINK_FOLLOW) < 0)
 		return -errno;
 	/* A node that goes by name is not found by its identity, so it gets the new name here. */
@@ -131,6 +135,8 @@ static int create(struct fs_server *server, struct fs_request *request,
 		return result;
 	mode = prepare_mode(place, in->mode, in->umask, DEFFILEMODE);
 	flags |= fs_open_flags(in->flags) | O_NOFOLLOW | O_CLOEXEC;
+	journal_scope(place->name ? journal_make(server->recorder.journal, place->fd->fd, path)
+				  : NULL);
 	return reply_created(server, request, place,
 			     fs_result(openat(place->fd->fd, path, flags, mode)), NULL);
 }
@@ -154,6 +160,8 @@ static int open_existing(struct fs_server *server, struct fs_request *request,
 	    found.stat.stx_uid != request->header.uid || fs_is_mount_root(&found.stat) ||
 	    fs_protect_check_file(&server->protection, request, path->fd) < 0)
 		return -ESTALE;
+	journal_scope(in->flags & O_TRUNC ? journal_write(server->recorder.journal, path->fd)
+					  : NULL);
 	return reply_created(server, request, place, fs_reopen(path->fd, fs_open_flags(in->flags)),
 			     &found.stat);
 }
@@ -225,6 +233,7 @@ static int remove_name(struct fs_server *server, struct fs_request *request, int
 	if (result != 0)
 		return result;
 	victim = open_victim(server, &place);
+	journal_scope(journal_remove(server->recorder.journal, place.fd->fd, place.name));
 	fs_rename_begin(&server->nodes, place.dir, place.dir);
 	result = fs_result(unlinkat(place.fd->fd, place.name, flags));
 	fs_lock(&server->core);
@@ -275,6 +284,8 @@ static int move_name(struct fs_server *server, struct fs_request *request, uint6
 		return result;
 	if (!(flags & RENAME_EXCHANGE))
 		victim = open_victim(server, &to);
+	journal_scope(journal_move(server->recorder.journal, from.fd->fd, from.name, to.fd->fd,
+				   to.name, flags));
 	fs_rename_begin(&server->nodes, from.dir, to.dir);
 	result = fs_result(renameat2(from.fd->fd, from.name, to.fd->fd, to.name, flags));
 	fs_lock(&server->core);

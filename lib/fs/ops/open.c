@@ -93,6 +93,9 @@ int fs_op_open(struct fs_server *server, struct fs_request *request)
 		return -ESTALE;
 	if (result == 0 && in->open_flags & FUSE_OPEN_KILL_SUIDGID)
 		result = fs_clear_setid_on_write();
+	journal_scope(result == 0 && flags & O_TRUNC
+			      ? journal_write(server->recorder.journal, path->fd)
+			      : NULL);
 	fd = result ?: fs_handle_check_room(&server->handles) ?: fs_reopen(path->fd, flags);
 	if (fd < 0)
 		return fd;

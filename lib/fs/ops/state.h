@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fs/background/background.h"
+#include "fs/journal/recorder.h"
 #include "fs/mappings/writeback.h"
 #include "fs/nodes/inode_number.h"
 #include "fs/protect/protect.h"
@@ -29,6 +30,7 @@ struct fs_server {
 	struct fs_handles handles;
 	struct fs_notices notices;
 	struct fs_protection protection;
+	struct fs_recorder recorder;
 	struct fs_mappings mappings;
 	struct fs_write_backs write_backs;
 	struct fs_feed feed;

@@ -129,6 +129,7 @@ int fs_op_setxattr(struct fs_server *server, struct fs_request *request)
 
 	if (result < 0 || !value)
 		return result ?: -EINVAL;
+	journal_scope(journal_alter(server->recorder.journal, fd->fd));
 	if (setxattr(fs_fd_path(fd->fd).text, name.text, value, in->size, (int)in->flags) < 0)
 		return -errno;
 	fs_propagate_write(&server->watches, request->node, FS_FEED_ATTRIB);
@@ -146,6 +147,7 @@ int fs_op_removexattr(struct fs_server *server, struct fs_request *request)
 
 	if (result < 0)
 		return result;
+	journal_scope(journal_alter(server->recorder.journal, fd->fd));
 	if (removexattr(fs_fd_path(fd->fd).text, name.text) < 0)
 		return -errno;
 	fs_propagate_write(&server->watches, request->node, FS_FEED_ATTRIB);
