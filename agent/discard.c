@@ -18,12 +18,27 @@ static void pipe_ready(struct bh_watch *watch, uint32_t events)
 		end(watch);
 }
 
-void discard_pipe(int fd)
+static void readers_gone(struct bh_watch *watch, uint32_t events)
+{
+	end(watch);
+}
+
+static void add_watch(struct bh_watch wanted, uint32_t events)
 {
 	struct bh_watch *watch = bh_new(struct bh_watch);
 	struct bh_err ignored;
 
-	*watch = (struct bh_watch){ .fd = fd, .ready = pipe_ready };
-	if (bh_loop_add(agent_loop, watch, EPOLLIN, &ignored) < 0)
+	*watch = wanted;
+	if (bh_loop_add(agent_loop, watch, events, &ignored) < 0)
 		end(watch);
+}
+
+void discard_pipe(int fd)
+{
+	add_watch((struct bh_watch){ .fd = fd, .ready = pipe_ready }, EPOLLIN);
+}
+
+void keep_pipe_open(int fd)
+{
+	add_watch((struct bh_watch){ .fd = fd, .ready = readers_gone }, EPOLLERR);
 }

@@ -53,6 +53,8 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	process = process_find(request->process, err);
 	if (!process)
 		return bh_err_result(err);
+	if (request->signal == SIGKILL && process->discards_late_output)
+		stream_cut_off(process->streams[STDIN_FILENO]);
 	if (request->group)
 		result = killpg(process->child.pid, (int)request->signal) < 0 ? -errno : 0;
 	else

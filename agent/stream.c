@@ -13,12 +13,12 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "protocol/stream.h"
 
 #define CHUNK_SIZE (64 * BH_KIB)
 #define CHUNKS_PER_TURN 4
 #define TERMINAL_BACKLOG_MAX (128 * BH_KIB) /* more than the kernel queues for one */
 #define DETACHED_BACKLOG_MAX (256 * BH_KIB)
-#define DROPPED_NOTICE "[bulkhead: earlier output was dropped while nobody was attached]\r\n"
 
 struct stream {
 	uint32_t port;
@@ -27,6 +27,7 @@ struct stream {
 	bool terminal;
 	bool connected, claimed, released, ended;
 	bool discards_rest;   /* its pipe stays open after its end */
+	bool cut_off;	      /* its input is not whole, so its readers must see no end */
 	bool detached;	      /* it has lost its connection to a restore */
 	bool dropped;	      /* some output has been dropped since */
 	bool input_complete;  /* the host had sent all of it when the streams were held */
@@ -151,6 +152,10 @@ static void close_ends(struct stream *stream)
 	if (stream->discards_rest && stream->local.fd >= 0) {
 		bh_loop_remove(agent_loop, &stream->local);
 		discard_pipe(bh_take_fd(&stream->local.fd));
+	}
+	if (stream->cut_off && stream->local.fd >= 0) {
+		bh_loop_remove(agent_loop, &stream->local);
+		keep_pipe_open(bh_take_fd(&stream->local.fd));
 	}
 	bh_loop_close(agent_loop, &stream->local);
 	bh_buf_free(&stream->unsent);
@@ -285,7 +290,7 @@ static void end_detachment(struct stream *stream)
 	bh_loop_remove(agent_loop, &stream->local);
 	if (!stream->dropped)
 		return;
-	bh_buf_printf(&backlog, DROPPED_NOTICE);
+	bh_buf_printf(&backlog, STREAM_DROPPED_NOTICE);
 	bh_buf_append(&backlog, stream->unsent.data, stream->unsent.size);
 	bh_buf_free(&stream->unsent);
 	stream->unsent = backlog;
@@ -375,6 +380,16 @@ void stream_release(struct stream *stream)
 	advance(stream);
 }
 
+void stream_cut_off(struct stream *stream)
+{
+	stream->cut_off = !stream->terminal;
+}
+
+bool stream_is_under_way(const struct stream *stream)
+{
+	return stream->offset > 0 && !stream->ended;
+}
+
 void stream_release_and_discard(struct stream *stream)
 {
 	stream->discards_rest = true;
@@ -449,6 +464,8 @@ void streams_detach(Agent__Attachment *out)
 			detach(stream);
 			out->ports = bh_realloc(out->ports, out->n_ports + 1, sizeof(uint32_t));
 			out->ports[out->n_ports++] = stream->port;
+			out->offsets = bh_realloc(out->offsets, out->n_ports, sizeof(uint64_t));
+			out->offsets[out->n_offsets++] = stream->offset;
 		}
 	}
 }

@@ -34,6 +34,12 @@ bool stream_has_unread_input(const struct stream *stream);
 /* Whether some process can still write to an output stream's pipe. Never so for a terminal. */
 bool stream_has_writers(const struct stream *stream);
 
+/* Whether a stream has carried some bytes, and has not reached its end. */
+bool stream_is_under_way(const struct stream *stream);
+
+/* Says that an input stream will never be whole. Its pipe's readers then get no end of file. */
+void stream_cut_off(struct stream *stream);
+
 /* Ends a stream whose process has exited. Its backlog is still sent, and then it frees itself. */
 void stream_release(struct stream *stream);
 

@@ -82,13 +82,25 @@ static bool disown_if_open(struct stream **stream, uint32_t container, uint64_t 
 	return true;
 }
 
+/* Its streams end with it, and a job that shares its stdin must not take a part for the whole. */
+static Agent__OutputOffsets leave_no_stream(struct process *process)
+{
+	Agent__OutputOffsets offsets = process_output_offsets(process);
+
+	if (stream_is_under_way(process->streams[STDIN_FILENO]))
+		stream_cut_off(process->streams[STDIN_FILENO]);
+	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+		if (process->streams[fd] && stream_has_writers(process->streams[fd]))
+			stream_release_and_discard(bh_take(&process->streams[fd]));
+	return offsets;
+}
+
 Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container)
 {
 	Agent__OutputOffsets offsets = AGENT__OUTPUT_OFFSETS__INIT;
 
-	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && process->discards_late_output; fd++)
-		if (process->streams[fd] && stream_has_writers(process->streams[fd]))
-			stream_release_and_discard(bh_take(&process->streams[fd]));
+	if (process->discards_late_output)
+		return leave_no_stream(process);
 	offsets.has_stdout_bytes =
 		disown_if_open(&process->streams[STDOUT_FILENO], container, &offsets.stdout_bytes);
 	offsets.has_stderr_bytes =

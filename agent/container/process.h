@@ -56,7 +56,7 @@ Agent__OutputOffsets process_output_offsets(struct process *process);
 
 /*
  * Leaves an exited process's open pipes to the container's background jobs. Returns the offsets of
- * those streams alone.
+ * those streams alone. If it discards late output, it leaves none, and returns the offsets of all.
  */
 Agent__OutputOffsets process_disown_output(struct process *process, uint32_t container);
 

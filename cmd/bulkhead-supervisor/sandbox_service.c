@@ -60,15 +60,6 @@ static int handle_discard(struct ttrpc_call *call, const void *unused, struct bh
 	return handle_stop(call, NULL, err);
 }
 
-static Sandbox__V1__DetachedExec *describe_detached(struct process *process)
-{
-	Sandbox__V1__DetachedExec *exec = bh_message_new(&sandbox__v1__detached_exec__descriptor);
-
-	exec->number = process_number(process);
-	exec->terminal = process_has_terminal(process);
-	return exec;
-}
-
 static Sandbox__V1__ContainerInfo *describe(struct container *container)
 {
 	bh_auto(process_list_free) struct process_list execs = process_list_execs(container);
@@ -81,10 +72,12 @@ static Sandbox__V1__ContainerInfo *describe(struct container *container)
 	for (; info->n_execs < execs.count; info->n_execs++)
 		info->execs[info->n_execs] = process_number(execs.items[info->n_execs]);
 	info->detached_execs = bh_alloc(execs.count + 1, sizeof(void *));
-	for (size_t i = 0; i < execs.count; i++)
-		if (process_is_detached(execs.items[i]))
-			info->detached_execs[info->n_detached_execs++] =
-				describe_detached(execs.items[i]);
+	for (size_t i = 0; i < execs.count; i++) {
+		Sandbox__V1__DetachedExec *exec = process_describe_detached(execs.items[i]);
+
+		if (exec)
+			info->detached_execs[info->n_detached_execs++] = exec;
+	}
 	return info;
 }
 
@@ -312,7 +305,9 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 	const Sandbox__V1__ExecRequest *request = message;
 	const struct exec_config config = { request->process, .options = request->options,
 					    .timeout_ms = request->timeout_ms };
-	const struct process_stdio stdio = { request->process->terminal, request->joined_output };
+	const struct process_stdio stdio = { request->process->terminal, request->joined_output,
+					     .owns_group = request->options &&
+							   request->options->discard_late_output };
 	bh_auto(container_releasep) struct container *container = NULL;
 	bh_auto(process_releasep) struct process *process = NULL;
 	bh_auto(bh_closep) int lease_fd = take_lease(call, err);
@@ -328,8 +323,10 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 	}
 	reply_with_number(call, process);
 	await_end_of_lease(ttrpc_context(call), lease_fd);
-	if (request->detached)
+	if (request->detached) {
+		process_abandon_output(process);
 		process_wait(process, BH_FOREVER, NULL);
+	}
 	process_remove(process);
 	return TTRPC_LATER;
 }
@@ -372,6 +369,9 @@ static int handle_wait(struct ttrpc_call *call, const void *message, struct bh_e
 			return bh_refuse(err, ECANCELED, "the caller has gone");
 	reply.status = exit.status;
 	reply.failure = (char *)exit.failure;
+	reply.has_paused = reply.paused = exit.failure &&
+					  sandbox_await_ready(sandbox_of(call), err) < 0 &&
+					  err->reason == BH_REASON_PAUSED;
 	reply.output = (Agent__OutputOffsets *)exit.output;
 	return ttrpc_reply(call, &reply);
 }

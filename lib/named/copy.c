@@ -76,7 +76,9 @@ static int peer_finish(struct peer *peer, int result, struct bh_err *err)
 	status = named_wait(peer->link, &peer->process, &failure);
 	pthread_join(peer->reader, NULL);
 	last = take_last_line((char *)peer->messages.data);
-	if (!is_ours && status < 0)
+	if (!is_ours && status < 0 && failure.reason == BH_REASON_PAUSED)
+		bh_err_set(err, EBUSY, false, "a pause has cut the copy off: copy again");
+	else if (!is_ours && status < 0)
 		*err = failure;
 	else if (!is_ours && status > 0)
 		bh_err_set(err, EINVAL, false, "in the sandbox: %s",

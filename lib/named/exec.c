@@ -64,7 +64,7 @@ int named_exec(const struct named_link *link, const struct named_command *comman
 	return 0;
 }
 
-int named_find_detached(const struct named_link *link, uint32_t *number, bool *terminal,
+int named_find_detached(const struct named_link *link, Sandbox__V1__DetachedExec **out,
 			struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Sandbox__V1__Description *description = NULL;
@@ -76,20 +76,43 @@ int named_find_detached(const struct named_link *link, uint32_t *number, bool *t
 	if (!info || info->n_detached_execs == 0)
 		return bh_refuse(err, ESRCH,
 				 "no command in the sandbox was cut off by a pause or a snapshot");
-	*number = info->detached_execs[info->n_detached_execs - 1]->number;
-	*terminal = info->detached_execs[info->n_detached_execs - 1]->terminal;
+	*out = bh_message_copy(info->detached_execs[info->n_detached_execs - 1]);
 	return 0;
 }
 
-int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err)
+/* The supervisor of a paused sandbox may have gone before it was asked. */
+static int explain_end(const struct named_link *link, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+	struct bh_err ignored;
+
+	if (store_get(link->host.store, STORE_SANDBOX, link->name, STORE_UNLOCKED, &sandbox,
+		      &ignored) == 0 &&
+	    named_state(sandbox) == NAMED_PAUSED)
+		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY, "the sandbox was paused");
+	return bh_err_result(err);
+}
+
+int named_await_exit(const struct named_link *link, const struct supervised *process,
+		     Agent__OutputOffsets **output, struct bh_err *err)
 {
 	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;
 	bh_auto(bh_message_freep) Sandbox__V1__Exit *exit = NULL;
 
 	request.number = process->number;
 	if (supervisor_call_sandbox(link->dir_fd, "Wait", &request, NULL, &exit, err) < 0)
-		return bh_err_result(err);
+		return explain_end(link, err);
+	if (exit->paused)
+		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY, "%s", exit->failure);
 	if (exit->failure)
 		return bh_refuse_as(err, BH_ERR_GUEST_FAILED, EIO, "%s", exit->failure);
+	*output = bh_take(&exit->output);
 	return (int)(exit->status & UINT8_MAX);
+}
+
+int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Agent__OutputOffsets *output = NULL;
+
+	return named_await_exit(link, process, &output, err);
 }

@@ -20,17 +20,24 @@ struct named_command {
 
 /*
  * Starts a command. Its output ends when it exits, and what its background jobs write later is
- * discarded. It is killed if *out is closed before that.
+ * discarded. Its process group is killed if *out is closed before that.
  */
 int named_exec(const struct named_link *link, const struct named_command *command,
 	       struct supervised *out, struct bh_err *err);
 
 /* Finds the latest command that a pause or a snapshot has left with nobody attached. */
-int named_find_detached(const struct named_link *link, uint32_t *number, bool *terminal,
+int named_find_detached(const struct named_link *link, Sandbox__V1__DetachedExec **out,
 			struct bh_err *err);
 
-/* Returns the exit status, or 128 + N for signal N. */
+/* Returns the exit status, or 128 + N for signal N. A pause gives BH_REASON_PAUSED. */
 int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err);
+
+/*
+ * Does the same, and gives the size of the command's output, or NULL if that is not known. A stream
+ * that is shorter was cut off by the end of the sandbox.
+ */
+int named_await_exit(const struct named_link *link, const struct supervised *process,
+		     Agent__OutputOffsets **output, struct bh_err *err);
 
 struct named_copy {
 	const char *source, *destination;

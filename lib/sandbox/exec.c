@@ -9,7 +9,7 @@
 #define LAUNCH_MIN_MS 5000
 
 /* Counts the exec as in flight, so that a delete waits for its outcome. */
-static int begin(struct process *process, bool ignore_paused, struct bh_err *err)
+static int begin(struct process *process, const struct exec_config *config, struct bh_err *err)
 {
 	struct container *container = process->container;
 	struct sandbox *sandbox = container->sandbox;
@@ -20,12 +20,13 @@ static int begin(struct process *process, bool ignore_paused, struct bh_err *err
 	if (sandbox->failure.reason == BH_REASON_PAUSED)
 		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY,
 					 "the sandbox has just been paused");
-	if (container_check_exec(container->status, ignore_paused, err) < 0)
+	if (container_check_exec(container->status, config->ignore_paused, err) < 0)
 		return bh_err_result(err);
 	if (process->ended || process->exited)
 		return container_refuse_gone(err);
 	if (process->launching || process->started)
 		return bh_refuse(err, EBUSY, "the process has been started already");
+	process->builtin = config->options && config->options->builtin != AGENT__BUILTIN__NONE;
 	process->launching = true;
 	container->execs_in_flight++;
 	return 0;
@@ -96,7 +97,7 @@ int process_exec(struct process *process, const struct exec_config *config, stru
 {
 	int result;
 
-	if (begin(process, config->ignore_paused, err) < 0)
+	if (begin(process, config, err) < 0)
 		return bh_err_result(err);
 	result = run(process, config, err);
 	if (finish(process, result >= 0)) {

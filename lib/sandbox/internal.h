@@ -137,9 +137,14 @@ struct process {
 	bool restored;		  /* it began in the guest that a snapshot was taken of */
 	bool detached;		  /* and nobody has taken its streams since */
 	unsigned waiting_streams; /* bits for those that the guest has kept */
-	uint64_t earlier_losses;  /* those that its container had reported when it began */
-	bool launching;		  /* its exec is in flight */
-	bool in_guest;		  /* the guest agent knows it */
+	int64_t input_bytes;	  /* that the guest had by then, or -1 */
+	bool output_gap;	  /* a pause may have lost some of its output */
+	bool owns_group;	  /* see process_stdio */
+	bool builtin;		  /* it is a copy of files, which no later owner could continue */
+	struct bh_fds kept_streams;
+	uint64_t earlier_losses; /* those that its container had reported when it began */
+	bool launching;		 /* its exec is in flight */
+	bool in_guest;		 /* the guest agent knows it */
 	bool started;
 	bool suspended; /* its owner knows that it is stopped */
 	bool killed;	/* it has been sent SIGKILL */
@@ -227,6 +232,12 @@ void process_report_stop(struct process *process, const Agent__OutputOffsets *ou
 int timeout_start(struct process *process, uint64_t timeout_ms, struct bh_err *err);
 
 /* streams.c */
+
+/* Keeps copies of the streams of a process that owns its group, until it is ended. */
+int streams_keep(struct process *process, const struct bh_fds *streams, struct bh_err *err);
+
+/* Says whether the owner has output left to read, so that the VM may hold more. Needs the lock. */
+bool streams_have_unread_output(const struct process *process);
 
 /* Has the guest agent close the streams of a process that it is not going to be asked for. */
 void streams_abandon(struct process *process);

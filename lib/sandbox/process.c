@@ -93,6 +93,7 @@ void process_release(struct process *process)
 	if (process->owner.listener->release)
 		process->owner.listener->release(process->owner.context);
 	container_release(process->container);
+	bh_fds_close(&process->kept_streams);
 	bh_message_free(process->output);
 	free(process->failure);
 	free(process->name);
@@ -313,6 +314,8 @@ static void audit_exit(struct process *process)
 void process_end(struct process *process)
 {
 	struct sandbox *sandbox = sandbox_of(process);
+	bh_auto(bh_fds_close) struct bh_fds kept = { 0 }; /* they outlast the kill */
+	unsigned flags = AGENT_SIGNAL_BRIEF;
 	bool ended, launching, in_guest, alive, saved;
 	struct bh_err ignored; /* it counts as killed in any case */
 
@@ -322,6 +325,9 @@ void process_end(struct process *process)
 	in_guest = process->in_guest;
 	alive = in_guest && !process->exited && !process->killed;
 	saved = sandbox->failure.reason == BH_REASON_PAUSED;
+	flags |= process->owns_group ? AGENT_SIGNAL_GROUP : 0;
+	kept = process->kept_streams;
+	process->kept_streams.count = 0;
 	process->ended = true;
 	process->container->cancelled |= process_is_init(process);
 	pthread_cond_broadcast(&sandbox->changed);
@@ -330,7 +336,7 @@ void process_end(struct process *process)
 		return;
 
 	if (alive)
-		process_signal(process, SIGKILL, AGENT_SIGNAL_BRIEF, &ignored);
+		process_signal(process, SIGKILL, flags, &ignored);
 	else if (!in_guest && !launching)
 		streams_abandon(process);
 	process_report_exit(process, &(struct process_exit){ 128 + SIGKILL });

@@ -78,6 +78,11 @@ struct process_stdio {
 	bool terminal;
 	bool joined_output; /* stderr goes to stdout's pipe, so that their order is kept */
 	bool suspendable;   /* for an init: Ctrl-Z stops the program, and the owner hears of it */
+	/*
+	 * For an exec without a terminal: the owner's death closes no stream, which the program
+	 * would take for the end of its input. Instead process_end kills its whole process group.
+	 */
+	bool owns_group;
 };
 
 /*
@@ -86,6 +91,9 @@ struct process_stdio {
  */
 int process_open_streams(struct process *process, const struct process_stdio *stdio,
 			 struct bh_fds *out, struct bh_err *err);
+
+/* Lets the outputs of a process that owns its group close, since the owner has gone. */
+void process_abandon_output(struct process *process);
 
 struct exec_config {
 	const Oci__Process *spec; /* checked */

@@ -126,6 +126,8 @@ static void recall_process(struct container *container, const Saved__Process *sa
 	process->stdio.stderr_port = saved->stdin_port + 2;
 	process->stdio.has_stderr_port = saved->has_stderr;
 	process->terminal = saved->terminal;
+	process->owns_group = saved->owns_group;
+	process->output_gap = saved->output_gap;
 	process->in_guest = process->started = process->restored = true;
 	process->detached = !process_is_init(process);
 	process->exited = saved->has_status;
@@ -201,13 +203,15 @@ static void add_identity(struct sandbox *sandbox, const Saved__Container *saved,
 }
 
 /* Notes that the guest keeps a stream. Returns false if we know no process that has it. */
-static bool note_stream(struct sandbox *sandbox, uint32_t port)
+static bool note_stream(struct sandbox *sandbox, uint32_t port, int64_t offset)
 {
 	bh_guard(&sandbox->lock);
 
 	for (struct process *process = sandbox->processes; process; process = process->next) {
 		uint32_t stream = port - process->stdio.stdin_port;
 
+		if (stream == STDIN_FILENO)
+			process->input_bytes = offset;
 		if (stream <= STDERR_FILENO) {
 			process->waiting_streams |= 1u << stream;
 			return true;
@@ -222,7 +226,8 @@ static void note_streams(struct sandbox *sandbox, const Agent__Attachment *attac
 	struct bh_err ignored;
 
 	for (size_t i = 0; i < bh_min(attachment->n_ports, (size_t)VSOCK_CONNECTIONS_MAX); i++)
-		if (!note_stream(sandbox, attachment->ports[i]))
+		if (!note_stream(sandbox, attachment->ports[i],
+				 i < attachment->n_offsets ? (int64_t)attachment->offsets[i] : -1))
 			close(vm_connect_checked(sandbox->vm, attachment->ports[i],
 						 AGENT__PORT__PORT_STDIO, &ignored));
 }
@@ -314,18 +319,22 @@ int sandbox_wake(struct sandbox *sandbox, struct bh_err *err)
 	return result;
 }
 
-bool process_is_detached(struct process *process)
+Sandbox__V1__DetachedExec *process_describe_detached(struct process *process)
 {
 	bh_guard(&process->container->sandbox->lock);
+	Sandbox__V1__DetachedExec *exec;
 
-	return process->detached;
-}
-
-bool process_has_terminal(struct process *process)
-{
-	bh_guard(&process->container->sandbox->lock);
-
-	return process->terminal;
+	if (!process->detached)
+		return NULL;
+	exec = bh_message_new(&sandbox__v1__detached_exec__descriptor);
+	exec->number = process->number;
+	exec->terminal = process->terminal;
+	exec->has_output_gap = exec->output_gap = process->output_gap;
+	exec->has_input_open = exec->input_open =
+		(process->waiting_streams >> STDIN_FILENO & 1) && !process->exited;
+	exec->has_input_bytes = exec->input_open && process->input_bytes >= 0;
+	exec->input_bytes = exec->has_input_bytes ? process->input_bytes : 0;
+	return exec;
 }
 
 /* Returns whether the process was detached. */
@@ -334,7 +343,7 @@ static bool claim(struct process *process)
 	bh_guard(&process->container->sandbox->lock);
 	bool detached = process->detached;
 
-	process->detached = false;
+	process->detached = process->output_gap = false;
 	return detached;
 }
 
@@ -366,6 +375,8 @@ int process_attach(struct process *process, struct bh_fds *out, struct bh_err *e
 			return guest_explain(sandbox, err);
 		streams.fd[streams.count++] = fd;
 	}
+	if (streams_keep(process, &streams, err) < 0)
+		return bh_err_result(err);
 	*out = streams;
 	streams.count = 0;
 	return 0;

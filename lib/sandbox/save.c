@@ -56,7 +56,7 @@ static void end_saving(struct sandbox *sandbox)
 }
 
 /* Needs the lock, as does the next. */
-static Saved__Process *describe_process(const struct process *process)
+static Saved__Process *describe_process(const struct process *process, bool pausing)
 {
 	Saved__Process *saved = bh_message_new(&saved__process__descriptor);
 
@@ -64,6 +64,9 @@ static Saved__Process *describe_process(const struct process *process)
 	saved->stdin_port = process->stdio.stdin_port;
 	saved->has_stderr = process->stdio.has_stderr_port;
 	saved->terminal = process->terminal;
+	saved->has_owns_group = saved->owns_group = process->owns_group;
+	saved->has_output_gap = saved->output_gap =
+		process->output_gap || (pausing && streams_have_unread_output(process));
 	saved->has_status = process->exited;
 	saved->status = process->status;
 	saved->has_timeout_ms = process->deadline_ms > 0 && !process->exited;
@@ -71,7 +74,8 @@ static Saved__Process *describe_process(const struct process *process)
 	return saved;
 }
 
-static Saved__Container *describe_container(const struct container *container)
+/* The streams of an exec that is left out are closed at a restore, which ends a copy of files. */
+static Saved__Container *describe_container(const struct container *container, bool pausing)
 {
 	Saved__Container *saved = bh_message_new(&saved__container__descriptor);
 	const struct sandbox *sandbox = container->sandbox;
@@ -88,11 +92,11 @@ static Saved__Container *describe_container(const struct container *container)
 		if (process->container != container)
 			continue;
 		if (process_is_init(process)) {
-			saved->init = describe_process(process);
-		} else if (process->in_guest && !process->ended &&
+			saved->init = describe_process(process, pausing);
+		} else if (process->in_guest && !process->ended && !process->builtin &&
 			   (process->detached || !process->exited)) {
 			saved->execs = bh_realloc(saved->execs, saved->n_execs + 1, sizeof(void *));
-			saved->execs[saved->n_execs++] = describe_process(process);
+			saved->execs[saved->n_execs++] = describe_process(process, pausing);
 		}
 	}
 	return saved;
@@ -116,7 +120,8 @@ static Saved__Size *describe_size(struct resources *resources)
 	return saved;
 }
 
-static int describe_sandbox(struct sandbox *sandbox, struct bh_buf *out, struct bh_err *err)
+static int describe_sandbox(struct sandbox *sandbox, bool pausing, struct bh_buf *out,
+			    struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Saved__Size *size = describe_size(sandbox->resources);
 	Saved__Sandbox saved = SAVED__SANDBOX__INIT;
@@ -128,7 +133,7 @@ static int describe_sandbox(struct sandbox *sandbox, struct bh_buf *out, struct 
 	DL_FOREACH(sandbox->containers, container) {
 		saved.containers =
 			bh_realloc(saved.containers, saved.n_containers + 1, sizeof(void *));
-		saved.containers[saved.n_containers++] = describe_container(container);
+		saved.containers[saved.n_containers++] = describe_container(container, pausing);
 	}
 	saved.last_number = sandbox->last_number;
 	saved.last_event = sandbox->saving.last_event;
@@ -206,7 +211,7 @@ static int save_held(struct capture *capture, struct bh_err *err)
 	struct sandbox *sandbox = capture->sandbox;
 	int result;
 
-	if (describe_sandbox(sandbox, &owner, err) < 0)
+	if (describe_sandbox(sandbox, capture->config->commit != NULL, &owner, err) < 0)
 		return bh_err_result(err);
 	result = vm_pause(sandbox->vm, err) ?: save_paused(capture, &owner, err);
 	if (!capture->committed)

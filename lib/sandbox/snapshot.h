@@ -37,9 +37,9 @@ bool sandbox_retains(const struct sandbox *sandbox, const char *file);
  */
 int sandbox_wake(struct sandbox *sandbox, struct bh_err *err);
 
-/* Says whether the process is an exec of a restored guest, whose streams nobody has taken yet. */
-bool process_is_detached(struct process *process);
-bool process_has_terminal(struct process *process);
+/* Returns NULL unless the process is an exec of a restored guest, whose streams nobody has taken.
+ */
+Sandbox__V1__DetachedExec *process_describe_detached(struct process *process);
 
 /*
  * Connects the streams of a detached exec, as process_open_streams does. The caller becomes its

@@ -1,4 +1,6 @@
 /* A process's stdio. The supervisor only connects the streams, and copies none of their bytes. */
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <utlist.h>
 
 #include "base/message.h"
@@ -37,9 +39,43 @@ static int assign_ports(struct process *process, const struct process_stdio *std
 	process->stdio.stderr_port = port + 2;
 	process->stdio.has_stderr_port = !stdio->terminal && !stdio->joined_output;
 	process->terminal = stdio->terminal;
+	process->owns_group = stdio->owns_group && !stdio->terminal;
 	process->suspendable = stdio->suspendable;
 	process->earlier_losses = process->container->reported_losses;
 	return 0;
+}
+
+int streams_keep(struct process *process, const struct bh_fds *streams, struct bh_err *err)
+{
+	struct bh_fds *kept = &process->kept_streams;
+	bh_guard(&process->container->sandbox->lock);
+
+	while (process->owns_group && kept->count < streams->count) {
+		int fd = fcntl(streams->fd[kept->count], F_DUPFD_CLOEXEC, 0);
+
+		if (fd < 0)
+			return bh_fail(err, errno, "keep the process's streams");
+		kept->fd[kept->count++] = fd;
+	}
+	return 0;
+}
+
+void process_abandon_output(struct process *process)
+{
+	struct bh_fds *kept = &process->kept_streams;
+	bh_guard(&process->container->sandbox->lock);
+
+	while (kept->count > STDOUT_FILENO)
+		close(kept->fd[--kept->count]);
+}
+
+bool streams_have_unread_output(const struct process *process)
+{
+	int queued = 0;
+
+	for (size_t i = STDOUT_FILENO; i < process->kept_streams.count && queued == 0; i++)
+		ioctl(process->kept_streams.fd[i], FIONREAD, &queued);
+	return queued > 0;
 }
 
 int process_open_streams(struct process *process, const struct process_stdio *stdio,
@@ -64,6 +100,8 @@ int process_open_streams(struct process *process, const struct process_stdio *st
 			return guest_explain(sandbox, err);
 		streams.fd[streams.count++] = fd;
 	}
+	if (streams_keep(process, &streams, err) < 0)
+		return bh_err_result(err);
 	*out = streams;
 	streams.count = 0;
 	return 0;

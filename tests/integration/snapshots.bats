@@ -83,6 +83,54 @@ with open(sys.argv[1], "r+b") as file:
 	assert_equal "$(inside copy 'cat /sys/fs/cgroup/memory.max')" $((512 << 20))
 }
 
+# feed NAME SCRIPT: gives a command a line of input and no end, and waits until it says "ready".
+feed() {
+	mkfifo "$1"
+	exec {feeder}<>"$1"
+	echo part >&"$feeder"
+	"$RUNTIME" sandbox exec box -- sh -c "$2" <"$1" &>"$1.said" 3>&- 4>&- &
+	await_line "$1.said" ready
+}
+
+@test "input or output that a pause, a fork or a killed client cuts off never looks whole" {
+	local reader='read -r first; echo ready; { echo $first; cat; } >/part && mv /part /whole' feeder slow
+	sandbox create box --image busybox
+	feed killed "setsid sh -c '$reader'; true"
+	kill -KILL $!
+	feed piped "$reader"
+	local piped=$!
+	inside box 'echo old >/huge; mkfifo /go'
+	mkfifo out
+	inside box 'head -c 400000 /dev/zero; touch /written' </dev/null >out 2>slow.said &
+	local writer=$!
+	exec {slow}<out
+	await inside box 'test -e /written'
+	feed loud 'echo ready; read -r word </go; seq 100000; touch /said'
+	truncate -s 64g huge
+	"$RUNTIME" sandbox cp huge box:/huge 2>cp.said 3>&- 4>&- &
+	local copy=$!
+	await inside box 'cat /proc/*/comm | grep -q bulkhead-receiv'
+
+	sandbox pause box
+	refute -125 wait "$piped"
+	refute -1 wait "$copy"
+	assert_contains "$(<cp.said)" 'copy again'
+	cat <&"$slow" >/dev/null
+	refute -125 wait "$writer"
+	assert_contains "$(<slow.said)" 'output was cut off'
+
+	inside box 'echo >/go; until test -e /said && ! cat /proc/*/comm | grep -q bulkhead-receiv; do sleep 0.1; done' --timeout 2m
+	sandbox attach box --stdin </dev/null >tail 2>said
+	assert_contains "$(<said)" 'output was dropped'
+	cmp tail <(seq 100000 | tail -c "$(stat -c %s tail)")
+	sandbox fork box child
+	run -125 sandbox attach box </dev/null
+	assert_contains "$output" 'cut off after 5 bytes'
+	assert_equal "$(inside box 'test ! -e /whole; cat /huge')" old
+	echo rest | sandbox attach child --stdin
+	assert_equal "$(inside child 'tail -n1 /whole')" rest
+}
+
 @test "a fork's old processes trust the new gate, after an upgrade too, and a snapshot has no secret" {
 	local installed
 	ip address add 192.0.2.1/32 dev lo

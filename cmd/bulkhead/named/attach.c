@@ -2,8 +2,10 @@
  */
 #include "named/attach.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
@@ -11,7 +13,9 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/message.h"
 #include "base/thread.h"
+#include "protocol/stream.h"
 #include "sandbox/process.h"
 #include "terminal.h"
 
@@ -22,7 +26,8 @@
 
 struct flow {
 	int from_fd, to_fd;
-	atomic_int write_error;
+	atomic_int read_error, write_error;
+	_Atomic uint64_t bytes;
 };
 
 /* The threads outlive attach_run, until we exit. */
@@ -31,6 +36,8 @@ static struct {
 	struct supervised process;
 	struct terminal terminal;
 	bool has_terminal;
+	bool is_again;	  /* the command had another client before */
+	bool needs_bytes; /* its input was left open, and an empty one cannot stand for the rest */
 	struct flow flows[3];
 	int signal_fd;
 	int changed_fd; /* an eventfd */
@@ -38,23 +45,64 @@ static struct {
 	atomic_bool exited;
 	int status;
 	struct bh_err failure; /* if that is negative */
+	Agent__OutputOffsets *output;
 } session;
+
+static int send_signal(int signal, bool to_group)
+{
+	Sandbox__V1__SignalRequest request = SANDBOX__V1__SIGNAL_REQUEST__INIT;
+	struct bh_err err;
+
+	request.number = session.process.number;
+	request.signal = signal;
+	request.has_group = request.group = to_group;
+	return supervisor_ask(session.link->dir_fd, "Signal", &request, SIGNAL_TIMEOUT_MS, NULL,
+			      &err);
+}
+
+/* Returns the size of the guest's notice at the start of an output, which belongs on stderr. */
+static size_t report_dropped(const struct flow *flow, const char *bytes, size_t size)
+{
+	const size_t notice_size = strlen(STREAM_DROPPED_NOTICE);
+
+	if (!session.is_again || session.has_terminal || flow == &session.flows[STDIN_FILENO] ||
+	    flow->bytes > 0 || size < notice_size ||
+	    memcmp(bytes, STREAM_DROPPED_NOTICE, notice_size) != 0)
+		return 0;
+	fprintf(stderr,
+		"bulkhead: some of the command's %s was dropped while nobody was attached\n",
+		flow->to_fd == STDOUT_FILENO ? "output" : "stderr");
+	return notice_size;
+}
 
 static void copy_flow(struct flow *flow)
 {
 	bh_auto(bh_freep) char *bytes = bh_realloc(NULL, COPY_SIZE, 1);
-	ssize_t got;
+	ssize_t got = 0;
 
-	while (!flow->write_error && (got = bh_read_some(flow->from_fd, bytes, COPY_SIZE)) > 0)
-		flow->write_error = -bh_write_all(flow->to_fd, bytes, got);
+	while (!flow->write_error && (got = bh_read_some(flow->from_fd, bytes, COPY_SIZE)) > 0) {
+		size_t skipped = report_dropped(flow, bytes, got);
+
+		flow->bytes += got;
+		flow->write_error = -bh_write_all(flow->to_fd, bytes + skipped, got - skipped);
+	}
+	if (got < 0 && flow->bytes > 0 && !session.has_terminal) /* nohup's stdin fails at once */
+		flow->read_error = (int)-got;
 }
 
+/* The command sees the end of its input only if that is whole. */
 static void *copy_input(void *argument)
 {
 	struct flow *flow = argument;
 
 	copy_flow(flow);
-	if (!session.has_terminal)
+	if (flow->read_error)
+		send_signal(SIGKILL, true);
+	else if (session.needs_bytes && flow->bytes == 0)
+		fputs("bulkhead: the command's input was cut off, so it waits if it reads: "
+		      "attach --stdin would end that input\n",
+		      stderr);
+	else if (!session.has_terminal)
 		shutdown(flow->to_fd, SHUT_WR);
 	return NULL;
 }
@@ -73,7 +121,8 @@ static void *copy_output(void *argument)
 
 static void *await_exit(void *unused)
 {
-	session.status = named_wait(session.link, &session.process, &session.failure);
+	session.status =
+		named_await_exit(session.link, &session.process, &session.output, &session.failure);
 	session.exited = true;
 	eventfd_write(session.changed_fd, 1);
 	return NULL;
@@ -89,7 +138,8 @@ static int start_threads(int input_fd, struct bh_err *err)
 
 		flow->from_fd = fd == STDIN_FILENO ? input_fd : streams->fd[fd];
 		flow->to_fd = fd == STDIN_FILENO ? streams->fd[fd] : fd;
-		if (bh_thread_start(NULL, fd == STDIN_FILENO ? copy_input : copy_output, flow,
+		if (flow->from_fd >= 0 &&
+		    bh_thread_start(NULL, fd == STDIN_FILENO ? copy_input : copy_output, flow,
 				    err) < 0)
 			return bh_err_result(err);
 	}
@@ -121,18 +171,6 @@ static void resize(void)
 	if (session.has_terminal)
 		supervisor_ask(session.link->dir_fd, "Resize", &request, SIGNAL_TIMEOUT_MS, NULL,
 			       &ignored);
-}
-
-static int send_signal(int signal, bool to_group)
-{
-	Sandbox__V1__SignalRequest request = SANDBOX__V1__SIGNAL_REQUEST__INIT;
-	struct bh_err err;
-
-	request.number = session.process.number;
-	request.signal = signal;
-	request.has_group = request.group = to_group;
-	return supervisor_ask(session.link->dir_fd, "Signal", &request, SIGNAL_TIMEOUT_MS, NULL,
-			      &err);
 }
 
 /* Lets a signal's default action happen to us. */
@@ -212,6 +250,27 @@ static void relay(bool has_timeout)
 	}
 }
 
+static bool lacks_bytes(int fd, uint64_t expected)
+{
+	return !session.flows[fd].write_error && session.flows[fd].bytes < expected;
+}
+
+/* The streams also end with the sandbox, which may still have held output of a command that exited.
+ */
+static bool is_output_cut_off(void)
+{
+	const Agent__OutputOffsets *output = session.output;
+	struct bh_err ignored;
+
+	if (session.status < 0 || session.status == PROCESS_TIMEOUT_STATUS)
+		return false;
+	if (output && output->has_stdout_bytes)
+		return lacks_bytes(STDOUT_FILENO, output->stdout_bytes) ||
+		       lacks_bytes(STDERR_FILENO, output->stderr_bytes);
+	return session.status == 0 && supervisor_ask(session.link->dir_fd, "Describe", NULL,
+						     SIGNAL_TIMEOUT_MS, NULL, &ignored) < 0;
+}
+
 /* A reader that left is no failure, and a terminal that was hung up says EIO. */
 static int conclude(struct bh_err *err)
 {
@@ -221,6 +280,14 @@ static int conclude(struct bh_err *err)
 		if (code && code != EPIPE && code != ECONNRESET)
 			return bh_fail(err, code, "write the command's output");
 	}
+	if (session.flows[STDIN_FILENO].read_error)
+		return bh_fail(err, session.flows[STDIN_FILENO].read_error,
+			       "read the command's input");
+	if (is_output_cut_off())
+		return bh_refuse(err, EIO,
+				 "the command exited with status %d, but its output was cut off, "
+				 "because the sandbox was paused or stopped",
+				 session.status);
 	*err = session.failure;
 	return session.status;
 }
@@ -259,15 +326,42 @@ int attach_run(const struct named_link *link, struct named_command command, bool
 	return run_session(input_fd, command.timeout_ms > 0, err);
 }
 
-int attach_again(const struct named_link *link, struct bh_err *err)
+/* Ends a command that would take a part of its input for the whole, and shows its last output. */
+static int end_starved(uint64_t input_bytes, struct bh_err *err)
 {
-	bool with_terminal = false;
-	uint32_t number = 0;
-	int input_fd = named_find_detached(link, &number, &with_terminal, err)
-			       ?: open_session(link, with_terminal, err);
+	int status;
 
-	if (input_fd < 0 || supervisor_attach(link->dir_fd, number, &session.process, err) < 0)
+	send_signal(SIGKILL, true);
+	status = run_session(-1, true, err);
+	if (status != 128 + SIGKILL)
+		return status;
+	return bh_refuse(err, EPIPE,
+			 "the command was killed, because its input was cut off after %" PRIu64
+			 " bytes: run it again",
+			 input_bytes);
+}
+
+int attach_again(const struct named_link *link, bool continues_input, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Sandbox__V1__DetachedExec *exec = NULL;
+	int input_fd =
+		named_find_detached(link, &exec, err) ?: open_session(link, exec->terminal, err);
+
+	if (input_fd < 0 ||
+	    supervisor_attach(link->dir_fd, exec->number, &session.process, err) < 0)
 		return bh_err_result(err);
+	session.is_again = true;
+	session.needs_bytes =
+		exec->input_open && !exec->terminal && !continues_input && !isatty(STDIN_FILENO);
+	if (exec->output_gap)
+		fputs("bulkhead: output that was still unread at the pause may be missing\n",
+		      stderr);
+	if (session.needs_bytes && exec->input_bytes > 0)
+		return end_starved(exec->input_bytes, err);
+	if (exec->input_bytes > 0 && !exec->terminal)
+		fprintf(stderr,
+			"bulkhead: the command's input goes on after its first %" PRIu64 " bytes\n",
+			exec->input_bytes);
 	resize();
 	return run_session(input_fd, true, err);
 }

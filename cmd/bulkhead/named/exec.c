@@ -125,15 +125,26 @@ const struct cli_command cmd_sandbox_exec = {
 	.run = exec_run,
 };
 
+struct attach_args {
+	bool continues_input;
+};
+
+static const struct cli_option attach_options[] = {
+	CLI_FLAG("stdin", 0, struct attach_args, continues_input,
+		 "take our stdin as the rest of an input that was cut off"),
+	CLI_END,
+};
+
 static int attach_again_run(const struct cli_call *call, struct bh_err *err)
 {
+	const struct attach_args *args = call->args;
 	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
 	bh_auto(data_close) struct data data = { 0 };
 
 	if (data_open(call->globals, &data, err) < 0 ||
 	    named_connect(&data.host, call->operands[0], &link, err) < 0)
 		return bh_err_result(err);
-	return attach_again(&link, err);
+	return attach_again(&link, args->continues_input, err);
 }
 
 const struct cli_command cmd_sandbox_attach = {
@@ -142,6 +153,8 @@ const struct cli_command cmd_sandbox_attach = {
 	.summary = "return to the latest command that a pause cut off",
 	.min_operands = 1,
 	.max_operands = 1,
+	.options = attach_options,
+	.args_size = sizeof(struct attach_args),
 	.usage_status = SHELL_STATUS_OWN_FAILURE,
 	.failure_status = SHELL_STATUS_OWN_FAILURE,
 	.own_wording = true,

@@ -295,6 +295,42 @@ static void input_that_had_ended_before_the_hold_still_ends(void **unused)
 	assert_delivers_then_ends(rig.process_fd, "all", 3);
 }
 
+static void a_restore_says_how_much_input_has_come(void **unused)
+{
+	bh_auto(bh_message_freep) Agent__Attachment *reply =
+		bh_message_new(&agent__attachment__descriptor);
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+
+	connect_host(&rig);
+	assert_int_equal(write(rig.host_fd, "read", 4), 4);
+	settle();
+	streams_hold(true);
+	assert_int_equal(write(rig.host_fd, "queued", 6), 6);
+	streams_detach(reply);
+	streams_hold(false);
+	assert_int_equal(reply->ports[0], rig.port);
+	assert_int_equal(reply->offsets[0], 10);
+}
+
+static void input_that_is_cut_off_has_no_end(void **unused)
+{
+	bh_auto(close_rig) struct rig rig = open_rig(STREAM_INPUT);
+	char bytes[8];
+
+	connect_host(&rig);
+	assert_false(stream_is_under_way(rig.stream));
+	assert_int_equal(write(rig.host_fd, "half", 4), 4);
+	settle();
+	assert_true(stream_is_under_way(rig.stream));
+	stream_cut_off(rig.stream);
+	bh_closep(&rig.host_fd);
+	settle();
+	stream_release(bh_take(&rig.stream));
+	settle();
+	assert_int_equal(read(rig.process_fd, bytes, sizeof(bytes)), 4);
+	assert_int_equal(read(rig.process_fd, bytes, sizeof(bytes)), -1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -313,6 +349,8 @@ int main(void)
 		cmocka_unit_test(detached_output_never_blocks_and_says_what_it_dropped),
 		cmocka_unit_test(input_neither_ends_nor_loses_a_byte_with_its_connection),
 		cmocka_unit_test(input_that_had_ended_before_the_hold_still_ends),
+		cmocka_unit_test(a_restore_says_how_much_input_has_come),
+		cmocka_unit_test(input_that_is_cut_off_has_no_end),
 	};
 	struct bh_err err;
 
