@@ -33,8 +33,8 @@ enum launch_fd {
 	LAUNCH_INITRAMFS,
 	LAUNCH_TEMPLATE_MEMORY,
 	LAUNCH_TEMPLATE_STATE,
-	LAUNCH_TEMPLATE_PAGES,
-	LAUNCH_SNAPSHOT, /* a packed machine.State, whose layers follow */
+	LAUNCH_PAGE_LISTS, /* a template's or a snapshot's, to prefetch */
+	LAUNCH_SNAPSHOT,   /* a packed machine.State, whose layers follow */
 	LAUNCH_FIRST_LAYER,
 	LAUNCH_LAST_LAYER = LAUNCH_FIRST_LAYER + VM_LAYERS_MAX - 1,
 	LAUNCH_SHARE, /* the mount namespace of a VM whose place this one takes */
@@ -86,7 +86,7 @@ enum control_type {
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
 	CONTROL_WRITE_BACK,  /* a SOCK_SEQPACKET socket, for one struct fs_write_back_status */
 	CONTROL_SAVE,	     /* a template's memory and its state */
-	CONTROL_LIST_PAGES,  /* a template's lists of pages */
+	CONTROL_LIST_PAGES,  /* a file, for the pages that a trial or a restored guest has used */
 	/* Only for a savable VM. */
 	CONTROL_PAUSE,	      /* nothing */
 	CONTROL_LOAD_DEVICES, /* nothing */

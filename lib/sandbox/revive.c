@@ -299,6 +299,7 @@ static int wake(struct sandbox *sandbox, struct bh_err *err)
 		if (start_timeouts(sandbox, saved->containers[i], err) < 0)
 			return bh_err_result(err);
 	sandbox->saving.asleep = false;
+	vm_record_working_set(sandbox->vm);
 	return listen_to_guest(sandbox, err) ?: sandbox_sync_network(sandbox, err);
 }
 

@@ -333,6 +333,8 @@ void sandbox_stop(struct sandbox *sandbox)
 
 	if (sandbox->saving.asleep)
 		sandbox_cancel(sandbox);
+	else if (sandbox->vm && sandbox->saving.savable)
+		vm_update_working_set(sandbox->vm);
 	write_back_kill_all(sandbox);
 	sandbox_stop_disk(sandbox);
 	sandbox_cancel(sandbox);

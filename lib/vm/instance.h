@@ -4,7 +4,7 @@
 #include "disk/loan.h"
 #include "protocol/vm_control.h"
 #include "vm/reaper.h"
-#include "vm/snapshot/snapshot.h"
+#include "vm/snapshot/working_set.h"
 
 struct template_files {
 	int memory_fd;
@@ -37,6 +37,7 @@ struct vm {
 
 	pthread_mutex_t call_lock; /* one request at a time awaits its reply */
 	uint32_t serial;
+	struct working_set_recorder recorder;
 };
 
 /*

@@ -14,6 +14,7 @@ vm_dep = declare_dependency(
     'snapshot/layer.c',
     'snapshot/restore.c',
     'snapshot/save.c',
+    'snapshot/working_set.c',
     snapshot_proto,
     'spawn.c',
     'template/cache.c',

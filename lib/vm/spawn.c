@@ -93,7 +93,7 @@ static int plan_kvm(const struct vm_config *config, const struct origin *from, s
 	if (launch->fds[LAUNCH_KVM] < 0)
 		return bh_fail(err, errno, "open /dev/kvm");
 	if (from->template)
-		return copy_fd(from->template->pages_fd, &launch->fds[LAUNCH_TEMPLATE_PAGES], err);
+		return copy_fd(from->template->pages_fd, &launch->fds[LAUNCH_PAGE_LISTS], err);
 	return from->snapshot ? 0 : open_image(config, launch->fds, err);
 }
 

@@ -351,6 +351,7 @@ void vm_free(struct vm *vm)
 {
 	if (!vm)
 		return;
+	working_set_join(vm);
 	reaper_free(vm->reaper);
 	fallback_free(vm->fallback);
 	bh_closep(&vm->control_fd);

@@ -40,8 +40,8 @@ struct engine_machine {
 	/* What save wrote, read-only. With these the guest resumes instead of booting. */
 	int template_memory_fd;
 	int template_state_fd;
-	int template_pages_fd; /* what list_pages wrote; only for the kvm engine */
-	bool share_pages;      /* map the template's memory; otherwise copy it */
+	int page_lists_fd; /* what list_pages wrote; only for the kvm engine */
+	bool share_pages;  /* map the template's memory; otherwise copy it */
 
 	struct snapshots snapshots;
 
@@ -71,7 +71,7 @@ struct engine_ops {
 	int (*create)(struct engine_machine *machine, struct engine **out, struct bh_err *err);
 	/* What the event loop's thread needs afterwards, beyond the devices' own calls. */
 	const struct jail_syscall *syscalls;
-	/* And what it needs for save and list_pages, which a tenant's VM may never do. */
+	/* And what it needs for a template's save and trial, which a tenant's VM may never do. */
 	const struct jail_syscall *template_syscalls;
 	/* And what a savable machine needs. */
 	const struct jail_syscall *snapshot_syscalls;

@@ -207,7 +207,7 @@ static struct engine_machine describe_machine(const struct launch *launch)
 		.initramfs_fd = fds[LAUNCH_INITRAMFS],
 		.template_memory_fd = fds[LAUNCH_TEMPLATE_MEMORY],
 		.template_state_fd = fds[LAUNCH_TEMPLATE_STATE],
-		.template_pages_fd = fds[LAUNCH_TEMPLATE_PAGES],
+		.page_lists_fd = fds[LAUNCH_PAGE_LISTS],
 		.share_pages = launch->share_pages,
 		.pagemap_fd = -1,
 		.qemu = { fds[LAUNCH_RAM], fds[LAUNCH_MONITOR], fds[LAUNCH_VSOCK], fds[LAUNCH_FS],

@@ -59,27 +59,28 @@ with open(sys.argv[1], "r+b") as file:
 
 # bats test_tags=kvm
 @test "forks and copies of a snapshot go on from one instant, each on its own" {
-	local name own='echo $(hostname) >>/mine; hostname -i >/dev/null; head -c 16 /dev/urandom | md5sum'
+	local name on_kvm own='echo $(hostname) >>/mine; hostname -i >/dev/null; head -c 16 /dev/urandom | md5sum'
 	sandbox create parent --image busybox --memory 384m
 	start_worker parent
 	sandbox fork parent child
 	sandbox snapshot child snap
-	if [[ $(jq -r .engine "$DATA"/sandboxes/child/run-*/sandbox.json) == kvm ]]; then
-		(($(stat -c %s "$(newest_layer images/snap)") < 20 << 20))
-	fi
+	on_kvm=$(jq -r 'select(.engine == "kvm") | 1' "$DATA"/sandboxes/child/run-*/sandbox.json)
+	[[ -z $on_kvm ]] || (($(stat -c %s "$(newest_layer images/snap)") < 20 << 20))
 	inside parent "$own" >drawn
 	worker_is_sound parent
 	sandbox remove parent
 	run -1 sandbox create copy --image snap --memory 32m
 	assert_contains "$output" '--disk-only'
 	sandbox create copy --image snap --memory 512m
+	[[ -z $on_kvm ]] || await test -s "$DATA"/images/snap/working-set-*
+	sandbox create second --image snap --memory 512m
 	rt image remove snap
-	for name in child copy; do
+	for name in child copy second; do
 		inside "$name" "$own" >>drawn
 		worker_is_sound "$name"
 		assert_equal "$(inside "$name" 'cat /mine; grep -c " $(hostname)$" /etc/hosts')" "$name"$'\n1'
 	done
-	assert_equal "$(sort -u drawn | wc -l)" 3
+	assert_equal "$(sort -u drawn | wc -l)" 4
 	assert_equal "$(inside copy 'cat /sys/fs/cgroup/memory.max')" $((512 << 20))
 }
 

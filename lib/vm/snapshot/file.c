@@ -55,6 +55,7 @@ static bool is_sound(const Snapshot__Machine *machine)
 	       machine->memory_bytes <= machine->memory_max_bytes &&
 	       machine->memory_max_bytes <= MEMORY_BYTES_MAX &&
 	       is_plain(machine->engine, NAME_MAX) &&
+	       (!machine->working_set || is_plain(machine->working_set, NAME_MAX)) &&
 	       (!machine->board || machine_file_is_board(machine->board));
 }
 

@@ -89,6 +89,7 @@ int vm_snapshot_lend(const struct vm_snapshot *snapshot, struct launch *launch, 
 		return bh_err_result(err);
 	for (size_t i = 0; i < lent.count; i++)
 		launch->fds[LAUNCH_FIRST_LAYER + i] = bh_take_fd(&lent.fd[i]);
+	working_set_lend(snapshot, launch);
 	return 0;
 }
 
@@ -120,6 +121,8 @@ int vm_restore(const struct vm_config *config, const struct vm_snapshot *snapsho
 	    inherit_layers(vm, &snapshot->layers, err) < 0)
 		return bh_err_result(err);
 	vm->agent_protocol = machine->agent_protocol;
+	if (!config->private_pages)
+		working_set_prepare(vm, snapshot);
 	*out = bh_take(&vm);
 	return 0;
 }

@@ -22,7 +22,7 @@ struct saving {
 	struct control_snapshot header;
 	struct bh_buf state;
 	struct vm_layers layers; /* of the snapshot */
-	char *machine_file;
+	char *machine_file, *working_set_file;
 };
 
 static int refuse_unsavable(struct bh_err *err)
@@ -34,6 +34,7 @@ int vm_pause(struct vm *vm, struct bh_err *err)
 {
 	if (!vm->config.savable)
 		return refuse_unsavable(err);
+	working_set_end(vm);
 	return vm_call(vm, &(struct control_request){ CONTROL_PAUSE }, NULL, PAUSE_TIMEOUT_MS, err);
 }
 
@@ -141,6 +142,16 @@ static int fetch(struct saving *saving, struct bh_err *err)
 	return result < 0 ? bh_err_result(err) : 0;
 }
 
+static int create_working_set(struct saving *saving, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = -1;
+
+	if (saving->vm->config.engine != VM_ENGINE_KVM)
+		return 0;
+	fd = snapshot_create_file(saving->dir_fd, "working-set", &saving->working_set_file, err);
+	return fd < 0 ? fd : 0;
+}
+
 static int write_machine_file(struct saving *saving, const struct bh_buf *owner, struct bh_err *err)
 {
 	const struct vm_config *config = &saving->vm->config;
@@ -160,6 +171,7 @@ static int write_machine_file(struct saving *saving, const struct bh_buf *owner,
 	machine.board = saving->header.board[0] ? saving->header.board : NULL;
 	for (machine.layers = layers; machine.n_layers < saving->layers.count; machine.n_layers++)
 		layers[machine.n_layers] = saving->layers.items[machine.n_layers].about;
+	machine.working_set = saving->working_set_file;
 	machine.state = (ProtobufCBinaryData){ saving->state.size, saving->state.data };
 	machine.owner = (ProtobufCBinaryData){ owner->size, owner->data };
 	machine_file_encode(&machine, &bytes);
@@ -214,6 +226,7 @@ static void saving_free(struct saving *saving)
 	bh_buf_free(&saving->state);
 	vm_layers_free(&saving->layers);
 	free(saving->machine_file);
+	free(saving->working_set_file);
 }
 
 int vm_snapshot_save(struct vm *vm, int dir_fd, const struct bh_buf *owner,
@@ -227,10 +240,13 @@ int vm_snapshot_save(struct vm *vm, int dir_fd, const struct bh_buf *owner,
 		return refuse_unsavable(err);
 	link_layers(&saving);
 	fetched = fetch(&saving, err) == 0;
-	if (!fetched || write_machine_file(&saving, owner, err) < 0) {
+	if (!fetched || create_working_set(&saving, err) < 0 ||
+	    write_machine_file(&saving, owner, err) < 0) {
 		unlink_layers(&saving, UINT32_MAX);
 		if (fetched)
 			unlinkat(dir_fd, newest_layer(&saving), 0);
+		if (saving.working_set_file)
+			unlinkat(dir_fd, saving.working_set_file, 0);
 		if (saving.machine_file)
 			unlinkat(dir_fd, saving.machine_file, 0);
 		return bh_wrap(err, "save the guest");
@@ -239,6 +255,8 @@ int vm_snapshot_save(struct vm *vm, int dir_fd, const struct bh_buf *owner,
 	bh_strings_add(&out->names, &out->count, saving.machine_file);
 	for (size_t i = 0; i < saving.layers.count; i++)
 		bh_strings_add(&out->names, &out->count, saving.layers.items[i].about->file);
+	if (saving.working_set_file)
+		bh_strings_add(&out->names, &out->count, saving.working_set_file);
 	if (map_new_layer(&saving, &unmapped) < 0)
 		bh_info("the next snapshot will write these pages again: %s", unmapped.text);
 	return 0;

@@ -1,6 +1,6 @@
 /*
  * Snapshots of a running VM, as its supervisor sees them. A snapshot is a machine file and the
- * layers of memory that it names, all in one folder. None of them ever changes, so snapshots share
+ * layers of memory that it names, all in one folder. Those never change, so snapshots share
  * layers by hard links. They need neither a template nor the guest image that the VM booted from.
  */
 #pragma once
@@ -78,3 +78,11 @@ int vm_restore(const struct vm_config *config, const struct vm_snapshot *snapsho
 /* This is the last step that can refuse a snapshot. The disk may repeat writes that were pending.
  */
 int vm_load_devices(struct vm *vm, struct bh_err *err);
+
+/*
+ * The first copy of a snapshot records the pages that it uses in its first seconds, for later
+ * copies to prefetch. Start that once the guest runs, and update it before ending the guest. Each
+ * does nothing for any other VM.
+ */
+void vm_record_working_set(struct vm *vm);
+void vm_update_working_set(struct vm *vm);

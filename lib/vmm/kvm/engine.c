@@ -172,8 +172,13 @@ static void reveal_balloon(struct busy_watch *busy)
 		arch_interrupt(machine, LAYOUT_REVEAL_IRQ);
 }
 
-static int watch_clone(struct machine *machine, struct bh_err *err)
+static int prepare_clone(struct machine *machine, struct bh_err *err)
 {
+	int lists_fd = machine->config->page_lists_fd;
+
+	if (lists_fd >= 0 &&
+	    bh_read_fd(lists_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) < 0)
+		return bh_wrap(err, "read the lists of pages to prefetch");
 	machine->busy =
 		(struct busy_watch){ enable_huge_pages, reveal_balloon, machine->config->loop };
 	return busy_watch_start(&machine->busy, machine->config->vcpus, machine->config->vcpus_max,
@@ -189,10 +194,7 @@ static int clone_template(struct machine *machine, struct bh_err *err)
 		return bh_wrap(err, "restore the template");
 	if (config->for_template)
 		return ram_log_pages(&machine->ram, err);
-	if (bh_read_fd(config->template_pages_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) <
-	    0)
-		return bh_wrap(err, "read the template's lists of pages");
-	return watch_clone(machine, err);
+	return prepare_clone(machine, err);
 }
 
 static int kvm_grow_memory(struct engine *engine, uint64_t total_bytes, struct bh_err *err)
@@ -225,7 +227,7 @@ static int restore_snapshot(struct machine *machine, struct bh_err *err)
 	    (machine_snapshot_has(machine, SLOT_BALLOON) && add_balloon(machine, err) < 0) ||
 	    machine_restore_snapshot(machine, err) < 0)
 		return bh_err_result(err);
-	return watch_clone(machine, err);
+	return prepare_clone(machine, err);
 }
 
 static int load_guest(struct machine *machine, struct bh_err *err)
@@ -254,7 +256,7 @@ static int kvm_create(struct engine_machine *config, struct engine **out, struct
 	bh_closep(&config->initramfs_fd);
 	bh_closep(&config->template_memory_fd);
 	bh_closep(&config->template_state_fd);
-	bh_closep(&config->template_pages_fd);
+	bh_closep(&config->page_lists_fd);
 	*out = &machine.engine;
 	return 0;
 }
@@ -298,7 +300,11 @@ static int kvm_save(struct engine *engine, int memory_fd, int state_fd, struct b
 
 static int kvm_list_pages(struct engine *engine, int fd, struct bh_err *err)
 {
-	return prefetch_save_list(&machine_of(engine)->ram, fd, err);
+	struct machine *machine = machine_of(engine);
+
+	if (machine->config->for_template)
+		return prefetch_save_list(&machine->ram, fd, err);
+	return prefetch_save_working_set(&machine->ram.mem, machine->config->pagemap_fd, fd, err);
 }
 
 /* A new mapping has lost the advice of the old one. */

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "vmm/kvm/arch.h"
+#include "vmm/snapshot/pages.h"
 
 #define WORD_BITS 64
 
@@ -36,10 +37,18 @@ void prefetch_end_list(struct bh_buf *list)
 	bh_buf_append(list, &(struct run){ 0 }, sizeof(struct run));
 }
 
+static int write_list(struct bh_buf *list, int fd, struct bh_err *err)
+{
+	int result;
+
+	prefetch_end_list(list);
+	result = bh_write_all(fd, list->data, list->size);
+	return result < 0 ? bh_fail(err, -result, "write a list of pages") : 0;
+}
+
 int prefetch_save_list(const struct ram *ram, int fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf list = { 0 };
-	int result;
 
 	for (unsigned slot = 0; slot < ram->boot_memslots; slot++) {
 		const struct guest_mem_region *region = &ram->mem.regions[slot];
@@ -52,9 +61,39 @@ int prefetch_save_list(const struct ram *ram, int fd, struct bh_err *err)
 			return bh_err_result(err);
 		prefetch_add_pages(&list, region->gpa, bitmap, pages);
 	}
-	prefetch_end_list(&list);
-	result = bh_write_all(fd, list.data, list.size);
-	return result < 0 ? bh_fail(err, -result, "write a list of pages") : 0;
+	return write_list(&list, fd, err);
+}
+
+static uint64_t count_pages(const struct bh_buf *list)
+{
+	const struct run *runs = (const struct run *)list->data;
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < list->size / sizeof(*runs); i++)
+		bytes += runs[i].size;
+	return bytes / LAYOUT_PAGE_SIZE;
+}
+
+int prefetch_save_working_set(const struct guest_mem *mem, int pagemap_fd, int fd,
+			      struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf written = { 0 }, used = { 0 };
+
+	for (size_t i = 0; i < mem->count; i++) {
+		const struct guest_mem_region *region = &mem->regions[i];
+		struct page_area area = { region->host, region->size / LAYOUT_PAGE_SIZE };
+		size_t words = area.pages / WORD_BITS + 1;
+		bh_auto(bh_freep) uint64_t *bitmaps = bh_alloc(2 * words, sizeof(*bitmaps));
+
+		if (pages_find_used(pagemap_fd, area, bitmaps, bitmaps + words, err) < 0)
+			return bh_err_result(err);
+		prefetch_add_pages(&written, region->gpa, bitmaps, area.pages);
+		prefetch_add_pages(&used, region->gpa, bitmaps + words, area.pages);
+	}
+	if (count_pages(&written) > PREFETCH_WORKING_SET_COPIED_MAX ||
+	    count_pages(&used) > PREFETCH_MAPPED_MAX)
+		return bh_refuse(err, E2BIG, "the guest has used too many pages to list");
+	return write_list(&written, fd, err) ?: write_list(&used, fd, err);
 }
 
 /*
@@ -77,7 +116,7 @@ static void *next_run(const struct guest_mem *mem, struct bh_reader *list, uint6
 
 void prefetch_copy(const struct guest_mem *mem, struct bh_reader *lists)
 {
-	uint64_t budget = PREFETCH_PAGES_MAX * LAYOUT_PAGE_SIZE;
+	uint64_t budget = PREFETCH_COPIED_MAX * LAYOUT_PAGE_SIZE;
 	struct run run;
 	void *host;
 
@@ -87,7 +126,7 @@ void prefetch_copy(const struct guest_mem *mem, struct bh_reader *lists)
 
 void prefetch_map(const struct guest_mem *mem, int vcpu_fd, struct bh_reader *lists)
 {
-	uint64_t budget = PREFETCH_PAGES_MAX * LAYOUT_PAGE_SIZE;
+	uint64_t budget = PREFETCH_MAPPED_MAX * LAYOUT_PAGE_SIZE;
 	struct run run;
 
 	while (next_run(mem, lists, &budget, &run)) {

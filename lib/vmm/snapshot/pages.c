@@ -45,8 +45,9 @@ static uint64_t next_bit(const uint64_t *bits, uint64_t start, uint64_t end)
 	return end;
 }
 
-int pages_find_private(int pagemap_fd, struct page_area area, uint64_t *changed, uint64_t first,
-		       struct bh_err *err)
+/* Sets the bits of the private pages, and in used, if that is given, of all that are mapped. */
+static int scan_pagemap(int pagemap_fd, struct page_area area, uint64_t *changed, uint64_t *used,
+			uint64_t first, struct bh_err *err)
 {
 	bh_auto(bh_freep) uint64_t *entries = bh_alloc(PAGEMAP_BATCH, sizeof(*entries));
 
@@ -57,12 +58,28 @@ int pages_find_private(int pagemap_fd, struct page_area area, uint64_t *changed,
 		if (bh_read_at(pagemap_fd, entries, count * sizeof(*entries),
 			       host_page * sizeof(*entries), err) < 0)
 			return bh_wrap(err, "find the pages that the guest has changed");
-		for (uint64_t i = 0; i < count; i++)
-			if (entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) &&
-			    !(entries[i] & PAGEMAP_IN_FILE))
+		for (uint64_t i = 0; i < count; i++) {
+			if (!(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)))
+				continue;
+			if (!(entries[i] & PAGEMAP_IN_FILE))
 				set_bit(changed, first + done + i);
+			if (used)
+				set_bit(used, first + done + i);
+		}
 	}
 	return 0;
+}
+
+int pages_find_private(int pagemap_fd, struct page_area area, uint64_t *changed, uint64_t first,
+		       struct bh_err *err)
+{
+	return scan_pagemap(pagemap_fd, area, changed, NULL, first, err);
+}
+
+int pages_find_used(int pagemap_fd, struct page_area area, uint64_t *changed, uint64_t *used,
+		    struct bh_err *err)
+{
+	return scan_pagemap(pagemap_fd, area, changed, used, 0, err);
 }
 
 int pages_find_present(int file_fd, struct page_area area, uint64_t *changed, uint64_t first,

@@ -24,6 +24,13 @@ int pages_find_private(int pagemap_fd, struct page_area area, uint64_t *changed,
 int pages_find_present(int file_fd, struct page_area area, uint64_t *changed, uint64_t first,
 		       struct bh_err *err);
 
+/*
+ * Finds the private pages too, and besides them all that are mapped. Linux maps a file's page
+ * together with its neighbours, so those are more than were really used.
+ */
+int pages_find_used(int pagemap_fd, struct page_area area, uint64_t *changed, uint64_t *used,
+		    struct bh_err *err);
+
 /* Fills an empty map with the old one, except that changed pages are unsaved or zeroes. */
 void pages_survey(const struct page_areas *ram, const struct page_map *old, const uint64_t *changed,
 		  struct page_map *out);

@@ -57,3 +57,11 @@ bool vm_snapshot_retains(const struct vm *vm, const char *file)
 void vm_snapshot_files_free(struct vm_snapshot_files *files)
 {
 }
+
+void vm_record_working_set(struct vm *vm)
+{
+}
+
+void vm_update_working_set(struct vm *vm)
+{
+}

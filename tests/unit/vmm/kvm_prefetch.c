@@ -1,10 +1,11 @@
 #include <sys/mman.h>
 
+#include "base/file.h"
 #include "unit.h"
 #include "vmm/kvm/prefetch.h"
 
 #define PAGE UINT64_C(4096)
-#define PAGES (2 * PREFETCH_PAGES_MAX)
+#define PAGES (2 * PREFETCH_COPIED_MAX)
 #define GPA (4 * BH_GIB)
 
 static struct guest_mem mem;
@@ -83,7 +84,7 @@ static void a_long_list_cannot_make_every_clone_large(void **unused)
 	memset(bitmap, 0xf7, sizeof(bitmap));
 	add_list(GPA);
 	prefetch_copy(&mem, &(struct bh_reader){ lists.data, lists.size });
-	assert_in_range(count_present(), PREFETCH_PAGES_MAX - 7, PREFETCH_PAGES_MAX);
+	assert_in_range(count_present(), PREFETCH_COPIED_MAX - 7, PREFETCH_COPIED_MAX);
 }
 
 static void pages_outside_ram_and_a_cut_list_are_skipped(void **unused)
@@ -97,6 +98,43 @@ static void pages_outside_ram_and_a_cut_list_are_skipped(void **unused)
 	assert_int_equal(count_present(), 1);
 }
 
+static int save_working_set(struct bh_err *err)
+{
+	bh_auto(bh_closep) int pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	bh_auto(bh_closep) int fd = memfd_create("lists", MFD_CLOEXEC);
+	int result = prefetch_save_working_set(&mem, pagemap_fd, fd, err);
+
+	lseek(fd, 0, SEEK_SET);
+	return result ?: bh_read_fd(fd, BH_MIB, &lists, err);
+}
+
+static void a_working_set_has_written_pages_in_both_lists_and_read_ones_in_the_second(void **unused)
+{
+	bh_auto(bh_closep) int fd = memfd_create("layer", MFD_CLOEXEC);
+	const uint64_t written[] = { GPA + 7 * PAGE, 2 * PAGE },
+		       was_read[] = { GPA + 99 * PAGE, PAGE };
+	const uint64_t expected[] = { written[0], written[1],  0,	    0, written[0],
+				      written[1], was_read[0], was_read[1], 0, 0 };
+	struct bh_err err;
+
+	assert_int_equal(ftruncate(fd, PAGE), 0);
+	assert_ptr_equal(mmap(ram + 99 * PAGE, PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0),
+			 ram + 99 * PAGE);
+	ram[7 * PAGE] = ram[8 * PAGE] = ram[99 * PAGE] + 1;
+
+	assert_int_equal(save_working_set(&err), 0);
+	assert_int_equal(lists.size, sizeof(expected));
+	assert_memory_equal(lists.data, expected, sizeof(expected));
+}
+
+static void a_guest_that_has_got_to_work_lists_nothing(void **unused)
+{
+	struct bh_err err;
+
+	memset(ram, 1, (PREFETCH_WORKING_SET_COPIED_MAX + 1) * PAGE);
+	assert_int_equal(save_working_set(&err), -E2BIG);
+}
+
 #define prefetch_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -105,6 +143,9 @@ int main(void)
 		prefetch_test(only_the_first_list_is_copied),
 		prefetch_test(a_long_list_cannot_make_every_clone_large),
 		prefetch_test(pages_outside_ram_and_a_cut_list_are_skipped),
+		prefetch_test(
+			a_working_set_has_written_pages_in_both_lists_and_read_ones_in_the_second),
+		prefetch_test(a_guest_that_has_got_to_work_lists_nothing),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
