@@ -124,7 +124,7 @@ print(sum(range(1000)))'
 	exec {reader}<>unread
 	rt run --detach --bundle "$BUNDLE" c1 </dev/null >/dev/null 2>unread
 	await test -e "$ROOTFS/ready"
-	await eval '! dd if=/dev/zero of=unread bs=1 count=1 oflag=nonblock status=none'
+	await eval '! dd if=/dev/zero of=unread bs=4096 count=1 oflag=nonblock status=none'
 	kill -KILL "$(pid_of bulkhead-vm)"
 	rt kill c1 KILL
 	await has_status c1 stopped
