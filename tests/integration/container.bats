@@ -196,7 +196,9 @@ user_namespace() {
 @test "an idmapped bind shows its owners through the container's mappings, or its own" {
 	bundle
 	mkdir volume
-	mount -t tmpfs -o mode=755 none volume
+	# A tmpfs can be idmapped only since Linux 6.3.
+	mke2fs -q -t ext4 volume.img 4M
+	mount -o loop volume.img volume
 	touch volume/old
 	chown 7:8 volume/old
 	chown -hR 100000:200000 "$ROOTFS"
