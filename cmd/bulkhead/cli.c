@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include "base/alloc.h"
+#include "diff/diff.h"
 
 #define HELP_COLUMN 30
 #define TABLE_COLUMN_MIN 12
@@ -189,11 +190,15 @@ int cli_format_is_json(const char *format, struct bh_err *err)
 
 void cli_table_row(struct cli_table *table, const char *format, ...)
 {
+	bh_auto(bh_buf_free) struct bh_buf shown = { 0 };
+	bh_auto(bh_freep) char *row = NULL;
 	va_list args;
 
 	va_start(args, format);
-	append(&table->rows, bh_vformat(format, args));
+	row = bh_vformat(format, args);
 	va_end(args);
+	diff_escape(row, strlen(row), &shown);
+	append(&table->rows, bh_strdup(bh_buf_text(&shown)));
 }
 
 static void widen(int widths[static TABLE_COLUMNS_MAX], const char *row)

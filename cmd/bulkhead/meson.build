@@ -65,7 +65,7 @@ bulkhead = executable(
   'terminal.c',
   'units.c',
   commit_header,
-  dependencies: [image_dep, libseccomp, named_dep, runc_dep, supervisor_dep],
+  dependencies: [diff_dep, image_dep, libseccomp, named_dep, runc_dep, supervisor_dep],
   install: true,
 )
 
