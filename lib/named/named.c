@@ -153,15 +153,41 @@ int named_end_processes(const struct store_entry *sandbox, int grace_ms, struct 
 	return supervisor_stop(dir_fd, err);
 }
 
-int named_stop_locked(struct store_entry *sandbox, int grace_ms, struct bh_err *err)
+/* Says, once, whether a sandbox that has ended left its disk unsynced. A pause syncs it. */
+static bool take_unsynced_mark(const struct store_entry *sandbox)
+{
+	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
+
+	return unlinkat(dir_fd, SANDBOX_DISK_UNSYNCED, 0) == 0 && !sandbox->record->memory;
+}
+
+static int end_and_forget(struct store_entry *sandbox, int grace_ms, bool *unsynced,
+			  struct bh_err *err)
 {
 	if (named_end_processes(sandbox, grace_ms, err) < 0)
 		return bh_err_result(err);
+	*unsynced = take_unsynced_mark(sandbox);
 	if (!sandbox->record->memory && sandbox->record->n_retained == 0)
 		return 0;
 	store_set_memory(sandbox->record, NULL, 0);
 	store_retain(sandbox->record, NULL, 0);
 	return store_save(sandbox, err);
+}
+
+static void warn_unsynced(const struct store_entry *sandbox)
+{
+	bh_warn("%s ended without writing its disk out, so what was not synced may be lost",
+		sandbox->name);
+}
+
+int named_stop_locked(struct store_entry *sandbox, int grace_ms, struct bh_err *err)
+{
+	bool unsynced = false;
+	int result = end_and_forget(sandbox, grace_ms, &unsynced, err);
+
+	if (unsynced)
+		warn_unsynced(sandbox);
+	return result;
 }
 
 void named_trim_disk(const struct store_entry *sandbox)
@@ -174,31 +200,26 @@ void named_trim_disk(const struct store_entry *sandbox)
 		bh_warn("free the space of %s's deleted files: %s", sandbox->name, err.text);
 }
 
-static bool is_disk_unsynced(const struct store_entry *sandbox)
-{
-	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
-
-	return faccessat(dir_fd, SANDBOX_DISK_UNSYNCED, F_OK, 0) == 0;
-}
-
 int named_stop(const struct named_host *host, const char *name, int grace_ms, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
-	bool was_running;
+	bool was_running, unsynced = false;
 
 	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
 		return bh_err_result(err);
 	was_running = named_state(sandbox) == NAMED_RUNNING;
-	if (named_stop_locked(sandbox, grace_ms, err) < 0)
+	if (end_and_forget(sandbox, grace_ms, &unsynced, err) < 0)
 		return bh_wrap(err, "stop %s", name);
 	store_sweep(sandbox);
 	named_trim_disk(sandbox);
-	if (was_running && is_disk_unsynced(sandbox))
+	if (unsynced && was_running)
 		return bh_refuse(
 			err, EIO,
 			"%s has stopped, but could not write its disk out, so what was not "
 			"synced may be lost: check that %s has space",
 			name, host->store->path);
+	if (unsynced)
+		warn_unsynced(sandbox);
 	return 0;
 }
 

@@ -121,7 +121,7 @@ char *store_new_file_name(const char *prefix);
 int store_open_file(const struct store_entry *entry, const char *file, int flags,
 		    struct bh_err *err);
 
-/* Gives another entry these files too. Nothing may write to them from then on. */
+/* Gives another entry these files too. Only a working set may be written from then on. */
 int store_link(const struct store_entry *from, struct store_entry *to, char *const *files,
 	       size_t count, struct bh_err *err);
 

@@ -29,12 +29,12 @@ teardown() {
 	run -125 sandbox exec box -- true
 	assert_contains "$output" 'bulkhead sandbox start box'
 
-	sandbox start box
+	assert_equal "$(sandbox start box 2>&1)" ''
 	inside box 'echo synced >/synced; sync'
 	kill -KILL "$(supervisor_of box)"
 	await is_in_state box stopped
-	sandbox start box
-	sandbox start box
+	assert_contains "$(sandbox start box 2>&1)" 'what was not synced may be lost'
+	assert_equal "$(sandbox start box 2>&1)" ''
 	assert_lines "$(inside box 'cat /stopped /synced; test $(df -m / | awk "END { print \$2 }") -gt 200')" asked synced
 	run -1 inside box 'wget -qO- kept.test'
 	assert_lacks "$output" refused
@@ -49,8 +49,10 @@ teardown() {
 }
 
 @test "a sandbox stops at its time limit, and a record from before a reboot names no process" {
-	sandbox create box --image busybox --timeout 5
+	sandbox create box --image busybox --timeout 5 --label $'note=\e[2Jcafé'
+	assert_contains "$(sandbox list)" 'note=\x1b[2Jcafé'
 	await is_in_state box stopped
+	assert_equal "$(sandbox stop box 2>&1)" ''
 	sleep 9999 3>&- &
 	mkdir "$DATA/sandboxes/box/run-earlier"
 	jq -n --argjson pid $! --argjson ticks "$(cut -d' ' -f22 /proc/$!/stat)" \
