@@ -4,6 +4,7 @@
 
 KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
 FIRST_RELEASE=2b74553
+FIRST_SNAPSHOT_RELEASE=ab05f3d
 
 static_busybox() {
 	local dir
@@ -153,6 +154,20 @@ first_release_folder() {
 	cached "release-$FIRST_RELEASE-1" build_first_release
 }
 
+build_first_snapshot_release() {
+	say "Building the first release that had snapshots"
+	mkdir source
+	git -C "$TOP" -c safe.directory="$TOP" archive "$FIRST_SNAPSHOT_RELEASE" | tar -xC source
+	source/hack/build >/dev/null
+	cp -rL source/build/root/* .
+	rm -r source
+}
+
+# Prints an installation of the release that first stored images, disks and snapshots.
+first_snapshot_release_folder() {
+	cached "release-$FIRST_SNAPSHOT_RELEASE-1" build_first_snapshot_release
+}
+
 # fetch_fixtures [TEST FILE...]: for tests that will have no network. Those that take long
 # come only if one of the files needs them.
 fetch_fixtures() {
@@ -170,5 +185,8 @@ fetch_fixtures() {
 	fi
 	if (($#)) && grep -q 'fixture first_release_folder' "$@"; then
 		first_release_folder
+	fi
+	if (($#)) && grep -q 'fixture first_snapshot_release_folder' "$@"; then
+		first_snapshot_release_folder
 	fi
 } >/dev/null

@@ -10,10 +10,21 @@
 #include "base/file.h"
 #include "checkpoint/folder.h"
 #include "policy/file.h"
+#include "protocol/agent.pb-c.h"
+#include "protocol/clock.pb-c.h"
+#include "protocol/cpus.pb-c.h"
+#include "protocol/disk.pb-c.h"
+#include "protocol/machine.pb-c.h"
+#include "protocol/memory.pb-c.h"
+#include "protocol/network.pb-c.h"
+#include "protocol/sandbox.pb-c.h"
 #include "protocol/standin.h"
 #include "protocol/supervisor.pb-c.h"
 #include "runc/state.h"
+#include "sandbox/saved.pb-c.h"
 #include "settings/settings.h"
+#include "store/store.pb-c.h"
+#include "vm/snapshot/snapshot.pb-c.h"
 
 static struct bh_err err;
 
@@ -128,15 +139,8 @@ static void list_message(const ProtobufCMessageDescriptor *message, struct bh_bu
 			list_message(field->descriptor, out);
 }
 
-static void list_schema(struct bh_buf *out)
+static void list_service(const ProtobufCServiceDescriptor *service, struct bh_buf *out)
 {
-	const ProtobufCServiceDescriptor *service = &supervisor__v1__supervisor__descriptor;
-
-	bh_buf_printf(out, "# A number for a type is a ProtobufCType.\n");
-	list_message(&settings__file__descriptor, out);
-	list_message(&policy__file__descriptor, out);
-	list_message(&state__record__descriptor, out);
-	list_message(&checkpoint__manifest__descriptor, out);
 	for (unsigned i = 0; i < service->n_methods; i++) {
 		const ProtobufCMethodDescriptor *method = &service->methods[i];
 
@@ -147,6 +151,33 @@ static void list_schema(struct bh_buf *out)
 	}
 }
 
+/* A snapshot holds an agent, and a supervisor outlives an upgrade, so their services count too. */
+static void list_schema(struct bh_buf *out)
+{
+	static const ProtobufCMessageDescriptor *const messages[] = {
+		&settings__file__descriptor, &policy__file__descriptor,
+		&state__record__descriptor,  &checkpoint__manifest__descriptor,
+		&store__record__descriptor,  &snapshot__machine__descriptor,
+		&machine__state__descriptor, &saved__sandbox__descriptor,
+	};
+	static const ProtobufCServiceDescriptor *const services[] = {
+		&supervisor__v1__supervisor__descriptor,
+		&sandbox__v1__sandbox__descriptor,
+		&agent__agent__descriptor,
+		&clock__clock__descriptor,
+		&cpus__cpus__descriptor,
+		&disk__disk__descriptor,
+		&memory__memory__descriptor,
+		&net__network__descriptor,
+	};
+
+	bh_buf_printf(out, "# A number for a type is a ProtobufCType.\n");
+	for (size_t i = 0; i < bh_countof(messages); i++)
+		list_message(messages[i], out);
+	for (size_t i = 0; i < bh_countof(services); i++)
+		list_service(services[i], out);
+}
+
 static void fields_and_methods_are_only_added_and_none_becomes_required(void **unused)
 {
 	bh_auto(bh_buf_free) struct bh_buf then = { 0 }, now = { 0 };
@@ -154,7 +185,9 @@ static void fields_and_methods_are_only_added_and_none_becomes_required(void **u
 	size_t size;
 
 	assert_opens(bh_read_file(AT_FDCWD, "schema.txt", BH_MIB, &then, &err));
-	assert_true(then.size > 1000);
+	assert_opens(bh_read_file(AT_FDCWD, "sandbox/schema.txt", BH_MIB, &then, &err));
+	assert_contains(bh_buf_text(&then), "settings.File version");
+	assert_contains(bh_buf_text(&then), "store.Record version");
 	list_schema(&now);
 	for (line = strchr(bh_buf_text(&then), '\n') + 1; (size = strcspn(line, "\n"));
 	     line += size + 1)
