@@ -128,6 +128,19 @@ static SSL_CTX *new_context(void)
 	return context;
 }
 
+/* Gives the guest the protocol that authority_accept was told, which the guest has offered. */
+static int select_protocol(SSL *tls, const uint8_t **out, uint8_t *size, const uint8_t *offered,
+			   unsigned offered_size, void *unused)
+{
+	const uint8_t *protocol = SSL_get_app_data(tls);
+
+	if (!protocol)
+		return SSL_TLSEXT_ERR_NOACK;
+	*size = protocol[0];
+	*out = protocol + 1;
+	return SSL_TLSEXT_ERR_OK;
+}
+
 int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err)
 {
 	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
@@ -135,12 +148,12 @@ int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err)
 	char *data = NULL;
 	long size;
 
-	/* Neither offers ALPN, so both sides speak HTTP/1.1. */
 	as_server = new_context();
 	as_client = new_context();
 	if (!as_server || !as_client || !make_authority(&rules->authority_seed) ||
 	    !PEM_write_bio_X509(text, authority))
 		return tls_fail(err, "make the sandbox's certificate authority");
+	SSL_CTX_set_alpn_select_cb(as_server, select_protocol, NULL);
 	SSL_CTX_set_verify(as_client, SSL_VERIFY_PEER, NULL);
 	if (!SSL_CTX_load_verify_file(as_client, roots))
 		return bh_refuse(
@@ -165,7 +178,7 @@ static X509 *issue_for(const char *name)
 }
 
 int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
-		     struct bh_err *err)
+		     const char *protocol, struct bh_err *err)
 {
 	bh_auto(X509_freep) X509 *certificate = issue_for(name);
 
@@ -173,6 +186,7 @@ int authority_accept(struct channel *guest, const char *name, const struct bh_bu
 	    !SSL_use_cert_and_key(guest->tls, certificate, server_key, NULL, 1))
 		return tls_fail(err, "make a certificate");
 	guest->replay = (struct bh_reader){ hello->data, hello->size };
+	SSL_set_app_data(guest->tls, protocol);
 	SSL_set_accept_state(guest->tls);
 	if (channel_handshake(guest) < 0)
 		return tls_fail(err,
@@ -180,16 +194,37 @@ int authority_accept(struct channel *guest, const char *name, const struct bh_bu
 	return 0;
 }
 
-int authority_connect(struct channel *server, const char *name, struct bh_err *err)
+static const char *agreed_protocol(const SSL *tls)
 {
+	const uint8_t *name;
+	unsigned size;
+
+	/* The server's choice must be one of the two that can be offered. */
+	SSL_get0_alpn_selected(tls, &name, &size);
+	if (size == 0)
+		return NULL;
+	return size == strlen("h2") && memcmp(name, "h2", size) == 0 ? TLS_ALPN_HTTP_2
+								     : TLS_ALPN_HTTP_1;
+}
+
+int authority_connect(struct channel *server, const struct tls_hello *hello, const char **protocol,
+		      struct bh_err *err)
+{
+	bh_auto(bh_freep) char *offer =
+		bh_format("%s%s", hello->offers_http_2 ? TLS_ALPN_HTTP_2 : "",
+			  hello->offers_http_1 ? TLS_ALPN_HTTP_1 : "");
+	const char *name = hello->name;
 	long verified;
 
 	if (!channel_start_tls(server, as_client) || !SSL_set_tlsext_host_name(server->tls, name) ||
-	    !SSL_set1_host(server->tls, name))
+	    !SSL_set1_host(server->tls, name) ||
+	    SSL_set_alpn_protos(server->tls, (uint8_t *)offer, strlen(offer)) != 0)
 		return tls_fail(err, "start TLS");
 	SSL_set_connect_state(server->tls);
-	if (channel_handshake(server) == 0)
+	if (channel_handshake(server) == 0) {
+		*protocol = agreed_protocol(server->tls);
 		return 0;
+	}
 	verified = SSL_get_verify_result(server->tls);
 	if (verified != X509_V_OK)
 		return bh_refuse(err, EPROTO, "the certificate of %s is not trusted: %s", name,

@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "gate.h"
-#include "tls.h"
 
 #define CHUNK_SIZE RELAY_FRAME_DATA_MAX
 #define END_POLL_MAX_MS 500
@@ -21,6 +20,7 @@ struct flow {
 
 struct connection {
 	struct permit permit;
+	struct route route;
 	struct relay_link link;
 	struct channel guest, server;
 	struct flow out, in;
@@ -28,18 +28,18 @@ struct connection {
 	int end_poll_ms;
 
 	enum {
-		FIRST_BYTE,
+		FIRST_BYTES,
 		HELLO,
 		FILTERED,
 		OPAQUE
 	} phase;
-	struct bh_buf hello;
+	struct bh_buf start; /* what the guest has sent, until the phase is one of the last two */
+	struct tls_hello hello;
 	struct http_filter http;
 	bool reported; /* the refusal that is ending it */
 
-	/* If we end TLS ourselves: for which host, and what its requests get. */
-	char secret_host[BH_HOSTNAME_SIZE];
-	struct http_field *secrets;
+	struct http_field *secrets; /* what each request gets, if we end TLS ourselves */
+	struct http_field proxy_credentials;
 	uint8_t chunk[CHUNK_SIZE];
 };
 
@@ -56,12 +56,17 @@ static int check_host(struct http_filter *filter, const char *name, struct bh_er
 {
 	struct connection *c = bh_container_of(filter, struct connection, http);
 
-	if (!c->secrets)
-		return check_name(c, GATE__EVENT__KIND__HTTP, name, err);
-	if (bh_streq(name, c->secret_host))
+	if (!c->secrets) {
+		if (check_name(c, GATE__EVENT__KIND__HTTP, name, err) < 0)
+			return bh_err_result(err);
+		if (filter->origin)
+			route_aim(&c->route, &c->permit, name);
+		return 0;
+	}
+	if (bh_streq(name, c->hello.name))
 		return 0;
 	return bh_refuse(err, EPERM, "a request for %s may not use a connection to %s",
-			 name ?: "an address", c->secret_host);
+			 name ?: "an address", c->hello.name);
 }
 
 /*
@@ -73,7 +78,7 @@ static bool find_secrets(struct connection *c)
 	const Policy__Injection *secret;
 	size_t count = 0;
 
-	while ((secret = policy_injection(gate_policy, c->secret_host, c->permit.to.port, count))) {
+	while ((secret = policy_injection(gate_policy, c->hello.name, c->permit.to.port, count))) {
 		c->secrets = bh_realloc(c->secrets, count + 1, sizeof(*c->secrets));
 		c->secrets[count++] = (struct http_field){ secret->header, secret->value };
 	}
@@ -83,50 +88,101 @@ static bool find_secrets(struct connection *c)
 }
 
 /*
- * Terminates TLS on both sides: the guest's first, so that it can be told if the server is not
- * trusted.
+ * Terminates TLS on both sides. The server's comes first, so that the guest gets the version of
+ * HTTP that the server chose. If that fails, the guest's goes on, so that it can be told why.
  */
 static int end_tls(struct connection *c, struct bh_err *err)
 {
-	c->http.sniff = false;
-	if (authority_accept(&c->guest, c->secret_host, &c->hello, err) < 0)
+	const struct tls_hello *hello = &c->hello;
+	const char *protocol =
+		hello->offers_http_2 && !hello->offers_http_1 ? TLS_ALPN_HTTP_2 : NULL;
+	int result = authority_connect(&c->server, hello, &protocol, err);
+
+	if (authority_accept(&c->guest, hello->name, &c->start, protocol, err) < 0)
 		return bh_err_result(err);
 	c->phase = FILTERED;
-	return authority_connect(&c->server, c->secret_host, err);
+	c->http.sniff = false;
+	if (bh_streq(protocol, TLS_ALPN_HTTP_2))
+		http_filter_expect_version_2(&c->http);
+	return result;
 }
 
-static int read_hello(struct connection *c, size_t size, struct bh_err *err)
+/* A tunnel leads to a name, and the hello may give another of those that share the address. */
+static int follow_name(struct connection *c, struct bh_err *err)
 {
-	const char *name = c->secret_host;
-	int result;
+	if (route_suits(&c->route, &c->permit))
+		return 0;
+	c->reported = true;
+	if (route_open(&c->route, &c->permit, &c->server) < 0)
+		return bh_refuse(err, EPROTO, "the server cannot be reached");
+	c->reported = c->server_hung_up = false;
+	return c->route.awaits_request ? route_open_tunnel(&c->route, &c->server, err) : 0;
+}
 
-	bh_buf_append(&c->hello, c->chunk, size);
-	result = tls_hello_name(c->hello.data, c->hello.size, c->secret_host);
+static int read_hello(struct connection *c, struct bh_err *err)
+{
+	int result = tls_hello_parse(c->start.data, c->start.size, &c->hello);
+	const char *name = c->hello.name[0] ? c->hello.name : NULL;
+
 	if (result == -EAGAIN)
 		return 0;
 	if (result < 0 && !c->permit.by_address)
 		return bh_refuse(err, EBADMSG, "the TLS hello is malformed");
-	if (result == 0 && check_name(c, GATE__EVENT__KIND__TLS, name[0] ? name : NULL, err) < 0)
+	if (result == 0 &&
+	    (check_name(c, GATE__EVENT__KIND__TLS, name, err) < 0 || follow_name(c, err) < 0))
 		return bh_err_result(err);
 	if (result == 0 && find_secrets(c))
 		return end_tls(c, err);
 	c->phase = OPAQUE;
-	bh_buf_append(&c->out.unsent, c->hello.data, c->hello.size);
-	bh_buf_free(&c->hello);
+	bh_buf_append(&c->out.unsent, c->start.data, c->start.size);
+	bh_buf_free(&c->start);
 	return 0;
+}
+
+/* Has the proxy forward each request, as a client that knew of it would. */
+static void forward_requests(struct connection *c)
+{
+	c->proxy_credentials =
+		(struct http_field){ "Proxy-Authorization", c->route.proxy->authorization };
+	c->http.secrets = &c->proxy_credentials;
+	c->http.secret_count = c->proxy_credentials.value != NULL;
+	c->http.origin = c->route.origin;
+	c->http.sniff = c->route.awaits_request = false;
+}
+
+static int read_first_bytes(struct connection *c, struct bh_err *err)
+{
+	int is_tls = tls_begins(c->start.data, c->start.size);
+	int result;
+
+	if (is_tls == -EAGAIN)
+		return 0;
+	c->phase = is_tls ? HELLO : FILTERED;
+	if (c->route.awaits_request && !is_tls && proxy_can_forward(c->start.data, c->start.size))
+		forward_requests(c);
+	if (c->route.awaits_request && route_open_tunnel(&c->route, &c->server, err) < 0)
+		return bh_err_result(err);
+	if (is_tls)
+		return read_hello(c, err);
+	result = http_filter_feed(&c->http, c->start.data, c->start.size, &c->out.unsent, err);
+	bh_buf_free(&c->start);
+	return result;
 }
 
 /* Queues what the server may have of a chunk from the guest. */
 static int inspect(struct connection *c, size_t size, struct bh_err *err)
 {
-	if (c->phase == FIRST_BYTE)
-		c->phase = tls_starts_record(c->chunk[0]) ? HELLO : FILTERED;
-	if (c->phase == HELLO)
-		return read_hello(c, size, err);
 	if (c->phase == FILTERED)
 		return http_filter_feed(&c->http, c->chunk, size, &c->out.unsent, err);
-	bh_buf_append(&c->out.unsent, c->chunk, size);
-	return 0;
+	bh_buf_append(c->phase == OPAQUE ? &c->out.unsent : &c->start, c->chunk, size);
+	if (c->phase == FIRST_BYTES)
+		return read_first_bytes(c, err);
+	return c->phase == HELLO ? read_hello(c, err) : 0;
+}
+
+static bool holds_bytes(const struct connection *c)
+{
+	return c->phase == FILTERED ? http_filter_holds_bytes(&c->http) : c->start.size > 0;
 }
 
 /* Returns 1 after progress, 0 if it must wait, or -errno for a refusal. */
@@ -137,8 +193,7 @@ static int read_chunk(struct connection *c, struct flow *flow, struct bh_err *er
 	if (size == -EAGAIN)
 		return 0;
 	/* Half a hello or half a head cannot be checked, so the server never gets it. */
-	if (size == 0 && flow == &c->out &&
-	    (c->phase == HELLO || http_filter_holds_bytes(&c->http)))
+	if (size == 0 && flow == &c->out && holds_bytes(c))
 		size = -EPROTO;
 	if (size <= 0) {
 		flow->state = size == 0 ? ENDING : DONE;
@@ -148,7 +203,8 @@ static int read_chunk(struct connection *c, struct flow *flow, struct bh_err *er
 		else if (size == -EPROTO)
 			c->link.stream.closed = true;
 	} else if (flow == &c->in) {
-		http_filter_observe(&c->http, c->chunk, size);
+		if (c->phase != OPAQUE && http_filter_observe(&c->http, c->chunk, size, err) < 0)
+			return route_blame_proxy(&c->route, err);
 		bh_buf_append(&flow->unsent, c->chunk, size);
 	} else if (inspect(c, size, err) < 0) {
 		return bh_err_result(err);
@@ -178,6 +234,8 @@ static int advance(struct connection *c, struct flow *flow, struct bh_err *err)
 		bh_buf_consume(&flow->unsent, sent < 0 ? flow->unsent.size : (size_t)sent);
 		return 1;
 	}
+	if (flow == &c->out && c->http.backlog.size)
+		return http_filter_resume(&c->http, &flow->unsent, err) ?: 1;
 	if (flow->state == OPEN)
 		return read_chunk(c, flow, err);
 	if (flow->state == DONE)
@@ -226,6 +284,8 @@ static int carry(struct connection *c, struct bh_err *err)
 		if (out < 0)
 			return out;
 		in = advance(c, &c->in, err);
+		if (in < 0)
+			return in;
 		c->link.output_done = c->out.state == DONE;
 		c->link.input_done = c->in.state == DONE;
 		if (!relay_link_review(&c->link))
@@ -246,12 +306,9 @@ static void refuse(struct connection *c, const struct bh_err *why)
 	if (!c->reported)
 		decide_report(&c->permit, is_tls ? GATE__EVENT__KIND__TLS : GATE__EVENT__KIND__HTTP,
 			      why);
+	bh_buf_append(&answer, bh_buf_text(&c->in.unsent), c->in.unsent.size);
 	if (c->phase == FILTERED)
-		bh_buf_printf(&answer,
-			      "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
-			      "Connection: close\r\n\r\nbulkhead: %s\n",
-			      is_tls ? "502 Bad Gateway" : "403 Forbidden",
-			      strlen("bulkhead: \n") + strlen(why->text), why->text);
+		http_filter_answer(&c->http, is_tls ? 502 : 403, why->text, &answer);
 	else if (!c->guest.tls)
 		bh_buf_append(&answer, access_denied_alert, sizeof(access_denied_alert));
 	bh_closep(&c->link.socket.fd);
@@ -260,20 +317,6 @@ static void refuse(struct connection *c, const struct bh_err *why)
 		return;
 	/* A client that is still sending would be reset, and might never read the answer. */
 	channel_read_all(&c->guest, c->chunk, sizeof(c->chunk));
-}
-
-static int dial(struct connection *c, const struct net_endpoint *to)
-{
-	int fd, result;
-
-	if (!decide_connection(to, &c->permit))
-		return -EPERM;
-	fd = net_dial(to, SOCK_STREAM);
-	if (fd < 0)
-		return fd;
-	relay_socket_init(&c->link.socket, fd);
-	result = bh_wait_fd(fd, POLLOUT, RELAY_TIMEOUT_MS);
-	return result < 0 ? result : relay_socket_dial_result(&c->link.socket);
 }
 
 void connection_serve(int stream_fd, const struct net_endpoint *to)
@@ -286,7 +329,8 @@ void connection_serve(int stream_fd, const struct net_endpoint *to)
 	c->guest.stream = &c->link.stream;
 	c->server.socket = &c->link.socket;
 	c->http = (struct http_filter){ .check_host = check_host, .sniff = true };
-	status = -dial(c, to);
+	status = decide_connection(to, &c->permit) ? -route_open(&c->route, &c->permit, &c->server)
+						   : EPERM;
 	if (bh_send(stream_fd, &status, 1, NULL, 0) == 1 && status == 0 && carry(c, &err) < 0)
 		refuse(c, &err);
 	bh_closep(&c->link.socket.fd);
@@ -294,7 +338,7 @@ void connection_serve(int stream_fd, const struct net_endpoint *to)
 	SSL_free(c->server.tls);
 	bh_buf_free(&c->link.stream.unsent);
 	http_filter_free(&c->http);
-	bh_buf_free(&c->hello);
+	bh_buf_free(&c->start);
 	bh_buf_free(&c->out.unsent);
 	bh_buf_free(&c->in.unsent);
 	free(c->secrets);

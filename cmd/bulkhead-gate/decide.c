@@ -38,35 +38,44 @@ static void report(Gate__Event__Kind kind, bool allowed, const struct net_endpoi
 	gate_send(GATE_FD_CONTROL, &event);
 }
 
-bool decide_lookup(const char *name)
+static bool may_look_up_service(const char *name, const char *host, struct policy_reason *why)
+{
+	bh_guard(&rules_lock);
+
+	return policy_may_look_up_service(gate_policy, name, host, why);
+}
+
+bool decide_lookup(const char *name, const char *host)
 {
 	struct policy_reason why;
 
-	if (decide_may_look_up(name, &why))
+	if (may_look_up_service(name, host, &why))
 		return true;
 	report(GATE__EVENT__KIND__LOOKUP, false, NULL, name, why.text);
 	return false;
 }
 
-static bool may_connect(const char *name, const struct net_endpoint *to, struct policy_reason *why)
+static bool may_connect(const char *name, const struct permit *permit, struct policy_reason *why)
 {
-	struct policy_address address = policy_address_from(AF_INET6, &to->address);
+	struct policy_address address = policy_address_from(AF_INET6, &permit->to.address);
 	bh_guard(&rules_lock);
 
-	return policy_may_connect(gate_policy, name && name[0] ? name : NULL, &address, to->port,
-				  why);
+	if (permit->is_unresolved)
+		return policy_may_connect_unresolved(gate_policy, name ?: "", permit->to.port, why);
+	return policy_may_connect(gate_policy, name && name[0] ? name : NULL, &address,
+				  permit->to.port, why);
 }
 
 /* Finds a name for the address that may connect, or else gives the latest, or none. */
-static void choose_name(const struct net_endpoint *to, char out[static BH_HOSTNAME_SIZE])
+static void choose_name(struct permit *permit)
 {
 	struct policy_reason why;
 
-	for (unsigned i = 0; names_of(&to->address, i, out); i++)
-		if (may_connect(out, to, &why))
+	for (unsigned i = 0; names_of(&permit->to.address, i, permit->name); i++)
+		if (may_connect(permit->name, permit, &why))
 			return;
-	if (!names_of(&to->address, 0, out))
-		out[0] = '\0';
+	if (!names_of(&permit->to.address, 0, permit->name))
+		permit->name[0] = '\0';
 }
 
 bool decide_connection(const struct net_endpoint *to, struct permit *out)
@@ -75,21 +84,12 @@ bool decide_connection(const struct net_endpoint *to, struct permit *out)
 	bool allowed;
 
 	*out = (struct permit){ .to = *to, .generation = generation };
-	out->by_address = may_connect(NULL, to, &why);
-	choose_name(to, out->name);
-	allowed = may_connect(out->name, to, &why);
+	out->is_unresolved = names_is_placeholder(&to->address);
+	out->by_address = may_connect(NULL, out, &why);
+	choose_name(out);
+	allowed = may_connect(out->name, out, &why);
 	report(GATE__EVENT__KIND__CONNECT, allowed, to, out->name, why.text);
 	return allowed;
-}
-
-static bool leads_to(const char *name, const struct in6_addr *address)
-{
-	char each[BH_HOSTNAME_SIZE];
-
-	for (unsigned i = 0; names_of(address, i, each); i++)
-		if (bh_streq(each, name))
-			return true;
-	return false;
 }
 
 bool decide_again(struct permit *permit)
@@ -100,10 +100,11 @@ bool decide_again(struct permit *permit)
 	if (permit->generation == generation)
 		return true;
 	permit->generation = generation;
-	permit->by_address = may_connect(NULL, &permit->to, &why);
-	if (name_is_unproven && !permit->by_address && !leads_to(permit->name, &permit->to.address))
+	permit->by_address = may_connect(NULL, permit, &why);
+	if (name_is_unproven && !permit->by_address &&
+	    !names_lead_to(permit->name, &permit->to.address))
 		permit->name[0] = '\0';
-	if (may_connect(permit->name, &permit->to, &why))
+	if (may_connect(permit->name, permit, &why))
 		return true;
 	report(GATE__EVENT__KIND__CONNECT, false, &permit->to, permit->name, why.text);
 	return false;
@@ -116,8 +117,8 @@ int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
 
 	if (name ? bh_streq(name, permit->name) : permit->by_address)
 		return 0;
-	allowed = may_connect(name, &permit->to, &why);
-	if (allowed && !permit->by_address && !leads_to(name, &permit->to.address)) {
+	allowed = may_connect(name, permit, &why);
+	if (allowed && !permit->by_address && !names_lead_to(name, &permit->to.address)) {
 		snprintf(why.text, sizeof(why.text), "%s does not resolve to this address", name);
 		allowed = false;
 	}

@@ -2,6 +2,7 @@
 
 #define FLAG_RESPONSE 0x8000
 #define FLAG_OPCODE 0x7800
+#define FLAG_TRUNCATED 0x0200
 #define FLAG_RECURSION 0x0180 /* desired and available */
 #define POINTER_TO_QUESTION (NS_CMPRSFLGS << 8 | NS_HFIXEDSZ)
 #define ANSWER_COUNT_OFFSET 6
@@ -61,16 +62,23 @@ static void put_words(struct bh_buf *out, const uint16_t *words, size_t count)
 		bh_buf_append(out, &(uint16_t){ htons(words[i]) }, sizeof(uint16_t));
 }
 
-void dns_answer_write(const struct dns_query *query, int code, const struct net_endpoint *addresses,
-		      size_t count, struct bh_buf *out)
+static void put_head(const struct dns_query *query, int flags, uint16_t count, struct bh_buf *out)
 {
-	const uint16_t header[NS_HFIXEDSZ / 2] = { query->id, FLAG_RESPONSE | FLAG_RECURSION | code,
-						   query->question_size > 0 };
-	size_t start = out->size;
+	const uint16_t header[NS_HFIXEDSZ / 2] = { query->id,
+						   FLAG_RESPONSE | FLAG_RECURSION | flags,
+						   query->question_size > 0, count };
 
 	put_words(out, header, bh_countof(header));
 	if (query->question_size)
 		bh_buf_append(out, query->question, query->question_size);
+}
+
+void dns_answer_write(const struct dns_query *query, int code, const struct net_endpoint *addresses,
+		      size_t count, struct bh_buf *out)
+{
+	size_t start = out->size;
+
+	put_head(query, code, 0, out);
 	for (size_t i = 0; i < count; i++) {
 		bool is_ipv4 = net_endpoint_family(&addresses[i]) == AF_INET;
 		uint16_t size = is_ipv4 ? NS_INADDRSZ : NS_IN6ADDRSZ;
@@ -84,5 +92,101 @@ void dns_answer_write(const struct dns_query *query, int code, const struct net_
 		put_words(out, record, bh_countof(record));
 		bh_buf_append(out, addresses[i].address.s6_addr + NS_IN6ADDRSZ - size, size);
 		out->data[start + ANSWER_COUNT_OFFSET + 1]++;
+	}
+}
+
+/* HTTPS and SVCB are left out: their addresses and keys for encrypted hellos would not work. */
+bool dns_is_relayed(uint16_t type)
+{
+	static const uint16_t types[] = { ns_t_caa,   ns_t_cname, ns_t_dnskey, ns_t_ds,	 ns_t_mx,
+					  ns_t_naptr, ns_t_ns,	  ns_t_ptr,    ns_t_soa, ns_t_srv,
+					  ns_t_sshfp, ns_t_tlsa,  ns_t_txt,    ns_t_uri };
+
+	for (size_t i = 0; i < bh_countof(types); i++)
+		if (type == types[i])
+			return true;
+	return false;
+}
+
+const char *dns_host_of(const struct dns_query *query)
+{
+	static const char *const services[] = {
+		"_caldavs._tcp.",
+		"_carddavs._tcp.",
+		"_dmarc.",
+		"_etcd-client-ssl._tcp.",
+		"_etcd-client._tcp.",
+		"_grpc._tcp.",
+		"_grpc_config.",
+		"_grpclb._tcp.",
+		"_http._tcp.",
+		"_https._tcp.",
+		"_imap._tcp.",
+		"_imaps._tcp.",
+		"_kerberos._tcp.",
+		"_kerberos._udp.",
+		"_ldap._tcp.",
+		"_ldaps._tcp.",
+		"_matrix-fed._tcp.",
+		"_minecraft._tcp.",
+		"_mongodb._tcp.",
+		"_mysql._tcp.",
+		"_mysqlx._tcp.",
+		"_postgresql._tcp.",
+		"_redis._tcp.",
+		"_sip._tcp.",
+		"_sips._tcp.",
+		"_submission._tcp.",
+		"_submissions._tcp.",
+		"_xmpp-client._tcp.",
+		"_xmpp-server._tcp.",
+	};
+
+	if (query->type != ns_t_srv && query->type != ns_t_txt)
+		return query->name;
+	for (size_t i = 0; i < bh_countof(services); i++)
+		if (bh_skip_prefix(query->name, services[i]))
+			return query->name + strlen(services[i]);
+	return query->name;
+}
+
+static void skip_name(struct bh_reader *r)
+{
+	uint8_t length;
+
+	while ((length = bh_read_u8(r)) != 0 && length <= NS_MAXLABEL)
+		bh_read_view(r, length);
+	if (length != 0)
+		bh_read_u8(r); /* the rest of a pointer */
+}
+
+/*
+ * The records keep their offsets, and so their compression. The other sections are dropped, since
+ * an address works only if the client has looked it up.
+ */
+void dns_answer_relay(const struct dns_query *query, const void *response, size_t size,
+		      size_t size_max, struct bh_buf *out)
+{
+	struct bh_reader r = { response, size };
+	uint16_t questions, count;
+	const uint8_t *records;
+
+	bh_read_view(&r, 2 * sizeof(uint16_t));
+	questions = bh_read_be16(&r);
+	count = bh_read_be16(&r);
+	bh_read_view(&r, 2 * sizeof(uint16_t) + query->question_size);
+	records = r.next;
+	for (unsigned i = 0; i < count && !r.overrun; i++) {
+		skip_name(&r);
+		bh_read_view(&r, NS_RRFIXEDSZ - sizeof(uint16_t));
+		bh_read_view(&r, bh_read_be16(&r));
+	}
+	if (r.overrun || questions != 1) {
+		put_head(query, ns_r_servfail, 0, out);
+	} else if (size - r.left > size_max) {
+		put_head(query, FLAG_TRUNCATED, 0, out);
+	} else {
+		put_head(query, ns_r_noerror, count, out);
+		bh_buf_append(out, records, r.next - records);
 	}
 }

@@ -24,3 +24,19 @@ int dns_query_parse(const void *data, size_t size, struct dns_query *out);
 /* Appends an answer with the addresses of the type asked for, as many as fit in 512 bytes. */
 void dns_answer_write(const struct dns_query *query, int code, const struct net_endpoint *addresses,
 		      size_t count, struct bh_buf *out);
+
+/* Whether the resolver is asked for records of a type, other than addresses. */
+bool dns_is_relayed(uint16_t type);
+
+/*
+ * Returns the host in a query for a well-known service, such as _mongodb._tcp.HOST, or else the
+ * whole name. Labels of the client's own choice would carry its data out.
+ */
+const char *dns_host_of(const struct dns_query *query);
+
+/*
+ * Appends an answer with the answer records of a name server's response to the same question. If
+ * that would exceed size_max, it tells the client to ask again over TCP.
+ */
+void dns_answer_relay(const struct dns_query *query, const void *response, size_t size,
+		      size_t size_max, struct bh_buf *out);

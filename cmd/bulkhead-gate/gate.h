@@ -10,8 +10,10 @@
 #include "http.h"
 #include "policy/policy.h"
 #include "protocol/gate_channel.h"
+#include "proxy.h"
 #include "relay/link.h"
 #include "relay/relay.h"
+#include "tls.h"
 
 /* The policy in force. It is NULL if everything is allowed, and then none of this runs. */
 extern struct policy *gate_policy;
@@ -21,8 +23,9 @@ extern struct policy *gate_policy;
 /* Replaces the rules of the command line, for open connections too. */
 void decide_set_egress(const Policy__File *file);
 
-bool decide_lookup(const char *name);
-/* The same without a report. */
+/* host is the name itself, or the host whose service it names. */
+bool decide_lookup(const char *name, const char *host);
+/* The same for a host, without a report. */
 bool decide_may_look_up(const char *name, struct policy_reason *why);
 
 /* What a connection was allowed as. */
@@ -30,7 +33,8 @@ struct permit {
 	struct net_endpoint to;
 	char name[BH_HOSTNAME_SIZE]; /* the last one that passed; empty if there is none */
 	bool by_address;	     /* the address is allowed under any name, or none */
-	unsigned generation;	     /* of the rules that it was decided by */
+	bool is_unresolved;  /* the address is a placeholder for a name that only a proxy knows */
+	unsigned generation; /* of the rules that it was decided by */
 };
 
 bool decide_connection(const struct net_endpoint *to, struct permit *out);
@@ -48,10 +52,15 @@ void decide_report(const struct permit *permit, Gate__Event__Kind kind, const st
 int names_configure(int root_fd, const Gate__Resolver *resolver, struct bh_err *err);
 /* Remembers those names of its hosts file that the rules now allow. */
 void names_read_hosts(void);
-/* Appends the answer to a query, or nothing if it deserves none. */
-void names_answer(const void *query, size_t size, struct bh_buf *out);
+/* Appends an answer of at most answer_max bytes to a query, or nothing if it deserves none. */
+void names_answer(const void *query, size_t size, size_t answer_max, struct bh_buf *out);
 /* Gives the index-th latest name for an address. Returns false if there are not that many. */
 bool names_of(const struct in6_addr *address, unsigned index, char out[static BH_HOSTNAME_SIZE]);
+bool names_lead_to(const char *name, const struct in6_addr *address);
+/* Whether an address was given in place of one that only a proxy knows. */
+bool names_is_placeholder(const struct in6_addr *address);
+/* Looks up a name of the gate's own, with the search domains. Returns the number of addresses. */
+size_t names_find(const char *name, struct net_endpoint *out, size_t room);
 
 /* channel.c: one side of a connection, with TLS or without. */
 
@@ -92,11 +101,38 @@ int channel_finish(struct channel *channel);
  * *pem.
  */
 int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err);
+/*
+ * Verifies the real server, and offers it the versions of HTTP that the guest did. *protocol
+ * becomes its choice: a TLS_ALPN string, or NULL.
+ */
+int authority_connect(struct channel *server, const struct tls_hello *hello, const char **protocol,
+		      struct bh_err *err);
 /* Takes the server's place towards the guest, which has already sent hello. */
 int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
-		     struct bh_err *err);
-/* Verifies the real server. */
-int authority_connect(struct channel *server, const char *name, struct bh_err *err);
+		     const char *protocol, struct bh_err *err);
+
+/* route.c: reaches a server, directly or through the host's proxy. */
+
+extern struct proxies gate_proxies;
+
+struct route {
+	const struct proxy *proxy; /* NULL for a direct one */
+	/* The proxy has been asked nothing, since it may forward requests and refuse a tunnel. */
+	bool awaits_request;
+	char target[BH_HOSTNAME_SIZE + sizeof(":65535")];
+	char origin[BH_HOSTNAME_SIZE + sizeof("http://")];
+};
+
+/* Connects the channel's socket, in place of any other. A proxy's refusal is reported. */
+int route_open(struct route *route, const struct permit *permit, struct channel *server);
+/* Whether the route is still the right one, now that the client has named its host. */
+bool route_suits(const struct route *route, const struct permit *permit);
+/* Sets the target and the origin for a name that has passed decide_name, or NULL. */
+void route_aim(struct route *route, const struct permit *permit, const char *name);
+/* Asks for a tunnel on a route that awaits a request. */
+int route_open_tunnel(struct route *route, struct channel *server, struct bh_err *err);
+/* Prepends to an error which proxy it is about. */
+int route_blame_proxy(const struct route *route, struct bh_err *err);
 
 /* connection.c: dials, and carries a connection while checking the names in it. */
 

@@ -99,6 +99,8 @@ static int take_rules(char **authority_pem, struct bh_err *err)
 		return 0;
 	if (policy_unpack(rules->policy.data, rules->policy.len, &gate_policy, err) < 0)
 		return bh_err_result(err);
+	if (rules->proxies)
+		proxies_parse(rules->proxies, &gate_proxies);
 	if (policy_contents(gate_policy)->n_injections == 0)
 		return 0;
 	return authority_create(rules, authority_pem, err);

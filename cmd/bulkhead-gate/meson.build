@@ -1,4 +1,10 @@
-gate_uses = [jail_dep, policy_dep, relay_dep, dependency('openssl', version: '>= 3.0')]
+gate_uses = [
+  jail_dep,
+  policy_dep,
+  relay_dep,
+  dependency('libnghttp2'),
+  dependency('openssl', version: '>= 3.0'),
+]
 gate_dep = declare_dependency(
   include_directories: '.',
   link_with: static_library(
@@ -9,8 +15,13 @@ gate_dep = declare_dependency(
     'decide.c',
     'dns.c',
     'http.c',
+    'http2.c',
     'names.c',
+    'proxy.c',
+    'responses.c',
+    'route.c',
     'serve.c',
+    'sniff.c',
     'tls.c',
     dependencies: gate_uses,
   ),

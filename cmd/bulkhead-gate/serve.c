@@ -1,6 +1,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/thread.h"
+#include "dns.h"
 #include "gate.h"
 
 #define JOBS_MAX 512
@@ -17,7 +18,7 @@ static void answer_datagram(struct job *job)
 {
 	bh_auto(bh_buf_free) struct bh_buf answer = { 0 };
 
-	names_answer(job->query, job->request.size, &answer);
+	names_answer(job->query, job->request.size, NS_PACKETSZ, &answer);
 	bh_send(job->stream_fd, answer.data, answer.size, NULL, 0);
 }
 
@@ -31,7 +32,7 @@ static bool answer_next_query(struct job *job, struct channel *guest)
 	    channel_read_all(guest, job->query, ntohs(size)) < 0)
 		return false;
 	bh_buf_append(&answer, &size, sizeof(size));
-	names_answer(job->query, ntohs(size), &answer);
+	names_answer(job->query, ntohs(size), NS_MAXMSG, &answer);
 	size = htons(answer.size - sizeof(size));
 	memcpy(answer.data, &size, sizeof(size));
 	return size && channel_write_all(guest, answer.data, answer.size) == 0;

@@ -77,11 +77,19 @@ static int send_step(struct net_gate *gate, const void *message, struct bh_err *
 	return 0;
 }
 
+static char *first_variable(const char *lower_case, const char *upper_case)
+{
+	char *value = getenv(lower_case);
+
+	return value && value[0] ? value : getenv(upper_case);
+}
+
 static int send_rules(struct net_gate *gate, const struct network_config *config,
 		      struct bh_err *err)
 {
 	const struct policy *policy = config->policy;
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
+	Gate__Proxies proxies = GATE__PROXIES__INIT;
 	Gate__Rules rules = GATE__RULES__INIT;
 	int result;
 
@@ -91,6 +99,11 @@ static int send_rules(struct net_gate *gate, const struct network_config *config
 	policy_pack(policy, &packed);
 	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
 	rules.trust_file = getenv("SSL_CERT_FILE");
+	proxies.http = first_variable("http_proxy", "HTTP_PROXY");
+	proxies.https = first_variable("https_proxy", "HTTPS_PROXY");
+	proxies.exceptions = first_variable("no_proxy", "NO_PROXY");
+	/* The variables describe the caller's network, and not one made for a container. */
+	rules.proxies = config->origin == NETWORK_INHERITED ? &proxies : NULL;
 	rules.has_authority_seed = config->authority_seed.len > 0;
 	rules.authority_seed = config->authority_seed;
 	result = send_step(gate, &rules, err);

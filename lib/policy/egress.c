@@ -8,7 +8,9 @@ struct question {
 	const char *name;		      /* normalized, or NULL */
 	const struct policy_address *address; /* or NULL */
 	uint16_t port;
-	bool lookup; /* then there is no port */
+	bool lookup;	     /* then there is no port */
+	const char *service; /* of a lookup: the whole name, of which name is the host */
+	bool unresolved;     /* the address will never be known */
 };
 
 static bh_printf(3) bool answer(struct policy_reason *why, bool allowed, const char *format, ...)
@@ -43,6 +45,7 @@ static bool denies(const struct policy_rule *rule, const struct question *q)
 	if (q->lookup ? rule->first_port > 0 : !policy_rule_has_port(rule, q->port))
 		return false;
 	return (q->name && policy_rule_has_name(rule, q->name)) ||
+	       (q->service && policy_rule_has_name(rule, q->service)) ||
 	       (q->address && denies_address(rule, q->address));
 }
 
@@ -66,6 +69,8 @@ static bool opens_address(const struct policy_rule *rule, const struct question 
 
 static bool opens_name(const struct policy_rule *rule, const struct question *q)
 {
+	if (q->service && policy_rule_has_name(rule, q->service))
+		return true;
 	return q->name && policy_rule_has_name(rule, q->name) &&
 	       (q->lookup || policy_rule_has_port(rule, q->port));
 }
@@ -110,12 +115,16 @@ static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 	for (size_t i = 0; i < allow->count; i++) {
 		if (opens_address(&allow->items[i], q, allow_private))
 			return by_rule(why, true, &allow->items[i], layer);
-		if (!named && opens_name(&allow->items[i], q))
+		if ((!named || named->kind == POLICY_RULE_ANY) && opens_name(&allow->items[i], q))
 			named = &allow->items[i];
 	}
 	if (!named)
 		return advise(why, layer, "no rule allows it", suggest(q, q->name != NULL, rule),
 			      false);
+	if (q->unresolved && named->kind == POLICY_RULE_ANY && !allow_private)
+		return advise(why, layer,
+			      "only the proxy can resolve it, so its address may be private",
+			      suggest(q, true, rule), true);
 	if (q->address)
 		scope = policy_address_scope(q->address, &block_bits);
 	if (scope == POLICY_PUBLIC || (scope == POLICY_PRIVATE && allow_private))
@@ -152,6 +161,17 @@ bool policy_may_look_up(const struct policy *policy, const char *name, struct po
 	return decide(policy, &(struct question){ .name = normal, .lookup = true }, why);
 }
 
+bool policy_may_look_up_service(const struct policy *policy, const char *name, const char *host,
+				struct policy_reason *why)
+{
+	char service[BH_HOSTNAME_SIZE], normal[BH_HOSTNAME_SIZE];
+
+	if (!policy_name_normalize(name, service) || !policy_name_normalize(host, normal))
+		return answer(why, false, "that is not a host name");
+	return decide(policy, &(struct question){ normal, .lookup = true, .service = service },
+		      why);
+}
+
 bool policy_may_connect(const struct policy *policy, const char *name,
 			const struct policy_address *address, uint16_t port,
 			struct policy_reason *why)
@@ -161,6 +181,28 @@ bool policy_may_connect(const struct policy *policy, const char *name,
 	if (name ? !policy_name_normalize(name, normal) : !address)
 		return answer(why, false, "that is not a host name");
 	return decide(policy, &(struct question){ name ? normal : NULL, address, port }, why);
+}
+
+bool policy_may_connect_unresolved(const struct policy *policy, const char *name, uint16_t port,
+				   struct policy_reason *why)
+{
+	char normal[BH_HOSTNAME_SIZE], text[POLICY_RULE_TEXT_SIZE];
+
+	if (!policy_name_normalize(name, normal))
+		return answer(why, false, "that is not a host name");
+	for (size_t i = 0; i < policy->contents->n_layers; i++) {
+		for (size_t k = 0; k < policy->rules[i].deny.count; k++) {
+			const struct policy_rule *rule = &policy->rules[i].deny.items[k];
+
+			if (rule->kind == POLICY_RULE_RANGE && policy_rule_has_port(rule, port))
+				return answer(
+					why, false,
+					"only the proxy can resolve it, so the denial \"%s\" of %s cannot be checked: add the name to the host's /etc/hosts",
+					policy_rule_format(rule, text),
+					policy->contents->layers[i]->origin);
+		}
+	}
+	return decide(policy, &(struct question){ normal, .port = port, .unresolved = true }, why);
 }
 
 bool policy_gates(const struct policy *policy)

@@ -43,6 +43,10 @@ struct policy_reason {
 /* Whether a name may be looked up outside. Letter case and a final dot do not matter. */
 bool policy_may_look_up(const struct policy *policy, const char *name, struct policy_reason *why);
 
+/* The same for the name of a host's service, which a rule for either allows, or denies. */
+bool policy_may_look_up_service(const struct policy *policy, const char *name, const char *host,
+				struct policy_reason *why);
+
 /*
  * Whether a connection may be made. name is NULL for one to a bare address. address is NULL while
  * the name is not yet resolved: ask again with each address before dialling it. An address that is
@@ -51,6 +55,13 @@ bool policy_may_look_up(const struct policy *policy, const char *name, struct po
 bool policy_may_connect(const struct policy *policy, const char *name,
 			const struct policy_address *address, uint16_t port,
 			struct policy_reason *why);
+
+/*
+ * The same for a name that only a proxy can resolve. Its address could be any, so "*" alone does
+ * not allow it, and any denial of addresses refuses it.
+ */
+bool policy_may_connect_unresolved(const struct policy *policy, const char *name, uint16_t port,
+				   struct policy_reason *why);
 
 /* Returns a header to set on requests to a host. index counts from 0, and NULL ends them. */
 const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
@@ -65,7 +76,8 @@ void policy_set_private_folder(struct policy *policy, const char *path);
 /* Returns that folder, or NULL. policy may be NULL. */
 const char *policy_private_folder(const struct policy *policy);
 
-/* Whether changes to the default files are held for review, which needs a user at a command line. */
+/* Whether changes to the default files are held for review, which needs a user at a command line.
+ */
 bool policy_holds(const struct policy *policy);
 
 /*

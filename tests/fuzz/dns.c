@@ -13,5 +13,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (code >= 0)
 		dns_answer_write(&query, code, addresses, bh_countof(addresses), &answer);
 	assert(answer.size <= NS_PACKETSZ);
+	/* What follows the question serves as a name server's records. */
+	bh_buf_free(&answer);
+	if (code == ns_r_noerror) {
+		assert(strstr(query.name, dns_host_of(&query)));
+		dns_answer_relay(&query, data, size, NS_PACKETSZ, &answer);
+	}
+	assert(answer.size <= NS_PACKETSZ);
 	return 0;
 }

@@ -9,6 +9,7 @@
 
 #include <assert.h>
 #include <netdb.h>
+#include <resolv.h>
 
 #include "base/fd.h"
 #include "fuzz.h"
@@ -37,6 +38,7 @@ static bool is_allowed(const char *name)
 
 typeof(getaddrinfo) __wrap_getaddrinfo;
 typeof(freeaddrinfo) __wrap_freeaddrinfo;
+typeof(res_query) __wrap_res_query;
 typeof(net_dial) __wrap_net_dial;
 typeof(gate_send) __wrap_gate_send;
 int __wrap_bh_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
@@ -56,6 +58,16 @@ int __wrap_getaddrinfo(const char *name, const char *service, const struct addri
 
 void __wrap_freeaddrinfo(struct addrinfo *found)
 {
+}
+
+int __wrap_res_query(const char *name, int class, int type, uint8_t *response, int size)
+{
+	/* One or two labels may name a service. */
+	const char *host = name[0] == '_' ? strstr(name, "a.test") : NULL;
+
+	assert(is_allowed(name) || is_allowed(host));
+	h_errno = NO_DATA;
+	return -1;
 }
 
 int __wrap_net_dial(const struct net_endpoint *to, int type)
@@ -96,13 +108,13 @@ static void check_what_the_server_got(void)
 	bh_auto(bh_buf_free) struct bh_buf passed = { 0 };
 	uint8_t bytes[4 * INPUT_MAX];
 	ssize_t size = bh_receive(server_fd, bytes, sizeof(bytes), NULL, 0);
-	char name[BH_HOSTNAME_SIZE];
+	struct tls_hello hello;
 	struct bh_err err;
 
 	if (size <= 0)
 		return;
-	if (tls_starts_record(bytes[0]))
-		assert(tls_hello_name(bytes, size, name) == 0 && is_allowed(name));
+	if (tls_begins(bytes, size))
+		assert(tls_hello_parse(bytes, size, &hello) == 0 && is_allowed(hello.name));
 	else
 		assert(http_filter_feed(&filter, bytes, size, &passed, &err) == 0);
 }
@@ -118,7 +130,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 		abort();
 	gate_policy = policy_new();
 	policy_add(gate_policy, POLICY__ROLE__INSTALLED, "fuzz", file);
-	names_answer(query, sizeof(query) - 1, &answer);
+	names_answer(query, sizeof(query) - 1, NS_PACKETSZ, &answer);
 	return 0;
 }
 

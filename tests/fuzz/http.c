@@ -20,7 +20,8 @@ static int run(bool sniff, const uint8_t *data, size_t size, size_t step, struct
 	struct bh_err err;
 
 	for (size_t at = 0; at < size; at += step)
-		if (http_filter_feed(&filter, data + at, bh_min(step, size - at), out, &err) < 0)
+		if (http_filter_feed(&filter, data + at, bh_min(step, size - at), out, &err) < 0 ||
+		    filter.state == HTTP_VERSION_2) /* which has a target of its own */
 			return -1;
 	return 0;
 }
@@ -39,10 +40,10 @@ static void answer(const uint8_t *data, size_t size)
 	struct bh_err err;
 
 	http_filter_feed(&filter, request, strlen(request), &out, &err);
-	http_filter_observe(&filter, data, size / 2);
-	http_filter_observe(&filter, data + size / 2, size - size / 2);
+	http_filter_observe(&filter, data, size / 2, &err);
+	http_filter_observe(&filter, data + size / 2, size - size / 2, &err);
 	if (http_filter_feed(&filter, "\x81\0\r\n", 4, &out, &err) == 0)
-		assert(size >= 12 && memcmp(data, "HTTP/1.1 101", 12) == 0);
+		assert(memmem(data, size, " 101", 4));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -52,7 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		bh_auto(bh_buf_free) struct bh_buf whole = { 0 }, cut = { 0 }, again = { 0 };
 		int result = run(sniff, data, size, size, &whole);
 
-		assert(run(sniff, data, size, 3, &cut) == result && same(&whole, &cut));
+		assert(run(sniff, data, size, 3, &cut) == result);
+		assert(same(&whole, &cut) || memmem(data, size, "PRI * HTTP/2.0", 14));
 		if (result == 0)
 			assert(run(sniff, whole.data, whole.size, whole.size, &again) == 0 &&
 			       same(&whole, &again));

@@ -1,7 +1,7 @@
 # One libFuzzer target for each parser of untrusted bytes: [name, sources, dependencies].
 # Its seeds are the files in corpus/NAME, and its dictionary is NAME.dict; both are optional.
 no_network = declare_dependency(
-  link_args: '-Wl,--wrap=getaddrinfo,--wrap=freeaddrinfo,--wrap=net_dial,--wrap=gate_send,--wrap=bh_thread_start',
+  link_args: '-Wl,--wrap=getaddrinfo,--wrap=freeaddrinfo,--wrap=res_query,--wrap=net_dial,--wrap=gate_send,--wrap=bh_thread_start',
 )
 no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
 fuzz_targets = [
@@ -14,11 +14,13 @@ fuzz_targets = [
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
   ['gate', files('gate.c'), [gate_dep, no_network]],
   ['http', files('http.c'), gate_dep],
+  ['http2', files('http2.c'), gate_dep],
   ['layer', files('layer.c'), disk_dep],
   ['mmio', files('mmio.c'), virtio_dep],
   ['nic', files('nic.c'), virtio_dep],
   ['packet', files('packet.c'), net_dep],
   ['policy', files('policy.c'), policy_dep],
+  ['proxy', files('proxy.c'), gate_dep],
   ['relay', files('relay.c'), relay_dep],
   ['snapshot', files('snapshot.c'), [vm_dep, vmm_snapshot_dep]],
   ['tls', files('tls.c'), gate_dep],

@@ -54,9 +54,10 @@ static struct verdict ask_openssl(const uint8_t *data, size_t size)
 
 static struct verdict ask_gate(const uint8_t *data, size_t size)
 {
-	struct verdict verdict;
+	struct tls_hello hello;
+	struct verdict verdict = { tls_hello_parse(data, size, &hello) };
 
-	verdict.result = tls_hello_name(data, size, verdict.name);
+	memcpy(verdict.name, hello.name, sizeof(hello.name));
 	return verdict;
 }
 
@@ -98,6 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		check_split_record(data, size, ours);
 	/* Each refuses some hellos that the other takes, and a refusal shows a server no name. */
 	theirs = ask_openssl(data, size);
+	assert(theirs.result == -EAGAIN || tls_begins(data, size) == 1);
 	assert(theirs.result == -EAGAIN || ours.result == -EBADMSG || agree(ours, theirs));
 	return 0;
 }

@@ -27,22 +27,30 @@ make_site() {
 }
 
 setup_file() {
-	local name
+	local name port
 	cd "$SCRATCH" || return
 	ip address add 192.0.2.1/32 dev lo
 	ip address add 192.0.2.2/32 dev lo
 	ip address add 10.8.0.1/32 dev lo
 	echo 'search corp.test' >>/etc/resolv.conf
 	make_site
-	certificate trusted good.test other.test api.test
+	certificate trusted good.test other.test api.test outside.test
 	certificate impostor api.test
 	daemon dns net-peer dns 127.0.0.1 {good,other,api,a.wild}.test=192.0.2.1 inner.test=10.8.0.1
 	daemon raw net-peer serve 7000
 	daemon http web-peer 80 site
 	daemon https web-peer 443 site trusted.pem
 	daemon impostor web-peer 8443 site impostor.pem
-	for name in dns raw http https impostor; do
+	daemon proxy proxy-peer 192.0.2.2 3128 me:p@ss
+	daemon http2 nghttpd -a 192.0.2.1 -v -d site 8444 trusted.key trusted.crt
+	daemon clear2 nghttpd -a 192.0.2.1 -d site --no-tls 8080
+	daemon git git daemon --export-all --base-path="$SCRATCH/site"
+	daemon echo socat TCP-LISTEN:11211,fork PIPE
+	for name in dns raw http https impostor proxy; do
 		await_line "$name.log" listening
+	done
+	for port in 8444 8080 9418 11211; do
+		await socat -u /dev/null "TCP:192.0.2.1:$port"
 	done
 }
 
@@ -61,7 +69,7 @@ sandbox() {
 	rt 'do' --audit ../audit "$@" -- bash -c "$script" </dev/null 2>../stderr
 }
 
-@test "curl, git, pip and raw TCP reach an allowed host with no settings" {
+@test "curl, git, pip, HTTP/2 and other protocols reach an allowed host with no settings" {
 	run -0 sandbox --allow good.test <<-'END'
 		set -e
 		get http://good.test/
@@ -69,10 +77,13 @@ sandbox() {
 		GIT_SSL_CAINFO=trusted.crt git clone --quiet https://good.test/repo.git /tmp/clone
 		git -C /tmp/clone log --format=%s
 		./net-peer send good.test 7000 500000
+		git clone --quiet git://good.test/repo.git /tmp/plain
+		printf 'get /page/1\r\n' | socat -t 30 - TCP:good.test:11211 | tr -d '\r'
+		get --http2-prior-knowledge http://good.test:8080/
 		python3 -m pip download --quiet --no-deps --no-cache-dir --disable-pip-version-check \
 			--cert trusted.crt --index-url https://good.test/simple tiny
 	END
-	assert_lines "$output" hello cloned 192.0.2.1
+	assert_lines "$output" hello cloned 192.0.2.1 'get /page/1' hello
 	cmp large "$SCRATCH/site/large"
 	[[ -f tiny-1.0-py3-none-any.whl ]]
 }
@@ -103,7 +114,7 @@ sandbox() {
 @test "a secret reaches its host over verified TLS, and nothing else" {
 	echo real-key >../key
 	jq -n --arg key "$BATS_TEST_TMPDIR/key" '{version: 1, allow: ["api.test", "good.test"], secrets: [
-		{host: ("api.test", "api.test:8443", "api.test:80"), header: "X-Key", from_file: $key, placeholder_env: "KEY"}]}' \
+		{host: ("api.test", "api.test:8443", "api.test:8444", "api.test:80"), header: "X-Key", from_file: $key, placeholder_env: "KEY"}]}' \
 		>../policy.json
 	SSL_CERT_FILE=$SCRATCH/trusted.crt run -0 sandbox --policy ../policy.json <<-'END'
 		env >environment
@@ -111,14 +122,35 @@ sandbox() {
 		get -H 'X-Key: mine' http://api.test/ https://good.test/
 		get -H 'Host: good.test' https://api.test/
 		get https://api.test:8443/
+		get -H 'X-Key: mine' -w '%{http_version}\n' -o large2 https://api.test:8444/large
+		get -H 'Host: good.test' https://api.test:8444/
 	END
 	assert_lines "$output" hello hello hello \
 		'bulkhead: a request for good.test may not use a connection to api.test' \
-		'bulkhead: the certificate of api.test is not trusted: self-signed certificate'
+		'bulkhead: the certificate of api.test is not trusted: self-signed certificate' 2 \
+		'bulkhead: a request for good.test may not use a connection to api.test'
 	cmp large "$SCRATCH/site/large"
+	cmp large2 large
+	assert_equal "$(grep -o 'x-key.*' "$SCRATCH/http2.log")" 'x-key: real-key'
 	assert_lines "$(grep '^[a-z]*.test' "$SCRATCH/https.log")" \
 		'api.test / real-key' 'api.test /large real-key' 'good.test / mine'
 	assert_lacks "$(cat environment ../audit ../stderr "$SCRATCH"/{http,impostor}.log)" real-key
+}
+
+@test "the host's proxy is asked for allowed names alone, with a password that the sandbox never sees" {
+	local url=http://me:p%40ss@192.0.2.2:3128
+	https_proxy=$url http_proxy=$url no_proxy=good.test run -0 sandbox --allow good.test \
+		--allow outside.test --allow banned.test <<-'END'
+			env >environment
+			get --cacert trusted.crt https://outside.test/ http://outside.test/ https://good.test/
+			get https://other.test/
+			get https://banned.test/
+		END
+	assert_lines "$output" hello hello hello 'curl 6' 'curl 7'
+	assert_lines "$(<"$SCRATCH/proxy.log")" listening 'CONNECT outside.test:443' 'GET http://outside.test/' \
+		'CONNECT banned.test:443'
+	assert_contains "$(<../stderr)" "192.0.2.2:3128 in the host's HTTPS_PROXY: it answered 403"
+	assert_lacks "$(cat environment ../audit ../stderr)" 'me:p'
 }
 
 @test "a download ends for the client as the server ended it, also where the gate ends TLS" {

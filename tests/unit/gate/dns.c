@@ -74,6 +74,44 @@ static void malformed_queries_get_an_error_or_nothing(void **unused)
 	assert_int_equal(parse(HEADER "\3ww", &query), ns_r_formerr);
 }
 
+static void only_a_well_known_service_counts_as_its_host(void **unused)
+{
+	assert_string_equal(
+		dns_host_of(&(struct dns_query){ 0, ns_t_srv, "_mongodb._tcp.db.test" }),
+		"db.test");
+	assert_string_equal(dns_host_of(&(struct dns_query){ 0, ns_t_srv, "_data._tcp.db.test" }),
+			    "_data._tcp.db.test");
+	assert_string_equal(dns_host_of(&(struct dns_query){ 0, ns_t_a, "_dmarc.db.test" }),
+			    "_dmarc.db.test");
+}
+
+#define TEXT_RECORD "\xc0\x0c\0\x10\0\1\0\0\0\x3c\0\3\2hi"
+
+static void relays(const char *response, size_t size, size_t size_max, const char *expected,
+		   size_t expected_size)
+{
+	bh_auto(bh_buf_free) struct bh_buf out = { 0 };
+	struct dns_query query;
+
+	parse(HEADER QUESTION, &query);
+	dns_answer_relay(&query, response, size, size_max, &out);
+	assert_int_equal(out.size, expected_size - 1);
+	assert_memory_equal(out.data, expected, out.size);
+}
+
+static void only_whole_answer_records_are_relayed(void **unused)
+{
+	static const char response[] =
+		"id\x85\x80\0\1\0\1\0\0\0\1\3www\4test\0" TYPE_A TEXT_RECORD TEXT_RECORD;
+	static const char whole[] = "\x12\x34\x81\x80\0\1\0\1\0\0\0\0" QUESTION TEXT_RECORD;
+	static const char truncated[] = "\x12\x34\x83\x80\0\1\0\0\0\0\0\0" QUESTION;
+	static const char failed[] = "\x12\x34\x81\x82\0\1\0\0\0\0\0\0" QUESTION;
+
+	relays(response, sizeof(response), sizeof(whole) - 1, whole, sizeof(whole));
+	relays(response, sizeof(response), sizeof(whole) - 2, truncated, sizeof(truncated));
+	relays(response, sizeof(whole) - 2, NS_PACKETSZ, failed, sizeof(failed));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -82,6 +120,8 @@ int main(void)
 		cmocka_unit_test(an_answer_fits_in_a_plain_datagram),
 		cmocka_unit_test(a_label_cannot_pass_for_two),
 		cmocka_unit_test(malformed_queries_get_an_error_or_nothing),
+		cmocka_unit_test(only_a_well_known_service_counts_as_its_host),
+		cmocka_unit_test(only_whole_answer_records_are_relayed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "http.h"
 #include "unit.h"
 
@@ -99,11 +101,11 @@ static void what_servers_could_read_two_ways_is_refused(void **unused)
 		GET(""),
 		"GET http://good.test@bad.test/ HTTP/1.1\r\n",
 		"GET HTTP://bad.test/ HTTP/1.1\r\n",
-		"GET http://bad.test/\r\n",
 		"GET\t/\tHTTP/1.1\r\n",
 		" GET / http/1.1\r\n",
 		"GET / HTTP/1.1\rHost: bad.test\r\r",
-		"PRI * HTTP/2.0\r\n",
+		"GET /a b HTTP/1.1\r\n",
+		"PRI * HTTP/2.0\r\nHost: bad.test\r\n",
 	};
 
 	for (size_t i = 0; i < bh_countof(requests); i++)
@@ -147,7 +149,7 @@ static int after_upgrade(const char *protocol, const char *response)
 	bh_buf_printf(&in, POST("Upgrade: %s\r\n"), protocol);
 	assert_int_equal(http_filter_feed(&filter, in.data, in.size, &out, &err), 0);
 	for (; *response; response++)
-		http_filter_observe(&filter, response, 1);
+		http_filter_observe(&filter, response, 1, &err);
 	return http_filter_feed(&filter, "\x81\x01\n", 3, &out, &err);
 }
 
@@ -158,6 +160,121 @@ static void only_the_server_can_switch_to_websocket(void **unused)
 			 -EBADMSG);
 	assert_int_equal(after_upgrade("websocket", ""), -EBADMSG);
 	assert_int_equal(after_upgrade("h2c", "HTTP/1.1 101 Switching Protocols\r\n"), -EBADMSG);
+}
+
+/*
+ * Plays turns that start with '>' for the client and '<' for the server, up to a NULL. Returns the
+ * first refusal, or else what the server got.
+ */
+static const char *play(struct http_filter filter, const char *const *turns)
+{
+	static char result[sizeof(struct bh_err)];
+	bh_auto(bh_buf_free) struct bh_buf out = { 0 };
+	struct bh_err err;
+	int status = 0;
+
+	filter.check_host = filter.check_host ?: only_good;
+	for (; *turns; turns++)
+		for (const char *c = *turns + 1; *c && status == 0; c++)
+			status = **turns == '>' ? http_filter_feed(&filter, c, 1, &out, &err)
+						: http_filter_observe(&filter, c, 1, &err);
+	snprintf(result, sizeof(result), "%s", status < 0 ? err.text : bh_buf_text(&out));
+	http_filter_free(&filter);
+	return result;
+}
+
+#define PLAY(filter, ...) play(filter, (const char *[]){ __VA_ARGS__, NULL })
+
+static const struct http_filter sniffing = { .sniff = true };
+
+static void protocols_that_resemble_http_pass_unchanged(void **unused)
+{
+	static const char *const streams[] = {
+		"get /page/1\r\nset /page/2 0 0 0\r\n\r\nget /page/3\r\n",
+		"SET /key value\r\n",
+		"{\"msg\":\"uses HTTP/2\"}\n{\"host\":\"a\"}\n",
+		"192.0.2.1 - - \"GET / HTTP/1.1\" 200\n",
+		"002dgit-upload-pack /repo.git0014command=ls-refs\n",
+		"OPTIONS rtsp://good.test/a RTSP/1.0\r\nCSeq: 1\r\n\r\n",
+		"CONNECT {\"name\":\"an HTTP/2 bridge\"}\r\n",
+		"EHLO client.test\r\nDATA\r\nHost: bad.test\r\n",
+	};
+
+	for (size_t i = 0; i < bh_countof(streams); i++)
+		passes(streams[i], NULL);
+	assert_string_equal(PLAY(sniffing, "<220 ready\r\n", ">CWD /pub\r\n"), "CWD /pub\r\n");
+	assert_contains(
+		PLAY(sniffing, ">get /a\r\n", "<END\r\n", ">set /a 0 0 34\r\n" GET("bad.test")),
+		GET("bad.test"));
+}
+
+static void a_lax_server_hears_of_no_other_host(void **unused)
+{
+	refused("GET /\r\n", "GET /", "no address");
+	refused("POST / HTTP/1.1 x\r\n", NULL, "no address");
+	refused("get http://bad.test/\r\n", "get http://bad.test/", "no bad.test");
+	refused("CONNECT bad.test:443 HTTP/1.1 x\r\n", NULL, "tunnel");
+	refused("get /\r\n hOst :bad.test\r\n", "get /\r\n hOst :", "no bad.test");
+	refused("\x1cGET / HTTP/1.1\r\n\r\nx" GET("good.test"), NULL, "no address");
+	assert_contains(PLAY(sniffing, ">get /\r\n", "<HTTP/1.1 400 ", ">a"), "first line");
+	assert_string_equal(PLAY(sniffing, ">get /\r\n\r\n", "<page", ">Host: bad.test\n"),
+			    "no bad.test");
+	assert_string_equal(PLAY(sniffing, "<hello", ">" GET("bad.test")), "no bad.test");
+}
+
+static int all_but_bad(struct http_filter *filter, const char *name, struct bh_err *err)
+{
+	return bh_streq(name, "bad.test") ? bh_refuse(err, EPERM, "no %s", name) : 0;
+}
+
+static void an_allowed_address_carries_even_a_log_of_requests(void **unused)
+{
+	static const char log[] = ">GET /a HTTP/1.1 200\n\nGET http://other.test/ HTTP/1.1\n";
+	const struct http_filter filter = { all_but_bad, .sniff = true };
+
+	assert_string_equal(PLAY(filter, log), log + 1);
+	assert_string_equal(PLAY(filter, ">GET /\r\nHost: bad.test\r\n"), "no bad.test");
+}
+
+#define UPGRADE ">" POST("Upgrade: websocket\r\n")
+#define AGREEMENT "HTTP/1.1 101 OK\r\n\r\n"
+#define FRAME "\x81\x01\n"
+
+static void a_websocket_may_follow_other_requests(void **unused)
+{
+	assert_contains(
+		PLAY(sniffing, ">" GET("good.test") GET("good.test") GET("good.test"),
+		     "<HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nab",
+		     "<HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n",
+		     "<HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n\n\r\n0\r\nA: b\r\n\r\n",
+		     UPGRADE, "<" AGREEMENT, ">" FRAME),
+		FRAME);
+	assert_contains(PLAY(sniffing, ">" GET("good.test"), UPGRADE,
+			     "<HTTP/1.1 200 OK\r\nContent-Length: 19\r\n\r\n" AGREEMENT, ">" FRAME),
+			"control character");
+	assert_contains(PLAY(sniffing, ">HEAD / HTTP/1.1\r\nHost: good.test\r\n\r\n", UPGRADE,
+			     "<HTTP/1.1 200 OK\r\nContent-Length: 19\r\n\r\n" AGREEMENT, ">" FRAME),
+			"control character");
+}
+
+static void a_proxy_gets_our_url_and_keeps_its_own_pages(void **unused)
+{
+	const struct http_filter filter = {
+		.secrets = &(struct http_field){ "Proxy-Authorization", "real" },
+		.secret_count = 1,
+		.origin = "http://origin.test",
+	};
+
+	assert_string_equal(
+		PLAY(filter, ">GET https://good.test:25/a HTTP/1.1\r\nHost: good.test\r\n\r\n"),
+		"GET http://origin.test/a HTTP/1.1\r\nHost: good.test\r\nProxy-Authorization: real\r\n\r\n");
+	assert_string_equal(PLAY(filter, ">" GET("good.test"), "<HTTP/1.1 407 Who\r\n"),
+			    "it answered 407 Who");
+	assert_string_equal(PLAY(filter,
+				 ">HEAD / HTTP/1.1\r\nHost: good.test\r\n\r\n" GET("good.test"),
+				 "<HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n",
+				 "<HTTP/1.1 403 No\r\nX-Squid-Error: ERR_ACCESS_DENIED 0\r\n"),
+			    "it answered 403, ERR_ACCESS_DENIED 0");
 }
 
 int main(void)
@@ -174,6 +291,11 @@ int main(void)
 		cmocka_unit_test(other_protocols_pass_without_waiting),
 		cmocka_unit_test(a_secret_replaces_the_clients_field),
 		cmocka_unit_test(only_the_server_can_switch_to_websocket),
+		cmocka_unit_test(protocols_that_resemble_http_pass_unchanged),
+		cmocka_unit_test(a_lax_server_hears_of_no_other_host),
+		cmocka_unit_test(an_allowed_address_carries_even_a_log_of_requests),
+		cmocka_unit_test(a_websocket_may_follow_other_requests),
+		cmocka_unit_test(a_proxy_gets_our_url_and_keeps_its_own_pages),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -171,6 +171,36 @@ static void a_denied_path_rules_out_what_holds_it_and_what_it_holds(void **unuse
 
 /* clang-format on */
 
+static void a_service_is_allowed_and_denied_with_its_host(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+
+	LAYER(policy, INSTALLED, "p", "allow"
+	      : [ "a.test:1", "*.b.test", "c.test" ], "deny"
+	      : [ "*.c.test", "x.b.test" ]);
+	assert_true(policy_may_look_up_service(policy, "_ldap._tcp.a.test", "a.test", &why));
+	assert_true(policy_may_look_up_service(policy, "_ldap._tcp.b.test", "b.test", &why));
+	assert_false(policy_may_look_up_service(policy, "_ldap._tcp.c.test", "c.test", &why));
+	assert_false(policy_may_look_up_service(policy, "_ldap._tcp.x.b.test", "x.b.test", &why));
+	assert_false(policy_may_look_up_service(policy, "_ldap._tcp.d.test", "d.test", &why));
+}
+
+static void a_name_without_an_address_passes_no_rule_about_addresses(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+
+	LAYER(policy, COMMAND_LINE, "flags", "allow"
+	      : [ "*", "a.test" ], "deny"
+	      : [ "192.0.2.0/24:22", "a.test:25" ]);
+	assert_true(policy_may_connect_unresolved(policy, "a.test", 443, &why));
+	assert_false(policy_may_connect_unresolved(policy, "a.test", 25, &why));
+	assert_false(policy_may_connect_unresolved(policy, "", 443, &why));
+	assert_false(policy_may_connect_unresolved(policy, "b.test", 443, &why));
+	assert_contains(why.text, "add --allow b.test:443 or --allow-private");
+	assert_false(policy_may_connect_unresolved(policy, "a.test", 22, &why));
+	assert_contains(why.text, "\"192.0.2.0/24:22\" of flags cannot be checked");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -183,6 +213,8 @@ int main(void)
 		cmocka_unit_test(a_second_policy_only_tightens),
 		cmocka_unit_test(a_secret_goes_to_one_host_over_https_and_survives_packing),
 		cmocka_unit_test(a_denied_path_rules_out_what_holds_it_and_what_it_holds),
+		cmocka_unit_test(a_service_is_allowed_and_denied_with_its_host),
+		cmocka_unit_test(a_name_without_an_address_passes_no_rule_about_addresses),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
