@@ -38,6 +38,19 @@ static int handle_abandon(struct ttrpc_call *call, const void *message, struct b
 	return 0;
 }
 
+/* A monitor passes other signals on by itself, and the program is to get each only once. */
+static int signal_group(const struct process *process, int signal)
+{
+	pid_t job = process->monitored ? tcgetpgrp(process->terminal_fd) : 0;
+	int result = 0;
+
+	if (job <= 0 || signal == SIGKILL || signal == SIGCONT)
+		result = killpg(process->child.pid, signal) < 0 ? -errno : 0;
+	if (job > 0 && killpg(job, signal) < 0)
+		bh_process_signal(process->pidfd, signal);
+	return result;
+}
+
 static int handle_signal(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Agent__SignalRequest *request = message;
@@ -56,7 +69,7 @@ static int handle_signal(struct ttrpc_call *call, const void *message, struct bh
 	if (request->signal == SIGKILL && process->discards_late_output)
 		stream_cut_off(process->streams[STDIN_FILENO]);
 	if (request->group)
-		result = killpg(process->child.pid, (int)request->signal) < 0 ? -errno : 0;
+		result = signal_group(process, (int)request->signal);
 	else
 		result = bh_process_signal(process->pidfd, (int)request->signal);
 	return result < 0 ? bh_fail(err, -result, "send signal %u", request->signal) : 0;

@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "agent/container/container.h"
+#include "agent/events.h"
 #include "base/path.h"
 
 #define JOINED_NAMESPACES                                                             \
@@ -14,8 +15,19 @@ static void exec_launched(struct process *process, const struct bh_err *err)
 	container_answer(&process->call, err);
 }
 
+static void exec_stopped(struct process *process)
+{
+	Agent__OutputOffsets output;
+
+	if (!process->monitored)
+		return;
+	output = process_output_offsets(process);
+	events_post_stop(process->number, &output);
+}
+
 static const struct process_ops exec_ops = {
 	.launched = exec_launched,
+	.stopped = exec_stopped,
 	.exited = container_process_exited,
 };
 
@@ -76,6 +88,7 @@ int container_handle_exec(struct ttrpc_call *call, const void *message, struct b
 		JOINED_NAMESPACES | (container->has_user_namespace ? CLONE_NEWUSER : 0);
 	process->ops = &exec_ops;
 	process->discards_late_output = request->options && request->options->discard_late_output;
+	process->monitored = request->options && request->options->suspendable;
 	if (cgroup_fd < 0 || container_launch(container, process, &launch, err) < 0)
 		return bh_err_result(err);
 	bh_take(&process)->call = call;

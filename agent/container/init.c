@@ -13,7 +13,7 @@
 #define HOSTS "/etc/hosts"
 #define HOSTS_SIZE_MAX (16 * BH_MIB)
 #define OWN_NAME_ADDRESS "127.0.1.1"
-#define EXIT_POLL_US 10000
+#define EXIT_POLL_NS 10000000
 
 /* The agent catches a query to any address. An image's own file is its builder's, or a dead link.
  */
@@ -68,6 +68,7 @@ static sigset_t awaited_signals(void)
 	sigset_t signals;
 
 	sigemptyset(&signals);
+	sigaddset(&signals, SIGQUIT);
 	sigaddset(&signals, SIGTERM);
 	sigaddset(&signals, INIT_SIGNAL_RENAMED);
 	return signals;
@@ -89,17 +90,26 @@ void init_prepare(const char *working_dir)
 	bh_make_dirs(working_dir, 0755, &ignored);
 }
 
-int init_run(void)
+/* Execs are the agent's children, so no wait would cover them. */
+static void end_others(const sigset_t *signals)
 {
-	const sigset_t signals = awaited_signals();
-
-	close_range(STDIN_FILENO, STDERR_FILENO, 0);
-	while (TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL)) == INIT_SIGNAL_RENAMED)
-		write_hosts();
 	kill(-1, SIGTERM);
 	kill(-1, SIGHUP); /* an interactive shell ignores the other */
 	kill(-1, SIGCONT);
-	while (kill(-1, 0) == 0) /* execs are the agent's children, so no wait would cover them */
-		usleep(EXIT_POLL_US);
+	while (kill(-1, 0) == 0 &&
+	       sigtimedwait(signals, NULL, &(struct timespec){ 0, EXIT_POLL_NS }) != SIGQUIT)
+		continue;
+}
+
+int init_run(void)
+{
+	const sigset_t signals = awaited_signals();
+	int signal;
+
+	close_range(STDIN_FILENO, STDERR_FILENO, 0);
+	while ((signal = TEMP_FAILURE_RETRY(sigwaitinfo(&signals, NULL))) == INIT_SIGNAL_RENAMED)
+		write_hosts();
+	if (signal != SIGQUIT)
+		end_others(&signals);
 	return EXIT_SUCCESS;
 }

@@ -27,6 +27,7 @@ struct process {
 	struct bh_watch control; /* until it is launched */
 	bool ready;
 	bool discards_late_output;
+	bool monitored; /* child is a monitor, and the program is its terminal's foreground job */
 	struct stream *streams[3];
 	int terminal_fd;
 	uint64_t pipe_inodes[3]; /* without a terminal */

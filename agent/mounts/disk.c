@@ -16,7 +16,6 @@
 
 #define DEVICE "/dev/vda"
 #define QUEUE "/sys/block/vda/queue/"
-#define MOUNT_POINT "/disk"
 
 #define FIND_TIMEOUT_MS 60000
 #define FIND_INTERVAL_US 2000
@@ -76,7 +75,7 @@ static int open_device(struct bh_err *err)
 
 static int mount_with(unsigned long flags, const char *options, struct bh_err *err)
 {
-	if (mount(DEVICE, MOUNT_POINT, "ext4", flags, options) == 0)
+	if (mount(DEVICE, DISK_MOUNT_POINT, "ext4", flags, options) == 0)
 		return 0;
 	if (errno == EINVAL || errno == EUCLEAN || errno == EBADMSG)
 		return bh_refuse(err, EBADMSG, "the file system on the disk is damaged");
@@ -85,7 +84,7 @@ static int mount_with(unsigned long flags, const char *options, struct bh_err *e
 
 static int open_root(struct bh_err *err)
 {
-	int fd = open(MOUNT_POINT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = open(DISK_MOUNT_POINT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	return fd < 0 ? bh_fail(err, errno, "open the disk's file system") : fd;
 }
@@ -132,11 +131,11 @@ static int mount_in_job(const void *unused, void **reply, struct bh_err *err)
 	/* A kernel may be built without any of them. */
 	for (size_t i = 0; i < bh_countof(queue_settings); i++)
 		bh_write_setting(AT_FDCWD, queue_settings[i].path, queue_settings[i].value, err);
-	if (bh_make_dirs(MOUNT_POINT, 0700, err) < 0 || mount_with(0, OPTIONS, err) < 0)
+	if (bh_make_dirs(DISK_MOUNT_POINT, 0700, err) < 0 || mount_with(0, OPTIONS, err) < 0)
 		return bh_err_result(err);
 	if (grow(device_fd, err) == 0)
 		return 0;
-	umount(MOUNT_POINT);
+	umount(DISK_MOUNT_POINT);
 	return bh_err_result(err);
 }
 
@@ -144,7 +143,7 @@ static bool is_mounted(void)
 {
 	struct statx status;
 
-	return statx(AT_FDCWD, MOUNT_POINT, 0, 0, &status) == 0 &&
+	return statx(AT_FDCWD, DISK_MOUNT_POINT, 0, 0, &status) == 0 &&
 	       status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
 }
 
@@ -159,7 +158,7 @@ int disk_clone_root(struct bh_err *err)
 
 	if (check_mounted(err) < 0)
 		return bh_err_result(err);
-	fd = open_tree(AT_FDCWD, MOUNT_POINT, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	fd = open_tree(AT_FDCWD, DISK_MOUNT_POINT, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	return fd < 0 ? bh_fail(err, errno, "open the disk's file system") : fd;
 }
 
@@ -209,7 +208,7 @@ static int stop_in_job(const void *unused, void **reply, struct bh_err *err)
 	kill_containers();
 	if (sync_files(err) < 0)
 		return bh_err_result(err);
-	if (umount2(MOUNT_POINT, MNT_DETACH) < 0)
+	if (umount2(DISK_MOUNT_POINT, MNT_DETACH) < 0)
 		return bh_fail(err, errno, "unmount the disk");
 	device_fd = open(DEVICE, O_RDONLY | O_EXCL | O_CLOEXEC);
 	if (device_fd < 0)
@@ -229,7 +228,7 @@ static int handle_measure(struct ttrpc_call *call, const void *unused, struct bh
 
 	if (check_mounted(err) < 0)
 		return bh_err_result(err);
-	if (statvfs(MOUNT_POINT, &status) < 0)
+	if (statvfs(DISK_MOUNT_POINT, &status) < 0)
 		return bh_fail(err, errno, "measure the disk");
 	usage.size_bytes = status.f_blocks * status.f_frsize;
 	usage.used_bytes = (status.f_blocks - status.f_bfree) * status.f_frsize;

@@ -3,6 +3,8 @@
 
 #include "agent/agent.h"
 
+#define DISK_MOUNT_POINT "/disk"
+
 extern const struct agent_service disk_service;
 
 /* Returns a detached bind mount of the disk's file system. */

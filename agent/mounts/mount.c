@@ -111,6 +111,14 @@ static int create_file_system(const Oci__Mount *spec, struct oci_mount_options *
 	return fd < 0 ? fail_in_context(context_fd, err) : fd;
 }
 
+int mount_create(const Oci__Mount *spec, struct bh_err *err)
+{
+	struct oci_mount_options options;
+
+	return oci_mount_parse(spec, &options, err)
+		       ?: create_file_system(spec, &options, NULL, err);
+}
+
 int mount_clone_shared(const char *share_path, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format(AGENT_SHARE "/%s", share_path);

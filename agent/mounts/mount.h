@@ -18,6 +18,9 @@ struct mount {
 /* Returns a detached bind mount of a path in the share. */
 int mount_clone_shared(const char *share_path, struct bh_err *err);
 
+/* Returns a detached mount of a new file system. */
+int mount_create(const Oci__Mount *spec, struct bh_err *err);
+
 /* Opens a mount's source early, as the guest's root, for a container with a user namespace. */
 int mount_gather(struct mount *mount, struct bh_err *err);
 

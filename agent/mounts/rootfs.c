@@ -7,13 +7,16 @@
 #include "agent/boot/boot.h"
 #include "agent/mounts/dev.h"
 #include "agent/mounts/disk.h"
+#include "agent/mounts/layered.h"
 #include "agent/mounts/mount.h"
+#include "agent/mounts/setup.h"
 #include "base/alloc.h"
 #include "base/path.h"
 #include "oci/names.h"
 
 struct rootfs {
 	const Oci__Spec *spec;
+	const Root__Setup *setup; /* or NULL */
 	int root_fd;
 	size_t mount_count;
 	struct mount mounts[];
@@ -29,6 +32,13 @@ void rootfs_free(struct rootfs *rootfs)
 	free(rootfs);
 }
 
+static int open_root(const Agent__CreateRequest *request, struct bh_err *err)
+{
+	if (!request->root_on_disk)
+		return mount_clone_shared(request->root_share_path, err);
+	return request->lower ? layered_mount_root(request->lower, err) : disk_clone_root(err);
+}
+
 int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, struct rootfs **out,
 		  struct bh_err *err)
 {
@@ -36,8 +46,8 @@ int rootfs_gather(const Agent__CreateRequest *request, bool user_namespace, stru
 		bh_alloc(1, sizeof(*rootfs) + request->n_mounts * sizeof(struct mount));
 
 	rootfs->spec = request->spec;
-	rootfs->root_fd = request->root_on_disk ? disk_clone_root(err)
-						: mount_clone_shared(request->root_share_path, err);
+	rootfs->root_fd = open_root(request, err);
+	rootfs->setup = request->setup;
 	if (rootfs->root_fd < 0)
 		return bh_classify(err, BH_ERR_GUEST_FAILED);
 	for (size_t i = 0; i < request->n_mounts; i++)
@@ -83,6 +93,8 @@ int rootfs_enter(struct rootfs *rootfs, struct bh_err *err)
 
 	if (move_mount(rootfs->root_fd, "", AT_FDCWD, GUEST_STAGE, MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return bh_fail(err, errno, "mount the root");
+	if (rootfs->setup)
+		setup_root(rootfs->setup, rootfs->root_fd);
 	if (attach_mounts(rootfs, err) < 0 ||
 	    make_cwd(rootfs->root_fd, rootfs->spec->process->cwd, err) < 0)
 		return bh_err_result(err);

@@ -6,6 +6,7 @@ supervisor_program_dep = declare_dependency(
     'sandbox_service.c',
     'saving.c',
     'supervisor.c',
+    'visits.c',
     dependencies: [runc_dep, store_dep],
   ),
   dependencies: [runc_dep, store_dep],

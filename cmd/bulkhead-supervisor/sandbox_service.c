@@ -12,6 +12,7 @@
 #include "sandbox/disk.h"
 #include "sandbox/snapshot.h"
 #include "saving.h"
+#include "visits.h"
 
 /* How often a call that waits for an exit asks whether its caller is still there. */
 #define CALLER_CHECK_MS 2000
@@ -25,11 +26,13 @@ static int handle_start(struct ttrpc_call *call, const void *message, struct bh_
 {
 	struct supervisor *supervisor = ttrpc_context(call);
 	const Sandbox__V1__Config *request = message;
-	const struct bh_fds *fds = ttrpc_fds(call);
+	struct bh_fds *fds = ttrpc_fds(call);
 	struct sandbox_config config;
 
 	if (supervisor_claim(supervisor, request, fds->count ? fds->fd[0] : -1, &config, err) < 0)
 		return bh_err_result(err);
+	if (request->temporary && fds->count > 1)
+		supervisor->temporary_lock_fd = bh_take_fd(&fds->fd[1]);
 	if (oci_spec_check(request->spec, err) < 0)
 		settings_free(config.settings);
 	else if (sandbox_prepare(supervisor->sandbox, &config, err) == 0 &&
@@ -128,13 +131,6 @@ static int handle_publish(struct ttrpc_call *call, const void *message, struct b
 	return sandbox_publish(sandbox_of(call), request->ports, err);
 }
 
-static int take_lease(struct ttrpc_call *call, struct bh_err *err)
-{
-	if (ttrpc_fds(call)->count != 1)
-		return bh_refuse(err, EINVAL, "the request must come with one socket, its lease");
-	return bh_take_fd(&ttrpc_fds(call)->fd[0]);
-}
-
 /* Without stdio, the process is a detached one. */
 static int send_streams(struct process *process, const struct process_stdio *stdio, int lease_fd,
 			struct bh_err *err)
@@ -171,8 +167,13 @@ static int create(struct supervisor *supervisor, const Sandbox__V1__CreateReques
 					     request->joined_output };
 	struct container *container = process_container(init);
 	bh_auto(bh_freep) char *dir = copy_dir(supervisor);
-	const struct container_config config = { request->bundle, dir, .options = request->options,
+	const struct container_config config = { request->bundle,
+						 dir,
+						 .options = request->options,
 						 .root_on_disk = request->root_on_disk,
+						 .lower = request->lower,
+						 .setup = request->setup,
+						 .rootless = request->rootless,
 						 .shell_statuses = true };
 
 	if (container_prepare(container, &config, err) < 0 ||
@@ -185,7 +186,7 @@ static int create(struct supervisor *supervisor, const Sandbox__V1__CreateReques
 static int handle_create(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Sandbox__V1__CreateRequest *request = message;
-	bh_auto(bh_closep) int lease_fd = take_lease(call, err);
+	bh_auto(bh_closep) int lease_fd = supervisor_take_lease(call, err);
 	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
 	bh_auto(process_releasep) struct process *init = NULL;
 
@@ -304,13 +305,16 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 {
 	const Sandbox__V1__ExecRequest *request = message;
 	const struct exec_config config = { request->process, .options = request->options,
-					    .timeout_ms = request->timeout_ms };
-	const struct process_stdio stdio = { request->process->terminal, request->joined_output,
-					     .owns_group = request->options &&
-							   request->options->discard_late_output };
+					    .timeout_ms = request->timeout_ms,
+					    .grace_ms = request->grace_ms };
+	const struct process_stdio stdio = {
+		request->process->terminal, request->joined_output,
+		.suspendable = request->options && request->options->suspendable,
+		.owns_group = request->options && request->options->discard_late_output
+	};
 	bh_auto(container_releasep) struct container *container = NULL;
 	bh_auto(process_releasep) struct process *process = NULL;
-	bh_auto(bh_closep) int lease_fd = take_lease(call, err);
+	bh_auto(bh_closep) int lease_fd = supervisor_take_lease(call, err);
 
 	if (lease_fd < 0 || oci_process_check(request->process, err) < 0 ||
 	    container_find(sandbox_of(call), request->id, &container, err) < 0 ||
@@ -342,7 +346,7 @@ static int find_process(struct ttrpc_call *call, uint32_t number, struct process
 static int handle_attach(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	bh_auto(process_releasep) struct process *process = NULL;
-	bh_auto(bh_closep) int lease_fd = take_lease(call, err);
+	bh_auto(bh_closep) int lease_fd = supervisor_take_lease(call, err);
 	const Sandbox__V1__ProcessRef *request = message;
 
 	if (lease_fd < 0 || sandbox_await_ready(sandbox_of(call), err) < 0 ||
@@ -373,6 +377,19 @@ static int handle_wait(struct ttrpc_call *call, const void *message, struct bh_e
 					  sandbox_await_ready(sandbox_of(call), err) < 0 &&
 					  err->reason == BH_REASON_PAUSED;
 	reply.output = (Agent__OutputOffsets *)exit.output;
+	return ttrpc_reply(call, &reply);
+}
+
+static int handle_await_suspension(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	Agent__OutputOffsets reply = AGENT__OUTPUT_OFFSETS__INIT;
+	bh_auto(process_releasep) struct process *process = NULL;
+	const Sandbox__V1__ProcessRef *request = message;
+
+	if (find_process(call, request->number, &process, err) < 0 ||
+	    process_await_suspension(process, &reply.stdout_bytes, err) < 0)
+		return bh_err_result(err);
+	reply.has_stdout_bytes = true;
 	return ttrpc_reply(call, &reply);
 }
 
@@ -415,6 +432,7 @@ const struct ttrpc_service sandbox_service = {
 			{ "Stop", handle_stop },
 			{ "Discard", handle_discard },
 			{ "Describe", handle_describe },
+			{ "Visit", visits_handle },
 			{ "SetDisk", handle_set_disk },
 			{ "MeasureDisk", handle_measure_disk },
 			{ "Save", saving_save },
@@ -431,6 +449,7 @@ const struct ttrpc_service sandbox_service = {
 			{ "Exec", handle_exec },
 			{ "Attach", handle_attach },
 			{ "Wait", handle_wait },
+			{ "AwaitSuspension", handle_await_suspension },
 			{ "Signal", handle_signal },
 			{ "Resize", handle_resize },
 			{ 0 },

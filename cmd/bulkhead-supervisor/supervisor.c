@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "policy/file.h"
 #include "sandbox/record.h"
@@ -29,6 +30,9 @@ static int take_sandbox(struct supervisor *supervisor, const Sandbox__V1__Config
 		return bh_refuse(err, ECANCELED, "the sandbox has been stopped");
 	supervisor->dir = bh_strdup(config->dir);
 	supervisor->dies_with_caller = config->dies_with_caller;
+	supervisor->stops_unvisited = config->stops_unvisited;
+	if (config->temporary && config->disk)
+		supervisor->temporary = bh_strdup(config->disk->folder);
 	return 0;
 }
 
@@ -75,6 +79,13 @@ int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *c
 		return 0;
 	supervisor_close(supervisor);
 	return bh_err_result(err);
+}
+
+int supervisor_take_lease(struct ttrpc_call *call, struct bh_err *err)
+{
+	if (ttrpc_fds(call)->count != 1)
+		return bh_refuse(err, EINVAL, "the request must come with one socket, its lease");
+	return bh_take_fd(&ttrpc_fds(call)->fd[0]);
 }
 
 void supervisor_settle(struct supervisor *supervisor, bool detach)
@@ -235,6 +246,9 @@ static void finish(struct supervisor *supervisor, struct ttrpc_server *server)
 	container = runc_container_of(supervisor); /* a call may have just brought it */
 	if (!container && supervisor->dir)
 		destroy_record(supervisor->dir);
+	if (supervisor->temporary && (supervisor->abandoned || supervisor->visitor_killed) &&
+	    bh_remove_tree(AT_FDCWD, supervisor->temporary, &err) < 0)
+		bh_warn("clean up: %s", err.text);
 	if (container && supervisor->abandoned && runc_container_delete(container, &err) < 0)
 		bh_warn("clean up: %s", err.text);
 	if (container)
@@ -270,6 +284,7 @@ int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struc
 		.wake = { .fd = eventfd(0, EFD_CLOEXEC), .ready = woken },
 		.closing_fd = eventfd(0, EFD_CLOEXEC),
 		.log_is_callers = log_is_callers,
+		.temporary_lock_fd = -1,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
@@ -285,6 +300,8 @@ int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struc
 	bh_closep(&supervisor.wake.fd);
 	bh_closep(&supervisor.caller.fd);
 	bh_closep(&listener_fd);
+	bh_closep(&supervisor.temporary_lock_fd);
+	free(supervisor.temporary);
 	free(supervisor.dir);
 	return result;
 }

@@ -24,6 +24,12 @@ struct supervisor {
 	bool dies_with_caller, detached;
 	bool settled; /* the start is over */
 	bool closing;
+	unsigned visitors;
+	bool stops_unvisited;
+	bool deserted;			  /* it is stopping for lack of visitors */
+	bool visitor_killed;		  /* the last one has not waited for that */
+	char *temporary;		  /* the folder of a disk that is not kept, or NULL */
+	int temporary_lock_fd;		  /* keeps others from removing that */
 	struct runc_container *container; /* with a reference; only if Supervisor.Create has come */
 };
 
@@ -41,6 +47,9 @@ extern const struct ttrpc_service runc_service;
 /* Fills in *out for the one call that may start the sandbox. It points into config. */
 int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *config,
 		     int notice_fd, struct sandbox_config *out, struct bh_err *err);
+
+/* Takes the socket that has come with a call. */
+int supervisor_take_lease(struct ttrpc_call *call, struct bh_err *err);
 
 /* Records that the start is over. With detach, the caller's end no longer stops the sandbox. */
 void supervisor_settle(struct supervisor *supervisor, bool detach);

@@ -72,6 +72,13 @@ static uint64_t groups_for(uint64_t count, uint64_t per_group)
 	return bh_round_up(count, per_group) / per_group;
 }
 
+uint64_t ext4_blocks_within(uint64_t size_bytes)
+{
+	uint64_t groups = size_bytes / EXT4_BLOCK_BYTES / BLOCKS_PER_GROUP;
+
+	return groups * (BLOCKS_PER_GROUP - GROUP_OVERHEAD_BLOCKS) - JOURNAL_BLOCKS - SPARE_BLOCKS;
+}
+
 int ext4_format(int fd, uint64_t blocks, uint64_t inodes, struct ext4 *out, struct bh_err *err)
 {
 	uint64_t by_blocks = groups_for(blocks + JOURNAL_BLOCKS + SPARE_BLOCKS,

@@ -18,6 +18,9 @@ struct ext4 {
 /* Formats the empty file fd, with room for so many blocks and inodes but no root folder yet. */
 int ext4_format(int fd, uint64_t blocks, uint64_t inodes, struct ext4 *out, struct bh_err *err);
 
+/* Returns the blocks to ask for, so that the file system has this size: a multiple of 128 MiB. */
+uint64_t ext4_blocks_within(uint64_t size_bytes);
+
 /* Adds the journal, and writes all that is still in memory. */
 int ext4_finish(struct ext4 *ext4, struct bh_err *err);
 

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/file.h"
 #include "digest.h"
+#include "ext4.h"
 #include "jail/jail.h"
 #include "json/json.h"
 #include "manifest.h"
@@ -159,17 +160,31 @@ static int unpack_image(struct bh_err *err)
 	return 0;
 }
 
+static int format(const char *size, struct bh_err *err)
+{
+	struct unpack_job job = { NULL, 0, UNPACKER_FD_OUTPUT, IMAGE_BYTES_MAX, IMAGE_FILES_MAX };
+	Unpacker__Report report = UNPACKER__REPORT__INIT;
+
+	if (bh_streq(size, UNPACKER_BLANK_FULL))
+		job.least_blocks = ext4_blocks_within(UNPACKER_BLANK_FULL_BYTES);
+	if (enter_jail(err) < 0 || unpack(&job, err) < 0)
+		return bh_err_result(err);
+	report.digest = "";
+	send_report(&report);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	Unpacker__Report report = UNPACKER__REPORT__INIT;
 	struct bh_err err;
 
-	if (argc != 2 || !bh_streq(argv[1], UNPACKER_ARGUMENT)) {
+	if (argc < 2 || !bh_streq(argv[1], UNPACKER_ARGUMENT)) {
 		fputs(UNPACKER_PROGRAM " is started by bulkhead, not by hand\n", stderr);
 		return 1;
 	}
 	/* What runs at exit has no place in the jail. */
-	if (open_files(&err) == 0 && enter_jail(&err) == 0 && unpack_image(&err) == 0)
+	if ((argv[2] ? format(argv[2], &err) : open_files(&err) ?: enter_jail(&err) ?: unpack_image(&err)) == 0)
 		_exit(0);
 	report.error = err.text;
 	send_report(&report);

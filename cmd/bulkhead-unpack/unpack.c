@@ -206,7 +206,8 @@ static int write_file_system(struct unpacker *u, struct bh_err *err)
 
 	if (inodes_plan(&u->tree, &plan, err) < 0 ||
 	    check_room(u->job->output_fd, &plan, err) < 0 ||
-	    ext4_format(u->job->output_fd, plan.blocks, plan.inodes, &u->ext4, err) < 0)
+	    ext4_format(u->job->output_fd, bh_max(plan.blocks, u->job->least_blocks), plan.inodes,
+			&u->ext4, err) < 0)
 		return bh_err_result(err);
 	for (const struct node *node = u->tree.root; node; node = node->next)
 		if (node->inode && !node->data_blocks && inodes_write(&u->ext4, node, err) < 0)

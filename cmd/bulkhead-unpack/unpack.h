@@ -20,6 +20,7 @@ struct unpack_job {
 	uint64_t bytes_max, files_max;
 
 	void (*on_progress)(unsigned percent); /* may be NULL */
+	uint64_t least_blocks;		       /* to make room for, whatever the layers need */
 };
 
 int unpack(const struct unpack_job *job, struct bh_err *err);

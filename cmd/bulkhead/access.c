@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/message.h"
+#include "net/publication.h"
 #include "oci/edit.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
@@ -148,6 +149,14 @@ Oci__Mount *access_bind(const char *source, const char *destination, bool writab
 			     writable ? "rbind,nodev" : "rbind,ro,rro,nodev");
 }
 
+bool access_is_writable(const Oci__Mount *bind)
+{
+	for (size_t i = 0; i < bind->n_options; i++)
+		if (bh_streq(bind->options[i], "ro"))
+			return false;
+	return true;
+}
+
 int access_parse_mount(const char *text, Oci__Mount **out, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *copy = bh_strdup(text);
@@ -185,5 +194,29 @@ int access_add_variables(const struct cli_list *asked, char ***environment, size
 				text);
 		oci_put_variable(environment, count, entry);
 	}
+	return 0;
+}
+
+int access_add_ports(const struct cli_list *asked, char ***ports, size_t *count, struct bh_err *err)
+{
+	struct net_publication parsed;
+
+	for (size_t i = 0; i < asked->count; i++) {
+		if (net_publication_parse(asked->items[i], &parsed, err) < 0)
+			return bh_wrap(err, "--publish");
+		bh_strings_add(ports, count, asked->items[i]);
+	}
+	return 0;
+}
+
+int access_parse_disk(const char *text, uint64_t *bytes, struct bh_err *err)
+{
+	int64_t parsed = 0;
+
+	if (text && units_parse_size(text, &parsed, err) < 0)
+		return bh_wrap(err, "--disk");
+	if (text && parsed <= 0)
+		return bh_refuse(err, EINVAL, "--disk: %s is out of range", text);
+	*bytes = parsed;
 	return 0;
 }

@@ -40,9 +40,18 @@ int access_policy(const struct access_args *args, Policy__File **file, char **or
 /* A bind of the host's files, with no devices. */
 Oci__Mount *access_bind(const char *source, const char *destination, bool writable);
 
+bool access_is_writable(const Oci__Mount *bind);
+
 /* A value of --mount. Its source is resolved. */
 int access_parse_mount(const char *text, Oci__Mount **out, struct bh_err *err);
 
 /* Adds the values of --env to an environment. */
 int access_add_variables(const struct cli_list *asked, char ***environment, size_t *count,
 			 struct bh_err *err);
+
+/* Checks the values of --publish, and adds them to a list. */
+int access_add_ports(const struct cli_list *asked, char ***ports, size_t *count,
+		     struct bh_err *err);
+
+/* The value of --disk, which may be NULL, and is 0 then. */
+int access_parse_disk(const char *text, uint64_t *bytes, struct bh_err *err);

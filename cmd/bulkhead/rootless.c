@@ -1,6 +1,7 @@
 #include "rootless.h"
 
 #include <sched.h>
+#include <sys/mount.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -22,6 +23,15 @@ int rootless_enter(struct bh_err *err)
 		 bh_write_setting(AT_FDCWD, "/proc/self/uid_map", uid_map, err) == 0)
 		return 0;
 	return bh_err_result(err);
+}
+
+int rootless_unshare_mounts(struct bh_err *err)
+{
+	if (rootless_enter(err) < 0)
+		return bh_err_result(err);
+	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0)
+		return bh_fail(err, errno, "make a mount namespace");
+	return 0;
 }
 
 static int translate(const char *field, Oci__IdMapping **mappings, size_t count, uint32_t own_id,

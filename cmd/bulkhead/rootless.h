@@ -10,6 +10,9 @@
 /* Makes that namespace, and a mount namespace that it owns. */
 int rootless_enter(struct bh_err *err);
 
+/* Does so, and gives us a mount namespace in which our mounts stay, as root too. */
+int rootless_unshare_mounts(struct bh_err *err);
+
 /* Call it first: it restates the spec's mappings, which name the user, in that namespace's ids. */
 int rootless_translate(Oci__Spec *spec, struct bh_err *err);
 

@@ -44,6 +44,7 @@ fs_dep = declare_dependency(
     'protect/rule.c',
     'request/acl.c',
     'request/caller.c',
+    'request/owners.c',
     'request/request.c',
     'server.c',
     'syscalls.c',

@@ -117,6 +117,7 @@ void fs_server_free(struct fs_server *server)
 	fs_write_backs_destroy(&server->write_backs);
 	fs_recorder_destroy(&server->recorder);
 	fs_protection_destroy(&server->protection);
+	fs_owners_destroy(&server->owners);
 	fs_handles_destroy(&server->handles);
 	fs_inode_numbers_destroy(&server->inode_numbers);
 	fs_nodes_destroy(&server->nodes);
@@ -148,6 +149,11 @@ void fs_server_report_refusals(struct fs_server *server, int socket_fd)
 void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config)
 {
 	fs_recorder_start(&server->recorder, &server->core, config);
+}
+
+void fs_server_set_owner(struct fs_server *server, const struct fs_owner *owner)
+{
+	fs_owners_set(&server->owners, owner);
 }
 
 void fs_server_write_back_status(struct fs_server *server, uint32_t container,

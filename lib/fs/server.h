@@ -10,6 +10,7 @@
 
 #include "fs/core/config.h"
 #include "jail/jail.h"
+#include "protocol/fs_owner.h"
 #include "protocol/fs_write_back.h"
 
 struct fs_server;
@@ -28,7 +29,7 @@ BH_DEFINE_AUTO(struct fs_server *, fs_server_free)
 /* Serves a request, and returns the size of its reply or FS_PARKED. It may block. Thread-safe. */
 size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffers);
 
-/* The next five touch no file, and any thread may call them. */
+/* The next functions touch no file, and any thread may call them. */
 
 /*
  * Refuses changes from now on to what the patterns of policy/pattern.h match beneath top, a mount
@@ -45,6 +46,9 @@ void fs_server_report_refusals(struct fs_server *server, int socket_fd);
 
 /* Records the guest's changes from now on. Call it at most once. */
 void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config);
+
+/* Makes every new file one user's, as request/owners.h describes. Only the first call counts. */
+void fs_server_set_owner(struct fs_server *server, const struct fs_owner *owner);
 
 /* Reports on write-backs, with the failures in the files that one container has used. */
 void fs_server_write_back_status(struct fs_server *server, uint32_t container,

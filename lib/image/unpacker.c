@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/message.h"
 #include "base/process.h"
 #include "base/spawn.h"
 #include "json/json.h"
@@ -70,13 +71,13 @@ static int read_reports(int fd, int progress_fd, Unpacker__Report **last, struct
 	return result;
 }
 
-static int start(const char *libexec_dir, const int fds[static UNPACKER_FD_END], int *pidfd,
-		 struct bh_err *err)
+static int start(const char *libexec_dir, const char *blank, const int fds[static UNPACKER_FD_END],
+		 int *pidfd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/" UNPACKER_PROGRAM, libexec_dir);
 	const struct bh_program program = {
 		.path = path,
-		.argv = (char *[]){ UNPACKER_PROGRAM, UNPACKER_ARGUMENT, NULL },
+		.argv = (char *[]){ UNPACKER_PROGRAM, UNPACKER_ARGUMENT, (char *)blank, NULL },
 		.fds = fds,
 		.fd_count = UNPACKER_FD_END,
 		.dies_with_thread = true,
@@ -85,8 +86,8 @@ static int start(const char *libexec_dir, const int fds[static UNPACKER_FD_END],
 	return bh_spawn_program(&program, pidfd, err);
 }
 
-int unpacker_run(const char *libexec_dir, int image_fd, int output_fd, int progress_fd,
-		 Unpacker__Report **out, struct bh_err *err)
+static int run(const char *libexec_dir, const char *blank, int image_fd, int output_fd,
+	       int progress_fd, Unpacker__Report **out, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Unpacker__Report *last = NULL;
 	bh_auto(bh_closep) int reports_fd = -1, pidfd = -1;
@@ -95,8 +96,9 @@ int unpacker_run(const char *libexec_dir, int image_fd, int output_fd, int progr
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return bh_fail(err, errno, "create a pipe");
 	reports_fd = ends[0];
-	result = start(libexec_dir, (int[]){ BH_FD_NULL, ends[1], BH_FD_NULL, image_fd, output_fd },
-		       &pidfd, err);
+	result =
+		start(libexec_dir, blank,
+		      (int[]){ BH_FD_NULL, ends[1], BH_FD_NULL, image_fd, output_fd }, &pidfd, err);
 	close(ends[1]);
 	if (result < 0)
 		return result;
@@ -115,4 +117,17 @@ int unpacker_run(const char *libexec_dir, int image_fd, int output_fd, int progr
 	bh_defang(last->digest);
 	*out = bh_take(&last);
 	return 0;
+}
+
+int unpacker_run(const char *libexec_dir, int image_fd, int output_fd, int progress_fd,
+		 Unpacker__Report **out, struct bh_err *err)
+{
+	return run(libexec_dir, NULL, image_fd, output_fd, progress_fd, out, err);
+}
+
+int unpacker_format(const char *libexec_dir, const char *size, int output_fd, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Unpacker__Report *report = NULL;
+
+	return run(libexec_dir, size, BH_FD_NULL, output_fd, -1, &report, err);
 }

@@ -8,3 +8,6 @@
  */
 int unpacker_run(const char *libexec_dir, int image_fd, int output_fd, int progress_fd,
 		 Unpacker__Report **out, struct bh_err *err);
+
+/* Makes an empty file system. size is UNPACKER_BLANK_SMALL or UNPACKER_BLANK_FULL. */
+int unpacker_format(const char *libexec_dir, const char *size, int output_fd, struct bh_err *err);

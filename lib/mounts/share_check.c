@@ -188,13 +188,22 @@ static int check_unprotected(const struct policy *policy, const char *path, stru
 	return 0;
 }
 
+/* No guest sees the private folder, whatever is shared. */
+static bool is_private(const struct policy *policy, const char *path)
+{
+	const char *folder = policy_private_folder(policy);
+	bh_auto(bh_freep) char *real = folder ? realpath(folder, NULL) : NULL;
+
+	return real && bh_path_within(path, real);
+}
+
 static int check_writable(const struct share_rules *rules, const char *path, bool is_root,
 			  struct bh_err *err)
 {
 	if (check_logs(rules->policy, path, is_root, err) < 0)
 		return bh_err_result(err);
 	/* The host runs the hooks that a container's record names. */
-	if (holds(path, rules->state_path))
+	if (holds(path, rules->state_path) && !is_private(rules->policy, rules->state_path))
 		return bh_refuse_as(
 			err, BH_ERR_DENIED, EINVAL,
 			"%s cannot be shared for writing: it holds the sandbox's own state, in %s; share it read-only, or choose another --root",

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "disk/stack.h"
+#include "named/blank.h"
 #include "named/snapshot.h"
 #include "oci/edit.h"
 
@@ -34,13 +35,16 @@ static int choose_disk_size(const struct store_entry *image, uint64_t asked_byte
 {
 	uint64_t least = image->record->disk->size_bytes;
 
+	if (asked_bytes && asked_bytes < least && image->kind == STORE_BLANK)
+		return bh_refuse(err, EINVAL, "--disk: it must have at least %" PRIu64 " MiB",
+				 least / BH_MIB);
 	if (asked_bytes && asked_bytes < least)
 		return bh_refuse(err, EINVAL,
 				 "the image \"%s\" needs a disk of at least %" PRIu64 " MiB",
 				 image->name, least / BH_MIB);
 	if (asked_bytes)
 		*out = bh_round_up(asked_bytes, BH_MIB);
-	else if (image->record->sandbox) /* it was a sandbox's disk */
+	else if (image->record->sandbox || image->kind == STORE_BLANK) /* it has its free space */
 		*out = least;
 	else
 		*out = bh_max(DISK_DEFAULT_BYTES,
@@ -98,15 +102,23 @@ static int take_memory(struct store_entry *draft, const struct store_entry *imag
 	return store_link(image, draft, memory->files, memory->n_files, err);
 }
 
+static int get_base(const struct named_host *host, const struct named_config *config,
+		    struct store_entry **out, struct bh_err *err)
+{
+	if (config->image)
+		return store_get(host->store, STORE_IMAGE, config->image, STORE_SHARED, out, err);
+	return named_get_blank(host->store, config->libexec_dir, config->disk_bytes == 0, out, err);
+}
+
 static int fill_draft(const struct named_host *host, const struct named_config *config,
 		      struct store_entry *draft, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *image = NULL;
 	Store__Record *record = draft->record;
 
-	if (store_get(host->store, STORE_IMAGE, config->image, STORE_SHARED, &image, err) < 0)
+	if (get_base(host, config, &image, err) < 0)
 		return bh_err_result(err);
-	record->source = bh_strdup(image->name);
+	record->source = bh_strdup(config->image ? image->name : NULL);
 	record->digest = bh_strdup(image->record->digest);
 	record->sandbox = bh_message_copy(config->sandbox);
 	record->sandbox->installed_policy =
@@ -156,6 +168,23 @@ static int check_texts(const ProtobufCMessage *message, struct bh_err *err)
 	return 0;
 }
 
+int named_check_texts(const Store__Record *record, struct bh_err *err)
+{
+	return check_texts(&record->base, err);
+}
+
+int named_draft(const struct named_host *host, const struct named_config *config,
+		struct store_entry **out, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *draft = NULL;
+
+	if (store_draft(host->store, STORE_SANDBOX, config->name, &draft, err) < 0 ||
+	    fill_draft(host, config, draft, err) < 0)
+		return bh_err_result(err);
+	*out = bh_take(&draft);
+	return 0;
+}
+
 int named_commit_and_start(const struct named_host *host, struct store_entry *draft,
 			   struct bh_err *err)
 {
@@ -178,9 +207,8 @@ int named_create(const struct named_host *host, const struct named_config *confi
 {
 	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
 
-	if (store_draft(host->store, STORE_SANDBOX, config->name, &sandbox, err) < 0 ||
-	    fill_draft(host, config, sandbox, err) < 0 ||
-	    check_texts(&sandbox->record->base, err) < 0)
+	if (named_draft(host, config, &sandbox, err) < 0 ||
+	    named_check_texts(sandbox->record, err) < 0)
 		return bh_err_result(err);
 	return named_commit_and_start(host, sandbox, err);
 }

@@ -9,24 +9,80 @@
 #define TRIES_MAX 3
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+char *const named_shell[] = {
+	"/bin/sh", "-c", "exec \"$(command -v \"${SHELL-}\" || command -v bash || echo /bin/sh)\"",
+	NULL
+};
+
+static void put_variables(Oci__Process *process, char *const *entries, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		oci_put_variable(&process->env, &process->n_env, entries[i]);
+}
+
+static void put_variable(Oci__Process *process, const char *name, const char *value)
+{
+	bh_auto(bh_freep) char *entry = bh_format("%s=%s", name, value);
+
+	put_variables(process, &entry, 1);
+}
+
+/* Describes the workspace's user, who takes the place of the image's. PATH is the first variable.
+ */
+static void put_user(Oci__Process *process, const Root__User *user)
+{
+	bh_auto(bh_freep) char *path =
+		bh_format("%s/.local/bin:%s", user->home, strchr(process->env[0], '=') + 1);
+
+	process->user->has_uid = true;
+	process->user->uid = user->uid;
+	put_variable(process, "PATH", path);
+	put_variable(process, "HOME", user->home);
+	put_variable(process, "LOGNAME", user->name);
+	put_variable(process, "USER", user->name);
+}
+
+static void set_environment(Oci__Process *process, const Store__Record *record,
+			    const struct named_command *command)
+{
+	const Store__Workspace *workspace = record->sandbox->workspace;
+
+	oci_put_variable(&process->env, &process->n_env, DEFAULT_PATH);
+	put_variables(process, record->defaults->env, record->defaults->n_env);
+	if (workspace && !command->user)
+		put_user(process, workspace->setup->user);
+	if (workspace)
+		put_variables(process, workspace->env, workspace->n_env);
+	for (char *const *entry = command->env; entry && *entry; entry++)
+		put_variables(process, entry, 1);
+}
+
 /* Its capabilities and limits are the init's, and the agent looks its user up. */
-static Oci__Process *describe(const Store__Defaults *defaults, const struct named_command *command)
+static Oci__Process *describe(const Store__Record *record, const struct named_command *command)
 {
 	Oci__Process *process = bh_message_new(&oci__process__descriptor);
-	const char *home = defaults->working_dir ?: "/", *folder = command->working_dir ?: home;
+	const Store__Workspace *workspace = record->sandbox->workspace;
+	const char *home = workspace ? workspace->path : record->defaults->working_dir ?: "/";
+	const char *folder = command->working_dir ?: home;
 
 	for (char *const *word = command->args; *word; word++)
 		bh_strings_add(&process->args, &process->n_args, *word);
-	oci_put_variable(&process->env, &process->n_env, DEFAULT_PATH);
-	for (size_t i = 0; i < defaults->n_env; i++)
-		oci_put_variable(&process->env, &process->n_env, defaults->env[i]);
-	for (char *const *entry = command->env; entry && *entry; entry++)
-		oci_put_variable(&process->env, &process->n_env, *entry);
 	process->cwd = folder[0] == '/' ? bh_strdup(folder) : bh_format("%s/%s", home, folder);
 	process->user = bh_message_new(&oci__user__descriptor);
+	process->user->has_umask = command->umask != NULL;
+	process->user->umask = command->umask ? *command->umask : 0;
 	process->has_terminal = process->terminal = command->terminal != NULL;
 	process->console_size = bh_message_copy(command->terminal);
+	set_environment(process, record, command);
 	return process;
+}
+
+static char *default_user(const Store__Record *record)
+{
+	const Store__Workspace *workspace = record->sandbox->workspace;
+
+	return workspace ? bh_format("%u", workspace->setup->user->uid)
+			 : bh_strdup(record->defaults->user);
 }
 
 /* A link holds no lock, so a pause can come between its making and its use. */
@@ -42,13 +98,15 @@ static int reconnect(const struct named_link *link, struct bh_err *err)
 int named_exec(const struct named_link *link, const struct named_command *command,
 	       struct supervised *out, struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Oci__Process *process = describe(link->record->defaults, command);
+	bh_auto(bh_message_freep) Oci__Process *process = describe(link->record, command);
+	bh_auto(bh_freep) char *user = default_user(link->record);
 	Sandbox__V1__ExecRequest request = SANDBOX__V1__EXEC_REQUEST__INIT;
 	Agent__ProcessOptions options = AGENT__PROCESS_OPTIONS__INIT;
 
 	options.has_builtin = command->builtin != AGENT__BUILTIN__NONE;
 	options.builtin = command->builtin;
-	options.user = (char *)command->user ?: link->record->defaults->user;
+	options.user = (char *)command->user ?: user;
+	options.has_suspendable = options.suspendable = command->suspendable && command->terminal;
 	options.has_discard_late_output = options.discard_late_output = true;
 	request.id = NAMED_CONTAINER;
 	request.process = process;
@@ -56,6 +114,8 @@ int named_exec(const struct named_link *link, const struct named_command *comman
 	request.has_joined_output = request.joined_output = command->joined_output;
 	request.has_timeout_ms = command->timeout_ms > 0;
 	request.timeout_ms = command->timeout_ms;
+	request.has_grace_ms = command->grace_ms > 0;
+	request.grace_ms = command->grace_ms;
 	for (int tries = 1; supervisor_exec(link->dir_fd, &request, out, err) < 0; tries++)
 		if (tries == TRIES_MAX ||
 		    (err->reason != BH_REASON_PAUSED && err->reason != BH_REASON_STOPPED) ||
@@ -115,4 +175,18 @@ int named_wait(const struct named_link *link, const struct supervised *process, 
 	bh_auto(bh_message_freep) Agent__OutputOffsets *output = NULL;
 
 	return named_await_exit(link, process, &output, err);
+}
+
+int named_await_suspension(const struct named_link *link, const struct supervised *process,
+			   uint64_t *output_bytes, struct bh_err *err)
+{
+	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;
+	bh_auto(bh_message_freep) Agent__OutputOffsets *output = NULL;
+
+	request.number = process->number;
+	if (supervisor_call_sandbox(link->dir_fd, "AwaitSuspension", &request, NULL, &output, err) <
+	    0)
+		return bh_err_result(err);
+	*output_bytes = output->stdout_bytes;
+	return 0;
 }

@@ -14,9 +14,15 @@ struct named_command {
 
 	const Oci__ConsoleSize *terminal; /* it gets one, of this size */
 	bool joined_output;
+	bool suspendable; /* Ctrl-Z on that terminal stops it: see named_await_suspension */
+	const mode_t *umask;
 	uint64_t timeout_ms;
+	uint32_t grace_ms;	/* it then gets SIGTERM, and is killed only this much later */
 	Agent__Builtin builtin; /* runs this, in the place of a program */
 };
+
+/* The arguments that run the sandbox's shell. */
+extern char *const named_shell[];
 
 /*
  * Starts a command. Its output ends when it exits, and what its background jobs write later is
@@ -38,6 +44,10 @@ int named_wait(const struct named_link *link, const struct supervised *process, 
  */
 int named_await_exit(const struct named_link *link, const struct supervised *process,
 		     Agent__OutputOffsets **output, struct bh_err *err);
+
+/* Waits until Ctrl-Z has stopped it, and gives the size of its output. Fails once it has exited. */
+int named_await_suspension(const struct named_link *link, const struct supervised *process,
+			   uint64_t *output_bytes, struct bh_err *err);
 
 struct named_copy {
 	const char *source, *destination;

@@ -1,7 +1,9 @@
-named_uses = [copy_dep, disk_dep, store_dep, supervisor_dep]
+named_uses = [copy_dep, disk_dep, image_dep, store_dep, supervisor_dep]
 named_dep = declare_dependency(
   link_with: static_library(
     'named',
+    'agreement.c',
+    'blank.c',
     'copy.c',
     'create.c',
     'exec.c',
@@ -9,6 +11,7 @@ named_dep = declare_dependency(
     'snapshot.c',
     'spec.c',
     'start.c',
+    'visit.c',
     dependencies: named_uses,
   ),
   dependencies: named_uses,

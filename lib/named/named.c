@@ -200,16 +200,13 @@ void named_trim_disk(const struct store_entry *sandbox)
 		bh_warn("free the space of %s's deleted files: %s", sandbox->name, err.text);
 }
 
-int named_stop(const struct named_host *host, const char *name, int grace_ms, struct bh_err *err)
+int named_stop_and_tidy(struct store_entry *sandbox, int grace_ms, bool was_running,
+			struct bh_err *err)
 {
-	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
-	bool was_running, unsynced = false;
+	bool unsynced = false;
 
-	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
-		return bh_err_result(err);
-	was_running = named_state(sandbox) == NAMED_RUNNING;
 	if (end_and_forget(sandbox, grace_ms, &unsynced, err) < 0)
-		return bh_wrap(err, "stop %s", name);
+		return bh_wrap(err, "stop %s", sandbox->name);
 	store_sweep(sandbox);
 	named_trim_disk(sandbox);
 	if (unsynced && was_running)
@@ -217,10 +214,19 @@ int named_stop(const struct named_host *host, const char *name, int grace_ms, st
 			err, EIO,
 			"%s has stopped, but could not write its disk out, so what was not "
 			"synced may be lost: check that %s has space",
-			name, host->store->path);
+			sandbox->name, sandbox->store->path);
 	if (unsynced)
 		warn_unsynced(sandbox);
 	return 0;
+}
+
+int named_stop(const struct named_host *host, const char *name, int grace_ms, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+
+	if (store_get(host->store, STORE_SANDBOX, name, STORE_EXCLUSIVE, &sandbox, err) < 0)
+		return bh_err_result(err);
+	return named_stop_and_tidy(sandbox, grace_ms, named_state(sandbox) == NAMED_RUNNING, err);
 }
 
 int named_remove(const struct named_host *host, const char *name, struct bh_err *err)

@@ -25,12 +25,20 @@ struct named_host {
 
 struct named_config {
 	const char *name;
-	const char *image;
+	const char *image;		  /* NULL for an empty disk */
 	uint64_t disk_bytes;		  /* 0 for the default */
 	const Store__Sandbox *sandbox;	  /* with a policy, which may allow nothing */
 	const Store__Defaults *overrides; /* of the image's; optional */
 	bool disk_only;			  /* leave out the memory that a snapshot has */
+	const char *libexec_dir;	  /* needed only without an image */
 };
+
+/* Makes the entry of a sandbox, as a draft. */
+int named_draft(const struct named_host *host, const struct named_config *config,
+		struct store_entry **out, struct bh_err *err);
+
+/* Fails if a record has a text that it could not be stored with. */
+int named_check_texts(const Store__Record *record, struct bh_err *err);
 
 /* Makes a sandbox and starts it. A failure leaves nothing, and a kill at most a stopped sandbox. */
 int named_create(const struct named_host *host, const struct named_config *config,
@@ -62,6 +70,10 @@ int named_add_layer(struct store_entry *sandbox, uint64_t disk_bytes, struct bh_
 
 /* Frees what its disk no longer shows of the layers that are its alone. It must not be running. */
 void named_trim_disk(const struct store_entry *sandbox);
+
+/* Stops it, and frees what it no longer uses. With was_running, an unwritten disk is a failure. */
+int named_stop_and_tidy(struct store_entry *sandbox, int grace_ms, bool was_running,
+			struct bh_err *err);
 
 enum named_state {
 	NAMED_STOPPED,

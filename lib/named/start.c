@@ -10,6 +10,7 @@
 #include "named/named.h"
 #include "named/snapshot.h"
 #include "named/spec.h"
+#include "named/visit.h"
 #include "sandbox/record.h"
 #include "supervisor/client.h"
 
@@ -21,6 +22,7 @@
 struct launch {
 	const struct named_host *host;
 	struct store_entry *sandbox;
+	struct named_visit *visit; /* optional */
 	uint8_t secret[STORE_SECRET_SIZE];
 	Oci__Spec *spec;
 	int dir_fd;
@@ -42,7 +44,8 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	bh_auto(bh_closep) int notice_fd =
 		openat(launch->dir_fd, NAMED_NOTICES,
 		       O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
-	Sandbox__V1__Config config = SANDBOX__V1__CONFIG__INIT;
+	Sandbox__V1__Config config = launch->visit ? launch->visit->config
+						   : (Sandbox__V1__Config)SANDBOX__V1__CONFIG__INIT;
 	Sandbox__V1__Disk disk = SANDBOX__V1__DISK__INIT;
 
 	if (!folder || notice_fd < 0 ||
@@ -67,8 +70,10 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	if (record->memory)
 		config.snapshot = record->memory->n_files > 0 ? record->memory->files[0] : "";
 	config.has_no_ingress = config.no_ingress = true;
-	return supervisor_call_sandbox(launch->dir_fd, "Start", &config,
-				       &(struct bh_fds){ 1, { notice_fd } }, NULL, err);
+	return supervisor_call_sandbox(
+		launch->dir_fd, "Start", &config,
+		&(struct bh_fds){ config.temporary ? 2 : 1, { notice_fd, launch->sandbox->fd } },
+		NULL, err);
 }
 
 static int publish_ports(const struct launch *launch, struct bh_err *err)
@@ -91,6 +96,7 @@ static int start_container(const struct launch *launch, struct bh_err *err)
 	Sandbox__V1__CreateRequest request = SANDBOX__V1__CREATE_REQUEST__INIT;
 	Sandbox__V1__ContainerRef container = SANDBOX__V1__CONTAINER_REF__INIT;
 	Agent__ProcessOptions options = AGENT__PROCESS_OPTIONS__INIT;
+	const Store__Workspace *workspace = launch->sandbox->record->sandbox->workspace;
 
 	options.has_builtin = true;
 	options.builtin = AGENT__BUILTIN__INIT;
@@ -101,6 +107,9 @@ static int start_container(const struct launch *launch, struct bh_err *err)
 	request.has_root_on_disk = request.root_on_disk = true;
 	request.has_joined_output = request.joined_output = true;
 	request.has_essential = request.essential = true;
+	request.lower = workspace ? workspace->lower : NULL;
+	request.setup = workspace ? workspace->setup : NULL;
+	request.has_rootless = request.rootless = geteuid() != 0;
 	if (supervisor_create(launch->dir_fd, &request, &init, err) < 0 ||
 	    supervisor_call_sandbox(launch->dir_fd, "StartContainer", &container, NULL, NULL, err) <
 		    0)
@@ -129,7 +138,9 @@ static int supervise(const struct launch *launch, struct bh_err *err)
 
 	if (pidfd < 0)
 		return pidfd;
-	if (start_guest(launch, err) == 0 && publish_ports(launch, err) == 0 &&
+	if (start_guest(launch, err) == 0 &&
+	    (!launch->visit || named_visit_announce(launch->visit, launch->dir_fd, err) == 0) &&
+	    publish_ports(launch, err) == 0 &&
 	    (launch->sandbox->record->memory ? wake_guest : start_container)(launch, err) == 0)
 		return 0;
 	if (supervisor_stop(launch->dir_fd, &second) == 0)
@@ -164,10 +175,10 @@ static bool is_ending(const struct store_entry *sandbox)
 	return result == -ESRCH || (result < 0 && err.kind == BH_ERR_GUEST_FAILED);
 }
 
-int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
-		       struct bh_err *err)
+int named_start_visited(const struct named_host *host, struct store_entry *sandbox,
+			struct named_visit *visit, struct bh_err *err)
 {
-	bh_auto(launch_free) struct launch launch = { host, sandbox, .dir_fd = -1 };
+	bh_auto(launch_free) struct launch launch = { host, sandbox, visit, .dir_fd = -1 };
 	enum named_state state = named_state(sandbox);
 
 	if (state == NAMED_RUNNING && !is_ending(sandbox))
@@ -184,6 +195,12 @@ int named_start_locked(const struct named_host *host, struct store_entry *sandbo
 		return launch.dir_fd;
 	launch.dir = bh_path_of_fd(launch.dir_fd);
 	return launch.dir ? supervise(&launch, err) : bh_fail(err, errno, "find its folder");
+}
+
+int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
+		       struct bh_err *err)
+{
+	return named_start_visited(host, sandbox, NULL, err);
 }
 
 int named_start(const struct named_host *host, const char *name, struct bh_err *err)

@@ -11,6 +11,7 @@ foreach name : [
   'machine',
   'memory',
   'network',
+  'root',
   'sandbox',
   'supervisor',
   'unpacker',

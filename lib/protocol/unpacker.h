@@ -7,6 +7,11 @@
 #define UNPACKER_PROGRAM "bulkhead-unpack"
 #define UNPACKER_ARGUMENT "--from-bulkhead"
 
+/* With one of these as a second argument, it reads no image, and makes an empty file system. */
+#define UNPACKER_BLANK_SMALL "small"
+#define UNPACKER_BLANK_FULL "full"
+#define UNPACKER_BLANK_FULL_BYTES (16 * BH_GIB)
+
 /* Over all layers, with the files that later ones remove. */
 #define IMAGE_BYTES_MAX (64 * BH_GIB)
 #define IMAGE_FILES_MAX 2000000

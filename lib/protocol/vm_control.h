@@ -6,13 +6,14 @@
 
 #include "base/err.h"
 #include "base/fd.h"
+#include "protocol/fs_owner.h"
 #include "protocol/vm.h"
 
 /* Where a new process finds the socket. */
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 11
+#define CONTROL_VERSION 12
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -84,6 +85,7 @@ enum control_type {
 	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
 	CONTROL_UNPROTECT,   /* nothing */
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
+	CONTROL_SET_OWNER,   /* nothing */
 	CONTROL_WRITE_BACK,  /* a SOCK_SEQPACKET socket, for one struct fs_write_back_status */
 	CONTROL_SAVE,	     /* a template's memory and its state */
 	CONTROL_LIST_PAGES,  /* a file, for the pages that a trial or a restored guest has used */
@@ -106,6 +108,7 @@ struct control_request {
 	bool retry;
 	uint64_t total_bytes;
 	uint32_t lost_layers; /* bits for the layers that a snapshot cannot refer to */
+	struct fs_owner owner;
 };
 
 /* The start of a snapshot's stream. A packed machine.State follows, and then the new layer. */

@@ -68,6 +68,7 @@ void container_release(struct container *container)
 	restore_end(container, container->restore, false);
 	bh_closep(&container->root_claim_fd);
 	tree_free(container->tree);
+	tree_free(container->lower);
 	bh_message_free(container->request);
 	bh_message_free(container->spec);
 	sandbox_release(container->sandbox);
@@ -176,9 +177,10 @@ static int run_program(struct container *container, struct bh_err *err)
 
 	if (sandbox_sync_network(sandbox, err) < 0)
 		return bh_err_result(err);
-	audit_record(sandbox_audit(sandbox),
-		     &(struct audit_event){ AUDIT_START, container->id, container->number,
-					    container->spec->process });
+	if (!container->for_commands)
+		audit_record(sandbox_audit(sandbox),
+			     &(struct audit_event){ AUDIT_START, container->id, container->number,
+						    container->spec->process });
 	result = agent_start(sandbox->agent, container->number, err);
 	restore_end(container, bh_take(&container->restore), true);
 	if (result < 0)
@@ -326,6 +328,8 @@ static void remove_from_guest(struct container *container)
 		agent_reclaim_volumes(sandbox->agent, container->number, &err);
 	remove_sockets(container);
 	resources_remove(sandbox->resources, container->number);
+	if (container->lower)
+		tree_withdraw(container->lower, sandbox->vm);
 	if (container->tree && tree_withdraw(container->tree, sandbox->vm))
 		enforcer_unprotect(sandbox->enforcer, sandbox->vm, container->tree);
 }

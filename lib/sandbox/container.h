@@ -46,6 +46,9 @@ struct container_config {
 	pid_t host_pid;	   /* a process whose namespaces other specs name to join the container's */
 	bool pod_member;   /* its volumes in memory are shared with the other members of a pod */
 	bool root_on_disk; /* the root is the sandbox's disk, and the spec's root.path is dropped */
+	const Root__Lower *lower; /* what lies beneath that disk */
+	const Root__Setup *setup; /* makes it a place for one user's commands, which are execs */
+	bool rootless;		  /* that user is the root of our user namespace */
 	bool no_new_keyring;
 	bool shell_statuses; /* a failed execve gives 126 or 127, and not 1 */
 };

@@ -8,6 +8,7 @@
 #include "oci/spec.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/internal.h"
+#include "sandbox/lower.h"
 #include "sandbox/steps.h"
 
 struct creation {
@@ -117,6 +118,13 @@ static int build_tree(void *context, struct bh_err *err)
 	return 0;
 }
 
+static int share_lower(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+
+	return lower_share(c->container, c->config, err);
+}
+
 static int publish_tree(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -136,6 +144,8 @@ static int translate(void *context, struct bh_err *err)
 		return bh_err_result(err);
 	request = c->container->request;
 	request->has_root_on_disk = request->root_on_disk = c->config->root_on_disk;
+	request->lower = lower_describe(c->container, c->config);
+	request->setup = bh_message_copy(c->config->setup);
 	request->options = bh_message_copy(c->config->options);
 	request->hook_state = bh_strdup(c->config->hook_input);
 	request->has_no_new_keyring = request->no_new_keyring = c->config->no_new_keyring;
@@ -164,6 +174,7 @@ int container_prepare(struct container *container, const struct container_config
 		{ "trust the gate", trust_gate },
 		{ "lend volumes", lend_volumes },
 		{ "build the tree", build_tree },
+		{ "share the lower files", share_lower },
 		{ "publish the tree", publish_tree },
 		{ "translate the spec", translate },
 		{ "offer the checkpoint", offer_checkpoint },
@@ -176,6 +187,7 @@ int container_prepare(struct container *container, const struct container_config
 		return bh_err_result(err);
 	container->prepared = true;
 	container->host_pid = config->host_pid;
+	container->for_commands = config->setup != NULL;
 	container->builtin_init =
 		config->options && config->options->builtin == AGENT__BUILTIN__INIT;
 	return run_steps(steps, &c, err);

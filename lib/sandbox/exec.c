@@ -63,6 +63,21 @@ static int launch_limit_ms(uint64_t timeout_ms)
 	return timeout_ms ? (int)bh_min(bh_max(timeout_ms, LAUNCH_MIN_MS), INT_MAX) : 0;
 }
 
+/* The start of a container for commands names its user by number, as that of any container does. */
+static void audit_launch(struct process *process, const Oci__Process *spec,
+			 const Agent__ProcessOptions *options)
+{
+	struct container *container = process->container;
+	bool starts =
+		container->for_commands && !atomic_flag_test_and_set(&container->has_had_exec);
+	struct audit_event event = { starts ? AUDIT_START : AUDIT_EXEC, container->id,
+				     process->number, spec };
+
+	if (options && !(starts && spec->user->has_uid))
+		event.user = options->user;
+	audit_record(sandbox_audit(container->sandbox), &event);
+}
+
 /* Returns 1 if the guest has not said in time whether the process runs. */
 static int run(struct process *process, const struct exec_config *config, struct bh_err *err)
 {
@@ -82,10 +97,7 @@ static int run(struct process *process, const struct exec_config *config, struct
 	request.stdio = &process->stdio;
 	request.options = (Agent__ProcessOptions *)config->options;
 	request.cgroup = (char *)config->cgroup;
-	audit_record(
-		sandbox_audit(sandbox),
-		&(struct audit_event){ AUDIT_EXEC, container->id, process->number, admitted,
-				       .user = config->options ? config->options->user : NULL });
+	audit_launch(process, admitted, config->options);
 	result = agent_exec(sandbox->agent, &request, launch_limit_ms(config->timeout_ms), err);
 	if (result == 0 || result == -ETIMEDOUT)
 		return result == -ETIMEDOUT;
@@ -104,5 +116,6 @@ int process_exec(struct process *process, const struct exec_config *config, stru
 		take_back(process, result >= 0);
 		return container_refuse_gone(err);
 	}
+	process->grace_ms = config->grace_ms;
 	return result < 0 ? result : timeout_start(process, result ? 1 : config->timeout_ms, err);
 }

@@ -100,6 +100,10 @@ struct container {
 	Oci__Spec *spec;
 	pid_t host_pid;
 	struct tree *tree;
+	struct tree *lower; /* or NULL */
+	bool for_commands; /* its init only serves its execs, of which the first counts as its start
+			    */
+	atomic_flag has_had_exec;
 
 	pthread_mutex_t operation;     /* for a change of status or resources, and for these: */
 	Agent__CreateRequest *request; /* from container_prepare until container_create */
@@ -130,6 +134,7 @@ struct process {
 	char *name;
 	struct process_owner owner;
 	int64_t deadline_ms; /* of its timeout */
+	uint32_t grace_ms;
 
 	/* Under the sandbox's lock. */
 	Agent__Stdio stdio; /* its ports are 0 until the streams are opened */
@@ -146,9 +151,11 @@ struct process {
 	bool launching;		 /* its exec is in flight */
 	bool in_guest;		 /* the guest agent knows it */
 	bool started;
-	bool suspended; /* its owner knows that it is stopped */
-	bool killed;	/* it has been sent SIGKILL */
-	bool timed_out; /* so its status is settled */
+	bool suspended;		    /* its owner knows that it is stopped */
+	bool suspension_unheard;    /* process_await_suspension is yet to tell of that */
+	uint64_t suspension_offset; /* in its output */
+	bool killed;		    /* it has been sent SIGKILL */
+	bool timed_out;		    /* so its status is settled */
 	bool exited;
 	int status;
 	char *failure;

@@ -21,6 +21,7 @@ sandbox_dep = declare_dependency(
     'exec.c',
     'guest.c',
     'kept_modules.c',
+    'lower.c',
     'process.c',
     'record.c',
     'revive.c',

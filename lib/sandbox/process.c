@@ -210,9 +210,23 @@ void process_report_stop(struct process *process, const Agent__OutputOffsets *ou
 
 	if (!process->suspendable || process->suspended || process->exited)
 		return;
-	process->suspended = true;
+	process->suspended = process->suspension_unheard = true;
+	process->suspension_offset = output->stdout_bytes;
+	pthread_cond_broadcast(&sandbox_of(process)->changed);
 	if (process->owner.listener->suspended)
 		process->owner.listener->suspended(process->owner.context, output);
+}
+
+int process_await_suspension(struct process *process, uint64_t *output_bytes, struct bh_err *err)
+{
+	struct sandbox *sandbox = sandbox_of(process);
+	bh_guard(&sandbox->lock);
+
+	while (!process->exited && !process->suspension_unheard)
+		pthread_cond_wait(&sandbox->changed, &sandbox->lock);
+	process->suspension_unheard = false;
+	*output_bytes = process->suspension_offset;
+	return process->exited ? container_refuse_gone(err) : 0;
 }
 
 bool process_wait(struct process *process, int timeout_ms, struct process_exit *out)
@@ -340,7 +354,7 @@ void process_end(struct process *process)
 	else if (!in_guest && !launching)
 		streams_abandon(process);
 	process_report_exit(process, &(struct process_exit){ 128 + SIGKILL });
-	if (in_guest && !saved)
+	if (in_guest && !saved && !(process_is_init(process) && process->container->for_commands))
 		audit_exit(process);
 }
 

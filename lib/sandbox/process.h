@@ -77,7 +77,7 @@ void process_list_free(struct process_list *list);
 struct process_stdio {
 	bool terminal;
 	bool joined_output; /* stderr goes to stdout's pipe, so that their order is kept */
-	bool suspendable;   /* for an init: Ctrl-Z stops the program, and the owner hears of it */
+	bool suspendable;   /* Ctrl-Z stops the program, and the owner hears of it */
 	/*
 	 * For an exec without a terminal: the owner's death closes no stream, which the program
 	 * would take for the end of its input. Instead process_end kills its whole process group.
@@ -100,6 +100,7 @@ struct exec_config {
 	const char *cgroup;	  /* optional: beneath the container's, in the guest */
 	bool ignore_paused;	  /* wait for the resume, instead of failing */
 	uint64_t timeout_ms;	  /* after which its process group is killed; 0 for none */
+	uint32_t grace_ms;	  /* it then gets SIGTERM, and is killed only this much later */
 	const Agent__ProcessOptions *options; /* optional */
 };
 
@@ -114,6 +115,10 @@ int process_resize(struct process *process, uint16_t rows, uint16_t columns, str
 
 /* Waits for the exit. False after timeout_ms. What *out points to lasts as long as the process. */
 bool process_wait(struct process *process, int timeout_ms, struct process_exit *out);
+
+/* Waits until Ctrl-Z has stopped it, and gives the size of its output. -ESRCH once it has exited.
+ */
+int process_await_suspension(struct process *process, uint64_t *output_bytes, struct bh_err *err);
 
 /*
  * Says that the owner has no more use for the process. If it has not exited it is killed, and

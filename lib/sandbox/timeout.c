@@ -1,5 +1,7 @@
 /* The time limit of a process, which the host enforces whatever the guest does. */
+#include <limits.h>
 #include <signal.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "sandbox/internal.h"
@@ -14,16 +16,43 @@ static bool is_limited(const struct process *process)
 	return !process->ended && process->prev && (process_is_init(process) || !process->exited);
 }
 
+/* The time of a container for commands is also that of its commands. Needs the lock. */
+static void time_out(struct process *process)
+{
+	struct container *container = process->container;
+	struct process *other;
+
+	process->timed_out = true;
+	if (process_is_init(process) && container->for_commands)
+		DL_FOREACH(container->sandbox->processes, other)
+			other->timed_out |= other->container == container && !other->exited;
+}
+
 /* Returns true if the time ran out, and then fixes the status before the guest has a say in it. */
 static bool expires(struct process *process)
 {
 	struct sandbox *sandbox = process->container->sandbox;
 	bh_guard(&sandbox->lock);
 
-	while (is_limited(process))
-		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, process->deadline_ms))
-			return process->timed_out = true;
+	while (is_limited(process)) {
+		if (!bh_cond_wait(&sandbox->changed, &sandbox->lock, process->deadline_ms)) {
+			time_out(process);
+			return true;
+		}
+	}
 	return false;
+}
+
+/* Returns true if the process has exited within its grace. */
+static bool ends_when_asked(struct process *process)
+{
+	const unsigned flags = AGENT_SIGNAL_GROUP | AGENT_SIGNAL_BRIEF;
+	struct bh_err ignored;
+
+	if (process->grace_ms == 0 || process_signal(process, SIGTERM, flags, &ignored) < 0)
+		return false;
+	process_signal(process, SIGCONT, flags, &ignored);
+	return process_wait(process, (int)bh_min(process->grace_ms, INT_MAX), NULL);
 }
 
 static void *enforce(void *argument)
@@ -34,7 +63,7 @@ static void *enforce(void *argument)
 	bool init = process_is_init(process);
 	struct bh_err ignored;
 
-	if (!expires(process))
+	if (!expires(process) || ends_when_asked(process))
 		return NULL;
 	if (init)
 		write_back_kill(container, process->number);

@@ -21,6 +21,7 @@ static const struct {
 } kinds[] = {
 	[STORE_IMAGE] = { "image", "images", "_.-:/@", STORE_NAME_MAX },
 	[STORE_SANDBOX] = { "sandbox", "sandboxes", "_.-", STORE_SANDBOX_NAME_MAX },
+	[STORE_BLANK] = { "empty disk", "blanks", "-", STORE_NAME_MAX },
 };
 
 int store_check_name(enum store_kind kind, const char *name, struct bh_err *err)

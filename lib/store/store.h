@@ -17,6 +17,7 @@
 enum store_kind {
 	STORE_IMAGE,
 	STORE_SANDBOX,
+	STORE_BLANK, /* an empty disk, which can be made again */
 };
 
 enum store_lock {

@@ -245,6 +245,13 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
 	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
+int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_SET_OWNER, .owner = *owner };
+
+	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
+}
+
 int vm_refusals(struct vm *vm, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_REFUSALS };

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "base/err.h"
+#include "protocol/fs_owner.h"
 #include "protocol/vm.h"
 
 /* Returns "auto", "kvm", "qemu-kvm" or "qemu-tcg". */
@@ -101,6 +102,9 @@ int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err);
  */
 int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
 	       const char *const *patterns, size_t count, struct bh_err *err);
+
+/* Makes all that the guest writes to the share one user's. Call it before the guest has a file. */
+int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err);
 
 /* Lets the file server forget the patterns beneath a folder at the share's top, which is gone. */
 int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err);

@@ -137,6 +137,9 @@ static int carry_out(struct server *server, const struct control_request *reques
 		fs_server_report_refusals(virtio_fs_server(server->machine.fs),
 					  bh_take_fd(&fds[0]));
 		return 0;
+	case CONTROL_SET_OWNER:
+		fs_server_set_owner(virtio_fs_server(server->machine.fs), &request->owner);
+		return 0;
 	case CONTROL_WRITE_BACK:
 		send_write_back_status(virtio_fs_server(server->machine.fs), request->container,
 				       fds[0]);

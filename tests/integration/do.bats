@@ -19,7 +19,7 @@ setup() {
 		pwd; id -u; cat - /data/file
 		echo "$PASSED $SET ${WITHHELD-unset}"
 		cmp -s /proc/sys/kernel/random/boot_id "$0" || echo own kernel
-		for path in ../beside /etc/shadow /etc/bulkhead /root /run/bulkhead; do test -e $path && echo sees $path; done
+		for path in ../beside /etc/shadow /etc/bulkhead /root/.bashrc /run/bulkhead; do test -e $path && echo sees $path; done
 		for path in /usr/new /data/new; do touch $path 2>/dev/null && echo wrote $path; done
 		touch made /output/made ~/scratch /tmp/scratch.$$ && echo to stderr >&2
 		exit 7' "$(host_boot_id)" <<<typed
@@ -34,7 +34,7 @@ setup() {
 	rt image list
 	mkdir ../alias
 	mount --bind share ../alias
-	run rt "do" --mount ../alias:/alias:rw -- sh -c 'find share/data /alias/data -mindepth 1
+	run --separate-stderr rt "do" --mount ../alias:/alias:rw -- sh -c 'find share/data /alias/data -mindepth 1
 		mkdir share/data/new || mkdir /alias/data/new || mv share moved || echo refused'
 	umount ../alias
 	assert_lacks "$output" images
@@ -82,7 +82,7 @@ setup() {
 		cat /sys/fs/cgroup/pids.peak
 		exec tail /dev/zero'
 	assert_lines "$output" '50000 100000' 20
-	run -124 rt "do" --audit ../audit --timeout 12 -- sh -c 'trap "" TERM; while :; do :; done'
+	run -124 rt "do" --audit ../audit --timeout 1 -- sh -c 'trap "" TERM; while :; do :; done'
 	assert_lines "$(jq -r '"\(.event) \(.status // "")"' ../audit | uniq)" \
 		'start ' 'oom ' 'exit 137' 'start ' 'timeout ' 'exit 124'
 }
@@ -102,7 +102,7 @@ setup() {
 
 @test "do never lets the guest write its own state, a protected mount, or the link to its policy" {
 	run -125 bulkhead --root "$PWD/state" "do" true
-	assert_contains "$output" "it holds the sandbox's own state"
+	assert_contains "$output" "it holds the state of containers"
 	mkdir ../.claude
 	run -125 rt "do" --mount ../.claude:/config:rw true
 	assert_contains "$output" 'the policy protects ".claude"'

@@ -17,8 +17,8 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/spawn.h"
-#include "do/plan.h"
 #include "json/json.h"
+#include "rootless.h"
 #include "runc/state.h"
 
 #define STATE_DIR "state"
@@ -214,7 +214,7 @@ static int set_up(struct trial *trial, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *dir = bh_format("%s/.check-XXXXXX", trial->globals->root);
 
-	if (bh_make_dirs(trial->globals->root, 0700, err) < 0 || do_unshare(err) < 0)
+	if (bh_make_dirs(trial->globals->root, 0700, err) < 0 || rootless_unshare_mounts(err) < 0)
 		return bh_err_result(err);
 	if (unshare(CLONE_NEWNET) < 0)
 		return bh_fail(err, errno, "make a network namespace");

@@ -1,94 +1,155 @@
-#include <fcntl.h>
-#include <sys/random.h>
+/* bulkhead do: visits a sandbox that has a workspace, and runs one command in it. */
+#include <signal.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/message.h"
 #include "commands.h"
-#include "creation.h"
 #include "do/plan.h"
+#include "named/attach.h"
+#include "named/notices.h"
 #include "shell_status.h"
 
-#define OVERFLOW_ID 65534 /* what an owner is shown as, if our user namespace lacks it */
+/* How long a command that has run out of time gets between SIGTERM and SIGKILL. */
+#define TIMEOUT_GRACE_MS 5000
 
-/* As the workspace's owner, so that what the command makes there is theirs even under sudo. */
-static int choose_user(struct do_plan *plan, struct bh_err *err)
+static const struct do_step *const steps[] = {
+	&do_user_step,
+	&do_root_step,
+};
+
+static int make_plan(struct do_plan *plan, struct bh_err *err)
 {
-	struct stat workspace;
+	for (size_t i = 0; i < bh_countof(steps); i++)
+		if (steps[i]->options && steps[i]->options(plan, err) < 0)
+			return bh_err_result(err);
+	if (do_plan_begin(plan, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < bh_countof(steps); i++)
+		if (steps[i]->prepare && steps[i]->prepare(plan, err) < 0)
+			return bh_err_result(err);
+	return do_plan_add_mounts(plan, err);
+}
 
-	if (stat(plan->workspace, &workspace) < 0)
-		return bh_fail(err, errno, "stat %s", plan->workspace);
-	plan->uid = workspace.st_uid == OVERFLOW_ID ? 0 : workspace.st_uid;
-	plan->gid = workspace.st_gid == OVERFLOW_ID ? 0 : workspace.st_gid;
+/* One that joins a sandbox has that sandbox's workspace, of which its own may be a part. */
+static int begin_visit(struct do_plan *plan, struct bh_err *err)
+{
+	struct named_config config = {
+		.name = plan->args->name,
+		.image = plan->args->image,
+		.sandbox = plan->sandbox,
+		.disk_only = true,
+		.libexec_dir = plan->data.settings->libexec_dir,
+	};
+
+	if (access_parse_disk(plan->args->disk, &config.disk_bytes, err) < 0 ||
+	    named_visit_begin(&plan->data.host, &config, &plan->visit, err) < 0)
+		return bh_err_result(err);
+	free(plan->workspace);
+	plan->workspace =
+		bh_strdup(plan->visit.first ? plan->sandbox->workspace->path
+					    : plan->visit.entry->record->sandbox->workspace->path);
 	return 0;
 }
 
-static int prepare(struct do_plan *plan, uint32_t memory_mib, Oci__Spec **spec, char **image,
-		   struct bh_err *err)
+static int run_command(struct do_plan *plan, char *const *env, struct bh_err *err)
 {
-	if (do_unshare(err) < 0 || choose_user(plan, err) < 0 ||
-	    do_mount_root(plan->dir, plan->args->rootfs, memory_mib, image, err) < 0 ||
-	    (!plan->args->rootfs && do_furnish_root(plan->dir, plan->uid, plan->gid, err) < 0) ||
-	    do_write_names(plan->dir, err) < 0)
+	const mode_t mask = umask(0);
+	const struct named_command command = {
+		.args = *plan->command ? plan->command : named_shell,
+		.user = plan->args->user,
+		.working_dir = plan->working_dir,
+		.env = env,
+		.joined_output = attach_outputs_are_one_file(),
+		.umask = &mask,
+		.timeout_ms = plan->timeout_ms,
+		.grace_ms = TIMEOUT_GRACE_MS,
+		.suspendable = true,
+	};
+	int status;
+
+	umask(mask);
+	if (named_visit_enter(&plan->visit, plan->sandbox, err) < 0)
 		return bh_err_result(err);
-	return do_spec(plan, spec, err);
+	for (size_t i = 0; i < bh_countof(steps); i++)
+		if (steps[i]->started && steps[i]->started(plan, err) < 0)
+			return bh_err_result(err);
+	notices_follow(&plan->visit.link, plan->terminal);
+	status = attach_run(&plan->visit.link, command, plan->terminal, err);
+	notices_flush();
+	return status < 0 ? shell_status_of(err) : status;
 }
 
-static int run_sandbox(const struct cli_call *call, Supervisor__V1__CreateRequest *request,
-		       struct bh_err *err)
+/* A failure after the command is reported, and changes only a status that says all is well. */
+static int add_failure(int status, const struct bh_err *failure)
 {
-	bh_auto(creation_close) struct creation creation = CREATION_NONE;
-	static const struct caller_args foreground;
-	uint64_t random = 0;
-	char id[32];
+	fprintf(stderr, "bulkhead: %s\n", failure->text);
+	return status ?: SHELL_STATUS_OWN_FAILURE;
+}
 
-	if (getrandom(&random, sizeof(random), 0) < 0)
-		return bh_fail(err, errno, "choose an id");
-	snprintf(id, sizeof(id), "do-%012llx", (unsigned long long)random >> 16);
-	request->sandbox->id = id;
-	creation.job = CALLER_JOB_COMMAND;
-	if (creation_supervise(&creation, call->globals, &foreground, request, STDERR_FILENO, err) <
-	    0)
-		return shell_status_of(err);
-	return creation_run(&creation, false, err);
+/* A signal cuts the wait for the sandbox short, but the steps that follow still run. */
+static int leave(struct do_plan *plan, int status)
+{
+	bh_auto(bh_closep) int signal_fd = -1;
+	struct bh_err err;
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGINT);
+	sigaddset(&set, SIGQUIT);
+	sigaddset(&set, SIGTERM);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
+	signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
+	return named_visit_leave(&plan->visit, signal_fd, &err) < 0 ? add_failure(status, &err)
+								    : status;
+}
+
+static int visit(struct do_plan *plan, char *const *env, struct bh_err *err)
+{
+	struct bh_err later;
+	size_t begun = 0;
+	int status;
+
+	while (begun < bh_countof(steps) &&
+	       (!steps[begun]->before || steps[begun]->before(plan, err) >= 0))
+		begun++;
+	status = begun < bh_countof(steps) ? bh_err_result(err) : run_command(plan, env, err);
+	status = leave(plan, status);
+	while (begun-- > 0)
+		if (steps[begun]->after && steps[begun]->after(plan, &later) < 0)
+			status = add_failure(status, &later);
+	return status;
 }
 
 static int do_run(const struct cli_call *call, struct bh_err *err)
 {
-	/* Every sandbox mounts its own root here, each in its own namespace. */
-	bh_auto(bh_freep) char *dir = bh_format("%s/.do", call->globals->root);
-	struct do_plan plan = { .args = call->args, .command = call->operands, .dir = dir };
-	bh_auto(bh_message_freep) Policy__File *rules = NULL;
-	bh_auto(bh_message_freep) Oci__Spec *spec = NULL;
-	bh_auto(bh_freep) char *workspace = NULL;
-	bh_auto(bh_freep) char *origin = NULL;
-	bh_auto(bh_freep) char *image = NULL;
-	Supervisor__V1__CreateRequest request = SUPERVISOR__V1__CREATE_REQUEST__INIT;
-	Sandbox__V1__Config sandbox = SANDBOX__V1__CONFIG__INIT;
+	bh_auto(do_plan_free) struct do_plan plan = { call->globals, (struct do_args *)call->args,
+						      call->operands, .visit = NAMED_VISIT_NONE };
+	bh_auto(bh_message_freep) Store__Defaults *asked =
+		bh_message_new(&store__defaults__descriptor);
 
-	if (access_policy(&plan.args->access, &rules, &origin, err) < 0 ||
-	    do_workspace(plan.args, &workspace, err) < 0)
+	if (make_plan(&plan, err) < 0 ||
+	    attach_gather_environment(&plan.args->access.env, plan.terminal, asked, err) < 0 ||
+	    begin_visit(&plan, err) < 0)
 		return bh_err_result(err);
-	plan.workspace = workspace;
-	if (prepare(&plan, rules->limits->memory_mib, &spec, &image, err) < 0)
-		return bh_err_result(err);
-	sandbox.spec = spec;
-	sandbox.extra_policy = rules;
-	sandbox.extra_origin = origin;
-	sandbox.has_no_ingress = sandbox.no_ingress = true;
-	sandbox.has_dies_with_caller = sandbox.dies_with_caller = true;
-	request.sandbox = &sandbox;
-	request.bundle = dir;
-	request.root_origin = image;
-	request.has_shell_statuses = request.shell_statuses = true;
-	return run_sandbox(call, &request, err);
+	return visit(&plan, asked->env, err);
 }
 
 static const struct cli_option do_options[] = {
 	CLI_STRING("workspace", 'w', struct do_args, workspace, "DIR",
 		   "the writable folder (default: the current directory)"),
+	CLI_STRING("name", 'n', struct do_args, name, "NAME",
+		   "keep the sandbox's home and installs under this name, or join it"),
+	CLI_STRING("image", 0, struct do_args, image, "IMAGE",
+		   "see this image instead of the host's programs"),
 	CLI_STRING("rootfs", 0, struct do_args, rootfs, "DIR",
 		   "see this root file system instead of the host's programs"),
+	CLI_STRING("user", 'u', struct do_args, user, "USER[:GROUP]",
+		   "run it as this user of the sandbox (default: you)"),
+	CLI_LIST("publish", 'p', struct do_args, publish, "[HOST_PORT:]PORT",
+		 "open one of its TCP ports on the host's loopback"),
+	CLI_STRING("disk", 0, struct do_args, disk, "SIZE", "the size of its disk (default: 16g)"),
 	ACCESS_OPTIONS(struct do_args),
 	CLI_STRING("timeout", 0, struct do_args, access.timeout, "DURATION",
 		   "end it after this long, such as 90s or 10m, with status 124"),
@@ -97,9 +158,8 @@ static const struct cli_option do_options[] = {
 
 const struct cli_command cmd_do = {
 	.name = "do",
-	.operands = "-- PROGRAM [ARGUMENT...]",
-	.summary = "run one command in a throwaway sandbox that reaches only what it is given",
-	.min_operands = 1,
+	.operands = "[-- PROGRAM [ARGUMENT...]]",
+	.summary = "run a command or a shell in a sandbox that reaches only what it is given",
 	.max_operands = CLI_ANY_NUMBER,
 	.options_first = true,
 	.options = do_options,

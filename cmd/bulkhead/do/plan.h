@@ -1,52 +1,99 @@
-/* What `bulkhead do` makes of its options: a policy, a root file system and a spec. */
+/* What `bulkhead do` makes of its options: a sandbox to visit, and a command to run in it. */
 #pragma once
 
 #include "access.h"
+#include "named/data.h"
+#include "named/visit.h"
 
 struct do_args {
 	struct access_args access;
-	const char *rootfs, *workspace;
+	const char *workspace, *rootfs, *image, *name, *user, *disk;
+	struct cli_list publish;
 };
 
-/* root.c */
-
-/* Gives us a mount namespace, and without privilege a user namespace in which we are root. */
-int do_unshare(struct bh_err *err);
-
-/*
- * Mounts at dir a root whose changes vanish with us: empty, or with image beneath it. *image_path
- * then says where image led, and the caller frees it.
- */
-int do_mount_root(const char *dir, const char *image, uint32_t memory_mib, char **image_path,
-		  struct bh_err *err);
-
-/* Where it put that root. The caller frees it. */
-char *do_root_path(const char *dir);
-
-/* Gives an empty root its folders, its links into /usr, and the files of /etc that are its own. */
-int do_furnish_root(const char *dir, uid_t uid, gid_t gid, struct bh_err *err);
-
-/* Gives either kind of root the sandbox's resolv.conf and hosts. */
-int do_write_names(const char *dir, struct bh_err *err);
-
-/* bundle.c */
-
-/* Where the host keeps its programs. NULL ends the list. */
-extern const char *const do_program_dirs[];
-
-/* The workspace's real path. The caller frees it. */
-int do_workspace(const struct do_args *args, char **out, struct bh_err *err);
-
-#define DO_HOME "/home/sandbox"
-#define DO_HOSTNAME "sandbox"
-
-struct do_plan {
-	const struct do_args *args;
-	char **command;
-	const char *workspace;
-	const char *dir; /* as given to do_mount_root */
+struct do_user {
+	char *name, *group, *shell;
+	char *home; /* has the path of the host's, and is on the sandbox's disk */
 	uid_t uid;
 	gid_t gid;
 };
 
-int do_spec(const struct do_plan *plan, Oci__Spec **out, struct bh_err *err);
+struct do_plan {
+	const struct globals *globals;
+	struct do_args *args;
+	char **command; /* ends with NULL; without a word it is a shell */
+	struct data data;
+	char *workspace;   /* a real path, which is mounted for writing after the steps' prepare */
+	char *working_dir; /* a real path within that */
+	struct do_user user;
+	bool host_programs; /* there is neither --image nor --rootfs */
+	bool terminal;	    /* the command gets one */
+	uint64_t timeout_ms;
+	Store__Sandbox *sandbox;
+	struct named_visit visit;
+};
+
+/* A part of what `do` does around the command. Each function is optional. */
+struct do_step {
+	/* May change the arguments and the command, which are all that is set so far. */
+	int (*options)(struct do_plan *plan, struct bh_err *err);
+	/* Adds to the sandbox's description, and changes nothing on the host. */
+	int (*prepare)(struct do_plan *plan, struct bh_err *err);
+	/* Runs with the sandbox locked. With visit.first, the description may still change. */
+	int (*before)(struct do_plan *plan, struct bh_err *err);
+	/* Runs once the sandbox does, before the command. */
+	int (*started)(struct do_plan *plan, struct bh_err *err);
+	/* Runs in reverse order, unless before failed. With visit.last, the VM has ended. */
+	int (*after)(struct do_plan *plan, struct bh_err *err);
+};
+
+/* plan.c */
+
+/* Fills in what the options say. */
+int do_plan_begin(struct do_plan *plan, struct bh_err *err);
+
+/* Adds the workspace and each --mount, once the steps have prepared. */
+int do_plan_add_mounts(struct do_plan *plan, struct bh_err *err);
+
+/* Suits bh_auto. */
+void do_plan_free(struct do_plan *plan);
+
+/* Shares a file or folder of the host, live. source has no symlink in it. */
+void do_add_mount(struct do_plan *plan, const char *source, const char *destination, bool writable);
+
+/* A sandbox with a name stores these for `sandbox exec`, so they must hold no secret. */
+void do_set_variable(struct do_plan *plan, const char *name, const char *value);
+const char *do_variable(const struct do_plan *plan, const char *name);
+
+/* files.c. What lies in the home is the user's, and so are its parents there. */
+
+/* Shows a file or folder among the host's programs. The sandbox's changes to it go to its disk. */
+void do_add_host_files(struct do_plan *plan, const char *path);
+
+/* Shows a file or folder within those as empty, if it exists. */
+void do_mask_host_file(struct do_plan *plan, const char *path);
+
+enum do_file_flags {
+	DO_FILE_IF_MISSING = 1 << 0, /* what the sandbox has there from an earlier run stays */
+};
+
+/* Each puts something on the disk at every start. A symlink replaces only another symlink. */
+void do_add_file(struct do_plan *plan, const char *path, const char *text, mode_t mode,
+		 unsigned flags);
+void do_add_symlink(struct do_plan *plan, const char *path, const char *target);
+void do_add_folder(struct do_plan *plan, const char *path, mode_t mode);
+
+/* Makes line the first of a table such as /etc/passwd, in place of any with the same name. */
+void do_add_account(struct do_plan *plan, const char *path, const char *line);
+
+/* Gives the folders above path their right owners. */
+void do_add_parents(struct do_plan *plan, const char *path);
+
+/* The steps, each in the file of its name. */
+
+extern const struct do_step do_user_step, do_root_step;
+
+/* user.c */
+
+/* Sets plan->user, from the caller and the workspace. */
+int do_choose_user(struct do_plan *plan, struct bh_err *err);

@@ -10,17 +10,21 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
+#include "access.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/message.h"
 #include "base/thread.h"
+#include "oci/edit.h"
 #include "protocol/stream.h"
 #include "sandbox/process.h"
 #include "terminal.h"
 
 #define COPY_SIZE (64 * BH_KIB)
 #define SIGNAL_TIMEOUT_MS 10000
+#define OUTPUT_POLL_US 1000
 #define LATE_OUTPUT_MS \
 	2000 /* for output after a timeout, which must end us whatever the guest does */
 
@@ -35,7 +39,7 @@ static struct {
 	const struct named_link *link;
 	struct supervised process;
 	struct terminal terminal;
-	bool has_terminal;
+	bool has_terminal, suspendable;
 	bool is_again;	  /* the command had another client before */
 	bool needs_bytes; /* its input was left open, and an empty one cannot stand for the rest */
 	struct flow flows[3];
@@ -43,10 +47,37 @@ static struct {
 	int changed_fd; /* an eventfd */
 	atomic_int open_outputs;
 	atomic_bool exited;
+	atomic_bool suspended; /* by Ctrl-Z, and we are yet to follow */
 	int status;
 	struct bh_err failure; /* if that is negative */
 	Agent__OutputOffsets *output;
 } session;
+
+bool attach_wants_terminal(void)
+{
+	return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
+}
+
+bool attach_outputs_are_one_file(void)
+{
+	struct stat out, errors;
+
+	return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+	       out.st_dev == errors.st_dev && out.st_ino == errors.st_ino;
+}
+
+int attach_gather_environment(const struct cli_list *asked, bool with_terminal,
+			      Store__Defaults *out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *term = bh_format("TERM=%s", getenv("TERM") ?: "xterm");
+
+	if (with_terminal)
+		oci_put_variable(&out->env, &out->n_env, term);
+	if (access_add_variables(asked, &out->env, &out->n_env, err) < 0)
+		return bh_err_result(err);
+	bh_strings_add(&out->env, &out->n_env, NULL);
+	return 0;
+}
 
 static int send_signal(int signal, bool to_group)
 {
@@ -83,8 +114,8 @@ static void copy_flow(struct flow *flow)
 	while (!flow->write_error && (got = bh_read_some(flow->from_fd, bytes, COPY_SIZE)) > 0) {
 		size_t skipped = report_dropped(flow, bytes, got);
 
-		flow->bytes += got;
 		flow->write_error = -bh_write_all(flow->to_fd, bytes + skipped, got - skipped);
+		flow->bytes += got;
 	}
 	if (got < 0 && flow->bytes > 0 && !session.has_terminal) /* nohup's stdin fails at once */
 		flow->read_error = (int)-got;
@@ -128,6 +159,23 @@ static void *await_exit(void *unused)
 	return NULL;
 }
 
+/* What the program wrote as it stopped, such as a reset of the screen, comes before the prompt. */
+static void *await_suspensions(void *unused)
+{
+	struct bh_err ignored;
+	uint64_t bytes;
+
+	while (named_await_suspension(session.link, &session.process, &bytes, &ignored) == 0) {
+		int64_t deadline_ms = bh_deadline_ms(LATE_OUTPUT_MS);
+
+		while (session.flows[STDOUT_FILENO].bytes < bytes && bh_left_ms(deadline_ms) > 0)
+			usleep(OUTPUT_POLL_US);
+		session.suspended = true;
+		eventfd_write(session.changed_fd, 1);
+	}
+	return NULL;
+}
+
 static int start_threads(int input_fd, struct bh_err *err)
 {
 	const struct bh_fds *streams = &session.process.streams;
@@ -143,6 +191,8 @@ static int start_threads(int input_fd, struct bh_err *err)
 				    err) < 0)
 			return bh_err_result(err);
 	}
+	if (session.suspendable && bh_thread_start(NULL, await_suspensions, NULL, err) < 0)
+		return bh_err_result(err);
 	return bh_thread_start(NULL, await_exit, NULL, err);
 }
 
@@ -186,6 +236,12 @@ static void take_signal(int signal)
 	pthread_sigmask(SIG_BLOCK, &set, NULL);
 }
 
+static void suspend(void)
+{
+	take_signal(SIGTSTP);
+	send_signal(SIGCONT, true); /* with no shell to continue us, we never stopped */
+}
+
 /* What our terminal sends reaches the command's whole group, as it would outside. */
 static void pass_on(const struct signalfd_siginfo *info)
 {
@@ -198,8 +254,7 @@ static void pass_on(const struct signalfd_siginfo *info)
 		send_signal(SIGCONT, true);
 	} else if (signal == SIGTSTP) {
 		send_signal(SIGSTOP, true);
-		take_signal(signal);
-		send_signal(SIGCONT, true); /* with no shell to continue us, we never stopped */
+		suspend();
 	} else if (send_signal(signal, info->ssi_code == SI_KERNEL) < 0) {
 		take_signal(signal);
 	}
@@ -242,8 +297,10 @@ static void relay(bool has_timeout)
 			continue;
 		if (watched[0].revents)
 			eventfd_read(session.changed_fd, &(eventfd_t){ 0 });
-		if (watched[1].revents &&
-		    read(session.signal_fd, &info, sizeof(info)) == sizeof(info))
+		if (atomic_exchange(&session.suspended, false))
+			suspend();
+		else if (watched[1].revents &&
+			 read(session.signal_fd, &info, sizeof(info)) == sizeof(info))
 			pass_on(&info);
 		else
 			terminal_relay(&session.terminal, &watched[2]);
@@ -310,6 +367,7 @@ static int run_session(int input_fd, bool has_timeout, struct bh_err *err)
 		return bh_err_result(err);
 	relay(has_timeout);
 	terminal_release(&session.terminal);
+	bh_closep(&session.process.lease_fd);
 	return conclude(err);
 }
 
@@ -321,6 +379,7 @@ int attach_run(const struct named_link *link, struct named_command command, bool
 
 	measure_terminal(&size);
 	command.terminal = with_terminal ? &size : NULL;
+	session.suspendable = command.suspendable && with_terminal;
 	if (input_fd < 0 || named_exec(link, &command, &session.process, err) < 0)
 		return bh_err_result(err);
 	return run_session(input_fd, command.timeout_ms > 0, err);

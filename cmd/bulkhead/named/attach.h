@@ -1,7 +1,19 @@
 /* Connects a command in a named sandbox to our stdio, our terminal and our signals. */
 #pragma once
 
+#include "cli.h"
 #include "named/exec.h"
+
+/* A terminal merges the two outputs, so with a redirection each stream goes by itself. */
+bool attach_wants_terminal(void);
+
+/* Says whether our two outputs are one, so that the command's must keep their order. */
+bool attach_outputs_are_one_file(void);
+
+/* Gathers the values of --env, and TERM with a terminal. out->env ends with a NULL that it counts.
+ */
+int attach_gather_environment(const struct cli_list *asked, bool with_terminal,
+			      Store__Defaults *out, struct bh_err *err);
 
 /* Runs the command until it has exited and its output is written. Returns its status. */
 int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,

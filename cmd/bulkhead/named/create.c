@@ -2,8 +2,6 @@
 #include "access.h"
 #include "base/alloc.h"
 #include "named/sandbox.h"
-#include "net/publication.h"
-#include "units.h"
 
 struct create_args {
 	struct access_args access;
@@ -32,7 +30,6 @@ static int add_label(Store__Sandbox *sandbox, const char *text, struct bh_err *e
 static int describe(const struct create_args *args, Store__Sandbox *sandbox, struct bh_err *err)
 {
 	const struct cli_list *mounts = &args->access.mounts;
-	struct net_publication parsed;
 
 	if (access_policy(&args->access, &sandbox->policy, &sandbox->policy_origin, err) < 0)
 		return bh_err_result(err);
@@ -43,24 +40,7 @@ static int describe(const struct create_args *args, Store__Sandbox *sandbox, str
 	for (size_t i = 0; i < args->labels.count; i++)
 		if (add_label(sandbox, args->labels.items[i], err) < 0)
 			return bh_err_result(err);
-	for (size_t i = 0; i < args->publish.count; i++) {
-		if (net_publication_parse(args->publish.items[i], &parsed, err) < 0)
-			return bh_wrap(err, "--publish");
-		bh_strings_add(&sandbox->publish, &sandbox->n_publish, args->publish.items[i]);
-	}
-	return 0;
-}
-
-static int parse_disk(const char *text, uint64_t *out, struct bh_err *err)
-{
-	int64_t bytes = 0;
-
-	if (text && units_parse_size(text, &bytes, err) < 0)
-		return bh_wrap(err, "--disk");
-	if (text && bytes <= 0)
-		return bh_refuse(err, EINVAL, "--disk: %s is out of range", text);
-	*out = bytes;
-	return 0;
+	return access_add_ports(&args->publish, &sandbox->publish, &sandbox->n_publish, err);
 }
 
 static int create_run(const struct cli_call *call, struct bh_err *err)
@@ -80,7 +60,7 @@ static int create_run(const struct cli_call *call, struct bh_err *err)
 	overrides->user = bh_strdup(args->user);
 	overrides->working_dir = bh_strdup(args->workdir);
 	if (describe(args, sandbox, err) < 0 ||
-	    parse_disk(args->disk, &config.disk_bytes, err) < 0 ||
+	    access_parse_disk(args->disk, &config.disk_bytes, err) < 0 ||
 	    access_add_variables(&args->access.env, &overrides->env, &overrides->n_env, err) < 0 ||
 	    data_open(call->globals, &data, err) < 0)
 		return bh_err_result(err);

@@ -1,12 +1,8 @@
 /* bulkhead sandbox exec. */
-#include <sys/stat.h>
-
-#include "access.h"
-#include "base/alloc.h"
+#include "base/message.h"
 #include "named/attach.h"
 #include "named/notices.h"
 #include "named/sandbox.h"
-#include "oci/edit.h"
 #include "shell_status.h"
 #include "units.h"
 
@@ -16,38 +12,9 @@ struct exec_args {
 	struct cli_switch tty;
 };
 
-static char *const default_shell[] = { "/bin/sh", "-c",
-				       "command -v bash >/dev/null && exec bash; exec /bin/sh",
-				       NULL };
-
-/* A terminal merges the two outputs, so with a redirection each stream goes by itself. */
 static bool wants_terminal(const struct exec_args *args)
 {
-	if (args->tty.given)
-		return args->tty.on;
-	return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
-}
-
-static bool outputs_are_one_file(void)
-{
-	struct stat out, errors;
-
-	return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
-	       out.st_dev == errors.st_dev && out.st_ino == errors.st_ino;
-}
-
-/* *out ends with NULL, which it counts. */
-static int gather_environment(const struct exec_args *args, Store__Defaults *out,
-			      struct bh_err *err)
-{
-	bh_auto(bh_freep) char *term = bh_format("TERM=%s", getenv("TERM") ?: "xterm");
-
-	if (wants_terminal(args))
-		oci_put_variable(&out->env, &out->n_env, term);
-	if (access_add_variables(&args->env, &out->env, &out->n_env, err) < 0)
-		return bh_err_result(err);
-	bh_strings_add(&out->env, &out->n_env, NULL);
-	return 0;
+	return args->tty.given ? args->tty.on : attach_wants_terminal();
 }
 
 static int parse_timeout(const char *text, uint64_t *out, struct bh_err *err)
@@ -82,13 +49,13 @@ static int exec_run(const struct cli_call *call, struct bh_err *err)
 	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
 	bh_auto(data_close) struct data data = { 0 };
 	struct named_command command = {
-		.args = call->operands[1] ? call->operands + 1 : default_shell,
+		.args = call->operands[1] ? call->operands + 1 : named_shell,
 		.user = args->user,
 		.working_dir = args->workdir,
-		.joined_output = outputs_are_one_file(),
+		.joined_output = attach_outputs_are_one_file(),
 	};
 
-	if (gather_environment(args, asked, err) < 0 ||
+	if (attach_gather_environment(&args->env, wants_terminal(args), asked, err) < 0 ||
 	    parse_timeout(args->timeout, &command.timeout_ms, err) < 0 ||
 	    data_open(call->globals, &data, err) < 0 ||
 	    named_connect(&data.host, call->operands[0], &link, err) < 0)

@@ -30,9 +30,14 @@ struct fs_fd_path fs_fd_path(int fd)
 	return path;
 }
 
+/* A guest's overlay opens every file with O_NOATIME, which the host allows only to its owner. */
 int fs_reopen(int fd, int flags)
 {
-	return fs_result(openat(AT_FDCWD, fs_fd_path(fd).text, flags | O_CLOEXEC));
+	int opened = openat(AT_FDCWD, fs_fd_path(fd).text, flags | O_CLOEXEC);
+
+	if (opened < 0 && errno == EPERM && (flags & O_NOATIME))
+		opened = openat(AT_FDCWD, fs_fd_path(fd).text, (flags & ~O_NOATIME) | O_CLOEXEC);
+	return fs_result(opened);
 }
 
 int fs_stat(int dir_fd, const char *name, struct statx *out)

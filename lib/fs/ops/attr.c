@@ -46,11 +46,10 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 		.ctimensec = stat->stx_ctime.tv_nsec,
 		.mode = stat->stx_mode,
 		.nlink = stat->stx_nlink,
-		.uid = stat->stx_uid,
-		.gid = stat->stx_gid,
 		.rdev = (minor & 0xff) | major << 8 | (minor & ~0xffu) << 12,
 		.blksize = stat->stx_blksize,
 	};
+	fs_owners_show(&server->owners, node, stat, &out->attr);
 	/* tar and others take a file with no blocks for one hole, and do not read it. */
 	if (!stat->stx_blocks && stat->stx_size && fs_mapped_may_be_dirty(node))
 		out->attr.blocks = FS_PAGE_SIZE / S_BLKSIZE;
@@ -78,12 +77,15 @@ int fs_op_getattr(struct fs_server *server, struct fs_request *request)
 	return fs_acl_check_search(&server->nodes, request) ?: reply_attr(server, request, &stat);
 }
 
-static int set_owner(int fd, const struct fuse_setattr_in *in)
+static int set_owner(struct fs_server *server, const struct fs_request *request, int fd)
 {
+	const struct fuse_setattr_in *in = request->args;
+
 	if (!(in->valid & (FATTR_UID | FATTR_GID)))
 		return 0;
-	return fs_result(fchownat(fd, "", in->valid & FATTR_UID ? in->uid : (uid_t)-1,
-				  in->valid & FATTR_GID ? in->gid : (gid_t)-1, AT_EMPTY_PATH));
+	return fs_owners_change(&server->owners, request, fd,
+				in->valid & FATTR_UID ? in->uid : (uid_t)-1,
+				in->valid & FATTR_GID ? in->gid : (gid_t)-1);
 }
 
 static int set_mode(const struct fs_node *node, const struct fs_fd *fd,
@@ -158,7 +160,7 @@ static int set_all(struct fs_server *server, struct fs_request *request, const s
 		return clear_setid(fd->fd, request->header.uid);
 	if (in->valid & FATTR_SIZE)
 		fs_write_back_prepare_edge(&server->write_backs, request, in->size);
-	result = set_owner(fd->fd, in) ?: set_mode(request->node, fd, in);
+	result = set_owner(server, request, fd->fd) ?: set_mode(request->node, fd, in);
 	if (result == 0)
 		result = set_size(request->node, fd->fd, in);
 	if (result == 0 && in->valid & FATTR_SIZE)

@@ -153,8 +153,9 @@ static int run_op(struct fs_server *server, struct fs_request *request, const st
 	request->node = fs_node_find(&server->nodes, header->nodeid);
 	phase = fs_inotify_request_begins(&server->watches.inotify);
 	fs_unlock(&server->core);
+	fs_owners_translate(&server->owners, &request->header);
 	if (!(op->flags & AS_ANYONE))
-		fs_act_as(header->uid, header->gid);
+		fs_owners_act_for(&server->owners, header);
 	override = fs_synthetic_handler(request) ?: fs_replay_handler(server, request);
 	if (override)
 		result = override(server, request);

@@ -30,6 +30,7 @@ static int reply_made(struct fs_server *server, struct fs_request *request,
 
 	if (result != 0)
 		return result;
+	fs_owners_note_new(&server->owners, request, place->fd->fd, place->name, &out.attr);
 	fs_propagate_name(&server->watches, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place->dir,
 			  place->name, NULL, NULL);
 	return fs_reply(request, &out, sizeof(out));
@@ -119,6 +120,8 @@ static int reply_created(struct fs_server *server, struct fs_request *request,
 		result = fs_request_other(server, request, entry.nodeid);
 	if (result != 0)
 		return result;
+	if (!stat)
+		fs_owners_note_new(&server->owners, request, fd, "", &entry.attr);
 	fs_reply(request, &entry, sizeof(entry));
 	return fs_reply_opened(server, request, request->other, bh_take_fd(&fd), in->flags, stat);
 }

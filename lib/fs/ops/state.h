@@ -9,6 +9,7 @@
 #include "fs/mappings/writeback.h"
 #include "fs/nodes/inode_number.h"
 #include "fs/protect/protect.h"
+#include "fs/request/owners.h"
 
 /*
  * What the handlers keep for themselves. The server's lock guards the fields that are not atomic.
@@ -29,6 +30,7 @@ struct fs_server {
 	struct fs_inode_numbers inode_numbers;
 	struct fs_handles handles;
 	struct fs_notices notices;
+	struct fs_owners owners;
 	struct fs_protection protection;
 	struct fs_recorder recorder;
 	struct fs_mappings mappings;

@@ -227,6 +227,11 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err)
 	return serve(vm, __func__, err);
 }
 
+int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err)
+{
+	return serve(vm, __func__, err);
+}
+
 int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err)
 {
 	return serve(vm, __func__, err);
