@@ -78,6 +78,19 @@ static void choose_name(struct permit *permit)
 		permit->name[0] = '\0';
 }
 
+/*
+ * A connection to localhost comes here if nothing in the guest listens. Unless a rule asks for the
+ * host's loopback, the program wanted its own server, and opening the host's would be bad advice.
+ */
+static bool is_closed_port(const struct net_endpoint *to, const struct policy_reason *why)
+{
+	struct policy_address address = policy_address_from(AF_INET6, &to->address);
+	struct net_endpoint reached =
+		net_endpoint_make(AF_INET6, policy_address_reached(&address).bytes, to->port);
+
+	return why->by_default && net_endpoint_is_loopback(&reached);
+}
+
 bool decide_connection(const struct net_endpoint *to, struct permit *out)
 {
 	struct policy_reason why;
@@ -88,7 +101,11 @@ bool decide_connection(const struct net_endpoint *to, struct permit *out)
 	out->by_address = may_connect(NULL, out, &why);
 	choose_name(out);
 	allowed = may_connect(out->name, out, &why);
-	report(GATE__EVENT__KIND__CONNECT, allowed, to, out->name, why.text);
+	if (is_closed_port(to, &why))
+		report(GATE__EVENT__KIND__CLOSED_PORT, false, to, NULL,
+		       "nothing in the sandbox listens on this port");
+	else
+		report(GATE__EVENT__KIND__CONNECT, allowed, to, out->name, why.text);
 	return allowed;
 }
 

@@ -22,7 +22,8 @@
 #define TEXT_SIZE_MAX 1024
 #define ARGS_MAX 64
 #define REMEMBERED 128
-#define NOTICES_MAX 50
+#define NOTICES_MAX 50 /* between two execs */
+#define NOTICES_TOTAL_MAX 2000
 #define LOSS_TEXT "the audit log is losing events: %s"
 
 static const char *const kind_names[AUDIT_KINDS] = {
@@ -58,7 +59,7 @@ struct audit {
 	uint64_t violation_count;
 	Supervisor__V1__Violation *violations[REMEMBERED]; /* by number, modulo that */
 	char *notices[NOTICES_MAX];
-	size_t notice_count;
+	size_t notice_count, notice_total;
 };
 
 static void redact_secret(char *text, const char *secret)
@@ -299,8 +300,8 @@ static char *word_notice(const Supervisor__V1__Violation *v)
 	return notice;
 }
 
-/* Returns the notice for a violation, or NULL if the user has had it already. The audit owns it. */
-static const char *fresh_notice(struct audit *audit, const Supervisor__V1__Violation *violation)
+/* Returns the notice for a violation, or NULL if the user has had it already. */
+static char *fresh_notice(struct audit *audit, const Supervisor__V1__Violation *violation)
 {
 	bh_auto(bh_freep) char *notice = NULL;
 
@@ -312,20 +313,32 @@ static const char *fresh_notice(struct audit *audit, const Supervisor__V1__Viola
 	for (size_t i = 0; i < audit->notice_count; i++)
 		if (bh_streq(audit->notices[i], notice))
 			return NULL;
-	audit->notices[audit->notice_count] = bh_take(&notice);
-	return audit->notices[audit->notice_count++];
+	audit->notices[audit->notice_count++] = bh_strdup(notice);
+	audit->notice_total++;
+	return bh_take(&notice);
+}
+
+static void forget_notices(struct audit *audit)
+{
+	while (audit->notice_count > 0)
+		free(audit->notices[--audit->notice_count]);
 }
 
 void audit_record(struct audit *audit, const struct audit_event *event)
 {
-	const char *notice = NULL;
+	bh_auto(bh_freep) char *notice = NULL;
 
 	if (!audit)
 		return;
 	pthread_mutex_lock(&audit->lock);
 	log_event(audit, event);
-	if (event->kind >= AUDIT_CONNECT_REFUSED)
-		notice = fresh_notice(audit, remember(audit, event));
+	if (event->kind == AUDIT_EXEC && audit->notice_total < NOTICES_TOTAL_MAX)
+		forget_notices(audit);
+	if (event->kind >= AUDIT_CONNECT_REFUSED) {
+		const Supervisor__V1__Violation *violation = remember(audit, event);
+
+		notice = event->quiet ? NULL : fresh_notice(audit, violation);
+	}
 	pthread_mutex_unlock(&audit->lock);
 	if (notice) /* a terminal may be raw */
 		dprintf(audit->notice_fd, "bulkhead: %s%s\n", notice,
@@ -424,8 +437,7 @@ void audit_close(struct audit *audit)
 	write_arrears(audit, ROOM_WAIT_MS);
 	for (size_t i = 0; i < REMEMBERED; i++)
 		bh_message_free(audit->violations[i]);
-	for (size_t i = 0; i < audit->notice_count; i++)
-		free(audit->notices[i]);
+	forget_notices(audit);
 	for (size_t i = 0; i < audit->sink_count; i++) {
 		bh_buf_free(&audit->sinks[i].unwritten);
 		close(audit->sinks[i].fd);

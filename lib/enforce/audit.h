@@ -35,13 +35,15 @@ struct audit_event {
 	int status;	  /* of an exit */
 	const char *host, *address, *path, *reason;
 	uint16_t port;
+	bool quiet; /* a violation that a person need not hear of */
 };
 
 struct audit;
 
 /*
  * Opens the file that each of the policy's layers names. The policy must outlive the audit. A
- * person is told of each new violation on notice_fd, which may be -1 and stays the caller's.
+ * person is told of each violation on notice_fd, which may be -1 and stays the caller's. One that
+ * recurs is told again only after an exec, since that command's user has not heard of it.
  */
 int audit_open(const struct policy *policy, const char *sandbox_id, int notice_fd,
 	       struct audit **out, struct bh_err *err);

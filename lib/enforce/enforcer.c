@@ -262,6 +262,7 @@ void enforcer_note_decision(const struct enforcer *enforcer, const Gate__Event *
 		.address = decision->address,
 		.port = (uint16_t)decision->port,
 		.reason = decision->reason,
+		.quiet = decision->kind == GATE__EVENT__KIND__CLOSED_PORT,
 	};
 
 	if (decision->allowed && decision->kind != GATE__EVENT__KIND__CONNECT)

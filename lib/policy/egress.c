@@ -17,6 +17,7 @@ static bh_printf(3) bool answer(struct policy_reason *why, bool allowed, const c
 {
 	va_list args;
 
+	why->by_default = false;
 	va_start(args, format);
 	vsnprintf(why->text, sizeof(why->text), format, args);
 	va_end(args);
@@ -103,6 +104,16 @@ static bool advise(struct policy_reason *why, const Policy__Layer *layer, const 
 		      or_private ? ", or set \"allow_private\"," : "", layer->origin);
 }
 
+static bool advise_by_default(struct policy_reason *why, const Policy__Layer *layer,
+			      const struct question *q)
+{
+	char rule[POLICY_RULE_TEXT_SIZE];
+
+	advise(why, layer, "no rule allows it", suggest(q, q->name != NULL, rule), false);
+	why->by_default = true;
+	return false;
+}
+
 static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 			 const struct question *q, struct policy_reason *why)
 {
@@ -119,8 +130,7 @@ static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 			named = &allow->items[i];
 	}
 	if (!named)
-		return advise(why, layer, "no rule allows it", suggest(q, q->name != NULL, rule),
-			      false);
+		return advise_by_default(why, layer, q);
 	if (q->unresolved && named->kind == POLICY_RULE_ANY && !allow_private)
 		return advise(why, layer,
 			      "only the proxy can resolve it, so its address may be private",
@@ -129,10 +139,12 @@ static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 		scope = policy_address_scope(q->address, &block_bits);
 	if (scope == POLICY_PUBLIC || (scope == POLICY_PRIVATE && allow_private))
 		return by_rule(why, true, named, layer);
-	return advise(why, layer,
-		      scope == POLICY_PRIVATE ? "it resolves to a private or loopback address"
-					      : "it resolves to a link-local or metadata address",
-		      suggest(q, false, rule), scope == POLICY_PRIVATE);
+	advise(why, layer,
+	       scope == POLICY_PRIVATE ? "it resolves to a private or loopback address"
+				       : "it resolves to a link-local or metadata address",
+	       suggest(q, false, rule), scope == POLICY_PRIVATE);
+	why->by_default = named->kind == POLICY_RULE_ANY;
+	return false;
 }
 
 static bool decide(const struct policy *policy, const struct question *q, struct policy_reason *why)

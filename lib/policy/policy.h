@@ -38,6 +38,7 @@ bool policy_gates(const struct policy *policy);
 /* The rule that allowed something; or what refused it, and the rule that would allow it. */
 struct policy_reason {
 	char text[512];
+	bool by_default; /* it was refused only because no rule names it, which "*" does not */
 };
 
 /* Whether a name may be looked up outside. Letter case and a final dot do not matter. */

@@ -93,6 +93,7 @@ sandbox() {
 		--allow inner.test --allow 192.0.2.2:80 <<-'END'
 			get http://192.0.2.1/
 			get http://192.0.2.2/
+			get http://localhost:3000/ http://0.0.0.0:3000/
 			get http://secret.other.test/
 			get http://inner.test/
 			RES_OPTIONS=use-vc get http://good.test/
@@ -102,10 +103,12 @@ sandbox() {
 			get http://a.wild.test/
 			get http://good.test/ --next -H 'Host: other.test' http://good.test/
 		END
-	assert_lines "$(head -n -1 <<<"$output")" 'curl 7' hello 'curl 6' 'curl 7' hello 'curl 7' 'curl 35' 'curl 35' hello hello
+	assert_lines "$(head -n -1 <<<"$output")" 'curl 7' hello 'curl 7' 'curl 6' 'curl 7' hello 'curl 7' 'curl 35' 'curl 35' hello hello
 	assert_contains "${lines[-1]}" '--allow other.test'
 	assert_contains "$(<../stderr)" '--allow secret.other.test'
 	assert_contains "$(<../stderr)" '--allow-private'
+	assert_lacks "$(<../stderr)" 3000
+	assert_contains "$(<../audit)" '"port":3000,"reason":"nothing in the sandbox listens on this port"'
 	assert_lines "$(sort -u "$SCRATCH/dns.log")" a.wild.test good.test inner.test
 	assert_lacks "$(cat "$SCRATCH"/http{,s}.log)" other.test
 }

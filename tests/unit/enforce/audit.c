@@ -143,6 +143,23 @@ static void a_flood_is_counted_by_the_sandboxs_end(void **state)
 	assert_int_equal(counted, 20000);
 }
 
+static void each_command_hears_of_a_refusal_once_and_of_a_quiet_one_never(void **state)
+{
+	const struct audit_event refusal = { AUDIT_LOOKUP_REFUSED, .host = "b.test" };
+	struct bench *bench = *state;
+
+	for (int i = 0; i < 4; i++) {
+		if (i % 2 == 0)
+			audit_record(bench->audit, &(struct audit_event){ AUDIT_EXEC });
+		audit_record(bench->audit, &refusal);
+	}
+	audit_record(bench->audit,
+		     &(struct audit_event){ AUDIT_CONNECT_REFUSED, .port = 3000, .quiet = true });
+	assert_contains(finish(bench), "\"port\":3000");
+	assert_int_equal(occurrences(bh_buf_text(&bench->notices), "b.test"), 2);
+	assert_int_equal(occurrences(bh_buf_text(&bench->notices), "\n"), 2);
+}
+
 static void drain(int fd, struct bh_buf *out)
 {
 	for (ssize_t size; (size = read(fd, bh_buf_reserve(out, BH_KIB), BH_KIB)) > 0;)
@@ -193,6 +210,9 @@ int main(void)
 						open_bench, close_bench),
 		cmocka_unit_test_setup_teardown(a_flood_is_counted_by_the_sandboxs_end, open_bench,
 						close_bench),
+		cmocka_unit_test_setup_teardown(
+			each_command_hears_of_a_refusal_once_and_of_a_quiet_one_never, open_bench,
+			close_bench),
 		cmocka_unit_test_setup_teardown(
 			a_pipe_that_nobody_reads_holds_nothing_up_and_its_loss_is_counted,
 			open_bench, close_bench),

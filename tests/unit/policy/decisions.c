@@ -169,15 +169,11 @@ static void a_denied_path_rules_out_what_holds_it_and_what_it_holds(void **unuse
 	assert_false(policy_may_share(policy, "/gone/b", &why));
 }
 
-/* clang-format on */
-
 static void a_service_is_allowed_and_denied_with_its_host(void **unused)
 {
 	bh_auto(policy_freep) struct policy *policy = policy_new();
 
-	LAYER(policy, INSTALLED, "p", "allow"
-	      : [ "a.test:1", "*.b.test", "c.test" ], "deny"
-	      : [ "*.c.test", "x.b.test" ]);
+	LAYER(policy, INSTALLED, "p", "allow": ["a.test:1", "*.b.test", "c.test"], "deny": ["*.c.test", "x.b.test"]);
 	assert_true(policy_may_look_up_service(policy, "_ldap._tcp.a.test", "a.test", &why));
 	assert_true(policy_may_look_up_service(policy, "_ldap._tcp.b.test", "b.test", &why));
 	assert_false(policy_may_look_up_service(policy, "_ldap._tcp.c.test", "c.test", &why));
@@ -189,9 +185,7 @@ static void a_name_without_an_address_passes_no_rule_about_addresses(void **unus
 {
 	bh_auto(policy_freep) struct policy *policy = policy_new();
 
-	LAYER(policy, COMMAND_LINE, "flags", "allow"
-	      : [ "*", "a.test" ], "deny"
-	      : [ "192.0.2.0/24:22", "a.test:25" ]);
+	LAYER(policy, COMMAND_LINE, "flags", "allow": ["*", "a.test"], "deny": ["192.0.2.0/24:22", "a.test:25"]);
 	assert_true(policy_may_connect_unresolved(policy, "a.test", 443, &why));
 	assert_false(policy_may_connect_unresolved(policy, "a.test", 25, &why));
 	assert_false(policy_may_connect_unresolved(policy, "", 443, &why));
@@ -200,6 +194,21 @@ static void a_name_without_an_address_passes_no_rule_about_addresses(void **unus
 	assert_false(policy_may_connect_unresolved(policy, "a.test", 22, &why));
 	assert_contains(why.text, "\"192.0.2.0/24:22\" of flags cannot be checked");
 }
+
+static void a_refusal_says_whether_any_rule_asked_for_the_destination(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+	struct policy_address loopback;
+
+	assert_true(policy_address_parse("127.0.0.1", &loopback));
+	LAYER(policy, COMMAND_LINE, "flags", "allow": ["*:3000", "localhost:5432"], "deny": ["127.0.0.1:22"]);
+	assert_true(!policy_may_connect(policy, NULL, &loopback, 80, &why) && why.by_default);
+	assert_true(!policy_may_connect(policy, "localhost", &loopback, 3000, &why) && why.by_default);
+	assert_false(policy_may_connect(policy, "localhost", &loopback, 5432, &why) || why.by_default);
+	assert_false(policy_may_connect(policy, "localhost", &loopback, 22, &why) || why.by_default);
+}
+
+/* clang-format on */
 
 int main(void)
 {
@@ -215,6 +224,7 @@ int main(void)
 		cmocka_unit_test(a_denied_path_rules_out_what_holds_it_and_what_it_holds),
 		cmocka_unit_test(a_service_is_allowed_and_denied_with_its_host),
 		cmocka_unit_test(a_name_without_an_address_passes_no_rule_about_addresses),
+		cmocka_unit_test(a_refusal_says_whether_any_rule_asked_for_the_destination),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
