@@ -66,6 +66,7 @@ struct cli_call {
 	void *args; /* the command's own structure, zeroed but for the options that were given */
 	char **operands; /* ends with NULL */
 	size_t operand_count;
+	char **words; /* all that follows the command's name; ends with NULL */
 };
 
 #define CLI_ANY_NUMBER SIZE_MAX

@@ -19,6 +19,7 @@
 	X(manual) \
 	X(pause) \
 	X(policy) \
+	X(profile) \
 	X(ps) \
 	X(restore) \
 	X(resume) \

@@ -160,8 +160,8 @@ static int run_command(const struct cli_command *command, const struct globals *
 	int status =
 		cli_parse(command->options, command->options_first ? 1 : command->command_operand,
 			  words, args, &parsed, &err);
-	const struct cli_call call = { globals, args, parsed.operands.items,
-				       parsed.operands.count };
+	const struct cli_call call = { globals, args, parsed.operands.items, parsed.operands.count,
+				       words };
 
 	if (status == 0 && parsed.help)
 		cli_print_command_help(stdout, command);

@@ -1,3 +1,5 @@
+subdir('view')
+
 commit_header = vcs_tag(
   command: ['git', 'describe', '--always'],
   fallback: 'unknown',
@@ -30,6 +32,7 @@ bulkhead = executable(
   'commands/list.c',
   'commands/pause.c',
   'commands/policy.c',
+  'commands/profile.c',
   'commands/ps.c',
   'commands/restore.c',
   'commands/resume.c',
@@ -44,7 +47,11 @@ bulkhead = executable(
   'do/do.c',
   'do/files.c',
   'do/plan.c',
+  'do/profile.c',
+  'do/profile_flags.c',
   'do/root.c',
+  'do/survey.c',
+  'do/tools.c',
   'do/user.c',
   'main.c',
   'manual.c',
@@ -67,7 +74,7 @@ bulkhead = executable(
   'terminal.c',
   'units.c',
   commit_header,
-  dependencies: [diff_dep, image_dep, libseccomp, named_dep, runc_dep, supervisor_dep],
+  dependencies: [diff_dep, image_dep, libseccomp, named_dep, profile_dep, runc_dep, supervisor_dep, view_dep],
   install: true,
 )
 

@@ -17,6 +17,8 @@
 static const struct do_step *const steps[] = {
 	&do_user_step,
 	&do_root_step,
+	&do_profile_step,
+	&do_tools_step,
 };
 
 static int make_plan(struct do_plan *plan, struct bh_err *err)
@@ -125,7 +127,8 @@ static int visit(struct do_plan *plan, char *const *env, struct bh_err *err)
 static int do_run(const struct cli_call *call, struct bh_err *err)
 {
 	bh_auto(do_plan_free) struct do_plan plan = { call->globals, (struct do_args *)call->args,
-						      call->operands, .visit = NAMED_VISIT_NONE };
+						      call->operands, call->words,
+						      .visit = NAMED_VISIT_NONE };
 	bh_auto(bh_message_freep) Store__Defaults *asked =
 		bh_message_new(&store__defaults__descriptor);
 
@@ -136,7 +139,9 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	return visit(&plan, asked->env, err);
 }
 
-static const struct cli_option do_options[] = {
+const struct cli_option do_options[] = {
+	CLI_LIST("profile", 0, struct do_args, profiles, "NAME",
+		 "start from saved flags: see bulkhead profile list"),
 	CLI_STRING("workspace", 'w', struct do_args, workspace, "DIR",
 		   "the writable folder (default: the current directory)"),
 	CLI_STRING("name", 'n', struct do_args, name, "NAME",

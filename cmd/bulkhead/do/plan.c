@@ -180,8 +180,10 @@ void do_plan_free(struct do_plan *plan)
 	named_visit_close(&plan->visit);
 	bh_message_free(plan->sandbox);
 	data_close(&plan->data);
+	profile_set_free(&plan->profiles);
 	free(plan->workspace);
 	free(plan->working_dir);
+	free(plan->git_dir);
 	free(plan->user.name);
 	free(plan->user.group);
 	free(plan->user.shell);

@@ -2,14 +2,17 @@
 #pragma once
 
 #include "access.h"
+#include "do/profile_flags.h"
 #include "named/data.h"
 #include "named/visit.h"
 
 struct do_args {
 	struct access_args access;
 	const char *workspace, *rootfs, *image, *name, *user, *disk;
-	struct cli_list publish;
+	struct cli_list publish, profiles;
 };
+
+extern const struct cli_option do_options[];
 
 struct do_user {
 	char *name, *group, *shell;
@@ -22,9 +25,12 @@ struct do_plan {
 	const struct globals *globals;
 	struct do_args *args;
 	char **command; /* ends with NULL; without a word it is a shell */
+	char **words;	/* that the arguments and the command were parsed from */
+	struct profile_set profiles;
 	struct data data;
 	char *workspace;   /* a real path, which is mounted for writing after the steps' prepare */
 	char *working_dir; /* a real path within that */
+	char *git_dir;	   /* its git folder if that lies outside it, also for writing; or NULL */
 	struct do_user user;
 	bool host_programs; /* there is neither --image nor --rootfs */
 	bool terminal;	    /* the command gets one */
@@ -91,7 +97,7 @@ void do_add_parents(struct do_plan *plan, const char *path);
 
 /* The steps, each in the file of its name. */
 
-extern const struct do_step do_user_step, do_root_step;
+extern const struct do_step do_user_step, do_root_step, do_profile_step, do_tools_step;
 
 /* user.c */
 

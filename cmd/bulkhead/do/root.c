@@ -1,5 +1,4 @@
 /* The system that the command sees: the host's programs, and the folders that any system has. */
-#include <glob.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -8,27 +7,8 @@
 static const char *const program_dirs[] = { "/usr",   "/bin",	"/sbin",  "/lib",
 					    "/lib32", "/lib64", "/libx32" };
 
-/* What programs under /usr need, and none of it says anything about a user. */
-static const char *const etc_globs[] = {
-	"/etc/alternatives",	"/etc/ca-certificates",
-	"/etc/crypto-policies", "/etc/debian_version",
-	"/etc/fonts",		"/etc/inputrc",
-	"/etc/java-*",		"/etc/ld.so.cache",
-	"/etc/locale.alias",	"/etc/localtime",
-	"/etc/magic",		"/etc/mime.types",
-	"/etc/os-release",	"/etc/perl",
-	"/etc/pki/ca-trust",	"/etc/pki/tls/certs",
-	"/etc/protocols",	"/etc/python3*",
-	"/etc/services",	"/etc/ssl/cert.pem",
-	"/etc/ssl/certs",	"/etc/ssl/openssl.cnf",
-	"/etc/terminfo",
-};
-
 /* With these, dpkg and apt know what the host has installed, and can add to it. */
-static const char *const package_files[] = {
-	"/etc/debconf.conf", "/etc/dpkg",    "/etc/ld.so.conf",
-	"/etc/ld.so.conf.d", "/var/lib/apt", "/var/lib/dpkg",
-};
+static const char *const package_files[] = { "/etc/debconf.conf", "/var/lib/apt", "/var/lib/dpkg" };
 static const char *const package_folders[] = { "/var/cache/apt", "/var/cache/debconf",
 					       "/var/log/apt" };
 
@@ -43,18 +23,6 @@ static void add_programs(struct do_plan *plan)
 		else if (errno == EINVAL)
 			do_add_host_files(plan, program_dirs[i]);
 	}
-}
-
-static void add_etc(struct do_plan *plan)
-{
-	glob_t paths = { 0 };
-
-	for (size_t i = 0; i < bh_countof(etc_globs); i++)
-		glob(etc_globs[i], i ? GLOB_APPEND : 0, NULL, &paths);
-	for (size_t i = 0; i < paths.gl_pathc; i++)
-		if (access(paths.gl_pathv[i], R_OK) == 0)
-			do_add_host_files(plan, paths.gl_pathv[i]);
-	globfree(&paths);
 }
 
 static void add_package_database(struct do_plan *plan)
@@ -76,7 +44,6 @@ static int prepare(struct do_plan *plan, struct bh_err *err)
 	if (!plan->host_programs)
 		return 0;
 	add_programs(plan);
-	add_etc(plan);
 	add_package_database(plan);
 	do_add_folder(plan, "/root", 0700);
 	do_add_folder(plan, "/run", 0755);

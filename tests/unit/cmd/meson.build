@@ -1,3 +1,9 @@
 unit_tests += [
   ['check-advice', files('advice.c', '../../../cmd/bulkhead/check/x86/advice.c'), base_dep],
 ]
+
+cli_includes = declare_dependency(include_directories: '../../../cmd/bulkhead')
+unit_tests += [
+  ['do-profile', files('profile.c', '../../../cmd/bulkhead/cli.c', '../../../cmd/bulkhead/do/profile_flags.c'), [cli_includes, profile_dep, runc_dep]],
+  ['do-view', files('view.c'), view_dep],
+]

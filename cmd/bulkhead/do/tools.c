@@ -1,0 +1,20 @@
+/* Gives the sandbox the user's tools, the files of /etc that programs need, and git's settings. */
+#include "do/survey.h"
+
+static int prepare(struct do_plan *plan, struct bh_err *err)
+{
+	bh_auto(do_survey_free) struct do_survey survey = { 0 };
+
+	if (do_survey_begin(plan, &survey, err) < 0)
+		return bh_err_result(err);
+	if (plan->host_programs) {
+		view_add_etc(&survey.view);
+		view_add_tools(&survey.view, do_variable(plan, "PATH"));
+	}
+	if (view_add_git(&survey.view, plan->working_dir, !plan->host_programs, err) < 0)
+		return bh_err_result(err);
+	do_survey_apply(&survey, plan);
+	return 0;
+}
+
+const struct do_step do_tools_step = { .prepare = prepare };
