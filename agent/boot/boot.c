@@ -44,6 +44,9 @@ static const struct {
 	{ "/proc/sys/kernel/modprobe", MODULES_HELPER, true },
 	/* Averaging the whole guest's pressure would wake it every two seconds, for ever. */
 	{ GUEST_CGROUP_ROOT "/cgroup.pressure", "0", true },
+	/* Gathering small pages into huge ones would make each fork copy memory that it shares. */
+	{ "/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs", "2147483647",
+	  true },
 	/* The kernel sizes most of these by the RAM that it boots with, which may grow later. */
 	{ "/proc/sys/kernel/threads-max", "4194304" },
 	{ "/proc/sys/vm/overcommit_memory", "1" },
