@@ -198,6 +198,7 @@ user_namespace() {
 	mkdir volume
 	# A tmpfs can be idmapped only since Linux 6.3.
 	mke2fs -q -t ext4 volume.img 4M
+	[[ -z ${BULKHEAD_LAB-} ]] || modprobe loop
 	mount -o loop volume.img volume
 	touch volume/old
 	chown 7:8 volume/old

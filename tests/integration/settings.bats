@@ -56,6 +56,7 @@ load lib/helpers
 	assert_contains "$output" steam
 }
 
+# bats test_tags=emulation-only
 @test "without KVM, only allow_emulation lets auto emulate, and a named engine never falls back" {
 	without_kvm() {
 		unshare --mount sh -c '[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; exec "$@"' - \
