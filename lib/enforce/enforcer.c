@@ -7,11 +7,13 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/message.h"
 #include "base/thread.h"
 #include "enforce/restrict.h"
 #include "oci/mount.h"
 #include "oci/spec.h"
 #include "policy/file.h"
+#include "protocol/held.h"
 
 struct enforcer {
 	const struct settings *settings;
@@ -23,6 +25,7 @@ struct enforcer {
 	pthread_mutex_t lock;
 	int refusals_fd; /* from the file server, once something is protected */
 	pthread_t listener;
+	struct bh_buf marks; /* holds the descriptors of mark_in_use */
 };
 
 void enforcer_free(struct enforcer *enforcer)
@@ -34,6 +37,9 @@ void enforcer_free(struct enforcer *enforcer)
 		pthread_join(enforcer->listener, NULL);
 		close(enforcer->refusals_fd);
 	}
+	for (size_t i = 0; i < enforcer->marks.size / sizeof(int); i++)
+		close(((int *)enforcer->marks.data)[i]);
+	bh_buf_free(&enforcer->marks);
 	audit_close(enforcer->audit);
 	policy_free(enforcer->policy);
 	free(enforcer->annotation);
@@ -193,17 +199,30 @@ static bool is_all_read_only(const Oci__Mount *mount)
 	       (options.recursive_set & MOUNT_ATTR_RDONLY);
 }
 
+/* Shows `bulkhead review` that changes may still be added to a folder. */
+static void mark_in_use(struct enforcer *enforcer, const char *folder)
+{
+	struct flock lock = { .l_type = F_RDLCK, .l_start = HELD_LOCK_OFFSET, .l_len = 1 };
+	bh_auto(bh_closep) int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	bh_guard(&enforcer->lock);
+
+	if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) == 0)
+		bh_buf_append(&enforcer->marks, &(int){ bh_take_fd(&fd) }, sizeof(fd));
+}
+
 static int protect(struct enforcer *enforcer, struct vm *vm, const Agent__Mount *mount,
 		   const char *folder, struct bh_err *err)
 {
-	bh_auto(restrict_patterns_free) struct restrict_patterns patterns =
-		restrict_patterns(enforcer->policy, folder, enforcer->settings->cache_dir);
+	bh_auto(bh_message_freep) Policy__Tree *tree =
+		restrict_tree(enforcer->policy, folder, !is_all_read_only(mount->spec),
+			      enforcer->settings->cache_dir);
 
-	if (patterns.count == 0)
+	if (tree->n_refused == 0 && !tree->held && !tree->hidden)
 		return 0;
-	if (start_listening(enforcer, vm, err) < 0 ||
-	    vm_protect(vm, mount->share_path, folder ?: "/", (const char *const *)patterns.items,
-		       patterns.count, err) < 0)
+	tree->top = bh_strdup(mount->share_path);
+	if (tree->held && folder)
+		mark_in_use(enforcer, folder);
+	if (start_listening(enforcer, vm, err) < 0 || vm_protect(vm, tree, err) < 0)
 		return bh_wrap(err, "protect the files in %s", mount->spec->destination);
 	return 0;
 }
@@ -214,7 +233,7 @@ int enforcer_protect(struct enforcer *enforcer, struct vm *vm, const struct tree
 	for (size_t i = 0; enforcer && i < tree->mount_count; i++) {
 		const Agent__Mount *mount = tree->mounts[i].message;
 
-		if (tree->mounts[i].host_folder && !is_all_read_only(mount->spec) &&
+		if (tree->mounts[i].host_folder &&
 		    protect(enforcer, vm, mount, tree->mounts[i].host_path, err) < 0)
 			return bh_err_result(err);
 	}

@@ -202,22 +202,19 @@ void restrict_resolver_files(Oci__Spec *spec)
 }
 
 /* Adds a pattern, and takes its text. One that is NULL or empty is dropped. */
-static void add_pattern(struct restrict_patterns *patterns, char *pattern)
+static void add_pattern(Policy__Tree *tree, char *pattern)
 {
-	if (!pattern || !*pattern) {
-		free(pattern);
-		return;
-	}
-	patterns->items = bh_realloc(patterns->items, patterns->count + 1, sizeof(char *));
-	patterns->items[patterns->count++] = pattern;
+	if (pattern && *pattern)
+		bh_strings_add(&tree->refused, &tree->n_refused, pattern);
+	free(pattern);
 }
 
 /* Protects what a path leads to, and each symlink on its way, where those lie in folder. */
-static void add_path(struct restrict_patterns *patterns, const char *path, const char *folder)
+static void add_path(Policy__Tree *tree, const char *path, const char *folder)
 {
 	bh_auto(bh_freep) char *rest = path && path[0] == '/' ? bh_strdup(path) : NULL;
 
-	add_pattern(patterns, bh_path_beneath(path, folder));
+	add_pattern(tree, bh_path_beneath(path, folder));
 	for (char *slash; rest && (slash = strrchr(rest, '/'));) {
 		struct stat found;
 		bool is_link = lstat(rest, &found) == 0 && S_ISLNK(found.st_mode);
@@ -226,33 +223,24 @@ static void add_path(struct restrict_patterns *patterns, const char *path, const
 		*slash = '\0';
 		parent = is_link ? bh_path_beneath(*rest ? rest : "/", folder) : NULL;
 		if (parent)
-			add_pattern(patterns,
+			add_pattern(tree,
 				    bh_format("%s%s%s", parent, *parent ? "/" : "", slash + 1));
 	}
 }
 
-struct restrict_patterns restrict_patterns(const struct policy *policy, const char *folder,
-					   const char *cache_dir)
+Policy__Tree *restrict_tree(const struct policy *policy, const char *folder, bool writable,
+			    const char *cache_dir)
 {
 	const Policy__Packed *contents = policy_contents(policy);
-	bh_auto(bh_freep) const char **listed = NULL;
-	size_t count = policy_protected(policy, &listed);
-	struct restrict_patterns patterns = { 0 };
+	Policy__Tree *tree = policy_tree(policy, folder, writable);
 
-	for (size_t i = 0; i < count; i++)
-		add_pattern(&patterns, bh_strdup(listed[i]));
+	if (!writable)
+		return tree;
 	for (size_t i = 0; i < contents->n_layers; i++) {
-		add_path(&patterns, contents->layers[i]->origin, folder);
-		add_path(&patterns, contents->layers[i]->file->audit, folder);
+		add_path(tree, contents->layers[i]->origin, folder);
+		add_path(tree, contents->layers[i]->file->audit, folder);
 	}
-	add_path(&patterns, cache_dir, folder);
-	add_path(&patterns, policy_private_folder(policy), folder);
-	return patterns;
-}
-
-void restrict_patterns_free(struct restrict_patterns *patterns)
-{
-	while (patterns->count > 0)
-		free(patterns->items[--patterns->count]);
-	free(bh_take(&patterns->items));
+	add_path(tree, cache_dir, folder);
+	add_path(tree, policy_private_folder(policy), folder);
+	return tree;
 }

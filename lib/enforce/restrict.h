@@ -34,17 +34,9 @@ int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, 
  */
 void restrict_resolver_files(Oci__Spec *spec);
 
-/* Strings that the list owns. */
-struct restrict_patterns {
-	char **items;
-	size_t count;
-};
-
 /*
- * Returns the patterns to protect in a shared folder of the host: the policy's, and whichever of
- * the policies, the audit logs and cache_dir lie in it, since a later sandbox depends on those.
- * folder is NULL for a file system that has no path on the host.
+ * Does what policy_tree does, and also protects whichever of the policies, the audit logs and
+ * cache_dir lie in the folder, since a later sandbox depends on those.
  */
-struct restrict_patterns restrict_patterns(const struct policy *policy, const char *folder,
-					   const char *cache_dir);
-void restrict_patterns_free(struct restrict_patterns *patterns);
+Policy__Tree *restrict_tree(const struct policy *policy, const char *folder, bool writable,
+			    const char *cache_dir);

@@ -19,6 +19,7 @@
 #include "fs/nodes/types.h"
 #include "fs/nodes/upcalls.h"
 #include "fs/ops/dispatch.h"
+#include "fs/ops/held.h"
 #include "fs/ops/listing.h"
 #include "fs/ops/open.h"
 #include "fs/ops/state.h"
@@ -63,6 +64,7 @@ static void init_parts(struct fs_server *server)
 
 	server->upcalls = (struct fs_upcalls){
 		.context = server,
+		.find_seen = fs_held_find,
 		.freeing_watched = detach_watch,
 		.opened_externally = note_external_open,
 		.encode_waiters = encode_waiters,
@@ -72,6 +74,9 @@ static void init_parts(struct fs_server *server)
 	fs_handles_init(&server->handles, &server->core, limit - limit / 4 - cached_max);
 	fs_notices_init(&server->notices, &server->core);
 	fs_protection_init(&server->protection, &server->core);
+	fs_holding_init(&server->holding, &server->core, &server->recorder);
+	server->holding.replaced = fs_held_replace;
+	server->holding.context = server;
 	fs_mappings_init(&server->mappings, &server->core);
 	fs_write_backs_init(&server->write_backs, &server->mappings, &server->located);
 	fs_feed_init(&server->feed, &server->nodes, &server->upcalls);
@@ -115,6 +120,7 @@ void fs_server_free(struct fs_server *server)
 	fs_server_reset(server);
 	fs_watches_destroy(&server->watches);
 	fs_write_backs_destroy(&server->write_backs);
+	fs_holding_destroy(&server->holding);
 	fs_recorder_destroy(&server->recorder);
 	fs_protection_destroy(&server->protection);
 	fs_owners_destroy(&server->owners);
@@ -130,15 +136,18 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 	return fs_dispatch(server, buffers);
 }
 
-void fs_server_protect(struct fs_server *server, const char *top, const char *host_top,
-		       const char *const *patterns)
+void fs_server_protect(struct fs_server *server, const Policy__Tree *tree)
 {
-	fs_protect_add(&server->protection, top, host_top, patterns);
+	if (tree->n_refused > 0)
+		fs_protect_add(&server->protection, tree);
+	if (tree->held || tree->hidden)
+		fs_holding_add(&server->holding, tree);
 }
 
 void fs_server_unprotect(struct fs_server *server, const char *folder)
 {
 	fs_protect_remove(&server->protection, folder);
+	fs_holding_remove(&server->holding, folder);
 }
 
 void fs_server_report_refusals(struct fs_server *server, int socket_fd)

@@ -10,6 +10,7 @@
 
 #include "fs/core/config.h"
 #include "jail/jail.h"
+#include "policy/policy.pb-c.h"
 #include "protocol/fs_owner.h"
 #include "protocol/fs_write_back.h"
 
@@ -31,12 +32,8 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 
 /* The next functions touch no file, and any thread may call them. */
 
-/*
- * Refuses changes from now on to what the patterns of policy/pattern.h match beneath top, a mount
- * point in the share that shows the host's host_top. NULL ends the patterns.
- */
-void fs_server_protect(struct fs_server *server, const char *top, const char *host_top,
-		       const char *const *patterns);
+/* Refuses, holds and hides in a tree from now on, as its description says. */
+void fs_server_protect(struct fs_server *server, const Policy__Tree *tree);
 
 /* Forgets what was protected beneath a folder that has left the share. */
 void fs_server_unprotect(struct fs_server *server, const char *folder);

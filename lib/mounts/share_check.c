@@ -170,21 +170,33 @@ static int check_logs(const struct policy *policy, const char *path, bool is_roo
 	return 0;
 }
 
+static int refuse_protected(const char *path, const char *pattern, struct bh_err *err)
+{
+	return bh_refuse_as(
+		err, BH_ERR_DENIED, EINVAL,
+		"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
+		path, pattern);
+}
+
 /*
- * Refuses a writable path that is itself protected. Patterns are matched only beneath a bind's top.
+ * Refuses a writable path that is itself protected. Only where changes are held can a match start
+ * above a bind's top.
  */
 static int check_unprotected(const struct policy *policy, const char *path, struct bh_err *err)
 {
-	bh_auto(bh_freep) const char **patterns = NULL;
-	size_t count = policy_protected(policy, &patterns);
+	bh_auto(bh_freep) const char **refused = NULL;
+	bh_auto(bh_freep) const char **held = NULL;
+	/* Claude Code keeps whole checkouts there. */
+	const char *checkouts = strstr(path, "/.claude/worktrees/");
+	const char *own = checkouts ? checkouts + strlen("/.claude") : path;
 
-	for (size_t i = 0; i < count; i++)
-		if (policy_pattern_match(patterns[i], path) != POLICY_MATCH_NONE ||
-		    policy_pattern_spans(patterns[i], path))
-			return bh_refuse_as(
-				err, BH_ERR_DENIED, EINVAL,
-				"%s cannot be shared for writing: the policy protects \"%s\"; share it read-only, or drop that pattern (a default by \"unprotect\")",
-				path, patterns[i]);
+	for (size_t i = 0, count = policy_protected(policy, &refused); i < count; i++)
+		if (policy_pattern_match(refused[i], path) != POLICY_MATCH_NONE ||
+		    policy_pattern_spans(refused[i], path))
+			return refuse_protected(path, refused[i], err);
+	for (size_t i = 0, count = policy_held(policy, &held); i < count; i++)
+		if (policy_pattern_match(held[i], own) == POLICY_MATCH_PROTECTED)
+			return refuse_protected(path, held[i], err);
 	return 0;
 }
 

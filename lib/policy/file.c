@@ -67,11 +67,29 @@ static int check_denied_path(const char *path, struct bh_err *err)
 	return check_absolute(path, err);
 }
 
+static bool lifts_any(const char *entry, const char *const *defaults)
+{
+	while (*defaults && !policy_pattern_lifts(entry, *defaults))
+		defaults++;
+	return *defaults;
+}
+
+static const char *first_hold(const Policy__File *file)
+{
+	if (file->hold || file->hold_outside)
+		return file->hold ? "hold" : "hold_outside";
+	return file->n_hold_paths > 0 ? "hold_paths" : NULL;
+}
+
+static int check_pattern_or_path(const char *text, struct bh_err *err)
+{
+	return text[0] == '/' ? 0 : policy_pattern_check(text, err);
+}
+
 static int check_default_pattern(const char *pattern, struct bh_err *err)
 {
-	for (size_t i = 0; policy_default_patterns[i]; i++)
-		if (policy_pattern_lifts(pattern, policy_default_patterns[i]))
-			return 0;
+	if (lifts_any(pattern, policy_default_patterns) || lifts_any(pattern, policy_held_patterns))
+		return 0;
 	return bh_refuse(err, EINVAL,
 			 "\"%s\" is not protected by default: bulkhead policy check lists what is",
 			 pattern);
@@ -189,6 +207,11 @@ int policy_file_check(const Policy__File *file, Policy__Role role, const char *t
 		{ "deny", file->deny, file->n_deny, check_rule },
 		{ "protect", file->protect, file->n_protect, policy_pattern_check },
 		{ "unprotect", file->unprotect, file->n_unprotect, check_default_pattern },
+		{ "hide", file->hide, file->n_hide, policy_pattern_check },
+		{ "unhide", file->unhide, file->n_unhide, check_pattern_or_path },
+		{ "hide_paths", file->hide_paths, file->n_hide_paths, check_absolute },
+		{ "hold_paths", file->hold_paths, file->n_hold_paths, check_pattern_or_path },
+		{ "hold_outside", &file->hold_outside, 1, check_absolute },
 		{ "deny_paths", file->deny_paths, file->n_deny_paths, check_denied_path },
 		{ "audit", &file->audit, 1, check_absolute },
 	};
@@ -202,6 +225,11 @@ int policy_file_check(const Policy__File *file, Policy__Role role, const char *t
 		bh_err_set(err, EINVAL, false,
 			   "the administrator's denials grant nothing: put it in a policy");
 		return wrap_with_location(text, first_grant(file), NULL, err);
+	}
+	if (role != POLICY__ROLE__COMMAND_LINE && first_hold(file)) {
+		bh_err_set(err, EINVAL, false,
+			   "an installed policy cannot hold changes: use \"protect\"");
+		return wrap_with_location(text, first_hold(file), NULL, err);
 	}
 	for (size_t i = 0; i < file->n_secrets; i++)
 		if (check_secret(file->secrets[i], text, err) < 0)

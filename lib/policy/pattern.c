@@ -2,36 +2,11 @@
 
 #include <ctype.h>
 
+#include "base/alloc.h"
+#include "base/buffer.h"
+
 #define PATTERN_SIZE_MAX 256
 #define PARTS_MAX 31 /* so that a set of them fits in 32 bits */
-
-/* clang-format off */
-const char *const policy_default_patterns[] = {
-	/* Shells */
-	".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".profile",
-	".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".kshrc", ".cshrc", ".tcshrc",
-	".config/fish", ".envrc",
-
-	/* git. A commondir would lead it to another config. */
-	".git/config", ".git/config.worktree", ".git/commondir", ".git/hooks", ".git/modules/**/config",
-	".git/modules/**/config.worktree", ".git/modules/**/commondir", ".git/modules/**/hooks",
-	".git/worktrees/*/config.worktree", ".git/worktrees/*/commondir",
-	".git/worktrees/*/modules/**/config", ".git/worktrees/*/modules/**/config.worktree",
-	".git/worktrees/*/modules/**/commondir", ".git/worktrees/*/modules/**/hooks", ".gitconfig",
-	".config/git", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml",
-
-	/* Agents */
-	"AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", ".cursorrules",
-	".windsurfrules", ".clinerules", "copilot-instructions.md", ".github/instructions",
-	".github/prompts", ".github/agents", ".mcp.json", ".aider.conf.yml", ".agents", ".claude",
-	".codex", ".continue", ".cursor", ".gemini", ".roo", ".windsurf",
-
-	/* Editors */
-	".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json",
-	".exrc", ".nvim.lua", ".nvimrc", ".vimrc", ".dir-locals.el",
-	NULL,
-};
-/* clang-format on */
 
 struct part {
 	const char *text;
@@ -163,6 +138,14 @@ bool policy_pattern_spans(const char *pattern, const char *path)
 	return spans;
 }
 
+enum policy_match policy_pattern_reach(const char *pattern, const char *path)
+{
+	bool spans = false;
+	enum policy_match found = match(pattern, path, &spans);
+
+	return spans ? POLICY_MATCH_ANCESTOR : found;
+}
+
 bool policy_pattern_lifts(const char *entry, const char *pattern)
 {
 	size_t length = strlen(entry);
@@ -171,4 +154,54 @@ bool policy_pattern_lifts(const char *entry, const char *pattern)
 		length--;
 	return length > 0 && strncasecmp(entry, pattern, length) == 0 &&
 	       (pattern[length] == '\0' || pattern[length] == '/');
+}
+
+/* Returns the ASCII that a character folds to, or NULL if there is none. */
+static const char *fold_sign(uint32_t code)
+{
+	static const char *const ligatures[] = { "ff", "fi", "fl", "ffi", "ffl", "st", "st" };
+	/* These are Unicode's Default_Ignorable_Code_Point, which ext4 and HFS+ skip. */
+	static const uint32_t ignored[][2] = {
+		{ 0xad, 0xad },	      { 0x34f, 0x34f },	    { 0x61c, 0x61c },
+		{ 0x115f, 0x1160 },   { 0x17b4, 0x17b5 },   { 0x180b, 0x180f },
+		{ 0x200b, 0x200f },   { 0x202a, 0x202e },   { 0x2060, 0x206f },
+		{ 0x3164, 0x3164 },   { 0xfe00, 0xfe0f },   { 0xfeff, 0xfeff },
+		{ 0xffa0, 0xffa0 },   { 0xfff0, 0xfff8 },   { 0x1bca0, 0x1bca3 },
+		{ 0x1d173, 0x1d17a }, { 0xe0000, 0xe0fff },
+	};
+
+	for (size_t i = 0; i < bh_countof(ignored); i++)
+		if (code >= ignored[i][0] && code <= ignored[i][1])
+			return "";
+	if (code - 0xfb00 < bh_countof(ligatures))
+		return ligatures[code - 0xfb00];
+	if (code == 0xdf || code == 0x1e9e)
+		return "ss";
+	return code == 0x17f ? "s" : code == 0x212a ? "k" : NULL;
+}
+
+static uint32_t decode_utf8(const char *text, size_t size)
+{
+	uint32_t code = (uint8_t)text[0] & 0xffU >> (size + 1);
+
+	for (size_t i = 1; i < size; i++)
+		code = code << 6 | ((uint8_t)text[i] & 0x3f);
+	return code;
+}
+
+char *policy_fold(const char *path)
+{
+	char *folded = bh_alloc(1, strlen(path) + 1), *end = folded;
+
+	while (*path) {
+		size_t size = *path & 0x80 ? bh_utf8_size(path) : 0;
+		const char *ascii = size ? fold_sign(decode_utf8(path, size)) : NULL;
+
+		if (ascii)
+			end = stpcpy(end, ascii); /* it is never longer than the sign */
+		else
+			*end++ = (char)tolower((unsigned char)*path);
+		path += ascii ? size : 1;
+	}
+	return folded;
 }

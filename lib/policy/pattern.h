@@ -7,9 +7,7 @@
 #pragma once
 
 #include "base/err.h"
-
-/* Files that a shell, git, an agent or an editor on the host would obey. NULL ends the list. */
-extern const char *const policy_default_patterns[];
+#include "policy/defaults.h"
 
 /* Refuses a pattern that is malformed, or that would not mean what it seems to. */
 int policy_pattern_check(const char *pattern, struct bh_err *err);
@@ -27,8 +25,17 @@ enum policy_match policy_pattern_match(const char *pattern, const char *path);
 /* Whether a "**" of the pattern has got as far as path, so that a match may lie beneath it. */
 bool policy_pattern_spans(const char *pattern, const char *path);
 
+/* Does what policy_pattern_match does, and takes such a path for an ancestor too. */
+enum policy_match policy_pattern_reach(const char *pattern, const char *path);
+
 /* Whether an entry of "unprotect" lifts a default: it is that pattern, or a folder at its start. */
 bool policy_pattern_lifts(const char *entry, const char *pattern);
+
+/*
+ * Spells a path as a file system that ignores letter case may take it: in lower case, and in ASCII
+ * where Unicode has a sign that stands for ASCII letters or for nothing. The caller frees it.
+ */
+char *policy_fold(const char *path);
 
 /* git.c */
 

@@ -6,7 +6,6 @@
 #include "base/message.h"
 #include "base/path.h"
 #include "policy/layers.h"
-#include "policy/pattern.h"
 
 #define SECRET_SIZE_MAX (16 * BH_KIB)
 
@@ -236,48 +235,6 @@ bool policy_may_share(const struct policy *policy, const char *path, struct poli
 	}
 	snprintf(why->text, sizeof(why->text), "no \"deny_paths\" holds it");
 	return true;
-}
-
-bool policy_holds(const struct policy *policy)
-{
-	for (size_t i = 0; i < policy->contents->n_layers; i++)
-		if (policy->contents->layers[i]->role == POLICY__ROLE__COMMAND_LINE)
-			return true;
-	return false;
-}
-
-static bool keeps_default(const Policy__Layer *layer, const char *pattern)
-{
-	for (size_t i = 0; i < layer->file->n_unprotect; i++)
-		if (policy_pattern_lifts(layer->file->unprotect[i], pattern))
-			return false;
-	return layer->role != POLICY__ROLE__ADMINISTRATOR;
-}
-
-static void append_pattern(const char ***patterns, size_t *count, const char *pattern)
-{
-	for (size_t i = 0; i < *count; i++)
-		if (bh_streq((*patterns)[i], pattern))
-			return;
-	*patterns = bh_realloc(*patterns, *count + 1, sizeof(char *));
-	(*patterns)[(*count)++] = pattern;
-}
-
-size_t policy_protected(const struct policy *policy, const char ***out)
-{
-	size_t count = 0;
-
-	*out = NULL;
-	for (size_t i = 0; i < policy->contents->n_layers; i++) {
-		const Policy__Layer *layer = policy->contents->layers[i];
-
-		for (size_t k = 0; k < layer->file->n_protect; k++)
-			append_pattern(out, &count, layer->file->protect[k]);
-		for (size_t k = 0; policy_default_patterns[k]; k++)
-			if (keeps_default(layer, policy_default_patterns[k]))
-				append_pattern(out, &count, policy_default_patterns[k]);
-	}
-	return count;
 }
 
 static void lower(uint32_t *limit, uint32_t other)

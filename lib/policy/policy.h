@@ -82,10 +82,18 @@ const char *policy_private_folder(const struct policy *policy);
 bool policy_holds(const struct policy *policy);
 
 /*
- * Lists the patterns that hold in a workspace, and returns their number. The caller frees the array
+ * These list the patterns of the files in a workspace to which changes are refused, and those of
+ * the defaults to which they are held. They return the number, and the caller frees the array
  * alone.
  */
 size_t policy_protected(const struct policy *policy, const char ***out);
+size_t policy_held(const struct policy *policy, const char ***out);
+
+/*
+ * Returns what to enforce in a folder of the host, with top left unset. folder is NULL for a file
+ * system that has no path on the host.
+ */
+Policy__Tree *policy_tree(const struct policy *policy, const char *folder, bool writable);
 
 /* Returns the lowest of each limit over all layers. 0 is no limit. */
 Policy__Limits policy_limits(const struct policy *policy);

@@ -33,8 +33,13 @@
 /* A folder that serves as the store of the host's folder N. */
 #define HELD_BENEATH ".dir"
 
-/* What the guest made under a name whose file is hidden from it. It must never replace that file. */
+/* What the guest made under a name whose file is hidden from it. It must never replace that file.
+ */
 #define HELD_OWN ".own"
+
+/* While a sandbox may add changes, its supervisor has a read lock on this byte of the tree's top.
+ */
+#define HELD_LOCK_OFFSET 0x62756c6b
 
 /* A copy that is being made, or that a kill has left behind. It means nothing. */
 #define HELD_PARTIAL ".tmp"

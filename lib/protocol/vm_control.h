@@ -82,7 +82,7 @@ enum control_type {
 	CONTROL_SET_DISK,    /* a disk's files, the base first */
 	CONTROL_ADD_VCPU,    /* nothing; slot is its number */
 	CONTROL_GROW_MEMORY, /* nothing */
-	CONTROL_PROTECT,     /* a file of strings: vm_protect's arguments */
+	CONTROL_PROTECT,     /* a file with a packed policy.Tree */
 	CONTROL_UNPROTECT,   /* nothing */
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
 	CONTROL_SET_OWNER,   /* nothing */

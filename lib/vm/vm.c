@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "base/thread.h"
 #include "protocol/agent.pb-c.h"
 #include "protocol/fs_write_back.h"
@@ -221,18 +222,14 @@ int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err)
 	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
 }
 
-int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
-	       const char *const *patterns, size_t count, struct bh_err *err)
+int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_PROTECT };
 	bh_auto(bh_closep) int fd = memfd_create("patterns", MFD_CLOEXEC);
-	bh_auto(bh_buf_free) struct bh_buf strings = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 
-	bh_buf_append(&strings, share_path, strlen(share_path) + 1);
-	bh_buf_append(&strings, host_path, strlen(host_path) + 1);
-	for (size_t i = 0; i < count; i++)
-		bh_buf_append(&strings, patterns[i], strlen(patterns[i]) + 1);
-	if (fd < 0 || pwrite(fd, strings.data, strings.size, 0) != (ssize_t)strings.size)
+	bh_message_pack(tree, &packed);
+	if (fd < 0 || pwrite(fd, packed.data, packed.size, 0) != (ssize_t)packed.size)
 		return bh_fail(err, errno, "list the protected files");
 	return vm_call(vm, &request, &(struct bh_fds){ 1, { fd } }, VM_CALL_TIMEOUT_MS, err);
 }

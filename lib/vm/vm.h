@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "base/err.h"
+#include "policy/policy.pb-c.h"
 #include "protocol/fs_owner.h"
 #include "protocol/vm.h"
 
@@ -96,12 +97,9 @@ int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, s
  */
 int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err);
 
-/*
- * Has the file server refuse changes to what the patterns of policy/pattern.h match beneath
- * share_path, where host_path is or will be mounted. Call it before the guest can reach that.
+/* Has the file server refuse, hold and hide files in a tree. Call it before the guest can reach it.
  */
-int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
-	       const char *const *patterns, size_t count, struct bh_err *err);
+int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err);
 
 /* Makes all that the guest writes to the share one user's. Call it before the guest has a file. */
 int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "virtio/blk.h"
 #include "virtio/fs.h"
 #include "virtio/net.h"
@@ -82,16 +83,14 @@ static int add_vcpu(struct server *server, unsigned number, struct bh_err *err)
 static int protect(struct fs_server *files, int fd, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-	bh_auto(bh_freep) const char **strings = NULL;
-	struct bh_reader reader;
+	bh_auto(bh_message_freep) Policy__Tree *tree = NULL;
 
 	if (bh_read_fd(fd, PATTERNS_SIZE_MAX, &text, err) < 0)
 		return bh_wrap(err, "read the list of protected files");
-	reader = (struct bh_reader){ text.data, text.size };
-	strings = bh_alloc(text.size + 3, sizeof(*strings));
-	for (size_t i = 0; (strings[i] = bh_read_string(&reader)); i++)
-		continue;
-	fs_server_protect(files, strings[0], strings[1], strings + 2);
+	tree = policy__tree__unpack(NULL, text.size, text.data);
+	if (!tree)
+		return bh_refuse(err, EINVAL, "the list of protected files is malformed");
+	fs_server_protect(files, tree);
 	return 0;
 }
 

@@ -1,6 +1,6 @@
 /*
  * Runs of FUSE requests against a small share, between changes by the host. Nothing outside the
- * share, read-only or protected may change.
+ * share, read-only, protected or held may change, and nothing hidden may be seen.
  */
 #include <stdio.h>
 #include <sys/stat.h>
@@ -38,6 +38,7 @@ static struct {
 	uint64_t node, handle;
 } known[KNOWN_MAX];
 static size_t known_count;
+static uint64_t hidden_inode;
 
 /* The server may write to these until it is reset. */
 static struct reply *parked[PARKED_MAX];
@@ -60,12 +61,32 @@ static struct timespec change_time(const char *path)
 	return status.st_ctim;
 }
 
+static void protect_work(void)
+{
+	Policy__FileSet held = POLICY__FILE_SET__INIT, hidden = POLICY__FILE_SET__INIT;
+	Policy__Tree tree = POLICY__TREE__INIT;
+	char *refused_patterns[] = { "k", "g/**/h" };
+	char *held_patterns[] = { "v", "a/b", ".git/config" }, *hidden_patterns[] = { "e/s" };
+
+	held.patterns = held_patterns;
+	held.n_patterns = bh_countof(held_patterns);
+	hidden.patterns = hidden_patterns;
+	hidden.n_patterns = bh_countof(hidden_patterns);
+	tree.top = "/w";
+	tree.host_top = "/host/w";
+	tree.refused = refused_patterns;
+	tree.n_refused = bh_countof(refused_patterns);
+	tree.held = &held;
+	tree.hidden = &hidden;
+	fs_server_protect(server, &tree);
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	kernel_start(NULL);
 	check(host("mkdir ../kept ro; echo kept >../kept/f; mount --bind -o ro ../kept ro;"
 		   "mkdir w; mount -t tmpfs -o size=4m,nr_inodes=999 none w"));
-	fs_server_protect(server, "/w", "/host/w", (const char *const[]){ "k", "g/**/h", NULL });
+	protect_work();
 	for (size_t i = 0; i < bh_countof(acl_restricts); i++)
 		changed[i] = change_time(acl_restricts[i]);
 	return 0;
@@ -103,18 +124,29 @@ static uint64_t locate_work(void)
 	return walk(made_up);
 }
 
-/* Returns the protected file. */
-static int begin(void)
+/* The host must keep these as they are: one is refused, two are held, and the last is hidden. */
+static const char *const kept[] = { WORK "/k", WORK "/a/b", WORK "/e/v/f", WORK "/e/s" };
+
+static void make_kept(void)
 {
-	static const char *const paths[] = { "w",  "w/d",  "w/d/f", "w/d/l",	  "w/d/p",
-					     "ro", "ro/f", "w/k",   "w/lock.mdb", "w/f-shm" };
+	check(mkdir(WORK "/a", 0755) == 0 && mkdir(WORK "/e", 0755) == 0 &&
+	      mkdir(WORK "/e/v", 0755) == 0);
+	for (size_t i = 0; i < bh_countof(kept); i++)
+		check(mknod(kept[i], S_IFREG | 0644, 0) == 0);
+}
+
+static void begin(void)
+{
+	static const char *const paths[] = { "w",   "w/d",   "w/d/f", "w/d/l",	    "w/d/p",
+					     "ro",  "ro/f",  "w/k",   "w/lock.mdb", "w/f-shm",
+					     "w/a", "w/a/b", "w/e",   "w/e/v",	    "w/e/v/f" };
 	uint64_t made_up;
 
 	ask(FUSE_GETATTR, ROOT);
 	empty_work();
 	check(mkdir(WORK "/d", 0755) == 0 && mknod(WORK "/d/f", S_IFREG | 0644, 0) == 0 &&
 	      mkfifo(WORK "/d/p", 0644) == 0 && symlink("/mnt/outside/secret", WORK "/d/l") == 0);
-	check(mknod(WORK "/k", S_IFREG | 0644, 0) == 0);
+	make_kept();
 	check(mknod(WORK "/lock.mdb", S_IFREG | 0644, 0) == 0 &&
 	      mknod(WORK "/f-shm", S_IFREG | 0644, 0) == 0);
 	known_count = 0;
@@ -122,11 +154,10 @@ static int begin(void)
 	for (size_t i = 0; i < bh_countof(paths); i++) {
 		uint64_t node = walk(paths[i]), handle;
 
-		open_node(node, i == 2 || i > 7 ? O_RDWR : O_RDONLY, &handle);
+		open_node(node, i == 2 || i == 8 || i == 9 ? O_RDWR : O_RDONLY, &handle);
 		learn(node, handle);
 	}
 	learn(made_up, 0);
-	return open(WORK "/k", O_PATH | O_CLOEXEC);
 }
 
 static void put_id(uint8_t *args, size_t offset, uint64_t id)
@@ -227,6 +258,7 @@ static void send_one(struct bh_reader *input)
 			    flags, input);
 	if (!reply || reply->header.error)
 		return;
+	check(opcode != FUSE_LOOKUP || reply->entry.attr.ino != hidden_inode);
 	if (opcode == FUSE_OPEN)
 		learn(first->node, reply->opened.fh);
 	else if (reply->size >= sizeof(reply->entry))
@@ -259,19 +291,30 @@ static void end(void)
 		check(same_time(change_time(acl_restricts[i]), changed[i]));
 }
 
+static void check_kept(const char *path, const struct stat *before)
+{
+	struct stat after;
+
+	check(lstat(path, &after) == 0 && after.st_ino == before->st_ino);
+	check(after.st_mode == before->st_mode && after.st_uid == 0 && after.st_gid == 0 &&
+	      after.st_size == 0 && after.st_nlink == 1 &&
+	      same_time(after.st_mtim, before->st_mtim));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct bh_reader input = { .next = data, .left = size };
-	bh_auto(bh_closep) int protected_fd = begin();
-	struct stat before, after;
+	struct stat before[bh_countof(kept)];
 
-	check(fstat(protected_fd, &before) == 0);
+	begin();
+	for (size_t i = 0; i < bh_countof(kept); i++)
+		check(lstat(kept[i], &before[i]) == 0);
+	hidden_inode = before[bh_countof(kept) - 1].st_ino;
 	while (input.left > 0 && !input.overrun)
 		send_one(&input);
 	end();
-	check(lstat(WORK "/k", &after) == 0 && after.st_ino == before.st_ino);
-	check(after.st_mode == before.st_mode && after.st_uid == 0 && after.st_gid == 0 &&
-	      after.st_size == 0 && after.st_nlink == 1 &&
-	      same_time(after.st_mtim, before.st_mtim));
+	for (size_t i = 0; i < bh_countof(kept); i++)
+		check_kept(kept[i], &before[i]);
+	check(access(WORK "/v", F_OK) < 0 && access(WORK "/e/v/n", F_OK) < 0);
 	return 0;
 }

@@ -57,14 +57,14 @@ bool fs_node_renew_version(struct fs_node *node, const struct statx *stat)
 	return same;
 }
 
-static uint32_t hash_of(const struct fs_found *found)
+static uint32_t hash_of(const struct statx *stat)
 {
-	return fs_hash(found->stat.stx_dev_minor, &found->stat.stx_ino, sizeof(uint64_t));
+	return fs_hash(stat->stx_dev_minor, &stat->stx_ino, sizeof(uint64_t));
 }
 
 static struct fs_node *find_by_identity(struct fs_nodes *nodes, const struct fs_found *found)
 {
-	uint32_t hash = hash_of(found);
+	uint32_t hash = hash_of(&found->stat);
 
 	FS_TABLE_FOREACH(&nodes->identities, hash, link) {
 		struct fs_node *node = bh_container_of(link, struct fs_node, link);
@@ -105,7 +105,7 @@ static struct fs_node *make_node(struct fs_nodes *nodes, const struct fs_found *
 	node->by_name = mount->overlay && !mount->read_only && !node->mount_root &&
 			!fs_is_dir(node) && found->stat.stx_nlink > 1;
 	node->hashed = true;
-	fs_table_add(&nodes->identities, &node->link, hash_of(found));
+	fs_table_add(&nodes->identities, &node->link, hash_of(&found->stat));
 	return node;
 }
 
@@ -156,6 +156,33 @@ void fs_node_unhash(struct fs_nodes *nodes, struct fs_node *node)
 	if (node->hashed)
 		fs_table_remove(&nodes->identities, &node->link);
 	node->hashed = false;
+}
+
+struct fs_node *fs_node_of_file(struct fs_nodes *nodes, const struct statx *stat)
+{
+	uint32_t hash = hash_of(stat);
+
+	FS_TABLE_FOREACH(&nodes->identities, hash, link) {
+		struct fs_node *node = bh_container_of(link, struct fs_node, link);
+
+		if (fs_node_has_identity(node, stat))
+			return node;
+	}
+	return NULL;
+}
+
+void fs_node_set_file(struct fs_nodes *nodes, struct fs_node *node, const struct statx *stat)
+{
+	fs_node_unhash(nodes, node);
+	fs_cache_drop(&nodes->cache, node);
+	node->identity = identity_of(stat, &node->mount);
+	node->by_name = false;
+	node->hashed = true;
+	fs_table_add(&nodes->identities, &node->link, hash_of(stat));
+	/* A lookup or a search that has seen the old file starts again. */
+	for (struct fs_name *name = node->names; name; name = name->next)
+		name->dir->version++;
+	nodes->renames++;
 }
 
 /* Frees a name. Returns its directory, whose reference passes to the caller. */

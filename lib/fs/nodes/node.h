@@ -76,6 +76,12 @@ void fs_node_forget(struct fs_nodes *nodes, uint64_t id, uint64_t lookups);
 /* Removes a node from the table of identities, so that its file gets a new node if it returns. */
 void fs_node_unhash(struct fs_nodes *nodes, struct fs_node *node);
 
+/* Returns one of the nodes that have a file's identity, without a reference, or NULL. */
+struct fs_node *fs_node_of_file(struct fs_nodes *nodes, const struct statx *stat);
+
+/* Has a node stand for another file of its type, which has taken its own file's place. */
+void fs_node_set_file(struct fs_nodes *nodes, struct fs_node *node, const struct statx *stat);
+
 struct fs_name *fs_name_find(struct fs_nodes *nodes, const struct fs_node *dir, const char *text);
 
 /* Gives a node a name, which another may lose. Returns false if that would make a cycle. */

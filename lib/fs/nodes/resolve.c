@@ -43,8 +43,14 @@ static int examine(struct fs_nodes *nodes, int dir_fd, const char *name, struct 
 	return result;
 }
 
-int fs_find(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, const char *name,
+int fs_find(struct fs_nodes *nodes, struct fs_node *dir, struct fs_fd *dir_fd, const char *name,
 	    struct fs_found *found, struct fs_fd **out)
+{
+	return nodes->upcalls->find_seen(nodes->upcalls->context, dir, dir_fd, name, found, out);
+}
+
+int fs_find_at(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, const char *name,
+	       struct fs_found *found, struct fs_fd **out)
 {
 	int result;
 
@@ -95,7 +101,7 @@ static void await_renaming(struct fs_nodes *nodes, const struct fs_node *dir)
 }
 
 /* Finds a step's name in dir_fd, and checks that it is still the node. out and stat may be NULL. */
-static int step_take(struct fs_nodes *nodes, const struct step *step, int dir_fd,
+static int step_take(struct fs_nodes *nodes, const struct step *step, struct fs_fd *dir_fd,
 		     struct fs_fd **out, struct statx *stat)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
@@ -132,7 +138,7 @@ static struct fs_fd *plan_walk(struct fs_nodes *nodes, struct fs_node *dir, stru
 static int descend(struct fs_nodes *nodes, const struct step *step, struct fs_fd **fd)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *parent = bh_take(fd);
-	int result = step_take(nodes, step, parent->fd, fd, NULL);
+	int result = step_take(nodes, step, parent, fd, NULL);
 
 	if (result == 0) {
 		fs_guard(nodes->core);
@@ -194,7 +200,7 @@ static int open_by_name(struct fs_nodes *nodes, struct fs_node *node, struct fs_
 
 		result = walk_to(nodes, step.dir, &dir);
 		if (result == 0)
-			result = step_take(nodes, &step, dir->fd, out, stat);
+			result = step_take(nodes, &step, dir, out, stat);
 		step_release(nodes, &step);
 	}
 	return result;

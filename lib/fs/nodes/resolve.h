@@ -8,9 +8,13 @@
 
 #include "fs/nodes/node.h"
 
-/* Describes what a name in dir holds, and opens it unless out is NULL. */
-int fs_find(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, const char *name,
+/* Describes what the guest sees under a name in dir, and opens it unless out is NULL. */
+int fs_find(struct fs_nodes *nodes, struct fs_node *dir, struct fs_fd *dir_fd, const char *name,
 	    struct fs_found *found, struct fs_fd **out);
+
+/* Does the same for what the host has under a name, whether or not it is held or hidden. */
+int fs_find_at(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, const char *name,
+	       struct fs_found *found, struct fs_fd **out);
 
 /* What a node is wanted for. A file may be known through several mounts, some read-only. */
 struct fs_purpose {

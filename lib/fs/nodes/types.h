@@ -53,10 +53,11 @@ struct fs_name {
 struct fs_node {
 	struct fs_link link;
 	uint64_t id;
-	struct fs_identity identity; /* is constant, as are id and mount */
-	struct fs_mount mount;	     /* the mount in which it was first seen */
-	uint64_t lookups;	     /* counts the guest's references */
-	uint32_t refs;		     /* counts the server's references */
+	struct fs_identity
+		identity;      /* only fs_node_set_file changes it; id and mount are constant */
+	struct fs_mount mount; /* the mount in which it was first seen */
+	uint64_t lookups;      /* counts the guest's references */
+	uint32_t refs;	       /* counts the server's references */
 	/* A directory counts the removals of its names. A file holds an fs_content_version. */
 	uint32_t version;
 	uint32_t brief_ms; /* the low bits of when the guest last got a brief timeout for it */
@@ -67,6 +68,7 @@ struct fs_node {
 	atomic_bool by_name;
 	atomic_bool superseded;	   /* its names lead to another node, unknown to the guest */
 	atomic_bool acl_restricts; /* the directory has a hidden ACL that may deny a search */
+	atomic_bool outside_trees; /* nothing in the directory can be held or hidden */
 	bool mount_root;
 	bool bind_source;  /* the agent bind-mounts it onto its place: see superblock.h */
 	bool stub;	   /* it is a bind source that FS_LOCATE did not report */

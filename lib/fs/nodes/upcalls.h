@@ -1,6 +1,6 @@
 /*
  * The only calls that go from a lower part of the file server to a higher one. server.c fills the
- * table in. Each call is made with the server's lock held.
+ * table in. Each call but the first is made with the server's lock held.
  */
 #pragma once
 
@@ -9,6 +9,9 @@
 
 struct fs_upcalls {
 	void *context;
+	/* Does the work of fs_find. */
+	int (*find_seen)(void *context, struct fs_node *dir, struct fs_fd *dir_fd, const char *name,
+			 struct fs_found *found, struct fs_fd **out);
 	/* Says that a node which has a watch is about to be freed. */
 	void (*freeing_watched)(void *context, struct fs_node *node);
 	/* Says that a process outside the sandbox has opened a leased file. */

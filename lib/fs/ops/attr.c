@@ -4,6 +4,7 @@
 #include <sys/statfs.h>
 
 #include "base/clock.h"
+#include "fs/hold/change.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/place.h"
 #include "fs/request/acl.h"
@@ -175,7 +176,47 @@ static int open_handle_to_change(struct fs_server *server, struct fs_request *re
 	const struct fuse_setattr_in *in = request->args;
 	int result = fs_handle_fd(&server->handles, request->node, in->fh, out);
 
+	if (result == 0 && fs_hold_covers(&server->holding, (*out)->fd))
+		return -EPERM;
 	return result ?: fs_protect_check_file(&server->protection, request, (*out)->fd);
+}
+
+/*
+ * Tells whether a request leaves a held file as it is on the host. tar, cp and chown -R set what is
+ * there already. Of a folder no copy can be made, so its times are left alone.
+ */
+static bool is_idle(struct fs_server *server, struct fs_request *request, const struct statx *stat)
+{
+	const struct fuse_setattr_in *in = request->args;
+	bool is_dir = fs_is_dir(request->node);
+	fs_guard(&server->core);
+	struct fuse_attr shown;
+
+	fs_owners_show(&server->owners, request->node, stat, &shown);
+	if ((in->valid & (FATTR_ATIME | FATTR_MTIME) && !is_dir) ||
+	    (in->valid & FATTR_MODE && (in->mode ^ stat->stx_mode) & ALLPERMS))
+		return false;
+	return (is_dir && server->owners.mapped) ||
+	       ((!(in->valid & FATTR_UID) || in->uid == shown.uid) &&
+		(!(in->valid & FATTR_GID) || in->gid == shown.gid));
+}
+
+/* Answers such a request. Returns false for any other. Only the server knows a mapped owner. */
+static bool answer_idle(struct fs_server *server, struct fs_request *request, int *result)
+{
+	const struct fuse_setattr_in *in = request->args;
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+	struct statx stat;
+
+	if (!server->holding.active || in->valid & FATTR_SIZE ||
+	    fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, &stat) != 0 ||
+	    !is_idle(server, request, &stat) || !fs_hold_covers(&server->holding, fd->fd))
+		return false;
+	*result = fs_is_dir(request->node) && server->owners.mapped
+			  ? set_owner(server, request, fd->fd)
+			  : 0;
+	*result = *result ?: reply_attr(server, request, &stat);
+	return true;
 }
 
 int fs_op_setattr(struct fs_server *server, struct fs_request *request)
@@ -186,6 +227,8 @@ int fs_op_setattr(struct fs_server *server, struct fs_request *request)
 	struct statx stat;
 	int result;
 
+	if (answer_idle(server, request, &result))
+		return result;
 	if (in->valid & FATTR_FH && in->valid & FATTR_SIZE)
 		result = open_handle_to_change(server, request, &fd);
 	else

@@ -1,7 +1,6 @@
 #include "fs/ops/listing.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
@@ -14,7 +13,6 @@
 #define END_OFFSET INT32_MAX
 #define LISTINGS_MAX 16
 #define LISTINGS_BYTES_MAX (512 * BH_MIB)
-#define READ_SIZE (32 * BH_KIB)
 
 struct entry {
 	uint32_t offset; /* the offset of the entry that follows it */
@@ -95,25 +93,20 @@ static void sort(struct fs_listing *listing)
 	}
 }
 
-static int read_listing(const struct fs_place *place, struct fs_listing **out)
+static int read_listing(struct fs_server *server, const struct fs_place *place,
+			struct fs_listing **out)
 {
 	static atomic_llong last_serial;
 	bh_auto(listing_freep) struct fs_listing *listing = bh_new(struct fs_listing);
-	bh_auto(bh_closep) int fd = openat(place->fd->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct bh_buf *records = &listing->records;
-	ssize_t size;
+	bh_auto(fs_folder_close) struct fs_folder folder = { 0 };
+	int result;
 
-	if (fd < 0)
-		return fs_result(fd);
 	listing->dir_id = place->dir->id;
 	listing->serial = ++last_serial;
-	while ((size = getdents64(fd, bh_buf_reserve(records, READ_SIZE), READ_SIZE)) > 0) {
-		bh_buf_commit(records, (size_t)size);
-		if (records->size > LISTINGS_BYTES_MAX)
-			return -ENOMEM;
-	}
-	if (size < 0)
-		return fs_result(size);
+	result = fs_folder_open(&server->holding, place->dir, place->fd, FS_FOLDER_TO_READ, &folder)
+			 ?: fs_folder_list(&folder, &listing->records);
+	if (result < 0)
+		return result;
 	sort(listing);
 	*out = bh_take(&listing);
 	return 0;
@@ -242,7 +235,7 @@ int fs_op_readdir(struct fs_server *server, struct fs_request *request)
 	fs_unlock(&server->core);
 	if (!listing || in->offset == 0) {
 		listing_free(bh_take(&listing));
-		result = read_listing(&place, &listing);
+		result = read_listing(server, &place, &listing);
 	}
 	if (result == 0 && !reply_entries(server, request, &place, listing))
 		keep_listing(server, bh_take(&listing));

@@ -43,7 +43,7 @@ static int open_path(struct fs_server *server, const char *path, struct fs_found
 	for (char *part = strtok_r(parts, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
 		bh_auto(fs_fd_putp) struct fs_fd *dir = bh_take(out);
 
-		result = fs_find(&server->nodes, server->nodes.root, dir->fd, part, found, out);
+		result = fs_find_at(&server->nodes, server->nodes.root, dir->fd, part, found, out);
 		if (result < 0)
 			break;
 	}
@@ -126,7 +126,7 @@ static int descend(const struct tree *tree, size_t index, struct fs_node **node,
 	struct fs_node *dir = *node;
 	struct fs_found found;
 	int result = fs_dir_open(&server->nodes, dir, &fd)
-			     ?: fs_find(&server->nodes, dir, fd->fd, name, &found, NULL);
+			     ?: fs_find_at(&server->nodes, dir, fd->fd, name, &found, NULL);
 
 	if (result != 0 || (last && !fs_is_mount_root(&found.stat)))
 		return result ?: -ENOENT;

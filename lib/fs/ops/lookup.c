@@ -144,8 +144,8 @@ static int look_up(struct fs_server *server, const struct fs_place *place, bool 
 			.version = version_of(server, place->dir),
 		};
 
-		result = fs_find(&server->nodes, place->dir, place->fd->fd, place->name,
-				 &seen.found, hold ? &seen.fd : NULL);
+		result = fs_find(&server->nodes, place->dir, place->fd, place->name, &seen.found,
+				 hold ? &seen.fd : NULL);
 		if (result == 0)
 			result = enter(server, place, &seen, out);
 		fs_fd_put(seen.fd);

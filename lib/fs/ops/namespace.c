@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "fs/hold/change.h"
+#include "fs/hold/move.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/open.h"
@@ -21,16 +23,25 @@ static mode_t prepare_mode(const struct fs_place *place, mode_t mode, mode_t mas
 	return fs_acl_creation_mode(place->dir, place->fd->fd, mode & ALLPERMS, mask, usual);
 }
 
-/* Answers a request that makes a name. made is what its system call returned. */
+/* Opens the place of a new file, and gives the site at which to make it. */
+static int open_to_make(struct fs_server *server, struct fs_request *request, mode_t type,
+			struct fs_place *place, struct fs_site *site)
+{
+	return fs_place_open_to_change(server, request, request->node, type, place)
+		       ?: fs_hold_prepare(&place->folder, place->name, type, site);
+}
+
+/* Answers a request that makes a name. made is 0 or -errno. */
 static int reply_made(struct fs_server *server, struct fs_request *request,
 		      const struct fs_place *place, int made)
 {
 	struct fuse_entry_out out;
-	int result = made < 0 ? fs_result(made) : fs_entry_look_up(server, place, &out);
+	struct fs_site site;
+	int result = made ?: fs_folder_resolve(&place->folder, place->name, &site) ?: fs_entry_look_up(server, place, &out);
 
 	if (result != 0)
 		return result;
-	fs_owners_note_new(&server->owners, request, place->fd->fd, place->name, &out.attr);
+	fs_owners_note_new(&server->owners, request, site.dir_fd, site.name, &out.attr);
 	fs_propagate_name(&server->watches, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place->dir,
 			  place->name, NULL, NULL);
 	return fs_reply(request, &out, sizeof(out));
@@ -41,7 +52,8 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 	const struct fuse_mknod_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bool whiteout = S_ISCHR(in->mode) && in->rdev == 0;
-	int result = fs_place_open_to_change(server, request, request->node, S_IFREG, &place);
+	struct fs_site site;
+	int result = open_to_make(server, request, S_IFREG, &place, &site);
 	mode_t mode;
 
 	if (result != 0)
@@ -49,8 +61,9 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout)
 		return -EPERM;
 	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
-	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
-	return reply_made(server, request, &place, mknodat(place.fd->fd, place.name, mode, 0));
+	journal_scope(journal_make(server->recorder.journal, site.dir_fd, site.name));
+	return reply_made(server, request, &place,
+			  fs_result(mknodat(site.dir_fd, site.name, mode, 0)));
 }
 
 int fs_op_mkdir(struct fs_server *server, struct fs_request *request)
@@ -63,20 +76,22 @@ int fs_op_mkdir(struct fs_server *server, struct fs_request *request)
 	if (result != 0)
 		return result;
 	mode = prepare_mode(&place, in->mode, in->umask, ACCESSPERMS);
-	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
-	return reply_made(server, request, &place, mkdirat(place.fd->fd, place.name, mode));
+	return reply_made(server, request, &place,
+			  fs_hold_make_dir(&place.folder, place.name, mode, in->umask));
 }
 
 int fs_op_symlink(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	int result = fs_place_open_to_change(server, request, request->node, S_IFLNK, &place);
+	struct fs_site site;
+	int result = open_to_make(server, request, S_IFLNK, &place, &site);
 	const char *target = bh_read_string(&request->rest);
 
 	if (result < 0 || !target)
 		return result ?: -EINVAL;
-	journal_scope(journal_make(server->recorder.journal, place.fd->fd, place.name));
-	return reply_made(server, request, &place, symlinkat(target, place.fd->fd, place.name));
+	journal_scope(journal_make(server->recorder.journal, site.dir_fd, site.name));
+	return reply_made(server, request, &place,
+			  fs_result(symlinkat(target, site.dir_fd, site.name)));
 }
 
 int fs_op_link(struct fs_server *server, struct fs_request *request)
@@ -87,17 +102,20 @@ int fs_op_link(struct fs_server *server, struct fs_request *request)
 	int result = fs_request_other(server, request, in->oldnodeid);
 	struct fs_node *node = request->other;
 	struct fs_fd_path path;
+	struct fs_site site;
 
 	if (result == 0)
 		result = fs_place_open_to_change(server, request, request->node,
 						 node->identity.type, &place);
 	if (result == 0)
-		result = fs_open_to_change(server, request, &fd);
+		result = fs_open_to_change(server, request, &fd)
+				 ?: fs_hold_prepare(&place.folder, place.name, node->identity.type,
+						    &site);
 	if (result != 0)
 		return result;
 	path = fs_fd_path(fd->fd);
-	journal_scope(journal_link(server->recorder.journal, fd->fd, place.fd->fd, place.name));
-	if (linkat(AT_FDCWD, path.text, place.fd->fd, place.name, AT_SYMLINK_FOLLOW) < 0)
+	journal_scope(journal_link(server->recorder.journal, fd->fd, site.dir_fd, site.name));
+	if (linkat(AT_FDCWD, path.text, site.dir_fd, site.name, AT_SYMLINK_FOLLOW) < 0)
 		return -errno;
 	/* A node that goes by name is not found by its identity, so it gets the new name here. */
 	fs_lock(&server->core);
@@ -126,9 +144,9 @@ static int reply_created(struct fs_server *server, struct fs_request *request,
 	return fs_reply_opened(server, request, request->other, bh_take_fd(&fd), in->flags, stat);
 }
 
-/* Makes and opens a file. path is the place's name, or "." for O_TMPFILE. */
+/* Makes and opens a file. The site's name is "." for O_TMPFILE. */
 static int create(struct fs_server *server, struct fs_request *request,
-		  const struct fs_place *place, const char *path, int flags)
+		  const struct fs_place *place, const struct fs_site *site, int flags)
 {
 	const struct fuse_create_in *in = request->args;
 	int result = fs_handle_check_room(&server->handles);
@@ -138,10 +156,10 @@ static int create(struct fs_server *server, struct fs_request *request,
 		return result;
 	mode = prepare_mode(place, in->mode, in->umask, DEFFILEMODE);
 	flags |= fs_open_flags(in->flags) | O_NOFOLLOW | O_CLOEXEC;
-	journal_scope(place->name ? journal_make(server->recorder.journal, place->fd->fd, path)
+	journal_scope(place->name ? journal_make(server->recorder.journal, site->dir_fd, site->name)
 				  : NULL);
 	return reply_created(server, request, place,
-			     fs_result(openat(place->fd->fd, path, flags, mode)), NULL);
+			     fs_result(openat(site->dir_fd, site->name, flags, mode)), NULL);
 }
 
 /*
@@ -158,9 +176,10 @@ static int open_existing(struct fs_server *server, struct fs_request *request,
 	struct fs_found found;
 
 	server->nodes.stale_ms = bh_now_ms();
-	if (fs_find(&server->nodes, place->dir, place->fd->fd, place->name, &found, &path) != 0 ||
+	if (fs_find(&server->nodes, place->dir, place->fd, place->name, &found, &path) != 0 ||
 	    (found.stat.stx_mode & (S_IFMT | S_ISUID | S_ISGID | usable)) != usable ||
 	    found.stat.stx_uid != request->header.uid || fs_is_mount_root(&found.stat) ||
+	    fs_hold_covers(&server->holding, path->fd) ||
 	    fs_protect_check_file(&server->protection, request, path->fd) < 0)
 		return -ESTALE;
 	journal_scope(in->flags & O_TRUNC ? journal_write(server->recorder.journal, path->fd)
@@ -173,10 +192,11 @@ int fs_op_create(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_create_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
-	int result = fs_place_open_to_change(server, request, request->node, S_IFREG, &place);
+	struct fs_site site;
+	int result = open_to_make(server, request, S_IFREG, &place, &site);
 
 	if (result == 0)
-		result = create(server, request, &place, place.name, O_CREAT | O_EXCL);
+		result = create(server, request, &place, &site, O_CREAT | O_EXCL);
 	if (result == 0)
 		fs_propagate_name(&server->watches, FS_FEED_CREATE, false, place.dir, place.name,
 				  NULL, NULL);
@@ -187,10 +207,12 @@ int fs_op_create(struct fs_server *server, struct fs_request *request)
 int fs_op_tmpfile(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_place_close) struct fs_place place = { .dir = request->node };
-	int result =
-		fs_is_dir(place.dir) ? fs_open_to_change(server, request, &place.fd) : -ENOTDIR;
+	int result = fs_dir_open(&server->nodes, place.dir, &place.fd)
+			     ?: fs_protect_check_file(&server->protection, request, place.fd->fd);
 
-	return result ?: create(server, request, &place, ".", O_TMPFILE);
+	return result
+		       ?: create(server, request, &place, &(struct fs_site){ place.fd->fd, "." },
+				 O_TMPFILE);
 }
 
 /*
@@ -206,7 +228,7 @@ static struct fs_fd *open_victim(struct fs_server *server, const struct fs_place
 	bool matches;
 
 	if (!place->dir->mount.local ||
-	    fs_find(&server->nodes, place->dir, place->fd->fd, place->name, &found, &fd) < 0)
+	    fs_find(&server->nodes, place->dir, place->fd, place->name, &found, &fd) < 0)
 		return NULL;
 	fs_lock(&server->core);
 	name = fs_name_find(&server->nodes, place->dir, place->name);
@@ -236,9 +258,8 @@ static int remove_name(struct fs_server *server, struct fs_request *request, int
 	if (result != 0)
 		return result;
 	victim = open_victim(server, &place);
-	journal_scope(journal_remove(server->recorder.journal, place.fd->fd, place.name));
 	fs_rename_begin(&server->nodes, place.dir, place.dir);
-	result = fs_result(unlinkat(place.fd->fd, place.name, flags));
+	result = fs_hold_remove(&place.folder, place.name, flags);
 	fs_lock(&server->core);
 	if (result == 0) {
 		keep_victim(server, &place, victim);
@@ -282,15 +303,13 @@ static int move_name(struct fs_server *server, struct fs_request *request, uint6
 				 ?: fs_acl_check(request, to.dir, to.fd->fd, W_OK);
 	if (result == 0)
 		result = fs_protect_check_move(&server->protection, request, from.fd->fd, from.name,
-					       to.fd->fd, to.name);
+					       to.fd->fd, to.name) ?: fs_place_lock(server, &from) ?: fs_place_lock(server, &to);
 	if (result != 0)
 		return result;
 	if (!(flags & RENAME_EXCHANGE))
 		victim = open_victim(server, &to);
-	journal_scope(journal_move(server->recorder.journal, from.fd->fd, from.name, to.fd->fd,
-				   to.name, flags));
 	fs_rename_begin(&server->nodes, from.dir, to.dir);
-	result = fs_result(renameat2(from.fd->fd, from.name, to.fd->fd, to.name, flags));
+	result = fs_hold_move(&from.folder, from.name, &to.folder, to.name, flags);
 	fs_lock(&server->core);
 	if (result == 0) {
 		keep_victim(server, &to, victim);

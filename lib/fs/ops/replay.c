@@ -28,7 +28,7 @@ static int operand_open(struct fs_server *server, struct fs_request *request, st
 {
 	struct fs_place *place = &operand->place;
 	struct fs_name *name;
-	struct statx stat;
+	struct fs_found found;
 	int result = fs_is_dir(dir) ? fs_request_name(request, &place->name) : -ENOTDIR;
 
 	if (result < 0)
@@ -39,9 +39,10 @@ static int operand_open(struct fs_server *server, struct fs_request *request, st
 	name = fs_name_find(&server->nodes, dir, place->name);
 	operand->known = name ? fs_node_get(name->node) : NULL;
 	fs_unlock(&server->core);
-	operand->current = operand->known && fs_dir_open(&server->nodes, dir, &place->fd) == 0 &&
-			   fs_stat(place->fd->fd, place->name, &stat) == 0 &&
-			   fs_node_matches(operand->known, &stat) && !operand->known->by_name;
+	operand->current =
+		operand->known && fs_dir_open(&server->nodes, dir, &place->fd) == 0 &&
+		fs_find(&server->nodes, dir, place->fd, place->name, &found, NULL) == 0 &&
+		fs_node_matches(operand->known, &found.stat) && !operand->known->by_name;
 	return 0;
 }
 
@@ -122,12 +123,13 @@ static bool is_untrue(struct fs_server *server, struct fs_request *request,
 		      const struct operand *operand, enum role role)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *dir = NULL;
-	struct statx stat;
+	struct fs_found found;
 
 	if (!change_has(server, FS_CHANGE_IF_TRUE))
 		return false;
 	return fs_dir_open(&server->nodes, operand->place.dir, &dir) < 0 ||
-	       (fs_stat(dir->fd, operand->place.name, &stat) == 0) != (role == ROLE_NEW);
+	       (fs_find(&server->nodes, operand->place.dir, dir, operand->place.name, &found,
+			NULL) == 0) != (role == ROLE_NEW);
 }
 
 /* Notes that the agent's call will succeed, and so raise its event. */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fs/background/background.h"
+#include "fs/hold/hold.h"
 #include "fs/journal/recorder.h"
 #include "fs/mappings/writeback.h"
 #include "fs/nodes/inode_number.h"
@@ -33,6 +34,7 @@ struct fs_server {
 	struct fs_owners owners;
 	struct fs_protection protection;
 	struct fs_recorder recorder;
+	struct fs_holding holding;
 	struct fs_mappings mappings;
 	struct fs_write_backs write_backs;
 	struct fs_feed feed;

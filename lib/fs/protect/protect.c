@@ -1,17 +1,13 @@
 #include "fs/protect/protect.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <sys/sysmacros.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "fs/core/path.h"
 #include "policy/pattern.h"
-
-/* A path is read this often, since a rename may come between reading and checking it. */
-#define TRIES_MAX 3
 
 void fs_protection_init(struct fs_protection *protection, struct fs_core *core)
 {
@@ -29,15 +25,16 @@ void fs_protection_destroy(struct fs_protection *protection)
 	fs_fd_put(protection->refusals);
 }
 
-void fs_protect_add(struct fs_protection *protection, const char *top, const char *host_top,
-		    const char *const *patterns)
+void fs_protect_add(struct fs_protection *protection, const Policy__Tree *tree)
 {
-	struct fs_rule *rule = fs_rule_new(top, host_top, patterns);
+	struct fs_rule *rule =
+		fs_rule_new(tree->top, tree->host_top, tree->refused, tree->n_refused);
 	fs_guard(protection->core);
 
 	rule->next = protection->rules;
 	protection->rules = rule;
 	protection->active = true;
+	protection->beside_stores = protection->beside_stores || tree->held;
 }
 
 /* This must not wait for a request. If one is using the rules, a later call frees them. */
@@ -85,43 +82,14 @@ static int refuse(struct fs_protection *protection, struct fs_request *request, 
 	return -EPERM;
 }
 
-static bool read_path(int fd, char out[static PATH_MAX])
-{
-	ssize_t size = readlinkat(AT_FDCWD, fs_fd_path(fd).text, out, PATH_MAX);
-
-	if (size <= 0 || size == PATH_MAX)
-		return false;
-	out[size == 1 ? 0 : size] = '\0';
-	return true;
-}
-
-/* Checks a path against its file's mount. In a detached mount, paths start from that mount. */
-static bool leads_to_mount(struct fs_protection *protection, const char *path,
-			   const struct statx *stat)
-{
-	const char *end = fs_is_mount_root(stat) ? strchr(path, '\0') : strrchr(path, '/');
-	bh_auto(bh_freep) char *dir = bh_format(".%.*s", (int)((end ?: path) - path), path);
-	struct statx found;
-
-	return fs_stat(protection->core->root_fd->fd, dir, &found) == 0 &&
-	       found.stx_mnt_id == stat->stx_mnt_id;
-}
-
-/* Returns a descriptor's path in the share, "" for its root, or NULL if none can be trusted. */
+/* Returns a descriptor's path as the guest sees it, or NULL if none can be trusted. */
 static char *locate(struct fs_protection *protection, int fd, const struct statx *stat)
 {
-	char root[PATH_MAX], path[PATH_MAX];
+	char *path = fs_path_locate(protection->core, fd, stat);
 
-	for (int try = 0; try < TRIES_MAX; try++) {
-		const char *inside =
-			read_path(protection->core->root_fd->fd, root) && read_path(fd, path)
-				? bh_skip_prefix(path, root)
-				: NULL;
-
-		if (inside && leads_to_mount(protection, inside, stat))
-			return bh_strdup(inside);
-	}
-	return NULL;
+	if (path && protection->beside_stores)
+		fs_path_unstore(path);
+	return path;
 }
 
 /* Returns the part of a path that lies within a rule's tree, or NULL. */
@@ -280,9 +248,7 @@ static bool may_name(struct fs_protection *protection, const struct subject *sub
 {
 	bh_guard_shared(&protection->rules_lock);
 
-	return judge_subject(protection, subject) < (S_ISDIR(type)   ? FS_PROTECTED
-						     : S_ISLNK(type) ? FS_POSSIBLE_ANCESTOR
-								     : FS_ANCESTOR);
+	return !fs_verdict_covers(judge_subject(protection, subject), type);
 }
 
 int fs_protect_check_name(struct fs_protection *protection, struct fs_request *request, int dir_fd,

@@ -7,11 +7,13 @@
 
 #include "fs/protect/rule.h"
 #include "fs/request/request.h"
+#include "policy/policy.pb-c.h"
 
 /* The server's lock guards it, except for the atomic fields. It outlasts a reset. */
 struct fs_protection {
 	struct fs_core *core;
 	atomic_bool active; /* stays set, since the files of a removed rule may still be open */
+	atomic_bool beside_stores; /* a path may lead through a store of held changes */
 	/*
 	 * A check holds this to read while it uses the rules. Freeing a rule needs it to write, and
 	 * only tries, so nobody waits for it long. It is taken before the server's lock.
@@ -27,8 +29,7 @@ void fs_protection_init(struct fs_protection *protection, struct fs_core *core);
 void fs_protection_destroy(struct fs_protection *protection);
 
 /* These three do the work of fs_server_protect, _unprotect and _report_refusals. */
-void fs_protect_add(struct fs_protection *protection, const char *top, const char *host_top,
-		    const char *const *patterns);
+void fs_protect_add(struct fs_protection *protection, const Policy__Tree *tree);
 void fs_protect_remove(struct fs_protection *protection, const char *folder);
 void fs_protect_report_to(struct fs_protection *protection, int socket_fd);
 

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "fs/core/fd.h"
 #include "policy/pattern.h"
+#include "protocol/held.h"
 
 /* Each level of a walk holds a descriptor. What lies deeper counts as protected. */
 #define DEPTH_MAX 128
@@ -39,19 +40,17 @@ struct walk {
 	struct bh_buf links;	/* holds pairs of a struct inode_id and a path */
 };
 
-struct fs_rule *fs_rule_new(const char *top, const char *host_top, const char *const *patterns)
+struct fs_rule *fs_rule_new(const char *top, const char *host_top, char *const *patterns,
+			    size_t count)
 {
 	struct fs_rule *rule = bh_new(struct fs_rule);
-	size_t count = 0;
 
-	while (patterns[count])
-		count++;
 	rule->top = bh_strdup(top);
 	rule->host_top = bh_strdup(bh_streq(host_top, "/") ? "" : host_top);
 	rule->patterns = bh_alloc(count + 1, sizeof(char *));
 	for (size_t i = 0; i < count; i++)
 		rule->patterns[i] = bh_strdup(patterns[i]);
-	rule->guards_git = policy_git_is_guarded(patterns, count);
+	rule->guards_git = policy_git_is_guarded((const char *const *)patterns, count);
 	pthread_mutex_init(&rule->lock, NULL);
 	return rule;
 }
@@ -103,13 +102,14 @@ static enum fs_verdict match(const struct fs_rule *rule, const char *path)
 		depth += *at == '/';
 	if (depth > DEPTH_MAX)
 		return FS_PROTECTED;
+	if (rule->matcher.match)
+		return rule->matcher.match(rule->matcher.context, path);
 	for (char **pattern = rule->patterns; *pattern; pattern++) {
-		enum policy_match found = policy_pattern_match(*pattern, path);
+		enum policy_match found = policy_pattern_reach(*pattern, path);
 
 		if (found == POLICY_MATCH_PROTECTED)
 			return FS_PROTECTED;
-		if (verdict == FS_UNPROTECTED &&
-		    (found == POLICY_MATCH_ANCESTOR || policy_pattern_spans(*pattern, path)))
+		if (verdict == FS_UNPROTECTED && found == POLICY_MATCH_ANCESTOR)
 			verdict = FS_POSSIBLE_ANCESTOR;
 	}
 	return verdict;
@@ -161,6 +161,8 @@ static bool walk_entry(struct walk *walk, int dir_fd, const struct dirent64 *ent
 
 	if (bh_streq(entry->d_name, ".") || bh_streq(entry->d_name, ".."))
 		return true;
+	if (walk->rule->matcher.match && bh_streq(entry->d_name, HELD_STORE))
+		return true; /* the host obeys nothing in there */
 	if (type == DT_UNKNOWN && fs_stat(dir_fd, entry->d_name, &stat) == 0)
 		type = IFTODT(stat.stx_mode);
 	bh_buf_printf(&walk->path, "/%s", entry->d_name);
@@ -210,8 +212,12 @@ static struct inode_id id_of(const struct statx *stat)
 
 static bool note_other_names(struct walk *walk, int dir_fd, const char *name, unsigned type)
 {
+	const struct fs_matcher *matcher = &walk->rule->matcher;
 	struct statx stat;
 
+	if (matcher->note &&
+	    !matcher->note(matcher->context, dir_fd, name, bh_buf_text(&walk->path)))
+		return false;
 	if (type == DT_LNK)
 		bh_buf_append(&walk->symlinks, walk->path.data, walk->path.size + 1);
 	if (type == DT_REG && fs_stat(dir_fd, name, &stat) == 0 && stat.stx_nlink > 1) {

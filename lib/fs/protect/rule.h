@@ -21,11 +21,28 @@ enum fs_verdict {
 	FS_PROTECTED,
 };
 
+/* Whether a verdict keeps a file of a type from being made or removed. */
+static inline bool fs_verdict_covers(enum fs_verdict verdict, mode_t type)
+{
+	return verdict >= (S_ISDIR(type)   ? FS_PROTECTED
+			   : S_ISLNK(type) ? FS_POSSIBLE_ANCESTOR
+					   : FS_ANCESTOR);
+}
+
+/* What a rule may go by in place of patterns. */
+struct fs_matcher {
+	enum fs_verdict (*match)(void *context, const char *path);
+	/* Is shown each entry of the scan, which it fails by returning false. */
+	bool (*note)(void *context, int dir_fd, const char *name, const char *path);
+	void *context;
+};
+
 struct fs_rule {
 	char *top;	/* the tree's path in the share */
 	char *host_top; /* its path on the host, against which symlinks resolve */
 	bool guards_git;
 	char **patterns;
+	struct fs_matcher matcher;
 	bool removed; /* it is freed once no request is using the rules */
 	struct fs_rule *next;
 
@@ -35,7 +52,8 @@ struct fs_rule {
 	struct bh_buf linked;  /* holds struct inode_id */
 };
 
-struct fs_rule *fs_rule_new(const char *top, const char *host_top, const char *const *patterns);
+struct fs_rule *fs_rule_new(const char *top, const char *host_top, char *const *patterns,
+			    size_t count);
 void fs_rule_free(struct fs_rule *rule);
 
 /* Finds the other names, once. Until that has succeeded, the whole tree is protected. */

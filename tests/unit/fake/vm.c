@@ -216,8 +216,7 @@ int vm_refusals(struct vm *vm, struct bh_err *err)
 	return add_listener(vm, __func__, err);
 }
 
-int vm_protect(struct vm *vm, const char *share_path, const char *host_path,
-	       const char *const *patterns, size_t count, struct bh_err *err)
+int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err)
 {
 	return serve(vm, __func__, err);
 }

@@ -22,6 +22,18 @@ static uint64_t at(const char *path)
 	return walk(full);
 }
 
+static void protect(char *top, char *host_top)
+{
+	Policy__Tree tree = POLICY__TREE__INIT;
+
+	tree.top = top;
+	tree.host_top = host_top;
+	tree.refused = (char **)policy_default_patterns;
+	while (tree.refused[tree.n_refused])
+		tree.n_refused++;
+	fs_server_protect(server, &tree);
+}
+
 static void prepare(const char *script)
 {
 	char full[1024];
@@ -29,7 +41,7 @@ static void prepare(const char *script)
 	snprintf(full, sizeof(full),
 		 "mkdir -p " WORK "; mount -t tmpfs none " WORK "; cd " WORK "; %s", script);
 	assert_true(host(full));
-	fs_server_protect(server, "/" WORK, "/home/me/p", policy_default_patterns);
+	protect("/" WORK, "/home/me/p");
 	work = walk(WORK);
 }
 
@@ -263,8 +275,8 @@ static void too_many_symlinks_to_follow_stop_every_change(void **unused)
 
 static void a_rule_may_come_before_its_mount_and_may_be_for_one_file(void **unused)
 {
-	fs_server_protect(server, "/later", "/home/me/p", policy_default_patterns);
-	fs_server_protect(server, "/single", "/home/me/single", policy_default_patterns);
+	protect("/later", "/home/me/p");
+	protect("/single", "/home/me/single");
 	assert_int_equal(create(ROOT, "elsewhere"), 0);
 	assert_true(host("mkdir later; mount -t tmpfs none later; ln -s rc later/.bashrc;"
 			 "touch single ../single; mount --bind ../single single"));
