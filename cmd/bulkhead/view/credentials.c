@@ -64,17 +64,32 @@ bool view_has_credentials(const char *text)
 	return has_user_in_url(text) || has_random_word(text);
 }
 
+static void copy_without_comments(const char *text, struct bh_buf *out)
+{
+	for (size_t length; *text; text += length + (text[length] == '\n')) {
+		length = strcspn(text, "\n");
+		if (text[strspn(text, " \t")] != '#')
+			bh_buf_printf(out, "%.*s\n", (int)length, text);
+	}
+}
+
 void view_show_screened(struct view *view, const char *path)
 {
 	bh_auto(bh_freep) char *real = view_resolve(view, path);
-	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 }, bare = { 0 };
 	struct stat found;
 	struct bh_err err;
 
-	if (real && stat(real, &found) == 0 && S_ISREG(found.st_mode) &&
-	    bh_read_file(AT_FDCWD, real, SCREENED_SIZE_MAX, &text, &err) == 0 &&
-	    strlen(bh_buf_text(&text)) == text.size && !view_has_credentials(bh_buf_text(&text)))
+	if (!real || !view_may_show(view, real) || stat(real, &found) < 0 ||
+	    !S_ISREG(found.st_mode) ||
+	    bh_read_file(AT_FDCWD, real, SCREENED_SIZE_MAX, &text, &err) < 0 ||
+	    strlen(bh_buf_text(&text)) != text.size)
+		return;
+	copy_without_comments(bh_buf_text(&text), &bare);
+	if (!view_has_credentials(bh_buf_text(&text)))
 		view_show(view, path);
+	else if (!view_has_credentials(bh_buf_text(&bare)))
+		view_write(view, path, bh_buf_text(&bare));
 }
 
 /* npm's own settings are often needed, and seldom hold a token. */

@@ -16,7 +16,10 @@ static const char *const harmless[] = {
 	/* Compilers and interpreters. */
 	"emacs fpc*.cfg gdb gnucobol java{,-*} maven/{logging,m2.conf} mono perl php python3*",
 	"R/{Makeconf,Renviron,ldpaths,repositories}",
-	/* The package manager. */
+	/* Graphics, and tools for networks and disks. */
+	"X11/rgb.txt glvnd iproute2 libnl-3 mke2fs.conf networks xattr.conf",
+	/* The package manager, and what a package's scripts need to add an account. */
+	"{adduser,deluser,ucf}.conf default/useradd login.defs",
 	"apt/{keyrings,preferences,preferences.d,trusted.gpg,trusted.gpg.d} dpkg",
 };
 
@@ -30,6 +33,12 @@ static const char *const screened[] = {
 /* What is private in the folders above. */
 static const char private[] = "java*/management/*.password {ssl,pki/tls}/certs/*.key";
 
+/* The host's rules may name its directory server, or hold a key. These let root use su and chfn. */
+static const char pam_rules[] = "auth required pam_rootok.so\n"
+				"account required pam_permit.so\n"
+				"session required pam_permit.so\n"
+				"password required pam_unix.so\n";
+
 static const char *const locale_variables[] = {
 	"LANG",	       "LANGUAGE",    "LC_ALL",	    "LC_COLLATE", "LC_CTYPE",
 	"LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",	  "TZ",
@@ -42,6 +51,7 @@ void view_add_etc(struct view *view)
 	for (size_t i = 0; i < bh_countof(screened); i++)
 		view_glob(view, "/etc", screened[i], view_show_screened);
 	view_glob(view, "/etc", private, view_mask);
+	view_write(view, "/etc/pam.d/other", pam_rules);
 	view_mask_credentials(view, "/usr");
 	view_mask_credentials(view, "/usr/local");
 	for (size_t i = 0; i < bh_countof(locale_variables); i++)

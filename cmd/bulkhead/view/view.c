@@ -158,16 +158,21 @@ void view_add_symlinks(struct view *view, const char *path)
 	walk(view, path, done, view);
 }
 
-void view_show(struct view *view, const char *path)
+bool view_may_show(const struct view *view, const char *path)
 {
-	bh_auto(bh_freep) char *real = view_resolve(view, path);
 	struct policy_reason why;
 	struct stat found;
 
-	if (!real || stat(real, &found) < 0 || access(real, R_OK) < 0 ||
-	    !(found.st_mode & S_IROTH) ||
-	    (S_ISDIR(found.st_mode) ? view_is_mixed(view, real) : !S_ISREG(found.st_mode)) ||
-	    (view->policy && !policy_may_share(view->policy, real, &why)))
+	return stat(path, &found) == 0 && access(path, R_OK) == 0 && (found.st_mode & S_IROTH) &&
+	       (S_ISDIR(found.st_mode) ? !view_is_mixed(view, path) : S_ISREG(found.st_mode)) &&
+	       (!view->policy || policy_may_share(view->policy, path, &why));
+}
+
+void view_show(struct view *view, const char *path)
+{
+	bh_auto(bh_freep) char *real = view_resolve(view, path);
+
+	if (!real || !view_may_show(view, real))
 		return;
 	view_add_symlinks(view, path);
 	add_entry(view, VIEW_SHOWN, real, NULL);

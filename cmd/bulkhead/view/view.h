@@ -60,10 +60,13 @@ bool view_is_system(const char *path);
 /* Whether a resolved folder is one in which unrelated things are kept, such as the home or /opt. */
 bool view_is_mixed(const struct view *view, const char *folder);
 
+/* Whether a resolved path is neither private, nor denied by the policy, nor a mixed folder. */
+bool view_may_show(const struct view *view, const char *path);
+
 /* Adds the symlinks on the way to a path, but not what they lead to. */
 void view_add_symlinks(struct view *view, const char *path);
 
-/* Adds those, and what they lead to. Neither a mixed folder nor a private file is shown. */
+/* Adds those, and what they lead to, if that may be shown. */
 void view_show(struct view *view, const char *path);
 
 void view_mask(struct view *view, const char *path);
@@ -88,7 +91,7 @@ void view_simplify(struct view *view);
 /* Whether a text has anything that looks like a password or a token. It errs towards yes. */
 bool view_has_credentials(const char *text);
 
-/* Shows a small text file, unless it has any. */
+/* Shows a small text file, unless it has any. If only its comments do, it gets a copy without. */
 void view_show_screened(struct view *view, const char *path);
 
 /* Masks the files in which package managers keep tokens, in the prefix of an installation. */

@@ -283,7 +283,8 @@ static void etc_has_what_programs_need_and_no_tokens(void **unused)
 	      "file fonts/fonts.conf mime.types profile.d/tool.sh npmrc pip.conf environment apt/auth.conf shadow\n"
 	      "file apt/auth.conf.d/a maven/settings.xml maven/m2.conf apt/sources.list apt/sources.list.d/paid.list\n"
 	      "echo 'export API_KEY=x' >profile.d/key.sh; echo 'deb https://a:b@host/ ./' >apt/sources.list.d/paid.list\n"
-	      "ln -s /usr/bin/env localtime");
+	      "printf '# 20250520T000000Z\\nTypes: deb' | tee apt/sources.list.d/main apt/apt.conf >/dev/null\n"
+	      "chmod 600 apt/apt.conf; ln -s /usr/bin/env localtime");
 	setenv("TZ", "Asia/Tokyo", 1);
 	view_add_etc(&view);
 	view_simplify(&view);
@@ -295,6 +296,8 @@ static void etc_has_what_programs_need_and_no_tokens(void **unused)
 	       "/etc/apt/auth.conf /etc/apt/auth.conf.d/a /etc/shadow /etc/maven/settings.xml "
 	       "/etc/profile.d/key.sh /etc/apt/sources.list.d/paid.list");
 	assert_string_equal(text_of(VIEW_SYMLINK, "/etc/localtime"), "/usr/bin/env");
+	assert_string_equal(text_of(VIEW_WRITTEN, "/etc/apt/sources.list.d/main"), "Types: deb\n");
+	assert_null(entry_over(VIEW_WRITTEN, "/etc/apt/apt.conf"));
 	assert_string_equal(variable("TZ"), "Asia/Tokyo");
 	umount("/etc");
 }
