@@ -5,6 +5,8 @@
 KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
 FIRST_RELEASE=2b74553
 FIRST_SNAPSHOT_RELEASE=ab05f3d
+CLAUDE_CODE=2.1.358
+CODEX=0.177.3
 
 static_busybox() {
 	local dir
@@ -129,6 +131,18 @@ kubernetes_folder() {
 	cached "${KUBERNETES##*/}" unpack_kubernetes
 }
 
+install_agents() {
+	say "Fetching Claude Code and Codex"
+	npm install --global --prefix "$PWD" --no-audit --no-fund --no-update-notifier \
+		"@anthropic-ai/claude-code@$CLAUDE_CODE" "@openai/codex@$CODEX"
+	cp -L "$(command -v node)" bin/
+}
+
+# Prints a prefix as nvm makes them, with Node.js and both agents. This takes npm.
+agents_folder() {
+	cached "agents-$CLAUDE_CODE-$CODEX" install_agents
+}
+
 # Only its programs matter, so they are built without optimisation, and get today's guest kernel.
 build_first_release() {
 	say "Building the first release"
@@ -188,5 +202,8 @@ fetch_fixtures() {
 	fi
 	if (($#)) && grep -q 'fixture first_snapshot_release_folder' "$@"; then
 		first_snapshot_release_folder
+	fi
+	if (($#)) && grep -q 'fixture agents_folder' "$@"; then
+		agents_folder
 	fi
 } >/dev/null

@@ -1,4 +1,6 @@
 # bulkhead without root.
+# The user's id and folder have no spaces.
+# shellcheck disable=SC2086
 
 load lib/helpers
 load lib/clients
