@@ -4,9 +4,11 @@
 
 #include "base/alloc.h"
 #include "gate.h"
+#include "java.h"
+#include "seed.h"
 
 #define DAY_S (24L * 60 * 60)
-#define KEY_SIZE 32
+#define KEY_SIZE GATE_SECRET_SIZE
 #define VALID_DAYS 800 /* some clients reject a longer life */
 
 BH_DEFINE_AUTO(X509 *, X509_free)
@@ -87,8 +89,24 @@ static EVP_PKEY *key_from(const uint8_t seed[static KEY_SIZE])
 	return d2i_PrivateKey(EVP_PKEY_EC, NULL, &cursor, sizeof(der));
 }
 
+static int choose_key(const Gate__Rules *rules, struct bh_err *err)
+{
+	uint8_t seed[KEY_SIZE];
+
+	if (rules->has_authority_salt) {
+		if (seed_derive(GATE_FD_CONTROL, &rules->authority_salt, seed, err) < 0)
+			return bh_err_result(err);
+		authority_key = key_from(seed);
+	} else if (rules->authority_seed.len == KEY_SIZE) {
+		authority_key = key_from(rules->authority_seed.data);
+	} else {
+		authority_key = EVP_EC_gen("P-256");
+	}
+	return 0;
+}
+
 /* Makes the authority, whose name constraints let it vouch only for the hosts that have secrets. */
-static bool make_authority(const ProtobufCBinaryData *seed)
+static bool make_authority(void)
 {
 	const Policy__Packed *policy = policy_contents(gate_policy);
 	bh_auto(bh_buf_free) struct bh_buf hosts = { 0 };
@@ -99,7 +117,6 @@ static bool make_authority(const ProtobufCBinaryData *seed)
 		if (policy_rule_parse(policy->injections[i]->host, &rule, &err) == 0)
 			bh_buf_printf(&hosts, "%spermitted;DNS:%s", hosts.size ? "," : "",
 				      rule.name);
-	authority_key = seed->len == KEY_SIZE ? key_from(seed->data) : EVP_EC_gen("P-256");
 	server_key = EVP_EC_gen("P-256");
 	if (!authority_key || !server_key)
 		return false;
@@ -141,17 +158,36 @@ static int select_protocol(SSL *tls, const uint8_t **out, uint8_t *size, const u
 	return SSL_TLSEXT_ERR_OK;
 }
 
-int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err)
+static int describe_authority(Gate__Authority **out, struct bh_err *err)
 {
-	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
+	bh_auto(bh_message_freep) Gate__Authority *described =
+		bh_message_new(&gate__authority__descriptor);
+	STACK_OF(X509) *roots = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(as_client));
 	bh_auto(BIO_free_allp) BIO *text = BIO_new(BIO_s_mem());
+	bool written = roots && X509_add_cert(roots, authority, X509_ADD_FLAG_UP_REF) &&
+		       java_write_trust_store(roots, &described->java_store) &&
+		       PEM_write_bio_X509(text, authority);
 	char *data = NULL;
 	long size;
 
+	sk_X509_pop_free(roots, X509_free);
+	if (!written)
+		return tls_fail(err, "write the sandbox's trusted certificates");
+	size = BIO_get_mem_data(text, &data);
+	described->pem = bh_format("%.*s", (int)size, data);
+	*out = bh_take(&described);
+	return 0;
+}
+
+int authority_create(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err)
+{
+	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
+
+	if (choose_key(rules, err) < 0)
+		return bh_err_result(err);
 	as_server = new_context();
 	as_client = new_context();
-	if (!as_server || !as_client || !make_authority(&rules->authority_seed) ||
-	    !PEM_write_bio_X509(text, authority))
+	if (!as_server || !as_client || !make_authority())
 		return tls_fail(err, "make the sandbox's certificate authority");
 	SSL_CTX_set_alpn_select_cb(as_server, select_protocol, NULL);
 	SSL_CTX_set_verify(as_client, SSL_VERIFY_PEER, NULL);
@@ -160,9 +196,7 @@ int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err)
 			err, EINVAL,
 			"found no trusted certificates in %s: install ca-certificates, or set SSL_CERT_FILE",
 			roots);
-	size = BIO_get_mem_data(text, &data);
-	*pem = bh_format("%.*s", (int)size, data);
-	return 0;
+	return describe_authority(out, err);
 }
 
 static X509 *issue_for(const char *name)

@@ -98,9 +98,9 @@ int channel_finish(struct channel *channel);
 
 /*
  * Makes the authority. Call it before the jail, since it reads the trusted roots. The caller frees
- * *pem.
+ * *out.
  */
-int authority_create(const Gate__Rules *rules, char **pem, struct bh_err *err);
+int authority_create(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err);
 /*
  * Verifies the real server, and offers it the versions of HTTP that the guest did. *protocol
  * becomes its choice: a TLS_ALPN string, or NULL.

@@ -88,7 +88,7 @@ static void on_control(struct bh_watch *watch, uint32_t events)
 	gate_send(watch->fd, &answer);
 }
 
-static int take_rules(char **authority_pem, struct bh_err *err)
+static int take_rules(Gate__Authority **authority, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Gate__Rules *rules =
 		gate_receive_step(GATE_FD_CONTROL, &gate__rules__descriptor);
@@ -103,7 +103,7 @@ static int take_rules(char **authority_pem, struct bh_err *err)
 		proxies_parse(rules->proxies, &gate_proxies);
 	if (policy_contents(gate_policy)->n_injections == 0)
 		return 0;
-	return authority_create(rules, authority_pem, err);
+	return authority_create(rules, authority, err);
 }
 
 static int make_loop(struct bh_err *err)
@@ -142,8 +142,10 @@ static int enter_jail(struct bh_err *err)
 			       err);
 }
 
-static void end_step(Gate__Outcome outcome, int result, struct bh_err *err)
+static void end_step(int result, struct bh_err *err)
 {
+	Gate__Outcome outcome = GATE__OUTCOME__INIT;
+
 	outcome.error = result < 0 ? err->text : NULL;
 	gate_send(GATE_FD_CONTROL, &outcome);
 	if (result < 0)
@@ -152,9 +154,8 @@ static void end_step(Gate__Outcome outcome, int result, struct bh_err *err)
 
 int main(void)
 {
-	Gate__Outcome outcome = GATE__OUTCOME__INIT;
+	Gate__Authority *authority = NULL;
 	struct bh_err err;
-	int result;
 
 	/* Anywhere but in namespaces of its own, entering the jail would change others' mounts. */
 	if (getpid() != 1) {
@@ -164,8 +165,10 @@ int main(void)
 	umask(022);
 	signal(SIGPIPE, SIG_IGN);
 	bh_raise_descriptor_limit();
-	result = take_rules(&outcome.authority_pem, &err);
-	end_step(outcome, result, &err);
-	end_step(outcome, enter_jail(&err), &err);
+	end_step(take_rules(&authority, &err), &err);
+	if (authority && gate_send_step(GATE_FD_CONTROL, authority, &err) < 0)
+		return 1;
+	bh_message_free(authority);
+	end_step(enter_jail(&err), &err);
 	bh_loop_run(relays.loop);
 }

@@ -5,6 +5,7 @@ enforce_dep = declare_dependency(
     'audit.c',
     'enforcer.c',
     'restrict.c',
+    'trust.c',
     dependencies: enforce_uses,
   ),
   dependencies: enforce_uses,

@@ -5,13 +5,12 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/path.h"
-#include "mounts/share_check.h"
+#include "enforce/trust.h"
 #include "oci/edit.h"
 #include "resources/quota.h"
 
 #define CPU_PERIOD_US 100000
 #define PLACEHOLDER "bulkhead-placeholder"
-#define TRUST_SIZE_MAX (8 * BH_MIB)
 
 /*
  * Lowers a limit to most. Zero or less is no limit, as Docker writes it. An unset one is set only
@@ -120,72 +119,20 @@ void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib)
 		limit_memory((*resources)->memory, (int64_t)(memory_mib * BH_MIB), true);
 }
 
-void restrict_set_variable(Oci__Process *process, const char *name, const char *value)
-{
-	bh_auto(bh_freep) char *entry = bh_format("%s=%s", name, value);
-
-	oci_put_variable(&process->env, &process->n_env, entry);
-}
-
 void restrict_environment(const struct policy *policy, Oci__Process *process)
 {
-	static const char *const trust_variables[] = {
-		"CURL_CA_BUNDLE", "GIT_SSL_CAINFO",	"NODE_EXTRA_CA_CERTS",
-		"PIP_CERT",	  "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE",
-	};
 	const Policy__Packed *contents = policy_contents(policy);
 
-	for (size_t i = 0; contents->n_injections > 0 && i < bh_countof(trust_variables); i++)
-		restrict_set_variable(process, trust_variables[i], RESTRICT_TRUST_PATH);
+	if (contents->n_injections > 0)
+		trust_set_variables(process);
 	for (size_t i = 0; i < contents->n_layers; i++) {
 		const Policy__File *file = contents->layers[i]->file;
 
 		for (size_t k = 0; k < file->n_secrets; k++)
 			if (file->secrets[k]->placeholder_env)
-				restrict_set_variable(process, file->secrets[k]->placeholder_env,
-						      PLACEHOLDER);
+				oci_set_variable(process, file->secrets[k]->placeholder_env,
+						 PLACEHOLDER);
 	}
-}
-
-static void read_host_roots(struct bh_buf *out)
-{
-	const char *const places[] = {
-		getenv("SSL_CERT_FILE"),
-		"/etc/ssl/certs/ca-certificates.crt",
-		"/etc/pki/tls/certs/ca-bundle.crt",
-		"/etc/ssl/cert.pem",
-	};
-	struct bh_err err;
-
-	for (size_t i = 0; i < bh_countof(places) && out->size == 0; i++)
-		if (places[i] && bh_read_file(AT_FDCWD, places[i], TRUST_SIZE_MAX, out, &err) < 0)
-			bh_buf_free(out);
-}
-
-void restrict_trust_bundle(const char *authority_pem, struct bh_buf *out)
-{
-	read_host_roots(out);
-	bh_buf_printf(out, "\n%s", authority_pem);
-}
-
-int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err)
-{
-	bh_auto(bh_freep) char *path = bh_format("%s/" SHARE_TRUST_FILE, dir);
-	bh_auto(bh_buf_free) struct bh_buf bundle = { 0 };
-	Oci__Mount mount = OCI__MOUNT__INIT;
-
-	restrict_trust_bundle(authority_pem, &bundle);
-	if (bh_replace_file(AT_FDCWD, path, bundle.data, bundle.size, 0644, err) < 0)
-		return bh_err_result(err);
-	if (chmod(path, 0644) < 0) /* whatever our umask */
-		return bh_fail(err, errno, "chmod %s", path);
-	mount.destination = RESTRICT_TRUST_PATH;
-	mount.type = "bind";
-	mount.source = path;
-	mount.n_options = 2;
-	mount.options = (char *[]){ "bind", "ro" };
-	oci_add_mount(spec, bh_message_copy(&mount));
-	return 0;
 }
 
 void restrict_resolver_files(Oci__Spec *spec)

@@ -4,9 +4,6 @@
 #include "oci/oci.pb-c.h"
 #include "policy/policy.h"
 
-/* In /dev, so that the container's root file system needs no mount point for it. */
-#define RESTRICT_TRUST_PATH "/dev/.bulkhead-ca.pem"
-
 /*
  * Lowers the limits in *resources to the policy's. With fill, one that is unset gets the policy's
  * too, and *resources is made if it is NULL.
@@ -16,17 +13,8 @@ void restrict_resources(const struct policy *policy, Oci__Resources **resources,
 /* Sets a limit on memory if *resources, which may be NULL, has none. */
 void restrict_default_memory(Oci__Resources **resources, uint32_t memory_mib);
 
-/* Sets a variable in a process's environment, in place of every entry of that name. */
-void restrict_set_variable(Oci__Process *process, const char *name, const char *value);
-
-/* Adds the secrets' placeholders, and has TLS clients trust the bundle at RESTRICT_TRUST_PATH. */
+/* Adds the secrets' placeholders, and has TLS clients trust the gate. */
 void restrict_environment(const struct policy *policy, Oci__Process *process);
-
-/* Appends that bundle: the host's roots, and the sandbox's authority. */
-void restrict_trust_bundle(const char *authority_pem, struct bh_buf *out);
-
-/* Writes the bundle into dir, and mounts it at its path. */
-int restrict_trust(const char *authority_pem, const char *dir, Oci__Spec *spec, struct bh_err *err);
 
 /*
  * Makes /etc/resolv.conf and /etc/hosts, which the gate reads, read-only. Docker keeps them across

@@ -6,8 +6,9 @@
 
 #include "policy/policy.h"
 
-/* The name of the gate's bundle of trusted roots, in a container's folder. */
+/* The names of the gate's bundles of trusted roots, in a container's folder. */
 #define SHARE_TRUST_FILE "ca.pem"
+#define SHARE_JAVA_TRUST_FILE "ca.p12"
 
 struct share_rules {
 	const struct policy *policy; /* NULL allows everything */

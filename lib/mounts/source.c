@@ -219,12 +219,14 @@ static int open_bind(const char *path, const struct share_rules *rules, unsigned
 }
 
 /*
- * Whether a mount is of our bundle of trusted roots, which is shared even if its folder is denied.
+ * Whether a mount is of a bundle of our trusted roots, which is shared even if its folder is
+ * denied.
  */
 static bool is_trust_bundle(const Oci__Mount *mount, const struct share_rules *rules)
 {
-	return bh_streq(bh_skip_prefix(mount->source ?: "", rules->state_path),
-			"/" SHARE_TRUST_FILE);
+	const char *name = bh_skip_prefix(mount->source ?: "", rules->state_path);
+
+	return bh_streq(name, "/" SHARE_TRUST_FILE) || bh_streq(name, "/" SHARE_JAVA_TRUST_FILE);
 }
 
 static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_options *options,

@@ -58,23 +58,47 @@ static void make_printable(char *text)
 			*text = '?';
 }
 
-static int send_step(struct net_gate *gate, const void *message, struct bh_err *err)
+static int not_started(struct bh_err *err)
+{
+	return bh_refuse(err, EIO, GATE_PROGRAM " ended or hung as it started: see bulkhead check");
+}
+
+/* secret, if there is one, follows the step as a message of its own. */
+static int send_step(struct net_gate *gate, const void *message, const uint8_t *secret,
+		     struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Gate__Outcome *outcome = NULL;
 
 	if (gate_send_step(gate->control.fd, message, err) < 0)
 		return bh_err_result(err);
+	if (secret)
+		bh_send(gate->control.fd, secret, GATE_SECRET_SIZE, NULL, MSG_DONTWAIT);
 	bh_wait_fd(gate->control.fd, EPOLLIN, STEP_TIMEOUT_MS);
 	outcome = gate_receive(gate->control.fd, &gate__outcome__descriptor);
 	if (!outcome)
-		return bh_refuse(err, EIO,
-				 GATE_PROGRAM " ended or hung as it started: see bulkhead check");
+		return not_started(err);
 	make_printable(outcome->error);
-	if (outcome->error)
-		return bh_refuse(err, EIO, "%s", outcome->error);
-	if (!gate->authority_pem)
-		gate->authority_pem = bh_strdup(outcome->authority_pem);
-	return 0;
+	return outcome->error ? bh_refuse(err, EIO, "%s", outcome->error) : 0;
+}
+
+/* Sends rules that have secrets, for which the gate makes an authority. */
+static int ask_for_authority(struct net_gate *gate, Gate__Rules rules,
+			     const struct network_key *key, struct bh_err *err)
+{
+	if (key->salt) {
+		rules.has_authority_salt = true;
+		rules.authority_salt =
+			(ProtobufCBinaryData){ GATE_SECRET_SIZE, (uint8_t *)key->salt };
+	} else if (key->secret) {
+		rules.has_authority_seed = true;
+		rules.authority_seed =
+			(ProtobufCBinaryData){ GATE_SECRET_SIZE, (uint8_t *)key->secret };
+	}
+	if (send_step(gate, &rules, key->salt ? key->secret : NULL, err) < 0)
+		return bh_err_result(err);
+	if (bh_wait_fd(gate->control.fd, EPOLLIN, STEP_TIMEOUT_MS) > 0)
+		gate->authority = gate_receive_step(gate->control.fd, &gate__authority__descriptor);
+	return gate->authority ? 0 : not_started(err);
 }
 
 static char *first_variable(const char *lower_case, const char *upper_case)
@@ -95,7 +119,7 @@ static int send_rules(struct net_gate *gate, const struct network_config *config
 
 	rules.has_policy = gate->has_policy = policy_gates(policy);
 	if (!rules.has_policy)
-		return send_step(gate, &rules, err);
+		return send_step(gate, &rules, NULL, err);
 	policy_pack(policy, &packed);
 	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
 	rules.trust_file = getenv("SSL_CERT_FILE");
@@ -104,9 +128,9 @@ static int send_rules(struct net_gate *gate, const struct network_config *config
 	proxies.exceptions = first_variable("no_proxy", "NO_PROXY");
 	/* The variables describe the caller's network, and not one made for a container. */
 	rules.proxies = config->origin == NETWORK_INHERITED ? &proxies : NULL;
-	rules.has_authority_seed = config->authority_seed.len > 0;
-	rules.authority_seed = config->authority_seed;
-	result = send_step(gate, &rules, err);
+	result = policy_contents(policy)->n_injections > 0
+			 ? ask_for_authority(gate, rules, &config->authority_key, err)
+			 : send_step(gate, &rules, NULL, err);
 	explicit_bzero(packed.data, packed.size);
 	return result;
 }
@@ -182,7 +206,7 @@ int net_gate_start(struct network *network, struct bh_err *err)
 		return bh_err_result(err);
 	resolver.resolv_conf = (char *)resolv_conf.data;
 	resolver.hosts = (char *)hosts.data;
-	if (send_step(gate, &resolver, err) < 0)
+	if (send_step(gate, &resolver, NULL, err) < 0)
 		return bh_err_result(err);
 	gate->control.ready = on_event;
 	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);

@@ -43,7 +43,7 @@ struct net_ingress {
 struct net_gate {
 	int pidfd;
 	struct bh_watch control;
-	char *authority_pem;
+	Gate__Authority *authority;
 	bool has_policy;
 	bool is_changing; /* it has yet to confirm new rules */
 };

@@ -91,14 +91,14 @@ int network_new(const struct network_config *config, struct network **out, struc
 	    net_worker_call(network->worker, prepare, network, err) < 0)
 		return bh_err_result(err);
 	network->config.policy = NULL;
-	network->config.authority_seed = (ProtobufCBinaryData){ 0 };
+	network->config.authority_key = (struct network_key){ 0 };
 	*out = bh_take(&network);
 	return 0;
 }
 
-const char *network_authority_pem(const struct network *network)
+const Gate__Authority *network_authority(const struct network *network)
 {
-	return network->gate.authority_pem;
+	return network->gate.authority;
 }
 
 static int start(void *argument, struct bh_err *err)
@@ -196,7 +196,7 @@ void network_free(struct network *network)
 	net_worker_free(network->worker);
 	netlink_close(network->netlink);
 	bh_closep(&network->claim_fd);
-	free(network->gate.authority_pem);
+	bh_message_free(network->gate.authority);
 	bh_message_free((void *)network->config.spec);
 	free((void *)network->config.libexec_dir);
 	free(network);

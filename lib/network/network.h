@@ -23,6 +23,14 @@ enum network_origin {
 };
 
 /* vm, agent and context must outlive the network. The rest is copied. */
+/*
+ * What gives the key of the gate's CA: a keyed hash of the salt, or without one the secret itself.
+ * Each has 32 bytes. Without either, the key is random.
+ */
+struct network_key {
+	const uint8_t *secret, *salt;
+};
+
 struct network_config {
 	const Oci__Spec *spec;
 	int namespace_fd;
@@ -36,9 +44,8 @@ struct network_config {
 	 * mode.
 	 */
 	const struct policy *policy;
-	ProtobufCBinaryData
-		authority_seed; /* optional, as in gate.proto; only network_new uses it */
-	bool no_ingress;	/* what listens in the guest is not opened on the host side */
+	struct network_key authority_key; /* only network_new uses it */
+	bool no_ingress; /* what listens in the guest is not opened on the host side */
 	/*
 	 * Optional. Receives each decision of the gate, on the network's thread, in bounded and
 	 * printable text.
@@ -55,11 +62,8 @@ struct network;
 /* Makes the network and chooses its mode. It does not talk to the guest. */
 int network_new(const struct network_config *config, struct network **out, struct bh_err *err);
 
-/*
- * Returns the certificate that containers must trust to get secrets added, or NULL if there are
- * none.
- */
-const char *network_authority_pem(const struct network *network);
+/* Returns what containers must trust to get secrets added, or NULL if there are none. */
+const Gate__Authority *network_authority(const struct network *network);
 
 /*
  * Reads the namespace, connects the guest to it, and follows its changes from then on. Call it

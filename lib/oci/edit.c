@@ -51,3 +51,10 @@ void oci_put_variable(char ***environment, size_t *count, const char *entry)
 	*count = kept;
 	bh_strings_add(environment, count, entry);
 }
+
+void oci_set_variable(Oci__Process *process, const char *name, const char *value)
+{
+	bh_auto(bh_freep) char *entry = bh_format("%s=%s", name, value);
+
+	oci_put_variable(&process->env, &process->n_env, entry);
+}

@@ -15,3 +15,6 @@ void oci_sort_mounts(Oci__Spec *spec);
 
 /* Adds NAME=VALUE to an environment, in the place of any that has that name. */
 void oci_put_variable(char ***environment, size_t *count, const char *entry);
+
+/* The same for a process, given a name and a value. */
+void oci_set_variable(Oci__Process *process, const char *name, const char *value);

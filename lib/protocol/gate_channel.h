@@ -2,8 +2,9 @@
  * How the supervisor and bulkhead-gate talk, in the messages of protocol/gate.proto.
  *
  * The gate starts in two steps, each answered with an Outcome: it is sent Rules, and then a
- * Resolver. After that it is in its jail, and sends Events. It may be sent a policy.File with new
- * egress rules, which it confirms with an Event. It exits when the supervisor hangs up.
+ * Resolver. If the policy has secrets, an Authority follows the first Outcome. After the second the
+ * gate is in its jail, and sends Events. It may be sent a policy.File with new egress rules, which
+ * it confirms with an Event. It exits when the supervisor hangs up.
  */
 #pragma once
 
@@ -14,6 +15,8 @@
 #define GATE_PROGRAM "bulkhead-gate"
 /* The most that the gate may send at once. */
 #define GATE_MESSAGE_SIZE_MAX (8 * BH_KIB)
+/* The size of the host's secret, and of the seed that is derived from it. */
+#define GATE_SECRET_SIZE 32
 
 /* The descriptors that the gate starts with. */
 enum {
@@ -22,7 +25,7 @@ enum {
 	GATE_FD_END,
 };
 
-/* These carry a message of any size from the supervisor. It travels in a file. */
+/* These carry a message of any size, in a file. The gate sends none from its jail. */
 int gate_send_step(int fd, const void *message, struct bh_err *err);
 void *gate_receive_step(int fd, const ProtobufCMessageDescriptor *type);
 

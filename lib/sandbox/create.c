@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "enforce/restrict.h"
+#include "enforce/trust.h"
 #include "mounts/pod_volume.h"
 #include "oci/spec.h"
 #include "sandbox/checkpoint.h"
@@ -72,12 +72,12 @@ static int trust_gate(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
 	bh_guard(&c->sandbox->parts);
-	const char *authority;
+	const Gate__Authority *authority;
 
 	if (sandbox_check_running(c->sandbox, err) < 0)
 		return bh_err_result(err);
-	authority = c->sandbox->saving.savable ? NULL : network_authority_pem(c->sandbox->network);
-	return authority ? restrict_trust(authority, c->config->dir, c->container->spec, err) : 0;
+	authority = c->sandbox->saving.savable ? NULL : network_authority(c->sandbox->network);
+	return authority ? trust_mount(authority, c->config->dir, c->container->spec, err) : 0;
 }
 
 static int await_guest(void *context, struct bh_err *err)

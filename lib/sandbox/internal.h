@@ -15,6 +15,7 @@
 #include "network/network.h"
 #include "resources/resources.h"
 #include "sandbox/container.h"
+#include "sandbox/gate_key.h"
 #include "sandbox/saved.pb-c.h"
 #include "sandbox/snapshot.h"
 
@@ -32,12 +33,12 @@ struct sandbox_disk {
 	bool stopped;
 };
 
-/* What a sandbox that can be saved has besides. The first four are constant once it is prepared. */
+/* What a sandbox that can be saved has besides. The first three are constant once it is prepared.
+ */
 struct sandbox_saving {
 	bool savable;
-	uint8_t authority_salt[SANDBOX_SECRET_SIZE];
-	uint8_t authority_seed[SANDBOX_SECRET_SIZE]; /* wiped once the gate has it */
-	Saved__Modules *modules;		     /* or NULL */
+	struct gate_key key;
+	Saved__Modules *modules; /* or NULL */
 
 	/* These describe the snapshot that it starts from, until it is continued. */
 	struct vm_snapshot *snapshot;

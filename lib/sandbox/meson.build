@@ -19,6 +19,7 @@ sandbox_dep = declare_dependency(
     'create.c',
     'disk.c',
     'exec.c',
+    'gate_key.c',
     'guest.c',
     'kept_modules.c',
     'lower.c',

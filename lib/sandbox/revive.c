@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "enforce/restrict.h"
+#include "enforce/trust.h"
 #include "oci/names.h"
 #include "oci/spec.h"
 #include "protocol/vm.h"
@@ -24,11 +24,9 @@ static int read_saved(struct sandbox *sandbox, struct bh_err *err)
 	Saved__Sandbox *saved = sandbox->saving.saved =
 		saved__sandbox__unpack(NULL, owner->len, owner->data);
 
-	if (!saved || saved->authority_salt.len != sizeof(sandbox->saving.authority_salt) ||
+	if (!saved || !gate_key_load(&sandbox->saving.key, saved) ||
 	    (saved->modules && !kept_modules_are_sound(saved->modules)))
 		return bh_refuse(err, EBADMSG, "its list of processes is damaged");
-	memcpy(sandbox->saving.authority_salt, saved->authority_salt.data,
-	       saved->authority_salt.len);
 	sandbox->saving.modules = bh_take(&saved->modules);
 	sandbox->last_number = saved->last_number;
 	sandbox->saving.last_event = saved->last_event;
@@ -79,40 +77,44 @@ int revive_plan(struct sandbox *sandbox, const struct sandbox_config *config, st
 			return bh_wrap(err, "restore its memory");
 	} else {
 		saving->modules = kept_modules_installed(sandbox->settings);
-		if (getrandom(saving->authority_salt, SANDBOX_SECRET_SIZE, 0) < 0)
+		if (getrandom(saving->key.salt, SANDBOX_SECRET_SIZE, 0) < 0)
 			return bh_fail(err, errno, "get random bytes");
 	}
-	/* Neither the salt nor the secret alone says anything about the key. */
-	for (size_t i = 0; i < SANDBOX_SECRET_SIZE; i++)
-		saving->authority_seed[i] = saving->authority_salt[i] ^ config->host_secret[i];
+	gate_key_set_secret(&saving->key, config->host_secret);
 	return 0;
 }
 
-/* Returns the file by which a container trusts the gate, or NULL if it has no need to. */
-static Agent__File *trust_file(struct sandbox *sandbox, uint32_t container)
+/* Returns a file by which a container trusts the gate, or NULL if it has no need to. */
+static Agent__File *trust_file(struct sandbox *sandbox, uint32_t container, enum trust_file which)
 {
 	bh_guard(&sandbox->parts);
-	const char *authority = sandbox->network ? network_authority_pem(sandbox->network) : NULL;
-	struct bh_buf bundle = { 0 };
+	const Gate__Authority *authority =
+		sandbox->network ? network_authority(sandbox->network) : NULL;
+	struct bh_buf content = { 0 };
 	Agent__File *file;
 
 	if (!authority)
 		return NULL;
-	restrict_trust_bundle(authority, &bundle);
+	trust_read(which, authority, &content);
 	file = bh_message_new(&agent__file__descriptor);
 	file->container = container;
-	file->path = bh_strdup(RESTRICT_TRUST_PATH);
-	file->content = (ProtobufCBinaryData){ bundle.size, bundle.data };
+	file->path = bh_strdup(trust_path(which));
+	file->content = (ProtobufCBinaryData){ content.size, content.data };
 	return file;
 }
 
 int revive_copy_trust(struct container *container, struct bh_err *err)
 {
 	struct sandbox *sandbox = container->sandbox;
-	bh_auto(bh_message_freep) Agent__File *file =
-		sandbox->saving.savable ? trust_file(sandbox, container->number) : NULL;
 
-	return file ? agent_put_file(sandbox->agent, file, err) : 0;
+	for (enum trust_file which = 0; sandbox->saving.savable && which < TRUST_FILES; which++) {
+		bh_auto(bh_message_freep) Agent__File *file =
+			trust_file(sandbox, container->number, which);
+
+		if (file && agent_put_file(sandbox->agent, file, err) < 0)
+			return bh_err_result(err);
+	}
+	return 0;
 }
 
 /* Needs the lock. */
@@ -188,11 +190,14 @@ int revive_start(struct sandbox *sandbox, struct bh_err *err)
 static void add_identity(struct sandbox *sandbox, const Saved__Container *saved,
 			 Agent__AttachRequest *request)
 {
-	Agent__File *file = trust_file(sandbox, saved->init->number);
 	Agent__Hostname *hostname;
 
-	if (file)
-		request->files[request->n_files++] = file;
+	for (enum trust_file which = 0; which < TRUST_FILES; which++) {
+		Agent__File *file = trust_file(sandbox, saved->init->number, which);
+
+		if (file)
+			request->files[request->n_files++] = file;
+	}
 	if (!saved->main || !sandbox->spec->hostname)
 		return;
 	hostname = request->hostnames[request->n_hostnames++] =
@@ -243,7 +248,7 @@ static int attach(struct sandbox *sandbox, struct bh_err *err)
 	request->entropy = (ProtobufCBinaryData){ ENTROPY_SIZE, bh_alloc(1, ENTROPY_SIZE) };
 	if (getrandom(request->entropy.data, ENTROPY_SIZE, 0) != ENTROPY_SIZE)
 		return bh_fail(err, errno, "get entropy for the guest");
-	request->files = bh_alloc(saved->n_containers + 1, sizeof(void *));
+	request->files = bh_alloc(TRUST_FILES * saved->n_containers + 1, sizeof(void *));
 	request->hostnames = bh_alloc(saved->n_containers + 1, sizeof(void *));
 	for (size_t i = 0; i < saved->n_containers; i++)
 		add_identity(sandbox, saved->containers[i], request);

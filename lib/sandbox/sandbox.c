@@ -201,7 +201,6 @@ static void note_decision(void *sandbox, const Gate__Event *decision)
 static int open_network(void *context, struct bh_err *err)
 {
 	struct sandbox *sandbox = context;
-	struct sandbox_saving *saving = &sandbox->saving;
 	const char *path = joined_network_path(sandbox->spec);
 	struct network_config config = {
 		.spec = sandbox->spec,
@@ -210,14 +209,14 @@ static int open_network(void *context, struct bh_err *err)
 		.agent = sandbox->agent,
 		.libexec_dir = sandbox->settings->libexec_dir,
 		.policy = enforcer_policy(sandbox->enforcer),
-		.authority_seed = { saving->savable ? SANDBOX_SECRET_SIZE : 0,
-				    saving->authority_seed },
 		.no_ingress = sandbox->no_ingress,
 		.report = note_decision,
 		.adopt = adopt_gate,
 		.context = sandbox,
 	};
 
+	if (sandbox->saving.savable)
+		config.authority_key = gate_key_for_network(&sandbox->saving.key);
 	if (!oci_find_namespace(config.spec, "network")) {
 		config.origin = NETWORK_INHERITED;
 		path = "/proc/self/ns/net";
@@ -244,7 +243,7 @@ int sandbox_start(struct sandbox *sandbox, struct bh_err *err)
 {
 	int result = start_parts(sandbox, err);
 
-	explicit_bzero(sandbox->saving.authority_seed, SANDBOX_SECRET_SIZE);
+	explicit_bzero(sandbox->saving.key.secret, SANDBOX_SECRET_SIZE);
 	if (result < 0)
 		return result;
 	pthread_mutex_lock(&sandbox->lock);

@@ -138,8 +138,7 @@ static int describe_sandbox(struct sandbox *sandbox, bool pausing, struct bh_buf
 	saved.last_number = sandbox->last_number;
 	saved.last_event = sandbox->saving.last_event;
 	saved.size = size;
-	saved.authority_salt = (ProtobufCBinaryData){ sizeof(sandbox->saving.authority_salt),
-						      sandbox->saving.authority_salt };
+	gate_key_save(&sandbox->saving.key, &saved);
 	saved.modules = sandbox->saving.modules;
 	bh_message_pack(&saved, out);
 	while (saved.n_containers > 0)

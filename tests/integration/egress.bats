@@ -121,6 +121,7 @@ sandbox() {
 		>../policy.json
 	SSL_CERT_FILE=$SCRATCH/trusted.crt run -0 sandbox --policy ../policy.json <<-'END'
 		env >environment
+		openssl pkcs12 -in "${JAVA_TOOL_OPTIONS#*=}" -passin pass: -nokeys >java.pem 2>/dev/null
 		get -H "X-Key: $KEY" https://api.test/ https://api.test/large -o /dev/stdout -o large
 		get -H 'X-Key: mine' http://api.test/ https://good.test/
 		get -H 'Host: good.test' https://api.test/
@@ -134,6 +135,7 @@ sandbox() {
 		'bulkhead: a request for good.test may not use a connection to api.test'
 	cmp large "$SCRATCH/site/large"
 	cmp large2 large
+	assert_contains "$(<java.pem)" 'bulkhead sandbox authority'
 	assert_equal "$(grep -o 'x-key.*' "$SCRATCH/http2.log")" 'x-key: real-key'
 	assert_lines "$(grep '^[a-z]*.test' "$SCRATCH/https.log")" \
 		'api.test / real-key' 'api.test /large real-key' 'good.test / mine'

@@ -1,1 +1,3 @@
-unit_tests += [['enforce-audit', files('audit.c'), enforce_dep]]
+foreach name : ['audit', 'trust']
+  unit_tests += [['enforce-' + name, files(name + '.c'), enforce_dep]]
+endforeach

@@ -1,3 +1,3 @@
-foreach name : ['dns', 'http', 'http2', 'proxy', 'tls']
+foreach name : ['authority', 'dns', 'http', 'http2', 'proxy', 'tls']
   unit_tests += [['gate-' + name, files(name + '.c'), gate_dep]]
 endforeach
