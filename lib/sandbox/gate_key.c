@@ -3,12 +3,12 @@
 bool gate_key_load(struct gate_key *key, const Saved__Sandbox *saved)
 {
 	const ProtobufCBinaryData *salt =
-		saved->has_authority_salt ? &saved->authority_salt : &saved->authority_mask;
+		saved->has_hashed_salt ? &saved->hashed_salt : &saved->authority_salt;
 
 	if (salt->len != sizeof(key->salt))
 		return false;
 	memcpy(key->salt, salt->data, salt->len);
-	key->is_mask = !saved->has_authority_salt;
+	key->is_mask = !saved->has_hashed_salt;
 	return true;
 }
 
@@ -16,9 +16,8 @@ void gate_key_save(struct gate_key *key, Saved__Sandbox *saved)
 {
 	const ProtobufCBinaryData salt = { sizeof(key->salt), key->salt };
 
-	saved->has_authority_mask = key->is_mask;
-	saved->has_authority_salt = !key->is_mask;
-	*(key->is_mask ? &saved->authority_mask : &saved->authority_salt) = salt;
+	saved->has_hashed_salt = !key->is_mask;
+	*(key->is_mask ? &saved->authority_salt : &saved->hashed_salt) = salt;
 }
 
 void gate_key_set_secret(struct gate_key *key,

@@ -10,7 +10,7 @@
 
 struct gate_key {
 	uint8_t salt[SANDBOX_SECRET_SIZE];
-	bool is_mask;			     /* the salt is saved.proto's authority_mask */
+	bool is_mask;			     /* the salt is not hashed: see saved.proto */
 	uint8_t secret[SANDBOX_SECRET_SIZE]; /* wiped once the gate has it */
 };
 
