@@ -19,6 +19,7 @@
 #define CHUNKS_PER_TURN 4
 #define TERMINAL_BACKLOG_MAX (128 * BH_KIB) /* more than the kernel queues for one */
 #define DETACHED_BACKLOG_MAX (256 * BH_KIB)
+#define READ_CHECK_MAX_MS 128
 
 struct stream {
 	uint32_t port;
@@ -37,6 +38,13 @@ struct stream {
 	size_t budget;	      /* what may still be read */
 	struct bh_buf unsent; /* at most a chunk, or a backlog */
 	int unread_pipe_fd;   /* O_PATH, if the input ended before the process had read it all */
+	struct {
+		int pipe_fd; /* the end that the process reads, or -1 if its reads are not confirmed
+			      */
+		uint64_t confirmed_bytes;
+		struct bh_timer timer;
+		int interval_ms;
+	} reads;
 	struct stream *prev, *next;
 };
 
@@ -215,14 +223,49 @@ static void keep_latest_output(struct stream *stream)
 	}
 }
 
+uint64_t stream_read_bytes(const struct stream *stream)
+{
+	return stream->offset - stream->unsent.size - bytes_in_pipe(stream->reads.pipe_fd);
+}
+
+static void check_reads_in(struct stream *stream, int interval_ms)
+{
+	stream->reads.interval_ms = bh_min(interval_ms, READ_CHECK_MAX_MS);
+	bh_timer_start(agent_loop, &stream->reads.timer, stream->reads.interval_ms);
+}
+
+/* No event says that a pipe has become empty. */
+static void check_reads(struct bh_timer *timer)
+{
+	struct stream *stream = bh_container_of(timer, struct stream, reads.timer);
+	const uint64_t total = htole64(stream->offset);
+
+	if (stream_read_bytes(stream) == stream->offset &&
+	    send(stream->host.fd, &total, sizeof(total), MSG_NOSIGNAL) > 0)
+		stream->reads.confirmed_bytes = stream->offset;
+	else
+		check_reads_in(stream, 2 * stream->reads.interval_ms);
+}
+
+void stream_confirm_reads(struct stream *stream, int pipe_fd)
+{
+	stream->reads.pipe_fd = pipe_fd;
+	stream->reads.timer.expired = check_reads;
+}
+
 static void advance(struct stream *stream)
 {
 	if (!held && stream->detached && stream->direction == STREAM_OUTPUT && stream->local.added)
 		keep_latest_output(stream);
 	if (!held && !stream->ended && stream->host.added && stream->local.added)
 		stream->ended = pump(stream) == ENDED;
+	if (stream->reads.pipe_fd >= 0 && stream->offset > stream->reads.confirmed_bytes)
+		check_reads_in(stream, 1);
 	if (!stream->ended)
 		return;
+	bh_timer_stop(agent_loop, &stream->reads.timer);
+	if (stream->released)
+		bh_closep(&stream->reads.pipe_fd);
 	close_ends(stream);
 	if (stream->connected && (stream->released || stream->heir)) {
 		bh_closep(&stream->unread_pipe_fd);
@@ -277,7 +320,7 @@ static struct stream *find_or_add(uint32_t port)
 	stream->host = (struct bh_watch){ .fd = -1, .ready = host_ready };
 	stream->local = (struct bh_watch){ .fd = -1, .ready = local_ready };
 	stream->budget = SIZE_MAX;
-	stream->unread_pipe_fd = -1;
+	stream->unread_pipe_fd = stream->reads.pipe_fd = -1;
 	DL_PREPEND(streams, stream);
 	return stream;
 }

@@ -31,6 +31,12 @@ uint64_t stream_offset(struct stream *stream);
 /* Whether an input stream's pipe holds bytes that no process has read. Never so for a terminal. */
 bool stream_has_unread_input(const struct stream *stream);
 
+/* Tells the host from now on how much of an input has been read from pipe_fd, which this takes. */
+void stream_confirm_reads(struct stream *stream, int pipe_fd);
+
+/* The number of bytes that have been read of such an input. */
+uint64_t stream_read_bytes(const struct stream *stream);
+
 /* Whether some process can still write to an output stream's pipe. Never so for a terminal. */
 bool stream_has_writers(const struct stream *stream);
 

@@ -177,21 +177,9 @@ static void init_launched(struct process *init, const struct bh_err *err)
 	kill_for_removal(container, &ignored);
 }
 
-static void init_stopped(struct process *init)
-{
-	const struct agent_container *container = init->owner;
-	Agent__OutputOffsets output;
-
-	if (!container->request->suspendable)
-		return;
-	output = process_output_offsets(init);
-	events_post_stop(init->number, &output);
-}
-
 static const struct process_ops init_ops = {
 	.ready = init_ready,
 	.launched = init_launched,
-	.stopped = init_stopped,
 	.exited = container_process_exited,
 };
 

@@ -88,6 +88,7 @@ int container_handle_exec(struct ttrpc_call *call, const void *message, struct b
 		JOINED_NAMESPACES | (container->has_user_namespace ? CLONE_NEWUSER : 0);
 	process->ops = &exec_ops;
 	process->discards_late_output = request->options && request->options->discard_late_output;
+	process->confirms_input = request->options && request->options->confirm_input;
 	process->monitored = request->options && request->options->suspendable;
 	if (cgroup_fd < 0 || container_launch(container, process, &launch, err) < 0)
 		return bh_err_result(err);

@@ -240,10 +240,7 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 			   spec->hooks->n_start_container, launch->container->hook_state, NULL,
 			   err) < 0))
 		return bh_err_result(err);
-	return (launch->is_init && launch->container->suspendable) ||
-			       (launch->options && launch->options->suspendable)
-		       ? monitor_fork(err)
-		       : 0;
+	return launch->options && launch->options->suspendable ? monitor_fork(err) : 0;
 }
 
 /*

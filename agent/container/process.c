@@ -87,6 +87,9 @@ static Agent__OutputOffsets leave_no_stream(struct process *process)
 {
 	Agent__OutputOffsets offsets = process_output_offsets(process);
 
+	offsets.has_read_input_bytes = process->confirms_input;
+	if (process->confirms_input)
+		offsets.read_input_bytes = stream_read_bytes(process->streams[STDIN_FILENO]);
 	if (stream_is_under_way(process->streams[STDIN_FILENO]))
 		stream_cut_off(process->streams[STDIN_FILENO]);
 	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
@@ -221,6 +224,13 @@ static int open_pipes(struct process *process, uid_t uid, struct bh_fds *far_end
 		if (fchown(ends[far], uid, -1) < 0 || fstat(ends[far], &status) < 0)
 			return bh_fail(err, errno, "chown a pipe");
 		process->pipe_inodes[i] = status.st_ino;
+	}
+	if (process->confirms_input) {
+		int fd = fcntl(far_ends->fd[STDIN_FILENO], F_DUPFD_CLOEXEC, 0);
+
+		if (fd < 0)
+			return bh_fail(err, errno, "keep a pipe");
+		stream_confirm_reads(process->streams[STDIN_FILENO], fd);
 	}
 	if (!process->streams[STDERR_FILENO])
 		far_ends->fd[STDERR_FILENO] = far_ends->fd[STDOUT_FILENO];

@@ -26,7 +26,7 @@ struct process {
 	int pidfd;
 	struct bh_watch control; /* until it is launched */
 	bool ready;
-	bool discards_late_output;
+	bool discards_late_output, confirms_input;
 	bool monitored; /* child is a monitor, and the program is its terminal's foreground job */
 	struct stream *streams[3];
 	int terminal_fd;

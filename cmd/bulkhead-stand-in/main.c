@@ -258,8 +258,6 @@ static void act_on_marks(void)
 		end->pending = false;
 		outputs_hand_over(self.outputs, end->offsets, bh_countof(self.outputs));
 	}
-	if (take_if_due(&self.marks[STANDIN_MARK_STOP]) && self.terminal)
-		bh_write_all(STDIN_FILENO, "", 1);
 	if (take_if_due(flush))
 		standin_send(STANDIN_LINK_FD, STANDIN_FLUSHED, has_reached(flush) ? 0 : ETIMEDOUT,
 			     NULL, NULL);
@@ -291,8 +289,7 @@ static bool serve_once(int timeout_ms)
 static void serve(void)
 {
 	while (!has_verdict() || self.outputs[0].open || self.outputs[1].open) {
-		bool watching = self.marks[STANDIN_MARK_STOP].pending ||
-				self.marks[STANDIN_MARK_FLUSH].pending;
+		bool watching = self.marks[STANDIN_MARK_FLUSH].pending;
 
 		if (!serve_once(watching ? MARK_POLL_MS : BH_FOREVER))
 			return;

@@ -14,7 +14,7 @@
 enum create_descriptor {
 	CREATE_FD_LINK,
 	CREATE_FD_PIDFD,
-	CREATE_FD_NOTICES, /* optional */
+	CREATE_FD_COUNT,
 };
 
 static void free_process(struct runc_process *process)
@@ -59,11 +59,8 @@ static int create(struct supervisor *supervisor, const Supervisor__V1__CreateReq
 	const struct runc_create_options options = {
 		.sandbox = sandbox,
 		.container = { .bundle = request->bundle,
-			       .root_origin = request->root_origin,
 			       .restore = request->restore,
-			       .no_new_keyring = request->no_new_keyring,
-			       .shell_statuses = request->shell_statuses },
-		.suspendable = request->suspendable,
+			       .no_new_keyring = request->no_new_keyring },
 	};
 
 	if (name_container(supervisor, request, standin, err) < 0) {
@@ -79,17 +76,16 @@ static int handle_create(struct ttrpc_call *call, const void *message, struct bh
 	const Supervisor__V1__CreateRequest *request = message;
 	struct supervisor *supervisor = ttrpc_context(call);
 	struct bh_fds *fds = ttrpc_fds(call);
-	int notice_fd = fds->count > CREATE_FD_NOTICES ? fds->fd[CREATE_FD_NOTICES] : -1;
 	struct sandbox_config sandbox;
 	int result;
 
-	if (fds->count < CREATE_FD_NOTICES)
+	if (fds->count < CREATE_FD_COUNT)
 		return bh_fail(err, EMFILE, "receive the stand-in's descriptors in the supervisor");
 	standin.pid = request->standin_pid;
 	standin.joined_output = request->joined_output;
 	standin.link_fd = bh_take_fd(&fds->fd[CREATE_FD_LINK]);
 	standin.pidfd = bh_take_fd(&fds->fd[CREATE_FD_PIDFD]);
-	if (supervisor_claim(supervisor, request->sandbox, notice_fd, &sandbox, err) < 0)
+	if (supervisor_claim(supervisor, request->sandbox, -1, &sandbox, err) < 0)
 		return bh_err_result(err);
 	result = create(supervisor, request, &standin, &sandbox, err);
 	if (result < 0)

@@ -29,7 +29,6 @@ static int take_sandbox(struct supervisor *supervisor, const Sandbox__V1__Config
 	if (supervisor->closing)
 		return bh_refuse(err, ECANCELED, "the sandbox has been stopped");
 	supervisor->dir = bh_strdup(config->dir);
-	supervisor->dies_with_caller = config->dies_with_caller;
 	supervisor->stops_unvisited = config->stops_unvisited;
 	if (config->temporary && config->disk)
 		supervisor->temporary = bh_strdup(config->disk->folder);
@@ -67,6 +66,7 @@ int supervisor_claim(struct supervisor *supervisor, const Sandbox__V1__Config *c
 				       ? config->host_secret.data
 				       : NULL,
 		.snapshot = config->snapshot,
+		.halves_memory = config->halves_memory,
 		.no_ingress = config->no_ingress,
 		.extra_policy = config->extra_policy,
 		.extra_origin = config->extra_origin,
@@ -180,9 +180,8 @@ static bool outlives_caller(struct supervisor *supervisor)
 	enum container_status status =
 		container ? container_status(container->core) : CONTAINER_CREATING;
 	bh_guard(&supervisor->lock);
-	bool outlives = !supervisor->dies_with_caller &&
-			(supervisor->detached ||
-			 (status != CONTAINER_CREATING && status != CONTAINER_CREATED));
+	bool outlives = supervisor->detached ||
+			(status != CONTAINER_CREATING && status != CONTAINER_CREATED);
 
 	supervisor->closing |= !outlives; /* so that supervisor_detach fails from now on */
 	return outlives;

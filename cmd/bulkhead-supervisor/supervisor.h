@@ -21,7 +21,7 @@ struct supervisor {
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t changed;
 	char *dir; /* NULL until a call has claimed the sandbox */
-	bool dies_with_caller, detached;
+	bool detached;
 	bool settled; /* the start is over */
 	bool closing;
 	unsigned visitors;

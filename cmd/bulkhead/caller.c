@@ -63,11 +63,8 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 	fd = terminal_open_input(&caller->terminal, process, args->detach, err);
 	if (fd < 0)
 		return bh_err_result(err);
-	if (standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
-			  err) < 0)
-		return bh_err_result(err);
-	caller->standin.parent_has_master = process->terminal && caller->terminal.relay_fd >= 0;
-	return 0;
+	return standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
+			     err);
 }
 
 static int send_descriptor(const char *path, const char *name, int sent_fd, struct bh_err *err)
@@ -141,16 +138,16 @@ static void signal_job(const struct caller *caller, int signal)
 
 /*
  * Stops us with a signal's default action, and continues the job when we are continued. Where no
- * shell could continue us, the kernel discards the signal. target is as for kill(2).
+ * shell could continue us, the kernel discards the signal.
  */
-static void suspend(struct caller *caller, pid_t target, int signal)
+static void suspend(struct caller *caller, int signal)
 {
 	sigset_t set;
 
 	terminal_release(&caller->terminal);
 	sigemptyset(&set);
 	sigaddset(&set, signal);
-	kill(target, signal);
+	raise(signal);
 	sigprocmask(SIG_UNBLOCK, &set, NULL);
 	sigprocmask(SIG_BLOCK, &set, NULL);
 
@@ -164,14 +161,11 @@ static void suspend(struct caller *caller, pid_t target, int signal)
 static void pass_on(struct caller *caller, const struct signalfd_siginfo *info)
 {
 	int signal = (int)info->ssi_signo;
-	bool from_terminal = info->ssi_code == SI_KERNEL && signal != SIGWINCH;
 	bool stops = signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
 
-	if (stops && (caller->job == CALLER_JOB_COMMAND || terminal_exists())) {
+	if (stops && terminal_exists()) {
 		signal_job(caller, SIGSTOP);
-		suspend(caller, getpid(), signal);
-	} else if (caller->job == CALLER_JOB_COMMAND && (from_terminal || signal == SIGCONT)) {
-		signal_job(caller, signal);
+		suspend(caller, signal);
 	} else if (signal != SIGWINCH || !terminal_copy_size(&caller->terminal)) {
 		bh_process_signal(caller->standin.pidfd, signal);
 	}
@@ -195,8 +189,8 @@ int caller_wait(struct caller *caller, struct bh_err *err)
 		if (watched[1].revents &&
 		    read(caller->signal_fd, &info, sizeof(info)) == sizeof(info))
 			pass_on(caller, &info);
-		else if (terminal_relay(&caller->terminal, terminal) == TERMINAL_SUSPEND)
-			suspend(caller, 0, SIGTSTP); /* as our terminal would, were it not raw */
+		else
+			terminal_relay(&caller->terminal, terminal);
 	}
 	status = bh_process_reap(caller->standin.pidfd);
 	terminal_release(&caller->terminal);

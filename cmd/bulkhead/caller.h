@@ -28,7 +28,6 @@ struct caller_args {
 /* What the shell's job control stops and continues along with us. */
 enum caller_job {
 	CALLER_JOB_CONTAINER, /* every process of the container */
-	CALLER_JOB_COMMAND,   /* the same, and our terminal's other signals reach them all too */
 	CALLER_JOB_EXEC,      /* an exec's process group */
 };
 

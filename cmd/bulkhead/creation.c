@@ -86,13 +86,11 @@ static void complete_request(const struct creation *creation, const struct globa
 	request->standin_pid = standin->pid;
 	request->has_joined_output = request->joined_output = standin->joined_output;
 	request->has_detach = request->detach = creation->caller.args->detach;
-	request->has_suspendable = request->suspendable =
-		creation->job == CALLER_JOB_COMMAND && standin->parent_has_master;
 }
 
 static int supervise(struct creation *creation, const struct globals *globals,
 		     const struct caller_args *args, Supervisor__V1__CreateRequest *request,
-		     int notice_fd, struct bh_err *err)
+		     struct bh_err *err)
 {
 	bh_auto(bh_freep) char *settings_path = settings_path_for_supervisor(globals);
 	struct standin *standin = &creation->caller.standin;
@@ -109,23 +107,12 @@ static int supervise(struct creation *creation, const struct globals *globals,
 		return bh_err_result(err);
 	complete_request(creation, globals, request);
 	request->sandbox->settings_path = settings_path;
-	fds = (struct bh_fds){ notice_fd < 0 ? 2 : 3,
-			       { standin->link_fd, standin->pidfd, notice_fd } };
+	fds = (struct bh_fds){ 2, { standin->link_fd, standin->pidfd } };
 	result = supervisor_call(creation->state->dir_fd, "Create", request, &fds, NULL, err);
 	bh_closep(&standin->link_fd);
 	if (result < 0 && err->reason == BH_REASON_STOPPED && !err->from_peer)
 		return bh_refuse(err, ECHILD, "the supervisor died");
 	return result ?: caller_announce(&creation->caller, err);
-}
-
-int creation_supervise(struct creation *creation, const struct globals *globals,
-		       const struct caller_args *args, Supervisor__V1__CreateRequest *request,
-		       int notice_fd, struct bh_err *err)
-{
-	if (supervise(creation, globals, args, request, notice_fd, err) == 0)
-		return 0;
-	abandon(creation);
-	return bh_err_result(err);
 }
 
 int creation_begin(struct creation *creation, const struct cli_call *call, struct bh_err *err)
@@ -148,12 +135,16 @@ int creation_begin(struct creation *creation, const struct cli_call *call, struc
 	request.bundle = bundle;
 	request.has_no_new_keyring = request.no_new_keyring = args->no_new_keyring;
 	request.restore = (Checkpoint__Options *)args->restore;
-	return creation_supervise(creation, call->globals, &args->caller, &request, -1, err);
+	if (supervise(creation, call->globals, &args->caller, &request, err) == 0)
+		return 0;
+	abandon(creation);
+	return bh_err_result(err);
 }
 
 int creation_run(struct creation *creation, bool keep, struct bh_err *err)
 {
-	int status = caller_take_foreground(&creation->caller, creation->state, creation->job, err);
+	int status = caller_take_foreground(&creation->caller, creation->state,
+					    CALLER_JOB_CONTAINER, err);
 
 	if (status == 0)
 		status = supervisor_call(creation->state->dir_fd, "Start", NULL, NULL, NULL, err);

@@ -28,7 +28,6 @@ struct creation_args {
 
 struct creation {
 	struct caller caller;
-	enum caller_job job;
 	struct state *state;
 	int supervisor_pidfd;
 };
@@ -36,14 +35,6 @@ struct creation {
 
 /* A failure leaves nothing behind. */
 int creation_begin(struct creation *creation, const struct cli_call *call, struct bh_err *err);
-
-/*
- * Does the same for a request that has its id, spec, bundle and options. It fills in what follows
- * from the global options and the stand-in. A person hears of refusals on notice_fd, unless -1.
- */
-int creation_supervise(struct creation *creation, const struct globals *globals,
-		       const struct caller_args *args, Supervisor__V1__CreateRequest *request,
-		       int notice_fd, struct bh_err *err);
 
 /* Starts it. Unless detached: waits, removes it unless it is kept, and returns its status. */
 int creation_run(struct creation *creation, bool keep, struct bh_err *err);

@@ -150,7 +150,7 @@ int terminal_prepare_poll(struct terminal *terminal, struct pollfd out[static TE
 		terminal_take(terminal);
 	out[0] = (struct pollfd){ not_ours || full || terminal->relay_fd < 0 ? -1 : terminal->fd,
 				  POLLIN };
-	out[1] = (struct pollfd){ terminal->relay_fd, POLLIN | (full ? POLLOUT : 0) };
+	out[1] = (struct pollfd){ terminal->relay_fd, full ? POLLOUT : 0 };
 	return not_ours ? BACKGROUND_POLL_MS : BH_FOREVER;
 }
 
@@ -173,20 +173,15 @@ static void write_typing(struct terminal *terminal)
 		bh_buf_consume(&terminal->typed, sent);
 }
 
-enum terminal_request terminal_relay(struct terminal *terminal,
-				     const struct pollfd polled[static TERMINAL_POLL_COUNT])
+void terminal_relay(struct terminal *terminal,
+		    const struct pollfd polled[static TERMINAL_POLL_COUNT])
 {
-	char byte;
-
 	if (polled[1].revents & POLLHUP)
 		bh_closep(&terminal->relay_fd);
-	else if (polled[1].revents & POLLIN && read(terminal->relay_fd, &byte, 1) == 1)
-		return TERMINAL_SUSPEND;
 	if (polled[0].revents && !is_borrowed(terminal))
 		read_typing(terminal);
 	if (terminal->typed.size > 0)
 		write_typing(terminal);
-	return TERMINAL_CARRY_ON;
 }
 
 void terminal_close(struct terminal *terminal)

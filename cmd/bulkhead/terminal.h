@@ -51,13 +51,8 @@ bool terminal_copy_size(const struct terminal *terminal);
 /* Says what to poll for, and returns the timeout. */
 int terminal_prepare_poll(struct terminal *terminal, struct pollfd out[static TERMINAL_POLL_COUNT]);
 
-enum terminal_request {
-	TERMINAL_CARRY_ON,
-	TERMINAL_SUSPEND, /* the program was suspended from its own terminal */
-};
-
 /* Acts on what poll has found. */
-enum terminal_request terminal_relay(struct terminal *terminal,
-				     const struct pollfd polled[static TERMINAL_POLL_COUNT]);
+void terminal_relay(struct terminal *terminal,
+		    const struct pollfd polled[static TERMINAL_POLL_COUNT]);
 
 void terminal_close(struct terminal *terminal);

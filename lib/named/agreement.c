@@ -10,11 +10,11 @@
 static const struct {
 	const char *field, *flag;
 } flags[] = {
-	{ "allow", "--allow" },	      { "allow_private", "--allow-private" },
-	{ "protect", "--protect" },   { "unprotect", "--unprotect" },
-	{ "hide", "--hide" },	      { "audit", "--audit" },
-	{ "memory_mib", "--memory" }, { "cpu_millis", "--cpus" },
-	{ "pids", "--pids" },
+	{ "allow", "--allow" },	    { "allow_private", "--allow-private" },
+	{ "protect", "--protect" }, { "unprotect", "--unprotect" },
+	{ "hide", "--hide" },	    { "unhide", "--unhide" },
+	{ "audit", "--audit" },	    { "memory_mib", "--memory" },
+	{ "cpu_millis", "--cpus" }, { "pids", "--pids" },
 };
 
 static bool is_same_image(const char *a, const char *b)
@@ -109,13 +109,19 @@ static bool agrees_on(const void *running, const void *asked, const ProtobufCFie
 	return includes(has, wants);
 }
 
+/* These come from no flag, and may have changed since the sandbox started. */
+static bool is_found_on_host(const ProtobufCFieldDescriptor *field)
+{
+	return bh_streq(field->name, "hold_paths") || bh_streq(field->name, "hide_paths");
+}
+
 /* Returns the flag for the first field on which two messages of one type disagree, or NULL. */
 static const char *find_disagreement(const ProtobufCMessage *running, const ProtobufCMessage *asked)
 {
 	for (unsigned i = 0; i < asked->descriptor->n_fields; i++) {
 		const ProtobufCFieldDescriptor *field = &asked->descriptor->fields[i];
 
-		if (field->descriptor == &policy__limits__descriptor ||
+		if (field->descriptor == &policy__limits__descriptor || is_found_on_host(field) ||
 		    agrees_on(running, asked, field))
 			continue;
 		for (size_t k = 0; k < bh_countof(flags); k++)

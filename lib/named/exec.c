@@ -7,6 +7,7 @@
 #include "oci/edit.h"
 
 #define TRIES_MAX 3
+#define SUDO_FOLDER "/usr/local/bin"
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 char *const named_shell[] = {
@@ -27,12 +28,15 @@ static void put_variable(Oci__Process *process, const char *name, const char *va
 	put_variables(process, &entry, 1);
 }
 
-/* Describes the workspace's user, who takes the place of the image's. PATH is the first variable.
+/*
+ * Describes the workspace's user, who takes the place of the image's. PATH is the first variable,
+ * and must lead to sudo.
  */
 static void put_user(Oci__Process *process, const Root__User *user)
 {
-	bh_auto(bh_freep) char *path =
-		bh_format("%s/.local/bin:%s", user->home, strchr(process->env[0], '=') + 1);
+	const char *given = strchr(process->env[0], '=') + 1;
+	bh_auto(bh_freep) char *path = bh_format("%s/.local/bin:%s%s", user->home, given,
+						 strstr(given, SUDO_FOLDER) ? "" : ":" SUDO_FOLDER);
 
 	process->user->has_uid = true;
 	process->user->uid = user->uid;
@@ -62,7 +66,7 @@ static Oci__Process *describe(const Store__Record *record, const struct named_co
 {
 	Oci__Process *process = bh_message_new(&oci__process__descriptor);
 	const Store__Workspace *workspace = record->sandbox->workspace;
-	const char *home = workspace ? workspace->path : record->defaults->working_dir ?: "/";
+	const char *home = workspace ? workspace->folder ?: workspace->path : record->defaults->working_dir ?: "/";
 	const char *folder = command->working_dir ?: home;
 
 	for (char *const *word = command->args; *word; word++)
@@ -107,6 +111,7 @@ int named_exec(const struct named_link *link, const struct named_command *comman
 	options.builtin = command->builtin;
 	options.user = (char *)command->user ?: user;
 	options.has_suspendable = options.suspendable = command->suspendable && command->terminal;
+	options.has_confirm_input = options.confirm_input = command->confirms_input;
 	options.has_discard_late_output = options.discard_late_output = true;
 	request.id = NAMED_CONTAINER;
 	request.process = process;
@@ -154,27 +159,27 @@ static int explain_end(const struct named_link *link, struct bh_err *err)
 }
 
 int named_await_exit(const struct named_link *link, const struct supervised *process,
-		     Agent__OutputOffsets **output, struct bh_err *err)
+		     Sandbox__V1__Exit **out, struct bh_err *err)
 {
 	Sandbox__V1__ProcessRef request = SANDBOX__V1__PROCESS_REF__INIT;
-	bh_auto(bh_message_freep) Sandbox__V1__Exit *exit = NULL;
+	const Sandbox__V1__Exit *exit;
 
 	request.number = process->number;
-	if (supervisor_call_sandbox(link->dir_fd, "Wait", &request, NULL, &exit, err) < 0)
+	if (supervisor_call_sandbox(link->dir_fd, "Wait", &request, NULL, out, err) < 0)
 		return explain_end(link, err);
+	exit = *out;
 	if (exit->paused)
 		return bh_refuse_because(err, BH_REASON_PAUSED, EBUSY, "%s", exit->failure);
 	if (exit->failure)
 		return bh_refuse_as(err, BH_ERR_GUEST_FAILED, EIO, "%s", exit->failure);
-	*output = bh_take(&exit->output);
 	return (int)(exit->status & UINT8_MAX);
 }
 
 int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err)
 {
-	bh_auto(bh_message_freep) Agent__OutputOffsets *output = NULL;
+	bh_auto(bh_message_freep) Sandbox__V1__Exit *exit = NULL;
 
-	return named_await_exit(link, process, &output, err);
+	return named_await_exit(link, process, &exit, err);
 }
 
 int named_await_suspension(const struct named_link *link, const struct supervised *process,

@@ -14,7 +14,8 @@ struct named_command {
 
 	const Oci__ConsoleSize *terminal; /* it gets one, of this size */
 	bool joined_output;
-	bool suspendable; /* Ctrl-Z on that terminal stops it: see named_await_suspension */
+	bool suspendable;    /* Ctrl-Z on that terminal stops it: see named_await_suspension */
+	bool confirms_input; /* as named/input.h needs it */
 	const mode_t *umask;
 	uint64_t timeout_ms;
 	uint32_t grace_ms;	/* it then gets SIGTERM, and is killed only this much later */
@@ -39,11 +40,11 @@ int named_find_detached(const struct named_link *link, Sandbox__V1__DetachedExec
 int named_wait(const struct named_link *link, const struct supervised *process, struct bh_err *err);
 
 /*
- * Does the same, and gives the size of the command's output, or NULL if that is not known. A stream
- * that is shorter was cut off by the end of the sandbox.
+ * Does the same, and gives what the supervisor has said, if anything, also of a failure. A stream
+ * that is shorter than its output says was cut off by the end of the sandbox.
  */
 int named_await_exit(const struct named_link *link, const struct supervised *process,
-		     Agent__OutputOffsets **output, struct bh_err *err);
+		     Sandbox__V1__Exit **out, struct bh_err *err);
 
 /* Waits until Ctrl-Z has stopped it, and gives the size of its output. Fails once it has exited. */
 int named_await_suspension(const struct named_link *link, const struct supervised *process,

@@ -7,6 +7,7 @@ named_dep = declare_dependency(
     'copy.c',
     'create.c',
     'exec.c',
+    'input.c',
     'named.c',
     'snapshot.c',
     'spec.c',

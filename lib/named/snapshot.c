@@ -241,6 +241,25 @@ static int draft_new(const struct named_host *host, enum store_kind kind, const 
 	return store_draft(host->store, kind, name, out, err);
 }
 
+/* A sandbox of `bulkhead do` cannot start by itself, and its disk may lie on the host's files. */
+static int check_can_copy(const struct store_entry *sandbox, enum store_kind kind,
+			  struct bh_err *err)
+{
+	const Store__Sandbox *described = sandbox->record->sandbox;
+
+	if (!described || !described->workspace)
+		return 0;
+	if (described->workspace->lower)
+		return bh_refuse(
+			err, ENOTSUP,
+			"its disk holds only its changes to the host's programs: make it with bulkhead do --image");
+	if (kind == STORE_SANDBOX)
+		return bh_refuse(
+			err, ENOTSUP,
+			"it has a workspace: use bulkhead sandbox snapshot --disk-only, and then bulkhead do --image");
+	return 0;
+}
+
 int named_snapshot(const struct named_host *host, const char *name, const char *image,
 		   bool disk_only, struct bh_err *err)
 {
@@ -249,6 +268,7 @@ int named_snapshot(const struct named_host *host, const char *name, const char *
 
 	if (draft_new(host, STORE_IMAGE, image, &draft, err) < 0 ||
 	    capture(host, name, disk_only, &instant, err) < 0 ||
+	    check_can_copy(instant.sandbox, STORE_IMAGE, err) < 0 ||
 	    copy_instant(&instant, draft, err) < 0)
 		return bh_wrap(err, "snapshot %s", name);
 	instant_end(&instant);
@@ -303,7 +323,8 @@ int named_fork(const struct named_host *host, const char *name, char *const *chi
 	bh_auto(drafts_free) struct drafts drafts = { bh_alloc(count + 1, sizeof(void *)), count };
 	bh_auto(instant_end) struct instant instant = { 0 };
 	int result = draft_children(host, children, &drafts, err)
-			     ?: capture(host, name, disk_only, &instant, err);
+			     ?: capture(host, name, disk_only, &instant, err)
+?: check_can_copy(instant.sandbox, STORE_SANDBOX, err);
 
 	for (size_t i = 0; i < count && result == 0; i++)
 		result = fill_child(&instant, drafts.items[i], err);

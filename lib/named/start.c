@@ -69,6 +69,7 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	config.host_secret = (ProtobufCBinaryData){ STORE_SECRET_SIZE, (uint8_t *)launch->secret };
 	if (record->memory)
 		config.snapshot = record->memory->n_files > 0 ? record->memory->files[0] : "";
+	config.has_halves_memory = config.halves_memory = record->sandbox->workspace != NULL;
 	config.has_no_ingress = config.no_ingress = true;
 	return supervisor_call_sandbox(
 		launch->dir_fd, "Start", &config,
@@ -183,6 +184,13 @@ int named_start_visited(const struct named_host *host, struct store_entry *sandb
 
 	if (state == NAMED_RUNNING && !is_ending(sandbox))
 		return 0;
+	/* What must be protected in a workspace, and what has changed there, only a visit finds
+	 * out. */
+	if (!visit && sandbox->record->sandbox && sandbox->record->sandbox->workspace)
+		return bh_refuse(
+			err, ENOTSUP,
+			"it has a workspace, so it runs only while a command does: use bulkhead do --name %s, or bulkhead sandbox exec %s",
+			sandbox->name, sandbox->name);
 	/* Either call cleans up after a supervisor that was killed. */
 	if (check_record(host, sandbox, err) < 0 ||
 	    (state == NAMED_PAUSED ? named_end_processes(sandbox, 0, err)

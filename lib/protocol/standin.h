@@ -37,7 +37,6 @@ enum standin_flags {
 /* What a stand-in does once it has written its output up to the offsets. */
 enum standin_mark {
 	STANDIN_MARK_EXIT,  /* hands those streams over: the rest is from background jobs */
-	STANDIN_MARK_STOP,  /* writes a byte to its stdin, which has its parent suspend itself */
 	STANDIN_MARK_FLUSH, /* answers with STANDIN_FLUSHED */
 };
 

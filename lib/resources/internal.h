@@ -25,7 +25,7 @@ struct resources {
 	struct memory *memory;
 	bool claims_pod; /* by its annotations, which a tenant may have written */
 	unsigned boot_vcpus, vcpus_max;
-	uint64_t default_bytes;
+	uint64_t default_bytes, lazy_bytes; /* as in sizing_demand */
 	atomic_flag oom_reported;
 
 	pthread_mutex_t lock;	/* for the rest */

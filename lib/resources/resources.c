@@ -43,7 +43,8 @@ static void size_for_boot(struct resources *r, const struct resources_config *co
 	for (unsigned i = 0; i < r->boot_vcpus; i++)
 		CPU_SET(i, &r->plugged);
 	r->online = r->plugged;
-	sizes.demand = (struct sizing_demand){ r->boot_vcpus, r->vcpus_max, r->default_bytes };
+	sizes.demand = (struct sizing_demand){ r->boot_vcpus, r->vcpus_max, r->default_bytes,
+					       r->lazy_bytes };
 	sizing_add(&sizes.demand, &memory);
 	r->memory = memory_new(&sizes);
 }
@@ -63,6 +64,8 @@ int resources_new(const struct resources_config *config, struct resources **out,
 	r->claims_pod = sizing_is_pod(spec);
 	r->vcpus_max = bh_min(host_cpus, config->max_vcpus ?: host_cpus);
 	r->default_bytes = config->default_memory_bytes;
+	if (config->halves_memory && !r->default_bytes)
+		r->lazy_bytes = sizing_host_ram_bytes() / 2 / BH_MIB * BH_MIB;
 	if (cgroup_plan(&cgroup, &r->cgroup, err) < 0)
 		return bh_err_result(err);
 	if (merge(blank, spec->linux_->resources, zero_pids_is_unset(spec), &r->limits, err) < 0)
@@ -157,7 +160,8 @@ static cpu_set_t wanted_vcpus(const struct resources *r)
 static struct sizing_demand total_demand(const struct resources *r)
 {
 	cpu_set_t vcpus = wanted_vcpus(r);
-	struct sizing_demand demand = { CPU_COUNT(&vcpus), r->vcpus_max, r->default_bytes };
+	struct sizing_demand demand = { CPU_COUNT(&vcpus), r->vcpus_max, r->default_bytes,
+					r->lazy_bytes };
 
 	if (!r->members && !r->pod)
 		sizing_add(&demand, r->limits->memory);
@@ -289,6 +293,15 @@ int resources_enforce(struct resources *r, struct vm *vm, struct agent_client *a
 	return enforce(r, err);
 }
 
+static Oci__Resources *with_lazy_limit(const struct resources *r, Oci__Resources *limits)
+{
+	if (r->lazy_bytes && limits->memory->limit <= 0) {
+		limits->memory->has_limit = true;
+		limits->memory->limit = (int64_t)r->lazy_bytes;
+	}
+	return limits;
+}
+
 /* Places a container on vCPUs, and returns the limits for its cgroup in the guest. */
 static Oci__Resources *place(const struct resources *r, struct member *member)
 {
@@ -305,7 +318,7 @@ static Oci__Resources *place(const struct resources *r, struct member *member)
 	vcpus_choose(&pool, limits, &member->vcpus);
 	if (was_narrowed || (unsigned)CPU_COUNT(&member->vcpus) < r->vcpus_max)
 		cpus = vcpus_format(&member->vcpus);
-	return quota_for_guest(member->quota, cpus);
+	return with_lazy_limit(r, quota_for_guest(member->quota, cpus));
 }
 
 /* Gives a container its quota, which it takes. The owner of the cgroup passes it to the sandbox. */

@@ -20,6 +20,7 @@ struct resources_config {
 	enum vm_engine engine;
 	unsigned max_vcpus;	       /* 0 for as many as the host has */
 	uint64_t default_memory_bytes; /* caps the containers with no limit; 0 for no cap */
+	bool halves_memory;	       /* without that, each has half of the host's as its limit */
 };
 
 struct resources;

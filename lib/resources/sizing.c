@@ -125,12 +125,13 @@ uint64_t sizing_relief_limit(const struct sizing_demand *demand, enum sizing_sho
 	uint64_t share =
 		shortage == SIZING_SHORT_OF_CACHE ? host_bytes / 4 : host_bytes - host_bytes / 16;
 	uint64_t bytes = sizing_ram_within(share, vm);
+	struct sizing_demand full = *demand;
 
+	full.limited_bytes += demand->lazy_bytes;
 	if (!demand->unlimited)
 		return 0;
-	if (demand->shared_bytes)
-		return bh_min(bytes,
-			      bh_round_up(sizing_ram_bytes(demand), VM_MEMORY_SECTION_BYTES));
+	if (demand->shared_bytes || demand->lazy_bytes)
+		return bh_min(bytes, bh_round_up(sizing_ram_bytes(&full), VM_MEMORY_SECTION_BYTES));
 	return bytes;
 }
 

@@ -8,6 +8,7 @@
 struct sizing_demand {
 	unsigned vcpus, vcpus_max;
 	uint64_t shared_bytes; /* the operator's cap on those with no limit together; 0 for none */
+	uint64_t lazy_bytes; /* a limit for each of those, for which RAM is added only on demand */
 
 	uint64_t limited_bytes;	 /* the sum of their limits */
 	bool unlimited;		 /* some have none */

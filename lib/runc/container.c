@@ -87,10 +87,10 @@ static int prepare(struct runc_container *container, const struct runc_create_op
 }
 
 /* Podman gives the stand-in's UTS namespace to a pod's other members, so it needs the names. */
-static int attach_standin(struct runc_container *container, bool suspendable, struct bh_err *err)
+static int attach_standin(struct runc_container *container, struct bh_err *err)
 {
 	const Oci__Spec *spec = container_spec(container->core);
-	const struct process_stdio stdio = { spec->process->terminal, .suspendable = suspendable };
+	const struct process_stdio stdio = { spec->process->terminal };
 
 	/* Once the stand-in is attached, entering that namespace would take CAP_SYS_PTRACE. */
 	if (uts_set_names(container->standin_pidfd, spec, err) < 0)
@@ -145,8 +145,7 @@ static int create(struct runc_container *container, const struct runc_create_opt
 	if (container->owns_sandbox && (sandbox_adopt(sandbox, container->init->pid, err) < 0 ||
 					sandbox_start(sandbox, err) < 0))
 		return bh_err_result(err);
-	if (prepare(container, options, err) < 0 ||
-	    attach_standin(container, options->suspendable, err) < 0 ||
+	if (prepare(container, options, err) < 0 || attach_standin(container, err) < 0 ||
 	    run_create_hooks(container, err) < 0 || container_create(container->core, err) < 0)
 		return bh_err_result(err);
 	if (runc_process_await_standin(container->init, err) < 0 ||

@@ -46,7 +46,6 @@ int runc_container_new(struct sandbox *sandbox, const struct runc_container_conf
 struct runc_create_options {
 	const struct sandbox_config *sandbox; /* if it owns its sandbox */
 	struct container_config container;    /* but for dir, hook_input, host_pid and pod_member */
-	bool suspendable; /* Ctrl-Z stops the program, and the stand-in's parent */
 };
 
 /* After a failure the container is deleted, and its stand-in is dead, though not reaped. */

@@ -45,14 +45,6 @@ static void on_exit_report(void *context, const struct process_exit *exit)
 	tell(process, STANDIN_EXIT, exit->status, process->followed ? exit->failure : NULL);
 }
 
-static void on_suspension(void *context, const Agent__OutputOffsets *output)
-{
-	struct runc_process *process = context;
-	bh_guard(&process->container->lock);
-
-	send_mark(process, STANDIN_MARK_STOP, output);
-}
-
 /* A stand-in that is hurried ends by itself, and the process counts as killed then. */
 static bool on_kill(void *context)
 {
@@ -99,7 +91,6 @@ static void release(void *context)
 
 static const struct process_listener listener = {
 	.exited = on_exit_report,
-	.suspended = on_suspension,
 	.killed = on_kill,
 	.flush = flush,
 	.release = release,

@@ -17,9 +17,7 @@ struct standin {
 	pid_t pid;
 	int pidfd;
 	int link_fd;
-	bool joined_output;	/* its stdout and stderr are one file, so one stream serves both */
-	bool parent_has_master; /* of the terminal on its stdin, and so hears of STANDIN_MARK_STOP
-				 */
+	bool joined_output; /* its stdout and stderr are one file, so one stream serves both */
 };
 #define STANDIN_NONE ((struct standin){ .pidfd = -1, .link_fd = -1 })
 

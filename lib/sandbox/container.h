@@ -39,8 +39,7 @@ struct container_config {
 	const char *dir;    /* an existing folder for our own files about the container */
 
 	/* The rest is optional. */
-	const char *root_origin; /* a folder that the root shows; the policy must allow it too */
-	const char *hook_input;	 /* what the startContainer hooks read */
+	const char *hook_input;		      /* what the startContainer hooks read */
 	const Agent__ProcessOptions *options; /* of its init */
 	const Checkpoint__Options *restore;   /* what container_start is to restore */
 	pid_t host_pid;	   /* a process whose namespaces other specs name to join the container's */

@@ -59,11 +59,7 @@ static int run_steps(const struct step *steps, struct creation *c, struct bh_err
 static int apply_policy(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
-	const struct share_rules rules = { enforcer_policy(c->sandbox->enforcer) };
-	const char *origin = c->config->root_origin;
 
-	if (origin && share_check_path(&rules, origin, 0, err) < 0)
-		return bh_err_result(err);
 	return enforcer_admit(c->sandbox->enforcer, c->container->spec, err);
 }
 
@@ -234,7 +230,6 @@ static int create_in_guest(void *context, struct bh_err *err)
 	int result;
 
 	request->stdio = bh_message_copy(&c->init->stdio);
-	request->has_suspendable = request->suspendable = c->init->suspendable;
 	request->has_realtime_ns = !sandbox->clock;
 	request->realtime_ns = now.real_ns;
 	result = agent_create(sandbox->agent, request, err);

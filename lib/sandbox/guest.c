@@ -1,4 +1,5 @@
 /* Two threads watch a guest: one waits for the VM to end, and one listens to the agent. */
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -13,6 +14,7 @@
 
 #define ENTROPY_SIZE 64
 #define LOG_TAIL_SIZE 1500
+#define OOM_NOTICES_MAX 10
 #define HOST_OOM_TEXT "the host killed the VM for lack of memory"
 
 /* How long a guest whose agent is gone gets to finish its last words. */
@@ -65,11 +67,30 @@ static void explain_loss(void *sandbox, struct bh_err *err)
 	guest_explain(sandbox, err);
 }
 
+/* Tells of only the first few kills, since a guest can report any number. */
+static void explain_oom(const struct container *container)
+{
+	const Oci__Resources *limits = container->spec->linux_->resources;
+	int64_t limit = limits && limits->memory ? limits->memory->limit : 0;
+	uint32_t cap_mib = container->sandbox->settings->file->default_memory_mib;
+	bh_auto(bh_freep) char *which =
+		limit > 0 ? bh_format("%" PRIu64 " MiB", (uint64_t)limit / BH_MIB)
+		: cap_mib ? bh_format("the %u MiB of \"default_memory_mib\"", cap_mib)
+			  : bh_strdup("half of the host's");
+	bh_auto(bh_freep) char *text = bh_format(
+		"out of memory: a process was killed at the sandbox's limit, which is %s: raise that with --memory",
+		which);
+
+	if (container->for_commands && container->oom_kills < OOM_NOTICES_MAX)
+		sandbox_notify(container->sandbox, text);
+}
+
 static void note_oom(struct container *container)
 {
 	struct sandbox *sandbox = container->sandbox;
 
 	audit_record(sandbox_audit(sandbox), &(struct audit_event){ AUDIT_OOM, container->id });
+	explain_oom(container);
 	if (sandbox->listener.oom)
 		sandbox->listener.oom(sandbox->context, container);
 

@@ -124,7 +124,7 @@ struct container {
 	bool cancelled;
 	unsigned execs_in_flight;
 	uint64_t reported_losses; /* of stores to shared mappings */
-	uint64_t oom_kills;
+	_Atomic uint64_t oom_kills;
 	struct container *prev, *next; /* prev is NULL once it is off the list */
 };
 

@@ -213,8 +213,6 @@ void process_report_stop(struct process *process, const Agent__OutputOffsets *ou
 	process->suspended = process->suspension_unheard = true;
 	process->suspension_offset = output->stdout_bytes;
 	pthread_cond_broadcast(&sandbox_of(process)->changed);
-	if (process->owner.listener->suspended)
-		process->owner.listener->suspended(process->owner.context, output);
 }
 
 int process_await_suspension(struct process *process, uint64_t *output_bytes, struct bh_err *err)

@@ -29,12 +29,10 @@ struct process_exit {
 	const Agent__OutputOffsets *output;
 };
 
-/* Each function is optional. The first three run under the sandbox's lock, and must not block. */
+/* Each function is optional. The first two run under the sandbox's lock, and must not block. */
 struct process_listener {
 	/* Reports the exit. A second report follows if the guest ends, which may cut the output. */
 	void (*exited)(void *context, const struct process_exit *exit);
-	/* Reports that Ctrl-Z has stopped the program, after so much output. */
-	void (*suspended)(void *context, const Agent__OutputOffsets *output);
 	/* Reports a SIGKILL. Returns true if the owner will end the process whatever the guest
 	 * does. */
 	bool (*killed)(void *context);
@@ -77,7 +75,7 @@ void process_list_free(struct process_list *list);
 struct process_stdio {
 	bool terminal;
 	bool joined_output; /* stderr goes to stdout's pipe, so that their order is kept */
-	bool suspendable;   /* Ctrl-Z stops the program, and the owner hears of it */
+	bool suspendable;   /* for an exec that Ctrl-Z stops: see process_await_suspension */
 	/*
 	 * For an exec without a terminal: the owner's death closes no stream, which the program
 	 * would take for the end of its input. Instead process_end kills its whole process group.

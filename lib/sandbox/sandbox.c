@@ -132,13 +132,14 @@ static int apply_policy(struct sandbox *sandbox, const struct sandbox_config *co
 	return enforcer_admit(sandbox->enforcer, sandbox->spec, err);
 }
 
-static int plan(struct sandbox *sandbox, bool systemd_cgroup, struct bh_err *err)
+static int plan(struct sandbox *sandbox, const struct sandbox_config *asked, struct bh_err *err)
 {
 	const struct settings *settings = sandbox->settings;
 	struct resources_config config = {
 		.id = sandbox->id,
 		.spec = sandbox->spec,
-		.systemd_cgroup = systemd_cgroup,
+		.systemd_cgroup = asked->systemd_cgroup,
+		.halves_memory = asked->halves_memory,
 		.max_vcpus = settings->file->max_vcpus,
 		.default_memory_bytes = settings->file->default_memory_mib * BH_MIB,
 	};
@@ -177,8 +178,8 @@ int sandbox_prepare(struct sandbox *sandbox, const struct sandbox_config *config
 	bh_guard(&sandbox->parts);
 
 	if (keep_config(sandbox, config, err) < 0 || check_not_stopping(sandbox, err) < 0 ||
-	    apply_policy(sandbox, config, err) < 0 ||
-	    plan(sandbox, config->systemd_cgroup, err) < 0 || revive_plan(sandbox, config, err) < 0)
+	    apply_policy(sandbox, config, err) < 0 || plan(sandbox, config, err) < 0 ||
+	    revive_plan(sandbox, config, err) < 0)
 		return bh_err_result(err);
 	return save_record(sandbox, err);
 }

@@ -41,7 +41,8 @@ struct sandbox_config {
 	/* Gives the sandbox its cgroup, its size, its network namespace and its annotations. */
 	const Oci__Spec *spec;
 	bool systemd_cgroup;
-	bool no_ingress; /* what listens in the guest is not opened on the host's side */
+	bool halves_memory; /* with no other limit or cap on memory, it has half of the host's */
+	bool no_ingress;    /* what listens in the guest is not opened on the host's side */
 	const Sandbox__V1__Disk *disk; /* optional: see disk.h */
 
 	/*

@@ -16,21 +16,13 @@
 #define INPUT_MAX (32 * BH_KIB) /* it fits in a socket */
 #define FRAME_RESPONSE 2
 
-static int suspensions;
-
 /* A status must not change when a stand-in exits with it. */
 static void on_exit_report(void *context, const struct process_exit *exit)
 {
 	assert(exit->status >= 0 && exit->status <= UINT8_MAX);
 }
 
-static void on_suspension(void *context, const Agent__OutputOffsets *output)
-{
-	assert(output);
-	suspensions++;
-}
-
-static const struct process_listener listener = { on_exit_report, on_suspension };
+static const struct process_listener listener = { on_exit_report };
 static struct container container = { .references = 1, .number = 1, .id = "c1" };
 static struct process process = { .container = &container,
 				  .references = 1,
@@ -71,15 +63,9 @@ static void assert_json(const char *text)
 		assert((uint8_t)*text >= ' ');
 }
 
-/* Reports of suspensions must not flood the process's owner. */
 static int ask_for_events(struct bh_err *err)
 {
-	int result;
-
-	suspensions = 0;
-	result = take_events(container.sandbox, err);
-	assert(suspensions <= 1);
-	return result;
+	return take_events(container.sandbox, err);
 }
 
 static int ask_for_stats(struct bh_err *err)

@@ -1,6 +1,7 @@
 # bulkhead do: what the command sees, its stdio and status, and its limits.
 
 load lib/helpers
+load lib/sandbox
 
 setup() {
 	common_setup
@@ -52,6 +53,14 @@ setup() {
 	assert_equal "$(find "$rootfs" -printf '%p %s %T@\n')" "$before"
 }
 
+@test "do --image takes the image's programs, and adds the user and sudo" {
+	pull_fixture busybox
+	chown 1234:1234 .
+	run -0 rt "do" --image busybox -- sh -ec 'test ! -e /usr/bin/dpkg; touch made ~/made; id -un; sudo id -u'
+	assert_lines "$output" sandbox 0
+	assert_equal "$(stat -c %u made)" 1234
+}
+
 @test "do gives the command a terminal when it has one, and Ctrl-C ends it" {
 	run -130 drive --terminal expect:'24 80' send:'\x03' -- \
 		bulkhead --root "$STATE" "do" -- sh -c 'stty size; exec sleep 9999'
@@ -76,13 +85,15 @@ setup() {
 }
 
 @test "a memory hog, a fork bomb and an endless loop end at their limits, and are audited" {
-	run -137 rt "do" --audit ../audit --memory 64m --pids 20 --cpus 0.5 -- sh -c '
+	run -137 --separate-stderr rt "do" --audit ../audit --memory 64m --pids 20 --cpus 0.5 -- sh -c '
 		cat /sys/fs/cgroup/cpu.max
 		(bomb() { while sleep 9999 & do :; done; }; bomb) >/dev/null 2>&1
 		cat /sys/fs/cgroup/pids.peak
 		exec tail /dev/zero'
 	assert_lines "$output" '50000 100000' 20
-	run -124 rt "do" --audit ../audit --timeout 1 -- sh -c 'trap "" TERM; while :; do :; done'
+	assert_contains "$stderr" 'which is 64 MiB: raise that with --memory'
+	run -124 rt "do" --audit ../audit --timeout 3 -- sh -c 'trap "echo asked" TERM; while :; do :; done'
+	assert_equal "$output" asked
 	assert_lines "$(jq -r '"\(.event) \(.status // "")"' ../audit | uniq)" \
 		'start ' 'oom ' 'exit 137' 'start ' 'timeout ' 'exit 124'
 }
@@ -92,6 +103,7 @@ setup() {
 	await_line ../out ready
 	kill -KILL $!
 	assert_nothing_left
+	assert_equal "$(ls -A /var/lib/bulkhead/drafts)" ''
 }
 
 @test "Ctrl-C reaches every process of a command whose output is redirected" {

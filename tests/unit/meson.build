@@ -21,6 +21,7 @@ foreach folder : [
   'jail',
   'json',
   'mounts',
+  'named',
   'net',
   'oci',
   'policy',

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/message.h"
 #include "commands.h"
+#include "do/join.h"
 #include "do/plan.h"
 #include "named/attach.h"
 #include "named/notices.h"
@@ -55,23 +56,22 @@ static int begin_visit(struct do_plan *plan, struct bh_err *err)
 	return 0;
 }
 
-static int run_command(struct do_plan *plan, char *const *env, struct bh_err *err)
+/* A failure after the command is reported, and changes only a status that says all is well. */
+static int add_failure(int status, const struct bh_err *failure)
+{
+	fprintf(stderr, "bulkhead: %s\n", failure->text);
+	return status ?: SHELL_STATUS_OWN_FAILURE;
+}
+
+static int run_command(struct do_plan *plan, struct named_command command, struct bh_err *err)
 {
 	const mode_t mask = umask(0);
-	const struct named_command command = {
-		.args = *plan->command ? plan->command : named_shell,
-		.user = plan->args->user,
-		.working_dir = plan->working_dir,
-		.env = env,
-		.joined_output = attach_outputs_are_one_file(),
-		.umask = &mask,
-		.timeout_ms = plan->timeout_ms,
-		.grace_ms = TIMEOUT_GRACE_MS,
-		.suspendable = true,
-	};
 	int status;
 
 	umask(mask);
+	command.umask = &mask;
+	command.grace_ms = TIMEOUT_GRACE_MS;
+	command.suspendable = command.confirms_input = true;
 	if (named_visit_enter(&plan->visit, plan->sandbox, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < bh_countof(steps); i++)
@@ -80,21 +80,15 @@ static int run_command(struct do_plan *plan, char *const *env, struct bh_err *er
 	notices_follow(&plan->visit.link, plan->terminal);
 	status = attach_run(&plan->visit.link, command, plan->terminal, err);
 	notices_flush();
+	if (status < 0 && attach_failure_status())
+		return add_failure(attach_failure_status(), err);
 	return status < 0 ? shell_status_of(err) : status;
 }
 
-/* A failure after the command is reported, and changes only a status that says all is well. */
-static int add_failure(int status, const struct bh_err *failure)
-{
-	fprintf(stderr, "bulkhead: %s\n", failure->text);
-	return status ?: SHELL_STATUS_OWN_FAILURE;
-}
-
 /* A signal cuts the wait for the sandbox short, but the steps that follow still run. */
-static int leave(struct do_plan *plan, int status)
+static int leave(struct named_visit *visit, struct bh_err *err)
 {
 	bh_auto(bh_closep) int signal_fd = -1;
-	struct bh_err err;
 	sigset_t set;
 
 	sigemptyset(&set);
@@ -103,11 +97,10 @@ static int leave(struct do_plan *plan, int status)
 	sigaddset(&set, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &set, NULL);
 	signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
-	return named_visit_leave(&plan->visit, signal_fd, &err) < 0 ? add_failure(status, &err)
-								    : status;
+	return named_visit_leave(visit, signal_fd, err);
 }
 
-static int visit(struct do_plan *plan, char *const *env, struct bh_err *err)
+static int visit(struct do_plan *plan, const struct named_command *command, struct bh_err *err)
 {
 	struct bh_err later;
 	size_t begun = 0;
@@ -116,8 +109,9 @@ static int visit(struct do_plan *plan, char *const *env, struct bh_err *err)
 	while (begun < bh_countof(steps) &&
 	       (!steps[begun]->before || steps[begun]->before(plan, err) >= 0))
 		begun++;
-	status = begun < bh_countof(steps) ? bh_err_result(err) : run_command(plan, env, err);
-	status = leave(plan, status);
+	status = begun < bh_countof(steps) ? bh_err_result(err) : run_command(plan, *command, err);
+	if (leave(&plan->visit, &later) < 0)
+		status = add_failure(status, &later);
 	while (begun-- > 0)
 		if (steps[begun]->after && steps[begun]->after(plan, &later) < 0)
 			status = add_failure(status, &later);
@@ -136,7 +130,31 @@ static int do_run(const struct cli_call *call, struct bh_err *err)
 	    attach_gather_environment(&plan.args->access.env, plan.terminal, asked, err) < 0 ||
 	    begin_visit(&plan, err) < 0)
 		return bh_err_result(err);
-	return visit(&plan, asked->env, err);
+	return visit(&plan,
+		     &(struct named_command){
+			     .args = *plan.command ? plan.command : named_shell,
+			     .user = plan.args->user,
+			     .working_dir = plan.working_dir,
+			     .env = asked->env,
+			     .joined_output = attach_outputs_are_one_file(),
+			     .timeout_ms = plan.timeout_ms,
+		     },
+		     err);
+}
+
+int do_join(const struct globals *globals, const struct store_entry *sandbox,
+	    const struct named_command *command, bool with_terminal, struct bh_err *err)
+{
+	const Store__Sandbox *stored = sandbox->record->sandbox;
+	struct do_args args = { .name = sandbox->name, .workspace = stored->workspace->folder };
+	bh_auto(do_plan_free) struct do_plan plan = { globals, &args, (char **)command->args,
+						      .visit = NAMED_VISIT_NONE };
+
+	if (make_plan(&plan, err) < 0)
+		return bh_err_result(err);
+	do_plan_resume(&plan, stored);
+	plan.terminal = with_terminal;
+	return begin_visit(&plan, err) ?: visit(&plan, command, err);
 }
 
 const struct cli_option do_options[] = {

@@ -140,6 +140,7 @@ int do_plan_add_mounts(struct do_plan *plan, struct bh_err *err)
 	const struct cli_list *asked = &plan->args->access.mounts;
 
 	plan->sandbox->workspace->path = bh_strdup(plan->workspace);
+	plan->sandbox->workspace->folder = bh_strdup(plan->working_dir);
 	do_add_mount(plan, plan->workspace, plan->workspace, true);
 	for (size_t i = 0; i < asked->count; i++) {
 		Oci__Mount *mount = NULL;
@@ -152,6 +153,24 @@ int do_plan_add_mounts(struct do_plan *plan, struct bh_err *err)
 		if (check_state_is_safe(plan, plan->sandbox->mounts[i], err) < 0)
 			return bh_err_result(err);
 	return 0;
+}
+
+void do_plan_resume(struct do_plan *plan, const Store__Sandbox *stored)
+{
+	bh_auto(bh_message_freep) Store__Sandbox *fresh = plan->sandbox;
+	Policy__File *policy;
+
+	plan->sandbox = bh_message_copy(stored);
+	policy = plan->sandbox->policy;
+	free(bh_take(&plan->sandbox->installed_policy));
+	free(bh_take(&policy->hold_outside));
+	while (policy->n_hide_paths > 0)
+		free(policy->hide_paths[--policy->n_hide_paths]);
+	while (policy->n_hold_paths > 0)
+		free(policy->hold_paths[--policy->n_hold_paths]);
+	for (size_t i = 0; i < fresh->policy->n_hold_paths; i++)
+		bh_strings_add(&policy->hold_paths, &policy->n_hold_paths,
+			       fresh->policy->hold_paths[i]);
 }
 
 void do_set_variable(struct do_plan *plan, const char *name, const char *value)

@@ -61,6 +61,9 @@ int do_plan_begin(struct do_plan *plan, struct bh_err *err);
 /* Adds the workspace and each --mount, once the steps have prepared. */
 int do_plan_add_mounts(struct do_plan *plan, struct bh_err *err);
 
+/* Describes the sandbox as it last ran, but for what the steps find out anew at each start. */
+void do_plan_resume(struct do_plan *plan, const Store__Sandbox *stored);
+
 /* Suits bh_auto. */
 void do_plan_free(struct do_plan *plan);
 

@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/message.h"
 #include "base/thread.h"
+#include "named/input.h"
 #include "oci/edit.h"
 #include "protocol/stream.h"
 #include "sandbox/process.h"
@@ -43,14 +44,15 @@ static struct {
 	bool is_again;	  /* the command had another client before */
 	bool needs_bytes; /* its input was left open, and an empty one cannot stand for the rest */
 	struct flow flows[3];
+	struct named_input *input; /* or NULL, if stdin is simply copied */
 	int signal_fd;
 	int changed_fd; /* an eventfd */
 	atomic_int open_outputs;
 	atomic_bool exited;
 	atomic_bool suspended; /* by Ctrl-Z, and we are yet to follow */
 	int status;
-	struct bh_err failure; /* if that is negative */
-	Agent__OutputOffsets *output;
+	struct bh_err failure;	 /* if that is negative */
+	Sandbox__V1__Exit *exit; /* or NULL */
 } session;
 
 bool attach_wants_terminal(void)
@@ -126,7 +128,10 @@ static void *copy_input(void *argument)
 {
 	struct flow *flow = argument;
 
-	copy_flow(flow);
+	if (session.input)
+		flow->read_error = -named_input_copy(session.input, flow->to_fd);
+	else
+		copy_flow(flow);
 	if (flow->read_error)
 		send_signal(SIGKILL, true);
 	else if (session.needs_bytes && flow->bytes == 0)
@@ -153,7 +158,9 @@ static void *copy_output(void *argument)
 static void *await_exit(void *unused)
 {
 	session.status =
-		named_await_exit(session.link, &session.process, &session.output, &session.failure);
+		named_await_exit(session.link, &session.process, &session.exit, &session.failure);
+	if (session.input && session.exit && session.exit->output)
+		named_input_finish(session.input, session.exit->output->read_input_bytes);
 	session.exited = true;
 	eventfd_write(session.changed_fd, 1);
 	return NULL;
@@ -223,22 +230,22 @@ static void resize(void)
 			       &ignored);
 }
 
-/* Lets a signal's default action happen to us. */
-static void take_signal(int signal)
+/* Lets a signal's default action happen to us. target is as for kill(2). */
+static void take_signal(pid_t target, int signal)
 {
 	sigset_t set;
 
 	terminal_release(&session.terminal);
 	sigemptyset(&set);
 	sigaddset(&set, signal);
-	raise(signal);
+	kill(target, signal);
 	pthread_sigmask(SIG_UNBLOCK, &set, NULL);
 	pthread_sigmask(SIG_BLOCK, &set, NULL);
 }
 
-static void suspend(void)
+static void suspend(pid_t target)
 {
-	take_signal(SIGTSTP);
+	take_signal(target, SIGTSTP);
 	send_signal(SIGCONT, true); /* with no shell to continue us, we never stopped */
 }
 
@@ -254,9 +261,9 @@ static void pass_on(const struct signalfd_siginfo *info)
 		send_signal(SIGCONT, true);
 	} else if (signal == SIGTSTP) {
 		send_signal(SIGSTOP, true);
-		suspend();
+		suspend(getpid());
 	} else if (send_signal(signal, info->ssi_code == SI_KERNEL) < 0) {
-		take_signal(signal);
+		take_signal(getpid(), signal);
 	}
 }
 
@@ -298,7 +305,7 @@ static void relay(bool has_timeout)
 		if (watched[0].revents)
 			eventfd_read(session.changed_fd, &(eventfd_t){ 0 });
 		if (atomic_exchange(&session.suspended, false))
-			suspend();
+			suspend(0); /* our whole job, as our terminal would, were it not raw */
 		else if (watched[1].revents &&
 			 read(session.signal_fd, &info, sizeof(info)) == sizeof(info))
 			pass_on(&info);
@@ -316,7 +323,7 @@ static bool lacks_bytes(int fd, uint64_t expected)
  */
 static bool is_output_cut_off(void)
 {
-	const Agent__OutputOffsets *output = session.output;
+	const Agent__OutputOffsets *output = session.exit ? session.exit->output : NULL;
 	struct bh_err ignored;
 
 	if (session.status < 0 || session.status == PROCESS_TIMEOUT_STATUS)
@@ -379,10 +386,18 @@ int attach_run(const struct named_link *link, struct named_command command, bool
 
 	measure_terminal(&size);
 	command.terminal = with_terminal ? &size : NULL;
+	if (command.confirms_input && !with_terminal && !isatty(STDIN_FILENO))
+		session.input = named_input_new(input_fd);
+	command.confirms_input = session.input != NULL;
 	session.suspendable = command.suspendable && with_terminal;
 	if (input_fd < 0 || named_exec(link, &command, &session.process, err) < 0)
 		return bh_err_result(err);
 	return run_session(input_fd, command.timeout_ms > 0, err);
+}
+
+int attach_failure_status(void)
+{
+	return session.exit && session.exit->failure ? (int)(session.exit->status & UINT8_MAX) : 0;
 }
 
 /* Ends a command that would take a part of its input for the whole, and shows its last output. */

@@ -19,8 +19,12 @@ int attach_gather_environment(const struct cli_list *asked, bool with_terminal,
 int attach_run(const struct named_link *link, struct named_command command, bool with_terminal,
 	       struct bh_err *err);
 
+/* After a failure around the command, such as its VM's: the status that stands for that, or 0. */
+int attach_failure_status(void);
+
 /*
- * Does the same for the command that named_find_detached gives. continues_input says that our stdin
- * is the rest of its input. Otherwise a command that has had a part of that is killed.
+ * Does what attach_run does for the command that named_find_detached gives. continues_input says
+ * that our stdin is the rest of its input. Otherwise a command that has had a part of that is
+ * killed.
  */
 int attach_again(const struct named_link *link, bool continues_input, struct bh_err *err);

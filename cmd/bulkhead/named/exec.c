@@ -1,5 +1,6 @@
 /* bulkhead sandbox exec. */
 #include "base/message.h"
+#include "do/join.h"
 #include "named/attach.h"
 #include "named/notices.h"
 #include "named/sandbox.h"
@@ -30,13 +31,16 @@ static int parse_timeout(const char *text, uint64_t *out, struct bh_err *err)
 }
 
 /* With a terminal, notices wait until the end, where they cannot disturb a program's screen. */
-static int run(const struct named_link *link, const struct named_command *command,
+static int run(const struct named_host *host, const char *name, const struct named_command *command,
 	       bool with_terminal, struct bh_err *err)
 {
+	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
 	int status;
 
-	notices_follow(link, with_terminal);
-	status = attach_run(link, *command, with_terminal, err);
+	if (named_connect(host, name, &link, err) < 0)
+		return bh_err_result(err);
+	notices_follow(&link, with_terminal);
+	status = attach_run(&link, *command, with_terminal, err);
 	notices_flush();
 	return status < 0 ? shell_status_of(err) : status;
 }
@@ -46,8 +50,8 @@ static int exec_run(const struct cli_call *call, struct bh_err *err)
 	const struct exec_args *args = call->args;
 	bh_auto(bh_message_freep) Store__Defaults *asked =
 		bh_message_new(&store__defaults__descriptor);
-	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
 	bh_auto(data_close) struct data data = { 0 };
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
 	struct named_command command = {
 		.args = call->operands[1] ? call->operands + 1 : named_shell,
 		.user = args->user,
@@ -57,11 +61,14 @@ static int exec_run(const struct cli_call *call, struct bh_err *err)
 
 	if (attach_gather_environment(&args->env, wants_terminal(args), asked, err) < 0 ||
 	    parse_timeout(args->timeout, &command.timeout_ms, err) < 0 ||
-	    data_open(call->globals, &data, err) < 0 ||
-	    named_connect(&data.host, call->operands[0], &link, err) < 0)
+	    data_open(call->globals, &data, err) < 0)
 		return bh_err_result(err);
 	command.env = asked->env;
-	return run(&link, &command, wants_terminal(args), err);
+	if (store_get(data.store, STORE_SANDBOX, call->operands[0], STORE_UNLOCKED, &sandbox,
+		      err) == 0 &&
+	    sandbox->record->sandbox && sandbox->record->sandbox->workspace)
+		return do_join(call->globals, sandbox, &command, wants_terminal(args), err);
+	return run(&data.host, call->operands[0], &command, wants_terminal(args), err);
 }
 
 static const struct cli_option exec_options[] = {

@@ -331,6 +331,28 @@ static void input_that_is_cut_off_has_no_end(void **unused)
 	assert_int_equal(read(rig.process_fd, bytes, sizeof(bytes)), -1);
 }
 
+static void input_is_confirmed_once_the_process_has_read_all_of_it(void **unused)
+{
+	struct rig rig = open_rig(STREAM_INPUT);
+	uint64_t total = 0;
+	char bytes[4];
+
+	stream_confirm_reads(rig.stream, dup(rig.process_fd));
+	connect_host(&rig);
+	assert_int_equal(write(rig.host_fd, "12345", 5), 5);
+	settle();
+	assert_int_equal(read(rig.process_fd, bytes, 4), 4);
+	bh_loop_run_once(agent_loop, -1); /* until it has looked at the pipe */
+	assert_int_equal(stream_read_bytes(rig.stream), 4);
+	assert_int_equal(read(rig.host_fd, &total, sizeof(total)), -1);
+
+	assert_int_equal(read(rig.process_fd, bytes, 4), 1);
+	while (read(rig.host_fd, &total, sizeof(total)) < 0)
+		bh_loop_run_once(agent_loop, -1);
+	assert_int_equal(total, 5);
+	close_rig(&rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -351,6 +373,7 @@ int main(void)
 		cmocka_unit_test(input_that_had_ended_before_the_hold_still_ends),
 		cmocka_unit_test(a_restore_says_how_much_input_has_come),
 		cmocka_unit_test(input_that_is_cut_off_has_no_end),
+		cmocka_unit_test(input_is_confirmed_once_the_process_has_read_all_of_it),
 	};
 	struct bh_err err;
 

@@ -121,6 +121,16 @@ static void only_a_container_with_no_limit_gains_by_asking(void **unused)
 	assert_int_equal(relief_mib(&demand, SIZING_SHORT_OF_MEMORY), 1024 + 512 + 128);
 }
 
+static void a_lazy_limit_costs_no_ram_until_the_guest_asks(void **unused)
+{
+	struct sizing_demand demand = { .vcpus = 4, .lazy_bytes = 8 * BH_GIB };
+
+	sizing_add(&demand, &(Oci__Memory){ 0 });
+	assert_int_equal(sizing_boot_bytes(&demand, 16 * BH_GIB), 2 * BH_GIB);
+	assert_in_range(sizing_ram_bytes(&demand), 0, 2 * BH_GIB);
+	assert_int_equal(relief_mib(&demand, SIZING_SHORT_OF_MEMORY), 8 * 1024 + 256 + 128);
+}
+
 static void a_guest_grows_by_blocks_that_its_kernel_can_take(void **unused)
 {
 	assert_int_equal(sizing_grown_bytes(BH_GIB, 1025 * BH_MIB, 9 * BH_GIB), 1152 * BH_MIB);
@@ -188,6 +198,7 @@ int main(void)
 		cmocka_unit_test(a_pod_with_no_overhead_still_gets_a_guest_that_boots),
 		cmocka_unit_test(a_reservation_is_there_at_the_start_unless_the_operator_caps_it),
 		cmocka_unit_test(only_a_container_with_no_limit_gains_by_asking),
+		cmocka_unit_test(a_lazy_limit_costs_no_ram_until_the_guest_asks),
 		cmocka_unit_test(a_guest_grows_by_blocks_that_its_kernel_can_take),
 		cmocka_unit_test(a_tmpfs_is_sized_from_the_hosts_memory),
 		cmocka_unit_test(large_limits_share_one_template_and_grow_from_it),

@@ -31,12 +31,7 @@ static void count_exit(void *subject, const struct process_exit *exit)
 	((struct subject *)subject)->exits++;
 }
 
-static void count_suspension(void *subject, const Agent__OutputOffsets *output)
-{
-	((struct subject *)subject)->suspensions++;
-}
-
-static const struct process_listener listener = { count_exit, count_suspension };
+static const struct process_listener listener = { count_exit };
 
 int set_up(void **unused)
 {

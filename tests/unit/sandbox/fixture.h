@@ -11,7 +11,7 @@ struct subject {
 	struct container_config config;
 	struct exec_config exec;
 	struct bh_fds streams;
-	atomic_uint exits, suspensions;
+	atomic_uint exits;
 	struct subject *next;
 };
 

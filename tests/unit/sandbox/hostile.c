@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "guest/client.h"
+#include "sandbox/internal.h"
 
 #define FLOOD_SIZE 2000
 
@@ -188,7 +189,7 @@ static void events_about_no_process_change_nothing(void **unused)
 	}
 	fake_await_events_taken();
 	assert_int_equal(container_status(init->container), CONTAINER_RUNNING);
-	assert_int_equal(oom_count + init->exits + init->suspensions, 0);
+	assert_int_equal(oom_count + init->exits + init->process->suspension_unheard, 0);
 }
 
 static void an_agent_that_never_answers_an_exec_cannot_outlast_its_timeout(void **unused)
@@ -228,10 +229,12 @@ static void a_flood_of_suspensions_reaches_the_owner_once(void **unused)
 {
 	struct subject *init = run("c1", "sleep");
 
+	fake_post(AGENT__EVENT__KIND__STOP, process_number(init->process), 0);
+	assert_works(process_await_suspension(init->process, &(uint64_t){ 0 }, &err));
 	for (int i = 0; i < FLOOD_SIZE; i++)
 		fake_post(AGENT__EVENT__KIND__STOP, process_number(init->process), 0);
 	fake_await_events_taken();
-	assert_int_equal(init->suspensions, 1);
+	assert_false(init->process->suspension_unheard);
 	assert_string_equal(host_log(), "");
 }
 
