@@ -1,6 +1,7 @@
 subdir('bulkhead')
 subdir('bulkhead-confine')
 subdir('bulkhead-gate')
+subdir('bulkhead-review')
 subdir('bulkhead-selftest')
 subdir('bulkhead-stand-in')
 subdir('bulkhead-sudo')

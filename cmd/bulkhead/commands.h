@@ -23,6 +23,7 @@
 	X(ps) \
 	X(restore) \
 	X(resume) \
+	X(review) \
 	X(run) \
 	X(sandbox) \
 	X(setup) \

@@ -9,12 +9,12 @@ have_kvm() {
 	[[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
 }
 
-# install_packages GROUP...: installs what is missing, and leaves apt ready for downloads.
+# install_packages GROUP...: installs what nothing provides yet, and leaves apt ready for downloads.
 install_packages() {
 	local missing apt=(apt-get -q -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
 	command -v apt-get >/dev/null || die "this needs Debian's apt: docs/install.md has the steps for other systems"
 	mapfile -t missing < <(packages_in "$@" | grep -vxFf <(
-		dpkg-query -Wf '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p'
+		dpkg-query -Wf '${db:Status-Status} ${Package} ${Provides}\n' | sed -n 's/^installed //p' | tr -s ', ' '\n'
 	))
 	if ((${#missing[@]})) || [[ ! -d $BULKHEAD_BUILD_CACHE ]]; then
 		say "Updating apt's lists"

@@ -13,6 +13,7 @@ fuzz_targets = [
   ['flows', files('flows.c'), net_dep],
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
   ['gate', files('gate.c'), [gate_dep, no_network]],
+  ['git', files('git.c'), review_dep],
   ['http', files('http.c'), gate_dep],
   ['http2', files('http2.c'), gate_dep],
   ['layer', files('layer.c'), disk_dep],
