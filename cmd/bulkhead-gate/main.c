@@ -162,6 +162,7 @@ int main(void)
 		fputs(GATE_PROGRAM " is started by bulkhead, not by hand\n", stderr);
 		return 1;
 	}
+	prctl(PR_SET_NAME, GATE_PROGRAM); /* it was run by descriptor */
 	umask(022);
 	signal(SIGPIPE, SIG_IGN);
 	bh_raise_descriptor_limit();

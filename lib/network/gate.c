@@ -14,41 +14,47 @@
 #include "protocol/gate_channel.h"
 
 #define STEP_TIMEOUT_MS 60000
+#define FD_PROGRAM GATE_FD_END /* in the child, until it execs */
 #define RESOLVER_FILE_SIZE_MAX (16 * BH_MIB)
 
 /*
  * Waits in the child for a byte, which the supervisor sends once it has begun to move the child
  * into the sandbox's cgroup, and then execs the gate. Only system calls are safe here.
  */
-static _Noreturn void exec_gate(const char *path, const int fds[static GATE_FD_END])
+static _Noreturn void exec_gate(const int fds[static FD_PROGRAM + 1])
 {
 	bh_reset_signals();
-	if (bh_install_fds(fds, GATE_FD_END) < 0 || read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
+	if (bh_install_fds(fds, FD_PROGRAM + 1) < 0 || fcntl(FD_PROGRAM, F_SETFD, FD_CLOEXEC) < 0 ||
+	    read(GATE_FD_CONTROL, &(char){ 0 }, 1) != 1)
 		_exit(1);
-	execve(path, (char *[]){ GATE_PROGRAM, NULL }, (char *[]){ NULL });
+	execveat(FD_PROGRAM, "", (char *[]){ GATE_PROGRAM, NULL }, (char *[]){ NULL },
+		 AT_EMPTY_PATH);
 	_exit(1);
 }
 
-static pid_t spawn(struct network *network, struct bh_err *err)
+static int spawn(struct network *network, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format("%s/" GATE_PROGRAM, network->config.libexec_dir);
-	bh_auto(bh_closep) int streams_fd = -1;
+	const struct network_config *config = &network->config;
+	struct net_gate *gate = &network->gate;
 	int pair[2];
 	pid_t pid;
 
-	if (access(path, X_OK) < 0)
-		return bh_fail(err, errno, "run %s", path);
-	streams_fd = vm_listen(network->config.vm, RELAY_PORT_EGRESS, err);
-	if (streams_fd < 0)
-		return streams_fd;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return bh_fail(err, errno, "create a socket pair");
-	network->gate.control.fd = pair[0];
-	pid = bh_clone(JAIL_NAMESPACES & ~CLONE_NEWNET, &network->gate.pidfd);
+	gate->control.fd = pair[0];
+	pid = bh_clone(JAIL_NAMESPACES & ~CLONE_NEWNET, &gate->pidfd);
 	if (pid == 0)
-		exec_gate(path, (int[]){ BH_FD_NULL, BH_FD_NULL, BH_FD_NULL, pair[1], streams_fd });
+		exec_gate((int[]){ BH_FD_NULL, BH_FD_NULL, BH_FD_NULL, pair[1], gate->streams.fd,
+				   gate->program_fd });
 	close(pair[1]);
-	return pid < 0 ? bh_fail(err, -pid, "clone") : pid;
+	bh_closep(&gate->program_fd);
+	bh_loop_close(network->loop, &gate->streams);
+	if (pid < 0)
+		return bh_fail(err, -pid, "clone");
+	if (config->adopt && config->adopt(config->context, pid, err) < 0)
+		return bh_err_result(err);
+	bh_send(gate->control.fd, "", 1, NULL, 0);
+	return 0;
 }
 
 static void make_printable(char *text)
@@ -108,42 +114,61 @@ static char *first_variable(const char *lower_case, const char *upper_case)
 	return value && value[0] ? value : getenv(upper_case);
 }
 
-static int send_rules(struct net_gate *gate, const struct network_config *config,
-		      struct bh_err *err)
+static Gate__Proxies host_proxies(void)
 {
-	const struct policy *policy = config->policy;
-	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	Gate__Proxies proxies = GATE__PROXIES__INIT;
-	Gate__Rules rules = GATE__RULES__INIT;
-	int result;
 
-	rules.has_policy = gate->has_policy = policy_gates(policy);
-	if (!rules.has_policy)
-		return send_step(gate, &rules, NULL, err);
-	policy_pack(policy, &packed);
-	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
-	rules.trust_file = getenv("SSL_CERT_FILE");
 	proxies.http = first_variable("http_proxy", "HTTP_PROXY");
 	proxies.https = first_variable("https_proxy", "HTTPS_PROXY");
 	proxies.exceptions = first_variable("no_proxy", "NO_PROXY");
+	return proxies;
+}
+
+static int launch(struct network *network, const Gate__Rules *rules, struct bh_err *err)
+{
+	return spawn(network, err) ?: send_step(&network->gate, rules, NULL, err);
+}
+
+static int prepare_for_policy(struct network *network, struct bh_err *err)
+{
+	const struct network_config *config = &network->config;
+	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
+	Gate__Proxies proxies = host_proxies();
+	Gate__Rules rules = GATE__RULES__INIT;
+	int result = 0;
+
+	policy_pack(config->policy, &packed);
+	rules.has_policy = true;
+	rules.policy = (ProtobufCBinaryData){ packed.size, packed.data };
+	rules.trust_file = getenv("SSL_CERT_FILE");
 	/* The variables describe the caller's network, and not one made for a container. */
 	rules.proxies = config->origin == NETWORK_INHERITED ? &proxies : NULL;
-	result = policy_contents(policy)->n_injections > 0
-			 ? ask_for_authority(gate, rules, &config->authority_key, err)
-			 : send_step(gate, &rules, NULL, err);
+	if (policy_contents(config->policy)->n_injections > 0)
+		result = spawn(network, err)
+				 ?: ask_for_authority(&network->gate, rules, &config->authority_key,
+						      err);
+	else if (policy_allows_nothing(config->policy))
+		network->gate.rules = bh_message_copy(&rules);
+	else
+		result = launch(network, &rules, err);
 	explicit_bzero(packed.data, packed.size);
 	return result;
 }
 
 int net_gate_prepare(struct network *network, struct bh_err *err)
 {
-	const struct network_config *config = &network->config;
-	pid_t pid = spawn(network, err);
+	bh_auto(bh_freep) char *path = bh_format("%s/" GATE_PROGRAM, network->config.libexec_dir);
+	struct net_gate *gate = &network->gate;
 
-	if (pid < 0 || (config->adopt && config->adopt(config->context, pid, err) < 0))
-		return bh_err_result(err);
-	bh_send(network->gate.control.fd, "", 1, NULL, 0);
-	return send_rules(&network->gate, config, err);
+	if (access(path, X_OK) < 0 || (gate->program_fd = open(path, O_PATH | O_CLOEXEC)) < 0)
+		return bh_fail(err, errno, "run %s", path);
+	gate->streams.fd = vm_listen(network->config.vm, RELAY_PORT_EGRESS, err);
+	if (gate->streams.fd < 0)
+		return gate->streams.fd;
+	gate->has_policy = policy_gates(network->config.policy);
+	if (gate->has_policy)
+		return prepare_for_policy(network, err);
+	return launch(network, &(Gate__Rules)GATE__RULES__INIT, err);
 }
 
 static void on_event(struct bh_watch *watch, uint32_t events)
@@ -191,6 +216,42 @@ static int read_resolver_file(const Oci__Spec *spec, const char *path, struct bh
 	return 0;
 }
 
+static int begin_serving(struct network *network, const Gate__Resolver *resolver,
+			 struct bh_err *err)
+{
+	struct net_gate *gate = &network->gate;
+
+	if (send_step(gate, resolver, NULL, err) < 0)
+		return bh_err_result(err);
+	gate->control.ready = on_event;
+	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);
+}
+
+/* Launches a dormant gate. If that fails, the guest's calls are refused from then on. */
+static int wake(struct network *network, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Gate__Rules *rules = bh_take(&network->gate.rules);
+	bh_auto(bh_message_freep) Gate__Resolver *resolver = bh_take(&network->gate.resolver);
+
+	if (!rules ||
+	    (launch(network, rules, err) == 0 && begin_serving(network, resolver, err) == 0))
+		return 0;
+	net_gate_stop(network);
+	return bh_wrap(err, "start the gate");
+}
+
+/* The call stays in the socket, for the gate to take. */
+static void on_first_call(struct bh_watch *watch, uint32_t events)
+{
+	struct network *network = bh_container_of(watch, struct network, gate.streams);
+	struct bh_err err;
+
+	if (events & EPOLLHUP) /* the VM has ended */
+		net_gate_stop(network);
+	else if (wake(network, &err) < 0)
+		bh_warn("%s", err.text);
+}
+
 int net_gate_start(struct network *network, struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf resolv_conf = { 0 }, hosts = { 0 };
@@ -198,7 +259,7 @@ int net_gate_start(struct network *network, struct bh_err *err)
 	Gate__Resolver resolver = GATE__RESOLVER__INIT;
 	struct net_gate *gate = &network->gate;
 
-	if (gate->control.ready)
+	if (gate->control.ready || gate->streams.ready)
 		return 0;
 	if (gate->has_policy &&
 	    (read_resolver_file(spec, "/etc/resolv.conf", &resolv_conf, err) < 0 ||
@@ -206,10 +267,11 @@ int net_gate_start(struct network *network, struct bh_err *err)
 		return bh_err_result(err);
 	resolver.resolv_conf = (char *)resolv_conf.data;
 	resolver.hosts = (char *)hosts.data;
-	if (send_step(gate, &resolver, NULL, err) < 0)
-		return bh_err_result(err);
-	gate->control.ready = on_event;
-	return bh_loop_add(network->loop, &gate->control, EPOLLIN, err);
+	if (!gate->rules)
+		return begin_serving(network, &resolver, err);
+	gate->resolver = bh_message_copy(&resolver);
+	gate->streams.ready = on_first_call;
+	return bh_loop_add(network->loop, &gate->streams, EPOLLIN, err);
 }
 
 int net_gate_set_egress(struct network *network, const Policy__File *file, struct bh_err *err)
@@ -219,7 +281,7 @@ int net_gate_set_egress(struct network *network, const Policy__File *file, struc
 
 	if (!gate->has_policy)
 		return bh_refuse(err, EINVAL, "the sandbox has no rules to change");
-	if (net_gate_start(network, err) < 0)
+	if (net_gate_start(network, err) < 0 || wake(network, err) < 0)
 		return bh_err_result(err);
 	gate->is_changing = true;
 	if (gate_send_step(gate->control.fd, file, err) == 0)
@@ -248,4 +310,8 @@ void net_gate_stop(struct network *network)
 	while (gate->control.added && bh_wait_fd(gate->control.fd, EPOLLIN, 0) > 0)
 		on_event(&gate->control, EPOLLIN);
 	bh_loop_close(network->loop, &gate->control);
+	bh_loop_close(network->loop, &gate->streams);
+	bh_closep(&gate->program_fd);
+	bh_message_free(bh_take(&gate->rules));
+	bh_message_free(bh_take(&gate->resolver));
 }

@@ -46,6 +46,12 @@ struct net_gate {
 	Gate__Authority *authority;
 	bool has_policy;
 	bool is_changing; /* it has yet to confirm new rules */
+
+	/* These are kept for its launch. It is dormant while there are rules. */
+	int program_fd; /* since an upgrade may replace the file meanwhile */
+	struct bh_watch streams;
+	Gate__Rules *rules;
+	Gate__Resolver *resolver;
 };
 
 struct network {
@@ -84,7 +90,10 @@ int net_ingress_publish(struct network *network, const struct net_publication *p
 			struct bh_err *err);
 void net_ingress_stop(struct network *network);
 
-/* Runs the gate and gives it the rules. It serves nothing until it is started. */
+/*
+ * Runs the gate and gives it the rules. It serves nothing until it is started. If the rules allow
+ * nothing, it is launched only when the guest first calls it, or when they change.
+ */
 int net_gate_prepare(struct network *network, struct bh_err *err);
 int net_gate_start(struct network *network, struct bh_err *err);
 int net_gate_set_egress(struct network *network, const Policy__File *file, struct bh_err *err);

@@ -86,6 +86,7 @@ int network_new(const struct network_config *config, struct network **out, struc
 	network->config.spec = copy_spec(config->spec);
 	network->config.libexec_dir = bh_strdup(config->libexec_dir);
 	network->claim_fd = network->gate.pidfd = network->gate.control.fd = -1;
+	network->gate.program_fd = network->gate.streams.fd = -1;
 	network->resolver_streams.fd = network->unix_streams.fd = network->ingress.reports.fd = -1;
 	if (net_worker_new(config->namespace_fd, &network->worker, err) < 0 ||
 	    net_worker_call(network->worker, prepare, network, err) < 0)

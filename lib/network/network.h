@@ -52,7 +52,8 @@ struct network_config {
 	 */
 	void (*report)(void *context, const Gate__Event *event);
 
-	/* Called for each new process before it does any work: the moment to put it in a cgroup. */
+	/* Called for each new process before it does any work: the moment to put it in a cgroup.
+	 * That may be on the network's thread, at any time until network_disconnect. */
 	int (*adopt)(void *context, pid_t pid, struct bh_err *err);
 	void *context;
 };

@@ -226,6 +226,15 @@ bool policy_gates(const struct policy *policy)
 	return false;
 }
 
+bool policy_allows_nothing(const struct policy *policy)
+{
+	for (size_t i = 0; i < policy->contents->n_layers; i++)
+		if (policy->contents->layers[i]->role != POLICY__ROLE__ADMINISTRATOR &&
+		    policy->rules[i].allow.count == 0)
+			return true;
+	return false;
+}
+
 const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
 					  uint16_t port, size_t index)
 {

@@ -35,6 +35,9 @@ int policy_unpack(const void *data, size_t size, struct policy **out, struct bh_
 /* Whether it limits connections at all, and so needs the gate. False for NULL. */
 bool policy_gates(const struct policy *policy);
 
+/* Whether it refuses every lookup and connection, because an allowlist is empty. */
+bool policy_allows_nothing(const struct policy *policy);
+
 /* The rule that allowed something; or what refused it, and the rule that would allow it. */
 struct policy_reason {
 	char text[512];

@@ -93,6 +93,20 @@ teardown_file() {
 	assert_contains "$output" 'read-only'
 }
 
+@test "a gate with nothing to allow starts at the first call or rule, and not from an upgraded file" {
+	local program=$BULKHEAD_PREFIX/libexec/bulkhead/bulkhead-gate
+	sandbox create other --image busybox
+	assert_equal "$(pid_of bulkhead-gate)" ''
+	mount --bind /bin/false "$program"
+	run sandbox allow other good.test
+	run inside box 'wget -qO- good.test'
+	umount "$program"
+	assert_contains "$output" 'refused to look up good.test'
+	assert_equal "$(inside other 'wget -qO- good.test')" served
+	assert_equal "$(pid_of bulkhead-gate | wc -l)" 2
+	sandbox remove other
+}
+
 @test "nothing is reachable until it is allowed, and taking a rule away cuts its connections" {
 	run -1 inside box 'wget -qO- good.test'
 	assert_contains "$output" 'refused to look up good.test'

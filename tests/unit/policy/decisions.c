@@ -208,6 +208,17 @@ static void a_refusal_says_whether_any_rule_asked_for_the_destination(void **unu
 	assert_false(policy_may_connect(policy, "localhost", &loopback, 22, &why) || why.by_default);
 }
 
+static void one_empty_allowlist_allows_nothing_and_denials_are_none(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+
+	LAYER(policy, ADMINISTRATOR, "denials", "deny": ["b.test"]);
+	LAYER(policy, INSTALLED, "p", "allow": ["a.test"]);
+	assert_false(policy_allows_nothing(policy));
+	LAYER(policy, COMMAND_LINE, "flags", "allow": []);
+	assert_true(policy_allows_nothing(policy));
+}
+
 /* clang-format on */
 
 int main(void)
@@ -225,6 +236,7 @@ int main(void)
 		cmocka_unit_test(a_service_is_allowed_and_denied_with_its_host),
 		cmocka_unit_test(a_name_without_an_address_passes_no_rule_about_addresses),
 		cmocka_unit_test(a_refusal_says_whether_any_rule_asked_for_the_destination),
+		cmocka_unit_test(one_empty_allowlist_allows_nothing_and_denials_are_none),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
