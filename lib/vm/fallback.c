@@ -125,10 +125,13 @@ int fallback_keep(struct vm *vm, const struct control_request *request, const st
 /* Sends the connections that were held back. With all, it also repeats what the clone was sent. */
 static int send_kept(struct vm *vm, bool all, struct bh_err *err)
 {
-	for (struct kept_request *kept = vm->fallback->requests; kept; kept = kept->next)
+	for (struct kept_request *kept = vm->fallback->requests; kept; kept = kept->next) {
+		if (all && kept->request.type == CONTROL_PROTECT)
+			lseek(kept->fds.fd[0], 0, SEEK_SET); /* the clone has read the list */
 		if ((all || kept->request.type == CONTROL_CONNECT) &&
 		    vm_deliver(vm, &kept->request, &kept->fds, VM_CALL_TIMEOUT_MS, err) < 0)
 			return bh_err_result(err);
+	}
 	return 0;
 }
 

@@ -93,13 +93,16 @@ make_silent_template() {
 	assert_boots_instead 'silent for 8 s'
 }
 
-@test "a clone that is killed from outside costs a boot, but not its template" {
+@test "a clone that is killed from outside costs a boot, but not its template or its protection" {
 	settings '.boot_timeout_s = 1200'
 	make_silent_template
 	bundle
 	spec '.linux.resources.memory.limit = 67108864'
-	args echo ran
-	rt --debug --log log run --bundle "$BUNDLE" c1 </dev/null >out &
+	mkdir -p volume /etc/bulkhead/policies
+	echo '{"version": 1}' >/etc/bulkhead/policies/defaults.json
+	bind_mount volume /volume
+	shell 'touch /volume/file && ! touch /volume/.bashrc && echo ran'
+	rt --debug --log log --policy defaults run --bundle "$BUNDLE" c1 </dev/null >out &
 	await_line log 'create: offer the checkpoint'
 	kill -KILL "$(pid_of bulkhead-vm)"
 	wait $!
