@@ -25,6 +25,7 @@ static const struct jail_syscall loop_syscalls[] = {
 	JAIL_ALLOW(sendmsg),
 	JAIL_ALLOW(shutdown),
 	JAIL_ALLOW_BITS(socketpair, 1, 0xf, SOCK_STREAM), /* a datagram socket could name a path */
+	JAIL_ALLOW(sysinfo), /* qsort asks how much memory the machine has */
 	JAIL_END,
 };
 
