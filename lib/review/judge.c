@@ -1,6 +1,7 @@
 #include "review/judge.h"
 
 #include "base/alloc.h"
+#include "protocol/held.h"
 
 /* Others may not gain the right to write it, nor its owner lose that to read it. */
 static bool has_harmless_mode(const struct review_change *change)
@@ -70,8 +71,23 @@ static bool leads_to_protected(const struct review_case *subject)
 	return false;
 }
 
+/* Whether a worktree or a submodule has lost its .git, and all else in it is to go too. */
+static bool is_being_removed(const char *top)
+{
+	bh_auto(review_paths_free) struct review_paths names = { 0 };
+	bool removed = !review_mode(top, ".git") && review_list_folder(top, &names) == 0;
+
+	for (size_t i = 0; removed && i < names.count; i++) {
+		bh_auto(bh_freep) char *record =
+			bh_format(HELD_STORE "/%s" HELD_GONE, names.items[i]);
+
+		removed = bh_streq(names.items[i], HELD_STORE) || review_mode(top, record);
+	}
+	return removed;
+}
+
 bool review_version_is_harmless(struct review_case *subject, struct git_history *history,
-				const char *path)
+				const char *top, const char *path)
 {
 	const struct review_change *change = subject->change;
 	struct git_version old = { path, change->old.st_mode, subject->old.data,
@@ -84,7 +100,7 @@ bool review_version_is_harmless(struct review_case *subject, struct git_history 
 	    !review_settings_are_harmless(subject))
 		return false;
 	if (!new.mode)
-		return git_history_lacks(history, path) &&
+		return (is_being_removed(top) || git_history_lacks(history, path)) &&
 		       ask(git_history_has, history, old, has_crlf(&subject->old));
 	return ask(git_history_vouches, history, new, !old.mode || has_crlf(&subject->old)) &&
 	       (!S_ISLNK(new.mode) || leads_to_protected(subject));

@@ -26,6 +26,6 @@ bool review_content_is_harmless(struct review_case *subject);
 /* Judges the two versions as git's configuration. */
 bool review_settings_are_harmless(const struct review_case *subject);
 
-/* Judges a change to a file in a work tree, by the history. path is relative to the tree's top. */
+/* Judges a change to a file in a work tree, by the history. path is relative to top. */
 bool review_version_is_harmless(struct review_case *subject, struct git_history *history,
-				const char *path);
+				const char *top, const char *path);

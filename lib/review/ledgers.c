@@ -62,8 +62,13 @@ const char *review_ledger_turn(struct review_ledger *ledger, const char *path)
 
 struct git_history *review_ledger_history(struct review_ledger *ledger)
 {
-	const struct git_folders folders = { ledger->repository->git_dir,
-					     ledger->repository->common_dir };
+	const struct review_repository *repository = ledger->repository;
+	/* A worktree that was removed has no folder of its own any more. */
+	const struct git_folders folders = {
+		review_mode(repository->git_dir, "HEAD") ? repository->git_dir
+							 : repository->common_dir,
+		repository->common_dir,
+	};
 
 	if (!ledger->history)
 		ledger->history = git_history_open(&folders, ledger->record->ledger);

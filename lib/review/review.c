@@ -155,7 +155,6 @@ static int save(struct review *review, bool unsettled, int64_t started_ns, struc
 
 static int take_survey(struct review *review, struct review_survey *out, struct bh_err *err)
 {
-	review_survey_free(out);
 	out->roots = &review->roots;
 	return review_survey_all(out, &review->landmarks, err);
 }
@@ -171,15 +170,15 @@ int review_begin_run(struct review *review, struct review_paths *hold, struct bh
 	return save(review, true, bh_clock_ns(CLOCK_REALTIME), err);
 }
 
-/* Accepting a .git file makes a work tree. Returns whether it did. */
-static bool note_repository(struct review *review, const struct review_change *change)
+/* Accepting a .git file makes a work tree. */
+static int survey_accepted(struct review_survey *survey, const struct review_change *change,
+			   struct bh_err *err)
 {
 	bh_auto(bh_freep) char *folder = review_parent(change->path);
 
-	if (!change->new.st_mode || !bh_streq(review_name(change->path), ".git"))
-		return false;
-	review_paths_add(&review->landmarks.work_trees, folder);
-	return true;
+	return bh_streq(review_name(change->path), ".git")
+		       ? review_survey_work_tree(survey, folder, err)
+		       : 0;
 }
 
 /* With a ledger it judges by the history, and without one by what git's own files say. */
@@ -194,7 +193,7 @@ static bool is_harmless(const struct review_survey *survey, struct review_ledger
 	if (!ledger)
 		return review_content_is_harmless(&subject);
 	return !bh_streq(review_name(change->path), "HEAD") && review_ledger_history(ledger) &&
-	       review_version_is_harmless(&subject, ledger->history, path);
+	       review_version_is_harmless(&subject, ledger->history, ledger->repository->top, path);
 }
 
 static bool is_busy(const struct review_change *change)
@@ -208,7 +207,6 @@ static bool is_busy(const struct review_change *change)
 static int settle_once(struct review *review, struct review_survey *survey,
 		       struct review_ledger *ledger, struct bh_err *err)
 {
-	bool new_repository = false;
 	struct bh_err ignored;
 	int count = 0;
 
@@ -218,13 +216,11 @@ static int settle_once(struct review *review, struct review_survey *survey,
 		if (is_busy(change) || !is_harmless(survey, ledger, change) ||
 		    review_accept(change, &ignored) < 0)
 			continue;
-		new_repository |= note_repository(review, change);
+		if (survey_accepted(survey, change, err) < 0)
+			return bh_err_result(err);
 		count++;
 	}
-	if ((count > 0 && refresh(review, err) < 0) ||
-	    (new_repository && take_survey(review, survey, err) < 0))
-		return bh_err_result(err);
-	return count;
+	return count > 0 && refresh(review, err) < 0 ? bh_err_result(err) : count;
 }
 
 static int settle_git_files(struct review *review, struct review_survey *survey, struct bh_err *err)
@@ -308,9 +304,6 @@ static int remember(struct review *review, const enum review_verdict *verdicts, 
 	bh_auto(review_survey_free) struct review_survey survey = { 0 };
 	bh_auto(review_ledger_close) struct review_ledger ledger = { review->records_fd, &survey };
 
-	for (size_t i = 0; i < review->changes.count; i++)
-		if (verdicts[i] == REVIEW_ACCEPT)
-			note_repository(review, &review->changes.items[i]);
 	if (take_survey(review, &survey, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < review->changes.count; i++)

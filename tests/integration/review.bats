@@ -22,7 +22,7 @@ make_project() {
 		npm install --offline --no-audit --package-lock-only ./dep.tgz
 		for v in 1 2; do echo $v | tee CLAUDE.md >.vscode/settings.json; git add -A; git commit -qm v$v; git branch v$v; done
 		git init -q --bare local/origin.git; git remote add origin "$PWD/local/origin.git"; git config core.hooksPath hooks
-		git init -q local/lib; git -C local/lib commit -q --allow-empty -m lib' >/dev/null
+		git worktree add -q local/spare; git init -q local/lib; git -C local/lib commit -q --allow-empty -m lib' >/dev/null
 }
 
 @test "a day's work with git and npm leaves nothing to review" {
@@ -34,11 +34,11 @@ make_project() {
 		git rebase -q main; grep -qx 2 CLAUDE.md
 		git -c protocol.file.allow=always submodule -q add "$PWD/local/lib" lib; git commit -qm lib
 		git switch -q main; git merge -q --no-ff -m merge topic; git push -qu origin main
-		git worktree add -q local/old v1
+		git worktree add -q local/old v1; git worktree remove local/spare
 		git init -q local/new; git clone -q --bare local/lib local/copy.git; git clone -q local/copy.git local/clone
 		git checkout -q v1 -- .vscode; git commit -qm settings; git status --porcelain' </dev/null
 	assert_lacks "$output" bulkhead
-	assert_equal "$(find . -name '.bulkhead*' -o -name node_modules -o ! -user "$USER_ID")" ''
+	assert_equal "$(find . -name '.bulkhead*' -o -name node_modules -o -path ./local/spare -o ! -user "$USER_ID")" ''
 	run -0 as_user sh -ec 'for tree in . lib local/old local/new local/clone; do git -C $tree status --porcelain; done
 		cat CLAUDE.md .vscode/settings.json local/old/CLAUDE.md
 		git log -1 --format=%s @{upstream}; git -C local/copy.git config core.bare'

@@ -52,6 +52,18 @@ static void a_new_work_tree_is_accepted_with_its_files(void **unused)
 	in_workspace("test -z \"$(git -C tree status --porcelain)\"");
 }
 
+static void a_removed_work_tree_leaves_only_what_git_lacks(void **unused)
+{
+	in_workspace(
+		"git init -q; file CLAUDE.md; commit; for t in a b c; do git worktree add -q $t; done\n"
+		"file b/.envrc c/kept");
+	assert_string_equal(
+		run("for t in a b c; do gone $t/.git; gone $t/CLAUDE.md; rm .git/worktrees/$t/HEAD\n"
+		    "gone .git/worktrees/$t/commondir; done; gone a; gone b; gone b/.envrc"),
+		"b/.envrc c/CLAUDE.md");
+	in_workspace("test ! -e a");
+}
+
 static void a_work_tree_with_other_hooks_waits(void **unused)
 {
 	in_workspace("git init -q; commit; git config core.hooksPath h");
@@ -145,6 +157,7 @@ int main(void)
 		TEST(a_version_that_changes_nothing_disappears),
 		TEST(a_removed_repository_leaves_only_its_real_hooks),
 		TEST(a_new_work_tree_is_accepted_with_its_files),
+		TEST(a_removed_work_tree_leaves_only_what_git_lacks),
 		TEST(a_work_tree_with_other_hooks_waits),
 		TEST(a_submodule_is_accepted),
 		TEST(pointers_to_unprotected_folders_wait),
