@@ -8,6 +8,7 @@
 
 #define ANSWER_SIZE_MAX (16 * BH_KIB)
 #define STATUS_TEXT_MAX 80
+#define SPACES " \t\r\n"
 
 /* Makes Basic credentials from a URL's "user:password", which may have percent escapes. */
 static char *encode_credentials(const char *text, size_t size)
@@ -31,10 +32,23 @@ static char *encode_credentials(const char *text, size_t size)
 	return bh_format("Basic %s", encoded);
 }
 
-/* Parses "[http://][user:password@]host[:port]". No message repeats any of it but the host. */
-static struct proxy parse_url(const char *variable, const char *url)
+/* A value from a file of variables may end in a space or a carriage return. */
+static char *trim(const char *text)
 {
-	struct proxy proxy = { .variable = url && url[0] ? variable : NULL };
+	size_t size;
+
+	text += strspn(text, SPACES);
+	for (size = strlen(text); size > 0 && strchr(SPACES, text[size - 1]);)
+		size--;
+	return bh_format("%.*s", (int)size, text);
+}
+
+/* Parses "[http://][user:password@]host[:port]". No message repeats any of it but the host. */
+static struct proxy parse_url(const char *variable, const char *value)
+{
+	bh_auto(bh_freep) char *trimmed = trim(value ?: "");
+	const char *url = trimmed;
+	struct proxy proxy = { .variable = url[0] ? variable : NULL };
 	bh_auto(bh_freep) char *plain = NULL;
 	struct policy_rule rule;
 	struct bh_err err;
@@ -78,7 +92,7 @@ void proxies_parse(const Gate__Proxies *variables, struct proxies *out)
 	*out = (struct proxies){ parse_url("HTTP_PROXY", variables->http),
 				 parse_url("HTTPS_PROXY", variables->https) };
 	for (char *rest = list; rest;) {
-		const char *entry = strsep(&rest, ", \t\n");
+		const char *entry = strsep(&rest, "," SPACES);
 		struct policy_rule rule;
 		struct bh_err err;
 

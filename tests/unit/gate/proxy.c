@@ -28,7 +28,7 @@ static void a_url_gives_the_host_the_port_and_the_credentials(void **unused)
 {
 	bh_auto(bh_buf_free) struct bh_buf request = { 0 };
 
-	set("[2001:db8::1]:8080", "HTTP://me:p%40ss@word@Proxy.test:3128/", NULL);
+	set("[2001:db8::1]:8080", "HTTP://me:p%40ss@word@Proxy.test:3128/ \r", NULL);
 	assert_string_equal(proxies.http.host, "2001:db8::1");
 	assert_null(proxies.http.authorization);
 	assert_string_equal(proxies.https.host, "proxy.test");
@@ -57,7 +57,7 @@ static void the_port_chooses_the_variable(void **unused)
 
 static void exceptions_and_this_machine_are_reached_directly(void **unused)
 {
-	set(NULL, "p.test", "a.test, .B.test,*.c.test d.test:8443,<local>,10.0.0.0/8,");
+	set(NULL, "p.test", "a.test, .B.test,*.c.test d.test:8443,<local>,10.0.0.0/8\r");
 	assert_false(proxies_cover(&proxies, "a.test"));
 	assert_false(proxies_cover(&proxies, "x.a.test"));
 	assert_false(proxies_cover(&proxies, "x.b.test"));
