@@ -50,6 +50,7 @@ bulkhead = executable(
   'do/plan.c',
   'do/profile.c',
   'do/profile_flags.c',
+  'do/refusals.c',
   'do/review.c',
   'do/root.c',
   'do/survey.c',

@@ -4,6 +4,7 @@ enforce_dep = declare_dependency(
     'enforce',
     'audit.c',
     'enforcer.c',
+    'refusals.c',
     'restrict.c',
     'trust.c',
     dependencies: enforce_uses,

@@ -22,6 +22,7 @@ fuzz_targets = [
   ['packet', files('packet.c'), net_dep],
   ['policy', files('policy.c'), policy_dep],
   ['proxy', files('proxy.c'), gate_dep],
+  ['refusals', files('refusals.c'), enforce_dep],
   ['relay', files('relay.c'), relay_dep],
   ['snapshot', files('snapshot.c'), [vm_dep, vmm_snapshot_dep]],
   ['tls', files('tls.c'), gate_dep],

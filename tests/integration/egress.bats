@@ -107,10 +107,21 @@ sandbox() {
 	assert_contains "${lines[-1]}" '--allow other.test'
 	assert_contains "$(<../stderr)" '--allow secret.other.test'
 	assert_contains "$(<../stderr)" '--allow-private'
+	assert_contains "$(<../stderr)" 'add --allow 192.0.2.1:80 --allow secret.other.test --allow 10.8.0.1:80'
 	assert_lacks "$(<../stderr)" 3000
 	assert_contains "$(<../audit)" '"port":3000,"reason":"nothing in the sandbox listens on this port"'
 	assert_lines "$(sort -u "$SCRATCH/dns.log")" a.wild.test good.test inner.test
 	assert_lacks "$(cat "$SCRATCH"/http{,s}.log)" other.test
+}
+
+@test "refusals wait until a command that has a terminal ends, and come with flags that allow them" {
+	local script='for url in good.test good.test 192.0.2.2 localhost:3000; do curl -s $url; done; sleep 2; echo end'
+	run -0 drive --terminal -- bulkhead --root "$STATE" 'do' -- sh -c "$script"
+	assert_lines "${output//$'\r'/}" end 'bulkhead: refused to reach good.test, 192.0.2.2:80' \
+		'bulkhead: to allow what was refused, add --allow good.test --allow 192.0.2.2:80'
+	run -0 sandbox --allow good.test --allow 192.0.2.2:80 <<<"${script/sleep 2;/}"
+	assert_lines "$output" hello hello hello end
+	assert_lacks "$(<../stderr)" refused
 }
 
 # bats test_tags=kvm

@@ -9,14 +9,14 @@
 #include "do/join.h"
 #include "do/plan.h"
 #include "named/attach.h"
-#include "named/notices.h"
 #include "shell_status.h"
 
 /* How long a command that has run out of time gets between SIGTERM and SIGKILL. */
 #define TIMEOUT_GRACE_MS 5000
 
 static const struct do_step *const steps[] = {
-	&do_user_step, &do_root_step, &do_profile_step, &do_tools_step, &do_review_step,
+	&do_user_step,	&do_root_step,	 &do_profile_step,
+	&do_tools_step, &do_review_step, &do_refusals_step,
 };
 
 static int make_plan(struct do_plan *plan, struct bh_err *err)
@@ -74,9 +74,7 @@ static int run_command(struct do_plan *plan, struct named_command command, struc
 	for (size_t i = 0; i < bh_countof(steps); i++)
 		if (steps[i]->started && steps[i]->started(plan, err) < 0)
 			return bh_err_result(err);
-	notices_follow(&plan->visit.link, plan->terminal);
 	status = attach_run(&plan->visit.link, command, plan->terminal, err);
-	notices_flush();
 	if (status < 0 && attach_failure_status())
 		return add_failure(attach_failure_status(), err);
 	return status < 0 ? shell_status_of(err) : status;

@@ -102,7 +102,7 @@ void do_add_parents(struct do_plan *plan, const char *path);
 
 extern const struct do_step do_user_step, do_root_step, do_profile_step, do_tools_step;
 
-extern const struct do_step do_review_step;
+extern const struct do_step do_refusals_step, do_review_step;
 
 /* user.c */
 

@@ -1,3 +1,3 @@
-foreach name : ['audit', 'trust']
+foreach name : ['audit', 'refusals', 'trust']
   unit_tests += [['enforce-' + name, files(name + '.c'), enforce_dep]]
 endforeach
