@@ -227,8 +227,8 @@ static void pair_children(struct journal_change *change, struct pair parents, bo
 	if (!parents.paths[0] || !parents.paths[1])
 		return;
 	for (size_t side = 0; side < 2; side++)
-		dir_fds[side] = side == 0 || exchange ? open_side(change, parents, side) : -1;
-	for (size_t side = 0; side < 2; side++)
+		dir_fds[side] = open_side(change, parents, side);
+	for (size_t side = 0; side < (exchange ? 2 : 1); side++)
 		if (dir_fds[side] >= 0)
 			pair_names(change, parents, dir_fds, side);
 	bh_closep(&dir_fds[0]);
@@ -265,8 +265,8 @@ struct journal_change *journal_move(struct journal *journal, int from_fd, const 
 	bh_auto(bh_freep) char *to_dir = change ? journal_locate(journal, to_fd) : NULL;
 	struct place *source, *target;
 
-	if (!change)
-		return NULL;
+	if (!change) /* it comes from where we cannot see, and may replace a file */
+		return journal_remove(journal, to_fd, to);
 	source = add_place(change, from_dir, from_fd, from);
 	target = add_place(change, to_dir, to_fd, to);
 	if (!target->path)

@@ -29,7 +29,8 @@ struct fs_config {
 struct fs_journal_config {
 	int fd, contents_fd; /* the server takes them; only the header has been written */
 	uint64_t contents_max;
-	/* For each mount to record, its path in the share and then on the host. NULL ends them. */
+	/* For each mount, its path in the share, and then on the host or "" to leave it out. NULL
+	 * ends them. */
 	const char *const *paths;
 };
 

@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "journal/journal.h"
 
-/* A mount whose changes are recorded. */
+/* A mount. Its changes are recorded unless host_path is empty. */
 struct fs_recorded {
 	char *share_path, *host_path;
 };
@@ -58,7 +58,7 @@ static int locate(void *context, int fd, char **out)
 	const char *path = result == 0 ? bh_skip_prefix(whole, root) : NULL;
 	const struct fs_recorded *mount = path ? find_mount(recorder, path) : NULL;
 
-	if (!mount)
+	if (!mount || !*mount->host_path)
 		return result ?: -ENOENT;
 	result = check_path(recorder, path, fd);
 	if (result == 0)
