@@ -24,6 +24,12 @@ int bh_resolve_in_root(int root_fd, const char *path, char **out, struct bh_err 
  */
 int bh_make_in_root(int root_fd, const char *path, mode_t type, struct bh_err *err);
 
+/* Whether a file's mode lets everybody read it, and enter it if it is a folder. */
+static inline bool bh_is_public(mode_t mode)
+{
+	return mode & S_IROTH && (!S_ISDIR(mode) || mode & S_IXOTH);
+}
+
 /* Whether a resolved path is dir or lies beneath it. */
 bool bh_path_within(const char *path, const char *dir);
 

@@ -32,6 +32,7 @@ fs_dep = declare_dependency(
     'nodes/mount.c',
     'nodes/node.c',
     'nodes/notice.c',
+    'nodes/public.c',
     'nodes/resolve.c',
     'nodes/superblock.c',
     'ops/attr.c',

@@ -160,6 +160,11 @@ void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_co
 	fs_recorder_start(&server->recorder, &server->core, config);
 }
 
+void fs_server_show_only_public(struct fs_server *server, uint32_t tree)
+{
+	server->nodes.public_tree = tree;
+}
+
 void fs_server_set_owner(struct fs_server *server, const struct fs_owner *owner)
 {
 	fs_owners_set(&server->owners, owner);

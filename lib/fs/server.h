@@ -44,6 +44,9 @@ void fs_server_report_refusals(struct fs_server *server, int socket_fd);
 /* Records the guest's changes from now on. Call it at most once. */
 void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config);
 
+/* Hides what others may not read in the share's folder with this number: see nodes/public.h. */
+void fs_server_show_only_public(struct fs_server *server, uint32_t tree);
+
 /* Makes every new file one user's, as request/owners.h describes. Only the first call counts. */
 void fs_server_set_owner(struct fs_server *server, const struct fs_owner *owner);
 

@@ -21,6 +21,7 @@ struct fs_nodes {
 	struct fs_table identities;
 	struct fs_table names;
 	uint32_t last_mount;
+	atomic_uint public_tree; /* names the folder of public.h, or is 0 */
 
 	atomic_uint renames; /* counts the renames that have ended */
 	pthread_cond_t renamed;

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "fs/nodes/handle.h"
+#include "fs/nodes/public.h"
 #include "fs/nodes/superblock.h"
 
 /* A file counts as lost once this many of its names have been tried. */
@@ -57,6 +58,8 @@ int fs_find_at(struct fs_nodes *nodes, const struct fs_node *dir, int dir_fd, co
 	found->mount = dir->mount;
 	found->located = false;
 	result = examine(nodes, dir_fd, name, found, out);
+	if (result == 0 && (result = fs_public_check(nodes, dir, name, found)) < 0 && out)
+		fs_fd_put(bh_take(out));
 	if (result == 0)
 		fs_superblock_assign(&nodes->mounts, dir, found);
 	return result;

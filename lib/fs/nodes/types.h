@@ -22,12 +22,21 @@ enum fs_superblock {
 	FS_SUPERBLOCK_ROOTS,   /* one for each device that holds containers' roots */
 };
 
+/* Where a folder lies on the way to the files that public.h is about. */
+enum fs_public_depth {
+	FS_PUBLIC_ELSEWHERE,
+	FS_PUBLIC_FOLDER, /* at the share's top */
+	FS_PUBLIC_ROOT,	  /* in that folder's root, which only holds mount points */
+	FS_PUBLIC_WITHIN,
+};
+
 /* What the server needs to know of one of the host's mounts. */
 struct fs_mount {
 	uint32_t number; /* is the server's own, since the kernel reuses its mount ids */
 	uint32_t device; /* the files of this device keep their inode numbers in the guest */
 	uint16_t flags;	 /* as statfs gives them */
 	uint8_t superblock;
+	uint8_t public_depth;
 	bool root_has_main; /* its container's root is on the main superblock */
 	bool read_only;
 	bool overlay;

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "fs/nodes/public.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/place.h"
@@ -173,6 +174,9 @@ static bool describe(struct fs_server *server, struct fs_place *place,
 {
 	int result = -EINVAL;
 
+	if (!plus && !is_dots(record->d_name) &&
+	    fs_public_omits(place->dir, place->fd->fd, record->d_name))
+		return false;
 	place->name = record->d_name;
 	if (plus && !is_dots(record->d_name) && out->dirent.namelen <= NAME_MAX)
 		result = fs_entry_look_up(server, place, &out->entry_out);
