@@ -174,6 +174,7 @@ static int create(struct supervisor *supervisor, const Sandbox__V1__CreateReques
 						 .lower = request->lower,
 						 .setup = request->setup,
 						 .rootless = request->rootless,
+						 .journal = request->journal,
 						 .shell_statuses = true };
 
 	if (container_prepare(container, &config, err) < 0 ||

@@ -9,6 +9,7 @@
 	X(checkpoint) \
 	X(create) \
 	X(delete) \
+	X(diff) \
 	X(do) \
 	X(events) \
 	X(exec) \
@@ -31,6 +32,7 @@
 	X(start) \
 	X(state) \
 	X(template) \
+	X(undo) \
 	X(update)
 /* clang-format on */
 

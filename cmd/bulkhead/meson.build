@@ -47,6 +47,7 @@ bulkhead = executable(
   'criu_args.c',
   'do/do.c',
   'do/files.c',
+  'do/journal.c',
   'do/plan.c',
   'do/profile.c',
   'do/profile_flags.c',
@@ -75,9 +76,12 @@ bulkhead = executable(
   'setup/setup.c',
   'summary.c',
   'terminal.c',
+  'undo/choice.c',
+  'undo/diff.c',
+  'undo/undo.c',
   'units.c',
   commit_header,
-  dependencies: [diff_dep, image_dep, libseccomp, named_dep, profile_dep, runc_dep, supervisor_dep, view_dep],
+  dependencies: [diff_dep, image_dep, libseccomp, named_dep, profile_dep, runc_dep, supervisor_dep, undo_dep, view_dep],
   install: true,
 )
 

@@ -13,6 +13,12 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structures are stored as they are");
 
+#define JOURNAL_FILE "journal"
+#define JOURNAL_CONTENTS_FILE "contents"
+
+/* Whoever writes a journal has this OFD lock on its first file. */
+#define JOURNAL_LOCK ((struct flock){ .l_type = F_WRLCK })
+
 #define JOURNAL_MAGIC "bhjournl"
 #define JOURNAL_VERSION 1
 
@@ -58,13 +64,12 @@ enum journal_flags {
 	JOURNAL_MIXED = 1 << 1,
 
 	/* The rest apply only to files. */
-	JOURNAL_NEW = 1 << 2,	    /* it did not exist before the run */
-	JOURNAL_WRITTEN = 1 << 3,   /* its contents were changed */
-	JOURNAL_ALTERED = 1 << 4,   /* its attributes were changed */
-	JOURNAL_SAVED = 1 << 5,	    /* its former contents are in the second file */
-	JOURNAL_OVER_CAP = 1 << 6,  /* they were needed, and the cap had no room for them */
-	JOURNAL_UNSAVED = 1 << 7,   /* they were needed, and could not be read or stored */
-	JOURNAL_REPAIRING = 1 << 8, /* an undo had begun to put it right in place */
+	JOURNAL_NEW = 1 << 2,	   /* it did not exist before the run */
+	JOURNAL_WRITTEN = 1 << 3,  /* its contents were changed */
+	JOURNAL_ALTERED = 1 << 4,  /* its attributes were changed */
+	JOURNAL_SAVED = 1 << 5,	   /* its former contents are in the second file */
+	JOURNAL_OVER_CAP = 1 << 6, /* they were needed, and the cap had no room for them */
+	JOURNAL_UNSAVED = 1 << 7,  /* they were needed, and could not be read or stored */
 };
 
 /* Files are numbered from 1, in the order of their records. */

@@ -110,6 +110,7 @@ static int start_container(const struct launch *launch, struct bh_err *err)
 	request.has_essential = request.essential = true;
 	request.lower = workspace ? workspace->lower : NULL;
 	request.setup = workspace ? workspace->setup : NULL;
+	request.journal = launch->visit ? launch->visit->journal : NULL;
 	request.has_rootless = request.rootless = geteuid() != 0;
 	if (supervisor_create(launch->dir_fd, &request, &init, err) < 0 ||
 	    supervisor_call_sandbox(launch->dir_fd, "StartContainer", &container, NULL, NULL, err) <

@@ -193,5 +193,6 @@ void named_visit_close(struct named_visit *visit)
 	if (visit->created && store_remove_locked(visit->entry, &err) < 0)
 		bh_warn("%s", err.text);
 	store_entry_free(bh_take(&visit->entry));
+	bh_message_free(bh_take(&visit->journal));
 	named_link_close(&visit->link);
 }

@@ -12,6 +12,7 @@ struct named_visit {
 	bool last;  /* the sandbox has stopped with it */
 	struct named_link link;
 	Sandbox__V1__Config config; /* the first visit may set fields that count for this start */
+	Root__Journal *journal;	    /* and this, which is freed with the visit */
 
 	/* The rest is private. */
 	struct store_entry *entry; /* locked, except while a sandbox with a name is visited */

@@ -13,7 +13,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 12
+#define CONTROL_VERSION 13
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -86,6 +86,8 @@ enum control_type {
 	CONTROL_UNPROTECT,   /* nothing */
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
 	CONTROL_SET_OWNER,   /* nothing */
+	CONTROL_JOURNAL,     /* a journal's two files, and a file of vm_keep_journal's paths */
+	CONTROL_ONLY_PUBLIC, /* nothing; container is the tree's number */
 	CONTROL_WRITE_BACK,  /* a SOCK_SEQPACKET socket, for one struct fs_write_back_status */
 	CONTROL_SAVE,	     /* a template's memory and its state */
 	CONTROL_LIST_PAGES,  /* a file, for the pages that a trial or a restored guest has used */

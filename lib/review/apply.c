@@ -10,8 +10,25 @@
 #include "base/file.h"
 #include "protocol/held.h"
 #include "review/changes.h"
+#include "undo/amend.h"
 
 #define COPY_NAME HELD_PREFIX HELD_PARTIAL
+
+static struct undo_amends *amends;
+
+void review_keep_journal(const char *data_dir, const char *workspace)
+{
+	undo_amends_free(amends);
+	amends = data_dir ? undo_amends_new(data_dir, workspace) : NULL;
+}
+
+void review_open_up(const char *folder, mode_t mode)
+{
+	bh_auto(bh_closep) int fd = review_open_file(folder, O_PATH | O_DIRECTORY);
+	journal_scope(fd < 0 ? NULL : journal_alter(undo_amends_journal(amends), fd));
+
+	chmod(folder, (mode & ALLPERMS) | S_IRWXU);
+}
 
 static int open_parent(const char *path)
 {
@@ -22,6 +39,8 @@ static int open_parent(const char *path)
 
 static int remove_name(int dir_fd, const char *name, int flags)
 {
+	journal_scope(journal_remove(undo_amends_journal(amends), dir_fd, name));
+
 	return unlinkat(dir_fd, name, flags) < 0 ? -errno : 0;
 }
 
@@ -59,6 +78,8 @@ static int copy_owner(int dir_fd, const char *name, const struct stat *like)
 
 static int make_folder(int dir_fd, const char *name, const struct stat *like)
 {
+	journal_scope(journal_make(undo_amends_journal(amends), dir_fd, name));
+
 	if (mkdirat(dir_fd, name, S_IRWXU) < 0 ||
 	    fchmodat(dir_fd, name, (like->st_mode & (ACCESSPERMS | S_ISGID)) | S_IRWXU, 0) < 0)
 		return -errno;
@@ -117,6 +138,7 @@ static int copy_symlink(const struct review_change *change, int dir_fd)
 
 static int make_copy(const struct review_change *change, int dir_fd)
 {
+	journal_scope(journal_make(undo_amends_journal(amends), dir_fd, COPY_NAME));
 	int result = S_ISREG(change->new.st_mode) ? copy_file(change, dir_fd)
 						  : copy_symlink(change, dir_fd);
 
@@ -125,6 +147,9 @@ static int make_copy(const struct review_change *change, int dir_fd)
 
 static int move_copy(int from_fd, int to_fd, const char *name)
 {
+	journal_scope(
+		journal_move(undo_amends_journal(amends), from_fd, COPY_NAME, to_fd, name, 0));
+
 	return renameat(from_fd, COPY_NAME, to_fd, name) < 0 ? -errno : 0;
 }
 

@@ -51,7 +51,7 @@ static bool list(struct scan *scan, const char *folder, struct review_paths *nam
 	mode_t mode = review_stat(folder).st_mode;
 
 	if (scan->at_rest && S_ISDIR(mode) && (mode & S_IRWXU) != S_IRWXU)
-		chmod(folder, (mode & ALLPERMS) | S_IRWXU);
+		review_open_up(folder, mode);
 	return scan->depth < DEPTH_MAX && review_list_folder(folder, names) == 0;
 }
 

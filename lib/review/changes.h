@@ -43,6 +43,12 @@ int review_format_change(const struct review_change *change, const char *name, u
 
 /* apply.c, which has every call that changes a file. */
 
+/* Records this process's changes from now on for `bulkhead undo`, or with NULL no longer. */
+void review_keep_journal(const char *data_dir, const char *workspace);
+
+/* Gives the owner of a folder, which has this mode, every permission. */
+void review_open_up(const char *folder, mode_t mode);
+
 /* These two fail with -ESTALE if a version is no longer the one that was listed. */
 int review_accept(const struct review_change *change, struct bh_err *err);
 int review_drop(const struct review_change *change, struct bh_err *err);

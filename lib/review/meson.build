@@ -4,7 +4,7 @@ review_proto = custom_target(
   command: protoc,
 )
 
-review_uses = [diff_dep, git_dep, policy_dep]
+review_uses = [diff_dep, git_dep, policy_dep, undo_dep]
 review_dep = declare_dependency(
   sources: review_proto[1],
   link_with: static_library(

@@ -62,6 +62,7 @@ int review_open(const char *data_dir, const char *workspace, const struct review
 	    review_record_load(review->records_fd, REVIEW_WORKSPACE, workspace, &review->record,
 			       err) < 0)
 		return bh_err_result(err);
+	review_keep_journal(data_dir, workspace);
 	stored = review->record->workspace;
 	review->workspace = review->record->path;
 	review_paths_add(&review->roots, workspace);
@@ -82,6 +83,7 @@ void review_close(struct review *review)
 {
 	if (!review)
 		return;
+	review_keep_journal(NULL, NULL);
 	review_paths_free(&review->roots);
 	review_paths_free(&review->suspect);
 	review_changes_free(&review->changes);

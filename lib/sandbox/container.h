@@ -48,6 +48,7 @@ struct container_config {
 	const Root__Lower *lower; /* what lies beneath that disk */
 	const Root__Setup *setup; /* makes it a place for one user's commands, which are execs */
 	bool rootless;		  /* that user is the root of our user namespace */
+	const Root__Journal *journal; /* optional, for one container of a sandbox at most */
 	bool no_new_keyring;
 	bool shell_statuses; /* a failed execve gives 126 or 127, and not 1 */
 };

@@ -8,6 +8,7 @@
 #include "oci/spec.h"
 #include "sandbox/checkpoint.h"
 #include "sandbox/internal.h"
+#include "sandbox/journal.h"
 #include "sandbox/lower.h"
 #include "sandbox/steps.h"
 
@@ -121,6 +122,14 @@ static int share_lower(void *context, struct bh_err *err)
 	return lower_share(c->container, c->config, err);
 }
 
+static int keep_journal(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+	const Root__Journal *journal = c->config->journal;
+
+	return journal ? sandbox_keep_journal(c->sandbox->vm, c->container->tree, journal, err) : 0;
+}
+
 static int publish_tree(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -171,6 +180,7 @@ int container_prepare(struct container *container, const struct container_config
 		{ "lend volumes", lend_volumes },
 		{ "build the tree", build_tree },
 		{ "share the lower files", share_lower },
+		{ "keep the journal", keep_journal },
 		{ "publish the tree", publish_tree },
 		{ "translate the spec", translate },
 		{ "offer the checkpoint", offer_checkpoint },

@@ -65,6 +65,9 @@ int lower_share(struct container *container, const struct container_config *conf
 	if (tree_build(sandbox->vm, sandbox_next_number(sandbox), spec, "/", &rules,
 		       &container->lower, err) < 0)
 		return bh_blame_caller(err);
+	if (!config->lower->tree &&
+	    vm_show_only_public(sandbox->vm, container->lower->number, err) < 0)
+		return bh_err_result(err);
 	return share_publish(sandbox->vm, container->lower->parts, container->lower->part_count,
 			     err);
 }

@@ -21,6 +21,7 @@ sandbox_dep = declare_dependency(
     'exec.c',
     'gate_key.c',
     'guest.c',
+    'journal.c',
     'kept_modules.c',
     'lower.c',
     'process.c',

@@ -249,6 +249,25 @@ int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err
 	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
 }
 
+int vm_keep_journal(struct vm *vm, int fd, int contents_fd, uint64_t limit_bytes,
+		    const struct bh_buf *paths, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_JOURNAL, .total_bytes = limit_bytes };
+	bh_auto(bh_closep) int paths_fd = memfd_create("paths", MFD_CLOEXEC);
+
+	if (paths_fd < 0 || pwrite(paths_fd, paths->data, paths->size, 0) != (ssize_t)paths->size)
+		return bh_fail(err, errno, "list the recorded mounts");
+	return vm_call(vm, &request, &(struct bh_fds){ 3, { fd, contents_fd, paths_fd } },
+		       VM_CALL_TIMEOUT_MS, err);
+}
+
+int vm_show_only_public(struct vm *vm, uint32_t tree, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_ONLY_PUBLIC, .container = tree };
+
+	return vm_call(vm, &request, NULL, VM_CALL_TIMEOUT_MS, err);
+}
+
 int vm_refusals(struct vm *vm, struct bh_err *err)
 {
 	struct control_request request = { .type = CONTROL_REFUSALS };

@@ -104,6 +104,18 @@ int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err);
 /* Makes all that the guest writes to the share one user's. Call it before the guest has a file. */
 int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err);
 
+struct bh_buf;
+
+/*
+ * Has the file server record the guest's changes in the files of journal/format.h. paths has two
+ * strings for each mount: its path in the share, and on the host or "" to leave it out.
+ */
+int vm_keep_journal(struct vm *vm, int fd, int contents_fd, uint64_t limit_bytes,
+		    const struct bh_buf *paths, struct bh_err *err);
+
+/* Hides what others may not read, within the mounts of one tree. Call it before that is shared. */
+int vm_show_only_public(struct vm *vm, uint32_t tree, struct bh_err *err);
+
 /* Lets the file server forget the patterns beneath a folder at the share's top, which is gone. */
 int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err);
 

@@ -94,6 +94,27 @@ static int protect(struct fs_server *files, int fd, struct bh_err *err)
 	return 0;
 }
 
+static int keep_journal(struct fs_server *files, struct bh_fds *fds, uint64_t limit_bytes,
+			struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	bh_auto(bh_freep) const char **paths = NULL;
+	struct bh_reader reader;
+
+	if (fds->count != 3)
+		return bh_fail(err, EMFILE, "receive the journal in the VM's process");
+	if (bh_read_fd(fds->fd[2], PATTERNS_SIZE_MAX, &text, err) < 0)
+		return bh_wrap(err, "read the list of recorded mounts");
+	reader = (struct bh_reader){ text.data, text.size };
+	paths = bh_alloc(text.size + 1, sizeof(*paths));
+	for (size_t i = 0; (paths[i] = bh_read_string(&reader)); i++)
+		continue;
+	fs_server_keep_journal(files, &(struct fs_journal_config){ bh_take_fd(&fds->fd[0]),
+								   bh_take_fd(&fds->fd[1]),
+								   limit_bytes, paths });
+	return 0;
+}
+
 /* Sends the status without blocking, since the supervisor may have stopped waiting for it. */
 static void send_write_back_status(struct fs_server *files, uint32_t container, int fd)
 {
@@ -138,6 +159,13 @@ static int carry_out(struct server *server, const struct control_request *reques
 		return 0;
 	case CONTROL_SET_OWNER:
 		fs_server_set_owner(virtio_fs_server(server->machine.fs), &request->owner);
+		return 0;
+	case CONTROL_JOURNAL:
+		return keep_journal(virtio_fs_server(server->machine.fs), received,
+				    request->total_bytes, err);
+	case CONTROL_ONLY_PUBLIC:
+		fs_server_show_only_public(virtio_fs_server(server->machine.fs),
+					   request->container);
 		return 0;
 	case CONTROL_WRITE_BACK:
 		send_write_back_status(virtio_fs_server(server->machine.fs), request->container,

@@ -4,6 +4,7 @@ no_network = declare_dependency(
   link_args: '-Wl,--wrap=getaddrinfo,--wrap=freeaddrinfo,--wrap=res_query,--wrap=net_dial,--wrap=gate_send,--wrap=bh_thread_start',
 )
 no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
+no_diff = declare_dependency(link_args: '-Wl,--wrap=confined_run')
 fuzz_targets = [
   ['agent', files('agent.c'), [shim_dep, no_vm]],
   ['blk', files('blk.c'), virtio_dep],
@@ -16,6 +17,7 @@ fuzz_targets = [
   ['git', files('git.c'), review_dep],
   ['http', files('http.c'), gate_dep],
   ['http2', files('http2.c'), gate_dep],
+  ['journal', files('journal.c', '../unit/undo/workspace.c'), [undo_dep, no_diff]],
   ['layer', files('layer.c'), disk_dep],
   ['mmio', files('mmio.c'), virtio_dep],
   ['nic', files('nic.c'), virtio_dep],

@@ -35,6 +35,7 @@ foreach folder : [
   'store',
   'supervisor',
   'ttrpc',
+  'undo',
   'virtio',
   'vm',
   'vmm',

@@ -15,8 +15,8 @@
 #define TIMEOUT_GRACE_MS 5000
 
 static const struct do_step *const steps[] = {
-	&do_user_step,	&do_root_step,	 &do_profile_step,
-	&do_tools_step, &do_review_step, &do_refusals_step,
+	&do_user_step,	  &do_root_step,   &do_profile_step,  &do_tools_step,
+	&do_journal_step, &do_review_step, &do_refusals_step,
 };
 
 static int make_plan(struct do_plan *plan, struct bh_err *err)
@@ -115,9 +115,10 @@ static int visit(struct do_plan *plan, const struct named_command *command, stru
 
 static int do_run(const struct cli_call *call, struct bh_err *err)
 {
-	bh_auto(do_plan_free) struct do_plan plan = { call->globals, (struct do_args *)call->args,
-						      call->operands, call->words,
-						      .visit = NAMED_VISIT_NONE };
+	bh_auto(do_plan_free) struct do_plan plan = {
+		call->globals, (struct do_args *)call->args, call->operands,
+		call->words,   .visit = NAMED_VISIT_NONE,    .run = { .fd = -1 }
+	};
 	bh_auto(bh_message_freep) Store__Defaults *asked =
 		bh_message_new(&store__defaults__descriptor);
 
@@ -168,6 +169,8 @@ const struct cli_option do_options[] = {
 	CLI_LIST("publish", 'p', struct do_args, publish, "[HOST_PORT:]PORT",
 		 "open one of its TCP ports on the host's loopback"),
 	CLI_STRING("disk", 0, struct do_args, disk, "SIZE", "the size of its disk (default: 16g)"),
+	CLI_STRING("undo-limit", 0, struct do_args, undo_limit, "SIZE",
+		   "how much to save for `bulkhead undo` (default: 1g; 0 records nothing)"),
 	ACCESS_OPTIONS(struct do_args),
 	CLI_STRING("timeout", 0, struct do_args, access.timeout, "DURATION",
 		   "end it after this long, such as 90s or 10m, with status 124"),

@@ -52,11 +52,21 @@ static Root__Entry *add_entry(struct do_plan *plan, const char *path, mode_t mod
 	return append_entry(plan, path, mode);
 }
 
+/* The file server checks what lies within. The user's own folder of programs may be private. */
+static bool may_show(const struct do_plan *plan, const char *path)
+{
+	struct stat file;
+
+	return stat(path, &file) == 0 &&
+	       (bh_is_public(file.st_mode) ||
+		(S_ISDIR(file.st_mode) && bh_path_within(path, plan->user.home)));
+}
+
 void do_add_host_files(struct do_plan *plan, const char *path)
 {
 	Root__Lower *lower = plan->sandbox->workspace->lower;
 
-	if (!plan->host_programs)
+	if (!plan->host_programs || !may_show(plan, path))
 		return;
 	add_parents(plan, path, geteuid() != 0);
 	bh_strings_add(&lower->paths, &lower->n_paths, path);

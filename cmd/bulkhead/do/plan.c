@@ -197,6 +197,7 @@ const char *do_variable(const struct do_plan *plan, const char *name)
 void do_plan_free(struct do_plan *plan)
 {
 	named_visit_close(&plan->visit);
+	undo_run_free(&plan->run);
 	bh_message_free(plan->sandbox);
 	data_close(&plan->data);
 	profile_set_free(&plan->profiles);

@@ -5,10 +5,11 @@
 #include "do/profile_flags.h"
 #include "named/data.h"
 #include "named/visit.h"
+#include "undo/run.h"
 
 struct do_args {
 	struct access_args access;
-	const char *workspace, *rootfs, *image, *name, *user, *disk;
+	const char *workspace, *rootfs, *image, *name, *user, *disk, *undo_limit;
 	struct cli_list publish, profiles;
 };
 
@@ -37,6 +38,7 @@ struct do_plan {
 	uint64_t timeout_ms;
 	Store__Sandbox *sandbox;
 	struct named_visit visit;
+	struct undo_run run; /* has no record before journal.c's step */
 };
 
 /* A part of what `do` does around the command. Each function is optional. */
@@ -76,7 +78,10 @@ const char *do_variable(const struct do_plan *plan, const char *name);
 
 /* files.c. What lies in the home is the user's, and so are its parents there. */
 
-/* Shows a file or folder among the host's programs. The sandbox's changes to it go to its disk. */
+/*
+ * Shows a file or folder among the host's programs, but only what everybody may read of it. The
+ * sandbox's changes to it go to its disk.
+ */
 void do_add_host_files(struct do_plan *plan, const char *path);
 
 /* Shows a file or folder within those as empty, if it exists. */
@@ -101,6 +106,7 @@ void do_add_parents(struct do_plan *plan, const char *path);
 /* The steps, each in the file of its name. */
 
 extern const struct do_step do_user_step, do_root_step, do_profile_step, do_tools_step;
+extern const struct do_step do_journal_step;
 
 extern const struct do_step do_refusals_step, do_review_step;
 

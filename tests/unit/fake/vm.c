@@ -231,6 +231,17 @@ int vm_set_owner(struct vm *vm, const struct fs_owner *owner, struct bh_err *err
 	return serve(vm, __func__, err);
 }
 
+int vm_keep_journal(struct vm *vm, int fd, int contents_fd, uint64_t limit_bytes,
+		    const struct bh_buf *paths, struct bh_err *err)
+{
+	return serve(vm, __func__, err);
+}
+
+int vm_show_only_public(struct vm *vm, uint32_t tree, struct bh_err *err)
+{
+	return serve(vm, __func__, err);
+}
+
 int vm_set_nic(struct vm *vm, unsigned slot, int tap_fd, int flows_fd, struct bh_err *err)
 {
 	return serve(vm, __func__, err);
