@@ -52,6 +52,7 @@ bulkhead = executable(
   'do/profile.c',
   'do/profile_flags.c',
   'do/refusals.c',
+  'do/repository.c',
   'do/review.c',
   'do/root.c',
   'do/survey.c',

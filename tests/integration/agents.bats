@@ -40,6 +40,25 @@ program() {
 	assert_equal "$(../.cargo/bin/cargo)" cargo
 }
 
+@test "git commits from a subfolder of a linked worktree, and the rest of it stays as it was" {
+	mkdir project/part
+	echo old | tee project/{top,part/file} >/dev/null
+	git -C project add .
+	git -C project commit --quiet -m first
+	git -C project worktree add --quiet ../tree
+	git -C project worktree add --quiet ../other
+	echo private >tree/notes
+	cd tree/part
+	run -0 --separate-stderr rt "do" -- sh -ec 'pwd; git status --short; ls ..
+		echo new >file; git commit --quiet --all -m second; git worktree prune
+		echo new >../top; echo true >~/project/.git/hooks/pre-push; test ! -e ~/project/top'
+	assert_lines "$output" "$PWD" part top
+	assert_lines "$(git -C ../../project show --format=%s --name-only tree | grep .)" second part/file
+	assert_lines "$(cat file ../top ../notes)" new old private
+	test ! -e ../../project/.git/hooks/pre-push
+	git -C ../../other status
+}
+
 @test "profiles are saved, listed and removed, and none is read from the workspace" {
 	run -0 rt profile save mine --allow a.test --mount project -- true
 	jq '.description = "kept"' "$output" >edited

@@ -15,8 +15,8 @@
 #define TIMEOUT_GRACE_MS 5000
 
 static const struct do_step *const steps[] = {
-	&do_user_step,	  &do_root_step,   &do_profile_step,  &do_tools_step,
-	&do_journal_step, &do_review_step, &do_refusals_step,
+	&do_user_step,	&do_root_step,	  &do_repository_step, &do_profile_step,
+	&do_tools_step, &do_journal_step, &do_review_step,     &do_refusals_step,
 };
 
 static int make_plan(struct do_plan *plan, struct bh_err *err)

@@ -231,9 +231,12 @@ void view_glob(struct view *view, const char *folder, const char *patterns,
 static bool is_covered(const struct view *view, const char *path, enum view_kind kind,
 		       const struct view_entry *except)
 {
-	for (const struct view_entry *e = view->entries; e < view->entries + view->entry_count; e++)
-		if (e != except && e->kind == kind && bh_path_within(path, e->path))
+	for (size_t i = 0; i < view->entry_count; i++) {
+		const struct view_entry *entry = &view->entries[i];
+
+		if (entry != except && entry->kind == kind && bh_path_within(path, entry->path))
 			return true;
+	}
 	return false;
 }
 

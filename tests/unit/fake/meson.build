@@ -33,3 +33,9 @@ fake_host_dep = declare_dependency(
   ),
   dependencies: fake_dep,
 )
+
+# Finds our own programs in the plain build's folder.
+plain_programs_dep = declare_dependency(
+  sources: files('programs.c'),
+  link_args: '-Wl,--wrap=programs_find',
+)
