@@ -86,8 +86,8 @@ take_turns() {
 	args python3 /scripts/overflow.py flood ram
 	launch c1
 	await_line c1.out watching
-	touch v/ram/first
-	await_line c1.out 'CREATE ram first'
+	# Before Linux 6.5 only inotify can watch a ramfs, and what happens before it starts is an overflow.
+	await sh -c 'touch v/ram/first$$; grep -q "CREATE ram first" c1.out'
 	(cd v/flood && seq 40000 | xargs mkfifo)
 	await_line c1.out 'OVERFLOW flood'
 	touch v/ram/last

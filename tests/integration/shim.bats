@@ -55,6 +55,7 @@ fake() {
 }
 
 @test "a pod with a user namespace gets its root and its volumes with mapped owners" {
+	printf '%s\n' 6.3 "$(uname -r)" | sort --check=quiet --version-sort || skip "a tmpfs can be idmapped only since Linux 6.3"
 	fake scenarios user_namespace
 }
 
