@@ -114,8 +114,7 @@ static int put_entry(const Root__Entry *entry, const Root__User *user, int root_
 		   err);
 }
 
-/* Only the user's group may run it, since it asks for no password. */
-static int mount_sudo(const char *path, const Root__User *user, int root_fd, struct bh_err *err)
+static int mount_sudo(const char *path, int root_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int target_fd = bh_make_in_root(root_fd, path, S_IFREG, err);
 	bh_auto(bh_closep) int fd =
@@ -123,7 +122,7 @@ static int mount_sudo(const char *path, const Root__User *user, int root_fd, str
 
 	if (target_fd < 0)
 		return target_fd;
-	if (fd < 0 || chown(SUDO_PROGRAM, 0, user->gid) < 0 || chmod(SUDO_PROGRAM, 04750) < 0 ||
+	if (fd < 0 || chmod(SUDO_PROGRAM, 04755) < 0 ||
 	    move_mount(fd, "", target_fd, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) <
 		    0)
 		return bh_fail(err, errno, "mount");
@@ -138,6 +137,6 @@ void setup_root(const Root__Setup *setup, int root_fd)
 		if (put_entry(setup->entries[i], setup->user, root_fd, &err) < 0)
 			bh_warn("make %s: %s", setup->entries[i]->path, err.text);
 	for (size_t i = 0; i < setup->n_sudo_paths; i++)
-		if (mount_sudo(setup->sudo_paths[i], setup->user, root_fd, &err) < 0)
+		if (mount_sudo(setup->sudo_paths[i], root_fd, &err) < 0)
 			bh_warn("make %s: %s", setup->sudo_paths[i], err.text);
 }

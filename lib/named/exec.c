@@ -28,19 +28,28 @@ static void put_variable(Oci__Process *process, const char *name, const char *va
 	put_variables(process, &entry, 1);
 }
 
-/*
- * Describes the workspace's user, who takes the place of the image's. PATH is the first variable,
- * and must lead to sudo.
- */
-static void put_user(Oci__Process *process, const Root__User *user)
+/* PATH is the first variable. It must lead to what the user installs, and to sudo. */
+static void extend_path(Oci__Process *process, const Root__User *user)
 {
 	const char *given = strchr(process->env[0], '=') + 1;
 	bh_auto(bh_freep) char *path = bh_format("%s/.local/bin:%s%s", user->home, given,
 						 strstr(given, SUDO_FOLDER) ? "" : ":" SUDO_FOLDER);
 
+	put_variable(process, "PATH", path);
+}
+
+/* Describes the workspace's user, who takes the place of the image's, unless another is asked for.
+ */
+static void put_user(Oci__Process *process, const Root__User *user, const char *asked)
+{
+	bh_auto(bh_freep) char *id = bh_format("%u", user->uid);
+	bh_auto(bh_freep) char *name = bh_strdup(asked ?: id);
+
+	*strchrnul(name, ':') = '\0';
+	if (!bh_streq(name, id) && !bh_streq(name, user->name))
+		return;
 	process->user->has_uid = true;
 	process->user->uid = user->uid;
-	put_variable(process, "PATH", path);
 	put_variable(process, "HOME", user->home);
 	put_variable(process, "LOGNAME", user->name);
 	put_variable(process, "USER", user->name);
@@ -53,10 +62,11 @@ static void set_environment(Oci__Process *process, const Store__Record *record,
 
 	oci_put_variable(&process->env, &process->n_env, DEFAULT_PATH);
 	put_variables(process, record->defaults->env, record->defaults->n_env);
-	if (workspace && !command->user)
-		put_user(process, workspace->setup->user);
-	if (workspace)
+	if (workspace) {
+		extend_path(process, workspace->setup->user);
+		put_user(process, workspace->setup->user, command->user);
 		put_variables(process, workspace->env, workspace->n_env);
+	}
 	for (char *const *entry = command->env; entry && *entry; entry++)
 		put_variables(process, entry, 1);
 }

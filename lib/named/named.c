@@ -80,6 +80,12 @@ int named_connect(const struct named_host *host, const char *name, struct named_
 		    named_resume_locked(host, sandbox, err) < 0)
 			return bh_err_result(err);
 	}
+	if (named_state(sandbox) != NAMED_RUNNING && sandbox->record->sandbox &&
+	    sandbox->record->sandbox->workspace)
+		return bh_refuse_because(
+			err, BH_REASON_STOPPED, EBUSY,
+			"the sandbox \"%s\" is stopped: keep it running with bulkhead sandbox exec %s",
+			name, name);
 	if (named_state(sandbox) != NAMED_RUNNING)
 		return bh_refuse_because(err, BH_REASON_STOPPED, EBUSY,
 					 "the sandbox \"%s\" is %s: run bulkhead sandbox start %s",

@@ -41,8 +41,12 @@ static int set_owner(struct vm *vm, const struct container_config *config, struc
 {
 	const Root__User *user = config->setup->user;
 	const struct fs_owner owner = {
-		.host_uid = config->rootless ? 0 : user->uid,
-		.host_gid = config->rootless ? 0 : user->gid,
+		.host_uid = config->rootless	 ? 0
+			    : user->has_host_uid ? user->host_uid
+						 : user->uid,
+		.host_gid = config->rootless	 ? 0
+			    : user->has_host_gid ? user->host_gid
+						 : user->gid,
 		.guest_uid = user->uid,
 		.guest_gid = user->gid,
 		.rootless = config->rootless,

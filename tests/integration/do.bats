@@ -53,12 +53,12 @@ setup() {
 	assert_equal "$(find "$rootfs" -printf '%p %s %T@\n')" "$before"
 }
 
-@test "do --image takes the image's programs, and adds the user and sudo" {
+@test "do --image takes the image's programs, and --user gets the home, the workspace and sudo" {
 	pull_fixture busybox
-	chown 1234:1234 .
-	run -0 rt "do" --image busybox -- sh -ec 'test ! -e /usr/bin/dpkg; touch made ~/made; id -un; sudo id -u'
-	assert_lines "$output" sandbox 0
-	assert_equal "$(stat -c %u made)" 1234
+	run -0 rt "do" --image busybox --user 1234 -- sh -ec '
+		test ! -e /usr/bin/dpkg; touch made ~/made; id -un; stat -c %u made; sudo id -u'
+	assert_lines "$output" sandbox 1234 0
+	assert_equal "$(stat -c %u made)" 0
 }
 
 @test "do gives the command a terminal when it has one, and Ctrl-C ends it" {

@@ -205,7 +205,6 @@ void do_plan_free(struct do_plan *plan)
 	free(plan->working_dir);
 	free(plan->git_dir);
 	free(plan->user.name);
-	free(plan->user.group);
 	free(plan->user.shell);
 	free(plan->user.home);
 }

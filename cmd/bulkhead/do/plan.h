@@ -16,7 +16,7 @@ struct do_args {
 extern const struct cli_option do_options[];
 
 struct do_user {
-	char *name, *group, *shell;
+	char *name, *shell;
 	char *home; /* has the path of the host's, and is on the sandbox's disk */
 	uid_t uid;
 	gid_t gid;

@@ -65,15 +65,12 @@ int do_choose_user(struct do_plan *plan, struct bh_err *err)
 {
 	struct do_user *user = &plan->user;
 	const struct passwd *account;
-	const struct group *group;
 	struct stat workspace;
 
 	if (stat(plan->workspace, &workspace) < 0)
 		return bh_fail(err, errno, "stat %s", plan->workspace);
 	user->uid = geteuid() ?: (workspace.st_uid == OVERFLOW_ID ? 0 : workspace.st_uid);
 	user->gid = geteuid() || workspace.st_gid == OVERFLOW_ID ? getegid() : workspace.st_gid;
-	group = getgrgid(user->gid);
-	user->group = bh_strdup(group && is_field(group->gr_name) ? group->gr_name : OTHER_NAME);
 	account = getpwuid(user->uid);
 	user->name =
 		bh_strdup(account && is_field(account->pw_name) ? account->pw_name : OTHER_NAME);
@@ -107,17 +104,74 @@ static void add_system_accounts(struct do_plan *plan)
 	do_add_file(plan, "/etc/group", bh_buf_text(&groups), 0644, DO_FILE_IF_MISSING);
 }
 
-static void add_account(struct do_plan *plan)
+static bool parse_id(const char *text, uint32_t *out)
 {
-	const struct do_user *user = &plan->user;
-	bh_auto(bh_freep) char *account = bh_format("%s:*:%u:%u::%s:%s", user->name, user->uid,
-						    user->gid, user->home, user->shell);
-	bh_auto(bh_freep) char *group = bh_format("%s:x:%u:", user->group, user->gid);
-	Root__User *described = bh_message_new(&root__user__descriptor);
+	unsigned long long value = strtoull(text, NULL, 10);
 
-	*described = (Root__User){ described->base, bh_strdup(user->name), user->uid, user->gid,
-				   bh_strdup(user->home) };
-	plan->sandbox->workspace->setup->user = described;
+	*out = (uint32_t)value;
+	return *text && !text[strspn(text, "0123456789")] && value < UINT32_MAX;
+}
+
+static bool find_group(const struct do_plan *plan, const char *text, uint32_t *gid)
+{
+	const struct group *group;
+
+	if (parse_id(text, gid))
+		return true;
+	group = plan->host_programs ? getgrnam(text) : NULL;
+	*gid = group ? group->gr_gid : 0;
+	return group != NULL;
+}
+
+/*
+ * Lets the user of --user take the caller's place, with the home and the workspace. Root, a system
+ * account, and a name that only the sandbox knows are just users of the sandbox.
+ */
+static void take_asked_user(const struct do_plan *plan, Root__User *user)
+{
+	bh_auto(bh_freep) char *name = bh_strdup(plan->args->user);
+	const struct passwd *account = NULL;
+	char *group = name;
+	uint32_t uid, gid;
+	bool is_number = parse_id(strsep(&group, ":"), &uid);
+
+	if (plan->host_programs)
+		account = is_number ? getpwuid(uid) : getpwnam(name);
+	if (account ? account->pw_uid < FIRST_PERSONAL_ID : !is_number || uid == 0)
+		return;
+	uid = account ? account->pw_uid : uid;
+	gid = account ? account->pw_gid : uid;
+	if (group && *group && !find_group(plan, group, &gid))
+		return;
+	free(user->name);
+	*user = (Root__User){ user->base,	    .uid = uid,
+			      .gid = gid,	    .home = user->home,
+			      .has_host_uid = true, .host_uid = plan->user.uid,
+			      .has_host_gid = true, .host_gid = plan->user.gid };
+	user->name =
+		bh_strdup(account && is_field(account->pw_name) ? account->pw_name : OTHER_NAME);
+}
+
+static Root__User *describe_user(const struct do_plan *plan)
+{
+	Root__User *user = bh_message_new(&root__user__descriptor);
+
+	*user = (Root__User){ user->base, bh_strdup(plan->user.name), plan->user.uid,
+			      plan->user.gid, bh_strdup(plan->user.home) };
+	if (plan->args->user)
+		take_asked_user(plan, user);
+	return user;
+}
+
+static void add_account(struct do_plan *plan, const Root__User *user)
+{
+	const struct group *known = getgrgid(user->gid);
+	bh_auto(bh_freep) char *group = bh_format(
+		"%s:x:%u:", known && is_field(known->gr_name) ? known->gr_name : OTHER_NAME,
+		user->gid);
+	bh_auto(bh_freep) char *account = bh_format("%s:*:%u:%u::%s:%s", user->name, user->uid,
+						    user->gid, user->home, plan->user.shell);
+
 	if (plan->host_programs)
 		add_system_accounts(plan);
 	do_add_account(plan, "/etc/passwd", account);
@@ -152,7 +206,9 @@ static void set_variables(struct do_plan *plan)
 
 static int prepare(struct do_plan *plan, struct bh_err *err)
 {
-	add_account(plan);
+	Root__User *user = plan->sandbox->workspace->setup->user = describe_user(plan);
+
+	add_account(plan, user);
 	add_sudo(plan);
 	set_variables(plan);
 	return 0;

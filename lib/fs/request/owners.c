@@ -97,13 +97,17 @@ void fs_owners_act_for(const struct fs_owners *owners, const struct fuse_in_head
 
 /*
  * Without root, the user's other groups look like anybody's. Where files can be written, each
- * counts as the user's own, so that the guest leaves the decision to the host's kernel.
+ * counts as the user's own, so that the guest leaves the decision to the host's kernel. Root's
+ * files that cannot be written, such as its programs, stay root's even where the user stands for
+ * root.
  */
 static void show_hosts(const struct fs_owner *user, const struct fs_node *node,
 		       const struct statx *stat, struct fuse_attr *out)
 {
-	out->uid = stat->stx_uid == user->host_uid ? user->guest_uid : stat->stx_uid;
-	out->gid = stat->stx_gid == user->host_gid ? user->guest_gid : stat->stx_gid;
+	bool stays = node->mount.read_only && !user->rootless && stat->stx_uid == 0;
+
+	out->uid = stat->stx_uid == user->host_uid && !stays ? user->guest_uid : stat->stx_uid;
+	out->gid = stat->stx_gid == user->host_gid && !stays ? user->guest_gid : stat->stx_gid;
 	if (user->rootless && stat->stx_uid == OVERFLOW_ID)
 		out->uid = 0;
 	if (user->rootless && stat->stx_gid == OVERFLOW_ID)
