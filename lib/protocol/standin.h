@@ -36,8 +36,8 @@ enum standin_flags {
 
 /* What a stand-in does once it has written its output up to the offsets. */
 enum standin_mark {
-	STANDIN_MARK_EXIT,  /* hands those streams over: the rest is from background jobs */
-	STANDIN_MARK_FLUSH, /* answers with STANDIN_FLUSHED */
+	STANDIN_MARK_EXIT,	/* hands those streams over: the rest is from background jobs */
+	STANDIN_MARK_FLUSH = 2, /* answers with STANDIN_FLUSHED */
 };
 
 #define STANDIN_NO_OFFSET UINT64_MAX
