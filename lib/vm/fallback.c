@@ -126,8 +126,10 @@ int fallback_keep(struct vm *vm, const struct control_request *request, const st
 static int send_kept(struct vm *vm, bool all, struct bh_err *err)
 {
 	for (struct kept_request *kept = vm->fallback->requests; kept; kept = kept->next) {
-		if (all && kept->request.type == CONTROL_PROTECT)
-			lseek(kept->fds.fd[0], 0, SEEK_SET); /* the clone has read the list */
+		/* The last descriptor of these is a list, which the clone has read. */
+		if (all && (kept->request.type == CONTROL_PROTECT ||
+			    kept->request.type == CONTROL_JOURNAL))
+			lseek(kept->fds.fd[kept->fds.count - 1], 0, SEEK_SET);
 		if ((all || kept->request.type == CONTROL_CONNECT) &&
 		    vm_deliver(vm, &kept->request, &kept->fds, VM_CALL_TIMEOUT_MS, err) < 0)
 			return bh_err_result(err);

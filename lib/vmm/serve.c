@@ -105,6 +105,8 @@ static int keep_journal(struct fs_server *files, struct bh_fds *fds, uint64_t li
 		return bh_fail(err, EMFILE, "receive the journal in the VM's process");
 	if (bh_read_fd(fds->fd[2], PATTERNS_SIZE_MAX, &text, err) < 0)
 		return bh_wrap(err, "read the list of recorded mounts");
+	if (text.size == 0)
+		return bh_refuse(err, EINVAL, "the list of recorded mounts is empty");
 	reader = (struct bh_reader){ text.data, text.size };
 	paths = bh_alloc(text.size + 1, sizeof(*paths));
 	for (size_t i = 0; (paths[i] = bh_read_string(&reader)); i++)

@@ -111,6 +111,15 @@ make_silent_template() {
 	assert_equal "$(templates '.[].status')" ready
 }
 
+@test "the guest that replaces a clone of do records its changes too" {
+	settings '.boot_timeout_s = 96'
+	make_silent_template
+	mkdir workspace
+	run -0 rt "do" --memory 64m --workspace workspace -- touch made
+	assert_equal "$(templates '.[].size_bytes')" 0
+	assert_equal "$(rt diff --names --workspace workspace)" 'added made'
+}
+
 @test "a clone that dies costs a boot and its template, which is made again a minute later" {
 	local folder
 	folder=$CACHE/$(rt template build --memory-mib 64)
