@@ -17,10 +17,15 @@ struct host_name {
 	char text[XATTR_NAME_MAX + 1];
 };
 
+static bool is_users(const char *name)
+{
+	return bh_skip_prefix(name, "user.") && !bh_skip_prefix(name, STORED_PREFIX);
+}
+
 static bool is_native(const char *name)
 {
-	return (bh_skip_prefix(name, "user.") && !bh_skip_prefix(name, STORED_PREFIX)) ||
-	       bh_streq(name, "security.capability") || bh_streq(name, "system.posix_acl_access") ||
+	return is_users(name) || bh_streq(name, "security.capability") ||
+	       bh_streq(name, "system.posix_acl_access") ||
 	       bh_streq(name, "system.posix_acl_default");
 }
 
@@ -72,7 +77,7 @@ int fs_op_getxattr(struct fs_server *server, struct fs_request *request)
 	else if (result == 0)
 		result = fs_result(getxattr(fs_fd_path(fd->fd).text, name.text, value, size));
 	/* The guest would refuse all access to a file whose ACL it cannot read. */
-	if (result == -EOPNOTSUPP && fd)
+	if (result == -EOPNOTSUPP && fd && !is_users(name.text))
 		return -ENODATA;
 	return result < 0 ? result : reply_value(request, value, (size_t)result);
 }

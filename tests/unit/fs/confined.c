@@ -267,6 +267,18 @@ static void the_hosts_own_attributes_are_out_of_reach(void **unused)
 	assert_int_equal(getxattr("/mnt/share/f", "user.bulkhead.security.selinux", NULL, 0), 2);
 }
 
+static void a_file_system_without_attributes_says_so_but_for_an_acl(void **unused)
+{
+	uint64_t file;
+
+	assert_true(host("mkdir ram && mount -t ramfs none ram && touch ram/f"));
+	file = walk("ram/f");
+	assert_int_equal(ask(FUSE_GETXATTR, file, ARGS(getxattr, 9), "user.a")->error, -EOPNOTSUPP);
+	assert_int_equal(
+		ask(FUSE_GETXATTR, file, ARGS(getxattr, 9), "system.posix_acl_access")->error,
+		-ENODATA);
+}
+
 static void truncated_requests_are_refused(void **unused)
 {
 	static const uint8_t filler[sizeof(struct fuse_setattr_in)] = { 'x', 'x', 'x' };
@@ -342,6 +354,7 @@ int main(void)
 		kernel_test(a_read_only_mount_within_a_writable_one_cannot_be_changed),
 		kernel_test(the_kernels_own_file_systems_are_not_served),
 		kernel_test(the_hosts_own_attributes_are_out_of_reach),
+		kernel_test(a_file_system_without_attributes_says_so_but_for_an_acl),
 		kernel_test(truncated_requests_are_refused),
 		kernel_test(a_request_with_no_room_for_its_reply_does_nothing),
 		kernel_test(open_files_are_capped_and_a_reset_closes_them),
