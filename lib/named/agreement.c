@@ -10,11 +10,17 @@
 static const struct {
 	const char *field, *flag;
 } flags[] = {
-	{ "allow", "--allow" },	    { "allow_private", "--allow-private" },
-	{ "protect", "--protect" }, { "unprotect", "--unprotect" },
-	{ "hide", "--hide" },	    { "unhide", "--unhide" },
-	{ "audit", "--audit" },	    { "memory_mib", "--memory" },
-	{ "cpu_millis", "--cpus" }, { "pids", "--pids" },
+	{ "allow", "--allow" },
+	{ "allow_private", "--allow-private" },
+	{ "protect", "--protect" },
+	{ "unprotect", "--unprotect" },
+	{ "hide", "--hide" },
+	{ "unhide", "--unhide" },
+	{ "audit", "--audit" },
+	{ "memory_mib", "--memory" },
+	{ "cpu_millis", "--cpus" },
+	{ "pids", "--pids" },
+	{ "hold_exceptions", "--unprotect" },
 };
 
 static bool is_same_image(const char *a, const char *b)

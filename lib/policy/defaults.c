@@ -3,6 +3,8 @@
 
 #include <fnmatch.h>
 
+#include "policy/pattern.h"
+
 /* clang-format off */
 const char *const policy_default_patterns[] = {
 	/* Shells */
@@ -126,6 +128,32 @@ static const char *const env_templates[] = {
 	"*.ts", "*.js", "*.md", NULL,
 };
 /* clang-format on */
+
+static bool any_default(bool (*test)(const char *text, const char *pattern), const char *text)
+{
+	const char *const *const lists[] = { policy_default_patterns, policy_held_patterns };
+
+	for (size_t i = 0; i < bh_countof(lists); i++)
+		for (const char *const *pattern = lists[i]; *pattern; pattern++)
+			if (test(text, *pattern))
+				return true;
+	return false;
+}
+
+static bool is_covered(const char *path, const char *pattern)
+{
+	return policy_pattern_match(pattern, path) == POLICY_MATCH_PROTECTED;
+}
+
+bool policy_lifts_defaults(const char *entry)
+{
+	return any_default(policy_pattern_lifts, entry);
+}
+
+bool policy_defaults_cover(const char *path)
+{
+	return any_default(is_covered, path);
+}
 
 static bool is_dependency_folder(const char *name, size_t length)
 {

@@ -9,6 +9,10 @@ extern const char *const policy_default_patterns[];
 /* More such files. Builds and installs write these, so they count only where changes are held. */
 extern const char *const policy_held_patterns[];
 
+/* Whether an entry of "unprotect" lifts a pattern of either list, and whether one covers a path. */
+bool policy_lifts_defaults(const char *entry);
+bool policy_defaults_cover(const char *path);
+
 /* Returns what follows a path's first folder of installed dependencies, or NULL if it has none. */
 const char *policy_enter_dependencies(const char *path);
 

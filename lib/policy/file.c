@@ -67,17 +67,12 @@ static int check_denied_path(const char *path, struct bh_err *err)
 	return check_absolute(path, err);
 }
 
-static bool lifts_any(const char *entry, const char *const *defaults)
-{
-	while (*defaults && !policy_pattern_lifts(entry, *defaults))
-		defaults++;
-	return *defaults;
-}
-
 static const char *first_hold(const Policy__File *file)
 {
 	if (file->hold || file->hold_outside)
 		return file->hold ? "hold" : "hold_outside";
+	if (file->n_hold_exceptions > 0)
+		return "hold_exceptions";
 	return file->n_hold_paths > 0 ? "hold_paths" : NULL;
 }
 
@@ -88,7 +83,7 @@ static int check_pattern_or_path(const char *text, struct bh_err *err)
 
 static int check_default_pattern(const char *pattern, struct bh_err *err)
 {
-	if (lifts_any(pattern, policy_default_patterns) || lifts_any(pattern, policy_held_patterns))
+	if (policy_lifts_defaults(pattern))
 		return 0;
 	return bh_refuse(err, EINVAL,
 			 "\"%s\" is not protected by default: bulkhead policy check lists what is",
@@ -211,6 +206,8 @@ int policy_file_check(const Policy__File *file, Policy__Role role, const char *t
 		{ "unhide", file->unhide, file->n_unhide, check_pattern_or_path },
 		{ "hide_paths", file->hide_paths, file->n_hide_paths, check_absolute },
 		{ "hold_paths", file->hold_paths, file->n_hold_paths, check_pattern_or_path },
+		{ "hold_exceptions", file->hold_exceptions, file->n_hold_exceptions,
+		  policy_pattern_check },
 		{ "hold_outside", &file->hold_outside, 1, check_absolute },
 		{ "deny_paths", file->deny_paths, file->n_deny_paths, check_denied_path },
 		{ "audit", &file->audit, 1, check_absolute },

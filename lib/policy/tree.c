@@ -115,6 +115,24 @@ static void set_held(Policy__Tree *tree, const struct policy *policy, const char
 	}
 }
 
+/* An installed policy keeps its defaults, whatever the command line says. */
+static void set_not_held(Policy__Tree *tree, const struct policy *policy)
+{
+	bh_auto(bh_message_freep) Policy__FileSet *set =
+		bh_message_new(&policy__file_set__descriptor);
+
+	for (size_t i = 0; i < policy->contents->n_layers; i++) {
+		const Policy__Layer *layer = policy->contents->layers[i];
+
+		if (layer->role == POLICY__ROLE__INSTALLED)
+			return;
+		for (size_t k = 0; k < layer->file->n_hold_exceptions; k++)
+			add_to_set(set, layer->file->hold_exceptions[k], NULL);
+	}
+	if (set->n_patterns > 0)
+		tree->not_held = bh_take(&set);
+}
+
 /* A layer's exceptions count only if no other layer hides the files too. */
 static void add_env_files(Policy__FileSet *set, const Policy__File *file, const char *folder)
 {
@@ -171,8 +189,10 @@ Policy__Tree *policy_tree(const struct policy *policy, const char *folder, bool 
 	tree->host_top = bh_strdup(folder ?: "/");
 	for (size_t i = 0; i < count; i++)
 		bh_strings_add(&tree->refused, &tree->n_refused, refused[i]);
-	if (writable && policy_holds(policy))
+	if (writable && policy_holds(policy)) {
 		set_held(tree, policy, folder);
+		set_not_held(tree, policy);
+	}
 	if (writable || !is_system_folder(folder))
 		set_hidden(tree, policy, folder);
 	return tree;

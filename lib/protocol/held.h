@@ -33,7 +33,9 @@
 /* A folder that serves as the store of the host's folder N. */
 #define HELD_BENEATH ".dir"
 
-/* What the guest made under a name whose file is hidden from it. It must never replace that file.
+/*
+ * What the guest made under a name whose file is hidden from it. It must never replace that file.
+ * For the length of a run, `do` also puts git's version of a hidden file here.
  */
 #define HELD_OWN ".own"
 

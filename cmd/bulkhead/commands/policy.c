@@ -2,13 +2,14 @@
 #include "base/message.h"
 #include "commands.h"
 #include "policy/file.h"
-#include "policy/pattern.h"
+#include "policy/set.h"
 
 #define REFUSED_STATUS 2
 
 struct policy_args {
 	struct cli_list hosts, paths, shares;
 	const char *address;
+	bool defaults;
 };
 
 /*
@@ -59,6 +60,10 @@ static void print_layer(const Policy__Layer *layer)
 		printf("  %-10s%s for %s, from %s\n", "header", file->secrets[i]->header,
 		       file->secrets[i]->host,
 		       file->secrets[i]->from_file ?: file->secrets[i]->from_env);
+	for (size_t i = 0; i < file->n_hide; i++)
+		printf("  %-10s%s\n", "hide", file->hide[i]);
+	if (file->hide_env_files)
+		printf("  %-10s.env and its like\n", "hide");
 	if (file->audit)
 		printf("  %-10s%s\n", "audit", file->audit);
 	if (layer->role == POLICY__ROLE__INSTALLED)
@@ -83,6 +88,21 @@ static void print_policy(const struct policy *policy)
 		       limits.memory_mib, limits.cpu_millis, limits.pids, limits.timeout_s);
 	for (size_t i = 0; i < count; i++)
 		printf("%s %s%s", i ? "" : "protected:", patterns[i], i + 1 == count ? "\n" : "");
+}
+
+static void print_patterns(const char *title, const char *const *patterns)
+{
+	printf("%s:", title);
+	for (; *patterns; patterns++)
+		printf(" %s", *patterns);
+	putchar('\n');
+}
+
+static int print_defaults(void)
+{
+	print_patterns("protected under every policy", policy_default_patterns);
+	print_patterns("also protected under bulkhead do", policy_held_patterns);
+	return 0;
 }
 
 static int say(const char *subject, bool allowed, const char *reason)
@@ -118,12 +138,25 @@ static int explain_host(const struct policy *policy, const char *text, const cha
 	return say(policy_rule_format(&host, subject), allowed, why.text);
 }
 
+static bool is_hidden(const struct policy *policy, const char *path)
+{
+	bh_auto(bh_message_freep) Policy__Tree *tree = policy_tree(policy, NULL, true);
+	struct policy_set *set = tree->hidden ? policy_set_new(tree->hidden, "/") : NULL;
+	bool hidden = set && (policy_set_match(set, path) == POLICY_MATCH_PROTECTED ||
+			      policy_set_has_env_file(set, path));
+
+	policy_set_free(set);
+	return hidden;
+}
+
 static int explain_path(const struct policy *policy, const char *path)
 {
 	bh_auto(bh_freep) const char **patterns = NULL;
 	bh_auto(bh_freep) char *from_top = bh_format("/%s", path);
 	size_t count = policy_protected(policy, &patterns);
 
+	if (is_hidden(policy, from_top))
+		return say(path, false, "the policy hides it");
 	for (size_t i = 0; i < count; i++) {
 		bh_auto(bh_freep) char *reason =
 			bh_format("protected by the pattern \"%s\"", patterns[i]);
@@ -172,6 +205,8 @@ static int policy_run(const struct cli_call *call, struct bh_err *err)
 				 call->operands[0]);
 	if (args->address && args->hosts.count == 0)
 		return bh_refuse(err, EINVAL, "--address needs --host");
+	if (args->defaults)
+		return print_defaults();
 	if (load(policy, call->operands[1] ?: call->globals->policy, err) < 0)
 		return bh_err_result(err);
 	if (args->hosts.count + args->paths.count + args->shares.count > 0)
@@ -189,6 +224,8 @@ static const struct cli_option policy_options[] = {
 		 "explain a change to this file of a workspace"),
 	CLI_LIST("share", 0, struct policy_args, shares, "PATH",
 		 "explain showing this path of the host to a guest"),
+	CLI_FLAG("defaults", 0, struct policy_args, defaults,
+		 "only list the files that are protected by default"),
 	CLI_END,
 };
 

@@ -15,8 +15,8 @@
 #define TIMEOUT_GRACE_MS 5000
 
 static const struct do_step *const steps[] = {
-	&do_user_step,	&do_root_step,	  &do_repository_step, &do_profile_step,
-	&do_tools_step, &do_journal_step, &do_review_step,     &do_refusals_step,
+	&do_user_step,	  &do_root_step,   &do_repository_step, &do_profile_step,  &do_tools_step,
+	&do_journal_step, &do_review_step, &do_protection_step, &do_refusals_step,
 };
 
 static int make_plan(struct do_plan *plan, struct bh_err *err)
@@ -171,6 +171,11 @@ const struct cli_option do_options[] = {
 	CLI_STRING("disk", 0, struct do_args, disk, "SIZE", "the size of its disk (default: 16g)"),
 	CLI_STRING("undo-limit", 0, struct do_args, undo_limit, "SIZE",
 		   "how much to save for `bulkhead undo` (default: 1g; 0 records nothing)"),
+	CLI_LIST("unprotect", 0, struct do_args, unprotect, "PATTERN",
+		 "let changes to these protected files reach the host at once"),
+	CLI_LIST("hide", 0, struct do_args, hide, "PATTERN",
+		 "keep these files out of sight, besides .env and its like"),
+	CLI_LIST("unhide", 0, struct do_args, unhide, "PATTERN", "show these .env files"),
 	ACCESS_OPTIONS(struct do_args),
 	CLI_STRING("timeout", 0, struct do_args, access.timeout, "DURATION",
 		   "end it after this long, such as 90s or 10m, with status 124"),

@@ -10,7 +10,7 @@
 struct do_args {
 	struct access_args access;
 	const char *workspace, *rootfs, *image, *name, *user, *disk, *undo_limit;
-	struct cli_list publish, profiles;
+	struct cli_list publish, profiles, unprotect, hide, unhide;
 };
 
 extern const struct cli_option do_options[];
@@ -106,7 +106,7 @@ void do_add_parents(struct do_plan *plan, const char *path);
 /* The steps, each in the file of its name. */
 
 extern const struct do_step do_user_step, do_root_step, do_profile_step, do_tools_step;
-extern const struct do_step do_journal_step, do_repository_step;
+extern const struct do_step do_journal_step, do_protection_step, do_repository_step;
 
 extern const struct do_step do_refusals_step, do_review_step;
 

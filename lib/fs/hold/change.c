@@ -46,6 +46,15 @@ static int adopt_repository(struct fs_folder *folder)
 	return result ?: fs_tree_add_repository(folder->tree, path);
 }
 
+/* The host may see a new, empty folder that is protected, if it must see a file in there. */
+static bool holds_new(const struct fs_folder *folder, const char *name, mode_t type)
+{
+	bh_auto(bh_freep) char *path = fs_folder_path(folder, name);
+
+	return fs_folder_holds(folder, name, type) &&
+	       !(S_ISDIR(type) && fs_tree_leads_to_exception(folder->tree, path));
+}
+
 enum fs_layer fs_hold_layer(const struct fs_folder *folder, const struct fs_entry *entry,
 			    mode_t type)
 {
@@ -53,7 +62,7 @@ enum fs_layer fs_hold_layer(const struct fs_folder *folder, const struct fs_entr
 		return FS_LAYER_OWN;
 	if (entry->layer != FS_LAYER_FOLDER)
 		return entry->layer;
-	if (fs_folder_holds(folder, entry->name, type) ||
+	if (holds_new(folder, entry->name, type) ||
 	    (entry->under_type &&
 	     (entry->gone || fs_folder_holds(folder, entry->name, entry->under_type))))
 		return FS_LAYER_NEW;

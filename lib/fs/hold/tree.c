@@ -102,6 +102,8 @@ struct fs_tree *fs_tree_new(const Policy__Tree *description)
 	if (!held)
 		return tree;
 	tree->held = policy_set_new(held, description->host_top);
+	if (description->not_held)
+		tree->not_held = policy_set_new(description->not_held, description->host_top);
 	tree->held_outside = bh_strdup(description->held_outside);
 	tree->guards_git =
 		policy_git_is_guarded((const char *const *)held->patterns, held->n_patterns);
@@ -117,6 +119,7 @@ void fs_tree_put(struct fs_tree *tree)
 	if (tree->rule)
 		fs_rule_free(tree->rule);
 	policy_set_free(tree->held);
+	policy_set_free(tree->not_held);
 	policy_set_free(tree->hidden);
 	while (tree->repository_count > 0)
 		free(tree->repositories[--tree->repository_count]);
@@ -126,10 +129,21 @@ void fs_tree_put(struct fs_tree *tree)
 	free(tree);
 }
 
+static enum policy_match match_exceptions(const struct fs_tree *tree, const char *path)
+{
+	return tree->not_held ? policy_set_match(tree->not_held, path) : POLICY_MATCH_NONE;
+}
+
+bool fs_tree_leads_to_exception(const struct fs_tree *tree, const char *path)
+{
+	return match_exceptions(tree, path) == POLICY_MATCH_ANCESTOR;
+}
+
 bool fs_tree_holds(const struct fs_tree *tree, const char *path, mode_t type)
 {
-	return tree->rule && (lies_outside(tree, path) ||
-			      fs_verdict_covers(fs_rule_judge(tree->rule, path), type));
+	return tree->rule && match_exceptions(tree, path) != POLICY_MATCH_PROTECTED &&
+	       (lies_outside(tree, path) ||
+		fs_verdict_covers(fs_rule_judge(tree->rule, path), type));
 }
 
 bool fs_tree_hides(const struct fs_tree *tree, const char *path, mode_t type)

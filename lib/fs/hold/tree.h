@@ -13,9 +13,10 @@ struct fs_tree {
 	atomic_uint refs;
 	struct fs_tree *next;
 
-	struct policy_set *hidden; /* or NULL */
-	struct policy_set *held;   /* is NULL if nothing can be held, and then so is rule */
-	struct fs_rule *rule;	   /* adds the other names that links give to what is held */
+	struct policy_set *hidden;   /* or NULL */
+	struct policy_set *held;     /* is NULL if nothing can be held, and then so is rule */
+	struct fs_rule *rule;	     /* adds the other names that links give to what is held */
+	struct policy_set *not_held; /* or NULL */
 	char *held_outside;
 	bool guards_git;
 
@@ -32,6 +33,9 @@ BH_DEFINE_AUTO(struct fs_tree *, fs_tree_put)
 
 /* Whether changes to a file of a type are held. The rule must have had its scan. */
 bool fs_tree_holds(const struct fs_tree *tree, const char *path, mode_t type);
+
+/* Whether a path may lead to what the user has chosen not to protect. */
+bool fs_tree_leads_to_exception(const struct fs_tree *tree, const char *path);
 
 bool fs_tree_hides(const struct fs_tree *tree, const char *path, mode_t type);
 

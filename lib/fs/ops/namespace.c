@@ -87,7 +87,7 @@ int fs_op_symlink(struct fs_server *server, struct fs_request *request)
 	int result = open_to_make(server, request, S_IFLNK, &place, &site);
 	const char *target = bh_read_string(&request->rest);
 
-	if (result < 0 || !target)
+	if (result != 0 || !target)
 		return result ?: -EINVAL;
 	journal_scope(journal_make(server->recorder.journal, site.dir_fd, site.name));
 	return reply_made(server, request, &place,

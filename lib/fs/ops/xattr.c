@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include "base/alloc.h"
+#include "fs/hold/change.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/place.h"
 #include "fs/watch/propagate.h"
@@ -124,14 +125,50 @@ static int clear_setgid(int fd)
 		fchmodat(AT_FDCWD, fs_fd_path(fd).text, stat.stx_mode & ALLPERMS & ~S_ISGID, 0));
 }
 
+/*
+ * Whether the request's file is held and lacks an attribute. cp -a removes ACLs that are not there,
+ * and sets ones that only repeat the mode. Neither needs a copy, which a folder cannot have.
+ */
+static bool is_held_without(struct fs_server *server, struct fs_request *request, const char *name,
+			    struct statx *stat)
+{
+	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
+
+	return server->holding.active &&
+	       fs_node_open(&server->nodes, request->node, FS_TO_READ, &fd, stat) == 0 &&
+	       getxattr(fs_fd_path(fd->fd).text, name, NULL, 0) < 0 && errno == ENODATA &&
+	       fs_hold_covers(&server->holding, fd->fd);
+}
+
+/* Such an ACL has a version, and then entries for the owner, the group and the others. */
+static bool repeats_mode(struct fs_server *server, struct fs_request *request, const char *name)
+{
+	const struct fuse_setxattr_in *in = request->args;
+	struct bh_reader acl = request->rest;
+	struct statx stat;
+	unsigned mode = 0;
+
+	if (!bh_streq(name, "system.posix_acl_access") || in->size != 4 + 3 * 8)
+		return false;
+	bh_read_le32(&acl);
+	for (int i = 0; i < 3; i++)
+		mode = mode << 3 | (bh_read_le64(&acl) >> 16 & S_IRWXO);
+	return is_held_without(server, request, name, &stat) &&
+	       mode == (stat.stx_mode & ACCESSPERMS);
+}
+
 int fs_op_setxattr(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_setxattr_in *in = request->args;
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct host_name name;
-	int result = read_name(request, &name) ?: fs_open_to_change(server, request, &fd);
-	const void *value = bh_read_view(&request->rest, in->size);
+	int result = read_name(request, &name);
+	const void *value;
 
+	if (result == 0 && repeats_mode(server, request, name.text))
+		return 0;
+	result = result ?: fs_open_to_change(server, request, &fd);
+	value = bh_read_view(&request->rest, in->size);
 	if (result < 0 || !value)
 		return result ?: -EINVAL;
 	journal_scope(journal_alter(server->recorder.journal, fd->fd));
@@ -148,8 +185,12 @@ int fs_op_removexattr(struct fs_server *server, struct fs_request *request)
 {
 	bh_auto(fs_fd_putp) struct fs_fd *fd = NULL;
 	struct host_name name;
-	int result = read_name(request, &name) ?: fs_open_to_change(server, request, &fd);
+	int result = read_name(request, &name);
+	struct statx stat;
 
+	if (result == 0 && is_held_without(server, request, name.text, &stat))
+		return bh_skip_prefix(name.text, "system.") ? 0 : -ENODATA;
+	result = result ?: fs_open_to_change(server, request, &fd);
 	if (result < 0)
 		return result;
 	journal_scope(journal_alter(server->recorder.journal, fd->fd));

@@ -197,6 +197,30 @@ static void a_copy_keeps_its_node_its_readers_and_its_attributes(void **unused)
 	on_host("[ $(stat -c %a.%Y .bashrc)$(cat .bashrc) = 751.1000old ]");
 }
 
+static void a_protected_folder_takes_only_the_attributes_that_it_has(void **unused)
+{
+	uint8_t acl[] = { 2, 0, 0, 0, 1, 0, 7,	0, 0, 0, 0, 0, 4, 0,
+			  5, 0, 0, 0, 0, 0, 32, 0, 5, 0, 0, 0, 0, 0 };
+	struct request set_acl = { FUSE_SETXATTR,
+				   0,
+				   ARGS(setxattr, sizeof(acl)),
+				   "system.posix_acl_access",
+				   .data = acl,
+				   .data_size = sizeof(acl) };
+	uint64_t dir;
+
+	prepare("mkdir -m 755 .vscode; touch -d @1000 .vscode");
+	dir = set_acl.node = at(".vscode");
+	ok(ask(FUSE_SETATTR, dir, ARGS(setattr, FATTR_MODE | FATTR_MTIME, .mode = 0755))->error);
+	ok(ask(FUSE_REMOVEXATTR, dir, .name = "system.posix_acl_default")->error);
+	ok(send_request(&set_acl)->error);
+	acl[22] = 7;
+	assert_int_equal(send_request(&set_acl)->error, -EPERM);
+	assert_int_equal(ask(FUSE_SETATTR, dir, ARGS(setattr, FATTR_MODE, .mode = 0777))->error,
+			 -EPERM);
+	on_host("[ $(stat -c %a.%Y .vscode) = 755.1000 ]");
+}
+
 static void a_store_goes_with_its_last_entry_and_is_out_of_reach(void **unused)
 {
 	prepare("mkdir -p .claude/a; touch plain");
@@ -316,17 +340,20 @@ static void all_but_git_is_held_outside_a_subfolder(void **unused)
 	host_has(".git/index=5 a/in/f=3 a/out/f=old top=old");
 }
 
-static void what_a_policy_protects_is_still_refused(void **unused)
+static void protect_still_refuses_and_unprotect_lets_through(void **unused)
 {
 	Policy__File *file = policy_file(true);
 
 	bh_strings_add(&file->protect, &file->n_protect, ".vscode/tasks.json");
 	bh_strings_add(&file->unprotect, &file->n_unprotect, ".github");
+	bh_strings_add(&file->hold_exceptions, &file->n_hold_exceptions, ".claude/a/b");
 	prepare_with(file, "true");
+	ok(make_dir(".claude") ?: make_dir(".claude/a") ?: put(".claude/a/held", "x"));
+	ok(put(".claude/a/tmp", "x") ?: mv(".claude/a/tmp", ".claude/a/b"));
 	ok(make_dir(".vscode") ?: make_dir(".github") ?: make_dir(".github/workflows"));
 	assert_int_equal(put(".vscode/tasks.json", "x"), -EPERM);
 	ok(put(".github/workflows/ci", "x"));
-	host_has(".github/workflows/ci=x");
+	host_has(".claude/a/b=x .github/workflows/ci=x");
 }
 
 static void a_hidden_file_is_neither_seen_nor_overwritten(void **unused)
@@ -376,6 +403,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		kernel_test(the_guest_reads_back_what_the_host_never_sees),
 		kernel_test(a_copy_keeps_its_node_its_readers_and_its_attributes),
+		kernel_test(a_protected_folder_takes_only_the_attributes_that_it_has),
 		kernel_test(a_store_goes_with_its_last_entry_and_is_out_of_reach),
 		kernel_test(a_removed_repository_can_be_made_again),
 		kernel_test(a_folder_moves_and_leaves_protected_files_to_the_host),
@@ -383,7 +411,7 @@ int main(void)
 		kernel_test(other_names_of_a_protected_file_are_held),
 		kernel_test(bare_repositories_are_held_like_git),
 		kernel_test(all_but_git_is_held_outside_a_subfolder),
-		kernel_test(what_a_policy_protects_is_still_refused),
+		kernel_test(protect_still_refuses_and_unprotect_lets_through),
 		kernel_test(a_hidden_file_is_neither_seen_nor_overwritten),
 		kernel_test(without_holding_a_hidden_name_is_refused),
 	};
