@@ -38,7 +38,7 @@ setup() {
 
 @test "a sandbox with a name keeps its home, is joined, publishes a port and leaves stdin alone" {
 	mkfifo ../first ../second
-	as_user bulkhead "do" --name box --publish 7811:8000 -- sh -c 'echo token >~/login; sudo touch /usr/installed
+	as_user bulkhead "do" --name box --disk 64m --publish 7811:8000 -- sh -c 'echo token >~/login; sudo touch /usr/installed
 		socat TCP-LISTEN:8000,fork EXEC:"cat $HOME/login" &
 		until socat -u /dev/null TCP:127.0.0.1:8000 2>/dev/null; do sleep 0.1; done; echo ready; read -r _' <>../first >../first.out &
 	first=$!
@@ -54,7 +54,8 @@ setup() {
 	assert_lines "$output" '1 0' 1900000 $(($(seq 2 300000 | wc -c) - 1900000))
 
 	# The sandbox stays for whoever is still in it.
-	as_user bulkhead sandbox exec box -- sh -c 'echo ready; read -r _; pwd; cat ~/login' <>../second >../second.out &
+	as_user bulkhead sandbox exec box -- sh -c 'echo ready; read -r _; pwd; cat ~/login
+		! cat /dev/zero >~/full 2>/dev/null' <>../second >../second.out &
 	await_line ../second.out ready
 	echo >../first
 	wait "$first"
@@ -63,9 +64,10 @@ setup() {
 	assert_lines "$(<../second.out)" ready "$PWD" token
 	assert_equal "$(as_user bulkhead sandbox list --format json | jq -r '.[].state')" stopped
 
+	# It starts again, even with a full disk, but only for a command.
 	run -1 as_user bulkhead sandbox start box
 	assert_contains "$output" 'bulkhead do --name box'
-	run -0 as_user bulkhead sandbox exec box -- sh -c 'cat ~/login /usr/installed'
+	run -0 as_user bulkhead sandbox exec box -- sh -c 'rm ~/full && cat ~/login /usr/installed'
 	assert_equal "$output" token
 	as_user bulkhead sandbox remove box
 }
