@@ -28,6 +28,16 @@ struct enforcer {
 	struct bh_buf marks; /* holds the descriptors of mark_in_use */
 };
 
+void enforcer_end_holding(struct enforcer *enforcer)
+{
+	if (!enforcer)
+		return;
+	bh_guard(&enforcer->lock);
+	for (size_t i = 0; i < enforcer->marks.size / sizeof(int); i++)
+		close(((int *)enforcer->marks.data)[i]);
+	bh_buf_free(&enforcer->marks);
+}
+
 void enforcer_free(struct enforcer *enforcer)
 {
 	if (!enforcer)
@@ -37,9 +47,7 @@ void enforcer_free(struct enforcer *enforcer)
 		pthread_join(enforcer->listener, NULL);
 		close(enforcer->refusals_fd);
 	}
-	for (size_t i = 0; i < enforcer->marks.size / sizeof(int); i++)
-		close(((int *)enforcer->marks.data)[i]);
-	bh_buf_free(&enforcer->marks);
+	enforcer_end_holding(enforcer);
 	audit_close(enforcer->audit);
 	policy_free(enforcer->policy);
 	free(enforcer->annotation);

@@ -43,6 +43,9 @@ int enforcer_protect(struct enforcer *enforcer, struct vm *vm, const struct tree
 /* Lets the file server forget a tree's protected files, once the tree has been withdrawn. */
 void enforcer_unprotect(const struct enforcer *enforcer, struct vm *vm, const struct tree *tree);
 
+/* Lets `bulkhead review` settle the held changes. Call it once the VM has ended. */
+void enforcer_end_holding(struct enforcer *enforcer);
+
 /* These two return a copy that is brought under the policy, for the caller to free. */
 Oci__Process *enforcer_admit_process(const struct enforcer *enforcer, const Oci__Process *process);
 int enforcer_admit_update(const struct enforcer *enforcer, const Oci__Resources *changes,

@@ -119,6 +119,7 @@ static void *watch_vm(void *argument)
 	bool expected, starved;
 
 	vm_wait(sandbox->vm, &why);
+	enforcer_end_holding(sandbox->enforcer);
 	starved = resources_host_killed(sandbox->resources);
 	agent_client_shutdown(sandbox->agent);
 
