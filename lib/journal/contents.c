@@ -5,8 +5,8 @@
 #include "base/file_io.h"
 
 /*
- * A file of more than this may not take the last eighth of the cap. So deleting large files leaves
- * room for the sources that are edited afterwards.
+ * A file that is larger than this, or installed, may not take the last eighth of the cap. So
+ * deleting such files leaves room for the sources that are edited afterwards.
  */
 #define SMALL_FILE_MAX (256 * BH_KIB)
 
@@ -56,13 +56,15 @@ static unsigned copy_chunks(struct journal *journal, int fd, uint64_t size, uint
 	return JOURNAL_SAVED;
 }
 
-void journal_save_contents(struct journal *journal, struct journal_file *file, int fd)
+void journal_save_contents(struct journal *journal, struct journal_file *file, int fd,
+			   bool installed)
 {
 	uint64_t start = journal->contents_size, end = start, most = journal->host.contents_max;
 	uint64_t size = file->state.before.size, needed = stored_size(fd, size);
-	unsigned outcome = needed > SMALL_FILE_MAX && start + needed > most - most / 8
-				   ? JOURNAL_OVER_CAP
-				   : copy_chunks(journal, fd, size, &end);
+	unsigned outcome =
+		(installed || needed > SMALL_FILE_MAX) && start + needed > most - most / 8
+			? JOURNAL_OVER_CAP
+			: copy_chunks(journal, fd, size, &end);
 
 	file->state.flags |= outcome;
 	if (outcome == JOURNAL_SAVED) {

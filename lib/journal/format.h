@@ -22,7 +22,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structures are sto
 #define JOURNAL_MAGIC "bhjournl"
 #define JOURNAL_VERSION 1
 
-/* The records may take this much, which is enough for about a million files. */
+/* The records may take this much, which is enough for several hundred thousand files. */
 #define JOURNAL_SIZE_MAX (256 * BH_MIB)
 #define JOURNAL_CHUNK_MAX BH_MIB
 
@@ -70,6 +70,7 @@ enum journal_flags {
 	JOURNAL_SAVED = 1 << 5,	   /* its former contents are in the second file */
 	JOURNAL_OVER_CAP = 1 << 6, /* they were needed, and the cap had no room for them */
 	JOURNAL_UNSAVED = 1 << 7,  /* they were needed, and could not be read or stored */
+	JOURNAL_APPENDED = 1 << 8, /* they are still there, and only have more after them */
 };
 
 /* Files are numbered from 1, in the order of their records. */

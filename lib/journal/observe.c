@@ -173,19 +173,22 @@ static int open_to_read(const struct journal *journal, const struct journal_file
 }
 
 void journal_preserve(struct journal *journal, struct journal_file *file, int dir_fd,
-		      const char *name)
+		      const char *name, bool installed)
 {
-	const unsigned settled = JOURNAL_NEW | JOURNAL_SAVED | JOURNAL_OVER_CAP | JOURNAL_UNSAVED;
 	bh_auto(bh_closep) int fd = -1;
 
-	if (!file || file->state.flags & settled || !S_ISREG(file->state.before.mode))
+	if (!file || file->state.flags & JOURNAL_SETTLED || !S_ISREG(file->state.before.mode))
 		return;
-	file->state.before.size = file->state.after.size; /* they differ only if it is mixed */
+	if (!(file->state.flags & JOURNAL_APPENDED) ||
+	    file->state.after.size < file->state.before.size)
+		file->state.before.size = file->state.after.size; /* they differ if it is mixed */
+	if (file->state.flags & JOURNAL_APPENDED)
+		file->state.flags ^= JOURNAL_APPENDED | JOURNAL_WRITTEN;
 	fd = open_to_read(journal, file, dir_fd, name);
 	if (fd < 0)
 		file->state.flags |= JOURNAL_UNSAVED;
 	else
-		journal_save_contents(journal, file, fd);
+		journal_save_contents(journal, file, fd, installed);
 	journal_update_file(journal, file);
 }
 

@@ -18,9 +18,13 @@ struct journal_path *journal_observe_path(struct journal *journal, const char *t
 /* Does the same for an open file, and finds its path if it needs one. */
 struct journal_file *journal_observe_file(struct journal *journal, int fd);
 
-/* Saves a file's contents if they are still as before the run. Accepts NULL. */
+/* A file with one of these flags has nothing more to save. */
+#define JOURNAL_SETTLED (JOURNAL_NEW | JOURNAL_SAVED | JOURNAL_OVER_CAP | JOURNAL_UNSAVED)
+
+/* Calls journal_save_contents if a file still has its contents from before the run. Accepts NULL.
+ */
 void journal_preserve(struct journal *journal, struct journal_file *file, int dir_fd,
-		      const char *name);
+		      const char *name, bool installed);
 
 /* Records a file that the run has made. */
 struct journal_file *journal_add_new(struct journal *journal, const struct journal_stamp *stamp,

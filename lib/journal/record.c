@@ -10,6 +10,9 @@
 
 #define LISTING_SIZE (32 * BH_KIB)
 
+/* A larger file is not copied for an append. A copy can be put back whatever happens later. */
+#define COPIED_FOR_APPEND_MAX (8 * BH_MIB)
+
 /* A name that a change is about. */
 struct place {
 	int dir_fd;
@@ -17,8 +20,7 @@ struct place {
 	struct journal_path *path; /* is NULL if it is not recorded */
 	struct journal_file *dir;
 	struct journal_file *file; /* what it held */
-	int file_fd; /* is open if that file has other names, which will show the loss of this one
-		      */
+	int file_fd; /* is open if it has other names, which will show the loss of this one */
 };
 
 /* Two paths, one beneath each end of a rename, that trade their files if it succeeds. */
@@ -29,6 +31,7 @@ struct pair {
 struct journal_change {
 	struct journal *journal;
 	bool makes, alters;
+	bool crosses; /* it is a rename of which only one end is recorded */
 
 	/* The file that is changed or linked. */
 	struct journal_file *file;
@@ -57,7 +60,21 @@ static void begin_file(struct journal_change *change, struct journal_file *file,
 	journal_update_file(change->journal, file);
 }
 
-static struct journal_change *change_file(struct journal *journal, int fd, bool writes)
+/* Prepares for a write from an offset on, and returns the flag that records it. */
+static unsigned prepare_write(struct journal *journal, struct journal_file *file, int fd,
+			      uint64_t offset)
+{
+	const uint64_t size = file->state.before.size;
+
+	if (size > COPIED_FOR_APPEND_MAX && offset >= size &&
+	    !(file->state.flags & (JOURNAL_SETTLED | JOURNAL_MIXED)))
+		return JOURNAL_APPENDED;
+	journal_preserve(journal, file, fd, "", false);
+	return JOURNAL_WRITTEN;
+}
+
+static struct journal_change *change_file(struct journal *journal, int fd, bool writes,
+					  uint64_t offset)
 {
 	bh_guard(&journal->lock);
 	struct journal_file *file = journal_observe_file(journal, fd);
@@ -66,22 +83,25 @@ static struct journal_change *change_file(struct journal *journal, int fd, bool 
 	if (!file)
 		return NULL;
 	writes &= S_ISREG(file->state.before.mode);
-	if (writes)
-		journal_preserve(journal, file, fd, "");
 	change = new_change(journal);
 	change->alters = !writes;
-	begin_file(change, file, fd, writes ? JOURNAL_WRITTEN : 0);
+	begin_file(change, file, fd, writes ? prepare_write(journal, file, fd, offset) : 0);
 	return change;
+}
+
+struct journal_change *journal_write_from(struct journal *journal, int fd, uint64_t offset)
+{
+	return journal ? change_file(journal, fd, true, offset) : NULL;
 }
 
 struct journal_change *journal_write(struct journal *journal, int fd)
 {
-	return journal ? change_file(journal, fd, true) : NULL;
+	return journal_write_from(journal, fd, 0);
 }
 
 struct journal_change *journal_alter(struct journal *journal, int fd)
 {
-	return journal ? change_file(journal, fd, false) : NULL;
+	return journal ? change_file(journal, fd, false, 0) : NULL;
 }
 
 /* Takes the lock. Returns NULL, without it, unless the folder's changes are recorded. */
@@ -118,12 +138,19 @@ static struct place *add_place(struct journal_change *change, const char *dir, i
 	return place;
 }
 
+/* Tells whether a package manager has put a file there, and so can do that again. */
+static bool is_installed(const struct journal_path *path)
+{
+	return path &&
+	       (strstr(path->text, "/node_modules/") || strstr(path->text, "/site-packages/"));
+}
+
 /* Prepares for the file at a place to lose that name. */
 static void doom(struct journal *journal, struct place *place)
 {
 	struct journal_file *file = place->file;
 
-	journal_preserve(journal, file, place->dir_fd, place->name);
+	journal_preserve(journal, file, place->dir_fd, place->name, is_installed(place->path));
 	if (!file || file->state.after.nlink <= 1 || S_ISDIR(file->state.after.mode))
 		return;
 	place->file_fd = openat(place->dir_fd, place->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -257,6 +284,15 @@ static void pair_trees(struct journal_change *change, bool exchange)
 	}
 }
 
+static struct journal_change *move_in(struct journal *journal, int dir_fd, const char *name)
+{
+	struct journal_change *change = journal_remove(journal, dir_fd, name);
+
+	if (change)
+		change->crosses = true;
+	return change;
+}
+
 struct journal_change *journal_move(struct journal *journal, int from_fd, const char *from,
 				    int to_fd, const char *to, unsigned flags)
 {
@@ -266,7 +302,8 @@ struct journal_change *journal_move(struct journal *journal, int from_fd, const 
 	struct place *source, *target;
 
 	if (!change) /* it comes from where we cannot see, and may replace a file */
-		return journal_remove(journal, to_fd, to);
+		return move_in(journal, to_fd, to);
+	change->crosses = !to_dir;
 	source = add_place(change, from_dir, from_fd, from);
 	target = add_place(change, to_dir, to_fd, to);
 	if (!target->path)
@@ -321,8 +358,8 @@ static void end_place(struct journal_change *change, const struct place *place)
 		return;
 	if (stamp.mode && (file = identify(change, &stamp)))
 		journal_restamp(journal, file, &stamp);
-	else if (stamp.mode)
-		file = journal_add_new(journal, &stamp, 0);
+	else if (stamp.mode) /* what has come in is not the run's work, and may be the only copy */
+		file = journal_add_new(journal, &stamp, change->crosses ? JOURNAL_MIXED : 0);
 	place->path->state.after = file ? file->number : 0;
 }
 
@@ -337,6 +374,8 @@ static void end_victim(struct journal_change *change, struct place *place)
 			return;
 	if (!place->file)
 		return;
+	if (change->crosses && is_dir(place->file))
+		journal_mark_incomplete(change->journal); /* its files have left unsaved */
 	if (fd < 0 || journal_stamp(fd, "", &stamp) < 0 || !stamp.mode) {
 		stamp = place->file->state.after;
 		stamp.nlink = 0;

@@ -19,6 +19,9 @@ struct journal_change;
 struct journal_change *journal_write(struct journal *journal, int fd);
 struct journal_change *journal_alter(struct journal *journal, int fd);
 
+/* Precedes a write that touches nothing before an offset, which is UINT64_MAX for O_APPEND. */
+struct journal_change *journal_write_from(struct journal *journal, int fd, uint64_t offset);
+
 /* These four precede a change to names. */
 struct journal_change *journal_make(struct journal *journal, int dir_fd, const char *name);
 struct journal_change *journal_link(struct journal *journal, int fd, int dir_fd, const char *name);

@@ -9,7 +9,8 @@
 #include "undo/plan.h"
 #include "undo/restore.h"
 
-#define UNDONE_FLAGS (JOURNAL_BUSY | JOURNAL_MIXED | JOURNAL_WRITTEN | JOURNAL_ALTERED)
+#define UNDONE_FLAGS \
+	(JOURNAL_BUSY | JOURNAL_MIXED | JOURNAL_WRITTEN | JOURNAL_APPENDED | JOURNAL_ALTERED)
 
 typedef int undo_action(struct undo_plan *plan, struct undo_step *step, struct bh_err *err);
 
@@ -26,7 +27,14 @@ static void attempt(undo_action *action, struct undo_plan *plan, struct undo_ste
 static void note_path(struct undo_plan *plan, struct undo_step *step, struct journal_file *file)
 {
 	step->path->state.after = file ? file->number : 0;
-	step->path->state.flags = 0;
+	step->path->state.flags = file == step->before ? 0 : JOURNAL_BUSY;
+	journal_update_path(plan->run->journal, step->path);
+}
+
+/* If we are killed, the next undo must not take what we have left for the user's changes. */
+static void note_begun(struct undo_plan *plan, struct undo_step *step)
+{
+	step->path->state.flags |= JOURNAL_BUSY;
 	journal_update_path(plan->run->journal, step->path);
 }
 
@@ -119,16 +127,23 @@ static int clear(struct undo_plan *plan, struct undo_step *step, struct bh_err *
 	return 0;
 }
 
-/* It gets its attributes at once too, so that an interrupted undo leaves no folder of root's. */
+/* This is done again later. Doing it early means that a kill leaves no file of root's. */
+static void adopt(const struct journal_file *file, const char *path)
+{
+	struct journal_stamp now;
+	struct bh_err ignored;
+
+	if (undo_stamp(path, &now) == 0)
+		undo_restore_attributes(file, path, &now, &ignored);
+}
+
 static int make_folder(struct undo_step *step, struct bh_err *err)
 {
 	bh_auto(undo_place_close) struct undo_place place = undo_place_open(step->path->text);
-	struct journal_stamp now;
 
 	if (place.dir_fd < 0 || mkdirat(place.dir_fd, place.name, S_IRWXU) < 0)
 		return bh_fail(err, place.dir_fd < 0 ? -place.dir_fd : errno, "make it");
-	if (journal_stamp(place.dir_fd, place.name, &now) == 0)
-		undo_restore_attributes(step->before, step->path->text, &now, err);
+	adopt(step->before, step->path->text);
 	return 0;
 }
 
@@ -143,10 +158,11 @@ static int put_in_place(struct undo_plan *plan, struct undo_step *step, const ch
 	int result;
 
 	unlinkat(place.dir_fd, place.name, 0);
-	if (!source && undo_rebuild(plan->run->journal, step->before, &place, err) < 0)
-		result = bh_err_result(err);
-	else if ((result = (source ? transfer(source, draft, true) : 0)
-				   ?: transfer(draft, path, false)) < 0)
+	result = source ? 0 : undo_rebuild(plan->run->journal, step->before, &place, err);
+	if (result == 0 && !source)
+		adopt(step->before, draft);
+	if (result == 0 && (result = (source ? transfer(source, draft, true) : 0)
+					     ?: transfer(draft, path, false)) < 0)
 		result = bh_fail(err, -result, "put it in place");
 	if (result < 0)
 		unlinkat(place.dir_fd, place.name, 0);
@@ -188,14 +204,17 @@ static int repair(struct undo_plan *plan, struct undo_step *step, bool reused, s
 	const struct undo_step *holder = plan->files[step->before->number].holder;
 	const struct journal_file *file = step->before;
 	const bool edited = reused && holder && holder->conflict;
-	const bool saved = file->state.flags & JOURNAL_SAVED && S_ISREG(file->state.before.mode);
+	const bool saved = file->state.flags & (JOURNAL_SAVED | JOURNAL_APPENDED) &&
+			   S_ISREG(file->state.before.mode);
 	const char *path = step->path->text;
 	struct journal_stamp now;
 	int result = undo_stamp(path, &now);
 
 	if (result < 0 || (now.mode ^ file->state.before.mode) & S_IFMT)
 		return bh_fail(err, result < 0 ? -result : ESTALE, "examine it");
-	if (reused && saved && (edited || file->state.flags & JOURNAL_WRITTEN) &&
+	if (reused && saved &&
+	    (edited || file->state.flags & JOURNAL_WRITTEN ||
+	     now.size != file->state.before.size) &&
 	    undo_restore_contents(plan->run->journal, file, path, &now, err) < 0)
 		return bh_err_result(err);
 	if (saved || !edited)
@@ -285,6 +304,9 @@ void undo_apply(struct undo_plan *plan)
 		if (undo_is_active(step) && step->before && step->before != step->found)
 			plan->files[step->before->number].wanted =
 				undo_can_reuse(plan, step->before);
+	undo_each_step(step, plan)
+		if (undo_is_active(step))
+			note_begun(plan, step);
 	undo_each_step(step, plan)
 		attempt(park, plan, step);
 	undo_each_step_backwards(step, plan)

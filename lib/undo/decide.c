@@ -9,6 +9,8 @@ bool undo_can_reuse(const struct undo_plan *plan, const struct journal_file *fil
 
 	if (file->state.flags & JOURNAL_WRITTEN && !(file->state.flags & JOURNAL_SAVED))
 		return false;
+	if (file->state.flags & JOURNAL_APPENDED && holder && holder->conflict)
+		return false;
 	return where->parked || (holder && (holder->changed ? !holder->skipped : holder->as_left));
 }
 
@@ -16,6 +18,8 @@ static enum undo_obstacle check_source(const struct undo_plan *plan, const struc
 {
 	if (!step->before || undo_can_rebuild(step->before) || undo_can_reuse(plan, step->before))
 		return UNDO_NO_OBSTACLE;
+	if (step->before->state.flags & JOURNAL_APPENDED)
+		return UNDO_APPENDED;
 	return step->before->state.flags & JOURNAL_OVER_CAP ? UNDO_OVER_CAP : UNDO_NO_COPY;
 }
 

@@ -12,7 +12,7 @@ enum undo_conflict {
 	UNDO_CHANGED_SINCE,
 	UNDO_CHANGED_DURING,
 	UNDO_ADDED_TO, /* it is a folder that must go, and holds files that are not the run's */
-	UNDO_CUT_OFF,  /* there is no telling, since the run ended in the middle of a change */
+	UNDO_CUT_OFF,  /* there is no telling, since the run or an undo ended in mid-change */
 };
 
 /* Why a path cannot go back, even by force. */
@@ -20,6 +20,7 @@ enum undo_obstacle {
 	UNDO_NO_OBSTACLE,
 	UNDO_OVER_CAP,
 	UNDO_NO_COPY,
+	UNDO_APPENDED, /* the run only added to it, but what it added to may be gone */
 	UNDO_DAMAGED,
 	UNDO_OUTSIDE,
 	UNDO_UNREADABLE,
@@ -47,11 +48,12 @@ struct undo_step {
 
 /* What is known of a file that is no folder. */
 struct undo_whereabouts {
-	struct undo_step *home;	  /* a path that had it before the run */
-	struct undo_step *holder; /* a path that has it now */
-	char *parked;		  /* where it waits between two paths, or NULL */
-	const char *restored;	  /* the first path at which it is back */
-	bool wanted;		  /* at a path that does not have it now */
+	struct undo_step *home;	       /* a path that had it before the run */
+	struct undo_step *holder;      /* a path that has it now */
+	struct undo_step *destination; /* another path at which the run left it */
+	char *parked;		       /* where it waits between two paths, or NULL */
+	const char *restored;	       /* the first path at which it is back */
+	bool wanted;		       /* at a path that does not have it now */
 };
 
 /* Starts as { 0 }. */

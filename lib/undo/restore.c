@@ -56,7 +56,8 @@ int undo_rebuild(const struct journal *journal, const struct journal_file *file,
 int undo_restore_contents(const struct journal *journal, const struct journal_file *file,
 			  const char *path, const struct journal_stamp *now, struct bh_err *err)
 {
-	bh_auto(bh_closep) int fd = undo_open_file(path, now, O_WRONLY | O_TRUNC);
+	const int flags = file->state.flags & JOURNAL_SAVED ? O_TRUNC : 0;
+	bh_auto(bh_closep) int fd = undo_open_file(path, now, O_WRONLY | flags);
 
 	return fd < 0 ? bh_fail(err, -fd, "open it") : fill(journal, file, fd, err);
 }
@@ -147,7 +148,7 @@ bool undo_contents_are_sound(const struct journal *journal, const struct journal
 
 struct comparison {
 	int fd;
-	uint64_t reached;
+	uint64_t size, reached;
 };
 
 /* Checks that the file has no data from where the comparison has reached up to end. */
@@ -167,6 +168,9 @@ static int compare_piece(void *context, const void *data, size_t size, uint64_t 
 	bh_auto(bh_freep) void *present = bh_realloc(NULL, 1, size);
 	struct comparison *comparison = context;
 
+	if (offset >= comparison->size)
+		return 0;
+	size = bh_min(size, comparison->size - offset);
 	if (!is_hole(comparison, offset) ||
 	    bh_read_at(comparison->fd, present, size, offset, err) < 0 ||
 	    memcmp(present, data, size) != 0)
@@ -175,16 +179,26 @@ static int compare_piece(void *context, const void *data, size_t size, uint64_t 
 	return 0;
 }
 
+/* Tells whether all that a file holds is the start of its saved contents. */
 static bool has_saved_contents(const struct journal *journal, const struct journal_file *file,
 			       const char *path, const struct journal_stamp *now)
 {
 	bh_auto(bh_closep) int fd = undo_open_file(path, now, O_RDONLY);
-	struct comparison comparison = { fd };
+	struct comparison comparison = { fd, now->size };
 	struct bh_err ignored;
 
 	return fd >= 0 &&
 	       journal_read_contents(journal, file, compare_piece, &comparison, &ignored) == 0 &&
 	       is_hole(&comparison, now->size);
+}
+
+bool undo_is_partly_restored(const struct journal *journal, const struct journal_file *file,
+			     const char *path, const struct journal_stamp *now)
+{
+	if (file->state.flags & JOURNAL_APPENDED)
+		return now->size == file->state.before.size;
+	return file->state.flags & JOURNAL_SAVED && S_ISREG(now->mode) &&
+	       now->size <= file->state.before.size && has_saved_contents(journal, file, path, now);
 }
 
 static bool has_former_target(const struct journal_file *file, const char *path)

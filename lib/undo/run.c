@@ -146,6 +146,37 @@ int undo_runs_find(const char *data_dir, const char *path, struct undo_runs *out
 	return 0;
 }
 
+static bool overlap(const Undo__Run *a, const Undo__Run *b)
+{
+	for (size_t i = 0; i < a->n_roots; i++)
+		for (size_t j = 0; j < b->n_roots; j++)
+			if (bh_path_within(a->roots[i], b->roots[j]) ||
+			    bh_path_within(b->roots[j], a->roots[i]))
+				return true;
+	return false;
+}
+
+const struct undo_run *undo_runs_find_live(const struct undo_runs *all, const struct undo_run *run)
+{
+	for (size_t i = 0; i < all->count; i++)
+		if (overlap(all->items[i].record, run->record) && undo_run_is_live(&all->items[i]))
+			return &all->items[i];
+	return NULL;
+}
+
+const struct undo_run *undo_runs_find_outer(const struct undo_runs *all, const struct undo_run *run)
+{
+	for (size_t i = 0; i < all->count; i++) {
+		const struct undo_run *other = &all->items[i];
+
+		if (other->record->started_ns > run->record->started_ns &&
+		    !bh_path_within(undo_workspace(other), undo_workspace(run)) &&
+		    bh_path_within(undo_workspace(run), undo_workspace(other)))
+			return other;
+	}
+	return NULL;
+}
+
 static int open_file(const struct undo_run *run, const char *name, int flags, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("%s/%s", run->path, name);

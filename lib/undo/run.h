@@ -32,6 +32,15 @@ int undo_runs_list(const char *data_dir, struct undo_runs *out, struct bh_err *e
 int undo_runs_find(const char *data_dir, const char *path, struct undo_runs *out,
 		   struct bh_err *err);
 
+/* These two search the runs of every workspace, and return NULL if there is no such run. */
+
+/* Finds one that is going on, and can change some of the same files as run. */
+const struct undo_run *undo_runs_find_live(const struct undo_runs *all, const struct undo_run *run);
+
+/* Finds the last that began after run, in a workspace that holds that run's own. */
+const struct undo_run *undo_runs_find_outer(const struct undo_runs *all,
+					    const struct undo_run *run);
+
 /* Suits bh_auto. */
 void undo_runs_free(struct undo_runs *runs);
 

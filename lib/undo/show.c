@@ -33,7 +33,7 @@ const char *undo_describe_conflict(const struct undo_step *step)
 	case UNDO_ADDED_TO:
 		return "holds files that the run did not make";
 	case UNDO_CUT_OFF:
-		return "was being changed when the run was cut off, and may have been changed since";
+		return "was being changed when the run or an undo was cut off, and may have been changed since";
 	default:
 		if (!step->after)
 			return "was made after the run";
@@ -46,6 +46,7 @@ const char *undo_describe_obstacle(enum undo_obstacle obstacle)
 	static const char *const texts[] = {
 		[UNDO_OVER_CAP] = "was not saved, because the run passed its --undo-limit",
 		[UNDO_NO_COPY] = "has no saved copy",
+		[UNDO_APPENDED] = "was too large to copy for an append, and has been changed since",
 		[UNDO_DAMAGED] = "has a saved copy that is damaged",
 		[UNDO_OUTSIDE] = "is not among the files that the run could change",
 		[UNDO_UNREADABLE] = "lies in a folder that cannot be read",
@@ -107,7 +108,9 @@ static const struct undo_step *find_intact(const struct undo_plan *plan,
 {
 	const struct undo_step *holder = plan->files[file->number].holder;
 
-	return holder && holder->as_left && !(file->state.flags & (JOURNAL_WRITTEN | JOURNAL_MIXED))
+	return holder && holder->as_left &&
+			       !(file->state.flags &
+				 (JOURNAL_WRITTEN | JOURNAL_APPENDED | JOURNAL_MIXED))
 		       ? holder
 		       : NULL;
 }
@@ -136,22 +139,67 @@ static bool has_text(mode_t mode)
 	return S_ISREG(mode) || S_ISLNK(mode);
 }
 
-/* Reads both versions. Returns why it cannot, or NULL. */
-static const char *read_sides(const struct undo_plan *plan, const struct undo_step *step,
-			      struct bh_buf texts[2], struct diff_side sides[2])
+/* Returns the whereabouts of a regular file that the run has moved and not written, or NULL. */
+static const struct undo_whereabouts *find_move(const struct undo_plan *plan,
+						const struct journal_file *file)
 {
-	const uint64_t sizes[] = { has_text(sides[0].mode) ? step->before->state.before.size : 0,
-				   has_text(sides[1].mode) ? step->now.size : 0 };
+	const uint64_t touched = JOURNAL_NEW | JOURNAL_WRITTEN | JOURNAL_APPENDED | JOURNAL_SAVED;
+	const struct undo_whereabouts *where = &plan->files[file ? file->number : 0];
+
+	if (!file || !S_ISREG(file->state.before.mode) || file->state.flags & touched)
+		return NULL;
+	return where->home && where->home->found != file && where->destination ? where : NULL;
+}
+
+static bool have_one_name(const struct undo_step *a, const struct undo_step *b)
+{
+	return bh_streq(strrchr(a->path->text, '/'), strrchr(b->path->text, '/'));
+}
+
+/*
+ * Gives the path to which the former file has moved, and the one from which the present file has
+ * come, or NULL. Such a file is not shown, for it may be a hidden one that went with its folder.
+ * Only a file that was set aside under another name, as editors do, is compared with its successor.
+ */
+static void find_moves(const struct undo_plan *plan, const struct undo_step *step,
+		       const struct undo_step *others[2])
+{
+	const struct undo_whereabouts *gone = find_move(plan, step->before);
+	const struct undo_whereabouts *come = find_move(plan, step->found ?: step->after);
+
+	if (gone && (!S_ISREG(step->now.mode) || have_one_name(step, gone->destination)))
+		others[0] = gone->destination;
+	if (come && S_ISREG(step->now.mode) && (others[0] || !S_ISREG(mode_before(step))))
+		others[1] = come->home;
+}
+
+static void add_move(const struct undo_plan *plan, const char *words, const struct undo_step *other,
+		     struct bh_buf *out)
+{
+	bh_auto(bh_freep) char *label = other ? undo_label(plan->run, other->path->text) : NULL;
+
+	if (other)
+		bh_buf_printf(out, "(moved %s %s)\n", words, label);
+}
+
+/* Reads the versions that have not moved. Returns why it cannot, or NULL. */
+static const char *read_sides(const struct undo_plan *plan, const struct undo_step *step,
+			      const struct undo_step *const moves[2], struct bh_buf texts[2],
+			      struct diff_side sides[2])
+{
+	const bool shown[] = { has_text(sides[0].mode) && !moves[0],
+			       has_text(sides[1].mode) && !moves[1] };
+	const uint64_t sizes[] = { shown[0] ? step->before->state.before.size : 0,
+				   shown[1] ? step->now.size : 0 };
 	const bool large = bh_max(sizes[0], sizes[1]) > SHOWN_SIZE_MAX;
 
 	if (step->found && step->found == step->before && find_intact(plan, step->before))
 		return NULL;
-	if (!large && has_text(sides[0].mode) && !read_former(plan, step->before, &texts[0]))
+	if (!large && shown[0] && !read_former(plan, step->before, &texts[0]))
 		return undo_describe_obstacle(step->before->state.flags & JOURNAL_OVER_CAP
 						      ? UNDO_OVER_CAP
 						      : UNDO_NO_COPY);
-	if (!large && has_text(sides[1].mode) &&
-	    !read_present(step->path->text, &step->now, &texts[1]))
+	if (!large && shown[1] && !read_present(step->path->text, &step->now, &texts[1]))
 		return "cannot be read";
 	for (size_t i = 0; i < 2; i++) {
 		sides[i].data = texts[i].data;
@@ -165,12 +213,18 @@ static int print_diff(struct printer *printer, const struct undo_step *step, str
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
 	struct diff_side sides[2] = { { mode_before(step) }, { step->now.mode } };
 	struct bh_buf texts[2] = { 0 };
-	const char *problem = read_sides(printer->plan, step, texts, sides);
-	int result = diff_format(shorten(printer->plan->run, step->path->text), &sides[0],
-				 &sides[1], printer->view->color ? DIFF_COLOR : 0, &text, err);
+	const struct undo_step *moves[2] = { 0 };
+	const char *problem;
+	int result;
 
+	find_moves(printer->plan, step, moves);
+	problem = read_sides(printer->plan, step, moves, texts, sides);
+	result = diff_format(shorten(printer->plan->run, step->path->text), &sides[0], &sides[1],
+			     printer->view->color ? DIFF_COLOR : 0, &text, err);
 	bh_buf_free(&texts[0]);
 	bh_buf_free(&texts[1]);
+	add_move(printer->plan, "to", moves[0], &text);
+	add_move(printer->plan, "from", moves[1], &text);
 	if (problem)
 		bh_buf_printf(&text, "(it %s)\n", problem);
 	if (step->conflict)

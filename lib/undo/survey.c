@@ -62,7 +62,8 @@ static uint64_t flags_left(const struct undo_step *step)
 static bool is_changed(const struct undo_step *step)
 {
 	return step->before != step->after ||
-	       (step->before && step->before->state.flags & (JOURNAL_WRITTEN | JOURNAL_ALTERED)) ||
+	       (step->before && step->before->state.flags &
+					(JOURNAL_WRITTEN | JOURNAL_APPENDED | JOURNAL_ALTERED)) ||
 	       (flags_left(step) & JOURNAL_BUSY && !step->as_left);
 }
 
@@ -106,11 +107,24 @@ static bool holds_other_files(const struct undo_plan *plan, const struct undo_st
 	return false;
 }
 
+/* Tells whether a change that was cut off accounts for all that is there, so that none is lost. */
+static bool is_half_way(const struct journal *journal, const struct undo_step *step)
+{
+	if ((flags_left(step) & (JOURNAL_BUSY | JOURNAL_MIXED)) != JOURNAL_BUSY)
+		return false;
+	if (!step->found)
+		return !step->now.mode || (S_ISDIR(step->now.mode) && undo_is_dir(step->before));
+	return !(step->found->state.flags & JOURNAL_MIXED) &&
+	       (journal_stamps_alike(&step->found->state.after, &step->now) ||
+		undo_is_partly_restored(journal, step->found, step->path->text, &step->now));
+}
+
 static enum undo_conflict find_conflict(const struct undo_plan *plan, const struct undo_step *step)
 {
 	if (S_ISDIR(step->now.mode) && !undo_is_dir(step->before) && holds_other_files(plan, step))
 		return UNDO_ADDED_TO;
 	if ((step->as_left && !(flags_left(step) & JOURNAL_MIXED)) ||
+	    is_half_way(plan->run->journal, step) ||
 	    undo_is_as_before(plan->run->journal, step->before, step->path->text, &step->now))
 		return UNDO_NO_CONFLICT;
 	if (step->as_left)
@@ -126,6 +140,10 @@ static int rank_holder(const struct undo_step *step)
 
 static void note_whereabouts(struct undo_plan *plan, struct undo_step *step)
 {
+	const struct journal_file *arrived = step->found ?: step->after;
+
+	if (arrived && arrived != step->before)
+		plan->files[arrived->number].destination = step;
 	if (step->before && !plan->files[step->before->number].home)
 		plan->files[step->before->number].home = step;
 	if (step->found && rank_holder(step) > rank_holder(plan->files[step->found->number].holder))

@@ -80,8 +80,9 @@ static int begin_run(struct do_plan *plan, uint64_t limit_bytes, struct bh_err *
 	if (undo_run_begin(data_dir, record, &plan->run, err) < 0)
 		return bh_wrap(err, "record the run for undo");
 	undo_runs_prune(data_dir, UNDO_KEPT_BYTES);
-	if (limit_bytes > 0)
-		plan->visit.journal = describe_journal(&plan->run);
+	if (limit_bytes == 0) /* no VM takes the lock that tells undo to wait */
+		return undo_run_open(&plan->run, true, err);
+	plan->visit.journal = describe_journal(&plan->run);
 	return 0;
 }
 
@@ -154,7 +155,7 @@ static void report_losses(const struct undo_run *run)
 	report_lost(run, JOURNAL_OVER_CAP, over_cap);
 	report_lost(run, JOURNAL_UNSAVED, "it was unreadable, or the data folder's disk was full");
 	if (run->journal->incomplete)
-		fputs("bulkhead: undo cannot put back all of this run: it changed too many files to record, or the data folder's disk was full\n",
+		fputs("bulkhead: undo cannot put back all of this run: it changed too many files to record, moved a folder out of the workspace, or the data folder's disk was full\n",
 		      stderr);
 }
 

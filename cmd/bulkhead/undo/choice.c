@@ -31,6 +31,21 @@ static int choose_run(struct choice *choice, int64_t number, struct bh_err *err)
 			 number);
 }
 
+/* An old run in a subfolder must not pass for the last one. */
+static int check_unambiguous(const struct choice *choice, struct bh_err *err)
+{
+	const struct undo_run *outer = undo_runs_find_outer(&choice->all, choice->runs.items);
+	bh_auto(bh_freep) char *there = outer ? diff_quote(undo_workspace(outer)) : NULL;
+	bh_auto(bh_freep) char *here = diff_quote(undo_workspace(choice->run));
+
+	if (!outer)
+		return 0;
+	return bh_refuse(
+		err, EINVAL,
+		"the last run was in %s, and an earlier one in %s: choose with --workspace", there,
+		here);
+}
+
 int choice_make(const struct globals *globals, const struct choice_args *args, struct choice *out,
 		struct bh_err *err)
 {
@@ -41,7 +56,9 @@ int choice_make(const struct globals *globals, const struct choice_args *args, s
 		return bh_fail(err, errno, "the workspace %s", args->workspace ?: ".");
 	if (settings_load(globals->config, globals->engine, &settings, err) < 0 ||
 	    undo_runs_find(settings->data_dir, out->folder, &out->runs, err) < 0 ||
-	    choose_run(out, args->number, err) < 0)
+	    undo_runs_list(settings->data_dir, &out->all, err) < 0 ||
+	    choose_run(out, args->number, err) < 0 ||
+	    (!args->workspace && check_unambiguous(out, err) < 0))
 		return bh_err_result(err);
 	/* The journal has that namespace's ids, and there no mode keeps us from our own files. */
 	return rootless_enter(err);
@@ -49,6 +66,7 @@ int choice_make(const struct globals *globals, const struct choice_args *args, s
 
 void choice_free(struct choice *choice)
 {
+	undo_runs_free(&choice->all);
 	undo_runs_free(&choice->runs);
 	free(choice->folder);
 }

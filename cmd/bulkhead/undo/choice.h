@@ -17,9 +17,10 @@ struct choice_args {
 
 /* Starts as { 0 }. */
 struct choice {
-	char *folder; /* the resolved --workspace */
-	struct undo_runs runs;
-	struct undo_run *run; /* one of those, whose journal is not open */
+	char *folder;	       /* the resolved --workspace */
+	struct undo_runs all;  /* of every workspace */
+	struct undo_runs runs; /* of this one */
+	struct undo_run *run;  /* one of those, whose journal is not open */
 };
 
 /* It also enters a user namespace like the run's, so the process must have one thread. */

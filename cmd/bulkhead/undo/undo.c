@@ -65,15 +65,14 @@ static void report_steps(const struct undo_plan *plan, bool outcomes)
 	}
 }
 
-static int refuse(const struct tally *tally, struct bh_err *err)
+static int refuse(const struct tally *tally, bool has_gaps, struct bh_err *err)
 {
-	if (tally->conflicts)
-		return bh_refuse(
-			err, EBUSY,
-			"nothing was undone: use --keep to undo the rest and keep those changes, or --force to overwrite them");
 	return bh_refuse(
-		err, EBUSY,
-		"nothing was undone: --keep undoes the rest, and so removes the files that the run made, even if they hold what is missing");
+		err, EBUSY, "nothing was undone: use --keep to undo the rest%s%s",
+		tally->conflicts ? " and keep those changes, or --force to overwrite them" : "",
+		tally->lost || has_gaps
+			? "; that removes the files that the run made, even if they hold what is missing"
+			: "");
 }
 
 static void print_intentions(const struct undo_plan *plan)
@@ -155,7 +154,7 @@ static int undo(const struct choice *choice, const struct undo_args *args, struc
 	}
 	if (!args->force && !args->keep && (tally.conflicts || tally.lost || has_gaps)) {
 		report_steps(&plan, false);
-		return refuse(&tally, err);
+		return refuse(&tally, has_gaps, err);
 	}
 	if (!args->dry_run)
 		return apply(choice, &plan, err);
@@ -164,17 +163,15 @@ static int undo(const struct choice *choice, const struct undo_args *args, struc
 	return tally.lost || has_gaps;
 }
 
-static int check_at_rest(const struct undo_runs *runs, struct bh_err *err)
+static int check_at_rest(const struct choice *choice, struct bh_err *err)
 {
-	for (const struct undo_run *run = runs->items; run < runs->items + runs->count; run++) {
-		bh_auto(bh_freep) char *name = choice_name(run);
+	const struct undo_run *live = undo_runs_find_live(&choice->all, choice->run);
+	bh_auto(bh_freep) char *name = live ? choice_name(live) : NULL;
+	bh_auto(bh_freep) char *place = live ? diff_quote(undo_workspace(live)) : NULL;
 
-		if (undo_run_is_live(run))
-			return bh_refuse(err, EBUSY,
-					 "%s is still going on in this workspace: end it first",
-					 name);
-	}
-	return 0;
+	if (!live)
+		return 0;
+	return bh_refuse(err, EBUSY, "%s is still going on in %s: end it first", name, place);
 }
 
 static int undo_run(const struct cli_call *call, struct bh_err *err)
@@ -185,7 +182,7 @@ static int undo_run(const struct cli_call *call, struct bh_err *err)
 	if (args->force && args->keep)
 		return bh_refuse(err, EINVAL, "--force and --keep exclude each other");
 	if (choice_make(call->globals, &args->choice, &choice, err) < 0 ||
-	    choice_check_recorded(&choice, err) < 0 || check_at_rest(&choice.runs, err) < 0 ||
+	    choice_check_recorded(&choice, err) < 0 || check_at_rest(&choice, err) < 0 ||
 	    undo_run_open(choice.run, !args->dry_run, err) < 0)
 		return bh_err_result(err);
 	return undo(&choice, args, err);

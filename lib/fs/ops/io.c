@@ -117,6 +117,13 @@ static void catch_up(struct fs_server *server, const struct fs_node *node)
 		fs_watch_collect(&server->watches);
 }
 
+/* An append goes to the end of the host's file, wherever the guest takes that to be. */
+static uint64_t first_written(const struct fuse_write_in *in)
+{
+	return in->flags & O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE) ? UINT64_MAX
+									     : in->offset;
+}
+
 int fs_op_write(struct fs_server *server, struct fs_request *request)
 {
 	const struct fuse_write_in *in = request->args;
@@ -131,7 +138,7 @@ int fs_op_write(struct fs_server *server, struct fs_request *request)
 	if (in->size > bh_min(request->header.len - start, FS_IO_MAX) ||
 	    in->offset > (uint64_t)INT64_MAX - in->size)
 		return -EINVAL;
-	journal_scope(journal_write(server->recorder.journal, fd->fd));
+	journal_scope(journal_write_from(server->recorder.journal, fd->fd, first_written(in)));
 	if (!(in->write_flags & FUSE_WRITE_CACHE))
 		return reply_written(server, request, request->node,
 				     write_data(server, request, fd->fd, start));

@@ -90,6 +90,22 @@ static void changes_to_contents_are_recorded(void **unused)
 	assert_recorded("/a:BASW /b:BASW /c:BASW /d:BASW /e:BASW :BA /f:BASW /g:BAT ");
 }
 
+static void only_an_append_to_a_large_file_saves_nothing(void **unused)
+{
+	uint64_t log, data;
+
+	prepare("truncate -s 9M log data");
+	log = walk(WORK "/log");
+	data = walk(WORK "/data");
+	assert_int_equal(ask(FUSE_WRITE, log,
+			     ARGS(write, opened(log, O_WRONLY), 0, 1, .flags = O_APPEND),
+			     .data = "x", .data_size = 1)
+				 ->error,
+			 0);
+	assert_int_equal(write_text(data, opened(data, O_WRONLY), "x"), 0);
+	assert_recorded("/log:BA /data:BASW ");
+}
+
 static void changes_to_names_are_recorded(void **unused)
 {
 	prepare("mkdir d empty; echo old | tee d/a gone >linked");
@@ -124,6 +140,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		kernel_test(changes_to_contents_are_recorded),
+		kernel_test(only_an_append_to_a_large_file_saves_nothing),
 		kernel_test(changes_to_names_are_recorded),
 		kernel_test(a_rename_that_fails_changes_no_record),
 		kernel_test(other_mounts_are_not_recorded),

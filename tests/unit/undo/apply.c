@@ -1,6 +1,10 @@
 /* The journal's writer and undo together: what is recorded must go back, and nothing else. */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/alloc.h"
 #include "journal/record.h"
@@ -243,6 +247,53 @@ static void small_files_stop_at_the_cap_too(void **unused)
 	assert_int_equal(undo(true), 2);
 }
 
+static void installed_files_leave_room_for_sources(void **unused)
+{
+	assert_true(user("mkdir node_modules && head -c 10k /dev/urandom >source"
+			 " && head -c 120k /dev/urandom | split -b 4k - node_modules/"));
+	begin_run(100 * BH_KIB);
+	assert_true(guest_remove("node_modules") && guest_write("source", "run"));
+	assert_true(undo(true) > 0);
+	assert_false(step_at("source")->skipped);
+}
+
+static void a_large_file_is_not_copied_for_an_append(void **unused)
+{
+	assert_true(user("head -c 9M /dev/urandom >log && truncate -s 9M removed rewritten"));
+	TREE(before);
+
+	begin_run(BH_MIB);
+	assert_true(guest_append("log", "run") && guest_move("log", "log.1", 0) &&
+		    guest_append("log.1", "run") && guest_append("removed", "run") &&
+		    guest_append("rewritten", "run"));
+	assert_int_equal(run.journal->contents_size, 0);
+	assert_true(guest_remove("removed") && guest_write("rewritten", "run"));
+	assert_int_equal(undo(false), 0);
+	assert_tree_is(before);
+
+	begin_run(BH_MIB);
+	assert_true(guest_append("log", "run") && user("echo mine >>log"));
+	assert_int_equal(undo(true), 1);
+	assert_int_equal(step_at("log")->obstacle, UNDO_APPENDED);
+	assert_true(user("test $(tail -c 8 log) = runmine"));
+}
+
+static void a_rename_across_the_edge_of_the_record_loses_nothing_unsaid(void **unused)
+{
+	assert_true(user("mkdir unrecorded d && echo only | tee unrecorded/a >unrecorded/b"
+			 " && echo old | tee b c >d/file"));
+	begin_run(ROOMY);
+	assert_true(guest_move("unrecorded/a", "a", 0) && guest_move("unrecorded/b", "b", 0) &&
+		    guest_move("c", "unrecorded/c", 0));
+	assert_false(run.journal->incomplete);
+	assert_true(guest_move("d", "unrecorded/d", 0));
+	assert_true(run.journal->incomplete);
+	assert_int_equal(undo(false), 2);
+	assert_true(user("test \"$(echo $(cat a b c))\" = 'only only old'"));
+	assert_int_equal(undo(true), 0);
+	assert_true(user("test ! -e a -a $(cat b) = old"));
+}
+
 static void damaged_contents_replace_nothing(void **unused)
 {
 	assert_true(user("echo old >a"));
@@ -281,24 +332,71 @@ static void a_run_that_was_killed_in_a_rename_loses_nothing(void **unused)
 	journal_end(change);
 	assert_true(user("cp ../killed ../data/runs/*/journal"));
 
+	assert_true(user("echo mine >>b"));
 	assert_int_equal(undo(false), 2);
 	assert_int_equal(step_at("b")->conflict, UNDO_CUT_OFF);
 	assert_int_equal(undo(true), 0);
-	assert_true(user("test \"$(echo * $(cat a))\" = 'a old'"));
+	assert_true(user("test \"$(echo * $(cat a))\" = 'a old mine'"));
 }
 
-static void an_undo_that_was_killed_can_be_finished(void **unused)
+static bool is_about_to_change_files(pid_t child)
 {
-	bh_auto(bh_freep) char *parked = NULL;
+	struct __ptrace_syscall_info call;
 
-	assert_true(user("mkdir d && echo old >d/a"));
-	begin_run(ROOMY);
-	assert_true(guest_move("d/a", "b", 0));
-	survey(&run);
-	parked = undo_parking_path(&plan, step_at("b")->after, workspace, strlen(workspace));
-	assert_int_equal(rename("b", parked), 0);
-	assert_int_equal(undo(false), 0);
-	assert_true(user("test \"$(echo $(ls -A) $(cat d/a))\" = 'd old'"));
+	assert_true(ptrace(PTRACE_GET_SYSCALL_INFO, child, sizeof(call), &call) > 0);
+	return call.op == PTRACE_SYSCALL_INFO_ENTRY &&
+	       (call.entry.nr == SYS_pwrite64 || call.entry.nr == SYS_ftruncate ||
+		call.entry.nr == SYS_renameat || call.entry.nr == SYS_unlinkat ||
+		call.entry.nr == SYS_utimensat || call.entry.nr == SYS_chmod);
+}
+
+/* Kills an undo after so many changes. Returns false if it has ended before. */
+static bool kill_undo_after(unsigned changes)
+{
+	pid_t child;
+	int status;
+
+	undo_run_close(&run);
+	child = fork();
+	if (child == 0)
+		_exit(ptrace(PTRACE_TRACEME, 0, 0, 0) || raise(SIGSTOP) || undo(false));
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(ptrace(PTRACE_SETOPTIONS, child, 0, PTRACE_O_TRACESYSGOOD), 0);
+	while (WIFSTOPPED(status)) {
+		if (is_about_to_change_files(child) && changes-- == 0)
+			kill(child, SIGKILL);
+		else
+			ptrace(PTRACE_SYSCALL, child, 0, 0);
+		assert_int_equal(waitpid(child, &status, 0), child);
+	}
+	return WIFSIGNALED(status);
+}
+
+static void an_undo_that_is_killed_at_any_point_can_be_repeated(void **unused)
+{
+	const struct timespec epoch[2] = { 0 };
+	unsigned changes = 0;
+
+	assert_true(user("mkdir d && for f in d/gone one two edited; do echo $f >$f; done"
+			 " && truncate -s 9M log && touch -d @0 . d"));
+	TREE(before);
+
+	for (bool killed = true; killed; changes++) {
+		begin_run(ROOMY);
+		assert_true(guest_remove("d") && guest_write("d", "run") && guest_mkdir("new") &&
+			    guest_move("one", "two", RENAME_EXCHANGE) &&
+			    guest_append("log", "run") && guest_write("edited", "run") &&
+			    guest_move("edited", "new/place", 0));
+		killed = kill_undo_after(changes);
+		assert_int_equal(undo(false), 0);
+		/* A kill may leave a folder with a later time. */
+		assert_int_equal(utimensat(AT_FDCWD, ".", epoch, 0), 0);
+		assert_int_equal(utimensat(AT_FDCWD, "d", epoch, 0), 0);
+		assert_tree_is(before);
+		undo_plan_free(&plan);
+		undo_runs_prune(data_dir, 0);
+	}
+	assert_true(changes > 20);
 }
 
 static void commit_in_the_sandbox(void)
@@ -356,10 +454,13 @@ int main(void)
 		workspace_test(a_moved_file_is_never_lost),
 		workspace_test(a_file_past_the_cap_stays_and_the_rest_goes_back),
 		workspace_test(small_files_stop_at_the_cap_too),
+		workspace_test(installed_files_leave_room_for_sources),
+		workspace_test(a_large_file_is_not_copied_for_an_append),
+		workspace_test(a_rename_across_the_edge_of_the_record_loses_nothing_unsaid),
 		workspace_test(damaged_contents_replace_nothing),
 		workspace_test(nothing_outside_the_workspace_is_touched),
 		workspace_test(a_run_that_was_killed_in_a_rename_loses_nothing),
-		workspace_test(an_undo_that_was_killed_can_be_finished),
+		workspace_test(an_undo_that_is_killed_at_any_point_can_be_repeated),
 		workspace_test(an_index_that_git_has_refreshed_is_no_conflict),
 		workspace_test(an_index_with_staged_work_is_a_conflict),
 		workspace_test(objects_stay_for_a_later_branch),

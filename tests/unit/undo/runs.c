@@ -37,6 +37,29 @@ static void a_folder_has_the_runs_of_its_innermost_workspace(void **unused)
 	assert_string_equal(numbers_for(data_dir), "");
 }
 
+static void runs_in_nested_workspaces_know_of_each_other(void **unused)
+{
+	bh_auto(bh_freep) char *inner = bh_format("%s/in", workspace);
+	bh_auto(bh_freep) char *beside = bh_format("%s/inside", workspace);
+	bh_auto(undo_runs_free) struct undo_runs all = { 0 };
+	char *outer = workspace;
+	struct bh_err err;
+
+	workspace = inner;
+	begin_run(BH_MIB);
+	workspace = outer;
+	begin_run(BH_MIB);
+	workspace = beside;
+	begin_run(BH_MIB); /* which goes on */
+	workspace = outer;
+	assert_works(undo_runs_list(data_dir, &all, &err));
+	assert_ptr_equal(undo_runs_find_live(&all, &all.items[1]), &all.items[0]);
+	assert_null(undo_runs_find_live(&all, &all.items[2]));
+	assert_ptr_equal(undo_runs_find_outer(&all, &all.items[2]), &all.items[1]);
+	assert_null(undo_runs_find_outer(&all, &all.items[1]));
+	assert_null(undo_runs_find_outer(&all, &all.items[0]));
+}
+
 static void only_the_last_runs_with_changes_are_kept(void **unused)
 {
 	for (int i = 1; i <= 14; i++) {
@@ -117,6 +140,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		workspace_test(a_folder_has_the_runs_of_its_innermost_workspace),
+		workspace_test(runs_in_nested_workspaces_know_of_each_other),
 		workspace_test(only_the_last_runs_with_changes_are_kept),
 		workspace_test(old_runs_make_room_and_one_in_use_stays),
 		workspace_test(a_journal_has_one_writer),

@@ -32,9 +32,30 @@ static void each_change_is_a_diff(void **unused)
 		     "changed later\n@@ -1 +1 @@\n-old\n+mine\n(it was changed after the run)\n"
 		     "added link (symlink)\n+/etc/shadow\n"
 		     "changed mode (mode 644 -> mode 755)\n"
-		     "removed moved (mode 644)\n-old\n"
-		     "added there (mode 644)\n+old\n"
+		     "removed moved (mode 644)\n(moved to there)\n"
+		     "added there (mode 644)\n(moved from moved)\n"
 		     "added x\\x1b[2J (mode 644)\n+\\x1b]0;\n");
+}
+
+static void a_file_that_went_with_its_folder_is_not_shown(void **unused)
+{
+	assert_true(user("mkdir a b && echo secret | tee a/.env >b/.env && echo old >c"));
+	begin_run(BH_MIB);
+	assert_true(guest_move("a", "x", 0) && guest_move("b", "y", 0) && guest_mkdir("b") &&
+		    guest_write("b/.env", "own\n") && guest_move("c", "c~", 0) &&
+		    guest_write("c", "new\n"));
+	assert_true(user("sed -i s/secret/secret2/ x/.env"));
+	assert_shows(
+		(struct undo_view){ 0 },
+		"removed a (folder, mode 755)\n"
+		"removed a/.env (mode 644)\n(moved to x/.env)\n"
+		"changed b/.env\n+own\n(moved to y/.env)\n"
+		"changed c\n@@ -1 +1 @@\n-old\n+new\n"
+		"added c~ (mode 644)\n(moved from c)\n"
+		"added x (folder, mode 755)\n"
+		"added x/.env (mode 644)\n(moved from a/.env)\n(it was changed after the run)\n"
+		"added y (folder, mode 755)\n"
+		"added y/.env (mode 644)\n(moved from b/.env)\n");
 }
 
 static void a_file_past_the_cap_is_named(void **unused)
@@ -68,6 +89,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		workspace_test(each_change_is_a_diff),
+		workspace_test(a_file_that_went_with_its_folder_is_not_shown),
 		workspace_test(a_file_past_the_cap_is_named),
 		workspace_test(git_is_summed_up_unless_asked_for),
 	};

@@ -71,9 +71,14 @@ bool user(const char *script)
 	return system(script) == 0; /* NOLINT(cert-env33-c) */
 }
 
+/* It records "outside" too, as a file server might that has been taken over. */
 static int locate_anywhere(void *unused, int fd, char **out)
 {
-	*out = bh_path_of_fd(fd);
+	bh_auto(bh_freep) char *path = bh_path_of_fd(fd);
+
+	if (strstr(path, "/unrecorded"))
+		return -ENOENT;
+	*out = bh_take(&path);
 	return 0;
 }
 
@@ -130,6 +135,14 @@ bool guest_write(const char *path, const char *text)
 		return false;
 	journal_scope(journal_write(run.journal, fd));
 	return ftruncate(fd, 0) == 0 && bh_write_all(fd, text, strlen(text)) == 0;
+}
+
+bool guest_append(const char *path, const char *text)
+{
+	bh_auto(bh_closep) int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+	journal_scope(journal_write_from(run.journal, fd, UINT64_MAX));
+
+	return bh_write_all(fd, text, strlen(text)) == 0;
 }
 
 bool guest_chmod(const char *path, mode_t mode)

@@ -1,7 +1,7 @@
 /*
  * A workspace, which is the working directory, and a sandbox whose changes to it are recorded as
- * the file server records them. Beside it lie "data" and "outside". A function here aborts if it
- * cannot do its job.
+ * the file server records them. Beside it lie "data" and "outside". No change in a folder called
+ * "unrecorded" is recorded. A function here aborts if it cannot do its job.
  */
 #pragma once
 
@@ -22,6 +22,7 @@ void begin_run(uint64_t limit_bytes);
 
 /* What the sandbox does. Each returns whether it worked. */
 bool guest_write(const char *path, const char *text);
+bool guest_append(const char *path, const char *text);
 bool guest_chmod(const char *path, mode_t mode);
 bool guest_setxattr(const char *path, const char *name, const char *value);
 bool guest_mkdir(const char *path);
