@@ -1,84 +1,21 @@
-# bulkhead diff and bulkhead undo, and what `do` keeps from a command when root runs it.
+# bulkhead diff and bulkhead undo, and what `do` keeps from a command when root runs it. There is
+# more in long/undo.bats.
 
 load lib/helpers
-load lib/user
 
-setup_file() {
-	make_user
-}
-
-setup() {
-	common_setup
-}
-
-describe_tree() {
-	find . -printf '%p %y %m %U:%G %l\n' -type f -printf '%T@ ' -exec cksum {} \; | sort
-}
-
-REPOSITORY='git init -q -b main . && git config user.name Tester && git config user.email tester@example.org &&
-	mkdir src && echo one >src/a && echo notes >notes && git add . && git commit -qm first && echo draft >untracked'
-
-@test "undo brings back a repository that the command removed, for a user who is not root" {
-	user_setup
-	as_user sh -ec "$REPOSITORY"
-	before=$(describe_tree)
-	run -1 as_user bulkhead undo
-	assert_contains "$output" "no run of \`bulkhead do\` is recorded for $PWD"
-
-	as_user bulkhead "do" -- sh -ec 'rm -rf .git untracked; sed -i s/one/two/ src/a; mv notes src
-		mkdir -p cache/sealed; touch cache/sealed/file; chmod 0 cache/sealed cache'
-	run -0 --separate-stderr as_user bulkhead diff
-	assert_contains "$output" $'changed src/a\n@@ -1 +1 @@\n-one\n+two'
-	assert_contains "$output" $'removed untracked (mode 644)\n-draft'
-	assert_contains "$output" 'in .git/: 0 added, 0 changed'
-	as_user bulkhead review --accept --all
-	[[ ! -e .git ]]
-	run -0 --separate-stderr as_user bulkhead diff --names --workspace src .
-	assert_lines "$output" 'changed src/a' 'added src/notes'
-	run -0 as_user bulkhead undo --dry-run
-	assert_contains "$output" 'would restore .git/HEAD'
-
-	run -0 as_user bulkhead undo
-	assert_contains "$output" 'Undid run 1 (sh -ec rm -rf .git'
-	assert_equal "$(describe_tree)" "$before"
-	as_user git fsck
-	run -0 as_user bulkhead undo
-	assert_contains "$output" 'has been undone'
-}
-
-@test "under sudo, nothing in the workspace becomes root's, and undo names each later change" {
-	user_setup
-	as_user sh -ec "$REPOSITORY; head -c 2M /dev/zero >big"
-	run -0 rt "do" --undo-limit 1m -- sh -ec 'echo two >src/a; echo more >>notes; git commit -qam second
-		git config core.pager cat; git init -q inner; echo new >CLAUDE.md
-		rm big untracked; sudo sh -c "mkdir built; touch built/file"'
-	assert_contains "$output" 'undo cannot put back big: the run passed the cap of 1MiB'
-	rt review --accept CLAUDE.md
-	assert_equal "$(find . ! -user "$USER_ID" -o ! -group "$USER_ID")" ''
-
-	as_user sh -ec 'git status >/dev/null; echo mine >>notes'
-	after=$(describe_tree)
-	run -1 rt undo
-	assert_contains "$output" 'notes was changed after the run'
-	assert_contains "$output" 'cannot put back big: it was not saved'
-	assert_equal "$(describe_tree)" "$after"
-	run -1 rt undo --keep
-	assert_contains "$output" 'kept notes, which was changed after the run'
-	assert_lines "$(cat notes src/a untracked && as_user git log --format=%s)" notes more mine one draft first
-	run -1 rt undo --force
-	assert_contains "$output" 'overwrote notes, which was changed after the run'
-	assert_equal "$(as_user git status --porcelain)" '?? untracked'
-	assert_equal "$(find . ! -user "$USER_ID" -o ! -group "$USER_ID")" ''
-}
-
-@test "do shows root none of the host's private files, and undo waits for the end of a run" {
-	mkdir -p workspace host/closed
+@test "do shows root none of the host's private files, and undo puts back a run once it has ended" {
+	mkdir -p workspace/{.git,app} host/closed
 	cd workspace
 	touch ../host/{open,secret,closed/file} own
 	chmod o= ../host/{secret,closed} own
+	echo one | tee .git/HEAD >notes
+	echo KEY=1 >app/.env
+	head -c 9M /dev/urandom >log
+	before=$(find . -type f -exec cksum {} + | sort)
 	mount --bind ../host /usr/local/src
 	mkfifo ../input ../output
-	rt "do" -- sh -c 'echo $(ls -A /usr/local/src; ls own /usr/local/src/secret /usr/local/src/closed/file)
+	rt "do" --undo-limit 1m -- sh -c 'rm -r .git; echo two >notes; echo more >>log; mv app web
+		echo $(ls -A /usr/local/src; ls own /usr/local/src/secret /usr/local/src/closed/file)
 		read -r _' <../input >../output 3>&- &
 	exec {input}>../input {output_fd}<../output
 	read -r -u "$output_fd" shown
@@ -87,5 +24,12 @@ REPOSITORY='git init -q -b main . && git config user.name Tester && git config u
 	wait $!
 	umount /usr/local/src
 	assert_equal "$shown" 'open own'
-	assert_contains "$output" 'is still going on in this workspace'
+	assert_contains "$output" "is still going on in $PWD"
+
+	run -0 rt diff
+	assert_contains "$output" $'changed notes\n@@ -1 +1 @@\n-one\n+two'
+	assert_contains "$output" '(moved to web/.env)'
+	[[ $output != *KEY* ]]
+	rt undo
+	assert_equal "$(find . -type f -exec cksum {} + | sort)" "$before"
 }
