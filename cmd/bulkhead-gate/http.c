@@ -56,6 +56,11 @@ static int read_request_line(struct http_filter *filter, const char *line, struc
 	const char *version = line[method_size] == ' ' ? strchr(line + method_size + 1, ' ') : NULL;
 	const char *path;
 
+	/* If the server has switched protocols, it would take the secret for data, to echo or keep.
+	 */
+	if (filter->secret_count && filter->request.has_upgrade &&
+	    filter->responses.count < filter->requests)
+		return bh_refuse(err, EPERM, "a request follows an upgrade that was not declined");
 	filter->request = (struct http_request){ .is_1_0 = bh_streq(version, " HTTP/1.0") };
 	if (method_size == 0 || strchr(line, '\t') ||
 	    !(filter->request.is_1_0 || bh_streq(version, " HTTP/1.1")))

@@ -257,6 +257,18 @@ static void a_websocket_may_follow_other_requests(void **unused)
 			"control character");
 }
 
+static void no_secret_follows_an_upgrade_until_it_is_declined(void **unused)
+{
+	static const char upgrade[] = ">" POST("Upgrade: tcp\r\n"), next[] = ">" GET("good.test");
+	const struct http_filter filter = { .secrets = &(struct http_field){ "X-Key", "real" },
+					    .secret_count = 1 };
+
+	assert_contains(PLAY(filter, upgrade, next), "not declined");
+	assert_contains(PLAY(filter, upgrade, "<" AGREEMENT, next), "not declined");
+	assert_contains(PLAY(filter, upgrade, "<HTTP/1.1 204 Done\r\n\r\n", next),
+			"GET / HTTP/1.1\r\nHost: good.test\r\nX-Key: real\r\n");
+}
+
 static void a_proxy_gets_our_url_and_keeps_its_own_pages(void **unused)
 {
 	const struct http_filter filter = {
@@ -295,6 +307,7 @@ int main(void)
 		cmocka_unit_test(a_lax_server_hears_of_no_other_host),
 		cmocka_unit_test(an_allowed_address_carries_even_a_log_of_requests),
 		cmocka_unit_test(a_websocket_may_follow_other_requests),
+		cmocka_unit_test(no_secret_follows_an_upgrade_until_it_is_declined),
 		cmocka_unit_test(a_proxy_gets_our_url_and_keeps_its_own_pages),
 	};
 
