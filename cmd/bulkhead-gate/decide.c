@@ -146,6 +146,14 @@ int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
 	return 0;
 }
 
+bool decide_may_pass_name(const char *name, uint16_t port)
+{
+	struct policy_reason why;
+	bh_guard(&rules_lock);
+
+	return policy_may_connect_unresolved(gate_policy, name, port, &why);
+}
+
 void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why)
 {
 	report(kind, false, &permit->to, permit->name, why->text);

@@ -43,6 +43,8 @@ bool decide_again(struct permit *permit);
 /* For a name that the client gives on the connection. NULL if it gives an address, or nothing. */
 int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
 		struct bh_err *err);
+/* Whether a name is allowed even if a proxy finds another address for it than we did. */
+bool decide_may_pass_name(const char *name, uint16_t port);
 /* Reports a refusal that no rule was asked about. */
 void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why);
 
@@ -119,6 +121,7 @@ struct route {
 	const struct proxy *proxy; /* NULL for a direct one */
 	/* The proxy has been asked nothing, since it may forward requests and refuse a tunnel. */
 	bool awaits_request;
+	bool withholds_name; /* the target is the address, since the rules depend on that */
 	char target[BH_HOSTNAME_SIZE + sizeof(":65535")];
 	char origin[BH_HOSTNAME_SIZE + sizeof("http://")];
 };

@@ -57,9 +57,13 @@ int route_blame_proxy(const struct route *route, struct bh_err *err)
 void route_aim(struct route *route, const struct permit *permit, const char *name)
 {
 	char address[NET_ENDPOINT_TEXT_SIZE];
-
 	/* An allowed address takes any name, but the proxy would go by the name. */
-	if (name && name[0] && (!permit->by_address || names_lead_to(name, &permit->to.address)))
+	bool is_named = name && name[0] &&
+			(!permit->by_address || names_lead_to(name, &permit->to.address));
+
+	/* A hostile name server can give us a public address, and the proxy a private one. */
+	route->withholds_name = is_named && !decide_may_pass_name(name, permit->to.port);
+	if (is_named && !route->withholds_name)
 		snprintf(route->target, sizeof(route->target), "%s:%u", name, permit->to.port);
 	else
 		snprintf(route->target, sizeof(route->target), "%s",
@@ -89,7 +93,14 @@ static int ask_for_tunnel(const struct route *route, struct channel *server, str
 int route_open_tunnel(struct route *route, struct channel *server, struct bh_err *err)
 {
 	route->awaits_request = false;
-	return ask_for_tunnel(route, server, err) < 0 ? route_blame_proxy(route, err) : 0;
+	if (ask_for_tunnel(route, server, err) == 0)
+		return 0;
+	if (route->withholds_name)
+		bh_err_prepend(
+			err,
+			"asked for %s, since the rule * and denials of addresses cannot be checked by name",
+			route->target);
+	return route_blame_proxy(route, err);
 }
 
 static const struct proxy *choose_proxy(const struct permit *permit)
@@ -103,7 +114,8 @@ static int open_through_proxy(struct route *route, const struct permit *permit,
 {
 	if (dial_proxy(route->proxy, server->socket, err) < 0)
 		return route_blame_proxy(route, err);
-	route->awaits_request = permit->to.port == PROXY_HTTP_PORT;
+	/* In a request that it forwards, a proxy would put the address in place of the Host. */
+	route->awaits_request = permit->to.port == PROXY_HTTP_PORT && !route->withholds_name;
 	return route->awaits_request ? 0 : route_open_tunnel(route, server, err);
 }
 

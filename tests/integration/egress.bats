@@ -167,6 +167,10 @@ sandbox() {
 		'CONNECT banned.test:443'
 	assert_contains "$(<../stderr)" "192.0.2.2:3128 in the host's HTTPS_PROXY: it answered 403"
 	assert_lacks "$(cat environment ../audit ../stderr)" 'me:p'
+
+	http_proxy=$url run -0 sandbox --allow '*' <<<'get http://other.test/'
+	assert_equal "$(tail -1 "$SCRATCH/proxy.log")" 'CONNECT 192.0.2.1:80'
+	assert_contains "$(<../stderr)" 'asked for 192.0.2.1:80, since the rule *'
 }
 
 @test "a download ends for the client as the server ended it, also where the gate ends TLS" {
