@@ -240,6 +240,16 @@ static int wake(struct network *network, struct bh_err *err)
 	return bh_wrap(err, "start the gate");
 }
 
+static void tell_of_failure(const struct network_config *config, const struct bh_err *err)
+{
+	bh_auto(bh_freep) char *text =
+		bh_format("the sandbox can reach nothing until it starts again: %s", err->text);
+
+	bh_warn("%s", text);
+	if (config->notify)
+		config->notify(config->context, text);
+}
+
 /* The call stays in the socket, for the gate to take. */
 static void on_first_call(struct bh_watch *watch, uint32_t events)
 {
@@ -249,7 +259,7 @@ static void on_first_call(struct bh_watch *watch, uint32_t events)
 	if (events & EPOLLHUP) /* the VM has ended */
 		net_gate_stop(network);
 	else if (wake(network, &err) < 0)
-		bh_warn("%s", err.text);
+		tell_of_failure(&network->config, &err);
 }
 
 int net_gate_start(struct network *network, struct bh_err *err)

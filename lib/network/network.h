@@ -22,7 +22,6 @@ enum network_origin {
 	NETWORK_JOINED, /* a path */
 };
 
-/* vm, agent and context must outlive the network. The rest is copied. */
 /*
  * What gives the key of the gate's CA: a keyed hash of the salt, or without one the secret itself.
  * Each has 32 bytes. Without either, the key is random.
@@ -31,6 +30,7 @@ struct network_key {
 	const uint8_t *secret, *salt;
 };
 
+/* vm, agent and context must outlive the network. The rest is copied. */
 struct network_config {
 	const Oci__Spec *spec;
 	int namespace_fd;
@@ -51,6 +51,8 @@ struct network_config {
 	 * printable text.
 	 */
 	void (*report)(void *context, const Gate__Event *event);
+	/* Optional. Tells the user of a failure that no call returns, on the network's thread. */
+	void (*notify)(void *context, const char *text);
 
 	/* Called for each new process before it does any work: the moment to put it in a cgroup.
 	 * That may be on the network's thread, at any time until network_disconnect. */

@@ -199,6 +199,11 @@ static void note_decision(void *sandbox, const Gate__Event *decision)
 	enforcer_note_decision(((struct sandbox *)sandbox)->enforcer, decision);
 }
 
+static void notify(void *sandbox, const char *text)
+{
+	sandbox_notify(sandbox, text);
+}
+
 static int open_network(void *context, struct bh_err *err)
 {
 	struct sandbox *sandbox = context;
@@ -212,6 +217,7 @@ static int open_network(void *context, struct bh_err *err)
 		.policy = enforcer_policy(sandbox->enforcer),
 		.no_ingress = sandbox->no_ingress,
 		.report = note_decision,
+		.notify = notify,
 		.adopt = adopt_gate,
 		.context = sandbox,
 	};
