@@ -27,8 +27,29 @@ const char *trust_path(enum trust_file file)
 	return files[file].path;
 }
 
+static bool begins_certificate(const char *line)
+{
+	const char *label = strstr(line, "-----BEGIN ");
+
+	return label && strstr(label, "CERTIFICATE-----");
+}
+
+/* A PEM file may hold private keys too, which must not reach the guest. */
+static void copy_certificates(char *text, struct bh_buf *out)
+{
+	bool copying = false;
+
+	for (const char *line; (line = strsep(&text, "\n"));) {
+		copying = begins_certificate(line) || (copying && !strstr(line, "-----BEGIN "));
+		if (copying)
+			bh_buf_printf(out, "%s\n", line);
+		copying = copying && !strstr(line, "-----END ");
+	}
+}
+
 static void read_host_roots(struct bh_buf *out)
 {
+	bh_auto(bh_buf_free) struct bh_buf file = { 0 };
 	const char *const places[] = {
 		getenv("SSL_CERT_FILE"),
 		"/etc/ssl/certs/ca-certificates.crt",
@@ -37,9 +58,10 @@ static void read_host_roots(struct bh_buf *out)
 	};
 	struct bh_err err;
 
-	for (size_t i = 0; i < bh_countof(places) && out->size == 0; i++)
-		if (places[i] && bh_read_file(AT_FDCWD, places[i], TRUST_SIZE_MAX, out, &err) < 0)
-			bh_buf_free(out);
+	for (size_t i = 0; i < bh_countof(places) && file.size == 0; i++)
+		if (places[i] && bh_read_file(AT_FDCWD, places[i], TRUST_SIZE_MAX, &file, &err) < 0)
+			bh_buf_free(&file);
+	copy_certificates((char *)file.data, out);
 }
 
 void trust_read(enum trust_file file, const Gate__Authority *authority, struct bh_buf *out)
@@ -48,7 +70,7 @@ void trust_read(enum trust_file file, const Gate__Authority *authority, struct b
 		bh_buf_append(out, authority->java_store.data, authority->java_store.len);
 	} else {
 		read_host_roots(out);
-		bh_buf_printf(out, "\n%s", authority->pem);
+		bh_buf_printf(out, "%s", authority->pem);
 	}
 }
 
