@@ -390,12 +390,11 @@ void cgroup_set_oom_score(struct cgroup *cgroup, int adjustment)
 
 static int remove_directory(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *holding = oom_holding_cgroup_v1(dir);
+	bh_auto(bh_freep) char *holding = oom_holding_cgroup(dir);
 
 	if (!bh_skip_prefix(dir, CGROUP_ROOT "/"))
 		return bh_refuse(err, EINVAL, "%s is not a cgroup", dir);
-	if (bh_skip_prefix(dir, CGROUP_ROOT "/memory/"))
-		rmdir(holding);
+	rmdir(holding);
 	return cgroupfs_destroy(dir, err);
 }
 

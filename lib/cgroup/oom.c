@@ -13,24 +13,45 @@
 #define VICTIM_SLACK_BYTES (16 * BH_MIB)
 #define MOVE_ROUNDS 100
 
-/* Moves every process, and then any that those forked meanwhile. */
+/* How cgroup.procs lists a process outside our pid namespace, which we cannot move. */
+#define FOREIGN_PID "0"
+
+/* Moves every process that it can, and then any that those forked meanwhile. */
 static int move_all(const char *from, const char *to, struct bh_err *err)
 {
 	for (int round = 0; round < MOVE_ROUNDS; round++) {
 		bh_auto(bh_buf_free) struct bh_buf list = { 0 };
+		bool found = false;
 		char *rest, *line;
 
 		if (cgroupfs_read(from, "cgroup.procs", &list, err) < 0)
 			return bh_err_result(err);
-		if (list.size == 0)
-			return 0;
 		rest = (char *)list.data;
-		while ((line = strsep(&rest, "\n")))
-			if (!bh_streq(line, "0") &&
-			    cgroupfs_write(to, "cgroup.procs", line, err) < 0 && err->code != ESRCH)
+		while ((line = strsep(&rest, "\n"))) {
+			if (!*line || bh_streq(line, FOREIGN_PID))
+				continue;
+			if (cgroupfs_write(to, "cgroup.procs", line, err) < 0 && err->code != ESRCH)
 				return bh_err_result(err);
+			found = true;
+		}
+		if (!found)
+			return 0;
 	}
 	return bh_refuse(err, EBUSY, "%s does not empty", from);
+}
+
+static bool has_foreign_process(const char *dir)
+{
+	bh_auto(bh_buf_free) struct bh_buf list = { 0 };
+	struct bh_err ignored;
+	char *rest, *line;
+
+	cgroupfs_read(dir, "cgroup.procs", &list, &ignored);
+	rest = (char *)list.data;
+	while ((line = strsep(&rest, "\n")))
+		if (bh_streq(line, FOREIGN_PID))
+			return true;
+	return false;
 }
 
 /*
@@ -86,23 +107,33 @@ static int undo(int result, const char *dir, const char *file, const char *text,
  * Provokes a kill by lowering the limit to what is in use, with swapping off to spare the guest's
  * RAM.
  */
-static int provoke_v1(const char *dir, struct bh_err *err)
+static int provoke_in_place(const char *dir, const char *limit_file, const char *usage_file,
+			    const char *swap_file, struct bh_err *err)
 {
-	bh_auto(bh_buf_free) struct bh_buf swappiness = { 0 };
-	bh_auto(bh_buf_free) struct bh_buf limit = { 0 };
-	bh_auto(bh_buf_free) struct bh_buf usage = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf swap = { 0 }, limit = { 0 }, usage = { 0 };
 	int result;
 
-	if (cgroupfs_read(dir, "memory.swappiness", &swappiness, err) < 0 ||
-	    cgroupfs_read(dir, "memory.limit_in_bytes", &limit, err) < 0 ||
-	    cgroupfs_read(dir, "memory.usage_in_bytes", &usage, err) < 0 ||
-	    cgroupfs_write(dir, "memory.swappiness", "0", err) < 0)
+	if (cgroupfs_read(dir, swap_file, &swap, err) < 0 ||
+	    cgroupfs_read(dir, limit_file, &limit, err) < 0 ||
+	    cgroupfs_read(dir, usage_file, &usage, err) < 0 ||
+	    cgroupfs_write(dir, swap_file, "0", err) < 0)
 		return bh_err_result(err);
-	result = cgroupfs_write(dir, "memory.limit_in_bytes", bh_buf_text(&usage), err);
+	result = cgroupfs_write(dir, limit_file, bh_buf_text(&usage), err);
 	if (result == 0)
 		result = provoke_oom_kill(dir, strtoull(bh_buf_text(&usage), NULL, 10), err);
-	result = undo(result, dir, "memory.limit_in_bytes", bh_buf_text(&limit), err);
-	return undo(result, dir, "memory.swappiness", bh_buf_text(&swappiness), err);
+	result = undo(result, dir, limit_file, bh_buf_text(&limit), err);
+	return undo(result, dir, swap_file, bh_buf_text(&swap), err);
+}
+
+static int provoke_v1(const char *dir, struct bh_err *err)
+{
+	return provoke_in_place(dir, "memory.limit_in_bytes", "memory.usage_in_bytes",
+				"memory.swappiness", err);
+}
+
+static int provoke_v2_in_place(const char *dir, struct bh_err *err)
+{
+	return provoke_in_place(dir, "memory.max", "memory.current", "memory.swap.max", err);
 }
 
 static int provoke_v2(const char *dir, struct bh_err *err)
@@ -141,7 +172,7 @@ static int with_processes_moved_out(const char *dir, const char *holding,
 	return result;
 }
 
-char *oom_holding_cgroup_v1(const char *dir)
+char *oom_holding_cgroup(const char *dir)
 {
 	return bh_format("%s.oom", dir);
 }
@@ -152,7 +183,7 @@ char *oom_holding_cgroup_v1(const char *dir)
  */
 int oom_stage_v1(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *holding = oom_holding_cgroup_v1(dir);
+	bh_auto(bh_freep) char *holding = oom_holding_cgroup(dir);
 
 	return with_processes_moved_out(dir, holding, provoke_v1, err);
 }
@@ -160,10 +191,17 @@ int oom_stage_v1(const char *dir, struct bh_err *err)
 /*
  * v2 counts a child's OOM kills in its parent. A parent may hold no process while its children have
  * memory limits, so the processes wait in a second child.
+ *
+ * Before Linux 6.12, KVM adds a kernel thread that only the first pid namespace can move. The
+ * others then wait in a sibling, as for v1. The thread keeps systemd from taking the cgroup for
+ * empty.
  */
 int oom_stage_v2(const char *dir, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *holding = bh_format("%s/shelter", dir);
+	bh_auto(bh_freep) char *sibling = oom_holding_cgroup(dir);
+	bh_auto(bh_freep) char *child = bh_format("%s/shelter", dir);
 
-	return with_processes_moved_out(dir, holding, provoke_v2, err);
+	if (has_foreign_process(dir))
+		return with_processes_moved_out(dir, sibling, provoke_v2_in_place, err);
+	return with_processes_moved_out(dir, child, provoke_v2, err);
 }

@@ -11,7 +11,5 @@
 int oom_stage_v1(const char *dir, struct bh_err *err);
 int oom_stage_v2(const char *dir, struct bh_err *err);
 
-/*
- * Returns the directory beside dir that oom_stage_v1 leaves if it is killed. The caller frees it.
- */
-char *oom_holding_cgroup_v1(const char *dir);
+/* Returns the directory beside dir that either may leave if it is killed. The caller frees it. */
+char *oom_holding_cgroup(const char *dir);
