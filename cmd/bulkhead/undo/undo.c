@@ -1,7 +1,9 @@
 /* bulkhead undo: puts back what a run of `bulkhead do` changed. */
+#include <fcntl.h>
 #include <signal.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "commands.h"
 #include "diff/diff.h"
 #include "undo/choice.h"
@@ -123,6 +125,19 @@ static void apply_whole(const struct choice *choice, struct undo_plan *plan)
 	sigprocmask(SIG_SETMASK, &old, NULL);
 }
 
+/* A run that counts as undone may lose its copies, so the files must be on disk first. */
+static int sync_roots(const Undo__Run *record, struct bh_err *err)
+{
+	for (size_t i = 0; i < record->n_roots; i++) {
+		bh_auto(bh_closep) int fd =
+			open(record->roots[i], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+		if (fd >= 0 && syncfs(fd) < 0)
+			return bh_fail(err, errno, "sync %s", record->roots[i]);
+	}
+	return 0;
+}
+
 static int apply(const struct choice *choice, struct undo_plan *plan, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *name = choice_name(choice->run);
@@ -130,6 +145,8 @@ static int apply(const struct choice *choice, struct undo_plan *plan, struct bh_
 	struct tally tally;
 
 	apply_whole(choice, plan);
+	if (sync_roots(record, err) < 0)
+		return bh_err_result(err);
 	report_git(plan);
 	tally = count(plan);
 	printf("Undid %s%s: put back %zu path%s.\n",
