@@ -32,9 +32,12 @@ static uint64_t birth_of(const struct statx *stat)
 /* The result may describe an earlier file that had the same inode number. */
 static struct fs_given_file *find(const struct fs_owners *owners, const struct statx *stat)
 {
-	const struct file_key key = { fs_device_of(stat), stat->stx_ino };
 	struct fs_given_file *file;
+	struct file_key key;
 
+	memset(&key, 0, sizeof(key)); /* it is hashed as bytes */
+	key.device = fs_device_of(stat);
+	key.ino = stat->stx_ino;
 	HASH_FIND(hh, owners->given, &key, sizeof(key), file);
 	return file;
 }
