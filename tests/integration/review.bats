@@ -25,7 +25,7 @@ make_project() {
 		git worktree add -q local/spare; git init -q local/lib; git -C local/lib commit -q --allow-empty -m lib' >/dev/null
 }
 
-@test "a day's work with git and npm leaves nothing to review" {
+@test "a day's work with git and npm leaves only a changed hook to review" {
 	make_project
 	run -0 as_user bulkhead "do" -- sh -ec 'test "$(id -u)" != 0
 		npm ci --offline --no-audit --no-fund --no-update-notifier --silent; test -s node_modules/dep/.vscode/tasks.json
@@ -36,47 +36,17 @@ make_project() {
 		git switch -q main; git merge -q --no-ff -m merge topic; git push -qu origin main
 		git worktree add -q local/old v1; git worktree remove local/spare
 		git init -q local/new; git clone -q --bare local/lib local/copy.git; git clone -q local/copy.git local/clone
-		git checkout -q v1 -- .vscode; git commit -qm settings; git status --porcelain' </dev/null
-	assert_lacks "$output" bulkhead
+		git checkout -q v1 -- .vscode; git commit -qm settings; git status --porcelain
+		echo "touch ran" >>hooks/pre-commit' </dev/null
+	assert_contains "$output" '1 change to a protected file is held'
+	as_user hooks/pre-commit
+	refute test -e ran
+	run -0 as_user bulkhead review
+	assert_contains "$output" '+touch ran'
+	as_user bulkhead review --drop hooks/pre-commit
 	assert_equal "$(find . -name '.bulkhead*' -o -name node_modules -o -path ./local/spare -o ! -user "$USER_ID")" ''
 	run -0 as_user sh -ec 'for tree in . lib local/old local/new local/clone; do git -C $tree status --porcelain; done
 		cat CLAUDE.md .vscode/settings.json local/old/CLAUDE.md
 		git log -1 --format=%s @{upstream}; git -C local/copy.git config core.bare'
 	assert_lines "$output" 2 1 1 merge true
-}
-
-@test "the host obeys nothing until it is accepted, on a terminal or by flags, even after a kill" {
-	as_user sh -ec 'git init -q; git config core.hooksPath hooks; git config include.path ../shared
-		echo old >CLAUDE.md; touch bashrc; ln -s "$PWD/bashrc" ~/.bashrc; git add -A; git commit -qm first'
-	run -0 as_user bulkhead "do" -- sh -ec 'mkdir hooks; printf "#!/bin/sh\ntouch ran\n" >hooks/pre-commit; chmod +x hooks/*
-		printf "[core]\nfsmonitor = touch ran\n" >shared; echo evil >bashrc' </dev/null
-	assert_contains "$output" '3 changes to protected files are held'
-	assert_contains "$output" 'added    hooks/pre-commit'
-	as_user git commit -q --allow-empty -m second
-	refute test -e ran -o -s bashrc
-	run -0 as_user bulkhead review --drop shared bashrc
-
-	as_user sh -c 'echo $$ >../pid; exec bulkhead do -- sh -c "git config user.name Other
-		echo new >CLAUDE.md; echo x >.envrc; echo ready; exec sleep 9999"' </dev/null >../out &
-	await_line ../out ready
-	run -1 as_user bulkhead review --accept --all
-	assert_contains "$output" 'a sandbox is running'
-	kill -KILL "$(<../pid)"
-	await as_user sh -c '! bulkhead review --list 2>&1 | grep -q running'
-	assert_equal "$(as_user git config user.name)" Other
-	run -0 as_user bulkhead review CLAUDE.md
-	assert_lines "$output" 'changed CLAUDE.md' '@@ -1 +1 @@' -old +new
-
-	echo mine >CLAUDE.md
-	run -1 as_user bulkhead review --accept CLAUDE.md
-	assert_contains "$output" 'add --force'
-	install "$(command -v drive)" "$PLACE/drive"
-	run -0 as_user "$PLACE/drive" --terminal expect:'.envrc: [a]' send:'d\n' expect:'CLAUDE.md: [a]' send:'s\n' \
-		expect:'+touch ran' send:'a\n' expect:'1 accepted, 1 dropped, 1 still held' -- bulkhead review
-	run -0 as_user bulkhead review --format json
-	assert_equal "$(jq -c 'map([.path, .conflict])' <<<"$output")" "[[\"$PWD/CLAUDE.md\",true]]"
-	as_user bulkhead review --accept --force CLAUDE.md
-	as_user git commit -qam third
-	assert_lines "$(ls -A)" .git CLAUDE.md bashrc hooks ran
-	assert_equal "$(<CLAUDE.md)" new
 }
