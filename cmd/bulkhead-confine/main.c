@@ -39,6 +39,8 @@ static const struct jail_syscall reader_syscalls[] = {
 	JAIL_FAIL(clone, EPERM), JAIL_FAIL(clone3, ENOSYS), JAIL_FAIL(fork, EPERM),
 	JAIL_FAIL(ioctl, ENOTTY), JAIL_FAIL(pipe, EPERM), JAIL_FAIL(pipe2, EPERM),
 	JAIL_FAIL(prctl, EPERM), JAIL_FAIL(socket, EPERM), JAIL_FAIL(vfork, EPERM),
+	/* git tries these when it reads a split or a sparse index. */
+	JAIL_FAIL(mkdir, EROFS), JAIL_FAIL(utime, EROFS), JAIL_FAIL(utimensat, EROFS),
 	JAIL_END,
 };
 /* clang-format on */

@@ -52,6 +52,9 @@ bool git_config_change_is_harmless(const struct git_config *old, const struct gi
 /* Whether a path is relative, has only ordinary characters, and has no part "..", "." or ".git". */
 bool git_path_is_plain(const char *path);
 
+/* Whether all the paths in `git ls-files -z` stay in the work tree, and out of any .git. */
+bool git_paths_are_safe(struct bh_reader listing);
+
 /* Whether the list of commands of a rebase or a cherry-pick runs no program. */
 bool git_todo_is_harmless(const char *text, size_t size);
 
@@ -65,10 +68,13 @@ enum git_word {
 	GIT_WORD_ARGUMENT, /* it might, if the file is executable */
 };
 
+typedef void git_word_found(const char *word, enum git_word kind, void *context);
+
 /*
  * Calls found for each word of a shell command that may name a file. What a leading variable or
  * substitution stands for is unknown, so it becomes ".", but for $HOME, which becomes "~".
  */
-void git_command_words(const char *command,
-		       void (*found)(const char *word, enum git_word kind, void *context),
-		       void *context);
+void git_command_words(const char *command, git_word_found *found, void *context);
+
+/* Does the same for each line that is no comment. */
+void git_script_words(const char *script, git_word_found *found, void *context);

@@ -73,6 +73,28 @@ bool git_path_is_plain(const char *path)
 	}
 }
 
+static bool path_is_safe(const char *path)
+{
+	for (const char *part = path;; part++) {
+		size_t size = strcspn(part, "/");
+
+		if ((size <= 2 && strspn(part, ".") == size) ||
+		    (size == 4 && strncasecmp(part, ".git", 4) == 0))
+			return false;
+		part += size;
+		if (!*part)
+			return true;
+	}
+}
+
+bool git_paths_are_safe(struct bh_reader listing)
+{
+	while (listing.left > 0)
+		if (!path_is_safe(bh_read_string(&listing) ?: ""))
+			return false;
+	return true;
+}
+
 /* "!command" is the other choice. */
 static bool is_update_mode(const char *value)
 {
@@ -228,14 +250,19 @@ static bool redirects(const struct git_config *old, const struct git_config *new
 	for (size_t i = 0; i < old->count; i++)
 		if (same_setting(&old->settings[i], setting))
 			return false;
+	/* A branch that names no remote goes to "origin". */
+	if (bh_streq(key, "remote.origin.url") && has_remote(old, NULL) && !is_local(new, "origin"))
+		return true;
 	if (git_key_is(key, "remote.*.url"))
 		return git_config_find(old, key) || loses_remote(old, new);
 	if (git_key_is(key, "submodule.*.url"))
 		return git_config_find(old, key) != NULL;
-	if (git_key_is(key, "branch.*.remote") || git_key_is(key, "branch.*.pushremote"))
-		return setting->value && has_remote(old, NULL) &&
-		       !has_remote(old, setting->value) && !is_local(new, setting->value);
-	return false;
+	if (!setting->value || !has_remote(old, NULL) || is_local(new, setting->value))
+		return false;
+	/* A remote that was there already may be one that an earlier run added. */
+	if (git_key_is(key, "branch.*.remote"))
+		return !has_remote(old, setting->value) || git_config_find(old, key);
+	return git_key_is(key, "branch.*.pushremote");
 }
 
 bool git_config_change_is_harmless(const struct git_config *old, const struct git_config *new,

@@ -20,6 +20,7 @@ struct git_history {
 	const Git__Ledger *ledger;
 	struct git_objects *objects;
 	struct commit *recent, *clean, *made, *opaque;
+	struct commit *former; /* from HEAD's reflog, which vouches for nothing */
 	int64_t deadline_ms;
 };
 
@@ -135,9 +136,12 @@ static bool blame_new_tips(Git__Ledger *ledger, const struct git_folders *folder
 	return true;
 }
 
-static bool list_tips(const struct git_folders *folders, struct commit **out)
+static const char *const all_tips[] = { "rev-list", "--no-walk", "--all", NULL };
+static const char *const former_heads[] = { "rev-list", "--walk-reflogs", "-n200", "HEAD", NULL };
+
+static bool list_commits(const struct git_folders *folders, const char *const *command,
+			 struct commit **out)
 {
-	static const char *const command[] = { "rev-list", "--no-walk", "--all", NULL };
 	bh_auto(bh_buf_free) struct bh_buf ids = { 0 };
 	struct bh_err err;
 
@@ -160,7 +164,7 @@ void git_ledger_update(Git__Ledger *ledger, const char *common_dir, bool suspect
 
 	ledger->has_overdue = true;
 	ledger->overdue |= suspect;
-	if (!list_tips(&folders, &tips) ||
+	if (!list_commits(&folders, all_tips, &tips) ||
 	    (ledger->overdue && !blame_new_tips(ledger, &folders, tips)))
 		return;
 	ledger->overdue = false;
@@ -217,6 +221,7 @@ struct git_history *git_history_open(const struct git_folders *folders, const Gi
 	history->clean = with_ancestors(history->objects, ledger->clean, ledger->n_clean);
 	history->made = set_of(ledger->made, ledger->n_made);
 	history->opaque = set_of(ledger->opaque, ledger->n_opaque);
+	list_commits(folders, former_heads, &history->former);
 	return bh_take(&history);
 }
 
@@ -229,6 +234,7 @@ void git_history_close(struct git_history *history)
 	set_free(&history->clean);
 	set_free(&history->made);
 	set_free(&history->opaque);
+	set_free(&history->former);
 	free(history);
 }
 
@@ -285,17 +291,24 @@ static bool comes_from_user(struct git_history *history, const char *path,
 	return false;
 }
 
+/* Gives the entry that a version would have. False if no commit can have it. */
+static bool find_blob(struct git_history *history, const struct git_version *version,
+		      struct git_entry *entry)
+{
+	if (!history->recent || bh_now_ms() > history->deadline_ms)
+		return false;
+	entry->mode = mode_in_git(version->mode);
+	entry->id = git_hash(&history->recent->id, "blob", version->data, version->size);
+	return git_resolve(history->objects, entry->id.text, &(struct git_id){ 0 });
+}
+
 /* Returns the recent commits that have a version, up to the first that is clean. */
 static struct commit *find_version(struct git_history *history, const struct git_version *version,
 				   struct git_entry *entry)
 {
 	struct commit *found = NULL;
 
-	if (!history->recent || bh_now_ms() > history->deadline_ms)
-		return NULL;
-	entry->mode = mode_in_git(version->mode);
-	entry->id = git_hash(&history->recent->id, "blob", version->data, version->size);
-	if (!git_resolve(history->objects, entry->id.text, &(struct git_id){ 0 }))
+	if (!find_blob(history, version, entry))
 		return NULL;
 	for (struct commit *next = history->recent; next; next = next->hh.next) {
 		if (compare_entry(history, &next->id, version->path, entry) <= 0)
@@ -309,10 +322,16 @@ static struct commit *find_version(struct git_history *history, const struct git
 
 bool git_history_has(struct git_history *history, const struct git_version *version)
 {
+	struct commit *const sets[] = { history->former, history->recent };
 	struct git_entry entry;
-	bh_auto(set_free) struct commit *found = find_version(history, version, &entry);
 
-	return found;
+	if (!find_blob(history, version, &entry))
+		return false;
+	for (size_t i = 0; i < bh_countof(sets); i++)
+		for (struct commit *next = sets[i]; next; next = next->hh.next)
+			if (compare_entry(history, &next->id, version->path, &entry) > 0)
+				return true;
+	return false;
 }
 
 bool git_history_vouches(struct git_history *history, const struct git_version *version)

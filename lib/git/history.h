@@ -31,7 +31,7 @@ struct git_history *git_history_open(const struct git_folders *folders, const Gi
 void git_history_close(struct git_history *history);
 BH_DEFINE_AUTO(struct git_history *, git_history_close)
 
-/* Whether a recent commit has a version, whoever made it. */
+/* Whether a recent commit, or one that HEAD has lately left, has a version, whoever made it. */
 bool git_history_has(struct git_history *history, const struct git_version *version);
 
 /* Whether it has, and the version either came from no sandbox or was approved. */

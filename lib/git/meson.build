@@ -4,7 +4,7 @@ ledger_proto = custom_target(
   command: protoc,
 )
 
-git_uses = [confined_dep, dependency('libcrypto', version: '>= 3.0')]
+git_uses = [confined_dep, jail_dep, dependency('libcrypto', version: '>= 3.0')]
 git_dep = declare_dependency(
   sources: ledger_proto[1],
   link_with: static_library(
@@ -13,6 +13,7 @@ git_dep = declare_dependency(
     'format.c',
     'harmless.c',
     'history.c',
+    'jailed.c',
     'objects.c',
     'scripts.c',
     ledger_proto,

@@ -5,9 +5,12 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "confined/confined.h"
+#include "git/jailed.h"
 
 #define LIST_TIMEOUT_MS 20000
 #define LIST_SIZE_MAX (64 * BH_MIB)
+#define INDEX_TIMEOUT_MS 120000
+#define INDEX_SIZE_MAX (512 * BH_MIB)
 #define ARGUMENTS_MAX 16
 #define LINE_SIZE_MAX (8 * BH_KIB)
 #define OBJECT_SIZE_MAX (16 * BH_MIB)
@@ -37,8 +40,9 @@ struct invocation {
 static void prepare(const struct git_folders *folders, const char *const *arguments,
 		    int64_t timeout_ms, struct invocation *out)
 {
-	static char *const environment[] = { "GIT_NO_REPLACE_OBJECTS=1", "GIT_NO_LAZY_FETCH=1",
-					     "GIT_WORK_TREE=/", NULL };
+	/* git gives up on a setting that starts with "~" unless it has a home. */
+	static char *const environment[] = { "HOME=/nonexistent", "GIT_NO_REPLACE_OBJECTS=1",
+					     "GIT_NO_LAZY_FETCH=1", "GIT_WORK_TREE=/", NULL };
 
 	*out = (struct invocation){
 		{ "git", "--git-dir", folders->git_dir, "-c", "core.fsmonitor=" },
@@ -71,6 +75,17 @@ int git_list_ids(const struct git_folders *folders, const char *const *arguments
 	     rest += *rest == '\n')
 		bh_buf_append(out, &id, sizeof(id));
 	return 0;
+}
+
+int git_list_index(const struct git_folders *folders, struct bh_buf *out, struct bh_err *err)
+{
+	static const char *const command[] = { "-c", "index.threads=1", "ls-files", "-z", NULL };
+	struct invocation invocation;
+	int status;
+
+	prepare(folders, command, INDEX_TIMEOUT_MS, &invocation);
+	status = confined_run(&invocation.job, INDEX_SIZE_MAX, out, err);
+	return status > 0 ? bh_refuse(err, EBADMSG, "git cannot read the index") : status;
 }
 
 int git_objects_open(const struct git_folders *folders, int64_t timeout_ms,
@@ -207,7 +222,7 @@ bool git_read_commit(struct git_objects *objects, const struct git_id *id, struc
 		object = read_object(objects, &target);
 	}
 	return object && bh_streq(object->type, "commit") &&
-	       git_parse_commit(bh_buf_text(&object->content), out);
+	       git_jailed_parse_commit(&object->content, out);
 }
 
 bool git_find_entry(struct git_objects *objects, const struct git_id *tree, const char *path,
@@ -225,9 +240,7 @@ bool git_find_entry(struct git_objects *objects, const struct git_id *tree, cons
 		}
 		object = read_object(objects, &out->id);
 		if (!object || !bh_streq(object->type, "tree") ||
-		    !git_search_tree(
-			    (struct bh_reader){ object->content.data, object->content.size },
-			    strlen(tree->text) / 2, name, out))
+		    !git_jailed_search_tree(&object->content, strlen(tree->text) / 2, name, out))
 			return false;
 	}
 	return true;

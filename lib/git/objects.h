@@ -40,6 +40,9 @@ struct git_commit {
 int git_list_ids(const struct git_folders *folders, const char *const *arguments,
 		 struct bh_buf *out, struct bh_err *err);
 
+/* Appends the paths in the index, each with a NUL. -ENOENT if the system has no git. */
+int git_list_index(const struct git_folders *folders, struct bh_buf *out, struct bh_err *err);
+
 struct git_objects;
 
 /* Every read fails once timeout_ms have passed. */

@@ -10,12 +10,13 @@
 #define NESTING_MAX 4
 
 struct scan {
-	void (*found)(const char *word, enum git_word kind, void *context);
+	git_word_found *found;
 	void *context;
 	unsigned depth;
 	enum {
 		EXPECT_PROGRAM,
 		EXPECT_SCRIPT,
+		EXPECT_ENVIRONMENT,
 		EXPECT_ARGUMENT
 	} expects;
 };
@@ -30,6 +31,15 @@ static const char *const interpreters[] = { "",	    "awk",    "bash", "bun",	"da
 					    "fish", "java",   "ksh",  "lua",	"node",	   "nodejs",
 					    "perl", "php",    "pwsh", "python", "Rscript", "ruby",
 					    "sh",   "source", "tsx",  "zsh",	NULL };
+
+/* direnv's commands that load a file, and the one that each takes if it is given none. */
+static const char *const loaders[][2] = {
+	{ "dotenv", ".env" },		{ "dotenv_if_exists", ".env" },
+	{ "source_env", NULL },		{ "source_env_if_exists", NULL },
+	{ "use_flake", "flake.nix" },	{ "use_flake", "flake.lock" },
+	{ "use_nix", "shell.nix" },	{ "use_nix", "default.nix" },
+	{ "use_guix", "manifest.scm" }, { "use_guix", "guix.scm" },
+};
 
 static bool is_among(const char *word, size_t size, const char *const *list)
 {
@@ -50,6 +60,33 @@ static bool is_interpreter(const char *word)
 	return is_among(name, size, interpreters);
 }
 
+/* Returns whether a command is one of the loaders. "use nix" is short for "use_nix". */
+static bool take_loader(const char *word, const struct scan *scan)
+{
+	bh_auto(bh_freep) char *name =
+		bh_format("%s%s", scan->expects == EXPECT_ENVIRONMENT ? "use_" : "", word);
+	bool loads = false;
+
+	for (size_t i = 0; i < bh_countof(loaders); i++) {
+		if (!bh_streq(loaders[i][0], name))
+			continue;
+		if (loaders[i][1])
+			scan->found(loaders[i][1], GIT_WORD_SCRIPT, scan->context);
+		loads = true;
+	}
+	return loads;
+}
+
+static void take_program(const char *word, struct scan *scan)
+{
+	if (strchr(word, '/'))
+		scan->found(word, GIT_WORD_SCRIPT, scan->context);
+	if (take_loader(word, scan) || is_interpreter(word))
+		scan->expects = EXPECT_SCRIPT;
+	else if (!is_among(word, strlen(word), prefixes))
+		scan->expects = bh_streq(word, "use") ? EXPECT_ENVIRONMENT : EXPECT_ARGUMENT;
+}
+
 static void scan_command(const char *command, const struct scan *outer);
 
 static void take_word(const char *word, struct scan *scan)
@@ -62,11 +99,8 @@ static void take_word(const char *word, struct scan *scan)
 		scan->found(equals + 1, GIT_WORD_ARGUMENT, scan->context);
 	} else if (word[0] == '-') {
 		return;
-	} else if (scan->expects == EXPECT_PROGRAM) {
-		if (strchr(word, '/'))
-			scan->found(word, GIT_WORD_SCRIPT, scan->context);
-		if (!is_among(word, strlen(word), prefixes))
-			scan->expects = is_interpreter(word) ? EXPECT_SCRIPT : EXPECT_ARGUMENT;
+	} else if (scan->expects == EXPECT_PROGRAM || scan->expects == EXPECT_ENVIRONMENT) {
+		take_program(word, scan);
 	} else if (scan->expects == EXPECT_SCRIPT) {
 		scan->found(word, GIT_WORD_SCRIPT, scan->context);
 		/* Without a dot or a slash it may be an option's value, or a verb such as "run". */
@@ -130,9 +164,16 @@ static void scan_command(const char *command, const struct scan *outer)
 	}
 }
 
-void git_command_words(const char *command,
-		       void (*found)(const char *word, enum git_word kind, void *context),
-		       void *context)
+void git_command_words(const char *command, git_word_found *found, void *context)
 {
 	scan_command(command + (command[0] == '!'), &(struct scan){ found, context });
+}
+
+void git_script_words(const char *script, git_word_found *found, void *context)
+{
+	bh_auto(bh_freep) char *copy = bh_strdup(script);
+
+	for (char *rest = copy, *line; (line = strsep(&rest, "\r\n"));)
+		if (line[strspn(line, " \t")] != '#')
+			git_command_words(line, found, context);
 }

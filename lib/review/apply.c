@@ -145,12 +145,11 @@ static int make_copy(const struct review_change *change, int dir_fd)
 	return result < 0 ? result : copy_owner(dir_fd, COPY_NAME, &change->new);
 }
 
-static int move_copy(int from_fd, int to_fd, const char *name)
+static int move_name(int from_fd, const char *from, int to_fd, const char *to)
 {
-	journal_scope(
-		journal_move(undo_amends_journal(amends), from_fd, COPY_NAME, to_fd, name, 0));
+	journal_scope(journal_move(undo_amends_journal(amends), from_fd, from, to_fd, to, 0));
 
-	return renameat(from_fd, COPY_NAME, to_fd, name) < 0 ? -errno : 0;
+	return renameat(from_fd, from, to_fd, to) < 0 ? -errno : 0;
 }
 
 static bool is_still(const char *path, const struct stat *then)
@@ -184,7 +183,7 @@ static int put_file(const struct review_change *change, int dir_fd)
 	if (result == 0 && !source_is_still(change))
 		result = -ESTALE;
 	if (result == 0)
-		result = move_copy(store_fd, dir_fd, review_name(change->path));
+		result = move_name(store_fd, COPY_NAME, dir_fd, review_name(change->path));
 	if (result < 0)
 		remove_name(store_fd, COPY_NAME, 0);
 	return result;
@@ -258,4 +257,26 @@ int review_drop(const struct review_change *change, struct bh_err *err)
 		*strrchr(path, '/') = '\0';
 	while (strlen(path) >= strlen(change->entry) && review_remove(path) == 0);
 	return 0;
+}
+
+int review_withhold(const char *path, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *folder = review_parent(path);
+	bh_auto(bh_freep) char *entry =
+		bh_format("%s/" HELD_STORE "/%s" HELD_NEW, folder, review_name(path));
+	bh_auto(bh_freep) char *quoted = diff_quote(path);
+	bh_auto(bh_closep) int dir_fd = open_parent(path);
+	bh_auto(bh_closep) int store_fd = -1;
+	struct stat like = review_stat(folder);
+	int result;
+
+	review_open_up(folder, like.st_mode);
+	make_folder(dir_fd, HELD_STORE, &like);
+	review_remove_entry(entry);
+	store_fd = open_parent(entry);
+	result = store_fd < 0 ? store_fd
+			      : move_name(dir_fd, review_name(path), store_fd, review_name(entry));
+	return result < 0
+		       ? bh_fail(err, -result, "set aside %s, which is unsafe: remove it", quoted)
+		       : 0;
 }

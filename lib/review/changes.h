@@ -53,6 +53,9 @@ void review_open_up(const char *folder, mode_t mode);
 int review_accept(const struct review_change *change, struct bh_err *err);
 int review_drop(const struct review_change *change, struct bh_err *err);
 
+/* Takes a file from the host, and holds it as a new version. */
+int review_withhold(const char *path, struct bh_err *err);
+
 /* Removes a file or an empty folder. Returns 0 or -errno. */
 int review_remove(const char *path);
 

@@ -99,9 +99,11 @@ bool review_version_is_harmless(struct review_case *subject, struct git_history 
 	if (new.mode && review_survey_parsed(subject->survey, change->path) &&
 	    !review_settings_are_harmless(subject))
 		return false;
+	/* What no commit has is the user's only copy. */
+	if (old.mode && !ask(git_history_has, history, old, has_crlf(&subject->old)))
+		return false;
 	if (!new.mode)
-		return (is_being_removed(top) || git_history_lacks(history, path)) &&
-		       ask(git_history_has, history, old, has_crlf(&subject->old));
+		return is_being_removed(top) || git_history_lacks(history, path);
 	return ask(git_history_vouches, history, new, !old.mode || has_crlf(&subject->old)) &&
 	       (!S_ISLNK(new.mode) || leads_to_protected(subject));
 }

@@ -4,6 +4,7 @@
  */
 #include "base/alloc.h"
 #include "base/path.h"
+#include "git/jailed.h"
 #include "policy/pattern.h"
 #include "review/judge.h"
 
@@ -13,6 +14,9 @@
 #define NOTE_WORK_TREE                                                                         \
 	"It makes a work tree in which git would run hooks or scripts that differ from those " \
 	"of the main one. The sandbox could write those, and they are not shown here."
+#define NOTE_INDEX                                                                             \
+	"git's index is damaged, or would make git write outside the work tree or into .git. " \
+	"Drop it, and run `git reset` to make a new one."
 
 static bool is_in(const char *path, const char *folder_name)
 {
@@ -211,14 +215,12 @@ static bool judge_commondir(struct review_case *subject, const char *folder)
 /* The files of a rebase or a cherry-pick that has stopped. */
 static bool judge_progress(struct review_case *subject, const char *folder, const char *name)
 {
-	const char *text = bh_buf_text(&subject->new);
-
 	if (bh_streq(name, "git-rebase-todo") || bh_streq(name, "todo"))
-		return git_todo_is_harmless(text, subject->new.size);
+		return git_jailed_todo_is_harmless(&subject->new);
 	if (bh_streq(name, "opts"))
 		return config_is_harmless(subject, "/", &(struct bh_buf){ 0 }, &subject->new);
 	return review_is_protected(subject->survey->roots, subject->change->path, true) &&
-	       git_options_are_harmless(text, subject->new.size);
+	       git_jailed_options_are_harmless(&subject->new);
 }
 
 static bool judge_by_name(struct review_case *subject, const char *folder, const char *name)
@@ -227,6 +229,8 @@ static bool judge_by_name(struct review_case *subject, const char *folder, const
 	bh_auto(bh_freep) char *above = review_parent(folder);
 	const char *folder_name = review_name(folder);
 
+	if (bh_streq(name, "index") && review_mode(folder, "HEAD"))
+		subject->change->note = NOTE_INDEX;
 	if (bh_streq(name, ".git"))
 		return !change->new.st_mode || judge_git_file(subject, folder);
 	if (bh_streq(name, "commondir"))

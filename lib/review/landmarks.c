@@ -34,6 +34,8 @@ static void note_entry(const char *folder, const char *name, unsigned char type,
 		review_paths_add(&out->work_trees, folder);
 	if (strcasecmp(name, "HEAD") == 0 && type != DT_DIR)
 		review_paths_add(&out->git_dirs, folder);
+	if (bh_streq(name, ".envrc") && !strstr(folder, "/node_modules"))
+		review_paths_add(&out->envrcs, folder);
 	if (type == DT_LNK && !strstr(folder, "/node_modules"))
 		add_entry(&out->symlinks, folder, name);
 }
@@ -78,6 +80,7 @@ void review_find_landmarks(const struct review_paths *roots, struct review_landm
 	review_paths_sort(&out->work_trees);
 	review_paths_sort(&out->git_dirs);
 	review_paths_sort(&out->symlinks);
+	review_paths_sort(&out->envrcs);
 	review_paths_sort(&out->closed);
 }
 
@@ -87,6 +90,7 @@ void review_landmarks_free(struct review_landmarks *landmarks)
 	review_paths_free(&landmarks->work_trees);
 	review_paths_free(&landmarks->git_dirs);
 	review_paths_free(&landmarks->symlinks);
+	review_paths_free(&landmarks->envrcs);
 	review_paths_free(&landmarks->closed);
 }
 
@@ -111,11 +115,16 @@ bool review_is_protected(const struct review_paths *roots, const char *path, boo
 {
 	const char *root = review_paths_around(roots, path);
 	bh_auto(bh_freep) char *folded = root ? policy_fold(path + strlen(root)) : NULL;
+	bh_auto(bh_freep) char *project =
+		root ? bh_format("%.*s", (int)policy_project_length(folded), folded) : NULL;
 
 	for (size_t i = 0; folded && i < bh_countof(pattern_lists); i++)
 		for (const char *const *pattern = pattern_lists[i]; *pattern; pattern++)
 			if ((git || !is_for_git(*pattern)) &&
-			    policy_pattern_match(*pattern, folded) == POLICY_MATCH_PROTECTED)
+			    policy_pattern_match(*pattern, policy_spares_dependencies(*pattern)
+								   ? project
+								   : folded) ==
+				    POLICY_MATCH_PROTECTED)
 				return true;
 	return false;
 }

@@ -9,6 +9,7 @@ struct review_landmarks {
 	struct review_paths work_trees; /* folders that have a .git */
 	struct review_paths git_dirs;	/* folders that have a HEAD */
 	struct review_paths symlinks;	/* but for those among installed dependencies */
+	struct review_paths envrcs;	/* folders that have an .envrc */
 	struct review_paths closed;	/* folders that we cannot read, though a sandbox might */
 };
 

@@ -12,6 +12,7 @@ review_dep = declare_dependency(
     'apply.c',
     'changes.c',
     'files.c',
+    'indexes.c',
     'judge.c',
     'judge_git.c',
     'landmarks.c',

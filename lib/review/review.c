@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/path.h"
+#include "review/indexes.h"
 #include "review/judge.h"
 #include "review/ledgers.h"
 
@@ -247,6 +248,13 @@ static int settle_versions(struct review *review, struct review_survey *survey, 
 	return settle_once(review, survey, &ledger, err);
 }
 
+static int check_indexes(struct review *review, const struct review_survey *survey,
+			 struct bh_err *err)
+{
+	return review_check_indexes(survey, review->record->workspace->started_ns,
+				    &review->landmarks, err);
+}
+
 static bool any_root_is_busy(const struct review *review)
 {
 	for (size_t i = 0; i < review->roots.count; i++)
@@ -259,10 +267,12 @@ int review_settle(struct review *review, struct bh_err *err)
 {
 	bh_auto(review_survey_free) struct review_survey survey = { 0 };
 	bool busy = any_root_is_busy(review);
-	int own, versions;
+	int own, unsafe, versions;
 
 	if (take_survey(review, &survey, err) < 0 ||
 	    (own = settle_git_files(review, &survey, err)) < 0 ||
+	    (unsafe = check_indexes(review, &survey, err)) < 0 ||
+	    (unsafe > 0 && refresh(review, err) < 0) ||
 	    (versions = settle_versions(review, &survey, err)) < 0 ||
 	    save(review, busy, review->record->workspace->started_ns, err) < 0)
 		return bh_err_result(err);
@@ -300,7 +310,10 @@ static int tidy(struct review *review, struct bh_err *err)
 	return review_list_changes(&review->landmarks.stores, &rest, err);
 }
 
-/* So that a later switch to another branch, and back, needs no second review. */
+/*
+ * So that a later switch to another branch, and back, needs no second review. What was accepted may
+ * also have completed a repository, whose index nothing has checked.
+ */
 static int remember(struct review *review, const enum review_verdict *verdicts, struct bh_err *err)
 {
 	bh_auto(review_survey_free) struct review_survey survey = { 0 };
@@ -311,7 +324,7 @@ static int remember(struct review *review, const enum review_verdict *verdicts, 
 	for (size_t i = 0; i < review->changes.count; i++)
 		if (verdicts[i] == REVIEW_ACCEPT)
 			review_ledger_approve(&ledger, review->changes.items[i].path);
-	return 0;
+	return check_indexes(review, &survey, err);
 }
 
 /* Keeps the times in the record true, unless a run has begun while the user was deciding. */

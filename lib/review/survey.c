@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "git/jailed.h"
 #include "policy/pattern.h"
 #include "protocol/held.h"
 
@@ -144,7 +145,7 @@ static void add_word(const char *word, enum git_word kind, void *context)
 
 void review_survey_command(struct review_survey *survey, const char *folder, const char *command)
 {
-	git_command_words(command, add_word, &(struct place){ survey, folder });
+	git_jailed_command_words(command, add_word, &(struct place){ survey, folder });
 }
 
 /* Whether a file is for a shell: it says so in its first line, or names no other interpreter. */
@@ -171,11 +172,17 @@ void review_survey_script(struct review_survey *survey, const char *folder, cons
 	    review_paths_have(&survey->scripts, key))
 		return;
 	review_paths_add(&survey->scripts, key);
-	if (review_read(path, &text, &err) < 0 || !is_shell_script(path, &text))
-		return;
-	for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\r\n"));)
-		if (line[strspn(line, " \t")] != '#')
-			git_command_words(line, add_word, &(struct place){ survey, folder, true });
+	if (review_read(path, &text, &err) == 0 && is_shell_script(path, &text))
+		git_jailed_script_words(bh_buf_text(&text), add_word,
+					&(struct place){ survey, folder, true });
+}
+
+/* direnv asks again when an .envrc changes, but not when a file that it loads does. */
+static void survey_envrc(struct review_survey *survey, const char *folder)
+{
+	bh_auto(bh_freep) char *path = review_survey_follow(survey, folder, ".envrc", NULL);
+
+	review_survey_script(survey, folder, path);
 }
 
 static void add_beneath(const char *rest, void *context)
@@ -201,6 +208,7 @@ static int survey_above(struct review_survey *survey, const char *path, struct b
 
 	if (bh_streq(path, "/"))
 		return 0;
+	survey_envrc(survey, parent);
 	return review_survey_work_tree(survey, parent, err) < 0 ? bh_err_result(err)
 								: survey_above(survey, parent, err);
 }
@@ -275,8 +283,10 @@ int review_survey_all(struct review_survey *survey, const struct review_landmark
 	for (size_t i = 0; i < survey->roots->count; i++)
 		if (survey_for_owner(survey, survey->roots->items[i], landmarks, err) < 0)
 			return bh_err_result(err);
+	for (size_t i = 0; i < landmarks->envrcs.count; i++)
+		survey_envrc(survey, landmarks->envrcs.items[i]);
 	review_paths_sort(&survey->obeyed);
-	return 0;
+	return git_jailed_check(err);
 }
 
 /* A policy is stored as JSON, so a name that is not UTF-8 is held with the folder that has it. */
@@ -303,11 +313,9 @@ void review_survey_list(const struct review_survey *survey, struct review_paths 
 	for (size_t i = 0; i < bh_countof(lists); i++) {
 		for (size_t k = 0; k < lists[i]->count; k++) {
 			const char *path = lists[i]->items[k];
-			const char *root = review_paths_around(survey->roots, path);
 
 			/* So that --unprotect still lifts a default. */
-			if (!root || !review_is_protected(survey->roots, path, true) ||
-			    policy_enter_dependencies(path + strlen(root)))
+			if (!review_is_protected(survey->roots, path, true))
 				add_spellable(out, path);
 		}
 	}

@@ -1,6 +1,7 @@
 /* What git obeys in a repository: its configuration, its hooks, and all that those point to. */
 #include "base/alloc.h"
 #include "diff/diff.h"
+#include "git/jailed.h"
 #include "policy/pattern.h"
 #include "review/survey.h"
 
@@ -332,7 +333,7 @@ int review_survey_repository(struct review_survey *survey, const char *top, cons
 	survey->repositories[survey->repository_count++] = reading.repository;
 	result = read_repository(&reading, err);
 	review_paths_free(&reading.files);
-	return result;
+	return result < 0 ? result : git_jailed_check(err);
 }
 
 int review_survey_work_tree(struct review_survey *survey, const char *top, struct bh_err *err)

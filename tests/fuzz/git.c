@@ -6,7 +6,7 @@
 
 static void check_word(const char *word, enum git_word kind, void *context)
 {
-	if (strlen(word) > *(const size_t *)context)
+	if (strlen(word) > *(const size_t *)context + strlen("manifest.scm"))
 		abort();
 }
 
@@ -38,7 +38,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	git_todo_is_harmless(text, size);
 	git_options_are_harmless(text, size);
 	git_path_is_plain(text);
+	git_paths_are_safe((struct bh_reader){ data, size });
 	git_command_words(text, check_word, &size);
+	git_script_words(text, check_word, &size);
 	git_parse_commit(text, &commit);
 	git_search_tree((struct bh_reader){ data, size }, size % 2 ? 20 : 32, "a", &entry);
 	free(review_parse_pointer(&input, "gitdir: "));

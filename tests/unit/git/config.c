@@ -2,6 +2,7 @@
 
 #include "git/config.h"
 
+#define FORK "[remote \"fork\"]\nurl = https://other.test/a.git\n"
 #define ORIGIN "[remote \"origin\"]\nurl = https://example.test/a.git\n"
 
 static bool is_harmless(const char *old_text, const char *new_text)
@@ -62,6 +63,11 @@ static void sending_the_next_push_elsewhere_is_not(void **unused)
 {
 	assert_false(is_harmless(ORIGIN, "[remote \"origin\"]\nurl = https://other.test/a.git\n"));
 	assert_false(is_harmless(ORIGIN, "[remote \"b\"]\nurl = https://other.test/a.git\n"));
+	assert_false(is_harmless(FORK, FORK ORIGIN));
+	assert_false(is_harmless(FORK ORIGIN "[branch \"a\"]\nremote = origin",
+				 FORK ORIGIN "[branch \"a\"]\nremote = fork"));
+	assert_false(is_harmless(FORK ORIGIN, FORK ORIGIN "[branch \"a\"]\npushRemote = fork"));
+	assert_true(is_harmless(FORK ORIGIN, FORK ORIGIN "[branch \"a\"]\nremote = fork"));
 	assert_false(is_harmless(ORIGIN, ORIGIN "url = https://other.test/a.git\n"));
 	assert_false(is_harmless(ORIGIN, ORIGIN "[branch \"main\"]\npushRemote = other.test:a"));
 	assert_false(

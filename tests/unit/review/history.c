@@ -122,6 +122,19 @@ static void a_damaged_record_vouches_for_nothing(void **unused)
 	assert_string_equal(run("echo evil | put .envrc"), ".envrc");
 }
 
+static void the_users_uncommitted_edit_is_not_overwritten(void **unused)
+{
+	in_workspace(BRANCHES "echo mine >.envrc; git add .envrc");
+	assert_string_equal(run("echo 1 | put .envrc"), ".envrc");
+	in_workspace("grep -qx mine .envrc");
+}
+
+static void a_version_that_a_reset_left_behind_is_no_edit(void **unused)
+{
+	in_workspace(BRANCHES "git branch -qD v2");
+	assert_string_equal(run("git reset -q v1; echo 1 | put .envrc"), "");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -139,6 +152,8 @@ int main(void)
 		TEST(an_old_symlink_waits_unless_its_target_is_protected),
 		TEST(an_old_included_file_waits_if_it_points_elsewhere),
 		TEST(a_damaged_record_vouches_for_nothing),
+		TEST(the_users_uncommitted_edit_is_not_overwritten),
+		TEST(a_version_that_a_reset_left_behind_is_no_edit),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

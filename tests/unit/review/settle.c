@@ -149,6 +149,44 @@ static void nothing_is_settled_while_a_sandbox_runs(void **unused)
 	assert_string_equal(end_run(), "");
 }
 
+static void a_work_tree_among_dependencies_with_other_hooks_waits(void **unused)
+{
+	in_workspace("git init -q; commit; git config core.hooksPath .githooks");
+	assert_string_equal(
+		run("git worktree add -q vendor/t; program vendor/t/.githooks/pre-commit\n"
+		    "withhold vendor/t/.git .git/worktrees/t/commondir"),
+		"vendor/t/.git");
+}
+
+static void an_index_that_leads_out_of_the_work_tree_is_held(void **unused)
+{
+	in_workspace("for r in a b c; do git init -q $r; file $r/xgit/hooks/h $r/yy/f $r/...\n"
+		     "git -C $r add -A; done; git -C c update-index --split-index");
+	assert_string_equal(run("forge() { head -c -20 $1 | sed $2 >body\n"
+				"{ cat body; openssl sha1 -binary body; } >$1; }\n"
+				"forge a/.git/index s/xgit/.git/; forge b/.git/index s/yy/../"),
+			    "a/.git/index b/.git/index");
+	in_workspace("git -C a checkout -q . 2>/dev/null || :; test ! -e a/.git/hooks/h");
+	assert_string_equal(decide(REVIEW_DROP, ""), "");
+	in_workspace("no_stores; git -C a reset -q");
+}
+
+static void an_index_of_any_honest_kind_stays(void **unused)
+{
+	assert_string_equal(
+		run("for r in a b c d; do git init -q $r; (cd $r; file x/f y/f; commit); done\n"
+		    "git -C a sparse-checkout set --sparse-index x; file a/x/new; git -C a add x\n"
+		    "git -C b -c index.threads=2 update-index --index-version 4\n"
+		    "git -C c config include.path '~/work'; git -C d config core.hooksPath '~nobody-here/h'"),
+		"");
+}
+
+static void an_unreadable_index_is_held_if_the_run_wrote_it(void **unused)
+{
+	in_workspace("git init -q");
+	assert_string_equal(run("file .git/index"), ".git/index");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -167,6 +205,10 @@ int main(void)
 		TEST(a_later_change_by_the_user_is_not_overwritten),
 		TEST(a_hidden_file_is_never_overwritten),
 		TEST(nothing_is_settled_while_a_sandbox_runs),
+		TEST(a_work_tree_among_dependencies_with_other_hooks_waits),
+		TEST(an_index_that_leads_out_of_the_work_tree_is_held),
+		TEST(an_index_of_any_honest_kind_stays),
+		TEST(an_unreadable_index_is_held_if_the_run_wrote_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

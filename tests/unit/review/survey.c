@@ -1,5 +1,7 @@
 #include "workspace.h"
 
+#include "git/jailed.h"
+
 static void assert_holds(const char *names)
 {
 	bh_auto(bh_freep) char *held = bh_format(" %s ", begin_run());
@@ -92,6 +94,34 @@ static void a_pipe_in_the_place_of_a_file_blocks_nothing(void **unused)
 	assert_holds("pipe");
 }
 
+static void what_an_envrc_loads_is_held(void **unused)
+{
+	in_workspace(
+		"file env.sh app/local notes; printf 'source ./env.sh\\nuse flake\\ncat notes' >.envrc\n"
+		"printf 'dotenv_if_exists\\r\\nsource_env local' >app/.envrc");
+	assert_string_equal(begin_run(), "app/.env app/local env.sh flake.lock flake.nix");
+}
+
+static bool open_a_file(const struct bh_buf *input, const struct bh_buf *argument,
+			struct bh_buf *out)
+{
+	close(open("/dev/null", O_RDONLY | O_CLOEXEC));
+	return true;
+}
+
+/* The failure lasts, so this test is the last. */
+static void a_parser_can_open_no_file_and_no_run_begins_without_it(void **unused)
+{
+	bh_auto(review_closep) struct review *review = open_review();
+	bh_auto(review_paths_free) struct review_paths hold = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf out = { 0 };
+	struct bh_err err;
+
+	assert_false(git_jailed_run(open_a_file, (struct bh_reader){ 0 }, (struct bh_reader){ 0 },
+				    &out));
+	assert_int_equal(review_begin_run(review, &hold, &err), -EIO);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -105,6 +135,8 @@ int main(void)
 		TEST(targets_of_protected_symlinks_are_held),
 		TEST(a_name_that_is_not_utf8_is_held_with_its_folder),
 		TEST(a_pipe_in_the_place_of_a_file_blocks_nothing),
+		TEST(what_an_envrc_loads_is_held),
+		TEST(a_parser_can_open_no_file_and_no_run_begins_without_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
