@@ -15,6 +15,7 @@ fuzz_targets = [
   ['fuse', files('fuse.c', '../unit/fs/kernel.c'), [fs_dep, jail_dep]],
   ['gate', files('gate.c'), [gate_dep, no_network]],
   ['git', files('git.c'), review_dep],
+  ['held', files('held.c'), [review_dep, no_diff]],
   ['http', files('http.c'), gate_dep],
   ['http2', files('http2.c'), gate_dep],
   ['journal', files('journal.c', '../unit/undo/workspace.c'), [undo_dep, no_diff]],
