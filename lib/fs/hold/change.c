@@ -32,6 +32,45 @@ static int withdraw(struct fs_folder *folder, const char *name)
 	return result ?: fs_site_move(folder->holding, &from, &to, 0);
 }
 
+/* One of these stays, or a later run would not know the repository. */
+static bool is_mark(const char *name)
+{
+	const char *const *mark = policy_git_marks;
+
+	while (*mark && strcasecmp(*mark, name) != 0)
+		mark++;
+	return *mark;
+}
+
+static int withdraw_symlinks(struct fs_folder *folder, unsigned depth);
+
+static int withdraw_symlinks_at(struct fs_folder *folder, const char *name, unsigned depth)
+{
+	bh_auto(fs_folder_close) struct fs_folder inner = { 0 };
+	struct fs_entry entry;
+	int result = fs_folder_find(folder, name, &entry);
+
+	if (result < 0 || entry.layer != FS_LAYER_FOLDER ||
+	    fs_folder_holds(folder, name, entry.type))
+		return result;
+	if (!S_ISDIR(entry.type))
+		return S_ISLNK(entry.type) && (depth > 0 || !is_mark(name)) ? withdraw(folder, name)
+									    : 0;
+	return fs_folder_enter(folder, &entry, &inner) ?: withdraw_symlinks(&inner, depth + 1);
+}
+
+/* git writes through a symlink in the place of FETCH_HEAD, COMMIT_EDITMSG or a reflog. */
+static int withdraw_symlinks(struct fs_folder *folder, unsigned depth)
+{
+	bh_auto(bh_buf_free) struct bh_buf records = { 0 };
+	int result = depth > FS_CARRY_DEPTH_MAX ? -EPERM : fs_folder_list(folder, &records);
+	const struct dirent64 *record;
+
+	for (size_t at = 0; result == 0 && (record = fs_next_record(&records, &at));)
+		result = withdraw_symlinks_at(folder, record->d_name, depth);
+	return result;
+}
+
 /* git writes a bare repository's config and hooks before the marks that make it one. */
 static int adopt_repository(struct fs_folder *folder)
 {
@@ -43,7 +82,7 @@ static int adopt_repository(struct fs_folder *folder)
 	for (size_t i = 0; result == 0 && i < bh_countof(repository_parts); i++)
 		if (!fs_folder_holds(folder, repository_parts[i], S_IFREG))
 			result = withdraw(folder, repository_parts[i]);
-	return result ?: fs_tree_add_repository(folder->tree, path);
+	return result ?: withdraw_symlinks(folder, 0) ?: fs_tree_add_repository(folder->tree, path);
 }
 
 /* The host may see a new, empty folder that is protected, if it must see a file in there. */

@@ -328,6 +328,15 @@ static void bare_repositories_are_held_like_git(void **unused)
 	host_has("m/HEAD=h m/refs/CLAUDE=r old/config=old");
 }
 
+static void symlinks_are_held_when_their_folder_becomes_a_repository(void **unused)
+{
+	prepare("mkdir -p n/objects n/refs n/logs");
+	ok(make_link("n/FETCH_HEAD", "/a") ?: make_link("n/logs/HEAD", "/b") ?: put("n/HEAD", "h"));
+	ok(make_link("n/COMMIT_EDITMSG", "/c"));
+	assert_true(in_work("test -f n/HEAD; test -z \"$(find . -type l ! -name '*.new')\""));
+	assert_string_equal(ls("n/logs"), "HEAD ");
+}
+
 static void all_but_git_is_held_outside_a_subfolder(void **unused)
 {
 	Policy__File *file = policy_file(true);
@@ -410,6 +419,7 @@ int main(void)
 		kernel_test(no_move_or_link_brings_a_protected_name_to_the_host),
 		kernel_test(other_names_of_a_protected_file_are_held),
 		kernel_test(bare_repositories_are_held_like_git),
+		kernel_test(symlinks_are_held_when_their_folder_becomes_a_repository),
 		kernel_test(all_but_git_is_held_outside_a_subfolder),
 		kernel_test(protect_still_refuses_and_unprotect_lets_through),
 		kernel_test(a_hidden_file_is_neither_seen_nor_overwritten),
