@@ -201,6 +201,7 @@ void do_plan_free(struct do_plan *plan)
 	bh_message_free(plan->sandbox);
 	data_close(&plan->data);
 	profile_set_free(&plan->profiles);
+	outside_free(&plan->outside);
 	free(plan->workspace);
 	free(plan->working_dir);
 	free(plan->git_dir);

@@ -6,6 +6,7 @@
 #include "named/data.h"
 #include "named/visit.h"
 #include "undo/run.h"
+#include "view/outside.h"
 
 struct do_args {
 	struct access_args access;
@@ -32,6 +33,7 @@ struct do_plan {
 	char *workspace;   /* a real path, which is mounted for writing after the steps' prepare */
 	char *working_dir; /* a real path within that */
 	char *git_dir;	   /* its git folder if that lies outside it, also for writing; or NULL */
+	struct outside outside; /* what is hidden around a subfolder, after repository.c's step */
 	struct do_user user;
 	bool host_programs; /* there is neither --image nor --rootfs */
 	bool terminal;	    /* the command gets one */

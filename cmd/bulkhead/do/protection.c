@@ -185,8 +185,26 @@ static int prepare_file(struct do_plan *plan, struct env_file *file, struct bh_e
 	return 0;
 }
 
+/* It does so for the files around a subfolder too. */
+static int substitute_unproven(const struct do_plan *plan, struct bh_err *err)
+{
+	const struct repository repository = { plan->workspace, plan->git_dir };
+
+	for (size_t i = 0; i < plan->outside.unproven_count; i++) {
+		const struct outside_file *file = &plan->outside.unproven[i];
+		bh_auto(bh_buf_free) struct bh_buf staged = { 0 };
+
+		if (outside_read_staged(&repository, file, &staged) &&
+		    !substitute_put(file->path, unprotected_length(plan, file->path), &staged))
+			return bh_fail(err, errno, "hide your version of %s", file->path);
+	}
+	return 0;
+}
+
 static int before(struct do_plan *plan, struct bh_err *err)
 {
+	if (substitute_unproven(plan, err) < 0)
+		return bh_err_result(err);
 	if (!plan->visit.first || !plan->sandbox->policy->hide_env_files)
 		return 0;
 	find_in_mounts(plan, &found);
@@ -197,9 +215,21 @@ static int before(struct do_plan *plan, struct bh_err *err)
 	return 0;
 }
 
+/* Only the first visitor's description lists what is hidden. */
+static void remove_substitutes_outside(const struct do_plan *plan)
+{
+	const struct store_entry *entry = plan->visit.first ? NULL : plan->visit.entry;
+	const Policy__File *policy = (entry ? entry->record->sandbox : plan->sandbox)->policy;
+
+	for (size_t i = 0; i < policy->n_hide_paths; i++)
+		substitute_remove(policy->hide_paths[i]);
+}
+
 /* This runs before the review, which would list the substitutes. */
 static int after(struct do_plan *plan, struct bh_err *err)
 {
+	if (plan->visit.last)
+		remove_substitutes_outside(plan);
 	if (plan->visit.last && !plan->visit.first && plan->sandbox->policy->hide_env_files)
 		find_in(plan, plan->workspace, &found);
 	for (size_t i = 0; plan->visit.last && i < found.count; i++)

@@ -86,10 +86,20 @@ static int check_can_join(const struct do_plan *plan, struct bh_err *err)
 		plan->args->name, folder);
 }
 
+static void announce_unproven(const struct do_plan *plan)
+{
+	size_t others = plan->outside.unproven_count - 1;
+	bh_auto(bh_freep) char *more = others ? bh_format(" and %zu more", others) : NULL;
+
+	notify("hidden from the sandbox: your version of %s%s, since git has the name but not that content (if it belongs in the repository, run git add on it)",
+	       plan->outside.unproven[0].path, more ?: "");
+}
+
 /* The untracked files come and go, so they are no part of what a second visitor must agree with. */
 static int before(struct do_plan *plan, struct bh_err *err)
 {
 	const struct repository repository = { plan->workspace, plan->git_dir };
+	bh_auto(bh_freep) char *records = bh_format("%s/tracked", plan->data.store->path);
 	Policy__File *policy = plan->sandbox->policy;
 
 	if (!plan->visit.first)
@@ -97,38 +107,13 @@ static int before(struct do_plan *plan, struct bh_err *err)
 	if (bh_streq(plan->working_dir, plan->workspace))
 		return 0;
 	policy->hold_outside = bh_strdup(plan->working_dir);
-	return repository_list_untracked(&repository, plan->working_dir, &policy->hide_paths,
-					 &policy->n_hide_paths, err);
-}
-
-static bool is_among(const char *path, char *const *paths, size_t count, size_t *start)
-{
-	for (size_t i = 0; i < count; i++, *start = (*start + 1) % count)
-		if (bh_path_within(path, paths[*start]))
-			return true;
-	return false;
-}
-
-/* The sandbox can write the index, and so have a hidden file count as tracked in the next run. */
-static int after(struct do_plan *plan, struct bh_err *err)
-{
-	bh_auto(bh_message_freep) Policy__File *next = bh_message_new(&policy__file__descriptor);
-	const struct repository repository = { plan->workspace, plan->git_dir };
-	const Policy__File *policy = plan->sandbox->policy;
-	size_t position = 0;   /* both lists have the same order */
-	struct bh_err ignored; /* the next run reports it */
-
-	if (policy->n_hide_paths == 0 ||
-	    repository_list_untracked(&repository, plan->working_dir, &next->hide_paths,
-				      &next->n_hide_paths, &ignored) < 0)
-		return 0;
-	for (size_t i = 0; i < policy->n_hide_paths; i++)
-		if (access(policy->hide_paths[i], F_OK) == 0 &&
-		    !is_among(policy->hide_paths[i], next->hide_paths, next->n_hide_paths,
-			      &position))
-			notify("%s was hidden, but git now tracks it, so the next run will see it: if you did not add it, run bulkhead undo",
-			       policy->hide_paths[i]);
+	if (outside_survey(&repository, plan->working_dir, records, &plan->outside, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < plan->outside.hidden_count; i++)
+		bh_strings_add(&policy->hide_paths, &policy->n_hide_paths, plan->outside.hidden[i]);
+	if (plan->outside.unproven_count > 0)
+		announce_unproven(plan);
 	return 0;
 }
 
-const struct do_step do_repository_step = { .prepare = prepare, .before = before, .after = after };
+const struct do_step do_repository_step = { .prepare = prepare, .before = before };

@@ -6,6 +6,7 @@ view_dep = declare_dependency(
     'etc.c',
     'git.c',
     'layouts.c',
+    'outside.c',
     'repository.c',
     'tools.c',
     'view.c',

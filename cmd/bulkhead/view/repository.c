@@ -12,12 +12,7 @@
 #define GIT_TIME_MAX_MS 120000
 #define GIT_OUTPUT_MAX (64 * BH_MIB)
 
-/* Runs git in a jail, since a sandbox may have written the index. That has no threads or hooks. */
-#define GIT(...)                                                                         \
-	((const char *[]){ "git", "-c", "core.fsmonitor=false", "-c", "index.threads=1", \
-			   __VA_ARGS__, NULL })
-
-static int run_git(const struct repository *repository, const char *const *words,
+int repository_git(const struct repository *repository, const char *const *words,
 		   struct bh_buf *out, struct bh_err *err)
 {
 	const struct confined_job job = {
@@ -115,7 +110,7 @@ static bool is_submodule_dir(char *git_dir, char *top)
 	struct bh_err err;
 
 	if (!is_git_dir(git_dir) ||
-	    run_git(&claimed, GIT("config", "--null", config, "core.worktree"), &value, &err) != 0)
+	    repository_git(&claimed, REPOSITORY_GIT("config", "--null", config, "core.worktree"), &value, &err) != 0)
 		return false;
 	work_tree = absolute_from(git_dir, bh_buf_text(&value));
 	return bh_streq(work_tree, top);
@@ -165,7 +160,7 @@ static int is_part_of(const struct repository *repository, const char *subfolder
 		      struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf output = { 0 };
-	int status = run_git(repository, GIT("-C", subfolder, "check-ignore", "--quiet", "."),
+	int status = repository_git(repository, REPOSITORY_GIT("-C", subfolder, "check-ignore", "--quiet", "."),
 			     &output, err);
 
 	if (status < 0 && status != -ENOENT)
@@ -188,112 +183,6 @@ int repository_find(const struct view *view, const char *workspace, struct repos
 	*out = (struct repository){ bh_take(&found.top), bh_take(&found.git_dir),
 				    bh_take(&found.disowned) };
 	return 0;
-}
-
-static bool has_packages_for(const char *path, const char *workspace)
-{
-	bh_auto(bh_freep) char *parent = absolute_from(path, "..");
-
-	return bh_streq(strrchr(path, '/'), "/node_modules") && bh_path_within(workspace, parent);
-}
-
-struct untracked {
-	const struct repository *repository;
-	const char *workspace;
-	char ***paths;
-	size_t *count;
-};
-
-static void add_untracked(const char *path, const struct untracked *list);
-
-static void add_entries(const char *folder, const struct untracked *list)
-{
-	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(AT_FDCWD, folder);
-
-	for (struct dirent *entry; dir && (entry = bh_next_entry(dir));) {
-		bh_auto(bh_freep) char *path = bh_format("%s/%s", folder, entry->d_name);
-
-		add_untracked(path, list);
-	}
-}
-
-/* git lists an untracked folder as one entry, so one above the workspace is opened here. */
-static void add_untracked(const char *path, const struct untracked *list)
-{
-	if (bh_path_within(path, list->workspace) || has_packages_for(path, list->workspace))
-		return;
-	if (bh_path_within(list->workspace, path))
-		add_entries(path, list);
-	else
-		bh_strings_add(list->paths, list->count, path);
-}
-
-static bool is_beneath(const char *path, const char *folder)
-{
-	return bh_path_within(path, folder) && !bh_streq(path, folder);
-}
-
-static int list_files(const struct repository *repository, const char *const *query,
-		      struct bh_buf *out, struct bh_err *err)
-{
-	int status = run_git(repository, query, out, err);
-
-	if (status > 0)
-		return bh_refuse(err, EINVAL, "git cannot list the files of %s: see git status",
-				 repository->top);
-	return status < 0 ? bh_wrap(err, "list the files of %s", repository->top) : 0;
-}
-
-static int list_work_tree(const struct untracked *list, const char *top, struct bh_err *err);
-
-/* git does not look into them. Each entry of the index reads "MODE OBJECT STAGE<tab>PATH". */
-static int list_submodules(const struct untracked *list, const char *top, struct bh_err *err)
-{
-	bh_auto(bh_buf_free) struct bh_buf listing = { 0 };
-	struct bh_reader reader;
-	struct stat found;
-
-	if (list_files(list->repository, GIT("-C", top, "ls-files", "-z", "--stage"), &listing,
-		       err) < 0)
-		return bh_err_result(err);
-	reader = (struct bh_reader){ listing.data, listing.size };
-	for (const char *entry; (entry = bh_read_string(&reader));) {
-		const char *name = bh_skip_prefix(entry, "160000 ") ? strchr(entry, '\t') : NULL;
-		bh_auto(bh_freep) char *path = name ? absolute_from(top, name + 1) : NULL;
-		bh_auto(bh_freep) char *real = path ? realpath(path, NULL) : NULL;
-
-		if (!real || !bh_streq(real, path) || !is_beneath(path, top) ||
-		    bh_path_within(path, list->workspace))
-			continue;
-		if (!has_entry(path, ".git", &found) || list_work_tree(list, path, err) < 0)
-			add_entries(path, list);
-	}
-	return 0;
-}
-
-static int list_work_tree(const struct untracked *list, const char *top, struct bh_err *err)
-{
-	const char *const *query = GIT("-C", top, "ls-files", "-z", "--others", "--directory");
-	bh_auto(bh_buf_free) struct bh_buf listing = { 0 };
-	struct bh_reader reader;
-
-	if (list_files(list->repository, query, &listing, err) < 0)
-		return bh_err_result(err);
-	reader = (struct bh_reader){ listing.data, listing.size };
-	for (const char *name; (name = bh_read_string(&reader));) {
-		bh_auto(bh_freep) char *path = absolute_from(top, name);
-
-		if (is_beneath(path, top))
-			add_untracked(path, list);
-	}
-	return list_submodules(list, top, err);
-}
-
-int repository_list_untracked(const struct repository *repository, const char *workspace,
-			      char ***paths, size_t *count, struct bh_err *err)
-{
-	return list_work_tree(&(struct untracked){ repository, workspace, paths, count },
-			      repository->top, err);
 }
 
 static void keep_worktree(struct view *view, const char *own_dir)

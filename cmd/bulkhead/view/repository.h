@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "view/view.h"
 
 struct repository {
@@ -19,12 +20,12 @@ int repository_find(const struct view *view, const char *workspace, struct repos
 /* Suits bh_auto. */
 void repository_free(struct repository *repository);
 
-/*
- * Lists what git does not track in the work tree outside the workspace, as absolute paths. The
- * node_modules above the workspace are left out, because its packages are found there.
- */
-int repository_list_untracked(const struct repository *repository, const char *workspace,
-			      char ***paths, size_t *count, struct bh_err *err);
+/* The words of a command of git. Its jail has no threads or hooks. */
+#define REPOSITORY_GIT(...) \
+	((const char *[]){ "git", "-c", "core.fsmonitor=false", "-c", "index.threads=1", __VA_ARGS__, NULL })
+
+/* Runs those in a jail, since a sandbox may have written the index. Returns git's status. */
+int repository_git(const struct repository *repository, const char *const *words, struct bh_buf *out, struct bh_err *err);
 
 /*
  * Gives each of the repository's other worktrees an empty .git file in the sandbox. git would

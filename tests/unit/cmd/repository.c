@@ -1,6 +1,5 @@
-#include "view/repository.h"
-
 #include "scratch.h"
+#include "view/outside.h"
 
 static struct view view;
 static struct repository found;
@@ -81,28 +80,61 @@ static void a_worktree_cannot_be_led_to_another_repository_from_its_own(void **u
 	expect("~/tree", "~/tree", "~/repo/.git");
 }
 
+/* Stands for a run in the folder that expect was last given. */
+static void expect_hidden(const char *paths)
+{
+	bh_auto(outside_free) struct outside outside = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf all = { 0 };
+	struct bh_err err;
+
+	assert_works(outside_survey(&found, writable[0], expand("~/records"), &outside, &err));
+	for (size_t i = 0; i < outside.hidden_count; i++)
+		bh_buf_printf(&all, "%s ", outside.hidden[i] + strlen(found.top));
+	assert_string_equal(bh_buf_text(&all), paths);
+}
+
 static void untracked_files_outside_a_subfolder_are_listed(void **unused)
 {
-	bh_auto(bh_buf_free) struct bh_buf all = { 0 };
-	bh_auto(bh_freep) char **paths = NULL;
-	struct bh_err err;
-	size_t count = 0;
-
 	shell("cd repo; file notes out/a new/here/file new/beside node_modules/a sub/node_modules/b\n"
 	      "git init -q module; file module/kept module/private; git -C module add kept\n"
 	      "git -C module commit -qm first; git add module 2>/dev/null; file claimed/file\n"
 	      "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),claimed\n"
 	      "echo out >>.git/info/exclude; git config core.fsmonitor 'touch ~/ran; false'");
 	expect("~/repo/new/here", "~/repo", "");
-	assert_works(repository_list_untracked(&found, writable[0], &paths, &count, &err));
-	for (size_t i = 0; i < count; i++) {
-		bh_buf_printf(&all, "%s ", paths[i] + strlen(found.top));
-		free(paths[i]);
-	}
-	assert_string_equal(
-		bh_buf_text(&all),
-		"/new/beside /notes /out /sub/node_modules /claimed/file /module/private ");
+	expect_hidden("/new/beside /notes /out /sub/node_modules /claimed/file /module/private ");
 	shell("test ! -e ran");
+}
+
+static void a_name_that_a_sandbox_gives_to_git_stays_hidden(void **unused)
+{
+	shell("cd repo; file keys/a; echo secret | tee notes committed Upper >/dev/null; ln -s secret link\n"
+	      "for r in clone nested; do git clone -q . $r; done");
+	expect("~/repo/sub", "~/repo", "");
+	expect_hidden("/Upper /clone /committed /keys /link /nested /notes ");
+	shell("cd repo; add() { git update-index --add --cacheinfo $1,$(git rev-parse $2),$3; }\n"
+	      "add 100644 :top committed; git commit -qm second; git config core.ignoreCase true\n"
+	      "for name in notes keys link later upper nested/none; do add 100644 :top $name; done\n"
+	      "add 160000 HEAD clone; git update-index --assume-unchanged notes\n"
+	      "echo secret >later; rm -r clone/* nested/*; cd ..; mv repo moved");
+	expect("~/moved/sub", "~/moved", "");
+	for (int run = 0; run < 2; run++)
+		expect_hidden("/Upper /clone/.git /keys /link /nested/.git /committed /later /notes ");
+}
+
+static void what_the_user_tracks_is_shown_with_its_edits(void **unused)
+{
+	shell("cd repo; echo edit >top; git clone -q . ../other");
+	expect("~/repo/sub", "~/repo", "");
+	expect_hidden("");
+	shell("cd repo; for i in $(seq 150); do echo $i >new$i; done; ln -s top link; git add new* link\n"
+	      "git -c protocol.file.allow=always submodule -q add ../other module; echo edit >new77");
+	expect_hidden("/new77 ");
+	shell("cd repo; git add new77; echo again | tee top new1 module/top >/dev/null");
+	expect_hidden("");
+	shell("cd repo; git rm -qf --cached top");
+	expect_hidden("/top ");
+	shell("cd repo; git reset -q top");
+	expect_hidden("/top ");
 }
 
 static void other_worktrees_do_not_look_deleted(void **unused)
@@ -138,6 +170,8 @@ int main(void)
 		TEST(a_git_file_cannot_claim_another_repository),
 		TEST(a_worktree_cannot_be_led_to_another_repository_from_its_own),
 		TEST(untracked_files_outside_a_subfolder_are_listed),
+		TEST(a_name_that_a_sandbox_gives_to_git_stays_hidden),
+		TEST(what_the_user_tracks_is_shown_with_its_edits),
 		TEST(other_worktrees_do_not_look_deleted),
 		TEST(worktrees_inside_a_bare_repository_are_listed),
 	};
