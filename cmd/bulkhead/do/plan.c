@@ -117,6 +117,21 @@ void do_add_mount(struct do_plan *plan, const char *source, const char *destinat
 	add_mount(plan, access_bind(source, destination, writable));
 }
 
+bool do_is_mounted(const struct do_plan *plan, const char *path)
+{
+	const struct cli_list *mounts = &plan->args->access.mounts;
+	struct bh_err ignored;
+
+	for (size_t i = 0; i < mounts->count; i++) {
+		bh_auto(bh_message_freep) Oci__Mount *mount = NULL;
+
+		if (access_parse_mount(mounts->items[i], &mount, &ignored) == 0 &&
+		    bh_path_within(path, mount->destination))
+			return true;
+	}
+	return false;
+}
+
 /* The host runs the hooks that a container's record names. */
 static int check_state_is_safe(const struct do_plan *plan, const Oci__Mount *mount,
 			       struct bh_err *err)

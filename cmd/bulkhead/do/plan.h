@@ -74,6 +74,9 @@ void do_plan_free(struct do_plan *plan);
 /* Shares a file or folder of the host, live. source has no symlink in it. */
 void do_add_mount(struct do_plan *plan, const char *source, const char *destination, bool writable);
 
+/* Whether a --mount already puts something at a path of the sandbox. */
+bool do_is_mounted(const struct do_plan *plan, const char *path);
+
 /* A sandbox with a name stores these for `sandbox exec`, so they must hold no secret. */
 void do_set_variable(struct do_plan *plan, const char *name, const char *value);
 const char *do_variable(const struct do_plan *plan, const char *name);

@@ -9,22 +9,6 @@
 #include "base/path.h"
 #include "do/survey.h"
 
-/* Whether a --mount already puts something at a path of the sandbox. */
-static bool is_mounted(const struct do_plan *plan, const char *path)
-{
-	const struct cli_list *mounts = &plan->args->access.mounts;
-	struct bh_err ignored;
-
-	for (size_t i = 0; i < mounts->count; i++) {
-		bh_auto(bh_message_freep) Oci__Mount *mount = NULL;
-
-		if (access_parse_mount(mounts->items[i], &mount, &ignored) == 0 &&
-		    bh_path_within(path, mount->destination))
-			return true;
-	}
-	return false;
-}
-
 /* A sandbox may have chosen the names in the text. */
 static bh_printf(1) void notify(const char *format, ...)
 {
@@ -43,7 +27,7 @@ static void share_git_dir(struct do_plan *plan, const struct repository *reposit
 	Policy__File *policy = plan->sandbox->policy;
 
 	plan->git_dir = bh_strdup(repository->git_dir);
-	if (is_mounted(plan, plan->git_dir))
+	if (do_is_mounted(plan, plan->git_dir))
 		return;
 	do_add_mount(plan, plan->git_dir, plan->git_dir, true);
 	repository_list_inner_worktrees(repository, &policy->hold_paths, &policy->n_hold_paths);
@@ -58,13 +42,13 @@ static int prepare(struct do_plan *plan, struct bh_err *err)
 	    repository_find(&survey.view, plan->workspace, &repository, err) < 0)
 		return bh_err_result(err);
 	if (!repository.top ||
-	    (!bh_streq(repository.top, plan->workspace) && is_mounted(plan, repository.top)))
+	    (!bh_streq(repository.top, plan->workspace) && do_is_mounted(plan, repository.top)))
 		return 0;
 	free(plan->workspace);
 	plan->workspace = bh_strdup(repository.top);
 	if (repository.git_dir)
 		share_git_dir(plan, &repository);
-	if (repository.disowned && !is_mounted(plan, repository.disowned))
+	if (repository.disowned && !do_is_mounted(plan, repository.disowned))
 		notify("%s is not shared, because it does not name %s as its work tree: if you moved that, run git worktree repair; otherwise share it with --mount",
 		       repository.disowned, repository.top);
 	if (do_survey_begin(plan, &widened, err) < 0)

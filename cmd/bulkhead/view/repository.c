@@ -110,7 +110,8 @@ static bool is_submodule_dir(char *git_dir, char *top)
 	struct bh_err err;
 
 	if (!is_git_dir(git_dir) ||
-	    repository_git(&claimed, REPOSITORY_GIT("config", "--null", config, "core.worktree"), &value, &err) != 0)
+	    repository_git(&claimed, REPOSITORY_GIT("config", "--null", config, "core.worktree"),
+			   &value, &err) != 0)
 		return false;
 	work_tree = absolute_from(git_dir, bh_buf_text(&value));
 	return bh_streq(work_tree, top);
@@ -160,8 +161,9 @@ static int is_part_of(const struct repository *repository, const char *subfolder
 		      struct bh_err *err)
 {
 	bh_auto(bh_buf_free) struct bh_buf output = { 0 };
-	int status = repository_git(repository, REPOSITORY_GIT("-C", subfolder, "check-ignore", "--quiet", "."),
-			     &output, err);
+	int status = repository_git(repository,
+				    REPOSITORY_GIT("-C", subfolder, "check-ignore", "--quiet", "."),
+				    &output, err);
 
 	if (status < 0 && status != -ENOENT)
 		return bh_wrap(err, "find the repository of %s", subfolder);

@@ -21,11 +21,13 @@ int repository_find(const struct view *view, const char *workspace, struct repos
 void repository_free(struct repository *repository);
 
 /* The words of a command of git. Its jail has no threads or hooks. */
-#define REPOSITORY_GIT(...) \
-	((const char *[]){ "git", "-c", "core.fsmonitor=false", "-c", "index.threads=1", __VA_ARGS__, NULL })
+#define REPOSITORY_GIT(...)                                                              \
+	((const char *[]){ "git", "-c", "core.fsmonitor=false", "-c", "index.threads=1", \
+			   __VA_ARGS__, NULL })
 
 /* Runs those in a jail, since a sandbox may have written the index. Returns git's status. */
-int repository_git(const struct repository *repository, const char *const *words, struct bh_buf *out, struct bh_err *err);
+int repository_git(const struct repository *repository, const char *const *words,
+		   struct bh_buf *out, struct bh_err *err);
 
 /*
  * Gives each of the repository's other worktrees an empty .git file in the sandbox. git would

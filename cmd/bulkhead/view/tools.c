@@ -186,6 +186,22 @@ static bool choose_npm_prefix(struct view *view, const char *folder)
 	return true;
 }
 
+/* A private folder's public programs are shown one by one, unless a folder above it is shown. */
+static bool is_left_out(const struct view *view, const char *folder)
+{
+	bh_auto(bh_close_dirp) DIR *dir = bh_open_dir(AT_FDCWD, folder);
+	struct stat found;
+
+	if (stat(folder, &found) < 0 || bh_is_public(found.st_mode))
+		return false;
+	for (struct dirent *entry; dir && (entry = bh_next_entry(dir));)
+		if (fstatat(dirfd(dir), entry->d_name, &found, 0) == 0 && S_ISREG(found.st_mode) &&
+		    (found.st_mode & 0111) &&
+		    (!bh_is_public(found.st_mode) || view_contains(view, folder)))
+			return true;
+	return false;
+}
+
 static void add_folders(struct view *view, const char *base_path, struct bh_buf *path)
 {
 	bh_auto(bh_freep) char *ours = bh_strdup(getenv("PATH") ?: "");
@@ -207,6 +223,8 @@ static void add_folders(struct view *view, const char *base_path, struct bh_buf 
 		view_show_installation(view, folder);
 		add_programs(view, folder, view_is_system(folder));
 		add_companions(view, folder);
+		if (is_left_out(view, folder))
+			bh_strings_add(&view->private_folders, &view->private_count, folder);
 		has_npm_prefix = has_npm_prefix || choose_npm_prefix(view, folder);
 	}
 	extend_path(path, base_path);

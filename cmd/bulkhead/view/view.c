@@ -32,6 +32,9 @@ void view_free(struct view *view)
 	while (view->variable_count > 0)
 		free(view->variables[--view->variable_count]);
 	free(bh_take(&view->variables));
+	while (view->private_count > 0)
+		free(view->private_folders[--view->private_count]);
+	free(bh_take(&view->private_folders));
 }
 
 static void add_entry(struct view *view, enum view_kind kind, const char *path, const char *text)

@@ -37,6 +37,8 @@ struct view {
 	size_t entry_count;
 	char **variables; /* NAME=VALUE */
 	size_t variable_count;
+	char **private_folders; /* of the PATH, left out because others may not read them */
+	size_t private_count;
 };
 
 /* Suits bh_auto. */

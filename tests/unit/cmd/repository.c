@@ -118,7 +118,8 @@ static void a_name_that_a_sandbox_gives_to_git_stays_hidden(void **unused)
 	      "echo secret >later; rm -r clone/* nested/*; cd ..; mv repo moved");
 	expect("~/moved/sub", "~/moved", "");
 	for (int run = 0; run < 2; run++)
-		expect_hidden("/Upper /clone/.git /keys /link /nested/.git /committed /later /notes ");
+		expect_hidden(
+			"/Upper /clone/.git /keys /link /nested/.git /committed /later /notes ");
 }
 
 static void what_the_user_tracks_is_shown_with_its_edits(void **unused)

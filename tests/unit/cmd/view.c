@@ -342,6 +342,16 @@ static void git_settings_in_the_workspace_name_no_file_to_copy(void **unused)
 	assert_int_equal(view.entry_count, 1);
 }
 
+static void a_private_folder_of_the_path_is_named_once(void **unused)
+{
+	shell("program open/bin/a closed/bin/b; chmod 700 closed/bin; umask 077; program bin/c bin/d; mkdir empty");
+	find_tools("~/open/bin:~/bin:~/closed/bin:~/empty:~/bin");
+	expect(true, "~/open/bin/a ~/closed/bin/b");
+	expect(false, "~/bin/c");
+	assert_int_equal(view.private_count, 1);
+	assert_string_equal(view.private_folders[0], expand("~/bin"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -362,6 +372,7 @@ int main(void)
 		TEST(git_has_the_workspaces_author_and_no_credentials),
 		TEST(git_settings_in_the_workspace_name_no_file_to_copy),
 		TEST(etc_has_what_programs_need_and_no_tokens),
+		TEST(a_private_folder_of_the_path_is_named_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
