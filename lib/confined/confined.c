@@ -14,7 +14,6 @@
 #include "settings/programs.h"
 
 #define READ_SIZE (64 * BH_KIB)
-#define ARGUMENTS_MAX 32
 
 struct confined {
 	int pidfd;
@@ -66,17 +65,21 @@ static int open_streams(const struct confined_job *job, struct confined *program
 	return 0;
 }
 
-static void list_arguments(const struct confined_job *job, const char *out[static ARGUMENTS_MAX])
+/* The caller frees the array, but not its strings. */
+static const char **list_arguments(const struct confined_job *job)
 {
-	size_t count = 0;
+	size_t count = 0, word_count = 0;
+	const char **out;
 
+	while (job->argv[word_count])
+		word_count++;
+	out = bh_alloc(1 + CONFINE_FOLDERS_MAX + 1 + word_count + 1, sizeof(*out));
 	out[count++] = CONFINE_PROGRAM;
 	for (size_t i = 0; i < CONFINE_FOLDERS_MAX && job->folders[i]; i++)
 		out[count++] = job->folders[i];
 	out[count++] = "--";
-	for (size_t i = 0; job->argv[i] && count + 1 < ARGUMENTS_MAX; i++)
-		out[count++] = job->argv[i];
-	out[count] = NULL;
+	memcpy(out + count, job->argv, word_count * sizeof(*out));
+	return out;
 }
 
 int confined_start(const struct confined_job *job, struct confined **out, struct bh_err *err)
@@ -84,10 +87,9 @@ int confined_start(const struct confined_job *job, struct confined **out, struct
 	bh_auto(confined_freep) struct confined *program = bh_new(struct confined);
 	bh_auto(bh_fds_close) struct bh_fds fds = { 0 };
 	bh_auto(bh_freep) char *path = NULL;
-	const char *argv[ARGUMENTS_MAX];
+	bh_auto(bh_freep) const char **argv = list_arguments(job);
 
 	*program = (struct confined){ -1, -1, -1, job->deadline_ms };
-	list_arguments(job, argv);
 	if (programs_find(CONFINE_PROGRAM, &path, err) < 0 ||
 	    open_streams(job, program, &fds, err) < 0)
 		return bh_err_result(err);
