@@ -121,9 +121,9 @@ feed() {
 	assert_contains "$(<slow.said)" 'output was cut off'
 
 	inside box 'echo >/go; until test -e /said && ! cat /proc/*/comm | grep -q bulkhead-receiv; do sleep 0.1; done' --timeout 2m
-	sandbox attach box --stdin </dev/null >tail 2>said
+	sandbox attach box --stdin </dev/null >ending 2>said
 	assert_contains "$(<said)" 'output was dropped'
-	cmp tail <(seq 100000 | tail -c "$(stat -c %s tail)")
+	cmp ending <(seq 100000 | tail -c "$(stat -c %s ending)")
 	sandbox fork box child
 	run -125 sandbox attach box </dev/null
 	assert_contains "$output" 'cut off after 5 bytes'
