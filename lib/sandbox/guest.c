@@ -67,7 +67,6 @@ static void explain_loss(void *sandbox, struct bh_err *err)
 	guest_explain(sandbox, err);
 }
 
-/* Tells of only the first few kills, since a guest can report any number. */
 static void explain_oom(const struct container *container)
 {
 	const Oci__Resources *limits = container->spec->linux_->resources;
@@ -81,8 +80,7 @@ static void explain_oom(const struct container *container)
 		"out of memory: a process was killed at the sandbox's limit, which is %s: raise that with --memory",
 		which);
 
-	if (container->for_commands && container->oom_kills < OOM_NOTICES_MAX)
-		sandbox_notify(container->sandbox, text);
+	sandbox_notify(container->sandbox, text);
 }
 
 static void note_oom(struct container *container)
@@ -90,7 +88,9 @@ static void note_oom(struct container *container)
 	struct sandbox *sandbox = container->sandbox;
 
 	audit_record(sandbox_audit(sandbox), &(struct audit_event){ AUDIT_OOM, container->id });
-	explain_oom(container);
+	/* Only the first few, since a guest can report any number. */
+	if (container->for_commands && container->oom_kills < OOM_NOTICES_MAX)
+		explain_oom(container);
 	if (sandbox->listener.oom)
 		sandbox->listener.oom(sandbox->context, container);
 
