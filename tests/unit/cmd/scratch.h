@@ -34,9 +34,24 @@ static inline const char *expand(const char *text)
 	return bh_buf_text(out);
 }
 
+/* Keeps only what the tests' runner has set. */
+static inline void clear_environment(void)
+{
+	static const char *const names[] = { "PLAIN_BUILD", "CMOCKA_MESSAGE_OUTPUT" };
+	char *values[bh_countof(names)];
+
+	for (size_t i = 0; i < bh_countof(names); i++)
+		values[i] = bh_strdup(getenv(names[i]) ?: "");
+	clearenv();
+	for (size_t i = 0; i < bh_countof(names); i++) {
+		setenv(names[i], values[i], 1);
+		free(values[i]);
+	}
+}
+
 static inline int make_scratch(void **unused)
 {
-	static char *parent, *build;
+	static char *parent;
 	bh_auto(bh_freep) char *pattern = NULL;
 	struct bh_err err;
 
@@ -45,9 +60,7 @@ static inline int make_scratch(void **unused)
 	top = bh_strdup(mkdtemp(pattern));
 	home = bh_format("%s/home", top);
 	umask(022);
-	build = build ?: bh_strdup(getenv("PLAIN_BUILD") ?: "");
-	clearenv();
-	setenv("PLAIN_BUILD", build, 1);
+	clear_environment();
 	setenv("HOME", home, 1);
 	setenv("PATH", "/usr/bin:/bin", 1);
 	setenv("GIT_CONFIG_NOSYSTEM", "1", 1);
