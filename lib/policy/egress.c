@@ -147,6 +147,19 @@ static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 	return false;
 }
 
+/* Whether a tenant's denial holds a question, with no exception for it. */
+static bool is_narrowed(const struct layer_rules *rules, const struct question *q)
+{
+	for (size_t i = 0; i < rules->excepted.count; i++)
+		if (denies(&rules->excepted.items[i], q))
+			return false;
+	for (size_t i = 0; i < rules->narrowed.count; i++)
+		if (denies(&rules->narrowed.items[i], q) ||
+		    (q->unresolved && rules->narrowed.items[i].kind == POLICY_RULE_RANGE))
+			return true;
+	return false;
+}
+
 static bool decide(const struct policy *policy, const struct question *q, struct policy_reason *why)
 {
 	const Policy__Packed *contents = policy->contents;
@@ -156,6 +169,9 @@ static bool decide(const struct policy *policy, const struct question *q, struct
 			if (denies(&policy->rules[i].deny.items[k], q))
 				return by_rule(why, false, &policy->rules[i].deny.items[k],
 					       contents->layers[i]);
+	for (size_t i = 0; i < contents->n_layers; i++)
+		if (is_narrowed(&policy->rules[i], q))
+			return answer(why, false, "denied by the sandbox's own network rules");
 	answer(why, true, "no denial holds it, and there is no allowlist");
 	for (size_t i = 0; i < contents->n_layers; i++)
 		if (contents->layers[i]->role != POLICY__ROLE__ADMINISTRATOR &&

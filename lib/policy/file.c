@@ -256,6 +256,8 @@ int policy_file_load(const char *path, Policy__Role role, Policy__File **out, st
 			       &file, err) < 0 ||
 	    policy_file_check(file, role, bh_buf_text(&text), err) < 0)
 		return bh_wrap(err, "%s", path);
+	if (file->narrowing)
+		return bh_refuse(err, EINVAL, "%s: a policy has no key \"narrowing\"", path);
 	*out = bh_take(&file);
 	return 0;
 }

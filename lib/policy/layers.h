@@ -11,6 +11,7 @@ struct rules {
 /* The parsed rules of the layer with the same index in the contents. */
 struct layer_rules {
 	struct rules allow, deny;
+	struct rules narrowed, excepted;
 };
 
 struct policy {

@@ -17,14 +17,20 @@ struct policy *policy_new(void)
 	return policy;
 }
 
+static void free_rules(struct layer_rules *rules)
+{
+	free(rules->allow.items);
+	free(rules->deny.items);
+	free(rules->narrowed.items);
+	free(rules->excepted.items);
+}
+
 void policy_free(struct policy *policy)
 {
 	if (!policy)
 		return;
-	for (size_t i = 0; i < policy->contents->n_layers; i++) {
-		free(policy->rules[i].allow.items);
-		free(policy->rules[i].deny.items);
-	}
+	for (size_t i = 0; i < policy->contents->n_layers; i++)
+		free_rules(&policy->rules[i]);
 	free(policy->rules);
 	free(policy->private_folder);
 	bh_message_free(policy->contents);
@@ -64,6 +70,10 @@ static struct layer_rules parse_rules(const Policy__File *file)
 		append_rule(&rules.allow, file->allow[i]);
 	for (size_t i = 0; i < file->n_deny; i++)
 		append_rule(&rules.deny, file->deny[i]);
+	for (size_t i = 0; file->narrowing && i < file->narrowing->n_deny; i++)
+		append_rule(&rules.narrowed, file->narrowing->deny[i]);
+	for (size_t i = 0; file->narrowing && i < file->narrowing->n_except; i++)
+		append_rule(&rules.excepted, file->narrowing->except[i]);
 	return rules;
 }
 
@@ -100,8 +110,9 @@ void policy_set_egress(struct policy *policy, const Policy__File *file)
 		replace_strings(&own->allow, &own->n_allow, file->allow, file->n_allow);
 		replace_strings(&own->deny, &own->n_deny, file->deny, file->n_deny);
 		own->allow_private = file->allow_private;
-		free(policy->rules[i].allow.items);
-		free(policy->rules[i].deny.items);
+		bh_message_free(own->narrowing);
+		own->narrowing = bh_message_copy(file->narrowing);
+		free_rules(&policy->rules[i]);
 		policy->rules[i] = parse_rules(own);
 	}
 }
