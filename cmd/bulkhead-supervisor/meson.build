@@ -2,6 +2,7 @@ supervisor_program_dep = declare_dependency(
   include_directories: '.',
   link_with: static_library(
     'supervisor_program',
+    'expiry.c',
     'runc_service.c',
     'sandbox_service.c',
     'saving.c',

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/message.h"
+#include "expiry.h"
 #include "guest/client.h"
 #include "oci/spec.h"
 #include "policy/file.h"
@@ -129,6 +130,18 @@ static int handle_publish(struct ttrpc_call *call, const void *message, struct b
 	const Sandbox__V1__PublishRequest *request = message;
 
 	return sandbox_publish(sandbox_of(call), request->ports, err);
+}
+
+static int handle_dial_envd(struct ttrpc_call *call, const void *unused, struct bh_err *err)
+{
+	bh_auto(bh_closep) int lease_fd = supervisor_take_lease(call, err);
+	bh_auto(bh_closep) int fd = lease_fd < 0 ? -1 : sandbox_dial_envd(sandbox_of(call), err);
+	ssize_t sent;
+
+	if (fd < 0)
+		return bh_err_result(err);
+	sent = bh_send(lease_fd, "", 1, &(struct bh_fds){ 1, { fd } }, MSG_DONTWAIT);
+	return sent < 0 ? bh_fail(err, (int)-sent, "send the connection") : 0;
 }
 
 /* Without stdio, the process is a detached one. */
@@ -440,6 +453,8 @@ const struct ttrpc_service sandbox_service = {
 			{ "Wake", handle_wake },
 			{ "SetEgress", handle_set_egress },
 			{ "Publish", handle_publish },
+			{ "DialEnvd", handle_dial_envd },
+			{ "SetExpiry", expiry_handle },
 			{ "Create", handle_create },
 			{ "StartContainer", handle_start_container },
 			{ "Pause", handle_pause },

@@ -1,5 +1,7 @@
 #include "saving.h"
 
+#include <fcntl.h>
+
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/message.h"
@@ -59,6 +61,22 @@ int saving_save(struct ttrpc_call *call, const void *message, struct bh_err *err
 	reply.retained = retained.names;
 	reply.n_retained = retained.count;
 	return ttrpc_reply(call, &reply);
+}
+
+int saving_pause(struct sandbox *sandbox, int fd, char *folder, struct bh_err *err)
+{
+	bh_auto(vm_snapshot_files_free) struct vm_snapshot_files files = { 0 };
+	bh_auto(store_entry_freep) struct store_entry *entry = NULL;
+	Sandbox__V1__Disk disk = SANDBOX__V1__DISK__INIT;
+	struct save_config config = { &disk, commit_pause };
+
+	if (store_borrow(fcntl(fd, F_DUPFD_CLOEXEC, 0), &entry, err) < 0)
+		return bh_err_result(err);
+	disk.folder = folder;
+	disk.layers = entry->record->disk->layers;
+	disk.n_layers = entry->record->disk->n_layers;
+	config.context = entry;
+	return sandbox_save(sandbox, &config, &files, err);
 }
 
 static int spend_memory(const struct sandbox *sandbox, struct store_entry *entry,

@@ -10,3 +10,6 @@ int saving_save(struct ttrpc_call *call, const void *request, struct bh_err *err
 
 /* Does the work of Wake, and leaves the answer to its caller. */
 int saving_wake(struct ttrpc_call *call, struct bh_err *err);
+
+/* Pauses the sandbox with nobody asking. fd is its entry's folder, with the exclusive lock. */
+int saving_pause(struct sandbox *sandbox, int fd, char *folder, struct bh_err *err);

@@ -24,6 +24,8 @@ struct supervisor {
 	bool detached;
 	bool settled; /* the start is over */
 	bool closing;
+	bool has_expiry;
+	int expiry_fd; /* a timerfd */
 	unsigned visitors;
 	bool stops_unvisited;
 	bool deserted;			  /* it is stopping for lack of visitors */

@@ -27,7 +27,9 @@
 #define LOSS_TEXT "the audit log is losing events: %s"
 
 static const char *const kind_names[AUDIT_KINDS] = {
-	"start",	   "exec",	     "exit",	      "timeout", "oom", "connect",
+	"start",	   "exec",	     "exit",
+	"timeout",	   "request",	     "oom",
+	"connect",	   "traffic",	     "request_refused",
 	"connect_refused", "lookup_refused", "write_refused",
 };
 
@@ -94,7 +96,8 @@ static void put_text(const struct audit *audit, struct json_writer *writer, cons
 		json_put_string(writer, key, clean);
 }
 
-static struct json_writer *begin_line(const struct audit *audit, const char *event)
+static struct json_writer *begin_line(const struct audit *audit, const char *sandbox,
+				      const char *event)
 {
 	struct json_writer *writer = json_writer_new(0);
 	char now[BH_TIMESTAMP_SIZE];
@@ -102,7 +105,7 @@ static struct json_writer *begin_line(const struct audit *audit, const char *eve
 	json_open_object(writer, NULL);
 	json_put_int(writer, "version", AUDIT_VERSION);
 	json_put_string(writer, "time", bh_timestamp(bh_clock_ns(CLOCK_REALTIME), now));
-	json_put_string(writer, "sandbox", audit->sandbox_id);
+	put_text(audit, writer, "sandbox", sandbox ?: audit->sandbox_id);
 	json_put_string(writer, "event", event);
 	return writer;
 }
@@ -160,7 +163,7 @@ static bool catch_up(const struct audit *audit, struct sink *sink, int timeout_m
 		return false;
 	if (sink->lost == 0)
 		return true;
-	writer = begin_line(audit, "lost");
+	writer = begin_line(audit, NULL, "lost");
 	json_put_uint(writer, "count", sink->lost);
 	sink->lost = 0;
 	line = finish_line(writer);
@@ -206,13 +209,17 @@ static void put_program(const struct audit *audit, struct json_writer *writer,
 
 static size_t write_event(struct audit *audit, const struct audit_event *event)
 {
-	struct json_writer *writer = begin_line(audit, kind_names[event->kind]);
+	struct json_writer *writer = begin_line(audit, event->sandbox, kind_names[event->kind]);
 
+	put_text(audit, writer, "owner", event->owner);
+	put_text(audit, writer, "action", event->action);
 	put_text(audit, writer, "container", event->container);
 	if (event->process)
 		json_put_uint(writer, "process", event->process);
 	if (event->program)
 		put_program(audit, writer, event->program, event->user);
+	else
+		put_text(audit, writer, "user", event->user);
 	if (event->kind == AUDIT_EXIT)
 		json_put_int(writer, "status", event->status);
 	put_text(audit, writer, "host", event->host);
@@ -232,7 +239,7 @@ static void write_tally(struct audit *audit, enum audit_kind kind)
 	rate_limit->tallied_ms = bh_now_ms();
 	if (rate_limit->unwritten == 0)
 		return;
-	writer = begin_line(audit, "flood");
+	writer = begin_line(audit, NULL, "flood");
 	json_put_string(writer, "of", kind_names[kind]);
 	json_put_uint(writer, "count", rate_limit->unwritten);
 	end_line(audit, writer, rate_limit->unwritten);

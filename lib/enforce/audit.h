@@ -15,9 +15,12 @@ enum audit_kind {
 	AUDIT_EXEC,
 	AUDIT_EXIT,
 	AUDIT_TIMEOUT,
+	AUDIT_REQUEST, /* to `bulkhead serve`, with a key or a token */
 	/* The guest can cause these at will. */
 	AUDIT_OOM,
 	AUDIT_CONNECT,
+	AUDIT_TRAFFIC, /* and anyone who can reach `bulkhead serve` these two */
+	AUDIT_REQUEST_REFUSED,
 	/* And these are violations. */
 	AUDIT_CONNECT_REFUSED,
 	AUDIT_LOOKUP_REFUSED,
@@ -35,7 +38,9 @@ struct audit_event {
 	int status;	  /* of an exit */
 	const char *host, *address, *path, *reason;
 	uint16_t port;
-	bool quiet; /* a violation that a person need not hear of */
+	bool quiet;	     /* a violation that a person need not hear of */
+	const char *sandbox; /* in the place of the log's own */
+	const char *owner, *action;
 };
 
 struct audit;

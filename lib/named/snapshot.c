@@ -260,21 +260,30 @@ static int check_can_copy(const struct store_entry *sandbox, enum store_kind kin
 	return 0;
 }
 
+int named_fill_snapshot(const struct named_host *host, const char *name, struct store_entry *draft,
+			bool disk_only, struct bh_err *err)
+{
+	bh_auto(instant_end) struct instant instant = { 0 };
+
+	if (capture(host, name, disk_only, &instant, err) < 0 ||
+	    check_can_copy(instant.sandbox, STORE_IMAGE, err) < 0 ||
+	    copy_instant(&instant, draft, err) < 0)
+		return bh_err_result(err);
+	draft->record->source = bh_format("sandbox:%s", name);
+	draft->record->sandbox = bh_message_new(&store__sandbox__descriptor);
+	return 0;
+}
+
 int named_snapshot(const struct named_host *host, const char *name, const char *image,
 		   bool disk_only, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *draft = NULL;
-	bh_auto(instant_end) struct instant instant = { 0 };
 
 	if (draft_new(host, STORE_IMAGE, image, &draft, err) < 0 ||
-	    capture(host, name, disk_only, &instant, err) < 0 ||
-	    check_can_copy(instant.sandbox, STORE_IMAGE, err) < 0 ||
-	    copy_instant(&instant, draft, err) < 0)
+	    named_fill_snapshot(host, name, draft, disk_only, err) < 0 ||
+	    store_commit(draft, false, err) < 0)
 		return bh_wrap(err, "snapshot %s", name);
-	instant_end(&instant);
-	draft->record->source = bh_format("sandbox:%s", name);
-	draft->record->sandbox = bh_message_new(&store__sandbox__descriptor);
-	return store_commit(draft, false, err) < 0 ? bh_wrap(err, "snapshot %s", name) : 0;
+	return 0;
 }
 
 struct drafts {
@@ -317,18 +326,26 @@ static int fill_child(const struct instant *instant, struct store_entry *child, 
 		       ?: named_add_layer(child, parent->disk->size_bytes, err);
 }
 
+int named_fill_forks(const struct named_host *host, const char *name,
+		     struct store_entry *const *drafts, size_t count, bool disk_only,
+		     struct bh_err *err)
+{
+	bh_auto(instant_end) struct instant instant = { 0 };
+	int result = capture(host, name, disk_only, &instant, err)
+			     ?: check_can_copy(instant.sandbox, STORE_SANDBOX, err);
+
+	for (size_t i = 0; i < count && result == 0; i++)
+		result = fill_child(&instant, drafts[i], err);
+	return result;
+}
+
 int named_fork(const struct named_host *host, const char *name, char *const *children, size_t count,
 	       bool disk_only, struct bh_err *err)
 {
 	bh_auto(drafts_free) struct drafts drafts = { bh_alloc(count + 1, sizeof(void *)), count };
-	bh_auto(instant_end) struct instant instant = { 0 };
 	int result = draft_children(host, children, &drafts, err)
-			     ?: capture(host, name, disk_only, &instant, err)
-?: check_can_copy(instant.sandbox, STORE_SANDBOX, err);
+			     ?: named_fill_forks(host, name, drafts.items, count, disk_only, err);
 
-	for (size_t i = 0; i < count && result == 0; i++)
-		result = fill_child(&instant, drafts.items[i], err);
-	instant_end(&instant);
 	for (size_t i = 0; i < count && result == 0; i++) {
 		if (named_commit_and_start(host, drafts.items[i], err) < 0)
 			result = bh_wrap(err, "start %s", children[i]);

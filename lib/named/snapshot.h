@@ -33,3 +33,10 @@ int named_snapshot(const struct named_host *host, const char *name, const char *
  */
 int named_fork(const struct named_host *host, const char *name, char *const *children, size_t count,
 	       bool disk_only, struct bh_err *err);
+
+/* The first half of each of those two: it fills in drafts, which the caller commits. */
+int named_fill_snapshot(const struct named_host *host, const char *name, struct store_entry *draft,
+			bool disk_only, struct bh_err *err);
+int named_fill_forks(const struct named_host *host, const char *name,
+		     struct store_entry *const *drafts, size_t count, bool disk_only,
+		     struct bh_err *err);

@@ -79,6 +79,7 @@ struct sandbox {
 	struct clock_sync
 		*_Atomic clock; /* NULL until a container has brought the guest the time */
 	atomic_bool has_had_streams;
+	atomic_uint envd_dials;
 	struct sandbox_disk disk;
 	struct sandbox_saving saving;
 

@@ -97,6 +97,9 @@ int sandbox_set_egress(struct sandbox *sandbox, const Policy__File *rules, struc
 /* Opens a port on the host that leads to the guest, as net/publication.h describes it. */
 int sandbox_publish(struct sandbox *sandbox, const char *ports, struct bh_err *err);
 
+/* Returns a connection to the guest's envd, which reaches its end at once if none listens. */
+int sandbox_dial_envd(struct sandbox *sandbox, struct bh_err *err);
+
 /* Writes a line to the descriptor for notices, if it has one. */
 void sandbox_notify(const struct sandbox *sandbox, const char *text);
 

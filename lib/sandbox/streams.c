@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/message.h"
+#include "protocol/envd.pb-c.h"
 #include "protocol/vm.h"
 #include "sandbox/internal.h"
 
@@ -105,6 +106,17 @@ int process_open_streams(struct process *process, const struct process_stdio *st
 	*out = streams;
 	streams.count = 0;
 	return 0;
+}
+
+int sandbox_dial_envd(struct sandbox *sandbox, struct bh_err *err)
+{
+	uint32_t port = FIRST_PORT + sandbox->envd_dials++ % INT32_MAX;
+	int fd;
+
+	if (sandbox_await_ready(sandbox, err) < 0)
+		return bh_err_result(err);
+	fd = vm_connect(sandbox->vm, port, ENVD__PORT__PORT, false, err);
+	return fd < 0 ? guest_explain(sandbox, err) : fd;
 }
 
 void streams_abandon(struct process *process)

@@ -60,7 +60,7 @@ static int write_id_maps(const void *context)
 		       : -1;
 }
 
-static int spawn_as_root(struct bh_program program, int *pidfd, struct bh_err *err)
+int supervisor_spawn_as_root(struct bh_program program, int *pidfd, struct bh_err *err)
 {
 	struct id_maps maps;
 
@@ -68,7 +68,7 @@ static int spawn_as_root(struct bh_program program, int *pidfd, struct bh_err *e
 		return bh_spawn_program(&program, pidfd, err);
 	snprintf(maps.uid, sizeof(maps.uid), "0 %u 1", geteuid());
 	snprintf(maps.gid, sizeof(maps.gid), "0 %u 1", getegid());
-	program.namespaces = CLONE_NEWUSER | CLONE_NEWNS;
+	program.namespaces |= CLONE_NEWUSER | CLONE_NEWNS;
 	program.prepare = write_id_maps;
 	program.context = &maps;
 	if (bh_spawn_program(&program, pidfd, err) < 0)
@@ -108,7 +108,7 @@ int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err)
 	program.path = path;
 	program.fds = fds;
 	program.fd_count = bh_countof(fds);
-	if (spawn_as_root(program, &pidfd, err) < 0)
+	if (supervisor_spawn_as_root(program, &pidfd, err) < 0)
 		return bh_wrap(err, "start the supervisor");
 	return pidfd;
 }

@@ -8,6 +8,7 @@
 
 #include "base/err.h"
 #include "base/fd.h"
+#include "base/spawn.h"
 #include "protocol/sandbox.pb-c.h"
 #include "protocol/supervisor.pb-c.h"
 
@@ -17,6 +18,9 @@
  * root, it is the root of a user namespace of its own.
  */
 int supervisor_spawn(int dir_fd, const char *id, struct bh_err *err);
+
+/* Starts any program in that way: as root, or as the root of a new user namespace. */
+int supervisor_spawn_as_root(struct bh_program program, int *pidfd, struct bh_err *err);
 
 /*
  * Each calls a method, of Sandbox or of Supervisor. message, fds and reply may be NULL. -ESRCH if

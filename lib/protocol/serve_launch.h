@@ -1,0 +1,23 @@
+/* How the two programs of `bulkhead serve` are started. */
+#pragma once
+
+/* Its one argument is the number of a descriptor that holds a serve.Config. */
+#define SERVE_PROGRAM "bulkhead-serve"
+
+#define FRONT_PROGRAM "bulkhead-front"
+#define FRONT_READY "ready"
+
+enum {
+	FRONT_FD_REPORT = 1, /* a pipe: it gets FRONT_READY or an error's text, and is closed */
+	FRONT_FD_CONFIG = 3, /* holds a serve.FrontConfig */
+	FRONT_FD_LISTENER,
+	FRONT_FD_BROKER,
+	FRONT_FD_COUNT,
+};
+
+/* The ports that mean something to E2B's SDKs. */
+#define SERVE_PORT_ENVD 49983
+#define SERVE_PORT_INTERPRETER 49999
+
+/* A sandbox's id has at least so many lower-case letters and digits. */
+#define SERVE_ID_LENGTH 24
