@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "agent/container/init.h"
+#include "agent/envd/envd.h"
 #include "copy/copy.h"
 
 static int copy(Agent__Builtin builtin, const Oci__Process *process, struct bh_err *err)
@@ -30,7 +31,8 @@ int builtin_run(Agent__Builtin builtin, const Oci__Process *process, int control
 		return init_run();
 	}
 	close(control_fd);
-	if (copy(builtin, process, &err) == 0)
+	if ((builtin == AGENT__BUILTIN__ENVD ? envd_start(&err) : copy(builtin, process, &err)) ==
+	    0)
 		return EXIT_SUCCESS;
 	dprintf(STDERR_FILENO, "%s\n", err.text);
 	return EXIT_FAILURE;
