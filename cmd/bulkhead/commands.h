@@ -27,6 +27,7 @@
 	X(review) \
 	X(run) \
 	X(sandbox) \
+	X(serve) \
 	X(setup) \
 	X(spec) \
 	X(start) \

@@ -38,6 +38,7 @@ bulkhead = executable(
   'commands/resume.c',
   'commands/review.c',
   'commands/run.c',
+  'commands/serve.c',
   'commands/spec.c',
   'commands/start.c',
   'commands/state.c',

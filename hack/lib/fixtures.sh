@@ -3,6 +3,7 @@
 # shellcheck shell=bash
 
 KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
+SDKS=$BULKHEAD_BUILD_CACHE/sdks-1
 FIRST_RELEASE=2b74553
 FIRST_SNAPSHOT_RELEASE=ab05f3d
 CLAUDE_CODE=2.1.358
@@ -143,6 +144,24 @@ agents_folder() {
 	cached "agents-$CLAUDE_CODE-$CODEX" install_agents
 }
 
+unpack_sdks() {
+	say "Fetching Node.js and E2B's SDK"
+	MAMBA_ROOT_PREFIX=$PWD/mamba micromamba create --yes --quiet --prefix "$PWD/node" --channel conda-forge nodejs=22
+	PATH=$PWD/node/bin:$PATH npm install --prefix . --silent --no-audit --ignore-scripts \
+		e2b@2.62.1 @e2b/code-interpreter@2.9.1 e2b-old@npm:e2b@2.45.0
+	rm -r mamba
+}
+
+# Prints a folder with node/bin/node and node_modules. Debian 12's Node.js is too old for the SDK.
+sdks_folder() {
+	cached "${SDKS##*/}" unpack_sdks
+}
+
+# Prints a folder with the image.tar of the templates of bulkhead serve.
+serve_image_folder() {
+	cached image-serve-1 "$TOP/cmd/bulkhead-serve/templates/make-image" "$BULKHEAD_BUILD_CACHE/image-serve-1.partial/image.tar"
+}
+
 # Only its programs matter, so they are built without optimisation, and get today's guest kernel.
 build_first_release() {
 	say "Building the first release"
@@ -193,6 +212,12 @@ fetch_fixtures() {
 	registry_program
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
+	fi
+	if (($#)) && grep -q '^load .*lib/serve' "$@" && command -v micromamba; then
+		sdks_folder
+	fi
+	if (($#)) && grep -q 'fixture serve_image_folder' "$@"; then
+		serve_image_folder
 	fi
 	if (($#)) && grep -q 'pull_fixture programs' "$@"; then
 		image_folder programs

@@ -1,0 +1,18 @@
+/* The front, as the broker sees it. The listening socket is ours, so it outlasts any one front. */
+#pragma once
+
+#include "broker.h"
+
+struct front {
+	int listener_fd;
+	Serve__FrontConfig *config;
+	char *url;
+	bool is_exposed; /* others can reach it, and it has no TLS */
+	int pidfd;
+};
+
+/* Opens the port, and reads the certificate. */
+int front_prepare(struct front *front, struct bh_err *err);
+
+/* Starts a front, and has the server answer it. It ends when we do. */
+int front_start(struct front *front, struct ttrpc_server *server, struct bh_err *err);

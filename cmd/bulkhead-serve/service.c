@@ -1,0 +1,90 @@
+/* The service of protocol/serve.proto. */
+#include "base/log.h"
+#include "traffic.h"
+
+struct broker broker;
+
+int broker_fault(struct bh_err *err)
+{
+	bh_warn("%s", err->text);
+	if (err->kind == BH_ERR_EXHAUSTED)
+		return bh_refuse(err, EAGAIN, "the host is full: try again later");
+	if (err->kind == BH_ERR_GUEST_FAILED || err->kind == BH_ERR_TIMEOUT)
+		return bh_refuse(err, EIO, "the sandbox has failed: the server's log says how");
+	return bh_refuse(err, EIO, "the server has failed: its log says why");
+}
+
+void broker_audit(struct audit_event event, const struct bh_err *failure)
+{
+	if (failure) {
+		event.kind = AUDIT_REQUEST_REFUSED;
+		event.reason = failure->text;
+	}
+	audit_record(broker.audit, &event);
+}
+
+/* A request that only reads is logged if its key is wrong. */
+static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_handler *handle,
+		    const char *action, struct bh_err *err)
+{
+	static const Serve__Query no_query = SERVE__QUERY__INIT;
+	static const Serve__Body no_body = SERVE__BODY__INIT;
+	struct request request = { asked, asked->body ?: &no_body, asked->query ?: &no_query,
+				   keys_find(&broker.keys, asked->key) };
+	int result = !request.owner ? bh_refuse(err, EKEYREJECTED, "X-API-Key is missing or wrong")
+		     : handle	    ? handle(&request, err)
+				    : 0;
+
+	if (action || !request.owner)
+		broker_audit((struct audit_event){ AUDIT_REQUEST, .address = asked->peer,
+						   .path = request.body->template_id
+								   ?: asked->id ? request.created
+										: NULL,
+						   .sandbox = asked->id ?: request.created,
+						   .owner = request.owner, .action = action },
+			     result < 0 ? err : NULL);
+	if (result == 0)
+		result = ttrpc_reply(call, request.reply);
+	bh_message_free(request.reply);
+	free(request.created);
+	return result;
+}
+
+/* The method, its handler, and its name in the audit log. */
+#define KEYED_METHODS(X)                                       \
+	X(CheckKey, NULL, NULL)                                \
+	X(Create, create_sandbox, "create")                    \
+	X(Connect, life_connect, "connect")                    \
+	X(Get, listing_get, NULL)                              \
+	X(List, listing_sandboxes, NULL)                       \
+	X(Kill, life_kill, "kill")                             \
+	X(SetTimeout, life_set_timeout, "timeout")             \
+	X(Pause, life_pause, "pause")                          \
+	X(Measure, metrics_measure, NULL)                      \
+	X(SetNetwork, rules_replace, "network")                \
+	X(Fork, create_forks, "fork")                          \
+	X(Snapshot, snapshots_take, "snapshot")                \
+	X(ListSnapshots, snapshots_list, NULL)                 \
+	X(RemoveSnapshot, snapshots_remove, "remove_snapshot") \
+	X(FindTemplate, snapshots_find_template, NULL)         \
+	X(Count, listing_count, NULL)
+
+#define DEFINE_METHOD(method, handler, action)                                                     \
+	static int handle_##method(struct ttrpc_call *call, const void *asked, struct bh_err *err) \
+	{                                                                                          \
+		return dispatch(call, asked, handler, action, err);                                \
+	}
+KEYED_METHODS(DEFINE_METHOD)
+
+#define LIST_METHOD(method, handler, action) { #method, handle_##method },
+static const struct ttrpc_method methods[] = {
+	{ "Check", traffic_check },
+	{ "Open", traffic_open },
+	KEYED_METHODS(LIST_METHOD){ 0 },
+};
+
+const struct ttrpc_service broker_service = {
+	.descriptor = &serve__broker__descriptor,
+	.threaded = true,
+	.methods = methods,
+};

@@ -1,0 +1,10 @@
+/* The templates that come with the server: one Debian system, kept warm as two snapshots. */
+#pragma once
+
+#include "base/err.h"
+
+/* Builds what is missing, with progress on stderr. It blocks, and must precede any other thread. */
+int templates_prepare(struct bh_err *err);
+
+/* Returns the image that holds one of them, or NULL. */
+const char *templates_image(const char *id);

@@ -1,0 +1,51 @@
+# bulkhead serve and E2B's SDK, for tests that load lib/helpers and lib/sandbox too.
+# shellcheck shell=bash
+
+# start_server [OPTION...]: sets SERVER, and the variables that it prints.
+start_server() {
+	rm -f greeting
+	"$RUNTIME" serve --listen 127.0.0.1:3000 --cpus 1 --memory 256m --no-templates "$@" >greeting 2>>server.log 3>&- 4>&- &
+	SERVER=$!
+	await has_greeted
+	# shellcheck disable=SC1091
+	. ./greeting
+	[[ -n ${E2B_API_URL-} ]] || fail "the server did not start: $(<server.log)"
+}
+
+has_greeted() {
+	grep -qs E2B_API_URL greeting || is_gone "$SERVER"
+}
+
+# stop_server [SIGNAL]
+stop_server() {
+	[[ -z ${SERVER-} ]] || kill "-${1:-TERM}" "$SERVER"
+	[[ -z ${SERVER-} ]] || wait "$SERVER" || [[ ${1-} == KILL ]]
+	SERVER=''
+	await has_no_front
+}
+
+has_no_front() {
+	[[ -z $(pid_of bulkhead-front) ]]
+}
+
+serve_teardown() {
+	cat server.log 2>/dev/null || true
+	stop_server
+	remove_sandboxes
+	bulkhead image list --quiet | grep ^served/ | xargs -r bulkhead image remove
+	common_teardown
+}
+
+# api METHOD PATH [CURL OPTION...]: prints the status, a space and the body.
+api() {
+	curl -sS -X "$1" -H "X-API-Key: $E2B_API_KEY" -o answer -w '%{http_code} ' "${@:3}" "$E2B_API_URL$2" && cat answer
+}
+
+# sdk FILE [ARGUMENT...]: runs a program of serve/. Its variables must name our server first.
+sdk() {
+	local folder
+	folder=$(fixture eval 'echo "$SDKS"')
+	[[ -d $folder ]] || skip "needs Node.js and E2B's SDK, which are fetched where micromamba is installed"
+	[[ $E2B_API_URL == http*://127.0.0.1:* && $E2B_SANDBOX_URL == "$E2B_API_URL" ]] || fail 'no server' || return
+	NODE_PATH=$folder/node_modules "$folder/node/bin/node" --test-reporter=spec "$TOP/tests/integration/serve/$1" "${@:2}" 3>&- 4>&-
+}

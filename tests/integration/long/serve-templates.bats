@@ -1,0 +1,17 @@
+# The templates that come with bulkhead serve. Tests have no network, so a fixture builds their image.
+
+load ../lib/helpers
+load ../lib/sandbox
+load ../lib/serve
+
+teardown() {
+	serve_teardown
+}
+
+@test "the shipped templates are warmed once, and run code for E2B's SDK" {
+	bulkhead image pull --quiet --name served/debian-1 "docker-archive:$(fixture serve_image_folder)/image.tar" >/dev/null 3>&- 4>&-
+	rt serve --prepare --cpus 1 --memory 512m
+	start_server --no-templates=false --memory 512m
+	assert_equal "$(<server.log)" ''
+	sdk interpreter.js
+}

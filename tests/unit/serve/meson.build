@@ -1,0 +1,1 @@
+unit_tests += [['serve-broker', files('broker.c'), serve_dep]]
