@@ -24,10 +24,11 @@ serve_dep = declare_dependency(
 
 executable('bulkhead-serve', 'main.c', dependencies: serve_dep, install: true, install_dir: libexec_dir)
 
+templates_dir = get_option('datadir') / 'bulkhead/templates'
+install_data('templates/make-image', install_dir: templates_dir)
 install_data(
-  'templates/kernel.js',
-  'templates/kernel.py',
-  'templates/make-image',
-  'templates/server.py',
-  install_dir: get_option('datadir') / 'bulkhead/templates',
+  'templates/interpreter/kernel.js',
+  'templates/interpreter/kernel.py',
+  'templates/interpreter/server.py',
+  install_dir: templates_dir / 'interpreter',
 )

@@ -20,11 +20,12 @@
 static struct shipped {
 	const char *id;
 	char *const *command; /* it returns once the sandbox is ready to be saved */
+	const char *folder;   /* optional: one of ours, which is first copied into /opt */
 	char *image;
 } templates[] = {
 	{ "base", (char *[]){ "/bin/bash", "-l", "-c", "true", NULL } },
 	{ "code-interpreter-v1",
-	  (char *[]){ "/usr/bin/python3", "/opt/interpreter/server.py", NULL } },
+	  (char *[]){ "/usr/bin/python3", "/opt/interpreter/server.py", NULL }, "interpreter" },
 };
 
 const char *templates_image(const char *id)
@@ -44,14 +45,23 @@ static bool exists(const char *image)
 	       0;
 }
 
-static int run_recipe(char *archive, struct bh_err *err)
+static int find_installed(const char *name, char **out, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *prefix = NULL, *recipe = NULL;
-	bh_auto(bh_closep) int pidfd = -1;
+	bh_auto(bh_freep) char *prefix = NULL;
 
 	if (programs_find_prefix(&prefix, err) < 0)
 		return bh_err_result(err);
-	recipe = bh_format("%s/share/bulkhead/templates/make-image", prefix);
+	*out = bh_format("%s/share/bulkhead/templates/%s", prefix, name);
+	return 0;
+}
+
+static int run_recipe(char *archive, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *recipe = NULL;
+	bh_auto(bh_closep) int pidfd = -1;
+
+	if (find_installed("make-image", &recipe, err) < 0)
+		return bh_err_result(err);
 	if (bh_spawn_program(
 		    &(struct bh_program){ "/bin/sh", (char *[]){ "sh", recipe, archive, NULL },
 					  environ,
@@ -75,6 +85,17 @@ static int build_image(struct bh_err *err)
 	result = run_recipe(archive, err) ?: image_pull(broker.host.store, &pull, err);
 	unlink(archive);
 	return result;
+}
+
+static int copy_folder(const char *name, struct bh_err *err)
+{
+	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
+	bh_auto(bh_freep) char *source = NULL;
+
+	if (find_installed(name, &source, err) < 0 ||
+	    named_connect(&broker.host, BUILDER, &link, err) < 0)
+		return bh_err_result(err);
+	return named_copy_in(&link, &(struct named_copy){ source, "/opt" }, err);
 }
 
 static int run_command(char *const *args, struct bh_err *err)
@@ -108,6 +129,7 @@ static int warm(const struct shipped *shipped, const char *image, struct bh_err 
 	sandbox.policy = broker.config->policy;
 	sandbox.policy_origin = broker.config->policy_origin;
 	result = named_create(&broker.host, &config, err)
+			 ?: (shipped->folder ? copy_folder(shipped->folder, err) : 0)
 			 ?: run_command(shipped->command, err)
 			 ?: named_snapshot(&broker.host, BUILDER, image, false, err);
 	named_remove(&broker.host, BUILDER, &ignored);
