@@ -8,6 +8,7 @@ int listing_get(struct request *request, struct bh_err *err)
 
 	if (table_find(request->owner, request->call->id, &served, err) < 0)
 		return bh_err_result(err);
+	served_await_change(served);
 	request->reply = served_describe(served);
 	return request->reply ? 0 : table_refuse_missing(served->id, err);
 }

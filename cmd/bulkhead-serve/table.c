@@ -4,6 +4,8 @@
 #include "capacity.h"
 #include "snapshots.h"
 
+#define CHANGE_WAIT_S 4
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct served *table; /* which holds a reference to each */
 
@@ -233,6 +235,14 @@ int served_open(struct served *served, enum store_lock kind, struct store_entry 
 	served_settle(served, entry);
 	*out = bh_take(&entry);
 	return 0;
+}
+
+void served_await_change(struct served *served)
+{
+	const struct timespec until = { time(NULL) + CHANGE_WAIT_S };
+
+	if (pthread_mutex_timedlock(&served->operation, &until) == 0)
+		pthread_mutex_unlock(&served->operation);
 }
 
 /* Its guest may have ended, or the operator may have changed it. An operation knows better. */

@@ -80,6 +80,9 @@ int served_open(struct served *served, enum store_lock lock, struct store_entry 
 
 /* The rest needs no operation. */
 
+/* Waits a few seconds for an operation that is under way. */
+void served_await_change(struct served *served);
+
 /* Returns how it stands, for the caller to free, or NULL if it has gone. */
 Serve__Sandbox *served_describe(struct served *served);
 

@@ -8,7 +8,6 @@
 #include "supervisor/client.h"
 
 #define ENVD_START_TIMEOUT_MS 30000
-#define CHANGE_WAIT_S 4
 #define WAKE_TIMEOUT_MIN_S 300
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -97,22 +96,13 @@ static void audit(const Serve__Access *access, const Serve__Sandbox *sandbox,
 		     failure);
 }
 
-/* Clients ask for health when a stream has broken, which a kill or a pause does before it is over.
- */
-static void await_change(struct served *served)
-{
-	const struct timespec until = { time(NULL) + CHANGE_WAIT_S };
-
-	if (pthread_mutex_timedlock(&served->operation, &until) == 0)
-		pthread_mutex_unlock(&served->operation);
-}
-
+/* Clients ask for health when a kill or a pause, which may not be over, has broken a stream. */
 static int find_admitted(const Serve__Access *access, struct served **served,
 			 Serve__Sandbox **sandbox, struct bh_err *err)
 {
 	if (find(access, served, err) == 0) {
 		if (access->health)
-			await_change(*served);
+			served_await_change(*served);
 		*sandbox = served_describe(*served);
 		if (admit(access, *sandbox, err) == 0)
 			return 0;
