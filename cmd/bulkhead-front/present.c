@@ -243,6 +243,8 @@ void present_counts(struct answer *answer, const Serve__Call *call, const void *
 	put_family(out, "memory_limit_bytes", "gauge", "The sum of the limits of those that run.");
 	bh_buf_printf(out, "bulkhead_memory_limit_bytes %" PRIu64 "\n",
 		      counts->memory_mib * BH_MIB);
+	put_family(out, "sandboxes_ready", "gauge", "The sandboxes that the server keeps ready.");
+	bh_buf_printf(out, "bulkhead_sandboxes_ready %u\n", counts->ready);
 	put_family(out, "http_answers_total", "counter", "The whole server's answers, by status.");
 	for (unsigned i = 0; i < STATUS_CLASSES; i++)
 		bh_buf_printf(out, "bulkhead_http_answers_total{status=\"%uxx\"} %" PRIu64 "\n",

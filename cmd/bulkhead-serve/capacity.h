@@ -1,4 +1,4 @@
-/* Whether the host has room for another sandbox. */
+/* Whether the host has room for another sandbox. Thread-safe. */
 #pragma once
 
 #include "base/err.h"
@@ -7,9 +7,19 @@ struct capacity {
 	uint64_t memory_bytes, disk_bytes; /* that are free */
 };
 
-/* The disk is the one that holds the folder. */
+/* The disk is the one that holds the folder. Memory is bounded by our cgroups too. */
 struct capacity capacity_measure(int dir_fd);
 
 /* Fails with -EAGAIN. starting counts the sandboxes whose memory does not show yet. */
 int capacity_check(struct capacity free, uint32_t memory_mib, uint32_t starting,
 		   struct bh_err *err);
+
+/* Does both for one of the broker's sandboxes. */
+int capacity_check_host(uint32_t starting, struct bh_err *err);
+
+/*
+ * Waits for a turn to start a guest, so that a burst of requests can neither outrun the measure of
+ * memory nor take every CPU. Fails with -EAGAIN if the host is full, or if no turn comes in time.
+ */
+int capacity_begin_start(struct bh_err *err);
+void capacity_end_start(void);

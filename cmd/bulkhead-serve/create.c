@@ -1,11 +1,16 @@
 /* New sandboxes: from a template, and as forks. */
+#include "create.h"
+
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
+#include "capacity.h"
 #include "life.h"
 #include "named/snapshot.h"
 #include "oci/edit.h"
 #include "rules.h"
 #include "snapshots.h"
+#include "spares.h"
 
 #define METADATA_SIZE_MAX (16 * BH_KIB)
 #define VARIABLES_SIZE_MAX (256 * BH_KIB)
@@ -94,22 +99,39 @@ static Serve__Tenancy *new_tenancy(const struct request *request, uint32_t timeo
 	return tenancy;
 }
 
-/* The timeout counts from the moment that it is ready. A failure leaves nothing. */
+/* Makes a running sandbox the tenant's. Its timeout counts from now. */
+static int hand_over(const struct served *served, struct store_entry *entry, struct bh_err *err)
+{
+	life_begin(entry->record->tenancy, served->tenancy->timeout_s);
+	return store_save(entry, err) ?: life_tell_supervisor(entry, err);
+}
+
+static int start_guest(struct store_entry *draft, struct bh_err *err)
+{
+	int result;
+
+	if (capacity_begin_start(err) < 0)
+		return bh_err_result(err);
+	result = named_check_texts(draft->record, err)
+			 ?: named_commit_and_start(&broker.host, draft, err);
+	capacity_end_start();
+	return result < 0 ? broker_fault(err) : 0;
+}
+
+/* A failure leaves nothing. */
 static int start(struct served *served, struct store_entry *draft, struct bh_err *err)
 {
 	struct bh_err second;
 
 	draft->record->tenancy = bh_message_copy(served->tenancy);
 	life_begin(draft->record->tenancy, served->tenancy->timeout_s);
-	if (named_check_texts(draft->record, err) < 0 ||
-	    named_commit_and_start(&broker.host, draft, err) < 0)
-		return broker_fault(err);
-	life_begin(draft->record->tenancy, served->tenancy->timeout_s);
-	if (store_save(draft, err) == 0 && life_tell_supervisor(draft, err) == 0) {
+	if (start_guest(draft, err) < 0)
+		return bh_err_result(err);
+	if (hand_over(served, draft, err) == 0) {
 		served_settle(served, draft);
 		return 0;
 	}
-	if (named_end_processes(draft, 0, &second) < 0 || store_remove_locked(draft, &second) < 0)
+	if (named_discard_locked(draft, &second) < 0)
 		bh_warn("%s", second.text);
 	return broker_fault(err);
 }
@@ -127,24 +149,78 @@ static Store__Defaults *variables_of(const Serve__Body *body)
 	return defaults;
 }
 
+/* Gives a spare all that the request would have given a new sandbox. */
+static int furnish(const struct served *served, struct store_entry *spare, const Serve__Body *body,
+		   struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Store__Defaults *variables = variables_of(body);
+	Store__Record *record = spare->record;
+	bh_auto(bh_message_freep) Policy__File *old = record->sandbox->policy;
+
+	record->has_spare = record->spare = false;
+	record->created_ns = bh_clock_ns(CLOCK_REALTIME);
+	record->tenancy = bh_message_copy(served->tenancy);
+	record->sandbox->policy = rules_policy(broker.config->policy, served->tenancy->network);
+	for (size_t i = 0; i < variables->n_env; i++)
+		oci_put_variable(&record->defaults->env, &record->defaults->n_env,
+				 variables->env[i]);
+	if (named_check_texts(record, err) < 0 ||
+	    (!bh_message_equal(old, record->sandbox->policy) && named_apply_egress(spare, err) < 0))
+		return bh_err_result(err);
+	return hand_over(served, spare, err);
+}
+
+/* Returns whether there was one, and it has worked. */
+static bool use_spare(struct served *served, const struct store_entry *image,
+		      const Serve__Body *body)
+{
+	bh_auto(store_entry_freep) struct store_entry *spare = spares_take(image);
+	struct bh_err err;
+
+	if (!spare)
+		return false;
+	if (furnish(served, spare, body, &err) == 0) {
+		table_rename(served, spare->name);
+		served_settle(served, spare);
+		return true;
+	}
+	bh_info("take a sandbox that was kept ready: %s", err.text);
+	if (named_discard_locked(spare, &err) < 0)
+		bh_warn("%s", err.text);
+	return false;
+}
+
 /* A snapshot's disk keeps its size. */
-static int make(struct served *served, const struct store_entry *image, const Serve__Body *body,
-		struct bh_err *err)
+int create_draft(const char *id, const struct store_entry *image, const Serve__Network *network,
+		 const Store__Defaults *overrides, struct store_entry **out, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Policy__File *policy =
-		rules_policy(broker.config->policy, served->tenancy->network);
-	bh_auto(bh_message_freep) Store__Defaults *overrides = variables_of(body);
-	bh_auto(store_entry_freep) struct store_entry *draft = NULL;
+		rules_policy(broker.config->policy, network);
 	Store__Sandbox sandbox = STORE__SANDBOX__INIT;
-	const struct named_config config = { served->id, image->name,
+	const struct named_config config = { id, image->name,
 					     image->record->sandbox ? 0 : broker.config->disk_bytes,
 					     &sandbox, overrides };
 
 	sandbox.policy = policy;
 	sandbox.policy_origin = broker.config->policy_origin;
-	if (named_draft(&broker.host, &config, &draft, err) < 0)
+	return named_draft(&broker.host, &config, out, err);
+}
+
+static int make(struct served *served, const struct store_entry *image, const Serve__Body *body,
+		struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Store__Defaults *overrides = NULL;
+	bh_auto(store_entry_freep) struct store_entry *draft = NULL;
+
+	if (use_spare(served, image, body))
+		return 0;
+	overrides = variables_of(body);
+	if (create_draft(served->id, image, served->tenancy->network, overrides, &draft, err) < 0)
 		return broker_fault(err);
-	return start(served, draft, err);
+	if (start(served, draft, err) < 0)
+		return bh_err_result(err);
+	spares_want(image);
+	return 0;
 }
 
 int create_sandbox(struct request *request, struct bh_err *err)

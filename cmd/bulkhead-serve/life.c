@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "capacity.h"
 #include "named/snapshot.h"
 #include "rules.h"
 #include "supervisor/client.h"
@@ -46,6 +47,7 @@ int life_tell_supervisor(const struct store_entry *entry, struct bh_err *err)
 	expiry.at_ns = tenancy->end_ns + SUPERVISOR_DELAY_NS;
 	expiry.folder = folder;
 	expiry.has_pause = expiry.pause = tenancy->auto_pause && tenancy->auto_pause_memory;
+	expiry.has_detach = expiry.detach = !broker.host.ends_with_caller;
 	return supervisor_call_sandbox(dir_fd, "SetExpiry", &expiry, NULL, NULL, err);
 }
 
@@ -56,6 +58,17 @@ static int commit(struct served *served, struct store_entry *entry, struct bh_er
 		return broker_fault(err);
 	served_settle(served, entry);
 	return life_tell_supervisor(entry, err) < 0 ? broker_fault(err) : 0;
+}
+
+static int restart(struct store_entry *entry, struct bh_err *err)
+{
+	int result;
+
+	if (capacity_begin_start(err) < 0)
+		return bh_err_result(err);
+	result = named_start_locked(&broker.host, entry, err);
+	capacity_end_start();
+	return result < 0 ? broker_fault(err) : 0;
 }
 
 int life_wake(struct served *served, struct store_entry *entry, uint32_t timeout_s,
@@ -69,11 +82,11 @@ int life_wake(struct served *served, struct store_entry *entry, uint32_t timeout
 	if (!was_running) {
 		if (table_admit(served, err) < 0)
 			return bh_err_result(err);
-		result = named_start_locked(&broker.host, entry, err);
+		result = restart(entry, err);
 		served_settle(served, entry);
 	}
 	if (result < 0)
-		return broker_fault(err);
+		return result;
 	life_begin(entry->record->tenancy, timeout_s);
 	return commit(served, entry, err) ?: !was_running;
 }
@@ -253,15 +266,6 @@ static void *sweep(void *unused)
 	return NULL;
 }
 
-static bool is_same_message(const void *a, const void *b)
-{
-	bh_auto(bh_buf_free) struct bh_buf first = { 0 }, second = { 0 };
-
-	bh_message_pack(a, &first);
-	bh_message_pack(b, &second);
-	return first.size == second.size && memcmp(first.data, second.data, first.size) == 0;
-}
-
 /* The operator's rules may have changed. The limits stay, as a guest's memory cannot shrink. */
 static int renew_policy(struct store_entry *entry, struct bh_err *err)
 {
@@ -271,7 +275,7 @@ static int renew_policy(struct store_entry *entry, struct bh_err *err)
 	sandbox->policy = rules_policy(broker.config->policy, entry->record->tenancy->network);
 	bh_message_free(sandbox->policy->limits);
 	sandbox->policy->limits = bh_message_copy(old->limits);
-	return is_same_message(old, sandbox->policy) ? 0 : named_save_egress(entry, true, err);
+	return bh_message_equal(old, sandbox->policy) ? 0 : named_save_egress(entry, true, err);
 }
 
 static int adopt(const char *name, struct bh_err *err)
@@ -283,6 +287,9 @@ static int adopt(const char *name, struct bh_err *err)
 		bh_warn("%s", err->text);
 		return 0;
 	}
+	if (entry->record->spare && named_remove(&broker.host, name, err) < 0 &&
+	    err->code != ENOENT)
+		bh_warn("%s", err->text);
 	if (!entry->record->tenancy)
 		return 0;
 	served = table_adopt(entry);

@@ -1,5 +1,6 @@
 /* What a key can learn about its sandboxes. */
 #include "page.h"
+#include "spares.h"
 #include "table.h"
 
 int listing_get(struct request *request, struct bh_err *err)
@@ -73,6 +74,8 @@ int listing_count(struct request *request, struct bh_err *err)
 	struct served_list none = table_select(count_one, request);
 
 	counts->running_max = broker.config->running_max;
+	counts->has_ready = true;
+	counts->ready = spares_count();
 	served_list_free(&none);
 	return 0;
 }

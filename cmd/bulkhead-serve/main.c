@@ -15,6 +15,7 @@
 #include "policy/file.h"
 #include "protocol/serve_launch.h"
 #include "rules.h"
+#include "spares.h"
 #include "templates.h"
 
 #define CONFIG_SIZE_MAX (16 * BH_MIB)
@@ -204,7 +205,8 @@ static int start(const char *config_fd, struct bh_err *err)
 	if (front_prepare(&front, err) < 0)
 		return bh_err_result(err);
 	offer_templates();
-	if (make_loop(err) < 0 || life_start(err) < 0 || front_start(&front, server, err) < 0)
+	if (make_loop(err) < 0 || life_start(err) < 0 || spares_start(err) < 0 ||
+	    front_start(&front, server, err) < 0)
 		return bh_err_result(err);
 	print_greeting(own_key);
 	return 0;
@@ -226,6 +228,7 @@ int main(int argc, char **argv)
 	bh_loop_run(loop);
 	bh_process_signal(front.pidfd, SIGKILL); /* so that the port is free when we have gone */
 	bh_process_reap(front.pidfd);
+	spares_stop();
 	audit_end(broker.audit);
 	_exit(EXIT_SUCCESS);
 }

@@ -1,10 +1,11 @@
-serve_uses = [jail_dep, named_dep, net_dep, ttrpc_dep, dependency('libcrypto', version: '>= 3.0')]
+serve_uses = [cgroup_dep, jail_dep, named_dep, net_dep, ttrpc_dep, dependency('libcrypto', version: '>= 3.0')]
 serve_dep = declare_dependency(
   include_directories: '.',
   link_with: static_library(
     'serve',
     'capacity.c',
     'create.c',
+    'envd.c',
     'front.c',
     'keys.c',
     'life.c',
@@ -14,6 +15,7 @@ serve_dep = declare_dependency(
     'rules.c',
     'service.c',
     'snapshots.c',
+    'spares.c',
     'table.c',
     'templates.c',
     'traffic.c',

@@ -83,7 +83,6 @@ void served_list_free(struct served_list *list)
 
 struct census {
 	uint32_t running, paused; /* the owner's */
-	uint32_t starting;	  /* everyone's */
 };
 
 /* Needs the lock. */
@@ -91,11 +90,9 @@ static struct census take_census(const char *owner)
 {
 	struct census census = { 0 };
 
-	for (const struct served *served = table; served; served = served->hh.next) {
-		census.starting += served->starting;
+	for (const struct served *served = table; served; served = served->hh.next)
 		if (bh_streq(served->tenancy->owner, owner))
 			*(served->running ? &census.running : &census.paused) += 1;
-	}
 	return census;
 }
 
@@ -108,8 +105,7 @@ static int check_room(const char *owner, struct bh_err *err)
 		return bh_refuse(err, EDQUOT,
 				 "this key may run %u sandboxes at once: kill or pause one first",
 				 broker.config->running_max);
-	return capacity_check(capacity_measure(broker.host.store->fd),
-			      broker.config->policy->limits->memory_mib, census.starting, err);
+	return capacity_check_host(0, err);
 }
 
 int table_check_saved(const char *owner, struct bh_err *err)
@@ -165,7 +161,7 @@ int table_reserve(Serve__Tenancy *taken, struct served **out, struct bh_err *err
 	if (check_room(tenancy->owner, err) < 0)
 		return bh_err_result(err);
 	*out = served = served_new(keys_new_id(), bh_take(&tenancy));
-	served->running = served->starting = true;
+	served->running = true;
 	HASH_ADD_STR(table, id, served);
 	return 0;
 }
@@ -188,7 +184,7 @@ int table_admit(struct served *served, struct bh_err *err)
 
 	if (check_room(served->tenancy->owner, err) < 0)
 		return bh_err_result(err);
-	served->running = served->starting = true;
+	served->running = true;
 	return 0;
 }
 
@@ -206,7 +202,16 @@ void served_settle(struct served *served, const struct store_entry *entry)
 	served->disk_mib = record->disk->size_bytes / BH_MIB;
 	served->made = true;
 	served->running = running;
-	served->starting = false;
+}
+
+void table_rename(struct served *served, const char *id)
+{
+	bh_guard(&lock);
+
+	HASH_DEL(table, served);
+	free(served->id);
+	served->id = bh_strdup(id);
+	HASH_ADD_STR(table, id, served);
 }
 
 void table_remove(struct served *served)

@@ -21,7 +21,6 @@ struct served {
 
 	/* Under the table's lock. */
 	unsigned references;
-	bool starting;
 
 	_Atomic int64_t next_try_ns; /* its expiry is under way, or has failed */
 
@@ -71,6 +70,9 @@ int table_admit(struct served *served, struct bh_err *err);
 
 /* Takes over what a sandbox's entry says. */
 void served_settle(struct served *served, const struct store_entry *entry);
+
+/* Gives another id to one that has not been made yet. */
+void table_rename(struct served *served, const char *id);
 
 void table_remove(struct served *served);
 

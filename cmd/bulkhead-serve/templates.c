@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/process.h"
 #include "broker.h"
+#include "envd.h"
 #include "image/pull.h"
 #include "named/exec.h"
 #include "named/snapshot.h"
@@ -27,6 +28,11 @@ static struct shipped {
 	{ "code-interpreter-v1",
 	  (char *[]){ "/usr/bin/python3", "/opt/interpreter/server.py", NULL }, "interpreter" },
 };
+
+const char *templates_id(size_t index)
+{
+	return index < bh_countof(templates) ? templates[index].id : NULL;
+}
 
 const char *templates_image(const char *id)
 {
@@ -118,6 +124,15 @@ static int run_command(char *const *args, struct bh_err *err)
 				       messages);
 }
 
+/* So that no copy has to start envd. */
+static int rehearse(struct bh_err *err)
+{
+	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
+
+	return named_connect(&broker.host, BUILDER, &link, err)
+		       ?: envd_rehearse(link.dir_fd, true, err);
+}
+
 static int warm(const struct shipped *shipped, const char *image, struct bh_err *err)
 {
 	Store__Sandbox sandbox = STORE__SANDBOX__INIT;
@@ -131,6 +146,7 @@ static int warm(const struct shipped *shipped, const char *image, struct bh_err 
 	result = named_create(&broker.host, &config, err)
 			 ?: (shipped->folder ? copy_folder(shipped->folder, err) : 0)
 			 ?: run_command(shipped->command, err)
+			 ?: rehearse(err)
 			 ?: named_snapshot(&broker.host, BUILDER, image, false, err);
 	named_remove(&broker.host, BUILDER, &ignored);
 	return result < 0 ? bh_wrap(err, "warm the template %s", shipped->id) : 0;

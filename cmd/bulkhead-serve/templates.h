@@ -6,5 +6,8 @@
 /* Builds what is missing, with progress on stderr. It blocks, and must precede any other thread. */
 int templates_prepare(struct bh_err *err);
 
+/* Returns the id of each of them, counted from 0, and then NULL. */
+const char *templates_id(size_t index);
+
 /* Returns the image that holds one of them, or NULL. */
 const char *templates_image(const char *id);

@@ -2,14 +2,13 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "envd.h"
 #include "life.h"
 #include "oci/edit.h"
 #include "protocol/serve_launch.h"
 #include "supervisor/client.h"
 
-#define ENVD_START_TIMEOUT_MS 30000
 #define WAKE_TIMEOUT_MIN_S 300
-#define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* The SDKs look for these words. */
 static int refuse_absent(struct bh_err *err)
@@ -147,33 +146,11 @@ static int await_running(struct served *served, struct store_entry **out, struct
 	return 0;
 }
 
-/* Whether that worked shows on the next connection. */
 static int start_envd(struct served *served, int dir_fd, struct bh_err *err)
 {
-	bh_auto(supervised_close) struct supervised starter = SUPERVISED_NONE;
-	Sandbox__V1__ExecRequest request = SANDBOX__V1__EXEC_REQUEST__INIT;
-	Sandbox__V1__ProcessRef started = SANDBOX__V1__PROCESS_REF__INIT;
-	Agent__ProcessOptions options = AGENT__PROCESS_OPTIONS__INIT;
-	Oci__Process process = OCI__PROCESS__INIT;
-	Oci__User root = OCI__USER__INIT;
 	bh_guard(&served->guest_lock);
 
-	process.args = (char *[]){ "bulkhead-envd" };
-	process.env = (char *[]){ DEFAULT_PATH };
-	process.n_args = process.n_env = 1;
-	process.cwd = "/";
-	process.user = &root;
-	options.has_builtin = true;
-	options.builtin = AGENT__BUILTIN__ENVD;
-	request.id = NAMED_CONTAINER;
-	request.process = &process;
-	request.options = &options;
-	request.has_timeout_ms = true;
-	request.timeout_ms = ENVD_START_TIMEOUT_MS;
-	if (supervisor_exec(dir_fd, &request, &starter, err) < 0)
-		return bh_err_result(err);
-	started.number = starter.number;
-	return supervisor_ask(dir_fd, "Wait", &started, ENVD_START_TIMEOUT_MS, NULL, err);
+	return envd_start(dir_fd, err);
 }
 
 static void set_variable(Store__Defaults *defaults, const char *name, const char *value)

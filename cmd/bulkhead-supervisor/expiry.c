@@ -55,7 +55,8 @@ int expiry_handle(struct ttrpc_call *call, const void *message, struct bh_err *e
 	struct supervisor *supervisor = ttrpc_context(call);
 	const Sandbox__V1__Expiry *request = message;
 	bh_auto(bh_closep) int fd = -1;
-	int result = set_timer(supervisor, bh_max(request->at_ns, 1), err);
+	int result = (request->detach ? supervisor_untether(supervisor, err) : 0)
+			     ?: set_timer(supervisor, bh_max(request->at_ns, 1), err);
 
 	if (result <= 0)
 		return result;

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "policy/file.h"
+#include "sandbox/disk.h"
 #include "sandbox/record.h"
 
 void supervisor_close(struct supervisor *supervisor)
@@ -30,7 +31,8 @@ static int take_sandbox(struct supervisor *supervisor, const Sandbox__V1__Config
 		return bh_refuse(err, ECANCELED, "the sandbox has been stopped");
 	supervisor->dir = bh_strdup(config->dir);
 	supervisor->stops_unvisited = config->stops_unvisited;
-	if (config->temporary && config->disk)
+	supervisor->ends_with_caller = config->ends_with_caller;
+	if ((config->temporary || config->ends_with_caller) && config->disk)
 		supervisor->temporary = bh_strdup(config->disk->folder);
 	return 0;
 }
@@ -109,6 +111,19 @@ int supervisor_detach(struct supervisor *supervisor, struct bh_err *err)
 	return supervisor->closing ? bh_refuse(err, ECANCELED, "the sandbox has been stopped") : 0;
 }
 
+int supervisor_untether(struct supervisor *supervisor, struct bh_err *err)
+{
+	bh_guard(&supervisor->lock);
+
+	if (!supervisor->ends_with_caller)
+		return 0;
+	if (supervisor->closing)
+		return bh_refuse(err, ECANCELED, "the sandbox has been stopped");
+	supervisor->ends_with_caller = false;
+	free(bh_take(&supervisor->temporary));
+	return 0;
+}
+
 void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container)
 {
 	bool closing;
@@ -180,7 +195,7 @@ static bool outlives_caller(struct supervisor *supervisor)
 	enum container_status status =
 		container ? container_status(container->core) : CONTAINER_CREATING;
 	bh_guard(&supervisor->lock);
-	bool outlives = supervisor->detached ||
+	bool outlives = (supervisor->detached && !supervisor->ends_with_caller) ||
 			(status != CONTAINER_CREATING && status != CONTAINER_CREATED);
 
 	supervisor->closing |= !outlives; /* so that supervisor_detach fails from now on */
@@ -239,6 +254,8 @@ static void finish(struct supervisor *supervisor, struct ttrpc_server *server)
 		runc_container_cancel(container);
 	if (container && !supervisor->abandoned)
 		runc_container_drain(container);
+	if (supervisor->ends_with_caller && supervisor->abandoned)
+		sandbox_abandon_disk(supervisor->sandbox);
 	sandbox_stop(supervisor->sandbox);
 	ttrpc_server_drain(server);
 

@@ -22,7 +22,8 @@ struct supervisor {
 	pthread_cond_t changed;
 	char *dir; /* NULL until a call has claimed the sandbox */
 	bool detached;
-	bool settled; /* the start is over */
+	bool ends_with_caller; /* even so */
+	bool settled;	       /* the start is over */
 	bool closing;
 	bool has_expiry;
 	int expiry_fd; /* a timerfd */
@@ -58,6 +59,9 @@ void supervisor_settle(struct supervisor *supervisor, bool detach);
 
 /* Does so with detach, and fails if it is too late for that. */
 int supervisor_detach(struct supervisor *supervisor, struct bh_err *err);
+
+/* Lets a sandbox that was to end with its caller outlive that. */
+int supervisor_untether(struct supervisor *supervisor, struct bh_err *err);
 
 /* Takes the reference to a container that is about to be created. The supervisor ends with it. */
 void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container);

@@ -39,3 +39,13 @@ void bh_message_pack(const void *message, struct bh_buf *out)
 
 	bh_buf_commit(out, protobuf_c_message_pack(message, bh_buf_reserve(out, size)));
 }
+
+bool bh_message_equal(const void *a, const void *b)
+{
+	bh_auto(bh_buf_free) struct bh_buf first = { 0 }, second = { 0 };
+
+	bh_message_pack(a, &first);
+	bh_message_pack(b, &second);
+	return first.size == second.size &&
+	       memcmp(bh_buf_text(&first), bh_buf_text(&second), first.size) == 0;
+}

@@ -26,5 +26,8 @@ void *bh_message_copy(const void *message);
 /* Returns a deep copy of a repeated field, and sets *count_out to count. */
 void *bh_message_copy_list(const void *messages, size_t count, size_t *count_out);
 
+/* Whether two messages of one type hold the same. */
+bool bh_message_equal(const void *a, const void *b);
+
 /* Appends a message's packed bytes to out. */
 void bh_message_pack(const void *message, struct bh_buf *out);

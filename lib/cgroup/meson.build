@@ -13,6 +13,7 @@ cgroup_dep = declare_dependency(
     'cgroup.c',
     'hierarchy.c',
     'oom.c',
+    'room.c',
     'systemd.c',
     dependencies: [oci_dep, dependency('libsystemd').partial_dependency(compile_args: true)],
   ),

@@ -104,7 +104,7 @@ void named_link_close(struct named_link *link)
 	free(bh_take(&link->name));
 }
 
-static int apply_egress(const struct store_entry *sandbox, struct bh_err *err)
+int named_apply_egress(const struct store_entry *sandbox, struct bh_err *err)
 {
 	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox);
 	int result = dir_fd < 0 ? -ESRCH
@@ -122,8 +122,8 @@ int named_save_egress(struct store_entry *sandbox, bool narrower, struct bh_err 
 			      err) < 0)
 		return bh_err_result(err);
 	if (!narrower)
-		return store_save(sandbox, err) ?: apply_egress(sandbox, err);
-	if (apply_egress(sandbox, err) < 0)
+		return store_save(sandbox, err) ?: named_apply_egress(sandbox, err);
+	if (named_apply_egress(sandbox, err) < 0)
 		return bh_err_result(err);
 	if (store_save(sandbox, err) < 0)
 		return bh_wrap(err, "the next start will have the old rules");
@@ -235,23 +235,27 @@ int named_stop(const struct named_host *host, const char *name, int grace_ms, st
 	return named_stop_and_tidy(sandbox, grace_ms, named_state(sandbox) == NAMED_RUNNING, err);
 }
 
-int named_remove(const struct named_host *host, const char *name, struct bh_err *err)
+int named_discard_locked(struct store_entry *sandbox, struct bh_err *err)
 {
-	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
-	bh_auto(bh_closep) int dir_fd = -1, pidfd = -1;
+	bh_auto(bh_closep) int dir_fd = store_open_run_folder(sandbox), pidfd = -1;
 	struct bh_err ignored; /* the stop that follows ends it anyway */
 
-	if (store_lock(host->store, STORE_SANDBOX, name, &sandbox, err) < 0)
-		return bh_err_result(err);
-	dir_fd = store_open_run_folder(sandbox);
 	if (dir_fd >= 0)
 		supervisor_ask(dir_fd, "Discard", NULL, QUESTION_TIMEOUT_MS, NULL, &ignored);
 	/* A stop that was not clean is no loss now, if the sandbox has ended. */
 	if (named_end_processes(sandbox, 0, err) < 0) {
 		pidfd = find_supervisor(dir_fd);
 		if (pidfd >= 0)
-			return bh_wrap(err, "remove %s", name);
+			return bh_wrap(err, "remove %s", sandbox->name);
 		bh_warn("%s", err->text);
 	}
 	return store_remove_locked(sandbox, err);
+}
+
+int named_remove(const struct named_host *host, const char *name, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *sandbox = NULL;
+
+	return store_lock(host->store, STORE_SANDBOX, name, &sandbox, err)
+		       ?: named_discard_locked(sandbox, err);
 }

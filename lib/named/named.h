@@ -21,6 +21,8 @@ struct named_host {
 	/* Each is optional, and is what the CLI's global option of that name gives. */
 	const char *settings_path, *engine, *policy;
 	bool systemd_cgroup;
+
+	bool ends_with_caller; /* what this process starts is stopped and removed when it ends */
 };
 
 struct named_config {
@@ -53,10 +55,11 @@ int named_stop(const struct named_host *host, const char *name, int grace_ms, st
 /* Kills it if it runs. */
 int named_remove(const struct named_host *host, const char *name, struct bh_err *err);
 
-/* The first two again, for a caller that has the entry's exclusive lock. */
+/* Those three again, for a caller that has the entry's exclusive lock. */
 int named_start_locked(const struct named_host *host, struct store_entry *sandbox,
 		       struct bh_err *err);
 int named_stop_locked(struct store_entry *sandbox, int grace_ms, struct bh_err *err);
+int named_discard_locked(struct store_entry *sandbox, struct bh_err *err);
 
 /* Does what a stop does to its processes on the host, and leaves its record alone. */
 int named_end_processes(const struct store_entry *sandbox, int grace_ms, struct bh_err *err);
@@ -93,6 +96,9 @@ bool named_measure_memory(const struct store_entry *sandbox, uint64_t *bytes);
  * narrower says that the change takes rules away.
  */
 int named_save_egress(struct store_entry *sandbox, bool narrower, struct bh_err *err);
+
+/* Only applies them. */
+int named_apply_egress(const struct store_entry *sandbox, struct bh_err *err);
 
 /* The way to a running sandbox. It holds no lock. */
 struct named_link {

@@ -70,6 +70,7 @@ static int start_guest(const struct launch *launch, struct bh_err *err)
 	if (record->memory)
 		config.snapshot = record->memory->n_files > 0 ? record->memory->files[0] : "";
 	config.has_halves_memory = config.halves_memory = record->sandbox->workspace != NULL;
+	config.has_ends_with_caller = config.ends_with_caller = launch->host->ends_with_caller;
 	config.has_no_ingress = config.no_ingress = true;
 	return supervisor_call_sandbox(
 		launch->dir_fd, "Start", &config,

@@ -20,12 +20,14 @@
 #define DEFAULT_TIMEOUT_MAX "24h"
 #define DEFAULT_RUNNING_MAX "256"
 #define DEFAULT_SAVED_MAX "1024"
+#define DEFAULT_READY "2"
 #define QUOTA_MAX 1000000
+#define READY_MAX 64
 
 struct serve_args {
 	struct access_args access;
 	const char *listen, *keys, *certificate, *tls_key, *domain, *disk;
-	const char *timeout_max, *running_max, *saved_max;
+	const char *timeout_max, *running_max, *saved_max, *ready;
 	bool prepare, no_templates;
 };
 
@@ -45,6 +47,15 @@ static int parse_quota(const char *flag, const char *text, uint32_t *out, struct
 		return bh_refuse(err, EINVAL, "%s: \"%s\" is not a number from 0 to %d", flag, text,
 				 QUOTA_MAX);
 	*out = value;
+	return 0;
+}
+
+static int parse_ready(const char *text, Serve__Config *config, struct bh_err *err)
+{
+	config->has_ready = true;
+	if (parse_quota("--ready", text, &config->ready, err) < 0 || config->ready > READY_MAX)
+		return bh_refuse(err, EINVAL, "--ready: \"%s\" is not a number from 0 to %d", text,
+				 READY_MAX);
 	return 0;
 }
 
@@ -79,6 +90,7 @@ static int describe(const struct serve_args *args, Serve__Config *config, struct
 	set_default_limits(config->policy->limits);
 	return access_parse_disk(args->disk, &config->disk_bytes, err)
 		       ?: parse_timeout_max(args->timeout_max ?: DEFAULT_TIMEOUT_MAX, &config->timeout_max_s, err)
+		       ?: parse_ready(args->ready ?: DEFAULT_READY, config, err)
 		       ?: parse_quota("--max-running", args->running_max ?: DEFAULT_RUNNING_MAX, &config->running_max, err)
 		       ?: parse_quota("--max-saved", args->saved_max ?: DEFAULT_SAVED_MAX, &config->saved_max, err);
 }
@@ -143,6 +155,8 @@ static const struct cli_option serve_options[] = {
 		   "the most running sandboxes of a key (default: " DEFAULT_RUNNING_MAX ")"),
 	CLI_STRING("max-saved", 0, struct serve_args, saved_max, "N",
 		   "the most paused ones and snapshots of a key (default: " DEFAULT_SAVED_MAX ")"),
+	CLI_STRING("ready", 0, struct serve_args, ready, "N",
+		   "how many sandboxes of a template to keep ready (default: " DEFAULT_READY ")"),
 	CLI_FLAG("prepare", 0, struct serve_args, prepare, "build the templates, and exit"),
 	CLI_FLAG("no-templates", 0, struct serve_args, no_templates,
 		 "serve only pulled images and snapshots"),

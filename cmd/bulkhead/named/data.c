@@ -81,6 +81,23 @@ static void print_json(const struct data *data, const struct listing *listing,
 	puts(text);
 }
 
+static void drop_spares(const struct data *data, enum store_kind kind, struct store_names *all)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < all->count; i++) {
+		bh_auto(store_entry_freep) struct store_entry *entry = NULL;
+		struct bh_err ignored; /* it is listed, with the reason */
+
+		store_get(data->store, kind, all->names[i], STORE_UNLOCKED, &entry, &ignored);
+		if (entry && entry->record->spare)
+			free(all->names[i]);
+		else
+			all->names[kept++] = all->names[i];
+	}
+	all->count = kept;
+}
+
 int data_list(const struct cli_call *call, const struct listing *listing, struct bh_err *err)
 {
 	const struct list_args *args = call->args;
@@ -91,6 +108,7 @@ int data_list(const struct cli_call *call, const struct listing *listing, struct
 	if (json < 0 || data_open(call->globals, &data, err) < 0 ||
 	    store_list(data.store, listing->kind, &all, err) < 0)
 		return bh_err_result(err);
+	drop_spares(&data, listing->kind, &all);
 	if (args->quiet)
 		for (size_t i = 0; i < all.count; i++)
 			puts(all.names[i]);

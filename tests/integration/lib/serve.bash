@@ -4,7 +4,7 @@
 # start_server [OPTION...]: sets SERVER, and the variables that it prints.
 start_server() {
 	rm -f greeting
-	"$RUNTIME" serve --listen 127.0.0.1:3000 --cpus 1 --memory 256m --no-templates "$@" >greeting 2>>server.log 3>&- 4>&- &
+	"$RUNTIME" serve --listen 127.0.0.1:3000 --cpus 1 --memory 256m --no-templates --ready 0 "$@" >greeting 2>>server.log 3>&- 4>&- &
 	SERVER=$!
 	await has_greeted
 	# shellcheck disable=SC1091
@@ -48,4 +48,9 @@ sdk() {
 	[[ -d $folder ]] || skip "needs Node.js and E2B's SDK, which are fetched where micromamba is installed"
 	[[ $E2B_API_URL == http*://127.0.0.1:* && $E2B_SANDBOX_URL == "$E2B_API_URL" ]] || fail 'no server' || return
 	NODE_PATH=$folder/node_modules "$folder/node/bin/node" --test-reporter=spec "$TOP/tests/integration/serve/$1" "${@:2}" 3>&- 4>&-
+}
+
+# has_ready N: the server keeps that many sandboxes ready now.
+has_ready() {
+	[[ $(api GET /metrics) == *$'\n'"bulkhead_sandboxes_ready $1"$'\n'* ]]
 }

@@ -1,3 +1,3 @@
-foreach name : ['controllers', 'host']
+foreach name : ['controllers', 'host', 'room']
   unit_tests += [['cgroup-' + name, files(name + '.c'), cgroup_dep]]
 endforeach
