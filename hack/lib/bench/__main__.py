@@ -45,6 +45,8 @@ def main() -> int:
     if options.list:
         for name, module in benchmarks.items():
             print(f"{name:10} {(module.__doc__ or '').splitlines()[0]}")
+    if options.check:
+        print(*options.names or benchmarks)
     if options.check or options.list:
         return 0
     print(system.describe(), flush=True)
