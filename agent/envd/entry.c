@@ -51,6 +51,14 @@ static void add_target(Envd__Entry *entry)
 	entry->target_mode = entry->has_target_mode ? found.st_mode : 0;
 }
 
+int64_t entry_modified_ns(const struct stat *found)
+{
+	int64_t most_s = INT64_MAX / BH_NS_PER_S - 1;
+
+	return bh_max(bh_min(found->st_mtim.tv_sec, most_s), -most_s) * BH_NS_PER_S +
+	       found->st_mtim.tv_nsec;
+}
+
 Envd__Entry *entry_describe(const char *path, struct owners *owners)
 {
 	Envd__Entry *entry;
@@ -63,9 +71,7 @@ Envd__Entry *entry_describe(const char *path, struct owners *owners)
 	entry->path = bh_strdup(path);
 	entry->mode = found.st_mode;
 	entry->size = found.st_size;
-	entry->modified_ns =
-		bh_min(found.st_mtim.tv_sec, INT64_MAX / BH_NS_PER_S - 1) * BH_NS_PER_S +
-		found.st_mtim.tv_nsec;
+	entry->modified_ns = entry_modified_ns(&found);
 	entry->owner = bh_strdup(owners->user);
 	entry->group = bh_strdup(owners->group);
 	if (S_ISLNK(found.st_mode))

@@ -176,33 +176,61 @@ static int open_regular(const char *path, int flags, struct stat *found, struct 
 	return bh_take_fd(&fd);
 }
 
-/* The sizes that /proc and /sys give are wrong, so the first read decides what is promised. */
-int files_read(struct request *request, struct bh_err *err)
+/* /proc and /sys give sizes that their files do not have, and take up no blocks. */
+static bool has_true_size(int fd, const struct stat *found)
 {
-	bh_auto(bh_freep) char *path = path_of(request);
-	bh_auto(bh_freep) uint8_t *data = bh_alloc(ENVD_DATA_MAX, 1);
-	Envd__Reply opening = ENVD__REPLY__INIT, reply = ENVD__REPLY__INIT;
-	struct stat found = { 0 };
-	bh_auto(bh_closep) int fd = open_regular(path, O_RDONLY, &found, err);
-	ssize_t size = fd < 0 ? 0 : bh_read_full(fd, data, ENVD_DATA_MAX);
-	uint64_t left;
+	char last[2];
 
-	if (fd < 0 || size < 0)
-		return fd < 0 ? fd : bh_fail(err, (int)-size, "read '%s'", path);
-	opening.size = size < (ssize_t)ENVD_DATA_MAX ? size : found.st_size;
-	opening.has_size = opening.size >= (uint64_t)size;
-	left = opening.has_size ? opening.size : UINT64_MAX;
-	if (request_reply(request, &opening, err) < 0)
-		return bh_err_result(err);
-	for (reply.has_data = true; size > 0;
-	     size = bh_read_full(fd, data, bh_min(left, ENVD_DATA_MAX))) {
+	return found->st_blocks > 0 ||
+	       pread(fd, last, sizeof(last), bh_max(found->st_size - 1, 0)) == (found->st_size > 0);
+}
+
+/* Goes to the part that is asked for, and describes it. */
+static int seek_part(int fd, const struct stat *found, const Envd__Request *asked,
+		     Envd__Reply *opening)
+{
+	uint64_t whole = found->st_size, length = asked->has_length ? asked->length : UINT64_MAX;
+	uint64_t offset = asked->from_end ? whole - bh_min(length, whole) : asked->offset;
+
+	if (has_true_size(fd, found)) {
+		offset = bh_min(offset, whole);
+		opening->has_size = opening->has_whole_size = opening->has_modified_ns = true;
+		opening->size = bh_min(length, whole - offset);
+		opening->whole_size = whole;
+		opening->modified_ns = entry_modified_ns(found);
+	}
+	return offset > 0 && lseek(fd, (off_t)offset, SEEK_SET) < 0 ? -errno : 0;
+}
+
+static int send_data(const struct request *request, int fd, uint64_t left, struct bh_err *err)
+{
+	bh_auto(bh_freep) uint8_t *data = bh_alloc(ENVD_DATA_MAX, 1);
+	Envd__Reply reply = ENVD__REPLY__INIT;
+	ssize_t size;
+
+	reply.has_data = true;
+	for (; (size = bh_read_full(fd, data, bh_min(left, ENVD_DATA_MAX))) > 0; left -= size) {
 		reply.data = (ProtobufCBinaryData){ size, data };
 		if (request_reply(request, &reply, err) < 0)
 			return bh_err_result(err);
-		left -= size;
 	}
-	return size < 0 ? bh_fail(err, (int)-size, "read '%s'", path)
-			: request_finish(request, err);
+	return size < 0 ? bh_fail(err, (int)-size, "read the file") : 0;
+}
+
+int files_read(struct request *request, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *path = path_of(request);
+	Envd__Reply opening = ENVD__REPLY__INIT;
+	struct stat found = { 0 };
+	bh_auto(bh_closep) int fd = open_regular(path, O_RDONLY, &found, err);
+
+	if (fd < 0)
+		return fd;
+	if (seek_part(fd, &found, request->asked, &opening) < 0)
+		return fail_at("seek in", path, err);
+	return request_reply(request, &opening, err)
+		       ?: send_data(request, fd, opening.has_size ? opening.size : UINT64_MAX, err)
+		       ?: request_finish(request, err);
 }
 
 static int write_chunk(void *fd, const Envd__Chunk *chunk, struct bh_err *err)

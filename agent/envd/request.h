@@ -1,6 +1,8 @@
 /* Between envd's server and its handlers. Each request has a thread, so a handler may block. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/err.h"
 #include "protocol/envd_frame.h"
 
@@ -59,6 +61,8 @@ int files_check_folder(const char *path, struct bh_err *err);
 
 /* Describes a file, and does not follow it if it is a symlink. Returns NULL with errno. */
 Envd__Entry *entry_describe(const char *path, struct owners *owners);
+
+int64_t entry_modified_ns(const struct stat *found);
 
 /* Replaces the metadata that an open file's entry shows. */
 int entry_set_metadata(int fd, Oci__StringEntry *const *metadata, size_t count, struct bh_err *err);

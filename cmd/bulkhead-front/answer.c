@@ -99,7 +99,7 @@ void answer_error(struct exchange *exchange, const struct bh_err *err)
 
 	json_put_uint(json, "code", status);
 	json_put_string(json, "message", err->text);
-	if (exchange->access.id)
+	if (status == 502 && exchange->access.id)
 		json_put_string(json, "sandboxId", exchange->access.id);
 	if (err->code == ECONNREFUSED)
 		json_put_uint(json, "port", exchange->access.port);

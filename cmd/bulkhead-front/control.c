@@ -242,6 +242,7 @@ static void control_release(struct exchange *exchange)
 const struct handler control_handler = {
 	.state_size = sizeof(struct control),
 	.body_max = BODY_MAX,
+	.cross_origin = true,
 	.begin = control_begin,
 	.finish = control_finish,
 	.release = control_release,

@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "base/alloc.h"
+#include "cors.h"
 #include "protocol/serve_launch.h"
 #include "text.h"
 
@@ -142,6 +143,22 @@ static const struct handler *choose_handler(struct exchange *exchange)
 	return bh_streq(exchange->path, "/health") ? &health_handler : &rpc_handler;
 }
 
+/* A preflight has no token. A tenant's own server answers those for its port. */
+static bool is_our_preflight(const struct exchange *exchange, const struct handler *handler)
+{
+	return cors_is_preflight(exchange) &&
+	       (handler->cross_origin || exchange->access.port == SERVE_PORT_INTERPRETER);
+}
+
+static void share_answer(struct exchange *exchange, bool has_failed)
+{
+	const struct handler *handler = exchange->handler;
+
+	if (handler && (handler->cross_origin || exchange->access.port == SERVE_PORT_INTERPRETER ||
+			(has_failed && handler == &port_handler)))
+		cors_allow(&exchange->answer);
+}
+
 static void fail(struct exchange *exchange, const struct bh_err *err)
 {
 	answer_clear(&exchange->answer);
@@ -149,6 +166,7 @@ static void fail(struct exchange *exchange, const struct bh_err *err)
 	drop_body(exchange);
 	(exchange->handler && exchange->handler->fail ? exchange->handler->fail
 						      : answer_error)(exchange, err);
+	share_answer(exchange, true);
 }
 
 void exchange_begin(struct exchange *exchange)
@@ -165,7 +183,9 @@ void exchange_begin(struct exchange *exchange)
 		exchange->body_size = SIZE_MALFORMED;
 		return fail(exchange, &err);
 	}
-	exchange->handler = handler = choose_handler(exchange);
+	handler = choose_handler(exchange);
+	exchange->handler = handler =
+		is_our_preflight(exchange, handler) ? &preflight_handler : handler;
 	exchange->state = bh_alloc(1, handler->state_size + 1);
 	if (handler->begin(exchange, &err) < 0 ||
 	    (!handler->feed && exchange->body_size != SIZE_UNKNOWN &&
@@ -189,8 +209,11 @@ void exchange_finish(struct exchange *exchange)
 {
 	struct bh_err err;
 
-	if (!exchange->answer.status && exchange->handler->finish(exchange, &err) < 0)
-		fail(exchange, &err);
+	if (exchange->answer.status)
+		return;
+	if (exchange->handler->finish(exchange, &err) < 0)
+		return fail(exchange, &err);
+	share_answer(exchange, false);
 	drop_body(exchange);
 }
 

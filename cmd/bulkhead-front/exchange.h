@@ -52,7 +52,8 @@ struct exchange {
 
 struct handler {
 	size_t state_size;
-	size_t body_max; /* of what is kept in body */
+	size_t body_max;   /* of what is kept in body */
+	bool cross_origin; /* any web page may read its answers */
 
 	/* Has the head. It proves the caller, so that no stranger's body is kept. */
 	int (*begin)(struct exchange *exchange, struct bh_err *err);

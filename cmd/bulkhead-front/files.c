@@ -3,6 +3,7 @@
 
 #include "answer.h"
 #include "base/alloc.h"
+#include "download.h"
 #include "guest.h"
 #include "multipart.h"
 #include "shapes.h"
@@ -52,20 +53,27 @@ static int check_access(struct exchange *exchange, bool writes, struct bh_err *e
 	return guest_check(exchange, NULL, err);
 }
 
-static int open_file(struct exchange *exchange, Envd__Request__Kind kind, char *path,
-		     Envd__Reply **opening, struct bh_err *err)
+static int ask_about_file(struct exchange *exchange, Envd__Request *request, Envd__Reply **opening,
+			  struct bh_err *err)
+{
+	const struct transfer *transfer = exchange->state;
+
+	if (!request->path)
+		return bh_refuse(err, EINVAL, "path is missing");
+	request->user = pairs_get(&transfer->query, "username");
+	return guest_ask(exchange, request, opening, err);
+}
+
+static int create_file(struct exchange *exchange, char *path, struct bh_err *err)
 {
 	const struct transfer *transfer = exchange->state;
 	Envd__Request request = ENVD__REQUEST__INIT;
 
-	if (!path)
-		return bh_refuse(err, EINVAL, "path is missing");
-	request.kind = kind;
+	request.kind = ENVD__REQUEST__KIND__WRITE;
 	request.path = path;
-	request.user = pairs_get(&transfer->query, "username");
 	request.metadata = transfer->metadata.items;
 	request.n_metadata = transfer->metadata.count;
-	return guest_ask(exchange, &request, opening, err);
+	return ask_about_file(exchange, &request, NULL, err);
 }
 
 static void transfer_release(struct exchange *exchange)
@@ -86,19 +94,26 @@ static int download_begin(struct exchange *exchange, struct bh_err *err)
 	return check_access(exchange, false, err);
 }
 
-/* The type is never one that a browser would run, since other sandboxes share this origin. */
 static int download_finish(struct exchange *exchange, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Envd__Reply *opening = NULL;
 	struct transfer *transfer = exchange->state;
+	Envd__Request whole = ENVD__REQUEST__INIT, request;
 
-	if (open_file(exchange, ENVD__REQUEST__KIND__READ, pairs_get(&transfer->query, "path"),
-		      &opening, err) < 0)
+	whole.kind = ENVD__REQUEST__KIND__READ;
+	whole.path = pairs_get(&transfer->query, "path");
+	request = whole;
+	download_read_range(exchange_header(exchange, "Range"), &request);
+	if (ask_about_file(exchange, &request, &opening, err) < 0)
 		return bh_err_result(err);
-	transfer->left =
-		opening->has_size ? bh_min(opening->size, (uint64_t)INT64_MAX) : SIZE_UNKNOWN;
-	answer_stream(&exchange->answer, 200, "application/octet-stream", transfer->left);
-	return 0;
+	if (request.has_length && !download_may_be_partial(exchange, opening)) {
+		request = whole;
+		bh_message_free(bh_take(&opening));
+		if (ask_about_file(exchange, &request, &opening, err) < 0)
+			return bh_err_result(err);
+	}
+	transfer->left = opening->has_size ? opening->size : SIZE_UNKNOWN;
+	return download_answer(exchange, &request, opening, err);
 }
 
 static int download_produce(struct exchange *exchange, struct bh_err *err)
@@ -122,6 +137,7 @@ static int download_produce(struct exchange *exchange, struct bh_err *err)
 
 const struct handler download_handler = {
 	.state_size = sizeof(struct transfer),
+	.cross_origin = true,
 	.begin = download_begin,
 	.finish = download_finish,
 	.produce = download_produce,
@@ -161,7 +177,7 @@ static int begin_part(void *context, const char *disposition, struct bh_err *err
 				 "several files cannot go to one path: leave path out");
 	if (filename)
 		unescape_filename(filename);
-	return open_file(exchange, ENVD__REQUEST__KIND__WRITE, path ?: filename, NULL, err);
+	return create_file(exchange, path ?: filename, err);
 }
 
 static int write_data(void *context, const void *data, size_t size, struct bh_err *err)
@@ -227,8 +243,7 @@ static int upload_begin(struct exchange *exchange, struct bh_err *err)
 	if (!exchange_has_type(exchange, "application/octet-stream"))
 		return bh_refuse(err, EINVAL,
 				 "send multipart/form-data or application/octet-stream");
-	return open_file(exchange, ENVD__REQUEST__KIND__WRITE, pairs_get(&transfer->query, "path"),
-			 NULL, err);
+	return create_file(exchange, pairs_get(&transfer->query, "path"), err);
 }
 
 static int feed_plain(struct exchange *exchange, const void *data, size_t size, struct bh_err *err)
@@ -289,6 +304,7 @@ static int upload_finish(struct exchange *exchange, struct bh_err *err)
 const struct handler upload_handler = {
 	.state_size = sizeof(struct transfer),
 	.body_max = RESULTS_SIZE_MAX,
+	.cross_origin = true,
 	.begin = upload_begin,
 	.feed = upload_feed,
 	.finish = upload_finish,

@@ -204,4 +204,8 @@ static int health_finish(struct exchange *exchange, struct bh_err *err)
 	return 0;
 }
 
-const struct handler health_handler = { .begin = health_begin, .finish = health_finish };
+const struct handler health_handler = {
+	.cross_origin = true,
+	.begin = health_begin,
+	.finish = health_finish,
+};

@@ -24,6 +24,8 @@ front_dep = declare_dependency(
     'answer.c',
     'broker.c',
     'control.c',
+    'cors.c',
+    'download.c',
     'exchange.c',
     'files.c',
     'guest.c',

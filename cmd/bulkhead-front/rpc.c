@@ -261,6 +261,11 @@ static int send_input(const struct exchange *exchange, const Rpc__Input *input, 
 	return guest_send(exchange, data.data, data.size, input->pty != NULL, err);
 }
 
+static int refuse_late(struct bh_err *err)
+{
+	return bh_refuse(err, ETIMEDOUT, "the request's timeout has passed");
+}
+
 static int take_message(struct exchange *exchange, const void *text, size_t size,
 			struct bh_err *err)
 {
@@ -275,6 +280,8 @@ static int take_message(struct exchange *exchange, const void *text, size_t size
 		rpc->request = bh_take(&message);
 		return 0;
 	}
+	if (bh_now_ms() >= rpc->deadline_ms)
+		return refuse_late(err);
 	if (message->start && exchange->guest_fd >= 0)
 		return bh_refuse(err, EINVAL, "a stream of input has one start");
 	if (message->start)
@@ -420,11 +427,6 @@ static void add_output(struct answer *answer, const Envd__Output *output)
 	add_frame(answer, 0, bh_buf_text(&text));
 }
 
-static int refuse_late(struct bh_err *err)
-{
-	return bh_refuse(err, ETIMEDOUT, "the request's timeout has passed");
-}
-
 static int add_event(struct answer *answer, const Envd__Reply *reply, struct bh_err *err)
 {
 	struct json_writer *json;
@@ -470,13 +472,17 @@ static int produce_event(struct exchange *exchange, struct bh_err *err)
 	return add_event(&exchange->answer, reply, err);
 }
 
-/* A list has no place for an error, so one cuts it off. */
+/*
+ * A list has no place for an error, so one cuts it off. So does the loss of the guest, for only
+ * then do the SDKs look whether the sandbox has ended, and say so.
+ */
 static int rpc_produce(struct exchange *exchange, struct bh_err *err)
 {
-	if (!is_framed(exchange->state))
-		return produce_item(exchange, err);
-	if (produce_event(exchange, err) < 0)
-		end_stream(&exchange->answer, err);
+	int result = (is_framed(exchange->state) ? produce_event : produce_item)(exchange, err);
+
+	if (result == 0 || result == -EPIPE || !is_framed(exchange->state))
+		return result;
+	end_stream(&exchange->answer, err);
 	return 0;
 }
 
@@ -491,6 +497,7 @@ static void rpc_release(struct exchange *exchange)
 const struct handler rpc_handler = {
 	.state_size = sizeof(struct rpc),
 	.body_max = JSON_MAX_SIZE + BH_MIB,
+	.cross_origin = true,
 	.begin = rpc_begin,
 	.feed = rpc_feed,
 	.finish = rpc_finish,

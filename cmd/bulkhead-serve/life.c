@@ -11,6 +11,7 @@
 #define DEFAULT_TIMEOUT_S 300
 #define SUPERVISOR_DELAY_NS (2 * BH_NS_PER_S) /* so that we come first */
 #define RETRY_NS (10 * BH_NS_PER_S)
+#define EXPIRING INT64_MAX /* as next_try_ns */
 #define SWEEP_EVERY_US 250000
 
 static int64_t now_ns(void)
@@ -242,6 +243,11 @@ static void *run_expiry(void *argument)
 	return NULL;
 }
 
+bool life_is_expiring(const struct served *served)
+{
+	return served->next_try_ns == EXPIRING;
+}
+
 static bool is_due(struct served *served, void *time_ns)
 {
 	return !served->tenancy->asleep &&
@@ -257,7 +263,7 @@ static void *sweep(void *unused)
 		struct bh_err err;
 
 		for (size_t i = 0; i < due.count; i++) {
-			due.items[i]->next_try_ns = INT64_MAX;
+			due.items[i]->next_try_ns = EXPIRING;
 			if (bh_thread_start(NULL, run_expiry, due.items[i], &err) < 0)
 				run_expiry(due.items[i]);
 			due.items[i] = NULL;

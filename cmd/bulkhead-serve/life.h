@@ -16,5 +16,8 @@ int life_tell_supervisor(const struct store_entry *entry, struct bh_err *err);
 int life_wake(struct served *served, struct store_entry *entry, uint32_t timeout_s,
 	      struct bh_err *err);
 
+/* Whether it is being killed or paused at its timeout. This one needs no operation. */
+bool life_is_expiring(const struct served *served);
+
 /* Takes over the sandboxes of an earlier broker, and starts to watch the time. */
 int life_start(struct bh_err *err);

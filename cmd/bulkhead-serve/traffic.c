@@ -100,6 +100,8 @@ static int find_admitted(const Serve__Access *access, struct served **served,
 			 Serve__Sandbox **sandbox, struct bh_err *err)
 {
 	if (find(access, served, err) == 0) {
+		if (access->health && life_is_expiring(*served))
+			return refuse_absent(err);
 		if (access->health)
 			served_await_change(*served);
 		*sandbox = served_describe(*served);

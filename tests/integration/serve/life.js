@@ -7,6 +7,7 @@ const { assert, fetchPort, lasting, output, patient, until } = require('./common
 const { Sandbox } = sdk
 const stranger = { apiKey: process.env.OTHER_KEY }
 const ids = async (options) => (await Sandbox.list(options).nextItems()).map((info) => info.sandboxId)
+const bootId = (sandbox) => sandbox.files.read('/proc/sys/kernel/random/boot_id')
 let box, cat
 
 // Prints which of 10.9.0.1, .2 and .5 it reaches. The last is outside the server's rules.
@@ -45,13 +46,15 @@ test("network rules take away from the server's, and add nothing", async (t) => 
 
 test('a command goes on after a pause at the timeout, and traffic resumes it', async () => {
   cat = await box.commands.run('read -r word; echo "$word in $(hostname)"', { background: true, stdin: true, timeoutMs: 0 })
-  await box.setTimeout(1000)
+  const boot = await bootId(box)
+  await box.setTimeout(0)
   await assert.rejects(cat.wait())
   await until(async () => (await box.getInfo()).state === 'paused')
   assert.equal(await box.isRunning(), false)
   assert.equal(await box.pause(), false)
   assert.deepEqual((await box.commands.list(patient)).map(({ pid }) => pid), [cat.pid])
   assert((await box.getInfo()).endAt > Date.now())
+  assert.equal(await bootId(box), boot)
 })
 
 test('a fork has the command too, and tokens of its own, within the quota', async () => {
@@ -81,10 +84,12 @@ test('a snapshot is a template for its key alone, and a pause can keep only file
   const copy = await Sandbox.create('mine', lasting)
   assert(await Sandbox.deleteSnapshot(snapshotId))
   assert.equal((await copy.commands.list()).length, 1)
+  const boot = await bootId(copy)
   assert(await copy.pause({ ...patient, mode: 'filesystem' }))
   await assert.rejects(copy.commands.run('true'), sdk.SandboxNotRunningError)
   await copy.connect(lasting)
   assert.deepEqual([await copy.commands.list(), await copy.files.read('/kept')], [[], 'kept'])
+  assert.notEqual(await bootId(copy), boot)
   await copy.setTimeout(1000)
   await until(async () => (await ids()).length === 0)
 })

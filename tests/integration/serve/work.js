@@ -11,7 +11,12 @@ before(async () => {
   await first.commands.run('echo user:x:1000:1000::/home/user:/bin/sh >>/etc/passwd; echo user:x:1000: >>/etc/group; mkdir -p /home/user; chown user /home/user')
 })
 
-after(async () => assert(await first.kill()))
+after(async () => {
+  const old = await require('e2b-old').Sandbox.connect(first.sandboxId, lasting)
+  const sleepers = await Promise.all([first, old].map((box) => box.commands.run('sleep 1000', { background: true })))
+  assert(await first.kill())
+  for (const sleeper of sleepers) await assert.rejects(sleeper.wait(), /sandbox was killed or reached its end of life/)
+})
 
 for (const name of ['e2b', 'e2b-old']) {
   const sdk = require(name)
@@ -115,9 +120,53 @@ test('a signed URL is good for one file, one operation and its time', async () =
   assert.equal(await (await fetch(download)).text(), 'signed')
   for (const wrong of [upload, download.replace('path=a', 'path=b'), `${download}&username=root`])
     assert.equal((await fetch(wrong)).status, 401)
-  const late = await fetch(await first.downloadUrl('a+b c', { useSignatureExpiration: -10 }))
-  assert.deepEqual([late.status, (await late.json()).message], [401, 'signature is already expired'])
+  const expired = new URL(await first.downloadUrl('a+b c', { useSignatureExpiration: -10 }))
+  for (const late of [await (await fetch(expired)).text(), (await fetchPort(first, 49983, { path: `/files${expired.search}` })).text])
+    assert.deepEqual(JSON.parse(late), { code: 401, message: 'signature is already expired' })
   assert.equal((await fetchPort(first, 49983, { path: '/files?path=/etc/passwd' })).status, 401)
+})
+
+test('a download has ranges and a version, unless the kernel makes the file up', async () => {
+  const get = async (path, headers) => {
+    const response = await fetch(await first.downloadUrl(path), { headers })
+    return [response.status, await response.text(), response.headers.get('Content-Range'), response.headers.get('ETag')]
+  }
+  await first.files.write('digits.txt', '0123456789')
+  const [, , , tag] = await get('digits.txt')
+  assert.deepEqual(await get('digits.txt', { Range: 'bytes=2-4' }), [206, '234', 'bytes 2-4/10', tag])
+  assert.deepEqual(await get('digits.txt', { Range: 'bytes=-3' }), [206, '789', 'bytes 7-9/10', tag])
+  assert.deepEqual(await get('digits.txt', { Range: 'bytes=11-' }), [416, '', 'bytes */10', tag])
+  assert.deepEqual(await get('digits.txt', { 'If-None-Match': tag }), [304, '', null, tag])
+  assert.deepEqual(await get('/proc/sys/kernel/ostype', { Range: 'bytes=1-2' }), [200, 'Linux\n', null, null])
+  assert.deepEqual(await get('/sys/class/net/lo/mtu'), [200, '65536\n', null, null])
+})
+
+test("a watcher is polled as Python's SDK does it", async () => {
+  const call = async (method, request) => {
+    const headers = { 'X-Access-Token': first.envdAccessToken, 'Content-Type': 'application/json' }
+    const { text } = await fetchPort(first, 49983, { method: 'POST', path: `/filesystem.Filesystem/${method}`, headers, body: [JSON.stringify(request)] })
+    return JSON.parse(text)
+  }
+  await first.files.makeDir('polled')
+  const watcher = await call('CreateWatcher', { path: 'polled', recursive: true })
+  const events = async () => (await call('GetWatcherEvents', watcher)).events.map(({ type, name }) => `${type.slice(11)} ${name}`)
+  await first.files.write('polled/f', 'new')
+  assert.deepEqual(await events(), ['CREATE f', 'CHMOD f', 'WRITE f'])
+  await first.files.write('polled/f', 'again')
+  assert.equal((await events())[0], 'WRITE f')
+  assert.deepEqual(await events(), [])
+  await call('RemoveWatcher', watcher)
+  assert.equal((await call('GetWatcherEvents', watcher)).code, 'not_found')
+})
+
+test('a stream of input reports a missing process, and its timeout', async () => {
+  const { NotFoundError, TimeoutError } = require('e2b')
+  await assert.rejects(first.commands.streamInput(999_999).close(), NotFoundError)
+  const cat = await first.commands.run('cat', { background: true, stdin: true })
+  const input = first.commands.streamInput(cat.pid, { timeoutMs: 200 })
+  await until(() => input.send('x').then(() => false, () => true))
+  await assert.rejects(input.close(), TimeoutError)
+  assert(await cat.kill())
 })
 
 test('a large upload arrives whole, and a full disk is reported', async () => {

@@ -170,13 +170,99 @@ static void a_download_that_is_shorter_than_promised_is_cut_off(void **unused)
 	assert_true(stage.cut_off);
 }
 
-static void a_stream_ends_with_an_error_whatever_the_guest_does(void **unused)
+static void assert_header(const char *line)
+{
+	if (!strstr(bh_buf_text(&stage.headers), line))
+		fail_msg("\"%s\" lacks \"%s\"", bh_buf_text(&stage.headers), line);
+}
+
+/* The file has ten bytes, and the guest gives this part of them. */
+static void download(const char *part, const char *headers)
+{
+	bh_auto(bh_freep) char *request =
+		bh_format("GET /files?path=d/%%22%%0A%%C3%%A9.HTML\n" ENVD "%s", headers);
+	Envd__Reply first = ENVD__REPLY__INIT, data = ENVD__REPLY__INIT, done = ENVD__REPLY__INIT;
+
+	stage_reset();
+	first.has_size = first.has_whole_size = first.has_modified_ns = data.has_data = true;
+	first.size = strlen(part);
+	first.whole_size = 10;
+	first.modified_ns = 1000000000;
+	data.data = (ProtobufCBinaryData){ strlen(part), (uint8_t *)part };
+	done.has_done = done.done = true;
+	stage_add_reply(&first);
+	stage_add_reply(&data);
+	stage_add_reply(&done);
+	play(request);
+}
+
+static void a_download_has_a_type_a_name_and_an_origin_of_its_own(void **unused)
+{
+	download("0123456789", "Accept: */*");
+	assert_answer(200, "0123456789");
+	assert_header("Content-Type: text/html; charset=utf-8\n");
+	assert_header("Content-Disposition: inline; filename*=UTF-8''%22%0A%C3%A9.HTML\n");
+	assert_header("Content-Security-Policy: sandbox allow-scripts\n");
+	assert_header("ETag: \"3b9aca00-a\"\nLast-Modified: Thu, 01 Jan 1970 00:00:01 GMT\n");
+	download("0123456789", "If-Modified-Since: Thu, 01 Jan 1970 00:00:01 GMT");
+	assert_answer(304, "");
+	download("0123456789",
+		 "If-Modified-Since: Thu, 01 Jan 1970 00:00:01 GMT\nIf-None-Match: \"1-a\"");
+	assert_answer(200, "0123456789");
+}
+
+static void a_range_is_served_unless_it_is_malformed_or_stale(void **unused)
+{
+	static const char *const ignored[] = {
+		"Range: bytes=-",   "Range: bytes=3-2", "Range: bytes=1-2,4-5",
+		"Range: lines=1-2", "Range: bytes=1",	"Range: bytes=1-2\nIf-Range: \"1-a\"",
+	};
+
+	download("234", "Range: bytes=2-4\nIf-Range: \"3b9aca00-a\"");
+	assert_answer(206, "234");
+	assert_header("Content-Range: bytes 2-4/10\n");
+	assert_true(stage.request->offset == 2 && stage.request->length == 3);
+	download("89", "Range: bytes=-2");
+	assert_header("Content-Range: bytes 8-9/10\n");
+	assert_true(stage.request->from_end && stage.request->length == 2);
+	download("", "Range: bytes=10-");
+	assert_answer(416, "");
+	assert_header("Content-Range: bytes */10\n");
+	download("too long", "Range: bytes=5-");
+	assert_answer(502, "garbage");
+	for (size_t i = 0; i < bh_countof(ignored); i++) {
+		download("0123456789", ignored[i]);
+		assert_answer(200, "0123456789");
+		assert_false(stage.request->has_length);
+	}
+}
+
+static void web_pages_may_call_us_and_a_tenant_decides_for_its_port(void **unused)
+{
+	play("OPTIONS /process.Process/Start\nAccess-Control-Request-Method: POST");
+	assert_answer(204, "");
+	assert_header("Access-Control-Allow-Headers: *, Authorization\n");
+	assert_null(stage.call);
+	stage_reset();
+	play("GET /v2/sandboxes");
+	assert_header("Access-Control-Allow-Origin: *\n");
+	script_port("HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n");
+	play("OPTIONS /\n" PORT "Access-Control-Request-Method: POST");
+	assert_answer(403, "");
+	assert_string_equal(bh_buf_text(&stage.headers), "");
+}
+
+static void a_stream_breaks_with_the_guests_connection(void **unused)
 {
 	stage_add_reply(&opening);
 	PLAY(START "\0\0\0\0\2{}", 1);
-	assert_answer(
-		200,
-		"\"code\":\"unavailable\",\"message\":\"the connection to the sandbox was lost");
+	assert_answer(200, "start");
+	assert_true(stage.cut_off);
+}
+
+static void garbage_from_either_side_ends_a_stream_with_an_error(void **unused)
+{
+	stage_add_reply(&opening);
 	bh_buf_add_le32(&stage.script, UINT32_MAX);
 	PLAY(START "\0\0\0\0\2{}", 1);
 	assert_answer(200, "garbage");
@@ -242,8 +328,14 @@ int main(void)
 		cmocka_unit_test_teardown(gzip_may_have_several_members_and_must_end, reset),
 		cmocka_unit_test_teardown(a_download_that_is_shorter_than_promised_is_cut_off,
 					  reset),
-		cmocka_unit_test_teardown(a_stream_ends_with_an_error_whatever_the_guest_does,
+		cmocka_unit_test_teardown(garbage_from_either_side_ends_a_stream_with_an_error,
 					  reset),
+		cmocka_unit_test_teardown(a_download_has_a_type_a_name_and_an_origin_of_its_own,
+					  reset),
+		cmocka_unit_test_teardown(a_range_is_served_unless_it_is_malformed_or_stale, reset),
+		cmocka_unit_test_teardown(web_pages_may_call_us_and_a_tenant_decides_for_its_port,
+					  reset),
+		cmocka_unit_test_teardown(a_stream_breaks_with_the_guests_connection, reset),
 		cmocka_unit_test_teardown(a_port_gets_no_header_of_ours_or_of_one_hop, reset),
 		cmocka_unit_test_teardown(a_port_that_answers_with_garbage_gives_502, reset),
 	};
