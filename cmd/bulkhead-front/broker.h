@@ -8,6 +8,12 @@
 /* Takes the socket. */
 void broker_connect(int fd);
 
-/* Calls a method of serve.Broker. fds and reply may be NULL. */
+/*
+ * Calls a method of serve.Broker, on whichever replica has what it is about. fds and reply may be
+ * NULL. Only a lease can go to another replica: a socket on which the method sends a connection.
+ */
 int broker_call(const char *method, const void *message, const struct bh_fds *fds, void *reply,
 		struct bh_err *err);
+
+/* Calls our own broker. */
+int broker_call_here(const struct ttrpc_request *request, void *reply, struct bh_err *err);

@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "broker.h"
 #include "jail/jail.h"
+#include "peer.h"
 #include "protocol/serve_launch.h"
 #include "server.h"
 
@@ -31,8 +32,8 @@ static const struct jail_syscall front_syscalls[] = {
 	JAIL_ALLOW(read),
 	JAIL_ALLOW(recvfrom),
 	JAIL_ALLOW(recvmsg),
-	JAIL_ALLOW(sendmsg),
-	JAIL_ALLOW(sendto),
+	JAIL_ALLOW_BITS(sendmsg, 2, MSG_FASTOPEN, 0), /* that flag connects */
+	JAIL_ALLOW_BITS(sendto, 3, MSG_FASTOPEN, 0),
 	JAIL_ALLOW(setsockopt),
 	JAIL_ALLOW(shutdown),
 	JAIL_ALLOW_IF(socketpair, 0, AF_UNIX),
@@ -81,7 +82,7 @@ int main(void)
 		1); /* as bh_thread_start does, which the library's threads do not use */
 	bh_raise_descriptor_limit();
 	broker_connect(FRONT_FD_BROKER);
-	result = read_config(&config, &err) ?: enter_jail(&err) ?: server_start(FRONT_FD_LISTENER, config, &err);
+	result = read_config(&config, &err) ?: enter_jail(&err) ?: peer_server_start(FRONT_FD_PEERS, config, &err) ?: server_start(FRONT_FD_LISTENER, config, &err);
 	bh_write_all(FRONT_FD_REPORT, result < 0 ? err.text : FRONT_READY,
 		     strlen(result < 0 ? err.text : FRONT_READY));
 	close(FRONT_FD_REPORT);

@@ -9,6 +9,7 @@
 #include "base/hostname.h"
 #include "jail/jail.h"
 #include "net/endpoint.h"
+#include "peers.h"
 #include "protocol/serve_launch.h"
 #include "settings/programs.h"
 #include "supervisor/client.h"
@@ -99,7 +100,9 @@ int front_prepare(struct front *front, struct bh_err *err)
 		return bh_fail(err, errno, "getsockname");
 	endpoint = net_endpoint_from_sockaddr(&bound.any);
 	name_front(front, &endpoint);
-	return 0;
+	front->peers_fd = BH_FD_NULL;
+	return config->has_replica ? peers_listen(endpoint, front->config, &front->peers_fd, err)
+				   : 0;
 }
 
 static int spawn(struct front *front, int report_fd, int broker_fd, struct bh_err *err)
@@ -107,8 +110,8 @@ static int spawn(struct front *front, int report_fd, int broker_fd, struct bh_er
 	bh_auto(bh_closep) int config_fd = memfd_create("config", MFD_CLOEXEC), pidfd = -1;
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	bh_auto(bh_freep) char *path = NULL;
-	const int fds[FRONT_FD_COUNT] = { BH_FD_NULL, report_fd,	  BH_FD_NULL,
-					  config_fd,  front->listener_fd, broker_fd };
+	const int fds[FRONT_FD_COUNT] = { BH_FD_NULL,	      report_fd, BH_FD_NULL,	 config_fd,
+					  front->listener_fd, broker_fd, front->peers_fd };
 	struct bh_program program = { .argv = (char *[]){ FRONT_PROGRAM, NULL },
 				      .fds = fds,
 				      .fd_count = FRONT_FD_COUNT,

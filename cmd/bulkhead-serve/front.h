@@ -5,6 +5,7 @@
 
 struct front {
 	int listener_fd;
+	int peers_fd; /* a replica's second listener */
 	Serve__FrontConfig *config;
 	char *url;
 	bool is_exposed; /* others can reach it, and it has no TLS */

@@ -5,6 +5,7 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <sys/random.h>
 
 #include "base/alloc.h"
@@ -46,18 +47,24 @@ char *keys_new_token(void)
 	return to_hex(bytes, sizeof(bytes));
 }
 
+static char id_suffix[sizeof("4294967295")];
+
+void keys_name_replica(uint32_t number)
+{
+	snprintf(id_suffix, sizeof(id_suffix), "%u", number);
+}
+
 /* It is a host name too, so it starts with a letter. */
 char *keys_new_id(void)
 {
 	static const char alphabet[] = "abcdefghijklmnopqrstuvwxyz234567";
-	char *id = bh_alloc(SERVE_ID_LENGTH + 1, 1);
+	char id[SERVE_ID_LENGTH + 1] = "i";
 	uint8_t bytes[SERVE_ID_LENGTH];
 
 	draw(bytes, sizeof(bytes));
-	id[0] = 'i';
 	for (size_t i = 1; i < SERVE_ID_LENGTH; i++)
 		id[i] = alphabet[bytes[i] % (sizeof(alphabet) - 1)];
-	return id;
+	return bh_format("%s%s", id, id_suffix);
 }
 
 bool keys_token_matches(const char *token, const char *given)

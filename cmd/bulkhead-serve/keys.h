@@ -27,6 +27,9 @@ char *keys_digest(const void *data, size_t size);
 char *keys_new_token(void);
 char *keys_new_id(void);
 
+/* Makes each new id end in that number. Call it before any thread starts. */
+void keys_name_replica(uint32_t number);
+
 /* Compares in constant time. given may be NULL. */
 bool keys_token_matches(const char *token, const char *given);
 

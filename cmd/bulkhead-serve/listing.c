@@ -1,5 +1,5 @@
 /* What a key can learn about its sandboxes. */
-#include "page.h"
+#include "protocol/serve_page.h"
 #include "spares.h"
 #include "table.h"
 

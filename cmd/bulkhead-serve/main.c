@@ -12,6 +12,7 @@
 #include "base/process.h"
 #include "front.h"
 #include "life.h"
+#include "peers.h"
 #include "policy/file.h"
 #include "protocol/serve_launch.h"
 #include "rules.h"
@@ -197,7 +198,7 @@ static int start(const char *config_fd, struct bh_err *err)
 	enum vm_engine engine;
 
 	if (read_config(config_fd, err) < 0 || open_data_folder(err) < 0 ||
-	    load_keys(&own_key, err) < 0 || open_policy(err) < 0 ||
+	    load_keys(&own_key, err) < 0 || peers_start(err) < 0 || open_policy(err) < 0 ||
 	    settings_choose_engine(broker.settings, &engine, err) < 0)
 		return bh_err_result(err);
 	if (broker.config->prepares)

@@ -1,5 +1,6 @@
 /* The service of protocol/serve.proto. */
 #include "base/log.h"
+#include "peers.h"
 #include "traffic.h"
 
 struct broker broker;
@@ -67,6 +68,7 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 	X(ListSnapshots, snapshots_list, NULL)                 \
 	X(RemoveSnapshot, snapshots_remove, "remove_snapshot") \
 	X(FindTemplate, snapshots_find_template, NULL)         \
+	X(FindRepeated, peers_find_repeated, NULL)             \
 	X(Count, listing_count, NULL)
 
 #define DEFINE_METHOD(method, handler, action)                                                     \
@@ -80,6 +82,9 @@ KEYED_METHODS(DEFINE_METHOD)
 static const struct ttrpc_method methods[] = {
 	{ "Check", traffic_check },
 	{ "Open", traffic_open },
+	{ "FindSigner", traffic_find_signer },
+	{ "ListReplicas", peers_list },
+	{ "DialPeer", peers_dial },
 	KEYED_METHODS(LIST_METHOD){ 0 },
 };
 

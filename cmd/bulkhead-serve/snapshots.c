@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "named/snapshot.h"
-#include "page.h"
+#include "protocol/serve_page.h"
 #include "table.h"
 #include "templates.h"
 

@@ -65,6 +65,13 @@ static int find(const Serve__Access *access, struct served **out, struct bh_err 
 	return 0;
 }
 
+int traffic_find_signer(struct ttrpc_call *call, const void *access, struct bh_err *err)
+{
+	bh_auto(served_releasep) struct served *served = NULL;
+
+	return find(access, &served, err) < 0 ? bh_refuse(err, ENOENT, "invalid signature") : 0;
+}
+
 /* A sandbox whose key has been withdrawn is closed to its tokens too. */
 static int admit(const Serve__Access *access, const Serve__Sandbox *sandbox, struct bh_err *err)
 {

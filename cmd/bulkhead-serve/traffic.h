@@ -9,4 +9,5 @@ int traffic_authorize(const Serve__Tenancy *tenancy, const Serve__Access *access
 		      struct bh_err *err);
 
 int traffic_check(struct ttrpc_call *call, const void *access, struct bh_err *err);
+int traffic_find_signer(struct ttrpc_call *call, const void *access, struct bh_err *err);
 int traffic_open(struct ttrpc_call *call, const void *access, struct bh_err *err);

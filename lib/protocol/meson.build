@@ -36,6 +36,7 @@ protocol_dep = declare_dependency(
     'protocol',
     'envd_frame.c',
     'gate_channel.c',
+    'serve_page.c',
     'standin.c',
     'vm_control.c',
     protocol_protos,

@@ -12,6 +12,7 @@ enum {
 	FRONT_FD_CONFIG = 3, /* holds a serve.FrontConfig */
 	FRONT_FD_LISTENER,
 	FRONT_FD_BROKER,
+	FRONT_FD_PEERS, /* a replica's second listener */
 	FRONT_FD_COUNT,
 };
 
@@ -21,3 +22,9 @@ enum {
 
 /* A sandbox's id has at least so many lower-case letters and digits. */
 #define SERVE_ID_LENGTH 24
+
+/* A replica adds its number to each id, after those. */
+#define SERVE_REPLICA_MAX 999
+
+/* A replica that is silent for so long counts as lost. */
+#define SERVE_PEER_PATIENCE_MS 5000

@@ -26,6 +26,7 @@ fuzz_targets = [
   ['packet', files('packet.c'), net_dep],
   ['policy', files('policy.c'), policy_dep],
   ['proxy', files('proxy.c'), gate_dep],
+  ['peer', files('peer.c'), [front_dep, serve_dep]],
   ['refusals', files('refusals.c'), enforce_dep],
   ['relay', files('relay.c'), relay_dep],
   ['serve', files('serve.c'), serve_dep],

@@ -28,6 +28,7 @@ struct serve_args {
 	struct access_args access;
 	const char *listen, *keys, *certificate, *tls_key, *domain, *disk;
 	const char *timeout_max, *running_max, *saved_max, *ready;
+	const char *replica, *peers, *peer_secret;
 	bool prepare, no_templates;
 };
 
@@ -71,6 +72,17 @@ static int parse_timeout_max(const char *text, uint32_t *out, struct bh_err *err
 	return 0;
 }
 
+static int describe_replica(const struct serve_args *args, Serve__Config *config,
+			    struct bh_err *err)
+{
+	if (!args->replica != !args->peers || !args->replica != !args->peer_secret)
+		return bh_refuse(err, EINVAL, "give --replica, --peers and --peer-secret together");
+	config->has_replica = args->replica != NULL;
+	config->peers_path = bh_strdup(args->peers);
+	config->peer_secret_path = bh_strdup(args->peer_secret);
+	return parse_quota("--replica", args->replica ?: "0", &config->replica, err);
+}
+
 static int describe(const struct serve_args *args, Serve__Config *config, struct bh_err *err)
 {
 	if (!args->certificate != !args->tls_key)
@@ -85,7 +97,8 @@ static int describe(const struct serve_args *args, Serve__Config *config, struct
 	config->tls_key_path = bh_strdup(args->tls_key);
 	config->domain = bh_strdup(args->domain);
 	config->has_disk_bytes = true;
-	if (access_policy(&args->access, &config->policy, &config->policy_origin, err) < 0)
+	if (describe_replica(args, config, err) < 0 ||
+	    access_policy(&args->access, &config->policy, &config->policy_origin, err) < 0)
 		return bh_err_result(err);
 	set_default_limits(config->policy->limits);
 	return access_parse_disk(args->disk, &config->disk_bytes, err)
@@ -157,6 +170,12 @@ static const struct cli_option serve_options[] = {
 		   "the most paused ones and snapshots of a key (default: " DEFAULT_SAVED_MAX ")"),
 	CLI_STRING("ready", 0, struct serve_args, ready, "N",
 		   "how many sandboxes of a template to keep ready (default: " DEFAULT_READY ")"),
+	CLI_STRING("replica", 0, struct serve_args, replica, "N",
+		   "be the replica of this number among --peers"),
+	CLI_STRING("peers", 0, struct serve_args, peers, "FILE",
+		   "all replicas: a number and HOST:PORT on each line"),
+	CLI_STRING("peer-secret", 0, struct serve_args, peer_secret, "FILE",
+		   "the secret by which replicas know each other"),
 	CLI_FLAG("prepare", 0, struct serve_args, prepare, "build the templates, and exit"),
 	CLI_FLAG("no-templates", 0, struct serve_args, no_templates,
 		 "serve only pulled images and snapshots"),

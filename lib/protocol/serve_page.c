@@ -1,4 +1,4 @@
-#include "page.h"
+#include "protocol/serve_page.h"
 
 #include <inttypes.h>
 
