@@ -45,10 +45,6 @@ static const struct {
 } unbuilt[] = {
 	{ "/volume", "volumes" },
 	{ "/secrets", "stored secrets" },
-	{ "/templates/tags", "tags of templates" },
-	{ "/templates", "template builds" },
-	{ "/v2/templates", "template builds" },
-	{ "/v3/templates", "template builds" },
 	{ "/mcp", "MCP" },
 };
 
@@ -73,8 +69,6 @@ static bool matches(const char *pattern, const char *path, char **id)
 
 static const struct route *find_route(const struct exchange *exchange, char **id)
 {
-	if (bh_streq(exchange->path, "/templates/tags"))
-		return NULL;
 	for (const struct route *route = routes; route < routes + bh_countof(routes); route++)
 		if (bh_streq(route->method, exchange->method) &&
 		    matches(route->pattern, exchange->path, id))
@@ -90,21 +84,13 @@ static const char *unbuilt_feature(const char *path)
 	return NULL;
 }
 
-/* Prometheus can send only a bearer token. */
-static const char *key_of(const struct exchange *exchange)
-{
-	return exchange_header(exchange, "X-API-Key")
-		       ?: bh_skip_prefix(exchange_header(exchange, "Authorization") ?: "", "Bearer ")
-		       ?: "";
-}
-
 static int control_begin(struct exchange *exchange, struct bh_err *err)
 {
 	struct control *control = exchange->state;
 	Serve__Call *call = control->call = bh_message_new(&serve__call__descriptor);
 
 	control->route = find_route(exchange, &call->id);
-	call->key = bh_strdup(key_of(exchange));
+	call->key = bh_strdup(exchange_key(exchange));
 	call->peer = bh_strdup(exchange->peer);
 	call->idempotency_key = bh_strdup(exchange_header(exchange, "Idempotency-Key"));
 	if (control->route && !control->route->call)

@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "base/alloc.h"
+#include "builds/api.h"
 #include "cors.h"
 #include "protocol/serve_launch.h"
 #include "text.h"
@@ -12,6 +13,7 @@
 #define ID_LENGTH_MAX 63
 
 const char *front_domain;
+bool front_has_tls;
 
 static atomic_size_t kept_total;
 
@@ -21,6 +23,14 @@ const char *exchange_header(const struct exchange *exchange, const char *name)
 		if (strcasecmp(exchange->headers[i].name, name) == 0)
 			return exchange->headers[i].value;
 	return NULL;
+}
+
+/* Prometheus can send only a bearer token. */
+const char *exchange_key(const struct exchange *exchange)
+{
+	return exchange_header(exchange, "X-API-Key")
+		       ?: bh_skip_prefix(exchange_header(exchange, "Authorization") ?: "", "Bearer ")
+		       ?: "";
 }
 
 bool exchange_has_type(const struct exchange *exchange, const char *type)
@@ -132,7 +142,7 @@ static const struct handler *choose_handler(struct exchange *exchange)
 
 	if (!aim_by_host(exchange_header(exchange, "Host") ?: "", access) &&
 	    !aim_by_headers(exchange, access) && !is_files)
-		return &control_handler;
+		return build_handler_for(exchange) ?: &control_handler;
 	access->envd_token = (char *)exchange_header(exchange, "X-Access-Token");
 	access->traffic_token = (char *)exchange_header(exchange, "E2B-Traffic-Access-Token");
 	access->peer = (char *)exchange->peer;

@@ -79,6 +79,7 @@ extern const struct handler control_handler, health_handler, rpc_handler, downlo
 
 /* What sandboxes' ports are named under. */
 extern const char *front_domain;
+extern bool front_has_tls;
 
 /* The server calls these in order. A failure sets the answer, and what follows it does nothing. */
 void exchange_begin(struct exchange *exchange);
@@ -94,6 +95,9 @@ void exchange_free(struct exchange *exchange);
 
 /* Returns the first header of that name, or NULL. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
+
+/* Returns the API key, or "". */
+const char *exchange_key(const struct exchange *exchange);
 
 /* Whether Content-Type has this type, whatever its parameters. */
 bool exchange_has_type(const struct exchange *exchange, const char *type);

@@ -9,6 +9,13 @@ front_proto = custom_target(
     '@INPUT@',
   ],
 )
+# The script's bytes, as the numbers of a C array.
+steps_script = custom_target(
+  input: 'builds/steps.sh',
+  output: 'steps.sh.inc',
+  command: ['sh', '-c', 'od -An -v -td1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+  capture: true,
+)
 front_uses = [
   jail_dep,
   net_dep,
@@ -24,6 +31,11 @@ front_dep = declare_dependency(
     'front',
     'answer.c',
     'broker.c',
+    'builds/api.c',
+    'builds/build.c',
+    'builds/job.c',
+    'builds/log.c',
+    'builds/steps.c',
     'control.c',
     'cors.c',
     'download.c',
@@ -44,6 +56,7 @@ front_dep = declare_dependency(
     'text.c',
     'tunnel.c',
     front_proto,
+    steps_script,
     dependencies: front_uses,
   ),
   dependencies: front_uses,

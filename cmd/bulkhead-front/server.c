@@ -280,6 +280,7 @@ int server_start(int listener_fd, const Serve__FrontConfig *config, struct bh_er
 	};
 
 	front_domain = config->domain;
+	front_has_tls = config->certificate != NULL;
 	if (MHD_start_daemon(flags, 0, NULL, NULL, on_request, NULL, MHD_OPTION_ARRAY, options,
 			     MHD_OPTION_END))
 		return 0;

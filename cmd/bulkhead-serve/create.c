@@ -119,7 +119,7 @@ static int start_guest(struct store_entry *draft, struct bh_err *err)
 }
 
 /* A failure leaves nothing. */
-static int start(struct served *served, struct store_entry *draft, struct bh_err *err)
+int create_start(struct served *served, struct store_entry *draft, struct bh_err *err)
 {
 	struct bh_err second;
 
@@ -201,6 +201,7 @@ int create_draft(const char *id, const struct store_entry *image, const Serve__N
 					     image->record->sandbox ? 0 : broker.config->disk_bytes,
 					     &sandbox, overrides };
 
+	snapshots_limit(image, policy->limits);
 	sandbox.policy = policy;
 	sandbox.policy_origin = broker.config->policy_origin;
 	return named_draft(&broker.host, &config, out, err);
@@ -217,7 +218,7 @@ static int make(struct served *served, const struct store_entry *image, const Se
 	overrides = variables_of(body);
 	if (create_draft(served->id, image, served->tenancy->network, overrides, &draft, err) < 0)
 		return broker_fault(err);
-	if (start(served, draft, err) < 0)
+	if (create_start(served, draft, err) < 0)
 		return bh_err_result(err);
 	spares_want(image);
 	return 0;
@@ -328,7 +329,7 @@ static void start_child(const struct request *request, struct served *child,
 	Serve__Page *reply = request->reply;
 	struct bh_err err;
 
-	if (start(child, draft, &err) < 0)
+	if (create_start(child, draft, &err) < 0)
 		return add_failure(reply, &err);
 	reply->sandboxes[reply->n_sandboxes++] = served_describe(child);
 	broker_audit((struct audit_event){ AUDIT_REQUEST, .sandbox = child->id,

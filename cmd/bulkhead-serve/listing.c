@@ -28,7 +28,8 @@ static bool is_wanted(struct served *served, void *context)
 	const Serve__Query *query = request->query;
 	const Serve__Tenancy *tenancy = served->tenancy;
 
-	if (!bh_streq(tenancy->owner, request->owner) || tenancy->started_ns < query->from_ns ||
+	if (!bh_streq(tenancy->owner, request->owner) || tenancy->builds ||
+	    tenancy->started_ns < query->from_ns ||
 	    (query->template_id && !bh_streq(query->template_id, tenancy->template_id)))
 		return false;
 	for (size_t i = 0; i < query->n_metadata; i++)

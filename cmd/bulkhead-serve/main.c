@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "builds.h"
 #include "front.h"
 #include "life.h"
 #include "peers.h"
@@ -132,6 +133,7 @@ static void restart_front(struct bh_timer *timer)
 {
 	struct bh_err err;
 
+	builds_abandon();
 	if (front_start(&front, server, &err) < 0) {
 		bh_error("start " FRONT_PROGRAM " again: %s", err.text);
 		exit(EXIT_FAILURE);
@@ -206,8 +208,10 @@ static int start(const char *config_fd, struct bh_err *err)
 	if (front_prepare(&front, err) < 0)
 		return bh_err_result(err);
 	offer_templates();
-	if (make_loop(err) < 0 || life_start(err) < 0 || spares_start(err) < 0 ||
-	    front_start(&front, server, err) < 0)
+	if (make_loop(err) < 0 || life_start(err) < 0 || spares_start(err) < 0)
+		return bh_err_result(err);
+	builds_abandon();
+	if (front_start(&front, server, err) < 0)
 		return bh_err_result(err);
 	print_greeting(own_key);
 	return 0;

@@ -1,7 +1,9 @@
 /* The service of protocol/serve.proto. */
 #include "base/log.h"
+#include "builds.h"
 #include "peers.h"
 #include "traffic.h"
+#include "uploads.h"
 
 struct broker broker;
 
@@ -36,7 +38,9 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 		     : handle	    ? handle(&request, err)
 				    : 0;
 
-	if (action || !request.owner)
+	if (asked->build && (action || !request.owner))
+		builds_audit(&request, action, asked->id, result < 0 ? err : NULL);
+	else if (action || !request.owner)
 		broker_audit((struct audit_event){ AUDIT_REQUEST, .address = asked->peer,
 						   .path = request.body->template_id
 								   ?: asked->id ? request.created
@@ -53,6 +57,17 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 
 /* The method, its handler, and its name in the audit log. */
 #define KEYED_METHODS(X)                                       \
+	X(RequestBuild, builds_request, "request_build")       \
+	X(StartBuild, builds_start, "start_build")             \
+	X(OpenBuilder, builder_open, NULL)                     \
+	X(LogBuild, builds_log, NULL)                          \
+	X(FinishBuild, builder_finish, NULL)                   \
+	X(GetBuild, builds_get, NULL)                          \
+	X(LinkUpload, uploads_link, NULL)                      \
+	X(ReadUpload, uploads_read, NULL)                      \
+	X(AssignTags, tags_assign, "assign_tags")              \
+	X(RemoveTags, tags_remove, "remove_tags")              \
+	X(ListTags, tags_list, NULL)                           \
 	X(CheckKey, NULL, NULL)                                \
 	X(Create, create_sandbox, "create")                    \
 	X(Connect, life_connect, "connect")                    \
@@ -80,11 +95,9 @@ KEYED_METHODS(DEFINE_METHOD)
 
 #define LIST_METHOD(method, handler, action) { #method, handle_##method },
 static const struct ttrpc_method methods[] = {
-	{ "Check", traffic_check },
-	{ "Open", traffic_open },
-	{ "FindSigner", traffic_find_signer },
-	{ "ListReplicas", peers_list },
-	{ "DialPeer", peers_dial },
+	{ "WriteUpload", uploads_write }, { "Check", traffic_check },
+	{ "Open", traffic_open },	  { "FindSigner", traffic_find_signer },
+	{ "ListReplicas", peers_list },	  { "DialPeer", peers_dial },
 	KEYED_METHODS(LIST_METHOD){ 0 },
 };
 

@@ -1,23 +1,22 @@
 #include "snapshots.h"
 
 #include "base/alloc.h"
+#include "builds.h"
 #include "named/snapshot.h"
 #include "protocol/serve_page.h"
 #include "table.h"
 #include "templates.h"
 
 #define PREFIX "served/"
-#define DEFAULT_TAG "default"
-#define ID_LENGTH_MAX 128
 
-/* Returns NULL if no snapshot can have that id. */
-static char *image_name(const char *owner, const char *id)
+char *snapshots_image(const char *owner, const char *id)
 {
 	struct bh_err ignored;
 
-	if (!id || strlen(id) > ID_LENGTH_MAX || store_check_name(STORE_IMAGE, id, &ignored) < 0)
+	if (!id || strlen(id) > SNAPSHOT_ID_MAX || store_check_name(STORE_IMAGE, id, &ignored) < 0)
 		return NULL;
-	return bh_format(PREFIX "%s/%s%s", owner, id, strchr(id, ':') ? "" : ":" DEFAULT_TAG);
+	return bh_format(PREFIX "%s/%s%s", owner, id,
+			 strchr(id, ':') ? "" : ":" SNAPSHOT_DEFAULT_TAG);
 }
 
 static const char *id_of(const char *image)
@@ -36,46 +35,99 @@ static int find_image(const char *name, struct store_entry **out, struct bh_err 
 	return result == 0 || result == -ENOENT ? result == 0 : broker_fault(err);
 }
 
+int snapshots_find_shared(const char *name, struct store_entry **out, struct bh_err *err)
+{
+	return name && bh_skip_prefix(name, PREFIX) ? false : find_image(name, out, err);
+}
+
 int snapshots_resolve(const char *owner, const char *id, struct store_entry **out,
 		      struct bh_err *err)
 {
-	bh_auto(store_entry_freep) struct store_entry *shared = NULL;
-	bh_auto(bh_freep) char *own = image_name(owner, id);
-	int found = find_image(own, out, err);
+	bh_auto(bh_freep) char *own = snapshots_image(owner, id);
+	int found = find_image(own, out, err)
+			    ?: snapshots_find_shared(id, out, err)
+			    ?: find_image(templates_image(id), out, err);
 
 	if (found != 0)
 		return bh_min(found, 0);
-	if (find_image(id, &shared, err) < 0)
-		return bh_err_result(err);
-	found = shared ? 0 : find_image(templates_image(id), out, err);
-	if (found != 0)
-		return bh_min(found, 0);
-	if (!shared || bh_skip_prefix(shared->name, PREFIX))
-		return bh_refuse(
-			err, ENOENT,
-			"the template \"%.255s\" was not found: the server's operator adds one with bulkhead image pull",
-			id ?: "");
-	*out = bh_take(&shared);
-	return 0;
+	return bh_refuse(
+		err, ENOENT,
+		"the template \"%.255s\" was not found: build it, or ask the server's operator to pull it",
+		id ?: "");
 }
 
-int snapshots_find_template(struct request *request, struct bh_err *err)
+void snapshots_limit(const struct store_entry *image, Policy__Limits *limits)
 {
-	bh_auto(store_entry_freep) struct store_entry *image = NULL;
+	const Serve__Size *size = image->record->size;
 
-	return snapshots_resolve(request->owner, request->call->id, &image, err);
+	if (!size)
+		return;
+	limits->cpu_millis = bh_min(limits->cpu_millis, size->cpu_millis);
+	limits->memory_mib = bh_min(limits->memory_mib, size->memory_mib);
 }
 
-int snapshots_of(const char *owner, struct store_names *out, struct bh_err *err)
+static int list_prefixed(const char *prefix, struct store_names *out, struct bh_err *err)
 {
 	bh_auto(store_names_free) struct store_names all = { 0 };
-	bh_auto(bh_freep) char *prefix = bh_format(PREFIX "%s/", owner);
 
 	if (store_list(broker.host.store, STORE_IMAGE, &all, err) < 0)
 		return broker_fault(err);
 	for (size_t i = 0; i < all.count; i++)
 		if (bh_skip_prefix(all.names[i], prefix))
 			bh_strings_add(&out->names, &out->count, all.names[i]);
+	return 0;
+}
+
+int snapshots_of(const char *owner, struct store_names *out, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *prefix = bh_format(PREFIX "%s/", owner);
+
+	return list_prefixed(prefix, out, err);
+}
+
+int snapshots_named(const char *owner, const char *name, struct store_names *out,
+		    struct bh_err *err)
+{
+	bh_auto(bh_freep) char *prefix = bh_format(PREFIX "%s/%s:", owner, name);
+
+	return list_prefixed(prefix, out, err);
+}
+
+/* A template exists if any of its tags does. */
+int snapshots_find_template(struct request *request, struct bh_err *err)
+{
+	bh_auto(store_entry_freep) struct store_entry *image = NULL;
+	bh_auto(store_names_free) struct store_names tagged = { 0 };
+	const char *id = request->call->id ?: "";
+
+	if (snapshots_named(request->owner, id, &tagged, err) < 0)
+		return bh_err_result(err);
+	return tagged.count > 0 ? 0 : snapshots_resolve(request->owner, id, &image, err);
+}
+
+static Serve__Size *size_of(const Policy__Limits *limits)
+{
+	Serve__Size *size = bh_message_new(&serve__size__descriptor);
+
+	size->cpu_millis = limits->cpu_millis;
+	size->memory_mib = limits->memory_mib;
+	return size;
+}
+
+int snapshots_draft(const char *owner, const char *sandbox_id, const char *image, bool disk_only,
+		    struct store_entry **out, struct bh_err *err)
+{
+	bh_auto(served_endp) struct served *served = NULL;
+	bh_auto(store_entry_freep) struct store_entry *source = NULL, *draft = NULL;
+
+	if (table_begin(owner, sandbox_id, &served, err) < 0 ||
+	    served_open(served, STORE_UNLOCKED, &source, err) < 0)
+		return bh_err_result(err);
+	if (store_draft(broker.host.store, STORE_IMAGE, image, &draft, err) < 0 ||
+	    named_fill_snapshot(&broker.host, served->id, draft, disk_only, err) < 0)
+		return broker_fault(err);
+	draft->record->size = size_of(source->record->sandbox->policy->limits);
+	*out = bh_take(&draft);
 	return 0;
 }
 
@@ -93,37 +145,55 @@ int snapshots_take(struct request *request, struct bh_err *err)
 	const Serve__Body *body = request->body;
 	bh_auto(bh_freep) char *random = keys_new_id();
 	bh_auto(bh_freep) char *image =
-		image_name(request->owner, body->name && *body->name ? body->name : random);
-	bh_auto(served_endp) struct served *served = NULL;
-	bh_auto(store_entry_freep) struct store_entry *source = NULL, *draft = NULL;
+		snapshots_image(request->owner, body->name && *body->name ? body->name : random);
+	bh_auto(store_entry_freep) struct store_entry *draft = NULL;
 
 	if (!image)
 		return bh_refuse(err, EINVAL,
 				 "a snapshot's name has up to %d letters, digits and \"_.-:/\"",
-				 ID_LENGTH_MAX);
-	if (table_begin(request->owner, request->call->id, &served, err) < 0 ||
-	    served_open(served, STORE_UNLOCKED, &source, err) < 0 ||
-	    table_check_saved(request->owner, err) < 0)
+				 SNAPSHOT_ID_MAX);
+	if (table_check_saved(request->owner, err) < 0 ||
+	    snapshots_draft(request->owner, request->call->id, image,
+			    body->has_memory && !body->memory, &draft, err) < 0)
 		return bh_err_result(err);
-	if (store_draft(broker.host.store, STORE_IMAGE, image, &draft, err) < 0 ||
-	    named_fill_snapshot(&broker.host, served->id, draft, body->has_memory && !body->memory,
-				err) < 0 ||
-	    store_commit(draft, true, err) < 0)
+	if (store_commit(draft, true, err) < 0)
 		return broker_fault(err);
 	request->reply = describe(image);
 	request->created = bh_strdup(id_of(image));
 	return 0;
 }
 
+int snapshots_remove_all(const struct store_names *images, struct bh_err *err)
+{
+	int count = 0;
+
+	for (size_t i = 0; i < images->count; i++) {
+		int result = store_remove(broker.host.store, STORE_IMAGE, images->names[i], err);
+
+		if (result < 0 && result != -ENOENT)
+			return broker_fault(err);
+		count += result == 0;
+	}
+	return count;
+}
+
+/* A name with no tag takes all of its tags with it, and its builds that are under way. */
 int snapshots_remove(struct request *request, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *image = image_name(request->owner, request->call->id);
-	int result = image ? store_remove(broker.host.store, STORE_IMAGE, image, err) : -ENOENT;
+	const char *id = request->call->id;
+	bh_auto(bh_freep) char *image = snapshots_image(request->owner, id);
+	bh_auto(store_names_free) struct store_names images = { 0 };
+	int cancelled = image ? builds_cancel(request->owner, id) : 0, removed;
 
-	if (result == -ENOENT)
-		return bh_refuse(err, ENOENT, "this key has no snapshot \"%.255s\"",
-				 request->call->id ?: "");
-	return result < 0 ? broker_fault(err) : 0;
+	if (image && strchr(id, ':'))
+		bh_strings_add(&images.names, &images.count, image);
+	else if (image && snapshots_named(request->owner, id, &images, err) < 0)
+		return bh_err_result(err);
+	removed = snapshots_remove_all(&images, err);
+	if (removed == 0 && cancelled == 0)
+		return bh_refuse(err, ENOENT, "this key has no template or snapshot \"%.255s\"",
+				 id ?: "");
+	return bh_min(removed, 0);
 }
 
 /* A name with no tag stands for all of its tags. */
@@ -132,7 +202,7 @@ static bool is_wanted(const Serve__Query *query, const struct store_entry *image
 	const char *rest = query->name ? bh_skip_prefix(id_of(image->name), query->name) : "";
 	const char *source = bh_skip_prefix(image->record->source ?: "", "sandbox:");
 
-	return rest && (*rest == '\0' || *rest == ':') &&
+	return !image->record->built && rest && (*rest == '\0' || *rest == ':') &&
 	       (!query->sandbox_id || bh_streq(query->sandbox_id, source));
 }
 

@@ -110,17 +110,23 @@ static int check_room(const char *owner, struct bh_err *err)
 
 int table_check_saved(const char *owner, struct bh_err *err)
 {
+	return table_check_saved_room(owner, 1, err);
+}
+
+int table_check_saved_room(const char *owner, size_t more, struct bh_err *err)
+{
 	bh_auto(store_names_free) struct store_names snapshots = { 0 };
 
 	if (snapshots_of(owner, &snapshots, err) < 0)
 		return bh_err_result(err);
 
 	bh_guard(&lock);
-	if (take_census(owner).paused + snapshots.count < broker.config->saved_max)
+	if (take_census(owner).paused + snapshots.count + more <= broker.config->saved_max)
 		return 0;
-	return bh_refuse(err, EDQUOT,
-			 "this key may keep %u paused sandboxes and snapshots: remove one first",
-			 broker.config->saved_max);
+	return bh_refuse(
+		err, EDQUOT,
+		"this key may keep %u paused sandboxes, snapshots and tags: remove one first",
+		broker.config->saved_max);
 }
 
 /* Takes both. The new sandbox is in an operation, and not yet in the table. */

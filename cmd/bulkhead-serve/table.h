@@ -90,5 +90,6 @@ Serve__Sandbox *served_describe(struct served *served);
 
 /* Refuses another paused sandbox or snapshot if the owner has as many as it may. */
 int table_check_saved(const char *owner, struct bh_err *err);
+int table_check_saved_room(const char *owner, size_t more, struct bh_err *err);
 
 int table_refuse_missing(const char *id, struct bh_err *err);

@@ -42,6 +42,25 @@ const char *templates_image(const char *id)
 	return NULL;
 }
 
+Serve__Launch *templates_launch(const char *image)
+{
+	for (size_t i = 0; i < bh_countof(templates); i++) {
+		bh_auto(bh_buf_free) struct bh_buf command = { 0 };
+		Serve__Launch *launch;
+
+		if (!templates[i].folder || !bh_streq(templates[i].image, image))
+			continue;
+		for (char *const *word = templates[i].command; *word; word++)
+			bh_buf_printf(&command, "%s ", *word);
+		launch = bh_message_new(&serve__launch__descriptor);
+		launch->ready_cmd = bh_strdup(bh_buf_text(&command));
+		launch->context = bh_message_new(&store__defaults__descriptor);
+		launch->context->user = bh_strdup("root");
+		return launch;
+	}
+	return NULL;
+}
+
 static bool exists(const char *image)
 {
 	bh_auto(store_entry_freep) struct store_entry *entry = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/err.h"
+#include "protocol/served.pb-c.h"
 
 /* Builds what is missing, with progress on stderr. It blocks, and must precede any other thread. */
 int templates_prepare(struct bh_err *err);
@@ -11,3 +12,6 @@ const char *templates_id(size_t index);
 
 /* Returns the image that holds one of them, or NULL. */
 const char *templates_image(const char *id);
+
+/* Returns what brings the programs of such an image back from its disk, or NULL. */
+Serve__Launch *templates_launch(const char *image);

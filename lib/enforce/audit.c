@@ -213,6 +213,7 @@ static size_t write_event(struct audit *audit, const struct audit_event *event)
 
 	put_text(audit, writer, "owner", event->owner);
 	put_text(audit, writer, "action", event->action);
+	put_text(audit, writer, "build", event->build);
 	put_text(audit, writer, "container", event->container);
 	if (event->process)
 		json_put_uint(writer, "process", event->process);

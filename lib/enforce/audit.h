@@ -40,7 +40,7 @@ struct audit_event {
 	uint16_t port;
 	bool quiet;	     /* a violation that a person need not hear of */
 	const char *sandbox; /* in the place of the log's own */
-	const char *owner, *action;
+	const char *owner, *action, *build;
 };
 
 struct audit;

@@ -2,6 +2,7 @@ protocol_headers = []
 protocol_protos = []
 foreach name : [
   'agent',
+  'build',
   'checkpoint',
   'clock',
   'cpus',

@@ -20,6 +20,8 @@ enum {
 #define SERVE_PORT_ENVD 49983
 #define SERVE_PORT_INTERPRETER 49999
 
+#define SERVE_BUILD_LOG_MAX (3 * BH_MIB)
+
 /* A sandbox's id has at least so many lower-case letters and digits. */
 #define SERVE_ID_LENGTH 24
 
