@@ -45,7 +45,6 @@ static const struct {
 } unbuilt[] = {
 	{ "/volume", "volumes" },
 	{ "/secrets", "stored secrets" },
-	{ "/mcp", "MCP" },
 };
 
 struct control {

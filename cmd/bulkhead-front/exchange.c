@@ -142,7 +142,7 @@ static const struct handler *choose_handler(struct exchange *exchange)
 
 	if (!aim_by_host(exchange_header(exchange, "Host") ?: "", access) &&
 	    !aim_by_headers(exchange, access) && !is_files)
-		return build_handler_for(exchange) ?: &control_handler;
+		return bh_streq(exchange->path, "/mcp") ? &mcp_handler : build_handler_for(exchange) ?: &control_handler;
 	access->envd_token = (char *)exchange_header(exchange, "X-Access-Token");
 	access->traffic_token = (char *)exchange_header(exchange, "E2B-Traffic-Access-Token");
 	access->peer = (char *)exchange->peer;

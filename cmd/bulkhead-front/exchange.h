@@ -45,6 +45,7 @@ struct exchange {
 
 	Serve__Access access; /* for a request to a sandbox; it owns only id */
 	int guest_fd;
+	int64_t deadline_ms; /* optional: no wait for the guest goes beyond it */
 
 	struct answer answer;
 	size_t sent; /* of answer.body */
@@ -75,7 +76,7 @@ struct handler {
 };
 
 extern const struct handler control_handler, health_handler, rpc_handler, download_handler,
-	upload_handler, port_handler;
+	upload_handler, port_handler, mcp_handler;
 
 /* What sandboxes' ports are named under. */
 extern const char *front_domain;

@@ -41,6 +41,7 @@ int guest_await(const struct exchange *exchange, int64_t deadline_ms, struct bh_
 	struct pollfd watched[] = { { exchange->guest_fd, POLLIN },
 				    { exchange->client_fd, POLLRDHUP } };
 
+	deadline_ms = bh_min(deadline_ms, exchange->deadline_ms ?: deadline_ms);
 	if (TEMP_FAILURE_RETRY(poll(watched, bh_countof(watched), bh_left_ms(deadline_ms))) <= 0)
 		return guest_explain(-ETIMEDOUT, err);
 	return watched[0].revents ? 0 : bh_refuse(err, ECANCELED, "the client has gone");

@@ -9,8 +9,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "base/thread.h"
 #include "broker.h"
 #include "jail/jail.h"
+#include "mcp/message.h"
 #include "peer.h"
 #include "protocol/serve_launch.h"
 #include "server.h"
@@ -66,6 +68,26 @@ static int enter_jail(struct bh_err *err)
 		JAIL_LISTS(jail_basic_syscalls, jail_thread_syscalls, front_syscalls), err);
 }
 
+static void *run_stdio(void *unused)
+{
+	Serve__Call call = SERVE__CALL__INIT;
+	struct bh_err ignored; /* the broker has then gone already */
+
+	mcp_serve_stdio(FRONT_FD_MCP_INPUT, FRONT_FD_MCP_OUTPUT);
+	call.key = mcp_config->stdio_key;
+	broker_call("End", &call, NULL, NULL, &ignored);
+	return NULL;
+}
+
+static int serve(const Serve__FrontConfig *config, struct bh_err *err)
+{
+	mcp_config = config;
+	if (peer_server_start(FRONT_FD_PEERS, config, err) < 0 ||
+	    server_start(FRONT_FD_LISTENER, config, err) < 0)
+		return bh_err_result(err);
+	return config->stdio_key ? bh_thread_start(NULL, run_stdio, NULL, err) : 0;
+}
+
 int main(void)
 {
 	static Serve__FrontConfig *config;
@@ -82,7 +104,7 @@ int main(void)
 		1); /* as bh_thread_start does, which the library's threads do not use */
 	bh_raise_descriptor_limit();
 	broker_connect(FRONT_FD_BROKER);
-	result = read_config(&config, &err) ?: enter_jail(&err) ?: peer_server_start(FRONT_FD_PEERS, config, &err) ?: server_start(FRONT_FD_LISTENER, config, &err);
+	result = read_config(&config, &err) ?: enter_jail(&err) ?: serve(config, &err);
 	bh_write_all(FRONT_FD_REPORT, result < 0 ? err.text : FRONT_READY,
 		     strlen(result < 0 ? err.text : FRONT_READY));
 	close(FRONT_FD_REPORT);

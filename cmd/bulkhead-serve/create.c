@@ -95,6 +95,7 @@ static Serve__Tenancy *new_tenancy(const struct request *request, uint32_t timeo
 	tenancy->auto_pause = body->auto_pause;
 	tenancy->auto_pause_memory = !body->has_auto_pause_memory || body->auto_pause_memory;
 	tenancy->auto_resume = body->auto_resume && body->auto_resume->enabled;
+	tenancy->has_transient = tenancy->transient = broker.config->for_mcp;
 	note_request(tenancy, request);
 	return tenancy;
 }

@@ -16,6 +16,7 @@
 
 #define PEM_SIZE_MAX BH_MIB
 #define REPORT_SIZE_MAX (4 * BH_KIB)
+#define MCP_IDLE_S 3600 /* over HTTP, nothing else says that a client has gone */
 
 static bool is_port(const char *text)
 {
@@ -78,6 +79,7 @@ static void name_front(struct front *front, const struct net_endpoint *endpoint)
 			       is_any ? "localhost" : config->listen, endpoint->port);
 	front->config->domain =
 		bh_strdup(config->domain) ?: bh_format("localhost:%u", endpoint->port);
+	front->config->url = bh_strdup(front->url);
 	front->is_exposed = !config->certificate_path && !net_endpoint_is_loopback(endpoint);
 }
 
@@ -100,6 +102,9 @@ int front_prepare(struct front *front, struct bh_err *err)
 		return bh_fail(err, errno, "getsockname");
 	endpoint = net_endpoint_from_sockaddr(&bound.any);
 	name_front(front, &endpoint);
+	front->config->has_idle_s = true;
+	front->config->idle_s =
+		bh_min(config->for_mcp ? UINT32_MAX : MCP_IDLE_S, config->timeout_max_s);
 	front->peers_fd = BH_FD_NULL;
 	return config->has_replica ? peers_listen(endpoint, front->config, &front->peers_fd, err)
 				   : 0;
@@ -110,8 +115,11 @@ static int spawn(struct front *front, int report_fd, int broker_fd, struct bh_er
 	bh_auto(bh_closep) int config_fd = memfd_create("config", MFD_CLOEXEC), pidfd = -1;
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	bh_auto(bh_freep) char *path = NULL;
-	const int fds[FRONT_FD_COUNT] = { BH_FD_NULL,	      report_fd, BH_FD_NULL,	 config_fd,
-					  front->listener_fd, broker_fd, front->peers_fd };
+	const int fds[FRONT_FD_COUNT] = {
+		BH_FD_NULL,	 report_fd,	      BH_FD_NULL,
+		config_fd,	 front->listener_fd,  broker_fd,
+		front->peers_fd, front->mcp_input_fd, front->mcp_output_fd
+	};
 	struct bh_program program = { .argv = (char *[]){ FRONT_PROGRAM, NULL },
 				      .fds = fds,
 				      .fd_count = FRONT_FD_COUNT,

@@ -10,6 +10,7 @@ struct front {
 	char *url;
 	bool is_exposed; /* others can reach it, and it has no TLS */
 	int pidfd;
+	int mcp_input_fd, mcp_output_fd; /* the client of `bulkhead mcp`, or BH_FD_NULL */
 };
 
 /* Opens the port, and reads the certificate. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "capacity.h"
+#include "claims.h"
 #include "named/snapshot.h"
 #include "rules.h"
 #include "supervisor/client.h"
@@ -284,6 +285,19 @@ static int renew_policy(struct store_entry *entry, struct bh_err *err)
 	return bh_message_equal(old, sandbox->policy) ? 0 : named_save_egress(entry, true, err);
 }
 
+/* A spare that a server finds is a dead server's. A transient sandbox's owner may have gone. */
+static void remove_if_left_over(const struct store_entry *entry)
+{
+	const Serve__Tenancy *tenancy = entry->record->tenancy;
+	bool is_left_over = tenancy && tenancy->transient
+				    ? !claims_has_other(tenancy->owner)
+				    : entry->record->spare && !broker.config->for_mcp;
+	struct bh_err err;
+
+	if (is_left_over && named_remove(&broker.host, entry->name, &err) < 0 && err.code != ENOENT)
+		bh_warn("%s", err.text);
+}
+
 static int adopt(const char *name, struct bh_err *err)
 {
 	bh_auto(served_endp) struct served *served = NULL;
@@ -293,10 +307,8 @@ static int adopt(const char *name, struct bh_err *err)
 		bh_warn("%s", err->text);
 		return 0;
 	}
-	if (entry->record->spare && named_remove(&broker.host, name, err) < 0 &&
-	    err->code != ENOENT)
-		bh_warn("%s", err->text);
-	if (!entry->record->tenancy)
+	remove_if_left_over(entry);
+	if (!entry->record->tenancy || entry->record->tenancy->transient || broker.config->for_mcp)
 		return 0;
 	served = table_adopt(entry);
 	store_entry_free(bh_take(&entry));

@@ -10,11 +10,15 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/spawn.h"
 #include "builds.h"
+#include "claims.h"
 #include "front.h"
 #include "life.h"
+#include "mcp.h"
 #include "peers.h"
 #include "policy/file.h"
+#include "preparer.h"
 #include "protocol/serve_launch.h"
 #include "rules.h"
 #include "spares.h"
@@ -23,7 +27,7 @@
 #define CONFIG_SIZE_MAX (16 * BH_MIB)
 #define RESTART_DELAY_MS 500
 
-static struct front front;
+static struct front front = { .mcp_input_fd = BH_FD_NULL, .mcp_output_fd = BH_FD_NULL };
 static struct bh_loop *loop;
 static struct ttrpc_server *server;
 
@@ -44,7 +48,7 @@ static int read_config(const char *number, struct bh_err *err)
 	return 0;
 }
 
-/* The lock lasts as long as we do. */
+/* The lock lasts as long as we do. Any number of `bulkhead mcp` work beside its holder. */
 static int claim_data_folder(const struct store *store, struct bh_err *err)
 {
 	int fd;
@@ -53,12 +57,12 @@ static int claim_data_folder(const struct store *store, struct bh_err *err)
 	fd = openat(store->fd, BROKER_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0 || fchmod(fd, 0700) < 0)
 		return bh_fail(err, errno, "open %s/" BROKER_FOLDER, store->path);
-	if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+	if (!broker.config->for_mcp && flock(fd, LOCK_EX | LOCK_NB) < 0)
 		return bh_refuse(
 			err, EBUSY,
 			"another bulkhead serve is using %s: stop it, or give this one a \"data_dir\" of its own",
 			store->path);
-	return 0;
+	return claims_open(fd, err);
 }
 
 static int open_data_folder(struct bh_err *err)
@@ -69,8 +73,12 @@ static int open_data_folder(struct bh_err *err)
 	if (settings_load(config->settings_path, config->engine, &broker.settings, err) < 0 ||
 	    store_open(broker.settings->data_dir, &store, err) < 0)
 		return bh_err_result(err);
-	broker.host = (struct named_host){ store, config->settings_path, config->engine,
-					   config->installed_policy, config->systemd_cgroup };
+	broker.host = (struct named_host){ store,
+					   config->settings_path,
+					   config->engine,
+					   config->installed_policy,
+					   config->systemd_cgroup,
+					   config->for_mcp };
 	return claim_data_folder(store, err);
 }
 
@@ -98,6 +106,8 @@ static int load_keys(char **own_key, struct bh_err *err)
 	bh_auto(bh_freep) char *path =
 		bh_format("%s/" BROKER_FOLDER "/key", broker.host.store->path);
 
+	if (broker.config->for_mcp)
+		return mcp_make_key(own_key, err);
 	if (broker.config->keys_path)
 		return keys_load(broker.config->keys_path, &broker.keys, err);
 	return keys_load_own(path, &broker.keys, own_key, err);
@@ -133,7 +143,8 @@ static void restart_front(struct bh_timer *timer)
 {
 	struct bh_err err;
 
-	builds_abandon();
+	if (!broker.config->for_mcp) /* any builds are then those of a server beside us */
+		builds_abandon();
 	if (front_start(&front, server, &err) < 0) {
 		bh_error("start " FRONT_PROGRAM " again: %s", err.text);
 		exit(EXIT_FAILURE);
@@ -194,6 +205,15 @@ static void offer_templates(void)
 		fprintf(stderr, "bulkhead: the templates are not ready: %s\n", err.text);
 }
 
+static int start_for_mcp(const char *key, struct bh_err *err)
+{
+	front.config->stdio_key = bh_strdup(key);
+	if (preparer_start(err) < 0 || mcp_take_stdio(&front, err) < 0 || make_loop(err) < 0 ||
+	    life_start(err) < 0)
+		return bh_err_result(err);
+	return front_start(&front, server, err);
+}
+
 static int start(const char *config_fd, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *own_key = NULL;
@@ -207,6 +227,8 @@ static int start(const char *config_fd, struct bh_err *err)
 		return templates_prepare(err);
 	if (front_prepare(&front, err) < 0)
 		return bh_err_result(err);
+	if (broker.config->for_mcp)
+		return start_for_mcp(own_key, err);
 	offer_templates();
 	if (make_loop(err) < 0 || life_start(err) < 0 || spares_start(err) < 0)
 		return bh_err_result(err);
@@ -234,6 +256,8 @@ int main(int argc, char **argv)
 	bh_process_signal(front.pidfd, SIGKILL); /* so that the port is free when we have gone */
 	bh_process_reap(front.pidfd);
 	spares_stop();
+	if (broker.config->for_mcp)
+		mcp_remove_sandboxes();
 	audit_end(broker.audit);
 	_exit(EXIT_SUCCESS);
 }

@@ -84,6 +84,9 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 	X(RemoveSnapshot, snapshots_remove, "remove_snapshot") \
 	X(FindTemplate, snapshots_find_template, NULL)         \
 	X(FindRepeated, peers_find_repeated, NULL)             \
+	X(RecordTool, mcp_record_tool, NULL)                   \
+	X(AwaitTemplate, preparer_await, NULL)                 \
+	X(End, mcp_end, NULL)                                  \
 	X(Count, listing_count, NULL)
 
 #define DEFINE_METHOD(method, handler, action)                                                     \

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/process.h"
 #include "broker.h"
+#include "claims.h"
 #include "envd.h"
 #include "image/pull.h"
 #include "named/exec.h"
@@ -78,6 +79,14 @@ static int find_installed(const char *name, char **out, struct bh_err *err)
 		return bh_err_result(err);
 	*out = bh_format("%s/share/bulkhead/templates/%s", prefix, name);
 	return 0;
+}
+
+bool templates_is_shipped(const char *id)
+{
+	for (size_t i = 0; i < bh_countof(templates); i++)
+		if (bh_streq(templates[i].id, id))
+			return !exists(id);
+	return false;
 }
 
 static int run_recipe(char *archive, struct bh_err *err)
@@ -204,7 +213,8 @@ static int remove_stale(struct bh_err *err)
 	if (store_list(broker.host.store, STORE_IMAGE, &all, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < all.count; i++) {
-		bool is_stale = bh_skip_prefix(all.names[i], WARM_PREFIX);
+		bool is_stale = bh_skip_prefix(all.names[i], WARM_PREFIX) &&
+				!claims_has_other(all.names[i]);
 
 		for (size_t k = 0; k < bh_countof(templates); k++)
 			is_stale &= !bh_streq(all.names[i], templates[k].image);
@@ -217,8 +227,11 @@ static int remove_stale(struct bh_err *err)
 /* An image that the operator has pulled under a template's name takes its place. */
 int templates_prepare(struct bh_err *err)
 {
+	bh_auto(bh_closep) int turn_fd = claims_await_turn(err);
 	struct bh_err ignored;
 
+	if (turn_fd < 0)
+		return turn_fd;
 	named_remove(&broker.host, BUILDER, &ignored); /* a kill may have left it */
 	if (broker.config->prepares && remove_stale(err) < 0)
 		return bh_err_result(err);
@@ -228,7 +241,7 @@ int templates_prepare(struct bh_err *err)
 		if (exists(templates[i].id))
 			continue;
 		if ((!exists(IMAGE) && build_image(err) < 0) ||
-		    name_warm(templates[i].id, &image, err) < 0 ||
+		    name_warm(templates[i].id, &image, err) < 0 || claims_add(image, err) < 0 ||
 		    (!exists(image) && warm(&templates[i], image, err) < 0))
 			return bh_err_result(err);
 		templates[i].image = bh_take(&image);

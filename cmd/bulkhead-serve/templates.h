@@ -10,6 +10,9 @@ int templates_prepare(struct bh_err *err);
 /* Returns the id of each of them, counted from 0, and then NULL. */
 const char *templates_id(size_t index);
 
+/* Whether an id stands for one of them, and not for an image of the operator's. */
+bool templates_is_shipped(const char *id);
+
 /* Returns the image that holds one of them, or NULL. */
 const char *templates_image(const char *id);
 

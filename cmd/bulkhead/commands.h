@@ -18,6 +18,7 @@
 	X(kill) \
 	X(list) \
 	X(manual) \
+	X(mcp) \
 	X(pause) \
 	X(policy) \
 	X(profile) \

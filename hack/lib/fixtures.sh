@@ -3,7 +3,7 @@
 # shellcheck shell=bash
 
 KUBERNETES=$BULKHEAD_BUILD_CACHE/kubernetes-1.34
-SDKS=$BULKHEAD_BUILD_CACHE/sdks-1
+SDKS=$BULKHEAD_BUILD_CACHE/sdks-2
 FIRST_RELEASE=2b74553
 FIRST_SNAPSHOT_RELEASE=ab05f3d
 CLAUDE_CODE=2.1.358
@@ -145,10 +145,11 @@ agents_folder() {
 }
 
 unpack_sdks() {
-	say "Fetching Node.js and E2B's SDK"
+	say "Fetching Node.js, and the SDKs of E2B and MCP"
 	MAMBA_ROOT_PREFIX=$PWD/mamba micromamba create --yes --quiet --prefix "$PWD/node" --channel conda-forge nodejs=22
 	PATH=$PWD/node/bin:$PATH npm install --prefix . --silent --no-audit --ignore-scripts \
-		e2b@2.62.1 @e2b/code-interpreter@2.9.1 e2b-old@npm:e2b@2.45.0
+		e2b@2.62.1 @e2b/code-interpreter@2.9.1 e2b-old@npm:e2b@2.45.0 \
+		@modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/client@2.6.0
 	rm -r mamba
 }
 

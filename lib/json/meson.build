@@ -4,6 +4,7 @@ json_dep = declare_dependency(
     'json',
     'decode.c',
     'encode.c',
+    'span.c',
     'tree.c',
     'value.c',
     dependencies: [base_dep, libyajl],

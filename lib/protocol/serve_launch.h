@@ -12,7 +12,9 @@ enum {
 	FRONT_FD_CONFIG = 3, /* holds a serve.FrontConfig */
 	FRONT_FD_LISTENER,
 	FRONT_FD_BROKER,
-	FRONT_FD_PEERS, /* a replica's second listener */
+	FRONT_FD_PEERS,	    /* a replica's second listener */
+	FRONT_FD_MCP_INPUT, /* these two are /dev/null unless the config has a stdio_key */
+	FRONT_FD_MCP_OUTPUT,
 	FRONT_FD_COUNT,
 };
 

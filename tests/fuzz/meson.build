@@ -5,6 +5,7 @@ no_network = declare_dependency(
 )
 no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
 no_diff = declare_dependency(link_args: '-Wl,--wrap=confined_run')
+no_threads = declare_dependency(link_args: '-Wl,--wrap=bh_thread_start')
 fuzz_targets = [
   ['agent', files('agent.c'), [shim_dep, no_vm]],
   ['blk', files('blk.c'), virtio_dep],
@@ -21,6 +22,7 @@ fuzz_targets = [
   ['http2', files('http2.c'), gate_dep],
   ['journal', files('journal.c', '../unit/undo/workspace.c'), [undo_dep, no_diff]],
   ['layer', files('layer.c'), disk_dep],
+  ['mcp', files('mcp.c', '../unit/front/stage.c'), [front_dep, no_threads]],
   ['mmio', files('mmio.c'), virtio_dep],
   ['nic', files('nic.c'), virtio_dep],
   ['packet', files('packet.c'), net_dep],

@@ -1,4 +1,4 @@
-/* bulkhead serve: reads the flags, and becomes the broker, which needs libraries that we lack. */
+/* bulkhead serve and mcp: each reads its flags and becomes the broker, which has more libraries. */
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -14,6 +14,7 @@
 #include "units.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:3000"
+#define MCP_LISTEN "127.0.0.1:0" /* for the URLs of sandboxes' ports */
 #define DEFAULT_MEMORY_MIB 1024
 #define DEFAULT_CPU_MILLIS 2000
 #define DEFAULT_PIDS 4096
@@ -91,7 +92,7 @@ static int describe(const struct serve_args *args, Serve__Config *config, struct
 		return bh_refuse(err, EINVAL, "give either --prepare or --no-templates");
 	config->prepares = args->prepare;
 	config->without_templates = args->no_templates;
-	config->listen = bh_strdup(args->listen ?: DEFAULT_LISTEN);
+	config->listen = bh_strdup(config->for_mcp ? MCP_LISTEN : args->listen ?: DEFAULT_LISTEN);
 	config->keys_path = bh_strdup(args->keys);
 	config->certificate_path = bh_strdup(args->certificate);
 	config->tls_key_path = bh_strdup(args->tls_key);
@@ -120,7 +121,7 @@ static void pass_globals(const struct globals *globals, Serve__Config *config)
 	fcntl(bh_log_config.fd, F_SETFD, 0);
 }
 
-static int serve_run(const struct cli_call *call, struct bh_err *err)
+static int become_broker(const struct cli_call *call, bool for_mcp, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Serve__Config *config =
 		bh_message_new(&serve__config__descriptor);
@@ -129,6 +130,7 @@ static int serve_run(const struct cli_call *call, struct bh_err *err)
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	bh_auto(bh_freep) char *path = NULL;
 
+	config->has_for_mcp = config->for_mcp = for_mcp;
 	if (describe(call->args, config, err) < 0 || programs_find(SERVE_PROGRAM, &path, err) < 0)
 		return bh_err_result(err);
 	pass_globals(call->globals, config);
@@ -138,6 +140,36 @@ static int serve_run(const struct cli_call *call, struct bh_err *err)
 	execv(path, (char *[]){ SERVE_PROGRAM, number, NULL });
 	return bh_fail(err, errno, "exec %s", path);
 }
+
+static int serve_run(const struct cli_call *call, struct bh_err *err)
+{
+	return become_broker(call, false, err);
+}
+
+static int mcp_run(const struct cli_call *call, struct bh_err *err)
+{
+	return become_broker(call, true, err);
+}
+
+/* clang-format off */
+#define BROKER_OPTIONS \
+	CLI_LIST("allow", 0, struct serve_args, access.allow, "HOST[:PORT]", \
+		 "let sandboxes connect to a host, *.domain or address range"), \
+	CLI_STRING("policy", 0, struct serve_args, access.policy, "FILE", \
+		   "start from this policy, to which the flags add"), \
+	CLI_STRING("audit", 0, struct serve_args, access.audit, "FILE", \
+		   "append the audit log here"), \
+	CLI_STRING("memory", 'm', struct serve_args, access.memory, "SIZE", \
+		   "each sandbox's memory limit (default: 1g)"), \
+	CLI_STRING("cpus", 0, struct serve_args, access.cpus, "N", "its CPU limit (default: 2)"), \
+	CLI_STRING("pids", 0, struct serve_args, access.pids, "N", \
+		   "its most processes and threads (default: 4096)"), \
+	CLI_STRING("disk", 0, struct serve_args, disk, "SIZE", \
+		   "the size of its disk (default: 16g)"), \
+	CLI_FLAG("prepare", 0, struct serve_args, prepare, "build the templates, and exit"), \
+	CLI_FLAG("no-templates", 0, struct serve_args, no_templates, \
+		 "serve only pulled images and snapshots")
+/* clang-format on */
 
 static const struct cli_option serve_options[] = {
 	CLI_STRING("listen", 0, struct serve_args, listen, "HOST:PORT",
@@ -149,19 +181,6 @@ static const struct cli_option serve_options[] = {
 	CLI_STRING("tls-key", 0, struct serve_args, tls_key, "FILE", "the key of that certificate"),
 	CLI_STRING("domain", 0, struct serve_args, domain, "NAME[:PORT]",
 		   "what sandboxes' ports are named under (default: localhost)"),
-	CLI_LIST("allow", 0, struct serve_args, access.allow, "HOST[:PORT]",
-		 "let sandboxes connect to a host, *.domain or address range"),
-	CLI_STRING("policy", 0, struct serve_args, access.policy, "FILE",
-		   "start from this policy, to which the flags add"),
-	CLI_STRING("audit", 0, struct serve_args, access.audit, "FILE",
-		   "append the audit log here"),
-	CLI_STRING("memory", 'm', struct serve_args, access.memory, "SIZE",
-		   "each sandbox's memory limit (default: 1g)"),
-	CLI_STRING("cpus", 0, struct serve_args, access.cpus, "N", "its CPU limit (default: 2)"),
-	CLI_STRING("pids", 0, struct serve_args, access.pids, "N",
-		   "its most processes and threads (default: 4096)"),
-	CLI_STRING("disk", 0, struct serve_args, disk, "SIZE",
-		   "the size of its disk (default: 16g)"),
 	CLI_STRING("max-timeout", 0, struct serve_args, timeout_max, "DURATION",
 		   "the longest timeout that a request may set (default: " DEFAULT_TIMEOUT_MAX ")"),
 	CLI_STRING("max-running", 0, struct serve_args, running_max, "N",
@@ -176,9 +195,7 @@ static const struct cli_option serve_options[] = {
 		   "all replicas: a number and HOST:PORT on each line"),
 	CLI_STRING("peer-secret", 0, struct serve_args, peer_secret, "FILE",
 		   "the secret by which replicas know each other"),
-	CLI_FLAG("prepare", 0, struct serve_args, prepare, "build the templates, and exit"),
-	CLI_FLAG("no-templates", 0, struct serve_args, no_templates,
-		 "serve only pulled images and snapshots"),
+	BROKER_OPTIONS,
 	CLI_END,
 };
 
@@ -189,4 +206,20 @@ const struct cli_command cmd_serve = {
 	.args_size = sizeof(struct serve_args),
 	.own_wording = true,
 	.run = serve_run,
+};
+
+static const struct cli_option mcp_options[] = {
+	BROKER_OPTIONS,
+	CLI_STRING("max-running", 0, struct serve_args, running_max, "N",
+		   "the most sandboxes at once (default: " DEFAULT_RUNNING_MAX ")"),
+	CLI_END,
+};
+
+const struct cli_command cmd_mcp = {
+	.name = "mcp",
+	.summary = "give sandboxes to an MCP client, on stdin and stdout",
+	.options = mcp_options,
+	.args_size = sizeof(struct serve_args),
+	.own_wording = true,
+	.run = mcp_run,
 };

@@ -15,3 +15,11 @@ teardown() {
 	assert_equal "$(<server.log)" ''
 	sdk interpreter.js
 }
+
+@test "mcp shares those templates with a server beside it, and gives plots as images" {
+	bulkhead image pull --quiet --name served/debian-1 "docker-archive:$(fixture serve_image_folder)/image.tar" >/dev/null 3>&- 4>&-
+	rt mcp --prepare --cpus 1 --memory 512m
+	start_server --no-templates=false --memory 512m
+	assert_equal "$(<server.log)" ''
+	RUNTIME=$RUNTIME sdk mcp-code.js
+}

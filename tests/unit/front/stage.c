@@ -6,10 +6,15 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "broker.h"
+#include "mcp/message.h"
 
 #define HEADERS_MAX 32
 
 struct stage stage;
+
+const Serve__FrontConfig stage_config = {
+	.domain = "example", .url = "http://127.0.0.1:3000", .idle_s = 60, .stdio_key = "key"
+};
 
 static pthread_t guest;
 static bool has_guest;
@@ -74,6 +79,20 @@ static int open_guest(int lease_fd, struct bh_err *err)
 	return close(pair[1]);
 }
 
+static int describe_sandbox(void *reply)
+{
+	Serve__Sandbox sandbox = SERVE__SANDBOX__INIT;
+	Serve__Tenancy tenancy = SERVE__TENANCY__INIT;
+	Serve__Network network = SERVE__NETWORK__INIT;
+
+	tenancy.owner = tenancy.template_id = tenancy.envd_token = tenancy.traffic_token = "t";
+	tenancy.network = &network;
+	sandbox.id = STAGE_ID;
+	sandbox.tenancy = &tenancy;
+	*(void **)reply = bh_message_copy(&sandbox);
+	return 0;
+}
+
 int broker_call(const char *method, const void *message, const struct bh_fds *fds, void *reply,
 		struct bh_err *err)
 {
@@ -87,7 +106,11 @@ int broker_call(const char *method, const void *message, const struct bh_fds *fd
 	}
 	bh_message_free(stage.call);
 	stage.call = bh_message_copy(message);
-	return bh_streq(method, "CheckKey") ? 0 : bh_refuse(err, EDQUOT, "%s was called", method);
+	if (bh_streq(method, "Connect"))
+		return describe_sandbox(reply);
+	return bh_streq(method, "CheckKey") || bh_streq(method, "RecordTool")
+		       ? 0
+		       : bh_refuse(err, EDQUOT, "%s was called", method);
 }
 
 void stage_reset(void)
@@ -146,6 +169,7 @@ void stage_play(const void *request, size_t size, size_t piece_size)
 	struct exchange exchange = { .peer = "192.0.2.1", .client_fd = -1 };
 	struct header headers[HEADERS_MAX];
 
+	mcp_config = &stage_config;
 	read_head(memcpy(head, text, gap ? (size_t)(gap - text) : size), &exchange, headers);
 	exchange_begin(&exchange);
 	for (size_t at = gap ? (size_t)(gap - text) + 2 : size; at < size; at += piece_size)

@@ -21,6 +21,8 @@ extern struct stage {
 	bool cut_off;
 } stage;
 
+extern const Serve__FrontConfig stage_config;
+
 void stage_reset(void);
 void stage_add_reply(const Envd__Reply *reply);
 
