@@ -53,6 +53,14 @@ static void put_state(struct json_writer *json, const Serve__Sandbox *sandbox)
 	json_put_pairs(json, "metadata", tenancy->metadata, tenancy->n_metadata);
 }
 
+static void put_rules(struct json_writer *json, const Serve__HostRulesEntry *entry)
+{
+	json_open_array(json, entry->key);
+	for (size_t i = 0; i < entry->n_value; i++)
+		json_put_message(json, NULL, entry->value[i]);
+	json_close_array(json);
+}
+
 static void put_network(struct json_writer *json, const Serve__Network *network)
 {
 	if (network->has_allow_internet_access)
@@ -62,6 +70,12 @@ static void put_network(struct json_writer *json, const Serve__Network *network)
 		json_put_strings(json, "allowOut", network->allow_out, network->n_allow_out);
 	if (network->n_deny_out > 0)
 		json_put_strings(json, "denyOut", network->deny_out, network->n_deny_out);
+	if (network->n_rules > 0) {
+		json_open_object(json, "rules");
+		for (size_t i = 0; i < network->n_rules; i++)
+			put_rules(json, network->rules[i]);
+		json_close_object(json);
+	}
 	json_put_bool(json, "allowPublicTraffic",
 		      !network->has_allow_public_traffic || network->allow_public_traffic);
 	if (network->mask_request_host)

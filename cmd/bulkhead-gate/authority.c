@@ -3,6 +3,7 @@
 #include <openssl/x509v3.h>
 
 #include "base/alloc.h"
+#include "base/thread.h"
 #include "gate.h"
 #include "java.h"
 #include "seed.h"
@@ -14,8 +15,14 @@
 BH_DEFINE_AUTO(X509 *, X509_free)
 BH_DEFINE_AUTO(BIO *, BIO_free_all)
 
+/* What authority_prepare leaves for set_up. */
+static uint8_t authority_seed[KEY_SIZE];
+static BIO *roots_file;
+static bool serves_tenant;
+
 static EVP_PKEY *authority_key, *server_key;
 static X509 *authority;
+static int root_count;
 static SSL_CTX *as_server, *as_client;
 
 static int tls_fail(struct bh_err *err, const char *doing)
@@ -89,23 +96,21 @@ static EVP_PKEY *key_from(const uint8_t seed[static KEY_SIZE])
 	return d2i_PrivateKey(EVP_PKEY_EC, NULL, &cursor, sizeof(der));
 }
 
-static int choose_key(const Gate__Rules *rules, struct bh_err *err)
+static int choose_seed(const Gate__Rules *rules, struct bh_err *err)
 {
-	uint8_t seed[KEY_SIZE];
-
-	if (rules->has_authority_salt) {
-		if (seed_derive(GATE_FD_CONTROL, &rules->authority_salt, seed, err) < 0)
-			return bh_err_result(err);
-		authority_key = key_from(seed);
-	} else if (rules->authority_seed.len == KEY_SIZE) {
-		authority_key = key_from(rules->authority_seed.data);
-	} else {
-		authority_key = EVP_EC_gen("P-256");
-	}
+	if (rules->has_authority_salt)
+		return seed_derive(GATE_FD_CONTROL, &rules->authority_salt, authority_seed, err);
+	if (rules->authority_seed.len == KEY_SIZE)
+		memcpy(authority_seed, rules->authority_seed.data, KEY_SIZE);
+	else if (RAND_priv_bytes(authority_seed, KEY_SIZE) != 1)
+		return tls_fail(err, "get random bytes");
 	return 0;
 }
 
-/* Makes the authority, whose name constraints let it vouch only for the hosts that have secrets. */
+/*
+ * Makes the authority, whose name constraints let it vouch only for the hosts that have secrets. A
+ * tenant's has none, since programs load it before the tenant names its hosts.
+ */
 static bool make_authority(void)
 {
 	const Policy__Packed *policy = policy_contents(gate_policy);
@@ -113,19 +118,20 @@ static bool make_authority(void)
 	struct policy_rule rule;
 	struct bh_err err;
 
-	for (size_t i = 0; i < policy->n_injections; i++)
+	for (size_t i = 0; !serves_tenant && i < policy->n_injections; i++)
 		if (policy_rule_parse(policy->injections[i]->host, &rule, &err) == 0)
 			bh_buf_printf(&hosts, "%spermitted;DNS:%s", hosts.size ? "," : "",
 				      rule.name);
+	authority_key = key_from(authority_seed);
 	server_key = EVP_EC_gen("P-256");
 	if (!authority_key || !server_key)
 		return false;
-	authority =
-		issue(authority_key, "bulkhead sandbox authority",
-		      (struct extension[]){ { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
-					    { NID_key_usage, "critical,keyCertSign" },
-					    { NID_name_constraints, bh_buf_text(&hosts) },
-					    { 0 } });
+	authority = issue(authority_key, "bulkhead sandbox authority",
+			  (struct extension[]){
+				  { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
+				  { NID_key_usage, "critical,keyCertSign" },
+				  { serves_tenant ? 0 : NID_name_constraints, bh_buf_text(&hosts) },
+				  { 0 } });
 	return authority;
 }
 
@@ -179,23 +185,63 @@ static int describe_authority(Gate__Authority **out, struct bh_err *err)
 	return 0;
 }
 
-int authority_create(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err)
+/* Returns how many it has found. */
+static int load_roots(X509_STORE *store)
 {
-	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
+	bh_auto(BIO_free_allp) BIO *file = bh_take(&roots_file);
+	STACK_OF(X509_INFO) *found = file ? PEM_X509_INFO_read_bio(file, NULL, NULL, "") : NULL;
+	int count = 0;
 
-	if (choose_key(rules, err) < 0)
-		return bh_err_result(err);
-	as_server = new_context();
-	as_client = new_context();
+	for (int i = 0; i < sk_X509_INFO_num(found); i++) {
+		X509 *root = sk_X509_INFO_value(found, i)->x509;
+
+		count += root && X509_STORE_add_cert(store, root);
+	}
+	sk_X509_INFO_pop_free(found, X509_INFO_free);
+	return count;
+}
+
+/* Parsing the roots takes longer than restoring a guest, so this waits until it is needed. */
+static int set_up(struct bh_err *err)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	bh_guard(&lock);
+
+	if (authority)
+		return 0;
+	as_server = as_server ?: new_context();
+	as_client = as_client ?: new_context();
 	if (!as_server || !as_client || !make_authority())
 		return tls_fail(err, "make the sandbox's certificate authority");
 	SSL_CTX_set_alpn_select_cb(as_server, select_protocol, NULL);
 	SSL_CTX_set_verify(as_client, SSL_VERIFY_PEER, NULL);
-	if (!SSL_CTX_load_verify_file(as_client, roots))
-		return bh_refuse(
-			err, EINVAL,
-			"found no trusted certificates in %s: install ca-certificates, or set SSL_CERT_FILE",
-			roots);
+	root_count = load_roots(SSL_CTX_get_cert_store(as_client));
+	return 0;
+}
+
+static int lack_roots(const char *place, struct bh_err *err)
+{
+	return bh_refuse(
+		err, EPROTO,
+		"found no trusted certificates in %s: install ca-certificates, or set SSL_CERT_FILE",
+		place);
+}
+
+int authority_prepare(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err)
+{
+	const char *roots = rules->trust_file ?: X509_get_default_cert_file();
+
+	if (choose_seed(rules, err) < 0)
+		return bh_err_result(err);
+	OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
+	roots_file = BIO_new_file(roots, "re");
+	serves_tenant = policy_has_tenant(gate_policy);
+	if (rules->is_trusted)
+		return 0;
+	if (set_up(err) < 0)
+		return bh_err_result(err);
+	if (root_count == 0 && policy_contents(gate_policy)->n_injections > 0)
+		return lack_roots(roots, err);
 	return describe_authority(out, err);
 }
 
@@ -214,8 +260,11 @@ static X509 *issue_for(const char *name)
 int authority_accept(struct channel *guest, const char *name, const struct bh_buf *hello,
 		     const char *protocol, struct bh_err *err)
 {
-	bh_auto(X509_freep) X509 *certificate = issue_for(name);
+	bh_auto(X509_freep) X509 *certificate = NULL;
 
+	if (set_up(err) < 0)
+		return bh_err_result(err);
+	certificate = issue_for(name);
 	if (!certificate || !channel_start_tls(guest, as_server) ||
 	    !SSL_use_cert_and_key(guest->tls, certificate, server_key, NULL, 1))
 		return tls_fail(err, "make a certificate");
@@ -250,6 +299,10 @@ int authority_connect(struct channel *server, const struct tls_hello *hello, con
 	const char *name = hello->name;
 	long verified;
 
+	if (set_up(err) < 0)
+		return bh_err_result(err);
+	if (root_count == 0)
+		return lack_roots("the host's file of them", err);
 	if (!channel_start_tls(server, as_client) || !SSL_set_tlsext_host_name(server->tls, name) ||
 	    !SSL_set1_host(server->tls, name) ||
 	    SSL_set_alpn_protos(server->tls, (uint8_t *)offer, strlen(offer)) != 0)

@@ -38,7 +38,7 @@ struct connection {
 	struct http_filter http;
 	bool reported; /* the refusal that is ending it */
 
-	struct http_field *secrets; /* what each request gets, if we end TLS ourselves */
+	struct headers headers; /* if there are any, we end TLS ourselves */
 	struct http_field proxy_credentials;
 	uint8_t chunk[CHUNK_SIZE];
 };
@@ -56,7 +56,7 @@ static int check_host(struct http_filter *filter, const char *name, struct bh_er
 {
 	struct connection *c = bh_container_of(filter, struct connection, http);
 
-	if (!c->secrets) {
+	if (!c->guest.tls) {
 		if (check_name(c, GATE__EVENT__KIND__HTTP, name, err) < 0)
 			return bh_err_result(err);
 		if (filter->origin)
@@ -67,24 +67,6 @@ static int check_host(struct http_filter *filter, const char *name, struct bh_er
 		return 0;
 	return bh_refuse(err, EPERM, "a request for %s may not use a connection to %s",
 			 name ?: "an address", c->hello.name);
-}
-
-/*
- * Looks up the secrets for the host. It is called only for TLS: in the clear, nothing would prove
- * who the server is.
- */
-static bool find_secrets(struct connection *c)
-{
-	const Policy__Injection *secret;
-	size_t count = 0;
-
-	while ((secret = policy_injection(gate_policy, c->hello.name, c->permit.to.port, count))) {
-		c->secrets = bh_realloc(c->secrets, count + 1, sizeof(*c->secrets));
-		c->secrets[count++] = (struct http_field){ secret->header, secret->value };
-	}
-	c->http.secret_count = count;
-	c->http.secrets = c->secrets;
-	return c->secrets;
 }
 
 /*
@@ -131,7 +113,9 @@ static int read_hello(struct connection *c, struct bh_err *err)
 	if (result == 0 &&
 	    (check_name(c, GATE__EVENT__KIND__TLS, name, err) < 0 || follow_name(c, err) < 0))
 		return bh_err_result(err);
-	if (result == 0 && find_secrets(c))
+	/* Only TLS gets headers: in the clear, nothing would prove who the server is. */
+	if (result == 0 &&
+	    headers_begin(&c->headers, c->hello.name, &c->permit, c->link.stream.fd, &c->http))
 		return end_tls(c, err);
 	c->phase = OPAQUE;
 	bh_buf_append(&c->out.unsent, c->start.data, c->start.size);
@@ -276,7 +260,7 @@ static int carry(struct connection *c, struct bh_err *err)
 {
 	c->out = (struct flow){ &c->guest, &c->server };
 	c->in = (struct flow){ &c->server, &c->guest };
-	while (decide_again(&c->permit)) {
+	while (decide_again(&c->permit) && headers_renew(&c->headers, &c->permit, &c->http)) {
 		int out, in;
 
 		c->guest.waits_for = c->server.waits_for = 0;
@@ -341,6 +325,6 @@ void connection_serve(int stream_fd, const struct net_endpoint *to)
 	bh_buf_free(&c->start);
 	bh_buf_free(&c->out.unsent);
 	bh_buf_free(&c->in.unsent);
-	free(c->secrets);
+	headers_free(&c->headers);
 	free(c);
 }

@@ -154,6 +154,13 @@ bool decide_may_pass_name(const char *name, uint16_t port)
 	return policy_may_connect_unresolved(gate_policy, name, port, &why);
 }
 
+Policy__HostHeaders *decide_headers(const char *name, uint16_t port)
+{
+	bh_guard(&rules_lock);
+
+	return policy_headers(gate_policy, name, port);
+}
+
 void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why)
 {
 	report(kind, false, &permit->to, permit->name, why->text);

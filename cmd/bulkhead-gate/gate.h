@@ -8,7 +8,7 @@
 
 #include "base/hostname.h"
 #include "http.h"
-#include "policy/policy.h"
+#include "policy/headers.h"
 #include "protocol/gate_channel.h"
 #include "proxy.h"
 #include "relay/link.h"
@@ -45,8 +45,38 @@ int decide_name(struct permit *permit, Gate__Event__Kind kind, const char *name,
 		struct bh_err *err);
 /* Whether a name is allowed even if a proxy finds another address for it than we did. */
 bool decide_may_pass_name(const char *name, uint16_t port);
+/* Returns the headers for a host, for the caller to free. */
+Policy__HostHeaders *decide_headers(const char *name, uint16_t port);
 /* Reports a refusal that no rule was asked about. */
 void decide_report(const struct permit *permit, Gate__Event__Kind kind, const struct bh_err *why);
+
+/* headers.c: what the requests of each TLS connection get, as the rules change. */
+
+/* Starts as { 0 }. */
+struct headers {
+	Policy__HostHeaders *list;
+	struct http_field *fields; /* the same, for the filter */
+	unsigned generation;	   /* of the rules */
+	uint16_t port;
+
+	/* These are for a connection that passes unopened. */
+	int stream_fd;
+	struct headers *prev, *next;
+};
+
+/*
+ * Gives the filter the headers for a host, and returns whether there are any. If there are none,
+ * the stream is shut down once there are, so that the client connects again.
+ */
+bool headers_begin(struct headers *headers, const char *name, const struct permit *permit,
+		   int stream_fd, struct http_filter *filter);
+/* Brings them up to date with the permit. Returns false if the connection must end instead. */
+bool headers_renew(struct headers *headers, const struct permit *permit,
+		   struct http_filter *filter);
+/* Call it before the stream is closed. */
+void headers_free(struct headers *headers);
+/* Does that shutting down, after the rules have changed. */
+void headers_end_passing(void);
 
 /* names.c: answers lookups, and remembers which names each address was given for. */
 
@@ -99,10 +129,10 @@ int channel_finish(struct channel *channel);
 /* authority.c: TLS for the hosts that have secrets. The key is never written anywhere. */
 
 /*
- * Makes the authority. Call it before the jail, since it reads the trusted roots. The caller frees
- * *out.
+ * Takes what the authority needs. Call it before the jail, since it opens the trusted roots. Unless
+ * the guest trusts it already, this sets *out, which the caller frees.
  */
-int authority_create(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err);
+int authority_prepare(const Gate__Rules *rules, Gate__Authority **out, struct bh_err *err);
 /*
  * Verifies the real server, and offers it the versions of HTTP that the guest did. *protocol
  * becomes its choice: a TLS_ALPN string, or NULL.

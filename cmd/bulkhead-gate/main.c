@@ -82,6 +82,7 @@ static void on_control(struct bh_watch *watch, uint32_t events)
 	if (!file)
 		_exit(0);
 	decide_set_egress(file);
+	headers_end_passing();
 	names_read_hosts();
 	answer.kind = GATE__EVENT__KIND__RULES_CHANGED;
 	answer.reason = "";
@@ -101,9 +102,7 @@ static int take_rules(Gate__Authority **authority, struct bh_err *err)
 		return bh_err_result(err);
 	if (rules->proxies)
 		proxies_parse(rules->proxies, &gate_proxies);
-	if (policy_contents(gate_policy)->n_injections == 0)
-		return 0;
-	return authority_create(rules, authority, err);
+	return policy_needs_authority(gate_policy) ? authority_prepare(rules, authority, err) : 0;
 }
 
 static int make_loop(struct bh_err *err)

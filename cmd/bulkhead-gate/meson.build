@@ -14,6 +14,7 @@ gate_dep = declare_dependency(
     'connection.c',
     'decide.c',
     'dns.c',
+    'headers.c',
     'http.c',
     'http2.c',
     'java.c',

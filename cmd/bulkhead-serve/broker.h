@@ -20,6 +20,7 @@ struct broker {
 	Serve__Config *config;
 	struct settings *settings;
 	struct named_host host;
+	struct policy *policy; /* every layer of the operator's, with its secrets */
 	struct keys keys;
 	struct audit *audit;
 };

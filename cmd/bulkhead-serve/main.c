@@ -88,7 +88,7 @@ static int open_policy(struct bh_err *err)
 {
 	Serve__Config *config = broker.config;
 	const char *installed = config->installed_policy ?: broker.settings->policy;
-	struct policy *policy = policy_new();
+	struct policy *policy = broker.policy = policy_new();
 	uint32_t timeout_s;
 
 	if (rules_shield_host(config->policy, err) < 0 || policy_add_denials(policy, err) < 0 ||
@@ -96,6 +96,8 @@ static int open_policy(struct bh_err *err)
 		return bh_err_result(err);
 	policy_add(policy, POLICY__ROLE__COMMAND_LINE, config->policy_origin,
 		   bh_message_copy(config->policy));
+	/* So a template's guest trusts the gate too, as every tenant's must. */
+	config->policy->narrowing = bh_message_new(&policy__narrowing__descriptor);
 	timeout_s = policy_limits(policy).timeout_s;
 	config->timeout_max_s = bh_min(config->timeout_max_s, timeout_s ?: UINT32_MAX);
 	return policy_read_secrets(policy, err) ?: audit_open(policy, "", -1, &broker.audit, err);

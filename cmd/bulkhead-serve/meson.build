@@ -27,6 +27,7 @@ serve_dep = declare_dependency(
     'tags.c',
     'templates.c',
     'traffic.c',
+    'transforms.c',
     'uploads.c',
     dependencies: serve_uses,
   ),

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "table.h"
+#include "transforms.h"
 
 #define RULES_SIZE_MAX (16 * BH_KIB)
 #define MASK_LENGTH_MAX 255
@@ -34,10 +35,22 @@ static int check_mask(const char *mask, struct bh_err *err)
 	return 0;
 }
 
+static int check_rules(const Serve__Network *network, struct bh_err *err)
+{
+	for (size_t i = 0; i < network->n_rules; i++) {
+		const char *host = network->rules[i]->key;
+
+		if (transforms_check(network->rules[i], broker.policy, err) < 0)
+			return bh_refuse(err, EINVAL, "network.rules: %.500s", err->text);
+		for (size_t earlier = 0; earlier < i; earlier++)
+			if (strcasecmp(network->rules[earlier]->key, host) == 0)
+				return bh_refuse(err, EINVAL, "network.rules has %s twice", host);
+	}
+	return 0;
+}
+
 static const char *first_unbuilt(const Serve__Network *network)
 {
-	if (network->n_rules > 0)
-		return "rules";
 	if (network->egress_proxy)
 		return "egressProxy";
 	if (network->n_dns_servers > 0)
@@ -55,7 +68,21 @@ int rules_check(const Serve__Network *network, struct bh_err *err)
 				 (int)(RULES_SIZE_MAX / BH_KIB));
 	return check_list("allowOut", network->allow_out, network->n_allow_out, err)
 		       ?: check_list("denyOut", network->deny_out, network->n_deny_out, err)
+		       ?: check_rules(network, err)
 		       ?: check_mask(network->mask_request_host, err);
+}
+
+/* E2B refuses names in allowOut unless all else is denied, so that is all that they can mean. */
+static bool denies_the_rest(const Serve__Network *network)
+{
+	struct policy_rule rule;
+	struct bh_err ignored;
+
+	for (size_t i = 0; i < network->n_allow_out; i++)
+		if (policy_rule_parse(network->allow_out[i], &rule, &ignored) == 0 &&
+		    rule.kind != POLICY_RULE_RANGE)
+			return true;
+	return network->has_allow_internet_access && !network->allow_internet_access;
 }
 
 Policy__File *rules_policy(const Policy__File *operators, const Serve__Network *network)
@@ -63,13 +90,17 @@ Policy__File *rules_policy(const Policy__File *operators, const Serve__Network *
 	Policy__Narrowing *narrowing = bh_message_new(&policy__narrowing__descriptor);
 	Policy__File *policy = bh_message_copy(operators);
 
-	if (network->has_allow_internet_access && !network->allow_internet_access)
+	if (denies_the_rest(network))
 		bh_strings_add(&narrowing->deny, &narrowing->n_deny, "*");
 	for (size_t i = 0; i < network->n_deny_out; i++)
 		bh_strings_add(&narrowing->deny, &narrowing->n_deny, spell(network->deny_out[i]));
 	for (size_t i = 0; i < network->n_allow_out; i++)
 		bh_strings_add(&narrowing->except, &narrowing->n_except,
 			       spell(network->allow_out[i]));
+	narrowing->hosts = bh_alloc(network->n_rules + 1, sizeof(void *));
+	for (size_t i = 0; i < network->n_rules; i++)
+		narrowing->hosts[narrowing->n_hosts++] = transforms_flatten(network->rules[i]);
+	bh_message_free(policy->narrowing);
 	policy->narrowing = narrowing;
 	return policy;
 }
@@ -148,7 +179,6 @@ int rules_replace(struct request *request, struct bh_err *err)
 	replace_network(entry->record->tenancy, asked);
 	sandbox = entry->record->sandbox;
 	old = sandbox->policy;
-	bh_message_free(bh_take(&old->narrowing));
 	sandbox->policy = rules_policy(old, asked);
 	bh_message_free(old);
 	if (named_save_egress(entry, true, err) < 0)

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "enforce/trust.h"
 #include "oci/edit.h"
+#include "policy/headers.h"
 #include "resources/quota.h"
 
 #define CPU_PERIOD_US 100000
@@ -123,7 +124,7 @@ void restrict_environment(const struct policy *policy, Oci__Process *process)
 {
 	const Policy__Packed *contents = policy_contents(policy);
 
-	if (contents->n_injections > 0)
+	if (policy_needs_authority(policy))
 		trust_set_variables(process);
 	for (size_t i = 0; i < contents->n_layers; i++) {
 		const Policy__File *file = contents->layers[i]->file;

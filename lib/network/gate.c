@@ -11,6 +11,7 @@
 #include "base/spawn.h"
 #include "jail/jail.h"
 #include "network/internal.h"
+#include "policy/headers.h"
 #include "protocol/gate_channel.h"
 
 #define STEP_TIMEOUT_MS 60000
@@ -87,21 +88,22 @@ static int send_step(struct net_gate *gate, const void *message, const uint8_t *
 	return outcome->error ? bh_refuse(err, EIO, "%s", outcome->error) : 0;
 }
 
-/* Sends rules that have secrets, for which the gate makes an authority. */
-static int ask_for_authority(struct net_gate *gate, Gate__Rules rules,
-			     const struct network_key *key, struct bh_err *err)
+static void add_key(struct net_gate *gate, const struct network_key *key, Gate__Rules *rules)
 {
 	if (key->salt) {
-		rules.has_authority_salt = true;
-		rules.authority_salt =
+		rules->has_authority_salt = true;
+		rules->authority_salt =
 			(ProtobufCBinaryData){ GATE_SECRET_SIZE, (uint8_t *)key->salt };
+		memcpy(gate->secret, key->secret, GATE_SECRET_SIZE);
 	} else if (key->secret) {
-		rules.has_authority_seed = true;
-		rules.authority_seed =
+		rules->has_authority_seed = true;
+		rules->authority_seed =
 			(ProtobufCBinaryData){ GATE_SECRET_SIZE, (uint8_t *)key->secret };
 	}
-	if (send_step(gate, &rules, key->salt ? key->secret : NULL, err) < 0)
-		return bh_err_result(err);
+}
+
+static int receive_authority(struct net_gate *gate, struct bh_err *err)
+{
 	if (bh_wait_fd(gate->control.fd, EPOLLIN, STEP_TIMEOUT_MS) > 0)
 		gate->authority = gate_receive_step(gate->control.fd, &gate__authority__descriptor);
 	return gate->authority ? 0 : not_started(err);
@@ -126,12 +128,18 @@ static Gate__Proxies host_proxies(void)
 
 static int launch(struct network *network, const Gate__Rules *rules, struct bh_err *err)
 {
-	return spawn(network, err) ?: send_step(&network->gate, rules, NULL, err);
+	struct net_gate *gate = &network->gate;
+	const uint8_t *secret = rules->has_authority_salt ? gate->secret : NULL;
+	int result = spawn(network, err) ?: send_step(gate, rules, secret, err);
+
+	explicit_bzero(gate->secret, sizeof(gate->secret));
+	return result;
 }
 
 static int prepare_for_policy(struct network *network, struct bh_err *err)
 {
 	const struct network_config *config = &network->config;
+	bool needs_authority = policy_needs_authority(config->policy);
 	bh_auto(bh_buf_free) struct bh_buf packed = { 0 };
 	Gate__Proxies proxies = host_proxies();
 	Gate__Rules rules = GATE__RULES__INIT;
@@ -143,11 +151,13 @@ static int prepare_for_policy(struct network *network, struct bh_err *err)
 	rules.trust_file = getenv("SSL_CERT_FILE");
 	/* The variables describe the caller's network, and not one made for a container. */
 	rules.proxies = config->origin == NETWORK_INHERITED ? &proxies : NULL;
-	if (policy_contents(config->policy)->n_injections > 0)
-		result = spawn(network, err)
-				 ?: ask_for_authority(&network->gate, rules, &config->authority_key,
-						      err);
-	else if (policy_allows_nothing(config->policy))
+	rules.has_is_trusted = rules.is_trusted =
+		config->trusts_gate && policy_has_tenant(config->policy);
+	if (needs_authority)
+		add_key(&network->gate, &config->authority_key, &rules);
+	if (needs_authority && !rules.is_trusted)
+		result = launch(network, &rules, err) ?: receive_authority(&network->gate, err);
+	else if (rules.is_trusted || policy_allows_nothing(config->policy))
 		network->gate.rules = bh_message_copy(&rules);
 	else
 		result = launch(network, &rules, err);

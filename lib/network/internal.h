@@ -8,6 +8,7 @@
 #include "net/redirect.h"
 #include "network/network.h"
 #include "network/worker.h"
+#include "protocol/gate_channel.h"
 #include "protocol/network.pb-c.h"
 #include "relay/relay.h"
 
@@ -52,6 +53,7 @@ struct net_gate {
 	struct bh_watch streams;
 	Gate__Rules *rules;
 	Gate__Resolver *resolver;
+	uint8_t secret[GATE_SECRET_SIZE]; /* for the salt in the rules */
 };
 
 struct network {

@@ -45,7 +45,8 @@ struct network_config {
 	 */
 	const struct policy *policy;
 	struct network_key authority_key; /* only network_new uses it */
-	bool no_ingress; /* what listens in the guest is not opened on the host side */
+	bool trusts_gate; /* the guest has a certificate of that key already, for every name */
+	bool no_ingress;  /* what listens in the guest is not opened on the host side */
 	/*
 	 * Optional. Receives each decision of the gate, on the network's thread, in bounded and
 	 * printable text.
@@ -65,7 +66,7 @@ struct network;
 /* Makes the network and chooses its mode. It does not talk to the guest. */
 int network_new(const struct network_config *config, struct network **out, struct bh_err *err);
 
-/* Returns what containers must trust to get secrets added, or NULL if there are none. */
+/* Returns what containers must trust to get secrets added, or NULL if they need nothing. */
 const Gate__Authority *network_authority(const struct network *network);
 
 /*

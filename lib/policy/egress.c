@@ -151,7 +151,8 @@ static bool layer_allows(const Policy__Layer *layer, const struct rules *allow,
 static bool is_narrowed(const struct layer_rules *rules, const struct question *q)
 {
 	for (size_t i = 0; i < rules->excepted.count; i++)
-		if (denies(&rules->excepted.items[i], q))
+		if (denies(&rules->excepted.items[i], q) ||
+		    opens_name(&rules->excepted.items[i], q))
 			return false;
 	for (size_t i = 0; i < rules->narrowed.count; i++)
 		if (denies(&rules->narrowed.items[i], q) ||
@@ -242,6 +243,14 @@ bool policy_gates(const struct policy *policy)
 	return false;
 }
 
+bool policy_has_tenant(const struct policy *policy)
+{
+	for (size_t i = 0; policy && i < policy->contents->n_layers; i++)
+		if (policy->contents->layers[i]->file->narrowing)
+			return true;
+	return false;
+}
+
 bool policy_allows_nothing(const struct policy *policy)
 {
 	for (size_t i = 0; i < policy->contents->n_layers; i++)
@@ -249,27 +258,4 @@ bool policy_allows_nothing(const struct policy *policy)
 		    policy->rules[i].allow.count == 0)
 			return true;
 	return false;
-}
-
-const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
-					  uint16_t port, size_t index)
-{
-	char normal[BH_HOSTNAME_SIZE];
-
-	if (!policy_name_normalize(name, normal))
-		return NULL;
-	for (size_t i = 0; i < policy->contents->n_injections; i++) {
-		const Policy__Injection *injection = policy->contents->injections[i];
-		struct policy_rule rule;
-		struct bh_err err;
-
-		if (policy_rule_parse(injection->host, &rule, &err) < 0 ||
-		    !policy_rule_has_name(&rule, normal))
-			continue;
-		/* No port means HTTPS alone: on another, the secret might go in the clear. */
-		if ((rule.first_port > 0 ? policy_rule_has_port(&rule, port) : port == 443) &&
-		    index-- == 0)
-			return injection;
-	}
-	return NULL;
 }

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "json/json.h"
+#include "policy/headers.h"
 #include "policy/pattern.h"
 
 #define FILE_SIZE_MAX BH_MIB
@@ -101,20 +102,6 @@ static int check_secret_host(const char *text, struct bh_err *err)
 	return 0;
 }
 
-static int check_header(const char *name, struct bh_err *err)
-{
-	static const char *const framing[] = { "Host", "Content-Length", "Transfer-Encoding",
-					       "Connection", "Upgrade" };
-
-	for (size_t i = 0; i < bh_countof(framing); i++)
-		if (strcasecmp(name, framing[i]) == 0)
-			return bh_refuse(err, EINVAL,
-					 "\"%s\" frames a request, and cannot hold a secret", name);
-	if (!made_of(name, LETTERS_AND_DIGITS "-_"))
-		return bh_refuse(err, EINVAL, "\"%s\" is not the name of a header", name);
-	return 0;
-}
-
 static int check_variable(const char *name, struct bh_err *err)
 {
 	if (!made_of(name, LETTERS_AND_DIGITS "_"))
@@ -143,7 +130,7 @@ static int check_secret(const Policy__Secret *secret, const char *text, struct b
 {
 	const struct strings fields[] = {
 		{ "secrets.host", &secret->host, 1, check_secret_host },
-		{ "secrets.header", &secret->header, 1, check_header },
+		{ "secrets.header", &secret->header, 1, policy_header_check_name },
 		{ "secrets.from_file", &secret->from_file, 1, check_absolute },
 		{ "secrets.from_env", &secret->from_env, 1, check_variable },
 		{ "secrets.placeholder_env", &secret->placeholder_env, 1, check_variable },

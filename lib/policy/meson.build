@@ -13,6 +13,7 @@ policy_dep = declare_dependency(
     'egress.c',
     'file.c',
     'git.c',
+    'headers.c',
     'pattern.c',
     'policy.c',
     'rule.c',

@@ -19,7 +19,7 @@ BH_DEFINE_AUTO(struct policy *, policy_free)
 /* Adds a layer, and takes its file, which policy_file_check must have passed. */
 void policy_add(struct policy *policy, Policy__Role role, const char *origin, Policy__File *file);
 
-/* Gives the layer of the command line the allow, allow_private and deny of a checked file. */
+/* Gives the layer of the command line a checked file's allow, allow_private, deny and narrowing. */
 void policy_set_egress(struct policy *policy, const Policy__File *file);
 
 /* Its layers, in the order in which they were added, and its secrets once they are read. */
@@ -34,6 +34,9 @@ int policy_unpack(const void *data, size_t size, struct policy **out, struct bh_
 
 /* Whether it limits connections at all, and so needs the gate. False for NULL. */
 bool policy_gates(const struct policy *policy);
+
+/* Whether a layer has a narrowing. A tenant may add headers for any host, at any time. */
+bool policy_has_tenant(const struct policy *policy);
 
 /* Whether it refuses every lookup and connection, because an allowlist is empty. */
 bool policy_allows_nothing(const struct policy *policy);
@@ -66,10 +69,6 @@ bool policy_may_connect(const struct policy *policy, const char *name,
  */
 bool policy_may_connect_unresolved(const struct policy *policy, const char *name, uint16_t port,
 				   struct policy_reason *why);
-
-/* Returns a header to set on requests to a host. index counts from 0, and NULL ends them. */
-const Policy__Injection *policy_injection(const struct policy *policy, const char *name,
-					  uint16_t port, size_t index);
 
 /* Whether a path of the host, with its symlinks resolved, may be shown to a guest. */
 bool policy_may_share(const struct policy *policy, const char *path, struct policy_reason *why);

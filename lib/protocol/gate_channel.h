@@ -2,7 +2,7 @@
  * How the supervisor and bulkhead-gate talk, in the messages of protocol/gate.proto.
  *
  * The gate starts in two steps, each answered with an Outcome: it is sent Rules, and then a
- * Resolver. If the policy has secrets, an Authority follows the first Outcome. After the second the
+ * Resolver. If the guest needs an Authority, that follows the first Outcome. After the second the
  * gate is in its jail, and sends Events. It may be sent a policy.File with new egress rules, which
  * it confirms with an Event. It exits when the supervisor hangs up.
  */

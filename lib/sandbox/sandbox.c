@@ -224,6 +224,7 @@ static int open_network(void *context, struct bh_err *err)
 
 	if (sandbox->saving.savable)
 		config.authority_key = gate_key_for_network(&sandbox->saving.key);
+	config.trusts_gate = sandbox->saving.saved && sandbox->saving.saved->trusts_gate;
 	if (!oci_find_namespace(config.spec, "network")) {
 		config.origin = NETWORK_INHERITED;
 		path = "/proc/self/ns/net";

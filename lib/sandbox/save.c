@@ -139,6 +139,8 @@ static int describe_sandbox(struct sandbox *sandbox, bool pausing, struct bh_buf
 	saved.last_event = sandbox->saving.last_event;
 	saved.size = size;
 	gate_key_save(&sandbox->saving.key, &saved);
+	saved.has_trusts_gate = saved.trusts_gate =
+		policy_has_tenant(enforcer_policy(sandbox->enforcer));
 	saved.modules = sandbox->saving.modules;
 	bh_message_pack(&saved, out);
 	while (saved.n_containers > 0)

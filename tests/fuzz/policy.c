@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "json/json.h"
 #include "policy/file.h"
+#include "policy/headers.h"
 #include "policy/pattern.h"
 
 /* A rule means the same after it is printed and read again. */
@@ -30,7 +31,7 @@ static void decide(const struct policy *policy, const char *subject)
 	policy_may_look_up(policy, subject, &why);
 	policy_may_connect(policy, is_address ? "a.test" : subject, is_address ? &address : NULL,
 			   443, &why);
-	policy_injection(policy, subject, 443, 0);
+	bh_message_free(policy_headers(policy, subject, 443));
 	policy_may_share(policy, subject, &why);
 	policy_gates(policy);
 	policy_limits(policy);

@@ -1,4 +1,5 @@
 #include "layer.h"
+#include "policy/headers.h"
 
 static struct policy_reason why;
 
@@ -129,6 +130,18 @@ static void a_second_policy_only_tightens(void **unused)
 	assert_string_equal(err.text, "tenant: its secrets would loosen operator");
 }
 
+static const char *headers(const struct policy *policy, const char *name, uint16_t port)
+{
+	bh_auto(bh_message_freep) Policy__HostHeaders *list = policy_headers(policy, name, port);
+	static char text[100];
+	int size = text[0] = '\0';
+
+	for (size_t i = 0; i < list->n_headers; i++)
+		size += snprintf(text + size, sizeof(text) - size, "%s=%s ", list->headers[i]->name,
+				 list->headers[i]->value);
+	return text;
+}
+
 static void a_secret_goes_to_one_host_over_https_and_survives_packing(void **unused)
 {
 	bh_auto(policy_freep) struct policy *policy = policy_new();
@@ -147,10 +160,34 @@ static void a_secret_goes_to_one_host_over_https_and_survives_packing(void **unu
 	policy_pack(policy, &packed);
 	assert_int_equal(policy_unpack(packed.data, packed.size, &gates, &err), 0);
 	assert_true(connects(gates, "a.test", NULL, 443));
-	assert_string_equal(policy_injection(gates, "a.test", 443, 0)->value, "Bearer token");
-	assert_null(policy_injection(gates, "a.test", 443, 1));
-	assert_null(policy_injection(gates, "a.test", 80, 0));
-	assert_null(policy_injection(gates, "x.a.test", 443, 0));
+	assert_string_equal(headers(gates, "a.test", 443), "Authorization=Bearer token ");
+	assert_string_equal(headers(gates, "a.test", 80), "");
+	assert_string_equal(headers(gates, "x.a.test", 443), "");
+}
+
+static void a_tenants_closest_rule_adds_headers_and_replaces_no_secret(void **unused)
+{
+	bh_auto(policy_freep) struct policy *policy = policy_new();
+	struct bh_err err;
+
+	LAYER(policy, COMMAND_LINE, "p", "allow": ["a.test"],
+	      "secrets": [{"host": "a.test", "header": "Key", "from_env": "THE_TOKEN"}],
+	      "narrowing": {"hosts": [
+		      {"host": "*.test", "headers": [{"name": "KEY", "value": "wide"}, {"name": "W", "value": "1"}]},
+		      {"host": "*.b.test", "headers": [{"name": "Key", "value": "deep"}]},
+		      {"host": "C.b.test"},
+		      {"host": "d.test:8443", "headers": [{"name": "Key", "value": "port"}]}]});
+	setenv("THE_TOKEN", "token", 1);
+	assert_int_equal(policy_read_secrets(policy, &err), 0);
+	assert_string_equal(headers(policy, "a.test", 443), "Key=token W=1 ");
+	assert_string_equal(headers(policy, "b.test", 443), "KEY=wide W=1 ");
+	assert_string_equal(headers(policy, "x.y.B.test.", 443), "Key=deep ");
+	assert_string_equal(headers(policy, "c.b.test", 443), "");
+	assert_string_equal(headers(policy, "d.test", 8443), "Key=port ");
+	assert_string_equal(headers(policy, "b.test", 8443), "");
+	assert_string_equal(headers(policy, "test", 443), "");
+	assert_string_equal(headers(policy, "", 443), "");
+	assert_false(connects(policy, "d.test", NULL, 8443));
 }
 
 static void a_denied_path_rules_out_what_holds_it_and_what_it_holds(void **unused)
@@ -232,6 +269,7 @@ int main(void)
 		cmocka_unit_test(nothing_overrides_the_administrator),
 		cmocka_unit_test(a_second_policy_only_tightens),
 		cmocka_unit_test(a_secret_goes_to_one_host_over_https_and_survives_packing),
+		cmocka_unit_test(a_tenants_closest_rule_adds_headers_and_replaces_no_secret),
 		cmocka_unit_test(a_denied_path_rules_out_what_holds_it_and_what_it_holds),
 		cmocka_unit_test(a_service_is_allowed_and_denied_with_its_host),
 		cmocka_unit_test(a_name_without_an_address_passes_no_rule_about_addresses),

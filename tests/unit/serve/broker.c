@@ -9,6 +9,10 @@
 #include "traffic.h"
 #include "unit.h"
 
+#define RULE(host, name, value)                                                             \
+	"{\"rules\": {\"" host "\": [{\"transform\": {\"headers\": {\"" name "\": \"" value \
+	"\"}}}]}}"
+
 static void *from_json(const ProtobufCMessageDescriptor *type, const char *text)
 {
 	void *message = NULL;
@@ -56,6 +60,10 @@ static void a_tenant_can_only_take_away(void **unused)
 	assert_true(reaches(open, hole, NULL, "192.0.2.1"));
 	assert_false(reaches(open, hole, "b.test", "192.0.2.2"));
 	assert_false(reaches(open, "{\"allow_internet_access\": false}", "b.test", "192.0.2.1"));
+	assert_true(reaches(open, "{\"allowOut\": [\"192.0.2.2\"]}", "b.test", "192.0.2.1"));
+	assert_true(reaches(open, "{\"allowOut\": [\"b.test:443\"]}", "b.test", "192.0.2.1"));
+	assert_false(reaches(open, "{\"allowOut\": [\"a.test\"]}", "b.test", "192.0.2.1"));
+	assert_false(reaches(one, RULE("b.test", "A", "b"), "b.test", "192.0.2.1"));
 }
 
 static void only_a_rule_of_its_own_opens_the_hosts_public_address(void **unused)
@@ -82,6 +90,16 @@ static void rules_that_are_malformed_or_not_built_are_named(void **unused)
 		{ "{\"egressProxy\": {}}", "network.egressProxy" },
 		{ "{\"httpsPorts\": [1]}", "network.httpsPorts" },
 		{ "{\"maskRequestHost\": \"a\\r\\nB: c\"}", "network.maskRequestHost" },
+		{ RULE("*", "A", "hush"), "neither a host's name" },
+		{ RULE("192.0.2.1", "A", "hush"), "neither a host's name" },
+		{ RULE("a.test", "host", "hush"), "frames a request" },
+		{ RULE("a.test", "", "hush"), "not the name of a header" },
+		{ RULE("a.test", "A\\r\\nB", "hush"), "not the name of a header" },
+		{ RULE("a.test", "A: hush", ""), "a colon" },
+		{ RULE("a.test", "A", "hush\\r\\nB: c"), "a.test: A has a line break" },
+		{ RULE("a.test", "A", "hush ${e2b.secrets.x}"), "stored secrets" },
+		{ RULE("a.test", "A", "${e2b.identity.tokens.x}"), "iam tokens" },
+		{ "{\"rules\": {\"a.test\": [], \"A.test\": [null, {}]}}", "A.test twice" },
 	};
 	struct bh_err err;
 
@@ -91,7 +109,25 @@ static void rules_that_are_malformed_or_not_built_are_named(void **unused)
 
 		assert_int_equal(rules_check(network, &err), -EINVAL);
 		assert_contains(err.text, cases[i][1]);
+		assert_null(strstr(err.text, "hush"));
 	}
+}
+
+static void rules_are_stored_whole_and_the_last_value_of_a_header_wins(void **unused)
+{
+	bh_auto(bh_message_freep) Serve__Network *asked = from_json(
+		&serve__network__descriptor,
+		"{\"rules\": {\"b.test\": [], \"a.test\": [{\"transform\": {\"headers\": {\"A\": \"1\"}}}, {},"
+		" {\"transform\": {\"headers\": {\"a\": \" 2 \"}}}]}}");
+	bh_auto(bh_freep) char *stored = json_encode(asked, 0);
+	bh_auto(bh_message_freep) Serve__Network *network =
+		from_json(&serve__network__descriptor, stored);
+	bh_auto(bh_message_freep) Policy__File *policy =
+		rules_policy(&(Policy__File)POLICY__FILE__INIT, network);
+
+	assert_int_equal(policy->narrowing->n_hosts, 2);
+	assert_int_equal(policy->narrowing->hosts[1]->n_headers, 1);
+	assert_string_equal(policy->narrowing->hosts[1]->headers[0]->value, "2");
 }
 
 static int authorize(bool is_public, uint32_t port, char *envd_token, char *traffic_token)
@@ -198,6 +234,7 @@ int main(void)
 		cmocka_unit_test(a_tenant_can_only_take_away),
 		cmocka_unit_test(only_a_rule_of_its_own_opens_the_hosts_public_address),
 		cmocka_unit_test(rules_that_are_malformed_or_not_built_are_named),
+		cmocka_unit_test(rules_are_stored_whole_and_the_last_value_of_a_header_wins),
 		cmocka_unit_test(each_port_asks_for_its_own_token),
 		cmocka_unit_test(a_file_of_keys_is_read_as_people_save_it),
 		cmocka_unit_test(a_host_is_full_before_a_sandbox_could_harm_others),
