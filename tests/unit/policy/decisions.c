@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "layer.h"
 #include "policy/headers.h"
 
