@@ -39,8 +39,12 @@ executable('bulkhead-serve', 'main.c', dependencies: serve_dep, install: true, i
 templates_dir = get_option('datadir') / 'bulkhead/templates'
 install_data('templates/make-image', install_dir: templates_dir)
 install_data(
+  'templates/interpreter/charts.py',
+  'templates/interpreter/context.py',
   'templates/interpreter/kernel.js',
   'templates/interpreter/kernel.py',
+  'templates/interpreter/modules.js',
+  'templates/interpreter/results.py',
   'templates/interpreter/server.py',
   install_dir: templates_dir / 'interpreter',
 )

@@ -1,13 +1,18 @@
-// The kernel of JavaScript. server.py says what a kernel is. An interrupt ends it.
+// The kernels of JavaScript and TypeScript. context.py says what a kernel is.
 const { Session } = require('node:inspector')
 const { createRequire } = require('node:module')
 const { Socket } = require('node:net')
 const { createInterface } = require('node:readline')
 const { inspect } = require('node:util')
+const { Script } = require('node:vm')
+const { toScript } = require('./modules')
 
-const channel = new Socket({ fd: Number(process.argv[2]) })
+const isTyped = process.argv[2] === 'typescript'
+const channel = new Socket({ fd: Number(process.argv[3]) })
 const send = (event) => channel.write(`${JSON.stringify(event)}\n`)
 const session = new Session()
+const starter = new Script('globalThis[Symbol.for("start")]()')
+let interrupt = () => {}
 
 function post(method, parameters) {
   return new Promise((resolve, reject) => session.post(method, parameters, (error, answer) => (error ? reject(error) : resolve(answer))))
@@ -33,12 +38,25 @@ async function evaluate(expression) {
   return value
 }
 
+// SIGINT ends the part before the first await, or else our waiting for the rest.
+function evaluateUntilInterrupt(expression) {
+  return new Promise((resolve, reject) => {
+    interrupt = reject
+    globalThis[Symbol.for('start')] = () => {
+      send({ type: 'started' })
+      evaluate(expression).then(resolve, reject)
+    }
+    starter.runInThisContext({ breakOnSigint: true })
+  })
+}
+
 async function run(code) {
   try {
-    const value = await evaluate(code)
+    const value = await evaluateUntilInterrupt(toScript(code, isTyped))
     if (value !== undefined) send({ type: 'result', is_main_result: true, text: typeof value === 'string' ? value : inspect(value) })
   } catch (error) {
-    send({ type: 'error', name: error?.name ?? 'Error', value: error?.message ?? inspect(error), traceback: error?.stack ?? '' })
+    const value = error?.message ?? (typeof error === 'string' ? error : inspect(error))
+    send({ type: 'error', name: String(error?.name ?? 'Error'), value: String(value), traceback: String(error?.stack ?? '') })
   }
 }
 
@@ -60,5 +78,6 @@ async function main() {
 globalThis.require = createRequire(`${process.cwd()}/`)
 for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true)
 for (const event of ['uncaughtException', 'unhandledRejection']) process.on(event, (error) => console.error(error))
+process.on('SIGINT', () => interrupt(new Error('interrupted')))
 session.connect()
 main()

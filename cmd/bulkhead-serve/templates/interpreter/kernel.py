@@ -1,7 +1,8 @@
-"""The kernels of Python, on IPython, and of bash. server.py says what a kernel is."""
+"""The kernels of Python, on IPython, and of bash. context.py says what a kernel is."""
 
-import base64
 import contextlib
+import gc
+import importlib
 import json
 import os
 import random
@@ -10,57 +11,66 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from typing import Any
 
-FORMATS = {
-    "text/plain": "text",
-    "text/html": "html",
-    "text/markdown": "markdown",
-    "text/latex": "latex",
-    "image/svg+xml": "svg",
-    "image/png": "png",
-    "image/jpeg": "jpeg",
-    "application/pdf": "pdf",
-    "application/json": "json",
-    "application/javascript": "javascript",
-}
+import results
+
+# A template imports these, so that no sandbox waits for them.
+WARM_MODULES = ["matplotlib.pyplot", "matplotlib_inline.backend_inline", "pandas", "pandas.io.formats.html"]
 
 Variables = dict[str, str]
-Runner = Callable[[str, Variables, Variables], None]
 
 channel = socket.socket(fileno=int(sys.argv[2]))
 channel.set_inheritable(False)
+channel_lock = threading.RLock()
+own_pid = os.getpid()
 
 
-def plain(value: Any) -> Any:
-    """What JSON cannot hold becomes null or text."""
-    return json.loads(json.dumps(value, default=str, skipkeys=True), parse_constant=lambda name: None)
+class Interrupts:
+    """SIGINT raises KeyboardInterrupt only while a run has it allowed, and never within an event."""
+
+    def __init__(self) -> None:
+        self.are_allowed = self.is_pending = False
+        signal.signal(signal.SIGINT, self.handle)
+
+    def handle(self, *unused: object) -> None:
+        self.is_pending = not self.are_allowed
+        if self.are_allowed:
+            raise KeyboardInterrupt
+
+    @contextlib.contextmanager
+    def allowed(self, are_allowed: bool) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before, self.are_allowed = self.are_allowed, are_allowed
+        try:
+            yield
+        finally:
+            self.are_allowed = before
+        if before and self.is_pending:
+            self.handle()
+
+
+interrupts = Interrupts()
 
 
 def send(**event: Any) -> None:
-    line = json.dumps(plain(event)).encode() + b"\n"
+    """A forked child sends nothing, since its lines would mix with ours."""
+    if os.getpid() != own_pid:
+        return
+    line = json.dumps(results.plain(event)).encode() + b"\n"
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
         sys.stderr.flush()
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    channel.sendall(line)
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    with interrupts.allowed(False), channel_lock:
+        channel.sendall(line)
 
 
-def send_result(bundle: dict[str, Any], is_main: bool, value: Any = None) -> None:
-    result: dict[str, Any] = {}
-    for kind, content in bundle.items():
-        text = base64.b64encode(content).decode() if isinstance(content, bytes) else content
-        (result if kind in FORMATS else result.setdefault("extra", {}))[FORMATS.get(kind, kind)] = text
-    if isinstance(value, str) and "text" in result:
-        result["text"] = result["text"][1:-1]
-    if isinstance(value, (dict, list)) and "json" not in result:
-        with contextlib.suppress(TypeError, ValueError, RecursionError):
-            result["json"] = json.loads(json.dumps(value))
-    if "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame):
-        result["data"] = {str(name): column.tolist() for name, column in value.items()}
-    send(type="result", is_main_result=is_main, **result)
+def send_result(bundle: dict[str, Any], is_main: bool = False) -> None:
+    send(type="result", is_main_result=is_main, **results.fields_of(bundle))
 
 
 @contextlib.contextmanager
@@ -75,77 +85,93 @@ def variables_set(variables: Variables) -> Iterator[None]:
             os.environ.update({} if value is None else {name: value})
 
 
-def start_python() -> Runner:
-    import IPython.core.interactiveshell as interactive  # type: ignore
-    from traitlets.config import Config  # type: ignore
+class Python:
+    def __init__(self) -> None:
+        import IPython.core.interactiveshell as interactive  # type: ignore
+        from traitlets.config import Config  # type: ignore
 
-    os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-    config = Config({"HistoryManager": {"enabled": False}})
-    interactive.InteractiveShell.enable_gui = lambda self, gui=None: None
-    shell = interactive.InteractiveShell.instance(config=config, colors="NoColor")
-    shell.display_pub.publish = lambda data, *rest, **options: send_result(data, False)
-    shell.displayhook.write_output_prompt = lambda: None
-    shell.displayhook.finish_displayhook = lambda: None
-    shell.displayhook.write_format_data = lambda data, metadata=None: send_result(
-        data, True, shell.displayhook.exec_result.result
-    )
-    shell._showtraceback = lambda kind, value, lines: send(
-        type="error", name=kind.__name__, value=str(value), traceback="\n".join(lines)
-    )
-    sys.path[0] = ""
+        os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        config = Config({"HistoryManager": {"enabled": False}})
+        interactive.InteractiveShell.enable_gui = lambda self, gui=None: None
+        shell = self.shell = interactive.InteractiveShell.instance(config=config, colors="NoColor")
+        shell.ask_exit = lambda: os._exit(0)
+        shell.display_pub.publish = lambda data, *rest, **options: send_result(data)
+        shell.display_pub.clear_output = lambda wait=False: None
+        shell.displayhook.write_output_prompt = lambda: None
+        shell.displayhook.finish_displayhook = lambda: None
+        shell.displayhook.write_format_data = lambda data, metadata=None: send_result(data, is_main=True)
+        shell._showtraceback = lambda kind, value, lines: send(
+            type="error", name=kind.__name__, value=str(value), traceback="\n".join(lines)
+        )
+        results.extend_formats(shell.display_formatter)
+        results.show_saved_images(send_result)
+        # The user's modules come from the current folder, and may have the names of ours.
+        sys.path[0] = ""
+        del sys.modules["charts"], sys.modules["results"]
 
-    def run(code: str, changed: Variables, variables: Variables) -> None:
+    def warm(self) -> None:
+        for name in WARM_MODULES:
+            importlib.import_module(name)
+        gc.freeze()  # a collection would copy the pages that sandboxes share
+
+    def run(self, code: str, changed: Variables, variables: Variables) -> None:
         os.environ.update(changed)
-        if "E2B_SANDBOX_ID" in changed:  # copies of a snapshot would all draw the same numbers
-            random.seed()
+        if "E2B_SANDBOX_ID" in changed and self.shell.execution_count == 1:
+            random.seed()  # or all copies of a template would draw the same numbers
             if "numpy" in sys.modules:
                 sys.modules["numpy"].random.seed()
-        with variables_set(variables):
-            shell.run_cell(code, store_history=True)
+        with variables_set(variables), interrupts.allowed(True):
+            send(type="started")
+            self.shell.run_cell(code, store_history=True)
+        if os.getpid() != own_pid:
+            os._exit(0)
 
-    return run
 
+class Bash:
+    """The shell sources each run from a file, so that what it declares stays, and a trap can end it."""
 
-def start_bash() -> Runner:
-    ours, theirs = socket.socketpair()
-    fd = theirs.fileno()
-    loop = f"""
-        bulkhead_run() {{ trap 'return 130' INT; eval "$1" {fd}>&-; }}
-        while trap : INT; IFS= read -r -d '' code <&{fd}; do eval "$code"; echo $? >&{fd}; done
-    """
-    subprocess.Popen(["bash", "-c", loop], pass_fds=[fd])
-    theirs.close()
-    statuses = ours.makefile()
+    def __init__(self) -> None:
+        self.commands, theirs = socket.socketpair()
+        self.statuses = self.commands.makefile()
+        self.script_fd = os.memfd_create("code")
+        fd = self.shells_fd = theirs.fileno()
+        loop = f"""while trap : INT; IFS= read -r -d '' bulkhead_run <&{fd}; do eval "$bulkhead_run"; echo $? >&{fd}; done"""
+        self.shell = subprocess.Popen(["bash", "-c", loop], pass_fds=[fd, self.script_fd])
+        theirs.close()
 
+    @staticmethod
     def assignments(variables: Variables) -> str:
-        return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items() if name.isidentifier())
+        names = [name for name in variables if name.isidentifier() and name.isascii()]
+        return " ".join(f"{name}={shlex.quote(variables[name])}" for name in names)
 
-    def run(code: str, changed: Variables, variables: Variables) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        exports = f"export {assignments(changed)}; " if assignments(changed) else ""
-        command = f"{exports}{assignments(variables)} bulkhead_run {shlex.quote(code)}"
-        ours.sendall(os.fsencode(command.replace("\0", "")) + b"\0")
-        status = statuses.readline().strip()
+    def run(self, code: str, changed: Variables, variables: Variables) -> None:
+        fd, path = self.shells_fd, f"/dev/fd/{self.script_fd}"
+        with open(path, "wb") as script:
+            script.write(f"trap 'return 130' INT; echo >&{fd}; {{ eval {shlex.quote(code)}; }} {fd}>&-".encode(errors="replace"))
+        exports = f"export {self.assignments(changed)}; " if self.assignments(changed) else ""
+        self.commands.sendall(os.fsencode(f"{exports}{self.assignments(variables)} source {path}\0"))
+        self.statuses.readline()
+        send(type="started")
+        status = self.statuses.readline().strip()
         if not status:
-            sys.exit(1)
+            sys.exit(self.shell.wait())
         if status != "0":
             send(type="error", name="ExitStatus", value=status, traceback="")
-
-    return run
 
 
 def main() -> None:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(line_buffering=True)  # type: ignore
-    signal.signal(signal.SIGINT, lambda number, frame: None)
-    run = start_python() if sys.argv[1] == "python" else start_bash()
+    kernel: Python | Bash = Python() if sys.argv[1] == "python" else Bash()
     known: Variables = {}
     for request in map(json.loads, channel.makefile()):
         changed, known = dict(request["lasting"].items() - known.items()), request["lasting"]
+        interrupts.is_pending = False
         with contextlib.suppress(KeyboardInterrupt):
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            run(request["code"], changed, request["variables"])
-            signal.signal(signal.SIGINT, lambda number, frame: None)
+            if isinstance(kernel, Python) and "warm" in request:
+                kernel.warm()
+            else:
+                kernel.run(request["code"], changed, request["variables"])
         send(type="done")
 
 
