@@ -7,12 +7,15 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/file.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "base/thread.h"
 #include "net/endpoint.h"
 #include "protocol/serve_launch.h"
 
 #define CONNECT_TIMEOUT_MS 20000
 #define VARIABLES_FILE "/dev/.bulkhead-env"
+#define INTERPRETER "/opt/interpreter/server.py"
 
 struct direction {
 	int from_fd, to_fd;
@@ -61,11 +64,38 @@ static int share_variables(const Store__Defaults *defaults, struct bh_err *err)
 			       err);
 }
 
+/* It is not running if the sandbox has started from its disk, or if it was killed. */
+static int connect_to_interpreter(void)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	const struct net_endpoint endpoint =
+		net_endpoint_ipv4(INADDR_LOOPBACK, SERVE_PORT_INTERPRETER);
+	char *const argv[] = {
+		"sh", "-c",
+		"echo 0 >/proc/self/oom_score_adj; exec /usr/bin/python3 " INTERPRETER " --cold",
+		NULL
+	};
+	const struct bh_program program = { "/bin/sh", argv, environ,
+					    (int[]){ BH_FD_NULL, BH_FD_NULL, BH_FD_NULL }, 3 };
+	bh_auto(bh_closep) int pidfd = -1;
+	struct bh_err ignored;
+	bh_guard(&lock);
+	int fd = connect_to(endpoint);
+
+	if (fd >= 0 || access(INTERPRETER, F_OK) < 0 ||
+	    bh_spawn_program(&program, &pidfd, &ignored) < 0)
+		return fd;
+	bh_process_reap(pidfd);
+	return connect_to(endpoint);
+}
+
 /* The host never shuts down one direction alone, so its end is the end of both. */
 int tunnel_dial(struct request *request, struct bh_err *err)
 {
 	uint16_t port = (uint16_t)request->asked->port;
-	bh_auto(bh_closep) int fd = connect_to(net_endpoint_ipv4(INADDR_LOOPBACK, port));
+	bh_auto(bh_closep) int fd = port == SERVE_PORT_INTERPRETER
+					    ? connect_to_interpreter()
+					    : connect_to(net_endpoint_ipv4(INADDR_LOOPBACK, port));
 	struct direction back;
 	pthread_t thread;
 

@@ -163,6 +163,21 @@ serve_image_folder() {
 	cached image-serve-1 "$TOP/cmd/bulkhead-serve/templates/make-image" "$BULKHEAD_BUILD_CACHE/image-serve-1.partial/image.tar"
 }
 
+unpack_kernels() {
+	local packages
+	say "Fetching IPython, matplotlib, pandas and Node.js"
+	use_suites bookworm # the host may take Node.js from elsewhere
+	mapfile -t packages < <(packages_in kernels)
+	add_with_dependencies "${packages[@]}"
+	# The packages' install scripts would make these links.
+	(cd usr/lib/x86_64-linux-gnu && ln -s blas/libblas.so.3 lapack/liblapack.so.3 .)
+}
+
+# Prints a root file system in which the code interpreter runs. It takes far less than that image.
+kernels_folder() {
+	cached_group kernels unpack_kernels
+}
+
 # Only its programs matter, so they are built without optimisation, and get today's guest kernel.
 build_first_release() {
 	say "Building the first release"
@@ -219,6 +234,9 @@ fetch_fixtures() {
 	fi
 	if (($#)) && grep -q 'fixture serve_image_folder' "$@"; then
 		serve_image_folder
+	fi
+	if (($#)) && grep -q 'fixture kernels_folder' "$@" && command -v micromamba; then
+		kernels_folder
 	fi
 	if (($#)) && grep -q 'pull_fixture programs' "$@"; then
 		image_folder programs

@@ -50,6 +50,16 @@ sdk() {
 	NODE_PATH=$folder/node_modules "$folder/node/bin/node" --test-reporter=spec "$TOP/tests/integration/serve/$1" "${@:2}" 3>&- 4>&-
 }
 
+# prepare_site: makes the names under .test lead to 192.0.2.1, where serve/site.js answers for them.
+prepare_site() {
+	local names=(api.test a.wild.test operators.test closed.test)
+	ip address replace 192.0.2.1/32 dev lo
+	grep -q api.test /etc/hosts || echo "192.0.2.1 ${names[*]}" >>/etc/hosts
+	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site -keyout site.key -out site.crt \
+		-addext "subjectAltName=$(printf 'DNS:%s\n' "${names[@]}" | paste -sd,)" 2>/dev/null
+	export SSL_CERT_FILE=$PWD/site.crt
+}
+
 # has_ready N: the server keeps that many sandboxes ready now.
 has_ready() {
 	[[ $(api GET /metrics) == *$'\n'"bulkhead_sandboxes_ready $1"$'\n'* ]]

@@ -10,10 +10,11 @@ teardown() {
 
 @test "the shipped templates are warmed once, and run code for E2B's SDK" {
 	bulkhead image pull --quiet --name served/debian-1 "docker-archive:$(fixture serve_image_folder)/image.tar" >/dev/null 3>&- 4>&-
+	prepare_site
 	rt serve --prepare --cpus 1 --memory 512m
-	start_server --no-templates=false --memory 512m
+	start_server --no-templates=false --memory 512m --allow 192.0.2.1
 	assert_equal "$(<server.log)" ''
-	sdk interpreter.js
+	sdk templates.js
 }
 
 @test "mcp shares those templates with a server beside it, and gives plots as images" {
