@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <systemd/sd-daemon.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -139,6 +140,7 @@ static void print_greeting(const char *own_key)
 	printf("export E2B_VOLUME_API_URL=%s\nexport E2B_SANDBOX_URL=%s\nexport E2B_API_URL=%s\n",
 	       front.url, front.url, front.url);
 	fflush(stdout);
+	sd_notify(false, "READY=1");
 }
 
 static void restart_front(struct bh_timer *timer)

@@ -34,7 +34,14 @@ serve_dep = declare_dependency(
   dependencies: serve_uses,
 )
 
-executable('bulkhead-serve', 'main.c', dependencies: serve_dep, install: true, install_dir: libexec_dir)
+executable(
+  'bulkhead-serve',
+  'main.c',
+  dependencies: [serve_dep, dependency('libsystemd')],
+  install: true,
+  install_dir: libexec_dir,
+)
+install_data('bulkhead-serve.service', install_dir: 'lib/systemd/system')
 
 templates_dir = get_option('datadir') / 'bulkhead/templates'
 install_data('templates/make-image', install_dir: templates_dir)

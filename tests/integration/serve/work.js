@@ -171,7 +171,7 @@ test('a stream of input reports a missing process, and its timeout', async () =>
 
 test('a large upload arrives whole, and a full disk is reported', async () => {
   const piece = randomBytes(1 << 20)
-  const pieces = Array(Number(process.env.UPLOAD_MIB ?? 24)).fill(piece)
+  const pieces = Array(24).fill(piece)
   const sum = pieces.reduce((hash, each) => hash.update(each), createHash('md5')).digest('hex')
   await first.files.write('/large', ReadableStream.from(pieces), { requestTimeoutMs: 0 })
   assert.equal(await output(first, 'md5sum </large', { timeoutMs: 0 }), `${sum}  -`)
