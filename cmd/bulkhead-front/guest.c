@@ -23,7 +23,7 @@ int guest_explain(int result, struct bh_err *err)
 	return result < 0 ? bh_refuse(err, EPIPE, "the connection to the sandbox was lost") : 0;
 }
 
-int guest_check(struct exchange *exchange, char **mask, struct bh_err *err)
+int guest_check(struct exchange *exchange, Serve__Opened **out, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) Serve__Opened *opened = NULL;
 
@@ -31,8 +31,8 @@ int guest_check(struct exchange *exchange, char **mask, struct bh_err *err)
 		return bh_err_result(err);
 	free(exchange->access.id);
 	exchange->access.id = bh_strdup(opened->id);
-	if (mask)
-		*mask = bh_strdup(opened->mask_request_host);
+	if (out)
+		*out = bh_take(&opened);
 	return 0;
 }
 

@@ -4,8 +4,8 @@
 #include "exchange.h"
 #include "protocol/envd_frame.h"
 
-/* Has the broker check the exchange's access. mask, if not NULL, gets the Host to show, or NULL. */
-int guest_check(struct exchange *exchange, char **mask, struct bh_err *err);
+/* Has the broker check the exchange's access, and gives its reply unless out is NULL. */
+int guest_check(struct exchange *exchange, Serve__Opened **out, struct bh_err *err);
 
 /* Sends a request on a new connection, and gives its opening reply, unless opening is NULL. */
 int guest_ask(struct exchange *exchange, const Envd__Request *request, Envd__Reply **opening,

@@ -25,6 +25,7 @@
 struct link {
 	int wire_fd, plain_fd;
 	gnutls_session_t session;
+	gnutls_certificate_credentials_t no_certificates; /* optional */
 	struct bh_buf inbound, outbound;
 };
 
@@ -63,6 +64,8 @@ static void link_free(struct link *link)
 		return;
 	if (link->session)
 		gnutls_deinit(link->session);
+	if (link->no_certificates)
+		gnutls_certificate_free_credentials(link->no_certificates);
 	bh_closep(&link->wire_fd);
 	bh_closep(&link->plain_fd);
 	bh_buf_free(&link->inbound);
@@ -148,38 +151,44 @@ static void *carry(void *argument)
 	return NULL;
 }
 
-static int start_session(struct link *link, bool is_server)
+static int start_session(struct link *link, unsigned side)
 {
-	int code = gnutls_init(&link->session, (is_server ? GNUTLS_SERVER : GNUTLS_CLIENT) |
-						       GNUTLS_NONBLOCK | GNUTLS_NO_SIGNAL |
-						       GNUTLS_NO_TICKETS);
+	int code = gnutls_init(&link->session,
+			       side | GNUTLS_NONBLOCK | GNUTLS_NO_SIGNAL | GNUTLS_NO_TICKETS);
 
-	if (code < 0)
-		return code;
-	gnutls_transport_set_int(link->session, link->wire_fd);
-	return gnutls_priority_set(link->session, priorities)
-		       ?: gnutls_credentials_set(link->session, GNUTLS_CRD_PSK,
-						 is_server ? (void *)server_credentials
-							   : (void *)client_credentials);
+	if (code == 0)
+		gnutls_transport_set_int(link->session, link->wire_fd);
+	return code;
 }
 
-static int shake_hands(struct link *link, bool is_server, int64_t deadline_ms, struct bh_err *err)
+/* Returns 0, or the library's code. */
+static int shake_hands(struct link *link, int64_t deadline_ms)
 {
-	int code = start_session(link, is_server) ?: gnutls_handshake(link->session);
+	int code = gnutls_handshake(link->session);
 
 	while (code < 0 && !gnutls_error_is_fatal(code)) {
 		if (bh_left_ms(deadline_ms) == 0 ||
 		    bh_wait_fd(link->wire_fd,
 			       gnutls_record_get_direction(link->session) ? POLLOUT : POLLIN,
 			       bh_left_ms(deadline_ms)) < 0)
-			return bh_refuse(err, ETIMEDOUT, "it has not answered in time");
+			return GNUTLS_E_TIMEDOUT;
 		code = gnutls_handshake(link->session);
 	}
-	if (code < 0 || gnutls_auth_get_type(link->session) != GNUTLS_CRD_PSK)
-		return bh_refuse(
-			err, EPROTO,
-			"TLS has failed: check its port in --peers, and its --peer-secret");
-	return 0;
+	return code;
+}
+
+/* Takes the link if it succeeds, and returns the socket for the plain bytes. */
+static int start_carrying(struct link **link, struct bh_err *err)
+{
+	bh_auto(bh_fds_close) struct bh_fds pair = { 2, { -1, -1 } };
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.fd) < 0)
+		return bh_fail(err, errno, "make a socket");
+	(*link)->plain_fd = bh_take_fd(&pair.fd[1]);
+	if (bh_thread_start(NULL, carry, *link, err) < 0)
+		return bh_err_result(err);
+	*link = NULL;
+	return bh_take_fd(&pair.fd[0]);
 }
 
 static void tune(int fd)
@@ -193,18 +202,39 @@ static void tune(int fd)
 
 int link_open(int fd, bool is_server, int64_t deadline_ms, struct bh_err *err)
 {
-	bh_auto(bh_fds_close) struct bh_fds pair = { 2, { -1, -1 } };
+	void *credentials = is_server ? (void *)server_credentials : (void *)client_credentials;
 	bh_auto(link_freep) struct link *link = bh_new(struct link);
+	int code;
 
 	*link = (struct link){ fd, -1 };
 	tune(fd);
-	if (shake_hands(link, is_server, deadline_ms, err) < 0)
-		return bh_err_result(err);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.fd) < 0)
-		return bh_fail(err, errno, "make a socket");
-	link->plain_fd = bh_take_fd(&pair.fd[1]);
-	if (bh_thread_start(NULL, carry, link, err) < 0)
-		return bh_err_result(err);
-	link = NULL;
-	return bh_take_fd(&pair.fd[0]);
+	code = start_session(link, is_server ? GNUTLS_SERVER : GNUTLS_CLIENT)
+		       ?: gnutls_priority_set(link->session, priorities)
+		       ?: gnutls_credentials_set(link->session, GNUTLS_CRD_PSK, credentials)
+		       ?: shake_hands(link, deadline_ms);
+	if (code == GNUTLS_E_TIMEDOUT)
+		return bh_refuse(err, ETIMEDOUT, "it has not answered in time");
+	if (code < 0 || gnutls_auth_get_type(link->session) != GNUTLS_CRD_PSK)
+		return bh_refuse(
+			err, EPROTO,
+			"TLS has failed: check its port in --peers, and its --peer-secret");
+	return start_carrying(&link, err);
+}
+
+int link_open_unverified(int fd, int64_t deadline_ms, struct bh_err *err)
+{
+	bh_auto(link_freep) struct link *link = bh_new(struct link);
+	int code;
+
+	*link = (struct link){ fd, -1 };
+	bh_set_nonblocking(fd, true);
+	code = gnutls_certificate_allocate_credentials(&link->no_certificates)
+		       ?: start_session(link, GNUTLS_CLIENT)
+		       ?: gnutls_set_default_priority(link->session)
+		       ?: gnutls_credentials_set(link->session, GNUTLS_CRD_CERTIFICATE,
+						 link->no_certificates)
+		       ?: shake_hands(link, deadline_ms);
+	if (code < 0)
+		return bh_refuse(err, EPROTO, "TLS has failed: %s", gnutls_strerror(code));
+	return start_carrying(&link, err);
 }

@@ -8,9 +8,11 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "guest.h"
+#include "link.h"
 #include "text.h"
 
 #define IDLE_TIMEOUT_MS 610000 /* as in E2B */
+#define HANDSHAKE_TIMEOUT_MS 60000
 #define HEAD_SIZE_MAX (32 * BH_KIB)
 #define INTERIM_MAX 8
 #define PORT_MARK "${PORT}"
@@ -78,10 +80,22 @@ static void send_head(struct exchange *exchange, const char *mask)
 	send_bytes(exchange, head.data, head.size);
 }
 
+static int start_tls(struct exchange *exchange, struct bh_err *err)
+{
+	int fd = link_open_unverified(bh_take_fd(&exchange->guest_fd),
+				      bh_deadline_ms(HANDSHAKE_TIMEOUT_MS), err);
+
+	if (fd < 0)
+		return bh_refuse(err, EPROTO, "port %u is in httpsPorts, but %.200s",
+				 exchange->access.port, err->text);
+	exchange->guest_fd = fd;
+	return 0;
+}
+
 static int port_begin(struct exchange *exchange, struct bh_err *err)
 {
 	Envd__Request request = ENVD__REQUEST__INIT;
-	bh_auto(bh_freep) char *mask = NULL;
+	bh_auto(bh_message_freep) Serve__Opened *opened = NULL;
 
 	if (exchange->access.port < 1 || exchange->access.port > UINT16_MAX)
 		return bh_refuse(err, EINVAL, "a port is a number from 1 to %d", UINT16_MAX);
@@ -90,14 +104,16 @@ static int port_begin(struct exchange *exchange, struct bh_err *err)
 	request.path = exchange->path;
 	request.has_port = true;
 	request.port = exchange->access.port;
-	if (guest_check(exchange, &mask, err) < 0)
+	if (guest_check(exchange, &opened, err) < 0)
 		return bh_err_result(err);
 	if (guest_ask(exchange, &request, NULL, err) < 0)
 		return err->code == ECONNREFUSED /* the SDKs look for these words */
 			       ? bh_refuse(err, ECONNREFUSED,
 					   "The sandbox is running but port is not open")
 			       : bh_err_result(err);
-	send_head(exchange, mask);
+	if (opened->speaks_tls && start_tls(exchange, err) < 0)
+		return bh_err_result(err);
+	send_head(exchange, opened->mask_request_host);
 	return 0;
 }
 

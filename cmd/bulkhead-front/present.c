@@ -40,6 +40,14 @@ static void put_handle(struct json_writer *json, const Serve__Sandbox *sandbox)
 	json_put_string(json, "domain", front_domain);
 }
 
+static void put_https_ports(struct json_writer *json, const Serve__Network *network)
+{
+	json_open_array(json, "httpsPorts");
+	for (size_t i = 0; i < network->n_https_ports; i++)
+		json_put_uint(json, NULL, network->https_ports[i]);
+	json_close_array(json);
+}
+
 static void put_state(struct json_writer *json, const Serve__Sandbox *sandbox)
 {
 	const Serve__Tenancy *tenancy = sandbox->tenancy;
@@ -78,6 +86,8 @@ static void put_network(struct json_writer *json, const Serve__Network *network)
 	}
 	json_put_bool(json, "allowPublicTraffic",
 		      !network->has_allow_public_traffic || network->allow_public_traffic);
+	if (network->n_https_ports > 0)
+		put_https_ports(json, network);
 	if (network->mask_request_host)
 		json_put_string(json, "maskRequestHost", network->mask_request_host);
 	json_close_object(json);

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "base/alloc.h"
+#include "protocol/serve_launch.h"
 #include "table.h"
 #include "transforms.h"
 
@@ -53,9 +54,19 @@ static const char *first_unbuilt(const Serve__Network *network)
 {
 	if (network->egress_proxy)
 		return "egressProxy";
-	if (network->n_dns_servers > 0)
-		return "dnsServers";
-	return network->n_https_ports > 0 ? "httpsPorts" : NULL;
+	return network->n_dns_servers > 0 ? "dnsServers" : NULL;
+}
+
+static int check_https_ports(const Serve__Network *network, struct bh_err *err)
+{
+	for (size_t i = 0; i < network->n_https_ports; i++) {
+		uint32_t port = network->https_ports[i];
+
+		if (port < 1 || port > UINT16_MAX || port == SERVE_PORT_ENVD)
+			return bh_refuse(err, EINVAL,
+					 "network.httpsPorts: %u is not a port of the sandbox's own", port);
+	}
+	return 0;
 }
 
 int rules_check(const Serve__Network *network, struct bh_err *err)
@@ -66,6 +77,8 @@ int rules_check(const Serve__Network *network, struct bh_err *err)
 	if (serve__network__get_packed_size(network) > RULES_SIZE_MAX)
 		return bh_refuse(err, EINVAL, "network may hold at most %d KiB",
 				 (int)(RULES_SIZE_MAX / BH_KIB));
+	if (check_https_ports(network, err) < 0)
+		return bh_err_result(err);
 	return check_list("allowOut", network->allow_out, network->n_allow_out, err)
 		       ?: check_list("denyOut", network->deny_out, network->n_deny_out, err)
 		       ?: check_rules(network, err)
@@ -160,6 +173,9 @@ static void replace_network(Serve__Tenancy *tenancy, const Serve__Network *asked
 	tenancy->network->allow_public_traffic = old->allow_public_traffic;
 	free(tenancy->network->mask_request_host);
 	tenancy->network->mask_request_host = bh_take(&old->mask_request_host);
+	free(tenancy->network->https_ports);
+	tenancy->network->https_ports = bh_take(&old->https_ports);
+	tenancy->network->n_https_ports = old->n_https_ports;
 	bh_message_free(old);
 }
 

@@ -120,8 +120,17 @@ static int find_admitted(const Serve__Access *access, struct served **served,
 	return bh_err_result(err);
 }
 
-int traffic_check(struct ttrpc_call *call, const void *access, struct bh_err *err)
+static bool speaks_tls(const Serve__Network *network, uint32_t port)
 {
+	for (size_t i = 0; i < network->n_https_ports; i++)
+		if (network->https_ports[i] == port)
+			return true;
+	return false;
+}
+
+int traffic_check(struct ttrpc_call *call, const void *message, struct bh_err *err)
+{
+	const Serve__Access *access = message;
 	bh_auto(bh_message_freep) Serve__Sandbox *sandbox = NULL;
 	bh_auto(served_releasep) struct served *served = NULL;
 	Serve__Opened reply = SERVE__OPENED__INIT;
@@ -130,6 +139,7 @@ int traffic_check(struct ttrpc_call *call, const void *access, struct bh_err *er
 		return bh_err_result(err);
 	reply.id = served->id;
 	reply.mask_request_host = sandbox->tenancy->network->mask_request_host;
+	reply.has_speaks_tls = reply.speaks_tls = speaks_tls(sandbox->tenancy->network, access->port);
 	return ttrpc_reply(call, &reply);
 }
 

@@ -88,7 +88,9 @@ static void rules_that_are_malformed_or_not_built_are_named(void **unused)
 	static const char *const cases[][2] = {
 		{ "{\"denyOut\": [\"a b\"]}", "network.denyOut" },
 		{ "{\"egressProxy\": {}}", "network.egressProxy" },
-		{ "{\"httpsPorts\": [1]}", "network.httpsPorts" },
+		{ "{\"dnsServers\": [\"192.0.2.1\"]}", "network.dnsServers" },
+		{ "{\"httpsPorts\": [443, 65536]}", "network.httpsPorts" },
+		{ "{\"httpsPorts\": [49983]}", "network.httpsPorts" },
 		{ "{\"maskRequestHost\": \"a\\r\\nB: c\"}", "network.maskRequestHost" },
 		{ RULE("*", "A", "hush"), "neither a host's name" },
 		{ RULE("192.0.2.1", "A", "hush"), "neither a host's name" },
