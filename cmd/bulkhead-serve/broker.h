@@ -15,7 +15,7 @@
 
 #define BROKER_FOLDER "serve" /* its own, in the data folder */
 
-/* Constant once it serves. */
+/* Constant once it serves, but that shield.h may put another policy in the config. */
 struct broker {
 	Serve__Config *config;
 	struct settings *settings;

@@ -43,6 +43,13 @@ struct capacity capacity_measure(int dir_fd)
 				  (uint64_t)disk.f_bavail * disk.f_frsize };
 }
 
+int capacity_check_save(struct capacity free, uint32_t memory_mib, struct bh_err *err)
+{
+	if (free.disk_bytes < memory_mib * BH_MIB + DISK_RESERVE)
+		return bh_refuse(err, EAGAIN, "the host's disk is nearly full: try again later");
+	return 0;
+}
+
 /* A guest takes memory as it needs it, so what is left must let one more grow to its limit. */
 int capacity_check(struct capacity free, uint32_t memory_mib, uint32_t starting, struct bh_err *err)
 {
@@ -51,9 +58,12 @@ int capacity_check(struct capacity free, uint32_t memory_mib, uint32_t starting,
 			err, EAGAIN,
 			"the host has too little free memory for a sandbox of %u MiB: try again later",
 			memory_mib);
-	if (free.disk_bytes < DISK_RESERVE)
-		return bh_refuse(err, EAGAIN, "the host's disk is nearly full: try again later");
-	return 0;
+	return capacity_check_save(free, 0, err);
+}
+
+int capacity_check_host_save(uint32_t memory_mib, struct bh_err *err)
+{
+	return capacity_check_save(capacity_measure(broker.host.store->fd), memory_mib, err);
 }
 
 int capacity_check_host(uint32_t starting, struct bh_err *err)

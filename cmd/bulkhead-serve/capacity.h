@@ -17,6 +17,12 @@ int capacity_check(struct capacity free, uint32_t memory_mib, uint32_t starting,
 /* Does both for one of the broker's sandboxes. */
 int capacity_check_host(uint32_t starting, struct bh_err *err);
 
+/* Fails with -EAGAIN unless the disk can take that much of a guest's memory, and stay usable. */
+int capacity_check_save(struct capacity free, uint32_t memory_mib, struct bh_err *err);
+
+/* Does it for the broker's disk. */
+int capacity_check_host_save(uint32_t memory_mib, struct bh_err *err);
+
 /*
  * Waits for a turn to start a guest, so that a burst of requests can neither outrun the measure of
  * memory nor take every CPU. Fails with -EAGAIN if the host is full, or if no turn comes in time.

@@ -299,6 +299,7 @@ static int draft_children(const struct request *request, uint32_t count, struct 
 	if (life_timeout(request->body, &timeout_s, err) < 0 ||
 	    table_begin(request->owner, request->call->id, &parent, err) < 0 ||
 	    served_open(parent, STORE_UNLOCKED, &entry, err) < 0 ||
+	    capacity_check_host_save(parent->memory_mib, err) < 0 ||
 	    (parent->tenancy->auto_pause && table_check_saved(request->owner, err) < 0))
 		return bh_err_result(err);
 	while (children->count < count && add_child(children, parent, timeout_s, err) == 0)

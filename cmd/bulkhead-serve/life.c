@@ -192,6 +192,7 @@ static int put_to_sleep(struct served *served, bool with_memory, struct bh_err *
 
 int life_pause(struct request *request, struct bh_err *err)
 {
+	bool with_memory = !request->body->has_memory || request->body->memory;
 	bh_auto(served_endp) struct served *served = NULL;
 	bh_auto(store_entry_freep) struct store_entry *entry = NULL;
 
@@ -202,8 +203,8 @@ int life_pause(struct request *request, struct bh_err *err)
 		return (served->tenancy->asleep ? 0 : mark_asleep(served, err))
 			       ?: bh_refuse(err, EBUSY, "the sandbox is already paused");
 	return table_check_saved(request->owner, err)
-		       ?: put_to_sleep(served, !request->body->has_memory || request->body->memory,
-				       err);
+		       ?: (with_memory ? capacity_check_host_save(served->memory_mib, err) : 0)
+		       ?: put_to_sleep(served, with_memory, err);
 }
 
 /* Returns what it did, for the audit log. If memory cannot be saved, the files still are. */
@@ -273,8 +274,8 @@ static void *sweep(void *unused)
 	return NULL;
 }
 
-/* The operator's rules may have changed. The limits stay, as a guest's memory cannot shrink. */
-static int renew_policy(struct store_entry *entry, struct bh_err *err)
+/* The limits stay, as a guest's memory cannot shrink. */
+int life_renew_policy(struct store_entry *entry, struct bh_err *err)
 {
 	Store__Sandbox *sandbox = entry->record->sandbox;
 	bh_auto(bh_message_freep) Policy__File *old = sandbox->policy;
@@ -282,7 +283,9 @@ static int renew_policy(struct store_entry *entry, struct bh_err *err)
 	sandbox->policy = rules_policy(broker.config->policy, entry->record->tenancy->network);
 	bh_message_free(sandbox->policy->limits);
 	sandbox->policy->limits = bh_message_copy(old->limits);
-	return bh_message_equal(old, sandbox->policy) ? 0 : named_save_egress(entry, true, err);
+	if (bh_message_equal(old, sandbox->policy))
+		return false;
+	return named_save_egress(entry, true, err) ?: true;
 }
 
 /* A spare that a server finds is a dead server's. A transient sandbox's owner may have gone. */
@@ -312,7 +315,8 @@ static int adopt(const char *name, struct bh_err *err)
 		return 0;
 	served = table_adopt(entry);
 	store_entry_free(bh_take(&entry));
-	if (served_open(served, STORE_EXCLUSIVE, &entry, err) < 0 || renew_policy(entry, err) < 0)
+	if (served_open(served, STORE_EXCLUSIVE, &entry, err) < 0 ||
+	    life_renew_policy(entry, err) < 0)
 		return served->gone ? 0 : bh_wrap(err, "give the sandbox %s these rules", name);
 	if (served->running && (life_wake(served, entry, served->tenancy->timeout_s, err) < 0 ||
 				life_tell_supervisor(entry, err) < 0))

@@ -21,7 +21,7 @@
 #include "policy/file.h"
 #include "preparer.h"
 #include "protocol/serve_launch.h"
-#include "rules.h"
+#include "shield.h"
 #include "spares.h"
 #include "templates.h"
 
@@ -92,7 +92,7 @@ static int open_policy(struct bh_err *err)
 	struct policy *policy = broker.policy = policy_new();
 	uint32_t timeout_s;
 
-	if (rules_shield_host(config->policy, err) < 0 || policy_add_denials(policy, err) < 0 ||
+	if (shield_begin(err) < 0 || policy_add_denials(policy, err) < 0 ||
 	    (installed && policy_add_installed(policy, installed, err) < 0))
 		return bh_err_result(err);
 	policy_add(policy, POLICY__ROLE__COMMAND_LINE, config->policy_origin,
@@ -234,7 +234,8 @@ static int start(const char *config_fd, struct bh_err *err)
 	if (broker.config->for_mcp)
 		return start_for_mcp(own_key, err);
 	offer_templates();
-	if (make_loop(err) < 0 || life_start(err) < 0 || spares_start(err) < 0)
+	if (make_loop(err) < 0 || life_start(err) < 0 || shield_follow(err) < 0 ||
+	    spares_start(err) < 0)
 		return bh_err_result(err);
 	builds_abandon();
 	if (front_start(&front, server, err) < 0)

@@ -21,6 +21,7 @@ serve_dep = declare_dependency(
     'preparer.c',
     'rules.c',
     'service.c',
+    'shield.c',
     'snapshots.c',
     'spares.c',
     'table.c',

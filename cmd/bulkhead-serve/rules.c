@@ -63,8 +63,9 @@ static int check_https_ports(const Serve__Network *network, struct bh_err *err)
 		uint32_t port = network->https_ports[i];
 
 		if (port < 1 || port > UINT16_MAX || port == SERVE_PORT_ENVD)
-			return bh_refuse(err, EINVAL,
-					 "network.httpsPorts: %u is not a port of the sandbox's own", port);
+			return bh_refuse(
+				err, EINVAL,
+				"network.httpsPorts: %u is not a port of the sandbox's own", port);
 	}
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "builds.h"
+#include "capacity.h"
 #include "named/snapshot.h"
 #include "protocol/serve_page.h"
 #include "table.h"
@@ -121,7 +122,8 @@ int snapshots_draft(const char *owner, const char *sandbox_id, const char *image
 	bh_auto(store_entry_freep) struct store_entry *source = NULL, *draft = NULL;
 
 	if (table_begin(owner, sandbox_id, &served, err) < 0 ||
-	    served_open(served, STORE_UNLOCKED, &source, err) < 0)
+	    served_open(served, STORE_UNLOCKED, &source, err) < 0 ||
+	    capacity_check_host_save(disk_only ? 0 : served->memory_mib, err) < 0)
 		return bh_err_result(err);
 	if (store_draft(broker.host.store, STORE_IMAGE, image, &draft, err) < 0 ||
 	    named_fill_snapshot(&broker.host, served->id, draft, disk_only, err) < 0)

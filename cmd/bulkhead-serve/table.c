@@ -74,6 +74,18 @@ struct served_list table_select(bool (*wanted)(struct served *served, void *cont
 	return list;
 }
 
+struct served_list table_list_all(void)
+{
+	bh_guard(&lock);
+	struct served_list list = { bh_alloc(HASH_COUNT(table) + 1, sizeof(void *)) };
+
+	for (struct served *served = table; served; served = served->hh.next) {
+		served->references++;
+		list.items[list.count++] = served;
+	}
+	return list;
+}
+
 void served_list_free(struct served_list *list)
 {
 	while (list->count > 0)

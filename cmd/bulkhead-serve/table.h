@@ -51,6 +51,10 @@ struct served_list {
 /* Lists the sandboxes for which wanted is true. It is called under the table's lock. */
 struct served_list table_select(bool (*wanted)(struct served *served, void *context),
 				void *context);
+
+/* Lists those that are still being made too. */
+struct served_list table_list_all(void);
+
 void served_list_free(struct served_list *list);
 
 /*

@@ -139,7 +139,8 @@ int traffic_check(struct ttrpc_call *call, const void *message, struct bh_err *e
 		return bh_err_result(err);
 	reply.id = served->id;
 	reply.mask_request_host = sandbox->tenancy->network->mask_request_host;
-	reply.has_speaks_tls = reply.speaks_tls = speaks_tls(sandbox->tenancy->network, access->port);
+	reply.has_speaks_tls = reply.speaks_tls =
+		speaks_tls(sandbox->tenancy->network, access->port);
 	return ttrpc_reply(call, &reply);
 }
 

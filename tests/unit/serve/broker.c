@@ -196,6 +196,9 @@ static void a_host_is_full_before_a_sandbox_could_harm_others(void **unused)
 			 -EAGAIN);
 	assert_int_equal(capacity_check((struct capacity){ 2 * BH_GIB, BH_MIB }, 1024, 0, &err),
 			 -EAGAIN);
+	assert_works(capacity_check_save((struct capacity){ 0, 2 * BH_GIB }, 1024, &err));
+	assert_int_equal(capacity_check_save((struct capacity){ 0, 2 * BH_GIB }, 1025, &err),
+			 -EAGAIN);
 }
 
 /* Lists items named by single letters, all made at one time. */
