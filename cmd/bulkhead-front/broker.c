@@ -4,15 +4,22 @@
 #include "route.h"
 
 static struct ttrpc_client *client;
+static const struct broker_sequel *sequels;
 
-void broker_connect(int fd)
+void broker_connect(int fd, const struct broker_sequel *table)
 {
+	sequels = table;
 	client = ttrpc_client_new(fd);
 }
 
 int broker_call_here(const struct ttrpc_request *request, void *reply, struct bh_err *err)
 {
-	return ttrpc_call(client, request, reply, err);
+	if (ttrpc_call(client, request, reply, err) < 0)
+		return bh_err_result(err);
+	for (const struct broker_sequel *sequel = sequels; sequel->method; sequel++)
+		if (bh_streq(sequel->method, request->method))
+			sequel->run(request->message);
+	return 0;
 }
 
 int broker_call(const char *method, const void *message, const struct bh_fds *fds, void *reply,

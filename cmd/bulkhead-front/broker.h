@@ -5,8 +5,14 @@
 #include "protocol/serve.pb-c.h"
 #include "ttrpc/ttrpc.h"
 
-/* Takes the socket. */
-void broker_connect(int fd);
+/* What this front does after its own broker has accepted a call, which may have been a peer's. */
+struct broker_sequel {
+	const char *method; /* it takes a serve.Call */
+	void (*run)(const Serve__Call *call);
+};
+
+/* Takes the socket. The table ends with { 0 }. */
+void broker_connect(int fd, const struct broker_sequel *table);
 
 /*
  * Calls a method of serve.Broker, on whichever replica has what it is about. fds and reply may be

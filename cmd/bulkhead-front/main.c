@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "base/thread.h"
 #include "broker.h"
+#include "builds/build.h"
 #include "jail/jail.h"
 #include "mcp/message.h"
 #include "peer.h"
@@ -46,6 +47,12 @@ static const struct jail_syscall front_syscalls[] = {
 	JAIL_FAIL(newfstatat, ENOENT),
 	JAIL_FAIL(openat, ENOENT),
 	JAIL_END,
+};
+
+/* A build runs beside its sandbox, so it lasts as long as that replica and needs no other. */
+static const struct broker_sequel sequels[] = {
+	{ "StartBuild", build_start },
+	{ 0 },
 };
 
 static int read_config(Serve__FrontConfig **out, struct bh_err *err)
@@ -103,7 +110,7 @@ int main(void)
 	mallopt(M_ARENA_MAX,
 		1); /* as bh_thread_start does, which the library's threads do not use */
 	bh_raise_descriptor_limit();
-	broker_connect(FRONT_FD_BROKER);
+	broker_connect(FRONT_FD_BROKER, sequels);
 	result = read_config(&config, &err) ?: enter_jail(&err) ?: serve(config, &err);
 	bh_write_all(FRONT_FD_REPORT, result < 0 ? err.text : FRONT_READY,
 		     strlen(result < 0 ? err.text : FRONT_READY));

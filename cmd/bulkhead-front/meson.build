@@ -53,6 +53,7 @@ front_dep = declare_dependency(
     'mcp/tool_files.c',
     'mcp/tool_sandboxes.c',
     'multipart.c',
+    'names.c',
     'peer.c',
     'peer_server.c',
     'port.c',

@@ -4,9 +4,9 @@
 
 #include "base/alloc.h"
 #include "base/message.h"
+#include "names.h"
 #include "protocol/serve_launch.h"
 #include "protocol/serve_page.h"
-#include "survey.h"
 
 #define ID_ALPHABET "abcdefghijklmnopqrstuvwxyz234567"
 
@@ -43,12 +43,23 @@ static uint32_t replica_of(const struct errand *errand, const char *id)
 	return number;
 }
 
+/* A build's id is a UUID, which a replica ends with its number. */
+static uint32_t replica_of_build(const struct errand *errand)
+{
+	const char *id = errand->call->build->id, *digits;
+
+	if (strlen(id) != SERVE_BUILD_ID_LENGTH)
+		return errand->self;
+	digits = id + SERVE_BUILD_ID_LENGTH - SERVE_REPLICA_DIGITS;
+	return digits[strspn(digits, "0123456789")] ? errand->self : strtoul(digits, NULL, 10);
+}
+
 static int send_to(const struct errand *errand, uint32_t number, struct bh_err *err)
 {
 	return survey_ask(errand->self, number, errand->request, errand->reply, err);
 }
 
-/* Asks all replicas about the errand's message, by a method that changes nothing. */
+/* Calls a method of all replicas with the errand's message. */
 static int inquire(const struct errand *errand, const char *method, bool hurries,
 		   struct survey *out, struct bh_err *err)
 {
@@ -65,7 +76,11 @@ static int send_here(const struct errand *errand, struct bh_err *err)
 
 static int send_by_id(const struct errand *errand, struct bh_err *err)
 {
-	return send_to(errand, replica_of(errand, errand->call ? errand->call->id : NULL), err);
+	const Serve__Call *call = errand->call;
+
+	if (call && call->build && call->build->id)
+		return send_to(errand, replica_of_build(errand), err);
+	return send_to(errand, replica_of(errand, call ? call->id : NULL), err);
 }
 
 /* A signed URL names no sandbox. If none fits it, our own broker refuses it, and logs that. */
@@ -134,10 +149,10 @@ static int send_by_name(const struct errand *errand, struct bh_err *err)
 	return send_in_turn(errand, replica_of(errand, errand->call->id), err);
 }
 
-/* Every replica chooses the same for one key, so that two attempts at one create meet. */
-static uint32_t choose_by_key(const struct errand *errand, const struct survey *survey)
+/* Every replica chooses the same for one key, so that two calls at the same moment meet. */
+static uint32_t choose_by_key(const struct errand *errand, const struct survey *survey,
+			      const char *key)
 {
-	const char *key = errand->call->idempotency_key;
 	size_t start = crc32(0, (const Bytef *)key, strlen(key));
 
 	for (size_t i = 0; i < survey->count; i++) {
@@ -149,20 +164,160 @@ static uint32_t choose_by_key(const struct errand *errand, const struct survey *
 	return errand->self;
 }
 
+/* Returns whether a replica that answers has a template or a snapshot of the key's by that name. */
+static int find_holder(const struct errand *errand, const char *id, uint32_t *out,
+		       struct bh_err *err)
+{
+	bh_auto(survey_free) struct survey survey = { 0 };
+	const struct response *holder;
+
+	if (!id)
+		return false;
+	if (names_survey(errand->self, errand->call, id, true, &survey, err) < 0)
+		return bh_err_result(err);
+	holder = names_holder(&survey, id);
+	if (holder)
+		*out = holder->number;
+	return holder != NULL;
+}
+
+/* A key's own template goes no further, where the operator's image of that name might be taken. */
+static int place_sandbox(const struct errand *errand, uint32_t first, struct bh_err *err)
+{
+	const char *id = errand->call->body ? errand->call->body->template_id : NULL;
+	int is_own = find_holder(errand, id, &first, err);
+
+	if (is_own < 0)
+		return is_own;
+	if (is_own && send_to(errand, first, err) == 0)
+		return 0;
+	if (is_own && err->code != ENOENT) /* or else a newer one has just replaced it */
+		return bh_err_result(err);
+	return send_in_turn(errand, first, err);
+}
+
 static int send_create(const struct errand *errand, struct bh_err *err)
 {
-	const Serve__Body *body = errand->call->body;
+	const char *key = errand->call->idempotency_key;
 	bh_auto(survey_free) struct survey survey = { 0 };
-	uint32_t first = errand->self;
 
-	if (route_replica_of(body ? body->template_id : NULL, &first) ||
-	    !errand->call->idempotency_key)
-		return send_in_turn(errand, first, err);
+	if (!key)
+		return place_sandbox(errand, errand->self, err);
 	if (inquire(errand, "FindRepeated", true, &survey, err) < 0)
 		return bh_err_result(err);
 	if (survey_success(&survey))
 		return send_to(errand, survey_success(&survey)->number, err);
-	return send_in_turn(errand, choose_by_key(errand, &survey), err);
+	return place_sandbox(errand, choose_by_key(errand, &survey, key), err);
+}
+
+/* Removes from other replicas what a call has just replaced. */
+static void settle(const struct errand *errand, const char *id)
+{
+	struct bh_err ignored; /* the next use of the name does it too */
+
+	find_holder(errand, id, &(uint32_t){ 0 }, &ignored);
+}
+
+static int send_snapshot(const struct errand *errand, struct bh_err *err)
+{
+	if (send_by_id(errand, err) < 0)
+		return bh_err_result(err);
+	settle(errand, errand->call->body ? errand->call->body->name : NULL);
+	return 0;
+}
+
+static int send_finish(const struct errand *errand, struct bh_err *err)
+{
+	if (send_by_id(errand, err) < 0)
+		return bh_err_result(err);
+	settle(errand, errand->call->id);
+	return 0;
+}
+
+/* A key's builds are all on one replica, so that each can start from what another has made. */
+static int send_to_builds(const struct errand *errand, struct bh_err *err)
+{
+	bh_auto(survey_free) struct survey survey = { 0 };
+
+	if (inquire(errand, "FindBuilds", true, &survey, err) < 0)
+		return bh_err_result(err);
+	if (survey_success(&survey))
+		return send_to(errand, survey_success(&survey)->number, err);
+	return survey_check(&survey, err)
+		       ?: send_to(errand, choose_by_key(errand, &survey, errand->call->key), err);
+}
+
+static int send_start(const struct errand *errand, struct bh_err *err)
+{
+	const char *base = errand->call->build->recipe->from_template;
+	uint32_t number = replica_of_build(errand), holder = number;
+
+	if (find_holder(errand, base, &holder, err) < 0)
+		return bh_err_result(err);
+	if (holder != number)
+		return bh_refuse(
+			err, EINVAL,
+			"\"%.200s\" is on replica %u, and this key's builds run on replica %u: build on an image, or on a template that was built",
+			base, holder, number);
+	return send_to(errand, number, err);
+}
+
+/* It has no key to find the builds by. Its first piece gets an id for the others. */
+static int send_upload(const struct errand *errand, struct bh_err *err)
+{
+	const char *part = errand->call->build->part;
+
+	return part ? send_to(errand, replica_of(errand, part), err)
+		    : send_in_turn(errand, errand->self, err);
+}
+
+/* Surveys the call's name. It needs every replica, since any may have a tag of it. */
+static int survey_name(const struct errand *errand, struct survey *out, struct bh_err *err)
+{
+	return names_survey(errand->self, errand->call, errand->call->id, false, out, err)
+		       ?: survey_check(out, err);
+}
+
+static int send_assignment(const struct errand *errand, struct bh_err *err)
+{
+	const Serve__Call *call = errand->call;
+	bh_auto(survey_free) struct survey survey = { 0 };
+	const struct response *holder;
+
+	if (survey_name(errand, &survey, err) < 0)
+		return bh_err_result(err);
+	holder = names_holder(&survey, call->body->target);
+	if (send_to(errand, holder ? holder->number : errand->self, err) < 0)
+		return bh_err_result(err);
+	settle(errand, call->id);
+	return 0;
+}
+
+static int gather_tags(const struct errand *errand, struct bh_err *err)
+{
+	bh_auto(survey_free) struct survey survey = { 0 };
+
+	if (survey_name(errand, &survey, err) < 0)
+		return bh_err_result(err);
+	if (!survey_success(&survey))
+		return send_here(errand, err);
+	*(void **)errand->reply = names_merge(&survey);
+	return 0;
+}
+
+/* Nothing is removed while a replica is lost, for it could bring the name back. */
+static int send_removal(const struct errand *errand, struct bh_err *err)
+{
+	bh_auto(survey_free) struct survey before = { 0 }, removals = { 0 };
+
+	if (survey_name(errand, &before, err) < 0 ||
+	    inquire(errand, errand->request->method, false, &removals, err) < 0 ||
+	    survey_check(&removals, err) < 0)
+		return bh_err_result(err);
+	if (survey_success(&removals))
+		return 0;
+	*err = removals.responses[0].err;
+	return bh_err_result(err);
 }
 
 static void take_items(struct page *page, Serve__Page *part)
@@ -229,10 +384,23 @@ static const struct {
 	const char *method;
 	router *send;
 } routers[] = {
-	{ "Check", send_access },     { "CheckKey", send_here },
-	{ "Create", send_create },    { "FindTemplate", send_by_name },
-	{ "List", gather_sandboxes }, { "ListSnapshots", gather_snapshots },
-	{ "Open", send_access },      { "RemoveSnapshot", send_by_name },
+	{ "AssignTags", send_assignment },
+	{ "Check", send_access },
+	{ "CheckKey", send_here },
+	{ "Create", send_create },
+	{ "FindTemplate", send_by_name },
+	{ "FinishBuild", send_finish },
+	{ "LinkUpload", send_to_builds },
+	{ "List", gather_sandboxes },
+	{ "ListSnapshots", gather_snapshots },
+	{ "ListTags", gather_tags },
+	{ "Open", send_access },
+	{ "RemoveSnapshot", send_removal },
+	{ "RemoveTags", send_removal },
+	{ "RequestBuild", send_to_builds },
+	{ "Snapshot", send_snapshot },
+	{ "StartBuild", send_start },
+	{ "WriteUpload", send_upload },
 };
 
 int route_call(uint32_t self, const struct ttrpc_request *request, void *reply, struct bh_err *err)

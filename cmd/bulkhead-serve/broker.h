@@ -44,6 +44,7 @@ request_handler create_sandbox, create_forks;
 request_handler life_connect, life_kill, life_set_timeout, life_pause;
 request_handler listing_get, listing_sandboxes, listing_count;
 request_handler snapshots_take, snapshots_list, snapshots_remove, snapshots_find_template;
+request_handler snapshots_remove_replaced, builds_find_any;
 request_handler builds_request, builds_start, builds_log, builds_get, builder_open, builder_finish;
 request_handler uploads_link, uploads_read, tags_assign, tags_remove, tags_list;
 request_handler mcp_record_tool, mcp_end, preparer_await;

@@ -17,7 +17,6 @@
 #define RECORD_VERSION 1
 #define RECORD_FILE "build.json"
 #define LOG_FILE "log"
-#define ID_LENGTH 36
 #define MEMORY_MIN_MIB 128
 #define REASON_LENGTH_MAX 2000
 #define RUNNING_MAX 32 /* these two are for each key */
@@ -67,7 +66,7 @@ static int load(const char *owner, const char *id, Serve__Build **out, struct bh
 	bh_auto(bh_freep) char *path = bh_format("%s/" RECORD_FILE, folder);
 	bh_auto(bh_message_freep) Serve__Build *build = NULL;
 
-	if (strlen(id) != ID_LENGTH || id[strspn(id, "0123456789abcdef-")])
+	if (strlen(id) != SERVE_BUILD_ID_LENGTH || id[strspn(id, "0123456789abcdef-")])
 		return refuse_missing(id, err);
 	if (json_load(AT_FDCWD, path, &serve__build__descriptor, 0, &build, err) < 0)
 		return err->code == ENOENT ? refuse_missing(id, err) : broker_fault(err);
@@ -161,6 +160,13 @@ int builds_check_open(const char *owner, const char *name, struct bh_err *err)
 	return bh_refuse(err, ENOENT, "the template \"%.255s\" is not being built", name ?: "");
 }
 
+int builds_find_any(struct request *request, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *folder = folder_of(request->owner, "");
+
+	return access(folder, F_OK) == 0 ? 0 : bh_refuse(err, ENOENT, "this key has built nothing here");
+}
+
 /* Needs the lock. */
 static void forget_old_builds(const char *owner)
 {
@@ -209,7 +215,7 @@ static int choose_tags(const Serve__Body *body, Serve__Build *build, struct bh_e
 		if (tags_add(build->name, body->tags[i], &build->tags, &build->n_tags, err) < 0)
 			return bh_err_result(err);
 	if (build->n_tags == 0)
-		bh_strings_add(&build->tags, &build->n_tags, SNAPSHOT_DEFAULT_TAG);
+		bh_strings_add(&build->tags, &build->n_tags, SERVE_DEFAULT_TAG);
 	return 0;
 }
 
@@ -217,9 +223,11 @@ static Serve__Build *new_build(const char *name)
 {
 	Serve__Build *build = bh_message_new(&serve__build__descriptor);
 	bh_auto(bh_freep) char *random = keys_new_token();
+	bh_auto(bh_freep) char *number = bh_format("%0*u", SERVE_REPLICA_DIGITS, broker.config->replica);
 
 	build->version = RECORD_VERSION;
 	build->id = builds_spell_id(random);
+	memcpy(build->id + SERVE_BUILD_ID_LENGTH - SERVE_REPLICA_DIGITS, number, SERVE_REPLICA_DIGITS);
 	build->name = bh_strdup(name);
 	build->size = bh_message_new(&serve__size__descriptor);
 	build->created_ns = bh_clock_ns(CLOCK_REALTIME);
@@ -270,6 +278,8 @@ int builds_start(struct request *request, struct bh_err *err)
 
 	if (find(request, &build, err) < 0)
 		return bh_err_result(err);
+	if (!request->call->build->recipe)
+		return bh_refuse(err, EINVAL, "the build's recipe is missing");
 	if (build->status != SERVE__BUILD__STATUS__waiting)
 		return bh_refuse(err, EINVAL, "the build is not waiting: request a new one");
 	if (count_running(request->owner) >= RUNNING_MAX)

@@ -83,6 +83,8 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 	X(ListSnapshots, snapshots_list, NULL)                 \
 	X(RemoveSnapshot, snapshots_remove, "remove_snapshot") \
 	X(FindTemplate, snapshots_find_template, NULL)         \
+	X(FindBuilds, builds_find_any, NULL) \
+	X(RemoveReplaced, snapshots_remove_replaced, "remove_replaced") \
 	X(FindRepeated, peers_find_repeated, NULL)             \
 	X(RecordTool, mcp_record_tool, NULL)                   \
 	X(AwaitTemplate, preparer_await, NULL)                 \

@@ -17,7 +17,7 @@ char *snapshots_image(const char *owner, const char *id)
 	if (!id || strlen(id) > SNAPSHOT_ID_MAX || store_check_name(STORE_IMAGE, id, &ignored) < 0)
 		return NULL;
 	return bh_format(PREFIX "%s/%s%s", owner, id,
-			 strchr(id, ':') ? "" : ":" SNAPSHOT_DEFAULT_TAG);
+			 strchr(id, ':') ? "" : ":" SERVE_DEFAULT_TAG);
 }
 
 static const char *id_of(const char *image)
@@ -133,11 +133,13 @@ int snapshots_draft(const char *owner, const char *sandbox_id, const char *image
 	return 0;
 }
 
-static Serve__SnapshotInfo *describe(const char *image)
+static Serve__SnapshotInfo *describe(const struct store_entry *image)
 {
 	Serve__SnapshotInfo *info = bh_message_new(&serve__snapshot_info__descriptor);
 
-	info->id = bh_strdup(id_of(image));
+	info->id = bh_strdup(id_of(image->name));
+	info->has_created_ns = true;
+	info->created_ns = image->record->created_ns;
 	return info;
 }
 
@@ -160,7 +162,7 @@ int snapshots_take(struct request *request, struct bh_err *err)
 		return bh_err_result(err);
 	if (store_commit(draft, true, err) < 0)
 		return broker_fault(err);
-	request->reply = describe(image);
+	request->reply = describe(draft);
 	request->created = bh_strdup(id_of(image));
 	return 0;
 }
@@ -198,6 +200,17 @@ int snapshots_remove(struct request *request, struct bh_err *err)
 	return bh_min(removed, 0);
 }
 
+int snapshots_remove_replaced(struct request *request, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *name = snapshots_image(request->owner, request->call->id);
+	bh_auto(store_entry_freep) struct store_entry *image = NULL;
+	int result = name ? store_get(broker.host.store, STORE_IMAGE, name, STORE_EXCLUSIVE, &image, err) : -ENOENT;
+
+	if (result == 0 && image->record->created_ns <= request->query->until_ns)
+		result = store_remove_locked(image, err);
+	return result == 0 || result == -ENOENT ? 0 : broker_fault(err);
+}
+
 /* A name with no tag stands for all of its tags. */
 static bool is_wanted(const Serve__Query *query, const struct store_entry *image)
 {
@@ -221,7 +234,7 @@ int snapshots_list(struct request *request, struct bh_err *err)
 
 		if (find_image(names.names[i], &image, err) > 0 && is_wanted(request->query, image))
 			page_add(&page, image->record->created_ns, id_of(image->name),
-				 describe(image->name));
+				 describe(image));
 	}
 	return page_cut(&page, request->query, &reply->snapshots, &reply->n_snapshots,
 			&reply->next_token, err);

@@ -4,10 +4,10 @@
  */
 #pragma once
 
+#include "protocol/serve_launch.h"
 #include "store/store.h"
 
 #define SNAPSHOT_ID_MAX 128 /* for NAME:TAG */
-#define SNAPSHOT_DEFAULT_TAG "default"
 
 /* Returns the name of the image for an owner's id, or NULL if none can have that id. */
 char *snapshots_image(const char *owner, const char *id);

@@ -8,7 +8,7 @@
 
 #define TAGS_MAX 64 /* in one request */
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-#define NAME_LENGTH_MAX (SNAPSHOT_ID_MAX - sizeof(SNAPSHOT_DEFAULT_TAG))
+#define NAME_LENGTH_MAX (SNAPSHOT_ID_MAX - sizeof(SERVE_DEFAULT_TAG))
 
 int tags_check_name(const char *name, struct bh_err *err)
 {
@@ -53,7 +53,7 @@ char *tags_image(const char *owner, const char *name, const char *tag)
 
 static const char *tag_of(const char *image)
 {
-	return strrchr(image, ':') + 1;
+	return strchr(image, ':') + 1;
 }
 
 int tags_check_room(const char *owner, const char *name, char *const *tags, size_t count,

@@ -197,7 +197,7 @@ int uploads_write(struct ttrpc_call *call, const void *message, struct bh_err *e
 	const struct request request = { asked, .owner = result < 0 ? NULL : owner };
 
 	if (result == 0) {
-		reply.part = part = bh_strdup(asked->build->part) ?: keys_new_token();
+		reply.part = part = bh_strdup(asked->build->part) ?: keys_new_id();
 		result = write_part(owner, asked->build, part, err);
 	}
 	if (result < 0 || asked->build->last)

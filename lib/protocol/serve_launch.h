@@ -30,5 +30,12 @@ enum {
 /* A replica adds its number to each id, after those. */
 #define SERVE_REPLICA_MAX 999
 
+/* A build's id is a UUID. Its last digits are its replica's number, in decimal. */
+#define SERVE_BUILD_ID_LENGTH 36
+#define SERVE_REPLICA_DIGITS 3
+
+/* What the name of a template or a snapshot means, if it has no tag. */
+#define SERVE_DEFAULT_TAG "default"
+
 /* A replica that is silent for so long counts as lost. */
 #define SERVE_PEER_PATIENCE_MS 5000

@@ -31,7 +31,8 @@ setup() {
 	common_setup
 	REPLICAS=()
 	export E2B_API_KEY=e2b_aa
-	echo $E2B_API_KEY >keys
+	export BUILDER_KEY=e2b_b0 # whose CRC picks replica 0
+	printf '%s\n' $E2B_API_KEY $BUILDER_KEY >keys
 	openssl rand -hex 32 >secret
 	printf '0 localhost:3100\n1 127.0.0.1:3101\n' >peers
 	make_replica 0
@@ -60,6 +61,7 @@ teardown() {
 
 	stop_replica 1
 	start_replica 1
+	sdk replicas-built.js
 	assert_equal "$(E2B_API_URL=http://127.0.0.1:3000 api GET /v2/sandboxes | cut -c5- | jq -r '.[].state' | xargs)" 'running running'
 	assert_equal "$(<server.log)" ''
 }
@@ -88,4 +90,31 @@ teardown() {
 	echo nonsense >peers
 	assert_contains "$(api GET /v2/sandboxes)" '503 '
 	assert_contains "$(<server.log)" 'line 1: expected a number'
+}
+
+# shake_hands [SECRET]: prints what replica 1 says to a TLS client, with that secret or with none.
+shake_hands() {
+	local psk=()
+	[[ -z ${1-} ]] || psk=(-psk_identity bulkhead -psk "$(printf %s "$1" | sha256sum | cut -d' ' -f1)")
+	printf garbage | openssl s_client -quiet -connect 127.0.0.1:3101 "${psk[@]}" 2>/dev/null | od -An -tx1
+}
+
+@test "a tenant's key is worth nothing between replicas, and neither is a certificate" {
+	local impostor
+	openssl rand -hex 32 | tee -a keys >reused
+	run -1 rt serve --no-templates --replica 0 --peers peers --peer-secret reused --keys keys
+	assert_contains "$output" "is a tenant's key too"
+
+	start_replica 1
+	[[ -n $(shake_hands "$(<secret)") ]]
+	assert_equal "$(shake_hands "$E2B_API_KEY")$(shake_hands)" ''
+	run ! curl -sS -H "X-API-Key: $E2B_API_KEY" http://127.0.0.1:3101/v2/sandboxes
+	assert_contains "$(E2B_API_KEY=$(<secret) api GET /v2/sandboxes)" '401 '
+
+	openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout tls.key -out tls.crt 2>/dev/null
+	openssl s_server -accept 127.0.0.1:3100 -naccept 1 -rev -cert tls.crt -key tls.key >heard 2>&1 3>&- 4>&- &
+	impostor=$!
+	await grep -q ACCEPT heard
+	assert_contains "$(api GET /v2/sandboxes)" 'replica 0 cannot be reached: TLS has failed'
+	wait "$impostor"
 }

@@ -64,13 +64,13 @@ static int request_build(struct exchange *exchange, Serve__Call *call, struct bh
 	return 0;
 }
 
+/* The front of the replica that has the build goes on with build_start. */
 static int start_build(struct exchange *exchange, Serve__Call *call, struct bh_err *err)
 {
 	if (exchange_decode(exchange->body.data, exchange->body.size, &serve__recipe__descriptor,
 			    &call->build->recipe, err) < 0 ||
 	    broker_call("StartBuild", call, NULL, NULL, err) < 0)
 		return bh_err_result(err);
-	build_start(bh_message_copy(call));
 	answer_start(&exchange->answer, 202, NULL);
 	return 0;
 }

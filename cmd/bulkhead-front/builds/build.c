@@ -200,8 +200,9 @@ static void *run(void *call)
 	return NULL;
 }
 
-void build_start(Serve__Call *call)
+void build_start(const Serve__Call *started)
 {
+	Serve__Call *call = bh_message_copy(started);
 	struct build failed = { call, .step = "base" };
 	struct bh_err err;
 

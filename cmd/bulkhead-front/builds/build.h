@@ -15,8 +15,8 @@ struct build {
 	char step[24]; /* as a failure names it */
 };
 
-/* Runs a build that the broker has started, in a thread. It takes the call. */
-void build_start(Serve__Call *call);
+/* Runs a build that the broker has started, in a thread. */
+void build_start(const Serve__Call *started);
 
 /* Calls the broker about the build. reply may be NULL. */
 int build_call(const struct build *build, const char *method, Serve__BuildCall asked, void *reply,

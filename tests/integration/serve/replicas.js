@@ -1,7 +1,8 @@
 // Two replicas, each with room for one sandbox. The SDK talks to replica 0, and replica 1 is far.
 const { createHash, randomBytes } = require('node:crypto')
+const fs = require('node:fs')
 const { test } = require('node:test')
-const { Sandbox } = require('e2b')
+const { Sandbox, Template } = require('e2b')
 const { assert, fetchPort, lasting, once, output, patient, requestPort, until } = require('./common')
 
 const direct = { apiUrl: process.env.FAR_URL, sandboxUrl: process.env.FAR_URL }
@@ -65,6 +66,18 @@ test('ports and upgrades pass through', async () => {
   assert.equal(Buffer.concat([early, ...(await socket.toArray())]).toString(), 'hi ping')
 })
 
+test('a name passes to the newer snapshot, whichever replica has it', async () => {
+  const take = async (sandbox, name) => (await sandbox.createSnapshot({ ...patient, name, memory: false })).snapshotId
+  const taken = [await take(near, 'a:old'), await take(far, 'a:moved'), await take(near, 'a:moved'), await take(far, 'a:new')]
+  assert.deepEqual((await pages(Sandbox.listSnapshots({ limit: 2 }))).flat(), ['a:new', 'a:moved', 'a:old'])
+  assert.deepEqual(await pages(far.listSnapshots()), [[taken[3]]])
+  await Template.assignTags('a:new', 'old')
+  assert.deepEqual(await pages(near.listSnapshots()), [['a:moved']])
+  assert.deepEqual((await Template.getTags('a')).map(({ tag }) => tag), ['moved', 'new', 'old'])
+  assert(await Sandbox.deleteSnapshot('a'))
+  assert(!(await Template.exists('a', direct)))
+})
+
 test("a snapshot's id names its replica, and a repeated create makes one sandbox", async () => {
   const { snapshotId } = await far.createSnapshot({ memory: false })
   assert.match(snapshotId, /^i[a-z2-7]{23}1:default$/)
@@ -75,6 +88,16 @@ test("a snapshot's id names its replica, and a repeated create makes one sandbox
   assert.equal((await Sandbox.create(snapshotId, { ...options, ...direct })).sandboxId, far.sandboxId)
   assert.equal(await far.files.read('site/index.html'), 'hello')
   assert(await Sandbox.deleteSnapshot(snapshotId))
+})
+
+// replicas-built.js sees what has come of it.
+test('a build is started through the replica that is about to be lost', async () => {
+  fs.writeFileSync('copied', randomBytes(1_200_000))
+  const template = Template({ fileContextPath: process.cwd() }).fromTemplate('base').copy('copied', '/copied')
+  const options = { ...patient, ...direct, apiKey: process.env.BUILDER_KEY, cpuCount: 1, memoryMB: 192 }
+  const info = await Template.buildInBackground(template, 'app', options)
+  assert.match(info.buildId, /000$/)
+  fs.writeFileSync('build.json', JSON.stringify(info))
 })
 
 test('a replica that hangs, or has gone, is not taken for an empty one', async () => {

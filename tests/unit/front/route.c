@@ -14,13 +14,17 @@
 static struct replica {
 	int refusal; /* of every call but those that find something */
 	bool finds, hangs;
+	int64_t tags[3]; /* when each of tag_names was saved here, or 0 */
 	int64_t times[8]; /* of its sandboxes, up to a 0 */
 } replicas[COUNT];
+
+static char *const tag_names[] = { "a", "default", "z" };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct bh_buf visits; /* the numbers that were called, but to find something */
 static Serve__Call call;
 static Serve__Body body;
+static Serve__BuildCall build;
 static struct bh_err err;
 
 static int reset(void **unused)
@@ -29,7 +33,9 @@ static int reset(void **unused)
 	bh_buf_free(&visits);
 	serve__call__init(&call);
 	serve__body__init(&body);
+	serve__build_call__init(&build);
 	call.body = &body;
+	call.key = "b"; /* whose CRC leaves 2 */
 	return 0;
 }
 
@@ -51,13 +57,45 @@ static int list(uint32_t number, const Serve__Query *query, Serve__Page **out, s
 			error);
 }
 
+static int list_tags(uint32_t number, Serve__Tags **out, struct bh_err *error)
+{
+	Serve__Tag tags[bh_countof(tag_names)], *found[bh_countof(tag_names)];
+	Serve__Tags reply = SERVE__TAGS__INIT;
+
+	reply.tags = found;
+	for (size_t i = 0; i < bh_countof(tags); i++) {
+		serve__tag__init(&tags[i]);
+		tags[i].name = tags[i].build_id = tag_names[i];
+		tags[i].created_ns = replicas[number].tags[i];
+		if (tags[i].created_ns)
+			found[reply.n_tags++] = &tags[i];
+	}
+	if (reply.n_tags == 0)
+		return bh_refuse(error, ENOENT, "no tags");
+	*out = bh_message_copy(&reply);
+	return 0;
+}
+
+static int remove_replaced(uint32_t number, const Serve__Call *asked)
+{
+	for (size_t i = 0; i < bh_countof(tag_names); i++)
+		if (bh_streq(bh_skip_prefix(asked->id, "app:"), tag_names[i]) &&
+		    replicas[number].tags[i] <= asked->query->until_ns)
+			replicas[number].tags[i] = 0;
+	return 0;
+}
+
 int peer_call(uint32_t number, const struct ttrpc_request *request, void *reply,
 	      struct bh_err *error)
 {
 	int refusal = number < COUNT ? replicas[number].refusal : EHOSTUNREACH;
 	bh_guard(&lock);
 
-	if (bh_streq(request->method, "FindSigner") || bh_streq(request->method, "FindRepeated"))
+	if (bh_streq(request->method, "ListTags"))
+		return refusal == EHOSTUNREACH ? bh_refuse(error, refusal, "lost") : list_tags(number, reply, error);
+	if (bh_streq(request->method, "RemoveReplaced"))
+		return remove_replaced(number, request->message);
+	if (bh_skip_prefix(request->method, "Find"))
 		refusal = refusal == EHOSTUNREACH ? refusal : replicas[number].finds ? 0 : ENOENT;
 	else
 		bh_buf_printf(&visits, "%u", number);
@@ -148,9 +186,95 @@ static void a_create_tries_each_replica_once_and_gives_the_weightiest_refusal(vo
 	assert_route("Create", &call, -ENOENT, "012");
 	refuse(EINVAL, 0, 0);
 	assert_route("Create", &call, -EINVAL, "0");
-	body.template_id = ID "1:default";
-	refuse(ENOENT, EAGAIN, ENOENT);
-	assert_route("Create", &call, -EAGAIN, "120");
+}
+
+static void the_newest_of_a_name_counts_and_the_others_go(void **unused)
+{
+	body.template_id = "app";
+	replicas[0] = (struct replica){ .tags = { 1, 5 } };
+	replicas[1] = (struct replica){ .tags = { 0, 7 } };
+	replicas[2] = (struct replica){ .tags = { 0, 7, 3 } };
+	assert_route("Create", &call, 0, "1");
+	assert_int_equal(replicas[0].tags[1] + replicas[2].tags[1], 0);
+	refuse(0, EAGAIN, 0);
+	assert_route("Create", &call, -EAGAIN, "1");
+	body.template_id = "app:z";
+	refuse(0, EHOSTUNREACH, 0);
+	assert_route("Create", &call, 0, "2");
+	body.template_id = "app";
+	refuse(ENOENT, EHOSTUNREACH, ENOENT);
+	assert_route("Create", &call, -EAGAIN, "012");
+}
+
+static void a_snapshot_replaces_its_namesake_on_another_replica(void **unused)
+{
+	call.id = ID "2";
+	body.name = "app:a";
+	replicas[0].tags[0] = 1;
+	replicas[2].tags[0] = 2;
+	assert_route("Snapshot", &call, 0, "2");
+	assert_int_equal(replicas[0].tags[0], 0);
+	assert_int_equal(replicas[2].tags[0], 2);
+}
+
+static void a_names_tags_span_replicas_and_need_them_all(void **unused)
+{
+	bh_auto(bh_message_freep) Serve__Tags *all = NULL;
+
+	call.id = "app";
+	body.target = "app:a";
+	replicas[1] = (struct replica){ .tags = { 0, 4, 1 } };
+	replicas[2] = (struct replica){ .tags = { 2, 3 } };
+	assert_works(send_call("ListTags", &call, &all));
+	assert_int_equal(all->n_tags, 3);
+	for (size_t i = 0; i < all->n_tags; i++)
+		assert_string_equal(all->tags[i]->name, tag_names[i]);
+	assert_int_equal(all->tags[1]->created_ns, 4);
+	assert_route("AssignTags", &call, 0, "2");
+
+	refuse(ENOENT, 0, 0);
+	assert_works(send_call("RemoveSnapshot", &call, NULL));
+	assert_int_equal(visits.size, COUNT);
+	refuse(ENOENT, ENOENT, ENOENT);
+	assert_int_equal(send_call("RemoveSnapshot", &call, NULL), -ENOENT);
+	refuse(EHOSTUNREACH, 0, 0);
+	assert_route("RemoveSnapshot", &call, -EAGAIN, "");
+	assert_route("RemoveTags", &call, -EAGAIN, "");
+	assert_route("ListTags", &call, -EAGAIN, "");
+}
+
+static void a_keys_builds_stay_on_one_replica(void **unused)
+{
+	call.build = &build;
+	assert_route("RequestBuild", &call, 0, "2");
+	refuse(EHOSTUNREACH, 0, 0);
+	assert_route("RequestBuild", &call, -EAGAIN, "");
+	replicas[1].finds = true;
+	assert_route("RequestBuild", &call, 0, "1");
+	assert_route("LinkUpload", &call, 0, "1");
+	refuse(ENOENT, 0, ENOENT);
+	assert_route("WriteUpload", &call, 0, "01");
+	build.part = ID "1";
+	assert_route("WriteUpload", &call, 0, "1");
+}
+
+static void a_builds_id_names_its_replica_where_its_base_must_be(void **unused)
+{
+	Serve__Recipe recipe = SERVE__RECIPE__INIT;
+
+	call.id = ID "2"; /* a template's name */
+	call.build = &build;
+	build.id = "aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaaaaa";
+	assert_route("GetBuild", &call, 0, "0");
+	build.id = "aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaa001";
+	assert_route("GetBuild", &call, 0, "1");
+	build.recipe = &recipe;
+	recipe.from_template = "app";
+	assert_route("StartBuild", &call, 0, "1");
+	replicas[2].tags[1] = 1;
+	assert_route("StartBuild", &call, -EINVAL, "");
+	assert_contains(err.text, "is on replica 2, and this key's builds run on replica 1");
+	build.recipe = NULL;
 }
 
 static void a_create_that_may_have_happened_is_not_made_again(void **unused)
@@ -161,7 +285,7 @@ static void a_create_that_may_have_happened_is_not_made_again(void **unused)
 
 static void a_repeated_create_goes_where_the_first_went(void **unused)
 {
-	call.idempotency_key = "b"; /* whose CRC leaves 2 */
+	call.idempotency_key = call.key;
 	assert_route("Create", &call, 0, "2");
 	replicas[2].hangs = true;
 	assert_route("Create", &call, 0, "0");
@@ -237,6 +361,11 @@ int main(void)
 			a_call_goes_to_its_replica_alone_and_a_lost_one_is_not_missing, reset),
 		cmocka_unit_test_setup(
 			a_create_tries_each_replica_once_and_gives_the_weightiest_refusal, reset),
+		cmocka_unit_test_setup(the_newest_of_a_name_counts_and_the_others_go, reset),
+		cmocka_unit_test_setup(a_snapshot_replaces_its_namesake_on_another_replica, reset),
+		cmocka_unit_test_setup(a_names_tags_span_replicas_and_need_them_all, reset),
+		cmocka_unit_test_setup(a_keys_builds_stay_on_one_replica, reset),
+		cmocka_unit_test_setup(a_builds_id_names_its_replica_where_its_base_must_be, reset),
 		cmocka_unit_test_setup(a_create_that_may_have_happened_is_not_made_again, reset),
 		cmocka_unit_test_setup(a_repeated_create_goes_where_the_first_went, reset),
 		cmocka_unit_test_setup(a_signed_url_is_invalid_only_if_every_replica_says_so,
