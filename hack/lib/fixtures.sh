@@ -132,6 +132,20 @@ kubernetes_folder() {
 	cached "${KUBERNETES##*/}" unpack_kubernetes
 }
 
+unpack_controllers() {
+	say "Fetching Kubernetes's controllers"
+	MAMBA_ROOT_PREFIX=$PWD/mamba micromamba create --yes --quiet --prefix "$PWD/all" --channel conda-forge \
+		"kubernetes-"{node,server}"=${KUBERNETES##*-}"
+	cp -L all/bin/kube-{controller-manager,proxy,scheduler} .
+	rm -r all mamba
+	unpack_with_libraries dns
+}
+
+# Prints a folder with the rest of a cluster: what runs StatefulSets and Services, and dnsmasq.
+controllers_folder() {
+	cached "${KUBERNETES##*/}-controllers" unpack_controllers
+}
+
 install_agents() {
 	say "Fetching Claude Code and Codex"
 	npm install --global --prefix "$PWD" --no-audit --no-fund --no-update-notifier \

@@ -83,6 +83,7 @@ start_kubelet() {
 		syncFrequency: 2s
 		featureGates: {KubeletCrashLoopBackOffMax: true}
 		crashLoopBackOff: {maxContainerRestartPeriod: 1s}
+		${KUBELET_SETTINGS-}
 	END
 	daemon kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$PWD/kubelet" \
 		--cert-dir pki --node-ip "$NODE_IP"
