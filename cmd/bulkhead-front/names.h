@@ -1,14 +1,15 @@
 /*
  * Where a key's templates and snapshots are, by their names. Each is saved on the replica that made
- * it, so two replicas can come to have the same NAME:TAG. The newer counts, and the older is removed.
+ * it, so two replicas can come to have the same NAME:TAG. The newer counts, and the older is
+ * removed.
  */
 #pragma once
 
 #include "survey.h"
 
 /*
- * Asks all replicas for the tags of a name, on behalf of a call's key, and leaves each tag with one.
- * The replies are serve.Tags. id may have a tag, which is ignored.
+ * Asks all replicas for the tags of a name, on behalf of a call's key, and leaves each tag with
+ * one. The replies are serve.Tags. id may have a tag, which is ignored.
  */
 int names_survey(uint32_t self, const Serve__Call *call, const char *id, bool hurries,
 		 struct survey *out, struct bh_err *err);

@@ -164,7 +164,9 @@ int builds_find_any(struct request *request, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *folder = folder_of(request->owner, "");
 
-	return access(folder, F_OK) == 0 ? 0 : bh_refuse(err, ENOENT, "this key has built nothing here");
+	return access(folder, F_OK) == 0
+		       ? 0
+		       : bh_refuse(err, ENOENT, "this key has built nothing here");
 }
 
 /* Needs the lock. */
@@ -223,11 +225,13 @@ static Serve__Build *new_build(const char *name)
 {
 	Serve__Build *build = bh_message_new(&serve__build__descriptor);
 	bh_auto(bh_freep) char *random = keys_new_token();
-	bh_auto(bh_freep) char *number = bh_format("%0*u", SERVE_REPLICA_DIGITS, broker.config->replica);
+	bh_auto(bh_freep) char *number =
+		bh_format("%0*u", SERVE_REPLICA_DIGITS, broker.config->replica);
 
 	build->version = RECORD_VERSION;
 	build->id = builds_spell_id(random);
-	memcpy(build->id + SERVE_BUILD_ID_LENGTH - SERVE_REPLICA_DIGITS, number, SERVE_REPLICA_DIGITS);
+	memcpy(build->id + SERVE_BUILD_ID_LENGTH - SERVE_REPLICA_DIGITS, number,
+	       SERVE_REPLICA_DIGITS);
 	build->name = bh_strdup(name);
 	build->size = bh_message_new(&serve__size__descriptor);
 	build->created_ns = bh_clock_ns(CLOCK_REALTIME);

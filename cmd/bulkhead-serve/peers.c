@@ -109,7 +109,10 @@ int peers_listen(struct net_endpoint endpoint, Serve__FrontConfig *front, int *f
 	if (peers_parse_secret(&text, &front->peer_secret, err) < 0)
 		return bh_wrap(err, "--peer-secret %s", config->peer_secret_path);
 	if (keys_find(&broker.keys, front->peer_secret))
-		return bh_refuse(err, EINVAL, "--peer-secret %s is a tenant's key too: make another with `openssl rand -hex 32`", config->peer_secret_path);
+		return bh_refuse(
+			err, EINVAL,
+			"--peer-secret %s is a tenant's key too: make another with `openssl rand -hex 32`",
+			config->peer_secret_path);
 	front->has_replica = true;
 	front->replica = config->replica;
 	endpoint.port = peers_find(&peers, config->replica)->port;

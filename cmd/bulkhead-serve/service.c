@@ -56,39 +56,39 @@ static int dispatch(struct ttrpc_call *call, const Serve__Call *asked, request_h
 }
 
 /* The method, its handler, and its name in the audit log. */
-#define KEYED_METHODS(X)                                       \
-	X(RequestBuild, builds_request, "request_build")       \
-	X(StartBuild, builds_start, "start_build")             \
-	X(OpenBuilder, builder_open, NULL)                     \
-	X(LogBuild, builds_log, NULL)                          \
-	X(FinishBuild, builder_finish, NULL)                   \
-	X(GetBuild, builds_get, NULL)                          \
-	X(LinkUpload, uploads_link, NULL)                      \
-	X(ReadUpload, uploads_read, NULL)                      \
-	X(AssignTags, tags_assign, "assign_tags")              \
-	X(RemoveTags, tags_remove, "remove_tags")              \
-	X(ListTags, tags_list, NULL)                           \
-	X(CheckKey, NULL, NULL)                                \
-	X(Create, create_sandbox, "create")                    \
-	X(Connect, life_connect, "connect")                    \
-	X(Get, listing_get, NULL)                              \
-	X(List, listing_sandboxes, NULL)                       \
-	X(Kill, life_kill, "kill")                             \
-	X(SetTimeout, life_set_timeout, "timeout")             \
-	X(Pause, life_pause, "pause")                          \
-	X(Measure, metrics_measure, NULL)                      \
-	X(SetNetwork, rules_replace, "network")                \
-	X(Fork, create_forks, "fork")                          \
-	X(Snapshot, snapshots_take, "snapshot")                \
-	X(ListSnapshots, snapshots_list, NULL)                 \
-	X(RemoveSnapshot, snapshots_remove, "remove_snapshot") \
-	X(FindTemplate, snapshots_find_template, NULL)         \
-	X(FindBuilds, builds_find_any, NULL) \
+#define KEYED_METHODS(X)                                                \
+	X(RequestBuild, builds_request, "request_build")                \
+	X(StartBuild, builds_start, "start_build")                      \
+	X(OpenBuilder, builder_open, NULL)                              \
+	X(LogBuild, builds_log, NULL)                                   \
+	X(FinishBuild, builder_finish, NULL)                            \
+	X(GetBuild, builds_get, NULL)                                   \
+	X(LinkUpload, uploads_link, NULL)                               \
+	X(ReadUpload, uploads_read, NULL)                               \
+	X(AssignTags, tags_assign, "assign_tags")                       \
+	X(RemoveTags, tags_remove, "remove_tags")                       \
+	X(ListTags, tags_list, NULL)                                    \
+	X(CheckKey, NULL, NULL)                                         \
+	X(Create, create_sandbox, "create")                             \
+	X(Connect, life_connect, "connect")                             \
+	X(Get, listing_get, NULL)                                       \
+	X(List, listing_sandboxes, NULL)                                \
+	X(Kill, life_kill, "kill")                                      \
+	X(SetTimeout, life_set_timeout, "timeout")                      \
+	X(Pause, life_pause, "pause")                                   \
+	X(Measure, metrics_measure, NULL)                               \
+	X(SetNetwork, rules_replace, "network")                         \
+	X(Fork, create_forks, "fork")                                   \
+	X(Snapshot, snapshots_take, "snapshot")                         \
+	X(ListSnapshots, snapshots_list, NULL)                          \
+	X(RemoveSnapshot, snapshots_remove, "remove_snapshot")          \
+	X(FindTemplate, snapshots_find_template, NULL)                  \
+	X(FindBuilds, builds_find_any, NULL)                            \
 	X(RemoveReplaced, snapshots_remove_replaced, "remove_replaced") \
-	X(FindRepeated, peers_find_repeated, NULL)             \
-	X(RecordTool, mcp_record_tool, NULL)                   \
-	X(AwaitTemplate, preparer_await, NULL)                 \
-	X(End, mcp_end, NULL)                                  \
+	X(FindRepeated, peers_find_repeated, NULL)                      \
+	X(RecordTool, mcp_record_tool, NULL)                            \
+	X(AwaitTemplate, preparer_await, NULL)                          \
+	X(End, mcp_end, NULL)                                           \
 	X(Count, listing_count, NULL)
 
 #define DEFINE_METHOD(method, handler, action)                                                     \

@@ -16,8 +16,7 @@ char *snapshots_image(const char *owner, const char *id)
 
 	if (!id || strlen(id) > SNAPSHOT_ID_MAX || store_check_name(STORE_IMAGE, id, &ignored) < 0)
 		return NULL;
-	return bh_format(PREFIX "%s/%s%s", owner, id,
-			 strchr(id, ':') ? "" : ":" SERVE_DEFAULT_TAG);
+	return bh_format(PREFIX "%s/%s%s", owner, id, strchr(id, ':') ? "" : ":" SERVE_DEFAULT_TAG);
 }
 
 static const char *id_of(const char *image)
@@ -204,7 +203,9 @@ int snapshots_remove_replaced(struct request *request, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *name = snapshots_image(request->owner, request->call->id);
 	bh_auto(store_entry_freep) struct store_entry *image = NULL;
-	int result = name ? store_get(broker.host.store, STORE_IMAGE, name, STORE_EXCLUSIVE, &image, err) : -ENOENT;
+	int result =
+		name ? store_get(broker.host.store, STORE_IMAGE, name, STORE_EXCLUSIVE, &image, err)
+		     : -ENOENT;
 
 	if (result == 0 && image->record->created_ns <= request->query->until_ns)
 		result = store_remove_locked(image, err);

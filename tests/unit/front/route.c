@@ -14,7 +14,7 @@
 static struct replica {
 	int refusal; /* of every call but those that find something */
 	bool finds, hangs;
-	int64_t tags[3]; /* when each of tag_names was saved here, or 0 */
+	int64_t tags[3];  /* when each of tag_names was saved here, or 0 */
 	int64_t times[8]; /* of its sandboxes, up to a 0 */
 } replicas[COUNT];
 
@@ -92,7 +92,8 @@ int peer_call(uint32_t number, const struct ttrpc_request *request, void *reply,
 	bh_guard(&lock);
 
 	if (bh_streq(request->method, "ListTags"))
-		return refusal == EHOSTUNREACH ? bh_refuse(error, refusal, "lost") : list_tags(number, reply, error);
+		return refusal == EHOSTUNREACH ? bh_refuse(error, refusal, "lost")
+					       : list_tags(number, reply, error);
 	if (bh_streq(request->method, "RemoveReplaced"))
 		return remove_replaced(number, request->message);
 	if (bh_skip_prefix(request->method, "Find"))
