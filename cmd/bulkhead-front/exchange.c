@@ -135,6 +135,14 @@ static bool aim_by_headers(const struct exchange *exchange, Serve__Access *acces
 	return id;
 }
 
+/* For a request that names no sandbox. */
+static const struct handler *choose_server_handler(const struct exchange *exchange)
+{
+	if (bh_streq(exchange->path, "/mcp"))
+		return &mcp_handler;
+	return build_handler_for(exchange) ?: &control_handler;
+}
+
 static const struct handler *choose_handler(struct exchange *exchange)
 {
 	bool is_files = bh_streq(exchange->path, "/files");
@@ -142,7 +150,7 @@ static const struct handler *choose_handler(struct exchange *exchange)
 
 	if (!aim_by_host(exchange_header(exchange, "Host") ?: "", access) &&
 	    !aim_by_headers(exchange, access) && !is_files)
-		return bh_streq(exchange->path, "/mcp") ? &mcp_handler : build_handler_for(exchange) ?: &control_handler;
+		return choose_server_handler(exchange);
 	access->envd_token = (char *)exchange_header(exchange, "X-Access-Token");
 	access->traffic_token = (char *)exchange_header(exchange, "E2B-Traffic-Access-Token");
 	access->peer = (char *)exchange->peer;

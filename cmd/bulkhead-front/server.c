@@ -18,14 +18,11 @@
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
 /* The library's own timeout starts anew with each byte, and counts the time that a guest takes. */
-#define HEAD_TIMEOUT_MS                                                                           \
-	15000		       /* for a whole head, from the connection's start or its first line \
-				*/
+#define HEAD_TIMEOUT_MS 15000  /* for a whole head, from the connection or its first line */
 #define BODY_TIMEOUT_MS 60000  /* for a whole body that is kept, or thrown away */
 #define IDLE_TIMEOUT_MS 120000 /* between requests, and between the pieces of a stream */
 
-/* Beyond this, a request that has failed is answered at once, at the risk that a reset loses that.
- */
+/* Beyond this, a failed request is answered at once, though a reset may lose the answer. */
 #define DRAINED_MAX (32 * BH_MIB)
 
 struct client {

@@ -16,8 +16,7 @@ int life_tell_supervisor(const struct store_entry *entry, struct bh_err *err);
 int life_wake(struct served *served, struct store_entry *entry, uint32_t timeout_s,
 	      struct bh_err *err);
 
-/* Gives a sandbox the operator's present rules. Returns whether it had others. It needs that too.
- */
+/* Gives a sandbox that is locked the operator's present rules. Returns whether it had others. */
 int life_renew_policy(struct store_entry *entry, struct bh_err *err);
 
 /* Whether it is being killed or paused at its timeout. This one needs no operation. */

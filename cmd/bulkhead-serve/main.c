@@ -83,8 +83,7 @@ static int open_data_folder(struct bh_err *err)
 	return claim_data_folder(store, err);
 }
 
-/* Gathers the layers as a sandbox will, so that a mistake shows now, and each log gets our events.
- */
+/* Gathers the layers as a sandbox will, to show a mistake now and to give each log our events. */
 static int open_policy(struct bh_err *err)
 {
 	Serve__Config *config = broker.config;
@@ -92,7 +91,7 @@ static int open_policy(struct bh_err *err)
 	struct policy *policy = broker.policy = policy_new();
 	uint32_t timeout_s;
 
-	if (shield_begin(err) < 0 || policy_add_denials(policy, err) < 0 ||
+	if (policy_add_denials(policy, err) < 0 ||
 	    (installed && policy_add_installed(policy, installed, err) < 0))
 		return bh_err_result(err);
 	policy_add(policy, POLICY__ROLE__COMMAND_LINE, config->policy_origin,
@@ -101,7 +100,9 @@ static int open_policy(struct bh_err *err)
 	config->policy->narrowing = bh_message_new(&policy__narrowing__descriptor);
 	timeout_s = policy_limits(policy).timeout_s;
 	config->timeout_max_s = bh_min(config->timeout_max_s, timeout_s ?: UINT32_MAX);
-	return policy_read_secrets(policy, err) ?: audit_open(policy, "", -1, &broker.audit, err);
+	return shield_begin(err)
+		       ?: policy_read_secrets(policy, err)
+		       ?: audit_open(policy, "", -1, &broker.audit, err);
 }
 
 static int load_keys(char **own_key, struct bh_err *err)
@@ -213,7 +214,7 @@ static int start_for_mcp(const char *key, struct bh_err *err)
 {
 	front.config->stdio_key = bh_strdup(key);
 	if (preparer_start(err) < 0 || mcp_take_stdio(&front, err) < 0 || make_loop(err) < 0 ||
-	    life_start(err) < 0)
+	    life_start(err) < 0 || shield_follow(err) < 0)
 		return bh_err_result(err);
 	return front_start(&front, server, err);
 }

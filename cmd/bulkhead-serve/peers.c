@@ -42,8 +42,7 @@ static int load(struct bh_err *err)
 	return 0;
 }
 
-/* Replicas come and go with no restart, since a container's would end its guests. Needs the lock.
- */
+/* Peers change with no restart, since a container's would end its guests. Needs the lock. */
 static void reload(void)
 {
 	static bool has_warned;

@@ -104,12 +104,20 @@ raw() {
 	assert_equal "$(pgrep -P "$SERVER" -l)" "$(pid_of bulkhead-front) bulkhead-front"
 }
 
-@test "a user's sandboxes outlive a kill of serve, and their timeouts hold without it" {
+# is_denied ID ADDRESS
+is_denied() {
+	jq -e --arg address "$2" '.sandbox.policy.deny | index($address)' "$DATA/sandboxes/$1/record.json"
+}
+
+@test "a user's sandboxes are kept from the host's new address, outlive serve, and time out without it" {
 	local paused killed
 	become_user
-	start_server --allow a.test
+	start_server --allow 198.51.100.0/24
 	paused=$(create '{"templateID": "base", "timeout": 3000, "autoPause": true}')
+	ip address add 198.51.100.7/32 dev lo
+	await is_denied "$paused" 198.51.100.7
 	killed=$(create '{"templateID": "base", "timeout": 3000}')
+	is_denied "$killed" 198.51.100.7
 	stop_server KILL
 	start_server
 	assert_equal "$(api GET /v2/sandboxes | cut -c5- | jq -r '.[].state' | xargs)" 'running running'

@@ -15,7 +15,7 @@ function fromTheStart() {
   let box
 
   test('rules reach a program that runs, and its open connections', async () => {
-    box = await Sandbox.create('python', lasting)
+    box = await Sandbox.create('python', { ...lasting, network: { httpsPorts: [8443, 8444] } })
     await box.files.write('/client.py', readFileSync(`${__dirname}/client.py`, 'utf8'), patient)
     await box.commands.run('python3 -IS /client.py', { background: true, timeoutMs: 0 })
     await until(async () => (await keyAt(box, 'api.test')) === 'guests')
@@ -28,6 +28,17 @@ function fromTheStart() {
     assert.equal(seen.at(-1).port, seen.at(-2).port)
     assert.equal(await keyAt(box, 'a.wild.test'), 'hush-wide')
     assert.deepEqual((await box.getInfo()).network.rules, rules)
+  })
+
+  test('the ports that httpsPorts named at the start are reached over TLS', async () => {
+    await box.files.write('/own.pem', readFileSync('site.key', 'utf8') + readFileSync('site.crt', 'utf8'))
+    await box.files.write('/secure.py', readFileSync(`${__dirname}/secure.py`, 'utf8'))
+    await box.commands.run('python3 -IS /secure.py', { background: true, timeoutMs: 0 })
+    await until(async () => (await fetchPort(box, 8443)).text === 'TLSv1.3')
+    const plain = await fetchPort(box, 8444)
+    assert.equal(plain.status, 502)
+    assert.match(plain.text, /port 8444 is in httpsPorts, but TLS has failed/)
+    assert.deepEqual((await box.getInfo()).network.httpsPorts, [8443, 8444])
   })
 
   test("a rule allows no host, replaces no secret of the server's, and is its key's alone", async () => {
