@@ -134,6 +134,8 @@ nothing_runs() {
 		grep -q 'FLAGS_1.* NOW PIE' <<<"$facts"
 		grep -q GNU_RELRO <<<"$facts"
 		grep -q 'GNU_STACK.* RW ' <<<"$facts"
+		# A static program has no symbols that would show the rest.
+		[[ $program != */bulkhead-sudo ]] || continue
 		grep -q __stack_chk_fail <<<"$facts"
 		# Sanitizers take the place of fortification.
 		grep -qE 'printf_chk|__asan_' <<<"$facts"
