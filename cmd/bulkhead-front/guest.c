@@ -9,11 +9,6 @@
 
 #define ANSWER_TIMEOUT_MS 120000
 
-int guest_refuse_garbage(struct bh_err *err)
-{
-	return bh_refuse(err, EPROTO, "the sandbox has answered with garbage");
-}
-
 int guest_explain(int result, struct bh_err *err)
 {
 	if (result == -ETIMEDOUT)

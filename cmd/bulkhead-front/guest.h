@@ -24,7 +24,10 @@ int guest_send(const struct exchange *exchange, const void *data, size_t size, b
 /* Sends the last Chunk, and gives the reply to it. */
 int guest_finish(const struct exchange *exchange, Envd__Reply **out, struct bh_err *err);
 
-int guest_refuse_garbage(struct bh_err *err);
+static inline int guest_refuse_garbage(struct bh_err *err)
+{
+	return bh_refuse(err, EPROTO, "the sandbox has answered with garbage");
+}
 
 /* Words the result of a call in protocol/envd_frame.h. */
 int guest_explain(int result, struct bh_err *err);

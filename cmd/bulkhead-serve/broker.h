@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/log.h"
 #include "base/message.h"
 #include "enforce/audit.h"
 #include "keys.h"
@@ -54,7 +55,15 @@ request_handler rules_replace, metrics_measure;
  * Turns a failure of the host's into an error that a tenant may see, and logs the rest for the
  * operator. An errno from deep inside must not pass for one of ours, which choose HTTP statuses.
  */
-int broker_fault(struct bh_err *err);
+static inline int broker_fault(struct bh_err *err)
+{
+	bh_warn("%s", err->text);
+	if (err->kind == BH_ERR_EXHAUSTED)
+		return bh_refuse(err, EAGAIN, "the host is full: try again later");
+	if (err->kind == BH_ERR_GUEST_FAILED || err->kind == BH_ERR_TIMEOUT)
+		return bh_refuse(err, EIO, "the sandbox has failed: the server's log says how");
+	return bh_refuse(err, EIO, "the server has failed: its log says why");
+}
 
 /* Writes a request to the audit log. With failure, it was refused. */
 void broker_audit(struct audit_event event, const struct bh_err *failure);

@@ -29,9 +29,9 @@
 #define CHECK_INTERVAL_MS 200
 
 /* It reads USER:PASSWORD, or nothing, and writes the image. */
-#define FETCH_SCRIPT                                                                      \
-	"login=$(cat) && exec skopeo --insecure-policy copy --quiet --remove-signatures " \
-	"${login:+\"--src-creds=$login\"} --src-tls-verify=\"$2\" \"$1\" docker-archive:/dev/stdout"
+static char fetch_script[] =
+	"login=$(cat) && exec skopeo --insecure-policy copy --quiet --remove-signatures "
+	"${login:+\"--src-creds=$login\"} --src-tls-verify=\"$2\" \"$1\" docker-archive:/dev/stdout";
 
 /* Gives what skopeo takes for credentials, or nothing. */
 static int spell_login(const Serve__Registry *registry, char **out, struct bh_err *err)
@@ -226,7 +226,7 @@ static int download(const struct fetch *fetch, const Serve__Recipe *recipe, stru
 		return broker_fault(err);
 	return run(fetch,
 		   (char *[]){ "do", "--workspace", fetch->workspace, "--undo-limit", "0",
-			       "--policy", fetch->policy, "--", "sh", "-c", FETCH_SCRIPT, "sh",
+			       "--policy", fetch->policy, "--", "sh", "-c", fetch_script, "sh",
 			       source, verifies, NULL },
 		   login_fd, fetch->archive_fd, err);
 }

@@ -105,7 +105,7 @@ int front_prepare(struct front *front, struct bh_err *err)
 	front->config->has_idle_s = true;
 	front->config->idle_s =
 		bh_min(config->for_mcp ? UINT32_MAX : MCP_IDLE_S, config->timeout_max_s);
-	front->peers_fd = BH_FD_NULL;
+	front->peers_fd = front->mcp_input_fd = front->mcp_output_fd = BH_FD_NULL;
 	return config->has_replica ? peers_listen(endpoint, front->config, &front->peers_fd, err)
 				   : 0;
 }

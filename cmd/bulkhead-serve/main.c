@@ -28,7 +28,7 @@
 #define CONFIG_SIZE_MAX (16 * BH_MIB)
 #define RESTART_DELAY_MS 500
 
-static struct front front = { .mcp_input_fd = BH_FD_NULL, .mcp_output_fd = BH_FD_NULL };
+static struct front front;
 static struct bh_loop *loop;
 static struct ttrpc_server *server;
 

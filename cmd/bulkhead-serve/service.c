@@ -1,21 +1,10 @@
 /* The service of protocol/serve.proto. */
-#include "base/log.h"
 #include "builds.h"
 #include "peers.h"
 #include "traffic.h"
 #include "uploads.h"
 
 struct broker broker;
-
-int broker_fault(struct bh_err *err)
-{
-	bh_warn("%s", err->text);
-	if (err->kind == BH_ERR_EXHAUSTED)
-		return bh_refuse(err, EAGAIN, "the host is full: try again later");
-	if (err->kind == BH_ERR_GUEST_FAILED || err->kind == BH_ERR_TIMEOUT)
-		return bh_refuse(err, EIO, "the sandbox has failed: the server's log says how");
-	return bh_refuse(err, EIO, "the server has failed: its log says why");
-}
 
 void broker_audit(struct audit_event event, const struct bh_err *failure)
 {

@@ -148,7 +148,7 @@ static struct served *served_new(char *id, Serve__Tenancy *tenancy)
 
 	*served = (struct served){ id, PTHREAD_MUTEX_INITIALIZER, tenancy, .references = 2,
 				   .guest_lock = PTHREAD_MUTEX_INITIALIZER };
-	pthread_mutex_trylock(&served->operation);
+	(void)pthread_mutex_trylock(&served->operation); /* which may follow the table's lock */
 	return served;
 }
 

@@ -29,7 +29,9 @@ static int ask(struct tool_run *run, Envd__Request request, const char *path, ch
 
 static int receive(struct tool_run *run, Envd__Reply **out, struct bh_err *err)
 {
-	return tool_check(run, run->guest.deadline_ms, err) ?: guest_receive(&run->guest, out, err);
+	if (tool_check(run, run->guest.deadline_ms, err) < 0)
+		return bh_err_result(err);
+	return guest_receive(&run->guest, out, err);
 }
 
 int tool_download(struct tool_run *run, const char *path, uint64_t offset, size_t most,
@@ -75,7 +77,9 @@ int tool_upload(struct tool_run *run, const char *path, const struct bh_buf *dat
 			 ?: guest_send(&run->guest, data->data, data->size, false, err)
 			 ?: guest_finish(&run->guest, out, err);
 	run->guest.client_fd = run->client->client_fd;
-	return result == 0 && !(*out)->entry ? guest_refuse_garbage(err) : result;
+	if (result != 0)
+		return bh_err_result(err);
+	return (*out)->entry ? 0 : guest_refuse_garbage(err);
 }
 
 /* Returns whether the file, of which start and left tell, is an image that is now in the result. */

@@ -78,7 +78,7 @@ write_manifests() {
 
 roll_out() {
 	kubectl apply --kustomize .
-	kubectl rollout status statefulset/bulkhead --timeout ${ROLL:-300}s
+	kubectl rollout status statefulset/bulkhead --timeout 300s
 }
 
 teardown() {

@@ -108,7 +108,7 @@ test('a replica that hangs, or has gone, is not taken for an empty one', async (
       ),
     )
   const sleeper = await far.commands.run('sleep 1000', { background: true, timeoutMs: 0 })
-  const broken = assert.rejects(sleeper.wait(), { name: 'SandboxUnreachableError' })
+  const broken = assert.rejects(sleeper.wait(), { name: 'SandboxError' }) // and no SandboxNotRunningError
   process.kill(farPid, 'SIGSTOP')
   await unavailable()
   process.kill(farPid, 'SIGKILL')

@@ -228,7 +228,7 @@ static void a_names_tags_span_replicas_and_need_them_all(void **unused)
 	replicas[2] = (struct replica){ .tags = { 2, 3 } };
 	assert_works(send_call("ListTags", &call, &all));
 	assert_int_equal(all->n_tags, 3);
-	for (size_t i = 0; i < all->n_tags; i++)
+	for (size_t i = 0; i < 3; i++)
 		assert_string_equal(all->tags[i]->name, tag_names[i]);
 	assert_int_equal(all->tags[1]->created_ns, 4);
 	assert_route("AssignTags", &call, 0, "2");

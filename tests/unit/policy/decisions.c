@@ -136,8 +136,9 @@ static const char *headers(const struct policy *policy, const char *name, uint16
 {
 	bh_auto(bh_message_freep) Policy__HostHeaders *list = policy_headers(policy, name, port);
 	static char text[100];
-	int size = text[0] = '\0';
+	int size = 0;
 
+	text[0] = '\0';
 	for (size_t i = 0; i < list->n_headers; i++)
 		size += snprintf(text + size, sizeof(text) - size, "%s=%s ", list->headers[i]->name,
 				 list->headers[i]->value);
