@@ -47,7 +47,9 @@ sdk() {
 	folder=$(fixture eval 'echo "$SDKS"')
 	[[ -d $folder ]] || skip "needs Node.js and E2B's SDK, which are fetched where micromamba is installed"
 	[[ $E2B_API_URL == http*://127.0.0.1:* && $E2B_SANDBOX_URL == "$E2B_API_URL" ]] || fail 'no server' || return
-	NODE_PATH=$folder/node_modules "$folder/node/bin/node" --test-reporter=spec "$TOP/tests/integration/serve/$1" "${@:2}" 3>&- 4>&-
+	# After a refusal, the interpreter's SDK leaves a timer that would keep the program alive.
+	NODE_PATH=$folder/node_modules "$folder/node/bin/node" --test-reporter=spec --test-force-exit \
+		"$TOP/tests/integration/serve/$1" "${@:2}" 3>&- 4>&-
 }
 
 # prepare_site: makes the names under .test lead to 192.0.2.1, where serve/site.js answers for them.

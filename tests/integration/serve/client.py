@@ -3,7 +3,7 @@
 As real clients do, it loads the trusted certificates once, and keeps its connections until they end.
 """
 
-import select
+import contextlib
 import socket
 import ssl
 
@@ -11,11 +11,16 @@ trust = ssl.create_default_context()
 connections: dict[bytes, ssl.SSLSocket] = {}
 
 
-def fetch(host):
-    if host not in connections or select.select([connections[host]], [], [], 0)[0]:
-        connections[host] = trust.wrap_socket(socket.create_connection((host, 443)), server_hostname=host.decode())
+def ask(host):
     connections[host].sendall(b"GET / HTTP/1.1\r\nHost: %s\r\nx-key: guests\r\n\r\n" % host)
     return connections[host].recv(1000).split()[1]
+
+
+def fetch(host):
+    with contextlib.suppress(LookupError, OSError):
+        return ask(host)
+    connections[host] = trust.wrap_socket(socket.create_connection((host, 443)), server_hostname=host.decode())
+    return ask(host)
 
 
 server = socket.create_server(("", 8000))

@@ -7,8 +7,13 @@ const js = { language: 'js' }
 const ts = { language: 'ts' }
 const bash = { language: 'bash' }
 
-// Hangs up once the code has printed something.
-const abandon = (code, options) => assert.rejects(run(code, { ...options, onStdout: () => Promise.reject(new Error('enough')) }), /enough/)
+// Hangs up once the code has printed something. The SDK does that only at a time that is set in advance.
+async function abandon(code, options) {
+  const response = await fetch(`${process.env.E2B_API_URL}/execute`, { method: 'POST', body: JSON.stringify({ code, ...options }) })
+  let heard = ''
+  for await (const piece of response.body) if ((heard += Buffer.from(piece)).includes('"stdout"')) return
+  assert.fail(heard)
+}
 
 test('Python keeps its variables, counts its runs, and reports output and errors', async () => {
   assert.deepEqual((await box.listCodeContexts()).map(({ language, cwd }) => `${language} ${cwd}`), ['python /home/user', 'javascript /home/user'])

@@ -266,7 +266,7 @@ static void the_callers_death_stops_a_sandbox_until_it_is_detached(void **unused
 	assert_ended_and_clean();
 
 	start_over();
-	assert_works(make(prepare_start("'diesWithCaller': true"), &err));
+	assert_works(make(prepare_start("'endsWithCaller': true"), &err));
 	assert_works(ask("Detach", "{}"));
 	kill_caller();
 	assert_ended_and_clean();
