@@ -84,7 +84,7 @@ test('a run that is abandoned is interrupted, and its context lives on', async (
   await abandon('sh -c "echo; exec sleep 10000"; n=3', bash)
   assert.equal(await printed('echo $n', bash), '2\n')
   await abandon('console.log(); for (;;);', js)
-  await abandon('console.log(); await new Promise(() => {})', js)
+  await abandon('setTimeout(console.log); await new Promise(() => {})', js)
   assert.equal((await run('n', js)).text, '2')
 })
 

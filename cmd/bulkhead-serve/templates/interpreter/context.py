@@ -8,6 +8,7 @@ read from its pipes.
 import codecs
 import collections
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -32,7 +33,8 @@ KERNELS = {
     "typescript": ["node", str(HERE / "kernel.js")],
 }
 KEEPALIVE_S = 30
-INTERRUPT_AGAIN_S = 5
+INTERRUPT_AGAIN_S = 3
+EXIT_S = 5  # from when a kernel closes its socket
 PIPE_SIZE = 65536
 
 Event = dict[str, Any]
@@ -80,7 +82,9 @@ class Kernel:
             if self.process.returncode is None:
                 os.killpg(self.process.pid, number)
 
-    def end(self) -> int:
+    def end(self, grace_s: float = 0) -> int:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_s)
         self.signal(signal.SIGKILL)
         return self.process.wait()
 
@@ -128,15 +132,16 @@ class Kernel:
                 self.events.extend(self.read_outputs() if ready else [{"type": "keepalive"}])
 
     def interrupt(self, has_started: bool) -> None:
-        """Reads a run to its end. Node.js cannot interrupt a loop that follows an await."""
+        """Reads a run to its end. Node.js may miss a signal, and cannot interrupt a loop that follows an await."""
         for event in [] if has_started else self.read_events(None, math.inf):
             if event["type"] == "done":
                 return
             if event["type"] == "started":
                 break
-        self.signal(signal.SIGINT)
-        while not any(event["type"] == "done" for event in self.read_events(None, INTERRUPT_AGAIN_S)):
-            self.signal(signal.SIGKILL if self.is_node else signal.SIGINT)
+        for attempt in itertools.count():
+            self.signal(signal.SIGKILL if self.is_node and attempt > 1 else signal.SIGINT)
+            if any(event["type"] == "done" for event in self.read_events(None, INTERRUPT_AGAIN_S)):
+                return
 
     def run(self, request: Event, caller: socket.socket | None) -> Iterator[Event]:
         has_started = False
@@ -192,7 +197,7 @@ class Context:
         try:
             yield from kernel.run(request, caller)
         except (ConnectionError, ValueError):
-            status = kernel.end()
+            status = kernel.end(EXIT_S)
             if not has_hung_up(caller):
                 self.restart()
             yield failure("ContextEnded", f"the context's process ended with status {status}, and its variables are lost")
