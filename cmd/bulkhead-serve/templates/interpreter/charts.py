@@ -57,7 +57,7 @@ def values_at(axis: Any, places: Any) -> list[Any]:
 
 
 def tick_labels(axis: Any) -> list[str]:
-    return list(axis.get_major_formatter().format_ticks(axis.get_majorticklocs()))
+    return [str(label) for label in axis.get_major_formatter().format_ticks(axis.get_majorticklocs())]
 
 
 def name_at(axis: Any, place: float) -> str:
