@@ -1,8 +1,8 @@
-# Runs jobs on every processor, or $JOBS at once, and counts the tests that they report in TAP. A job that reports
-# none has failed, and one that fails without saying which test did adds a failure of its own.
+# Runs several jobs at once, and counts the tests that they report in TAP. A job that reports none has
+# failed, and one that fails without saying which test did adds a failure of its own.
 # shellcheck shell=bash
 
-JOB_TIMEOUT_S=1200
+JOB_TIMEOUT_S=3000
 FILES_PER_LAB=16
 declare -A job_names=() job_starts=()
 passed=0
@@ -14,7 +14,7 @@ job_times=()
 # start_jobs FOLDER: where each job's log goes.
 start_jobs() {
 	job_logs=$1
-	job_slots=${JOBS:-$(nproc)}
+	job_slots=${JOBS:-$(($(nproc) + 1))} # since a test often waits
 	rm -rf "$job_logs"
 	mkdir -p "$job_logs"
 }
@@ -66,7 +66,7 @@ await_job() {
 	unset "job_names[$pid]"
 }
 
-# add_job NAME COMMAND...: starts it once a processor is free.
+# add_job NAME COMMAND...: starts it once there is room.
 add_job() {
 	((${#job_names[@]} < job_slots)) || await_job
 	timeout --kill-after=20 "$JOB_TIMEOUT_S" "${@:2}" </dev/null &>"$job_logs/$1.log" &

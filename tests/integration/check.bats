@@ -30,7 +30,7 @@ setup() {
 	mkdir "$STATE"
 }
 
-# bats test_tags=kvm,both
+# bats test_tags=kvm
 @test "the self-test passes, whatever the operator's policy, and ends with its report" {
 	local parts=(start idle clones vectors clock files network memory)
 	# criu cannot save a sanitizer's shadow memory in good time.

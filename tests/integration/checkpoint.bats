@@ -99,7 +99,6 @@ host_memory() {
 	[[ -e /sys/fs/cgroup$1/$2 ]] && echo "/sys/fs/cgroup$1/$2" || echo "/sys/fs/cgroup/memory$1/$3"
 }
 
-# bats test_tags=kvm
 @test "an image on a tmpfs is not charged to its container, and is refused if the parent cgroup has no room" {
 	local cap limit usage used
 	counter_bundle 'dd if=/dev/zero bs=40M count=1 | { head -c 1 >/dev/null; echo filled; sleep 100000; } &'

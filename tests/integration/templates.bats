@@ -86,7 +86,6 @@ make_silent_template() {
 	reseal "$memory"
 }
 
-# bats test_tags=kvm,both
 @test "a clone that stays silent costs a boot and its template, and loses no input" {
 	settings '.boot_timeout_s = 96'
 	make_silent_template
