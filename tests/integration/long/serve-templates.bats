@@ -12,7 +12,7 @@ teardown() {
 	bulkhead image pull --quiet --name served/debian-1 "docker-archive:$(fixture serve_image_folder)/image.tar" >/dev/null 3>&- 4>&-
 	prepare_site
 	rt serve --prepare --cpus 1 --memory 512m
-	start_server --no-templates=false --memory 512m --allow 192.0.2.1
+	start_server --no-templates=false --memory 512m --allow api.test
 	assert_equal "$(<server.log)" ''
 	sdk templates.js
 }
