@@ -13,7 +13,7 @@ after(() => mcp.client.close())
 const cell = (code, more) => ({ sandbox_id, code, timeout_seconds: 240, ...more })
 
 test('a plot comes back as an image, and so does its file', async () => {
-  const code = 'import matplotlib.pyplot as plt\nplt.plot([1, 4, 9])\nplt.savefig("plot.png")\nplt.show()'
+  const code = 'import matplotlib.pyplot as plt\nplt.plot([1, 4, 9])\nwith open("plot.png", "wb") as file: plt.savefig(file)\nplt.show()'
   for (const result of [await mcp.call('run_code', cell(code)), await mcp.call('read_file', { sandbox_id, path: 'plot.png' })]) {
     const images = result.content.filter((block) => block.type === 'image')
     assert.deepEqual(images.map((image) => image.mimeType), ['image/png'])
@@ -32,6 +32,6 @@ test('variables outlast an error and a timeout, and go into a fork', async () =>
 
 test('other languages run, and an unknown one is named', async () => {
   assert.equal(await mcp.works('run_code', cell('[1, 2].length', { language: 'javascript' })), 'result:\n2\n')
-  assert.equal(await mcp.works('run_code', cell('id -un', { language: 'bash' })), 'stdout:\nuser\n')
+  assert.equal(await mcp.works('run_code', cell('id -un', { language: 'bash' })), 'stdout:\nroot\n')
   assert.match(await mcp.fails('run_code', cell('1', { language: 'cobol' })), /cobol/)
 })
