@@ -68,16 +68,16 @@ static int run_unread(int dir_fd, const Envd__Request *request, struct bh_err *e
 	return bh_receive(fd, &byte, 1, NULL, MSG_DONTWAIT) == 1;
 }
 
-int envd_rehearse(int dir_fd, bool logs_in, struct bh_err *err)
+int envd_rehearse(int dir_fd, const char *script, struct bh_err *err)
 {
-	char *args[] = { "-l", "-c", "true" };
+	char *args[] = { "-l", "-c", (char *)script ?: "true" };
 	Envd__Request request = ENVD__REQUEST__INIT;
 	Envd__Command command = ENVD__COMMAND__INIT;
 	int answered;
 
 	command.cmd = "/bin/bash";
-	command.args = args + !logs_in;
-	command.n_args = bh_countof(args) - !logs_in;
+	command.args = args + !script;
+	command.n_args = bh_countof(args) - !script;
 	request.kind = ENVD__REQUEST__KIND__START;
 	request.command = &command;
 	answered = run_unread(dir_fd, &request, err);

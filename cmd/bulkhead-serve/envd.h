@@ -7,7 +7,7 @@
 int envd_start(int dir_fd, struct bh_err *err);
 
 /*
- * Starts envd unless it runs, and has it run a shell that does nothing. The first real command then
- * finds its pages in memory. logs_in has the shell read its profile, as those of the SDKs do.
+ * Starts envd unless it runs, and has a login shell run a script, so that the first real command
+ * finds its pages in memory. With no script, the shell does nothing and reads no profile.
  */
-int envd_rehearse(int dir_fd, bool logs_in, struct bh_err *err);
+int envd_rehearse(int dir_fd, const char *script, struct bh_err *err);

@@ -68,17 +68,9 @@ static char *origin_of(const struct store_entry *image)
 	return keys_digest(facts.data, facts.size);
 }
 
-static bool is_shipped(const struct store_entry *image)
-{
-	for (size_t i = 0; templates_id(i); i++)
-		if (bh_streq(image->name, templates_image(templates_id(i))))
-			return true;
-	return false;
-}
-
 static bool may_have_spares(const struct store_entry *image)
 {
-	return is_shipped(image) ||
+	return templates_rehearsal(image->name) ||
 	       (!image->record->memory && !bh_skip_prefix(image->name, SERVED_PREFIX));
 }
 
@@ -207,7 +199,7 @@ static int make(const struct store_entry *image, const char *origin, struct bh_e
 	if (create_draft(id, image, &no_rules, NULL, &entry, err) < 0 || start(entry, err) < 0)
 		return bh_err_result(err);
 	dir_fd = store_open_run_folder(entry);
-	if (envd_rehearse(dir_fd, is_shipped(image), err) < 0) {
+	if (envd_rehearse(dir_fd, templates_rehearsal(image->name), err) < 0) {
 		discard(bh_take(&entry));
 		return bh_err_result(err);
 	}

@@ -21,13 +21,17 @@
 
 static struct shipped {
 	const char *id;
-	char *const *command; /* it returns once the sandbox is ready to be saved */
-	const char *folder;   /* optional: one of ours, which is first copied into /opt */
+	char *const *command;  /* it returns once the sandbox is ready to be saved */
+	const char *rehearsal; /* a script that does what a tenant is likely to do first */
+	const char *folder;    /* optional: one of ours, which is first copied into /opt */
 	char *image;
 } templates[] = {
-	{ "base", (char *[]){ "/bin/bash", "-l", "-c", "true", NULL } },
+	{ "base", (char *[]){ "/bin/bash", "-l", "-c", "true", NULL }, "true" },
 	{ "code-interpreter-v1",
-	  (char *[]){ "/usr/bin/python3", "/opt/interpreter/server.py", NULL }, "interpreter" },
+	  (char *[]){ "/usr/bin/python3", "/opt/interpreter/server.py", NULL },
+	  "exec 3<>/dev/tcp/127.0.0.1/49999 && "
+	  "printf 'POST /rehearse HTTP/1.1\\r\\n\\r\\n' >&3 && read -rd '' <&3",
+	  "interpreter" },
 };
 
 const char *templates_id(size_t index)
@@ -40,6 +44,14 @@ const char *templates_image(const char *id)
 	for (size_t i = 0; i < bh_countof(templates); i++)
 		if (bh_streq(templates[i].id, id))
 			return templates[i].image;
+	return NULL;
+}
+
+const char *templates_rehearsal(const char *image)
+{
+	for (size_t i = 0; i < bh_countof(templates); i++)
+		if (bh_streq(templates[i].image, image))
+			return templates[i].rehearsal;
 	return NULL;
 }
 
@@ -153,12 +165,12 @@ static int run_command(char *const *args, struct bh_err *err)
 }
 
 /* So that no copy has to start envd. */
-static int rehearse(struct bh_err *err)
+static int rehearse(const char *script, struct bh_err *err)
 {
 	bh_auto(named_link_close) struct named_link link = NAMED_LINK_NONE;
 
 	return named_connect(&broker.host, BUILDER, &link, err)
-		       ?: envd_rehearse(link.dir_fd, true, err);
+		       ?: envd_rehearse(link.dir_fd, script, err);
 }
 
 static int warm(const struct shipped *shipped, const char *image, struct bh_err *err)
@@ -174,14 +186,13 @@ static int warm(const struct shipped *shipped, const char *image, struct bh_err 
 	result = named_create(&broker.host, &config, err)
 			 ?: (shipped->folder ? copy_folder(shipped->folder, err) : 0)
 			 ?: run_command(shipped->command, err)
-			 ?: rehearse(err)
+			 ?: rehearse(shipped->rehearsal, err)
 			 ?: named_snapshot(&broker.host, BUILDER, image, false, err);
 	named_remove(&broker.host, BUILDER, &ignored);
 	return result < 0 ? bh_wrap(err, "warm the template %s", shipped->id) : 0;
 }
 
-/* Saved memory depends on these, so a snapshot's name has their digest. It holds the release's
- * kernel. */
+/* Saved memory depends on these, and on the release's kernel. So its name has their digest. */
 static int name_warm(const char *id, char **out, struct bh_err *err)
 {
 	bh_auto(store_entry_freep) struct store_entry *image = NULL;

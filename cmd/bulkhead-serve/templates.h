@@ -16,5 +16,8 @@ bool templates_is_shipped(const char *id);
 /* Returns the image that holds one of them, or NULL. */
 const char *templates_image(const char *id);
 
+/* Returns the script for envd_rehearse, or NULL if the image holds none of them. */
+const char *templates_rehearsal(const char *image);
+
 /* Returns what brings the programs of such an image back from its disk, or NULL. */
 Serve__Launch *templates_launch(const char *image);

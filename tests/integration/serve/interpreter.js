@@ -17,7 +17,8 @@ async function abandon(code, options) {
 
 test('Python keeps its variables, counts its runs, and reports output and errors', async () => {
   assert.deepEqual((await box.listCodeContexts()).map(({ language, cwd }) => `${language} ${cwd}`), ['python /home/user', 'javascript /home/user'])
-  const first = await run('import os, sys\nx = 6\nprint("é")\nos.system("echo child >&2")\nos.getcwd()')
+  assert((await fetch(`${process.env.E2B_API_URL}/rehearse`, { method: 'POST' })).ok)
+  const first = await run('assert "table" not in dir() and not Out\nimport os, sys\nx = 6\nprint("é")\nos.system("echo child >&2")\nos.getcwd()')
   assert.deepEqual([first.logs, first.text, first.executionCount], [{ stdout: ['é\n'], stderr: ['child\n'] }, '/home/user', 1])
   assert.equal((await run('\n    import asyncio\n    await asyncio.sleep(0, x * 7)\n    ')).text, '42')
   const { error, executionCount } = await run('1 / 0')

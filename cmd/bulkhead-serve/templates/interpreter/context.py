@@ -178,10 +178,13 @@ class Context:
         self.is_removed = True
         self.restart()
 
-    def warm(self) -> None:
-        self.kernel = Kernel(self.language, self.cwd)
-        for event in self.kernel.run({"warm": True}, None):
-            print(event.get("text", ""), end="", file=sys.stderr)
+    def rehearse(self, code: str) -> str:
+        """Runs code that is not counted, unless the context has been used. Returns its errors."""
+        with self.turn:
+            if self.count > 0:
+                return ""
+            self.kernel = self.kernel or Kernel(self.language, self.cwd)
+            return "".join(event.get("traceback", "") for event in self.kernel.run({"rehearsal": code}, None))
 
     def run_in_turn(self, request: Event, caller: socket.socket) -> Iterator[Event]:
         if self.kernel and self.kernel.process.poll() is not None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import json
 import os
 import random
@@ -16,9 +15,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import results
-
-# A template imports these, so that no sandbox waits for them.
-WARM_MODULES = ["matplotlib.pyplot", "matplotlib_inline.backend_inline", "pandas", "pandas.io.formats.html"]
 
 Variables = dict[str, str]
 
@@ -109,9 +105,8 @@ class Python:
         sys.path[0] = ""
         del sys.modules["charts"], sys.modules["results"]
 
-    def warm(self) -> None:
-        for name in WARM_MODULES:
-            importlib.import_module(name)
+    def rehearse(self, code: str) -> None:
+        self.shell.run_cell(f"exec({code!r}, {{}})", store_history=False)  # which leaves no variable
         gc.freeze()  # a collection would copy the pages that sandboxes share
 
     def run(self, code: str, changed: Variables, variables: Variables) -> None:
@@ -165,12 +160,12 @@ def main() -> None:
     kernel: Python | Bash = Python() if sys.argv[1] == "python" else Bash()
     known: Variables = {}
     for request in map(json.loads, channel.makefile()):
-        changed, known = dict(request["lasting"].items() - known.items()), request["lasting"]
         interrupts.is_pending = False
         with contextlib.suppress(KeyboardInterrupt):
-            if isinstance(kernel, Python) and "warm" in request:
-                kernel.warm()
+            if isinstance(kernel, Python) and "rehearsal" in request:
+                kernel.rehearse(request["rehearsal"])
             else:
+                changed, known = dict(request["lasting"].items() - known.items()), request["lasting"]
                 kernel.run(request["code"], changed, request["variables"])
         send(type="done")
 

@@ -1,6 +1,7 @@
 """The code interpreter that E2B's SDK calls. It runs in the guest, and returns once it listens.
 
-Unless it is given --cold, it first has Python import the libraries that take long.
+Unless it is given --cold, it first has Python make a table and a plot, so that no sandbox waits for
+the imports. A sandbox that is kept ready rehearses the table again, which makes those pages its own.
 """
 
 import contextlib
@@ -18,6 +19,9 @@ from context import KERNELS, Context, Event
 PORT = 49999
 HOME = "/home/user"
 ALIASES = {"js": "javascript", "ts": "typescript", "sh": "bash"}
+
+PLOT = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()"
+TABLE = "import pandas as pd; table = pd.DataFrame({'a': [1, 2], 'b': [0.5, None]}); display(table + table.a.sum())"
 
 
 class Refusal(Exception):
@@ -121,6 +125,8 @@ class Handler(BaseHTTPRequestHandler):
         match self.command, self.path.partition("?")[0].split("/")[1:]:
             case "GET", ["health"]:
                 pass
+            case "POST", ["rehearse"]:
+                default_context("python").rehearse(TABLE)
             case "GET", ["contexts"]:
                 return [context.describe() for context in list(contexts.values())]
             case "POST", ["contexts"]:
@@ -150,8 +156,8 @@ class Handler(BaseHTTPRequestHandler):
 def serve(report_ready: Callable[[], object]) -> None:
     python = default_context("python")
     default_context("javascript")
-    if "--cold" not in sys.argv:
-        python.warm()
+    if "--cold" not in sys.argv and (errors := python.rehearse(PLOT) + python.rehearse(TABLE)):
+        sys.exit(errors)
     ThreadingHTTPServer.request_queue_size = socket.SOMAXCONN
     server = ThreadingHTTPServer(("127.0.0.1", PORT), Handler)
     report_ready()
