@@ -243,6 +243,9 @@ fetch_fixtures() {
 	if (($#)) && grep -q '^load .*lib/kubernetes' "$@" && command -v micromamba; then
 		kubernetes_folder
 	fi
+	if (($#)) && grep -q 'fixture controllers_folder' "$@"; then
+		controllers_folder
+	fi
 	if (($#)) && grep -q '^load .*lib/serve' "$@" && command -v micromamba; then
 		sdks_folder
 	fi

@@ -12,7 +12,7 @@ EXAMPLE=$TOP/docs/examples/replicas
 make_serve_image() {
 	mkdir -p rootfs/{data,etc/bulkhead,opt,usr,var/tmp}
 	ln -s usr/{bin,lib,lib64,sbin} rootfs/
-	cp -a /etc/alternatives /etc/ld.so.cache rootfs/etc/
+	cp -a /etc/alternatives /etc/containers /etc/ld.so.cache rootfs/etc/
 	cp /etc/bulkhead/config.json rootfs/etc/bulkhead/
 	cp -rL "$BULKHEAD_PREFIX" rootfs/opt/bulkhead
 	cp "$EXAMPLE"/{as-bulkhead,serve-and-pause} rootfs/opt/bulkhead/bin/
@@ -32,12 +32,14 @@ make_serve_image() {
 # Keeps the names of the headless Service's pods in a file, as a cluster's DNS would answer them.
 # shellcheck disable=SC2016
 start_dns() {
-	local names='{range .endpoints[*]}{.addresses[0]} {.hostname}.bulkhead-peers.default.svc.cluster.local;{end}{"\n"}'
+	local names='.items[].endpoints[]? | "\(.addresses[0]) \(.hostname).bulkhead-peers.default.svc.cluster.local"'
 	mkdir hosts
 	daemon dns env LD_LIBRARY_PATH="$(fixture library_path "$1")" "$1/usr/sbin/dnsmasq" --no-daemon --conf-file= \
 		--no-resolv --no-hosts --local /#/ --bind-interfaces --listen-address "$NODE_IP" --hostsdir "$PWD/hosts"
-	daemon names sh -c 'kubectl get endpointslices --watch -l kubernetes.io/service-name=bulkhead-peers -o "jsonpath=$0" |
-		while read -r line; do echo "$line" | tr ";" "\n" >hosts/pods; kill -HUP "$(cat "$SCRATCH/dns.pid")"; done' "$names"
+	daemon names sh -c 'while sleep 1; do
+		kubectl get endpointslices -l kubernetes.io/service-name=bulkhead-peers -o json | jq -r "$0" >pods
+		cmp -s pods hosts/pods || { cp pods hosts && kill -HUP "$(cat "$SCRATCH/dns.pid")"; }
+	done' "$names"
 }
 
 # kube-proxy is told to leave the host's global settings alone.
@@ -84,7 +86,7 @@ roll_out() {
 teardown() {
 	kubectl describe pods | tail -n 40
 	kubectl logs --selector app=bulkhead --prefix
-	tail -n 5 "$SCRATCH"/{dns,proxy,scheduler,controllers}.log
+	tail -n 5 answer "$SCRATCH"/{dns,proxy,scheduler,controllers}.log
 }
 
 answers() {
