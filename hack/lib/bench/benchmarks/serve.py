@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,6 +14,7 @@ from bench.service import Sandbox, Service
 SHELL = ("/bin/bash", "-l", "-c", "true")  # as the SDKs run a command
 CODE = "import pandas; int(pandas.DataFrame({'a': [1, 2, 3]}).a.sum())"
 READY = 4  # two sandboxes of each template
+CALM_S = 45  # for which a new guest still has work of its own, such as giving back free pages
 
 Samplers = dict[str, Callable[[], float]]
 
@@ -118,7 +120,11 @@ def compare_scale(bench: Bench, usual: Service, plain: Service) -> None:
     for number in range(count):
         if window <= number < count - window:
             usual.create("base")
+            if number % window == 0:
+                usual.await_ready(READY)
             continue
+        if number in (0, count - window):
+            time.sleep(bench.size(CALM_S, 0))
         label = f"sandboxes 1-{window}" if number < window else f"sandboxes {count - window + 1}-{count}"
         usual.await_ready(READY)
         system.settle()
