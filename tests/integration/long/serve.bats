@@ -21,7 +21,7 @@ peak_kib() {
 	local pid
 	start_server
 	sdk upload.js "${UPLOAD_BYTES:-5000000000}"
-	for pid in "$SERVER" $(pid_of bulkhead-front) $(pid_of bulkhead-supervisor); do
+	for pid in "$SERVER" "$(pid_of bulkhead-front)" "$(pid_of bulkhead-superv)"; do
 		echo "# $(<"/proc/$pid/comm"): $(peak_kib "$pid") KiB" >&3
 		(($(peak_kib "$pid") < 20000))
 	done
