@@ -25,7 +25,8 @@ confine_server() {
 	if [[ -e /sys/fs/cgroup/cgroup.controllers ]]; then
 		HOLDER=/sys/fs/cgroup$CGROUP/host$BATS_SUITE_TEST_NUMBER
 		mkdir -p "$HOLDER/server"
-		echo +cpu +memory +pids | tee "${HOLDER%/*}/cgroup.subtree_control" >"$HOLDER/cgroup.subtree_control"
+		echo +cpu +memory +pids >"${HOLDER%/*}/cgroup.subtree_control"
+		echo +cpu +memory +pids >"$HOLDER/cgroup.subtree_control"
 		echo "$1" >"$HOLDER/memory.max"
 	else
 		HOLDER=/sys/fs/cgroup/memory$CGROUP/host$BATS_SUITE_TEST_NUMBER
