@@ -195,6 +195,7 @@ static int write_policy(const char *path, struct bh_err *err)
 	bh_auto(bh_freep) char *text = NULL;
 
 	policy.n_secrets = 0;
+	policy.narrowing = NULL;
 	text = json_encode(&policy, 0);
 	return bh_replace_file(AT_FDCWD, path, text, strlen(text), 0600, err);
 }
@@ -242,6 +243,20 @@ static int unpack(const struct fetch *fetch, struct bh_err *err)
 		   BH_FD_NULL, BH_FD_NULL, err);
 }
 
+/* They are for the tenant, so they leave out where the archive is. */
+static void gather_messages(const struct fetch *fetch, struct bh_buf *out)
+{
+	bh_auto(bh_freep) char *text = bh_alloc(MESSAGES_MAX + 1, 1);
+	const char *rest = text;
+
+	if (pread(fetch->messages_fd, text, MESSAGES_MAX, 0) < 0)
+		return;
+	for (const char *path; (path = strstr(rest, fetch->archive));
+	     rest = path + strlen(fetch->archive))
+		bh_buf_printf(out, "%.*s" ARCHIVE_FILE, (int)(path - rest), rest);
+	bh_buf_printf(out, "%s", rest);
+}
+
 int fetch_image(const char *owner, const Serve__Build *build, const Serve__Recipe *recipe,
 		struct bh_buf *messages, struct store_entry **out, struct bh_err *err)
 {
@@ -253,10 +268,8 @@ int fetch_image(const char *owner, const Serve__Build *build, const Serve__Recip
 						  bh_deadline_ms(TIMEOUT_MIN * INT64_C(60000)) };
 	int result = prepare(&fetch, err) < 0 ? broker_fault(err)
 					      : download(&fetch, recipe, err) ?: unpack(&fetch, err);
-	ssize_t size =
-		pread(fetch.messages_fd, bh_buf_reserve(messages, MESSAGES_MAX), MESSAGES_MAX, 0);
 
-	bh_buf_commit(messages, bh_max(size, 0));
+	gather_messages(&fetch, messages);
 	if (result == 0 &&
 	    store_get(broker.host.store, STORE_IMAGE, fetch.image, STORE_UNLOCKED, out, err) < 0)
 		return bh_refuse(

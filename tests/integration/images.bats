@@ -2,21 +2,12 @@
 
 load lib/helpers
 load lib/clients
+load lib/registry
 
-REGISTRY=localhost:5000
 DATA=/var/lib/bulkhead
 
 setup_file() {
-	# The password is "secret".
-	echo 'user:$2b$04$E7aiXcdpcWN1eKIQamGcDenbj1.z0gOlqLzaOIEBfzZDLOVvZdwKm' >"$SCRATCH/htpasswd"
-	cat >"$SCRATCH/registry.yml" <<-END
-		version: 0.1
-		storage: {filesystem: {rootdirectory: $SCRATCH/registry}}
-		http: {addr: "127.0.0.1:${REGISTRY#*:}"}
-		auth: {htpasswd: {realm: tests, path: $SCRATCH/htpasswd}}
-	END
-	daemon registry "$(fixture registry_program)" serve "$SCRATCH/registry.yml"
-	await_daemon registry curl --silent "http://$REGISTRY/v2/"
+	start_registry
 }
 
 teardown() {

@@ -124,4 +124,21 @@ function restarted() {
   })
 }
 
-;({ build, restarted })[process.argv[2]]()
+function fetched() {
+  const login = { username: 'user', password: 'secret' }
+
+  test('an image that is fetched becomes a template, and a registry that is not allowed is named', async () => {
+    await Template.build(Template().fromImage(`${process.env.REGISTRY}/private:1`, login).runCmd('echo built >/tmp/note'), 'own', small)
+    const sandbox = await Sandbox.create('own', lasting)
+    assert.equal(await sandbox.files.read('/tmp/note'), 'built\n')
+    assert((await sandbox.kill()) && (await Sandbox.deleteSnapshot('own')))
+
+    const log = []
+    const onBuildLogs = ({ message }) => log.push(message)
+    await assert.rejects(Template.build(Template().fromImage('closed.test/private:1', login), 'own', { ...small, onBuildLogs }), /could not be fetched/)
+    assert.match(log.join(), /add --allow closed\.test/)
+    assert.doesNotMatch(log.join(), /\/var\/lib/)
+  })
+}
+
+;({ build, fetched, restarted })[process.argv[2]]()
