@@ -138,7 +138,8 @@ static struct build_list list_builds(const char *owner)
 	for (struct dirent *found; dir && (found = bh_next_entry(dir));) {
 		Serve__Build *build = NULL;
 
-		if (load(owner, found->d_name, &build, &ignored) == 0)
+		load(owner, found->d_name, &build, &ignored);
+		if (build)
 			build_list_add(&list, build);
 	}
 	return list;

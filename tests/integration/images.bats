@@ -87,16 +87,16 @@ assert_store_is_empty() {
 	export REGISTRY_AUTH_FILE=$PWD/auth.json
 	skopeo copy --quiet --dest-tls-verify=false --dest-creds user:secret \
 		"docker-archive:$(image_archive busybox)" "docker://$image"
-	run -1 rt image pull $image
+	run -1 rt image pull "$image"
 	assert_contains "$output" 'log in with skopeo login'
-	skopeo login --tls-verify=false --username user --password secret $REGISTRY
-	run -1 rt image pull --tls-verify $image
-	rt image pull $image
+	skopeo login --tls-verify=false --username user --password secret "$REGISTRY"
+	run -1 rt image pull --tls-verify "$image"
+	rt image pull "$image"
 	rt image pull "docker-archive:$(image_archive busybox)" --name archive
 	inspect "${image//\//+}" 'cat /bin/busybox' | cmp - "$(fixture static_busybox)"
 	assert_equal "$(inspect archive 'ls -p /bin')" "$(inspect "${image//\//+}" 'ls -p /bin')"
 	assert_lines "$(rt image list | awk '{ print $1, $2 }')" 'NAME KIND' 'archive image' "$image image"
-	run -1 rt image remove absent archive $image
+	run -1 rt image remove absent archive "$image"
 	assert_contains "$output" 'there is no image "absent"'
 	assert_store_is_empty
 }
