@@ -69,7 +69,6 @@ count() {
 	count podman 2
 }
 
-# bats test_tags=kvm
 @test "the shim checkpoints a task that goes on, and restores it as another" {
 	served() {
 		[[ $(ctr tasks exec --exec-id "exec-$RANDOM" "$1" wget -qO- 127.0.0.1 </dev/null) == "$2" ]]

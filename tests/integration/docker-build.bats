@@ -19,7 +19,6 @@ restart_docker() {
 	await_daemon dockerd docker version
 }
 
-# bats test_tags=kvm
 @test "setup --default puts both builders' steps in guests, and check says when they are not" {
 	local builder settings
 	bulkhead setup docker --policy closed --write

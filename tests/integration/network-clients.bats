@@ -21,7 +21,6 @@ is_ready() {
 	[[ $("$1" logs "$2") == ready ]]
 }
 
-# bats test_tags=kvm
 @test "Docker's networks work: names, published ports, connect and disconnect" {
 	docker network create --subnet 10.7.0.0/24 first
 	docker network create --subnet 10.7.1.0/24 --ipv6 --subnet fd07::/64 second

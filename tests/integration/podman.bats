@@ -41,7 +41,6 @@ manage() {
 	podman rm c1 >/dev/null
 }
 
-# bats test_tags=kvm
 @test "exec, a published port, pause and stop work as under runc" {
 	same_as_runc manage
 }

@@ -19,7 +19,6 @@ knows_runtime() {
 	[[ $(docker info --format '{{json .Runtimes}}') == *\"$1\"* ]]
 }
 
-# bats test_tags=kvm
 @test "a Docker runtime chooses a policy, under which a published port still answers" {
 	bulkhead setup docker --policy closed --write
 	kill -HUP "$(<"$SCRATCH/dockerd.pid")"
