@@ -29,7 +29,7 @@ peak_kib() {
 
 # The unit as it is installed, but with this test's network, data folder and programs.
 install_unit() {
-	local units=/run/systemd/system prefix=${RUNTIME%/bin/*}
+	local units=/run/systemd/system prefix=$BULKHEAD_PREFIX
 	install -Dm 644 -t "$units" "$prefix/lib/systemd/system/bulkhead-serve.service"
 	install -Dm 644 /dev/stdin "$units/bulkhead-serve.service.d/test.conf" <<-END
 		[Service]
