@@ -12,6 +12,7 @@
 #define MEMORY_RESERVE (256 * BH_MIB)
 #define MEMORY_OF_A_START (128 * BH_MIB)
 #define DISK_RESERVE BH_GIB
+#define TRANSFER_MARGIN_MIB 1024 /* so that transfers cannot keep sandboxes from starting */
 #define STARTS_PER_CPU 2
 #define STARTS_MIN 8
 #define TURN_TIMEOUT_MS 45000 /* the SDKs give up after a minute */
@@ -27,20 +28,26 @@ static void find_cgroup(void)
 	cgroup = cgroup_place_of_sandboxes();
 }
 
+static uint64_t free_on_disk(int dir_fd)
+{
+	struct statvfs disk = { 0 };
+
+	fstatvfs(dir_fd, &disk);
+	return (uint64_t)disk.f_bavail * disk.f_frsize;
+}
+
 struct capacity capacity_measure(int dir_fd)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
-	struct statvfs disk = { 0 };
 	struct bh_err ignored; /* there is then no room */
 	uint64_t available;
 
 	pthread_once(&once, find_cgroup);
 	bh_read_file(AT_FDCWD, "/proc/meminfo", MEMINFO_SIZE_MAX, &text, &ignored);
-	fstatvfs(dir_fd, &disk);
 	available = bh_keyed_number(bh_buf_text(&text), "MemAvailable:") * BH_KIB;
 	return (struct capacity){ bh_min(available, cgroup_memory_room(&cgroup)),
-				  (uint64_t)disk.f_bavail * disk.f_frsize };
+				  free_on_disk(dir_fd) };
 }
 
 int capacity_check_save(struct capacity free, uint32_t memory_mib, struct bh_err *err)
@@ -63,7 +70,14 @@ int capacity_check(struct capacity free, uint32_t memory_mib, uint32_t starting,
 
 int capacity_check_host_save(uint32_t memory_mib, struct bh_err *err)
 {
-	return capacity_check_save(capacity_measure(broker.host.store->fd), memory_mib, err);
+	const struct capacity free = { .disk_bytes = free_on_disk(broker.host.store->fd) };
+
+	return capacity_check_save(free, memory_mib, err);
+}
+
+int capacity_check_host_transfer(struct bh_err *err)
+{
+	return capacity_check_host_save(TRANSFER_MARGIN_MIB, err);
 }
 
 int capacity_check_host(uint32_t starting, struct bh_err *err)

@@ -23,6 +23,9 @@ int capacity_check_save(struct capacity free, uint32_t memory_mib, struct bh_err
 /* Does it for the broker's disk. */
 int capacity_check_host_save(uint32_t memory_mib, struct bh_err *err);
 
+/* Fails with -EAGAIN unless that disk can take more of an upload or of a fetched image. */
+int capacity_check_host_transfer(struct bh_err *err);
+
 /*
  * Waits for a turn to start a guest, so that a burst of requests can neither outrun the measure of
  * memory nor take every CPU. Fails with -EAGAIN if the host is full, or if no turn comes in time.

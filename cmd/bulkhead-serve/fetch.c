@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -14,6 +13,7 @@
 #include "base/process.h"
 #include "base/spawn.h"
 #include "builds.h"
+#include "capacity.h"
 #include "image/source.h"
 #include "json/json.h"
 #include "settings/programs.h"
@@ -23,7 +23,6 @@
 #define ARCHIVE_FILE "image.tar" /* these two are in the build's folder */
 #define POLICY_FILE "policy.json"
 #define SIZE_MAX_DEFAULT (16 * BH_GIB)
-#define DISK_RESERVE (2 * BH_GIB)
 #define MESSAGES_MAX (64 * BH_KIB)
 #define TIMEOUT_MIN 30
 #define CHECK_INTERVAL_MS 200
@@ -124,14 +123,12 @@ static uint64_t size_of(int fd)
 static int check_bounds(const struct fetch *fetch, struct bh_err *err)
 {
 	uint64_t most = broker.config->disk_bytes ?: SIZE_MAX_DEFAULT;
-	struct statvfs disk = { 0 };
 
-	fstatvfs(fetch->archive_fd, &disk);
 	if (size_of(fetch->archive_fd) > most)
 		return bh_refuse(err, EFBIG, "the image is larger than a disk's %" PRIu64 " MiB",
 				 most / BH_MIB);
-	if ((uint64_t)disk.f_bavail * disk.f_frsize < DISK_RESERVE)
-		return bh_refuse(err, EAGAIN, "the host's disk is nearly full: try again later");
+	if (capacity_check_host_transfer(err) < 0)
+		return bh_err_result(err);
 	if (bh_left_ms(fetch->deadline_ms) == 0 || size_of(fetch->messages_fd) > BH_MIB)
 		return bh_refuse(err, ETIMEDOUT, "the image has not arrived in %d minutes",
 				 TIMEOUT_MIN);

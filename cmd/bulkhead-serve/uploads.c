@@ -5,12 +5,12 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/thread.h"
 #include "builds.h"
+#include "capacity.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 #define WORD_LENGTH_MAX 128
@@ -20,7 +20,6 @@
 #define PIECE_SIZE BH_MIB
 #define FILE_COST (4 * BH_MIB) /* the least that one counts for, which bounds their number */
 #define TOTAL_MAX (16 * BH_GIB)
-#define DISK_RESERVE (2 * BH_GIB) /* so that uploads cannot keep sandboxes from starting */
 
 static bool is_word(const char *text)
 {
@@ -109,17 +108,13 @@ uint64_t uploads_sweep(const char *owner)
 static int check_room(const char *owner, uint64_t more, struct bh_err *err)
 {
 	uint64_t most = bh_min(broker.config->disk_bytes ?: TOTAL_MAX, TOTAL_MAX);
-	struct statvfs disk = { 0 };
 
 	if (uploads_sweep(owner) + more > most)
 		return bh_refuse(
 			err, EFBIG,
 			"a key's uploads may have %ju MiB in all, and each is kept for %d hours: copy less, or wait",
 			(uintmax_t)(most / BH_MIB), KEPT_S / 3600);
-	fstatvfs(broker.host.store->fd, &disk);
-	if ((uint64_t)disk.f_bavail * disk.f_frsize < DISK_RESERVE)
-		return bh_refuse(err, EAGAIN, "the host's disk is nearly full: try again later");
-	return 0;
+	return capacity_check_host_transfer(err);
 }
 
 int uploads_link(struct request *request, struct bh_err *err)
