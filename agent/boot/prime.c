@@ -2,13 +2,16 @@
 #include "agent/boot/prime.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include "agent/container/device_filter.h"
 #include "agent/container/group.h"
 
 #define EMPTY_GROUP GUEST_CGROUP_ROOT "/primed"
-#define FIRST_GROUP GROUP_PARENT "/1" /* the host numbers containers from 1 */
+#define FIRST_GROUP GROUP_PARENT "/1"	/* the host numbers containers from 1 */
+#define BOOT_LITTER_BYTES (48 * BH_MIB) /* more than a boot uses and frees again */
 
 /*
  * Makes an empty cgroup with a cpuset, a memory controller and a device filter, which is never
@@ -27,8 +30,24 @@ static int patch_kernel(struct bh_err *err)
 	return device_filter_attach(fd, NULL, err);
 }
 
+/*
+ * Clears the free memory that the boot has used, which the kernel hands out first. A template
+ * leaves zeroes out, so a clone gets huge pages there instead of a copy of each small one.
+ */
+static void clear_boot_litter(void)
+{
+	struct sysinfo system;
+	size_t size = sysinfo(&system) < 0 ? 0 : bh_min(system.freeram / 2, BOOT_LITTER_BYTES);
+	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	if (pages != MAP_FAILED)
+		munmap(pages, size);
+}
+
 static int prime(struct bh_err *err)
 {
+	clear_boot_litter();
 	if (patch_kernel(err) < 0)
 		return bh_err_result(err);
 	return mkdir(FIRST_GROUP, 0755) < 0 ? bh_fail(err, errno, "create %s", FIRST_GROUP) : 0;

@@ -136,6 +136,11 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 	return fs_dispatch(server, buffers);
 }
 
+bool fs_server_is_quick(struct fs_server *server, const struct fs_buffers *buffers)
+{
+	return fs_is_quick(server, buffers);
+}
+
 void fs_server_protect(struct fs_server *server, const Policy__Tree *tree)
 {
 	if (tree->n_refused > 0)

@@ -32,6 +32,9 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 
 /* The next functions touch no file, and any thread may call them. */
 
+/* Guesses whether a request is one that the host's caches answer at once. */
+bool fs_server_is_quick(struct fs_server *server, const struct fs_buffers *buffers);
+
 /* Refuses, holds and hides in a tree from now on, as its description says. */
 void fs_server_protect(struct fs_server *server, const Policy__Tree *tree);
 

@@ -6,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "virtio/workers.h"
 
 #define TIME_SLICE_NS 100000 /* the least that the kernel grants */
 
@@ -14,12 +13,10 @@ struct virtio_fs {
 	struct virtio_device device;
 	struct fs_server *server;
 	struct virtio_workers *workers;
-	const struct jail_syscall *syscalls;
+	struct virtio_fs_threads threads;
 	virtio_fs_reply_fn *show_reply;
 	void *show_context;
 };
-
-static const struct jail_syscall worker_syscalls[] = { JAIL_ALLOW(epoll_wait), JAIL_END };
 
 static struct virtio_fs *fs_of(struct virtio_device *device)
 {
@@ -33,6 +30,14 @@ static void finish_parked(void *context, uint64_t token, size_t reply_size)
 
 	virtqueue_push(queue, (uint16_t)token, reply_size);
 	virtqueue_flush(queue);
+}
+
+static bool is_quick(struct virtio_device *device, const struct virtqueue_chain *chain)
+{
+	const struct fs_buffers buffers = { chain->readable.iov, chain->readable.count,
+					    chain->writable.iov, chain->writable.count };
+
+	return fs_server_is_quick(fs_of(device)->server, &buffers);
 }
 
 static size_t serve(struct virtio_device *device, unsigned index, struct virtqueue_chain *chain)
@@ -77,19 +82,21 @@ static void ask_for_short_slices(void)
 
 static int prepare_worker(struct virtio_device *device, struct bh_err *err)
 {
-	const struct jail_syscall *syscalls = fs_of(device)->syscalls;
+	const struct virtio_fs_threads *threads = &fs_of(device)->threads;
 
-	ask_for_short_slices();
-	if (syscalls && jail_allow_only(JAIL_LISTS(syscalls, jail_thread_syscalls, worker_syscalls,
-						   fs_server_syscalls),
-					err) < 0)
+	if (!threads->run_vcpus)
+		ask_for_short_slices();
+	if (threads->syscalls &&
+	    jail_allow_only(JAIL_LISTS(threads->syscalls, jail_basic_syscalls, jail_thread_syscalls,
+				       virtio_workers_syscalls, fs_server_syscalls),
+			    err) < 0)
 		return bh_wrap(err, "confine the file server");
 	return 0;
 }
 
-int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err)
+struct virtio_workers *virtio_fs_workers(struct virtio_device *device)
 {
-	return virtio_workers_await_first(fs_of(device)->workers, err);
+	return fs_of(device)->workers;
 }
 
 struct fs_server *virtio_fs_server(struct virtio_device *device)
@@ -147,16 +154,15 @@ static const struct virtio_device_ops fs_ops = {
 	.destroy = fs_destroy,
 };
 
-int virtio_fs_new(struct bh_loop *loop, struct fs_config config,
-		  const struct jail_syscall *syscalls, struct virtio_device **out,
-		  struct bh_err *err)
+int virtio_fs_new(struct bh_loop *loop, struct fs_config config, struct virtio_fs_threads threads,
+		  struct virtio_device **out, struct bh_err *err)
 {
 	struct virtio_fs *fs = bh_new(struct virtio_fs);
 	struct virtio_workers_config workers = { &fs->device, VIRTIO_FS_WORKERS_MAX, serve,
-						 prepare_worker };
+						 is_quick, prepare_worker };
 
 	fs->device = (struct virtio_device){ .ops = &fs_ops, .loop = loop };
-	fs->syscalls = syscalls;
+	fs->threads = threads;
 	config.finish = finish_parked;
 	config.context = fs;
 	if (fs_server_new(&config, &fs->server, err) < 0 ||

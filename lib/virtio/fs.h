@@ -1,28 +1,31 @@
 /*
- * virtio-fs (virtio 1.2, section 5.11): carries FUSE requests to a file server. Worker threads wait
- * for kicks themselves, and one is always left waiting, so a request that blocks stalls no other.
+ * virtio-fs (virtio 1.2, section 5.11): carries FUSE requests to a file server, on the threads that
+ * workers.h describes.
  */
 #pragma once
 
 #include "fs/server.h"
-#include "virtio/device.h"
+#include "virtio/workers.h"
 
 #define VIRTIO_FS_TAG "share"
 #define VIRTIO_FS_QUEUES 2
 #define VIRTIO_FS_WORKERS_MAX 128
 
+struct virtio_fs_threads {
+	/* They are jailed, with these calls besides their own and the server's. NULL for no jail.
+	 */
+	const struct jail_syscall *syscalls;
+	bool run_vcpus; /* as helpers */
+};
+
 /*
  * Makes the device, and fills in finish and context. Workers descend from a thread that is made
- * here, so they keep the capabilities that the caller has now. Unless syscalls is NULL, that thread
- * jails itself and them, with that list and what they and the server need.
+ * here, so they keep the capabilities that the caller has now.
  */
-int virtio_fs_new(struct bh_loop *loop, struct fs_config config,
-		  const struct jail_syscall *syscalls, struct virtio_device **out,
-		  struct bh_err *err);
+int virtio_fs_new(struct bh_loop *loop, struct fs_config config, struct virtio_fs_threads threads,
+		  struct virtio_device **out, struct bh_err *err);
 
-/* Waits until the first worker is jailed. Call it once, before the guest runs. */
-int virtio_fs_await_worker(struct virtio_device *device, struct bh_err *err);
-
+struct virtio_workers *virtio_fs_workers(struct virtio_device *device);
 struct fs_server *virtio_fs_server(struct virtio_device *device);
 
 typedef void virtio_fs_reply_fn(void *context, const struct fs_buffers *buffers, size_t reply_size);

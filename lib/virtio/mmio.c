@@ -12,7 +12,7 @@
 static void interrupt(struct virtio_mmio *mmio, uint32_t cause)
 {
 	mmio->interrupt_status |= cause;
-	eventfd_write(mmio->interrupt_fd, 1);
+	mmio->line.raise(mmio->line.context, mmio->line.number);
 }
 
 static void interrupt_for_queue(void *mmio)
@@ -30,19 +30,19 @@ static void config_changed(struct virtio_device *device)
 }
 
 int virtio_mmio_attach(struct virtio_mmio *mmio, struct virtio_device *device,
-		       const struct guest_mem *mem, struct bh_err *err)
+		       const struct guest_mem *mem, struct virtio_mmio_line line,
+		       struct bh_err *err)
 {
 	int failure = 0;
 
 	mmio->device = device;
 	mmio->mem = mem;
+	mmio->line = line;
 	device->transport = mmio;
 	device->config_changed = config_changed;
-	for (unsigned i = 0; i <= device->ops->queue_count; i++) {
-		int *fd = i < device->ops->queue_count ? &mmio->kick_fds[i] : &mmio->interrupt_fd;
-
-		*fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-		if (*fd < 0)
+	for (unsigned i = 0; i < device->ops->queue_count; i++) {
+		mmio->kick_fds[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+		if (mmio->kick_fds[i] < 0)
 			failure = errno;
 	}
 	if (!failure)
@@ -56,7 +56,6 @@ void virtio_mmio_detach(struct virtio_mmio *mmio)
 	virtio_device_stop(mmio->device, NULL);
 	for (unsigned i = 0; i < mmio->device->ops->queue_count; i++)
 		bh_closep(&mmio->kick_fds[i]);
-	bh_closep(&mmio->interrupt_fd);
 	*mmio = (struct virtio_mmio){ 0 };
 }
 

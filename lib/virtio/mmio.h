@@ -24,11 +24,18 @@ struct virtio_mmio_registers {
 	struct virtio_mmio_queue queues[VIRTIO_QUEUES_MAX];
 };
 
+/* A slot's interrupt line. Any thread may raise it. */
+struct virtio_mmio_line {
+	void (*raise)(void *context, unsigned number);
+	void *context;
+	unsigned number;
+};
+
 /* Zeroed, it is an empty slot, which the driver sees as device id 0. */
 struct virtio_mmio {
 	struct virtio_device *device;
 	const struct guest_mem *mem;
-	int interrupt_fd;		 /* an eventfd, written for each interrupt */
+	struct virtio_mmio_line line;
 	int kick_fds[VIRTIO_QUEUES_MAX]; /* eventfds that stand for writes to QueueNotify */
 
 	struct virtio_mmio_registers registers;
@@ -38,7 +45,8 @@ struct virtio_mmio {
 
 /* Fills an empty slot. The device stays the caller's. */
 int virtio_mmio_attach(struct virtio_mmio *mmio, struct virtio_device *device,
-		       const struct guest_mem *mem, struct bh_err *err);
+		       const struct guest_mem *mem, struct virtio_mmio_line line,
+		       struct bh_err *err);
 void virtio_mmio_detach(struct virtio_mmio *mmio);
 
 /* One load or store by the guest, of at most 8 bytes. */

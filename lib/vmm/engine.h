@@ -6,7 +6,7 @@
 
 #include "jail/jail.h"
 #include "protocol/vm_control.h"
-#include "virtio/device.h"
+#include "virtio/fs.h"
 #include "vmm/snapshot/snapshot.h"
 
 /* The places for devices that are added to a running guest. A template has them all empty. */
@@ -66,9 +66,12 @@ struct engine {
 struct engine_ops {
 	/*
 	 * Builds the machine, with no capability and before the calling thread has a seccomp
-	 * filter. It makes no thread: those that start makes inherit the loop's filter.
+	 * filter. It makes no thread, since that would have none either.
 	 */
 	int (*create)(struct engine_machine *machine, struct engine **out, struct bh_err *err);
+	/* What the file server's threads need besides their own calls, and whether they run vCPUs.
+	 */
+	struct virtio_fs_threads file_threads;
 	/* What the event loop's thread needs afterwards, beyond the devices' own calls. */
 	const struct jail_syscall *syscalls;
 	/* And what it needs for a template's save and trial, which a tenant's VM may never do. */

@@ -249,8 +249,8 @@ static struct engine_machine describe_machine(const struct launch *launch)
 }
 
 /*
- * Enters the jail and starts the guest. The file server's workers are made first: they alone keep
- * capabilities, and reach files.
+ * Enters the jail and starts the guest. The file server's workers are made first: only they and
+ * their helpers keep capabilities, and reach files.
  */
 static int start(struct server *server, const struct launch *launch, struct bh_fds *handles,
 		 struct bh_err *err)
@@ -267,13 +267,14 @@ static int start(struct server *server, const struct launch *launch, struct bh_f
 				     : NULL,
 			     err) < 0 ||
 	    bh_loop_new(&machine->loop, err) < 0 ||
-	    virtio_fs_new(machine->loop, files, jail_basic_syscalls, &machine->fs, err) < 0 ||
+	    virtio_fs_new(machine->loop, files, ops->file_threads, &machine->fs, err) < 0 ||
 	    jail_keep_capabilities(0, err) < 0 ||
 	    snapshot_read(&machine->snapshots, launch, err) < 0)
 		return bh_err_result(err);
 	machine->vsock = virtio_vsock_new(machine->loop);
 	if (ops->create(machine, &server->engine, err) < 0 ||
-	    vmm_jail_loop(ops, machine, err) < 0 || virtio_fs_await_worker(machine->fs, err) < 0)
+	    vmm_jail_loop(ops, machine, err) < 0 ||
+	    virtio_workers_await_first(virtio_fs_workers(machine->fs), err) < 0)
 		return bh_err_result(err);
 	return ops->start(server->engine, err);
 }

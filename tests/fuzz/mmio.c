@@ -80,12 +80,17 @@ static void offer(const uint8_t *choices)
 	((struct vring_avail *)(ram + 32))->idx++;
 }
 
+static void ignore_interrupt(void *context, unsigned line)
+{
+}
+
 static void restore(struct bh_reader *in)
 {
 	struct virtio_device *device = mmio.device;
 
 	virtio_mmio_detach(&mmio);
-	if (virtio_mmio_attach(&mmio, device, &mem, &err) < 0)
+	if (virtio_mmio_attach(&mmio, device, &mem, (struct virtio_mmio_line){ ignore_interrupt },
+			       &err) < 0)
 		abort();
 	virtio_mmio_restore(&mmio, in, &err);
 }
@@ -127,7 +132,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		balloon ? virtio_balloon_new(loop) : virtio_mem_new(loop, &spare);
 
 	memset(mem.regions[0].host, 0, RAM_SIZE);
-	if (virtio_mmio_attach(&mmio, device, &mem, &err) < 0)
+	if (virtio_mmio_attach(&mmio, device, &mem, (struct virtio_mmio_line){ ignore_interrupt },
+			       &err) < 0)
 		abort();
 	if (!balloon)
 		virtio_mem_offer(device, spare.size / 2);

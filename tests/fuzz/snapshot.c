@@ -60,6 +60,10 @@ static void load_memory(const Machine__PageMap *stored)
 		abort();
 }
 
+static void ignore_interrupt(void *context, unsigned line)
+{
+}
+
 static void load_device(const Machine__MmioSlot *slot)
 {
 	const struct guest_mem_region spare = { BH_GIB, VIRTIO_MEM_SECTION_BYTES };
@@ -67,7 +71,8 @@ static void load_device(const Machine__MmioSlot *slot)
 		slot->number % 2 ? virtio_mem_new(loop, &spare) : virtio_vsock_new(loop);
 	struct virtio_mmio mmio = { 0 };
 
-	if (virtio_mmio_attach(&mmio, device, &mem, &err) < 0)
+	if (virtio_mmio_attach(&mmio, device, &mem, (struct virtio_mmio_line){ ignore_interrupt },
+			       &err) < 0)
 		abort();
 	if (slot->number % 2)
 		virtio_mem_offer(device, spare.size);

@@ -1,4 +1,4 @@
-"""Writes rootfs.tar: the Python image, with git, GNU tar and a source tree in /work.
+"""Writes rootfs.tar: the Python image, with GNU tar and true, and a source tree in /work.
 
 hack/bench runs it once, outside the lab, in which this would take minutes.
 """
@@ -26,17 +26,6 @@ def make_tree(tree: Path, files: int = FILES) -> None:
         os.utime(path, (MODIFIED_S, MODIFIED_S))
 
 
-def commit(tree: Path) -> None:
-    git = ["git", "-C", str(tree), "-c", "user.name=a", "-c", "user.email=a@example.com"]
-    call(*git, "init")
-    # So that the index is still right for a copy, whose files have other inodes.
-    call(*git, "config", "core.checkStat", "minimal")
-    call(*git, "config", "core.trustCtime", "false")
-    call(*git, "add", ".")
-    call(*git, "-c", "gc.auto=0", "commit", "-m", "first")
-    call(*git, "repack", "-ad")
-
-
 def add_program(rootfs: Path, program: str) -> None:
     for path in [program, *re.findall(r"=> (/\S+)", call("ldd", program))]:
         if not (rootfs / path[1:]).exists():
@@ -47,11 +36,12 @@ def main(python_image: str) -> None:
     rootfs = Path("rootfs")
     rootfs.mkdir()
     call("tar", "-C", rootfs, "-xf", python_image)
-    add_program(rootfs, "/usr/bin/git")
-    add_program(rootfs, "/usr/bin/tar")
+    for program in ("tar", "true"):
+        add_program(rootfs, f"/usr/bin/{program}")
+    for runtime in ("bulkhead", "runc"):
+        (rootfs / "work" / runtime).mkdir(parents=True)
     make_tree(rootfs / "work/tree")
-    call("tar", "-C", rootfs / "work/tree/0", "-cf", rootfs / "work/source.tar", *map(str, range(10)))
-    commit(rootfs / "work/tree")
+    call("tar", "-C", rootfs / "work/tree/0", "-cf", rootfs / "work/source.tar", ".")
     call("tar", "-C", rootfs, "-cf", "rootfs.tar", "--sort=name", ".")
     shutil.rmtree(rootfs)
 

@@ -20,6 +20,8 @@
 #define MINOR_VERSION_MIN 35
 /* The largest arguments are an extended attribute's name and value. */
 #define ARGS_MAX (68 * BH_KIB)
+/* The guest has better things to do than to wait while more than this is copied. */
+#define QUICK_BYTES_MAX (132 * BH_KIB)
 /* This is FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
 #define DIRECT_IO_ALLOW_MMAP (1 << 4)
 
@@ -39,6 +41,7 @@ enum {
 	NO_NODE = 1 << 0, /* the header's node need not exist */
 	NO_REPLY = 1 << 1,
 	AS_ANYONE = 1 << 2, /* the caller's ids make no difference */
+	SLOW = 1 << 3,	    /* it waits for the disk */
 };
 
 struct op {
@@ -123,13 +126,13 @@ static const struct op ops[] = {
 	[FUSE_RELEASE] = { fs_op_release, SIZE(release_in), 0, AS_ANYONE },
 	[FUSE_READ] = { fs_op_read_leased, SIZE(read_in), 0, AS_ANYONE },
 	[FUSE_WRITE] = { fs_op_write_leased, SIZE(write_in), SIZE(write_out) },
-	[FUSE_FALLOCATE] = { fs_op_fallocate, SIZE(fallocate_in) },
+	[FUSE_FALLOCATE] = { fs_op_fallocate, SIZE(fallocate_in), 0, SLOW },
 	[FUSE_LSEEK] = { fs_op_lseek, SIZE(lseek_in), SIZE(lseek_out), AS_ANYONE },
-	[FUSE_COPY_FILE_RANGE] = { fs_op_copy_file_range, SIZE(copy_file_range_in),
-				   SIZE(write_out) },
-	[FUSE_FSYNC] = { fs_op_fsync, SIZE(fsync_in), 0, AS_ANYONE },
-	[FUSE_FSYNCDIR] = { fs_op_fsyncdir, SIZE(fsync_in) },
-	[FUSE_SYNCFS] = { fs_op_syncfs },
+	[FUSE_COPY_FILE_RANGE] = { fs_op_copy_file_range, SIZE(copy_file_range_in), SIZE(write_out),
+				   SLOW },
+	[FUSE_FSYNC] = { fs_op_fsync, SIZE(fsync_in), 0, AS_ANYONE | SLOW },
+	[FUSE_FSYNCDIR] = { fs_op_fsyncdir, SIZE(fsync_in), 0, SLOW },
+	[FUSE_SYNCFS] = { fs_op_syncfs, 0, 0, SLOW },
 	[FUSE_READDIR] = { fs_op_readdir, SIZE(read_in) },
 	[FUSE_READDIRPLUS] = { fs_op_readdir, SIZE(read_in) },
 	[FUSE_GETXATTR] = { fs_op_getxattr, SIZE(getxattr_in) },
@@ -141,6 +144,25 @@ static const struct op ops[] = {
 	[FUSE_SETLKW] = { op_setlk, SIZE(lk_in) },
 	[FUSE_IOCTL] = { fs_op_ioctl, SIZE(ioctl_in), SIZE(ioctl_out), AS_ANYONE },
 };
+
+static const struct op *op_of(const struct fs_request *request)
+{
+	return &ops[request->header.opcode < bh_countof(ops) ? request->header.opcode : 0];
+}
+
+bool fs_is_quick(struct fs_server *server, const struct fs_buffers *buffers)
+{
+	struct fs_request request = { .buffers = buffers };
+	const struct fs_node *node;
+
+	if (!fs_request_init(&request) || op_of(&request)->flags & SLOW ||
+	    request.header.len + request.room > QUICK_BYTES_MAX)
+		return false;
+
+	fs_guard(&server->core);
+	node = fs_ids_find(&server->nodes.ids, request.header.nodeid);
+	return !node || node->mount.local;
+}
 
 static int run_op(struct fs_server *server, struct fs_request *request, const struct op *op)
 {
@@ -198,7 +220,7 @@ size_t fs_dispatch(struct fs_server *server, const struct fs_buffers *buffers)
 
 	if (!fs_request_init(&request))
 		return 0;
-	op = &ops[request.header.opcode < bh_countof(ops) ? request.header.opcode : 0];
+	op = op_of(&request);
 	result = dispatch(server, &request, op);
 	fs_background_note_request(&server->background);
 	if (result == FS_LATER)

@@ -22,7 +22,7 @@ int arch_boot(struct machine *machine, const char *command_line, struct bh_err *
 /* Makes a vCPU that was created after the boot ready for the guest to start. */
 int arch_prepare_vcpu(struct vcpu *vcpu, struct bh_err *err);
 
-/* Raises an edge on one of the lines in layout.h. */
+/* Raises an edge on one of the lines in layout.h. Any thread may call it. */
 void arch_interrupt(struct machine *machine, unsigned line);
 
 /*

@@ -38,8 +38,7 @@ static int serve_access(struct vcpu *vcpu, struct kvm_run *exit, struct bh_err *
 {
 	if (exit->exit_reason != KVM_EXIT_MMIO)
 		return arch_serve_exit(vcpu->context, vcpu, err);
-	slots_serve(vcpu->context, exit);
-	return 0;
+	return slots_serve(vcpu->context, vcpu, exit) ? 0 : VCPU_REPLACED;
 }
 
 static void count_parked_vcpu(void *machine)
@@ -317,14 +316,19 @@ static void kvm_remapped(struct engine *engine)
 
 #define ALLOW_REQUEST(request) JAIL_ALLOW_IF(ioctl, 1, request)
 
-static const struct jail_syscall kvm_syscalls[] = {
+static const struct jail_syscall kvm_run_syscalls[] = {
 	ALLOW_REQUEST(KVM_RUN),
 	ALLOW_REQUEST(KVM_IRQ_LINE),
 	ALLOW_REQUEST(KVM_PRE_FAULT_MEMORY),
+	JAIL_END,
+};
+
+static const struct jail_syscall kvm_syscalls[] = {
+	ALLOW_REQUEST(KVM_IRQ_LINE),
 	JAIL_ALLOW(poll),
+	JAIL_ALLOW(timerfd_settime), /* for virtio_workers_hire */
 	/* For new devices and more memory. */
 	ALLOW_REQUEST(KVM_IOEVENTFD),
-	ALLOW_REQUEST(KVM_IRQFD),
 	ALLOW_REQUEST(KVM_SET_USER_MEMORY_REGION),
 	JAIL_ALLOW(eventfd2),
 	/* For noticing a busy clone. */
@@ -358,6 +362,7 @@ static const struct jail_syscall kvm_snapshot_syscalls[] = {
 
 const struct engine_ops kvm_engine_ops = {
 	.create = kvm_create,
+	.file_threads = { kvm_run_syscalls, .run_vcpus = true },
 	.syscalls = kvm_syscalls,
 	.template_syscalls = kvm_template_syscalls,
 	.vcpu_syscalls = kvm_vcpu_syscalls,

@@ -171,19 +171,23 @@ static int drop_acknowledgements(struct machine *machine, enum machine_slot slot
 	return kvm_call(machine->vm_fd, KVM_IOEVENTFD, &sink, err);
 }
 
+/* An irqfd would be simpler, but KVM raises the line of one from a worker that it has to wake. */
+static void raise_line(void *machine, unsigned number)
+{
+	arch_interrupt(machine, number);
+}
+
 int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_device *device,
 	       struct bh_err *err)
 {
 	struct virtio_mmio *mmio = &machine->slots[slot];
-	struct kvm_irqfd line = { .gsi = LAYOUT_SLOTS_IRQ + slot };
+	const struct virtio_mmio_line line = { raise_line, machine, LAYOUT_SLOTS_IRQ + slot };
 
 	if (mmio->device)
 		return bh_refuse(err, EBUSY, "slot %u is taken", slot);
-	if (virtio_mmio_attach(mmio, device, &machine->ram.mem, err) < 0)
+	if (virtio_mmio_attach(mmio, device, &machine->ram.mem, line, err) < 0)
 		return bh_err_result(err);
-	line.fd = mmio->interrupt_fd;
-	if (kvm_call(machine->vm_fd, KVM_IRQFD, &line, err) < 0 ||
-	    (is_busy(slot) && wire_kicks(machine, slot, err) < 0) ||
+	if ((is_busy(slot) && slot != SLOT_FS && wire_kicks(machine, slot, err) < 0) ||
 	    (is_nic(slot) && drop_acknowledgements(machine, slot, err) < 0)) {
 		virtio_mmio_detach(mmio);
 		return bh_wrap(err, "connect %s", device->ops->name);
@@ -207,7 +211,17 @@ static void serve(void *argument)
 	refresh(call->machine, call->slot);
 }
 
-void slots_serve(struct machine *machine, struct kvm_run *exit)
+/* A vCPU serves its own requests for files, so that most need no other thread and no halt. */
+static bool serve_file_kick(struct machine *machine, struct vcpu *vcpu, const uint8_t *data)
+{
+	uint32_t index = bh_read_le32(&(struct bh_reader){ data, sizeof(index) });
+
+	return index >= VIRTIO_FS_QUEUES ||
+	       virtio_workers_help(virtio_fs_workers(machine->config->fs), index,
+				   (struct virtio_helper){ vcpu_run, vcpu });
+}
+
+bool slots_serve(struct machine *machine, struct vcpu *vcpu, struct kvm_run *exit)
 {
 	uint64_t offset = exit->mmio.phys_addr - LAYOUT_SLOT_GPA(0);
 	struct slot_access call;
@@ -215,8 +229,11 @@ void slots_serve(struct machine *machine, struct kvm_run *exit)
 	if (offset >= SLOT_COUNT * LAYOUT_SLOT_STRIDE ||
 	    offset % LAYOUT_SLOT_STRIDE >= LAYOUT_SLOT_SIZE) {
 		memset(exit->mmio.data, 0xff, sizeof(exit->mmio.data));
-		return;
+		return true;
 	}
+	if (exit->mmio.phys_addr == LAYOUT_SLOT_GPA(SLOT_FS) + VIRTIO_MMIO_QUEUE_NOTIFY &&
+	    exit->mmio.is_write && exit->mmio.len == sizeof(uint32_t))
+		return serve_file_kick(machine, vcpu, exit->mmio.data);
 	call = (struct slot_access){
 		machine,
 		offset / LAYOUT_SLOT_STRIDE,
@@ -227,4 +244,5 @@ void slots_serve(struct machine *machine, struct kvm_run *exit)
 		serve(&call);
 	else
 		loop_call(&machine->calls, serve, &call);
+	return true;
 }

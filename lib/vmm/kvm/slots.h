@@ -17,5 +17,5 @@ int slots_fill(struct machine *machine, enum machine_slot slot, struct virtio_de
 int slots_pause(struct machine *machine, struct bh_err *err);
 int slots_resume(struct machine *machine, struct bh_err *err);
 
-/* Serves any access outside RAM, on a vCPU's thread. */
-void slots_serve(struct machine *machine, struct kvm_run *exit);
+/* Serves any access outside RAM, on a vCPU's thread. False if that has been replaced meanwhile. */
+bool slots_serve(struct machine *machine, struct vcpu *vcpu, struct kvm_run *exit);

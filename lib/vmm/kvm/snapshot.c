@@ -7,13 +7,16 @@
 
 _Static_assert(sizeof(struct serial_registers) == 8, "snapshots hold these bytes in this order");
 
-/* The threads inherit the loop's seccomp filter. One of their own would add little. */
 int machine_start_vcpus(struct machine *machine, struct bh_err *err)
 {
-	for (; machine->started_vcpus < machine->vcpu_count; machine->started_vcpus++)
-		if (vcpu_start(&machine->vcpus[machine->started_vcpus], err) < 0)
-			return bh_wrap(err, "start vCPU %u",
-				       machine->vcpus[machine->started_vcpus].index);
+	struct virtio_workers *workers = virtio_fs_workers(machine->config->fs);
+
+	for (; machine->started_vcpus < machine->vcpu_count; machine->started_vcpus++) {
+		struct vcpu *vcpu = &machine->vcpus[machine->started_vcpus];
+
+		if (virtio_workers_hire(workers, (struct virtio_helper){ vcpu_run, vcpu }, err) < 0)
+			return bh_wrap(err, "start vCPU %u", vcpu->index);
+	}
 	return 0;
 }
 

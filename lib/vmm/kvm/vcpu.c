@@ -1,9 +1,10 @@
 #include "vmm/kvm/vcpu.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "base/thread.h"
+#include "base/macro.h"
 
 #define KICK_SIGNAL SIGRTMIN
 
@@ -43,8 +44,10 @@ static int run_until_stopped(struct vcpu *vcpu, struct bh_err *err)
 {
 	for (;;) {
 		if (ioctl(vcpu->fd, KVM_RUN, 0) == 0) {
-			if (handle_exit(vcpu, err) < 0)
-				return bh_err_result(err);
+			int result = handle_exit(vcpu, err);
+
+			if (result != 0)
+				return result;
 		} else if (errno != EINTR && errno != EAGAIN) {
 			return bh_fail(err, errno, "run vCPU %u", vcpu->index);
 		} else if (__atomic_load_n(&vcpu->run->immediate_exit, __ATOMIC_ACQUIRE)) {
@@ -54,38 +57,39 @@ static int run_until_stopped(struct vcpu *vcpu, struct bh_err *err)
 	}
 }
 
-static void *vcpu_thread(void *argument)
+void *vcpu_run(void *argument)
 {
 	struct vcpu *vcpu = argument;
 	struct bh_err err;
 	sigset_t kick;
+	int result;
 
 	sigemptyset(&kick);
 	sigaddset(&kick, KICK_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
-	vcpu->begin(vcpu);
-	while (run_until_stopped(vcpu, &err) == 0) {
+	if (atomic_exchange(&vcpu->thread_id, gettid()) == 0)
+		vcpu->begin(vcpu);
+	while ((result = run_until_stopped(vcpu, &err)) == 0) {
 		vcpu->stopped(vcpu, NULL);
 		TEMP_FAILURE_RETRY(sem_wait(&vcpu->unparked));
 	}
-	vcpu->stopped(vcpu, &err);
+	if (result != VCPU_REPLACED)
+		vcpu->stopped(vcpu, &err);
 	return NULL;
-}
-
-int vcpu_start(struct vcpu *vcpu, struct bh_err *err)
-{
-	return bh_thread_start(&vcpu->thread, vcpu_thread, vcpu, err);
 }
 
 static void interrupt_only(int signal)
 {
 }
 
+/* A thread that the signal misses has yet to enter KVM_RUN, and sees the flag there. */
 void vcpu_park(struct vcpu *vcpu)
 {
-	sigaction(KICK_SIGNAL, &(struct sigaction){ .sa_handler = interrupt_only }, NULL);
-	__atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_RELEASE);
-	pthread_kill(vcpu->thread, KICK_SIGNAL);
+	const struct sigaction action = { .sa_handler = interrupt_only, .sa_flags = SA_RESTART };
+
+	sigaction(KICK_SIGNAL, &action, NULL);
+	__atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_SEQ_CST);
+	tgkill(getpid(), vcpu->thread_id, KICK_SIGNAL);
 }
 
 void vcpu_unpark(struct vcpu *vcpu)

@@ -352,6 +352,7 @@ static const struct jail_syscall qemu_template_syscalls[] = {
 };
 
 const struct engine_ops qemu_engine_ops = {
+	.file_threads = { .syscalls = jail_basic_syscalls },
 	.create = qemu_create,
 	.syscalls = qemu_engine_syscalls,
 	.template_syscalls = qemu_template_syscalls,

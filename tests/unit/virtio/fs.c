@@ -57,8 +57,9 @@ static int set_up(void **unused)
 	sem_init(&released, 0, 0);
 	guest = guest_new();
 	ring = &guest->rings[1];
-	if (virtio_fs_new(guest->loop, (struct fs_config){ 0 }, NULL, &device, &err) < 0 ||
-	    virtio_fs_await_worker(device, &err) < 0)
+	if (virtio_fs_new(guest->loop, (struct fs_config){ 0 }, (struct virtio_fs_threads){ 0 },
+			  &device, &err) < 0 ||
+	    virtio_workers_await_first(virtio_fs_workers(device), &err) < 0)
 		return -1;
 	guest_start(guest, device);
 	return 0;

@@ -6,14 +6,6 @@
 
 static const struct vring_desc request = { BUFFERS_GPA, 4 };
 
-static unsigned count_interrupts(struct driver *d)
-{
-	eventfd_t count = 0;
-
-	eventfd_read(d->mmio.interrupt_fd, &count);
-	return count;
-}
-
 static void an_empty_slot_is_a_placeholder_that_ignores_stores(void **state)
 {
 	struct driver *d = *state;
@@ -34,7 +26,7 @@ static void a_used_buffer_interrupts_until_acknowledged(void **state)
 
 	driver_start(d, virtio_balloon_new(d->loop));
 	assert_int_equal(driver_submit(d, 0, &request, 1), 1);
-	assert_int_equal(count_interrupts(d), 1);
+	assert_int_equal(d->interrupts, 1);
 	assert_int_equal(load(d, VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
 	d->mmio.device->config_changed(d->mmio.device);
 	store(d, VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
@@ -136,7 +128,7 @@ static void a_restored_device_goes_on_where_it_stopped(void **state)
 	virtio_mmio_save(&d->mmio, &saved);
 	assert_int_equal(restore(d, &saved, saved.size), 0);
 	assert_int_equal(load(d, VIRTIO_MMIO_STATUS), STATUS_RUNNING);
-	assert_int_equal(count_interrupts(d), 1); /* the one that was not acknowledged */
+	assert_int_equal(d->interrupts, 1); /* the one that was not acknowledged */
 	assert_int_equal(d->mmio.registers.queues[0].layout.next_avail, 1);
 	assert_int_equal(driver_submit(d, 0, &request, 1), 2);
 }

@@ -23,6 +23,7 @@ struct driver {
 	uint8_t *ram;
 	struct guest_mem mem;
 	struct virtio_mmio mmio;
+	_Atomic unsigned interrupts;
 };
 
 static inline uint8_t *map_private(size_t size)
@@ -65,11 +66,18 @@ static inline int driver_tear_down(void **state)
 
 #define driver_test(test) cmocka_unit_test_setup_teardown(test, driver_set_up, driver_tear_down)
 
+static inline void driver_interrupt(void *d, unsigned line)
+{
+	((struct driver *)d)->interrupts++;
+}
+
 static inline void driver_plug(struct driver *d, struct virtio_device *device)
 {
+	const struct virtio_mmio_line line = { driver_interrupt, d };
 	struct bh_err err;
 
-	assert_int_equal(virtio_mmio_attach(&d->mmio, device, &d->mem, &err), 0);
+	d->interrupts = 0;
+	assert_int_equal(virtio_mmio_attach(&d->mmio, device, &d->mem, line, &err), 0);
 }
 
 static inline uint64_t load_sized(struct driver *d, uint64_t offset, size_t size)

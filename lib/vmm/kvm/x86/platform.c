@@ -53,6 +53,7 @@ uint64_t arch_address_limit(const struct machine *machine)
 	return UINT64_C(1) << bh_min(bits, 46);
 }
 
+/* The line stays high. If it fell afterwards, another thread's rise in between would be lost. */
 void arch_interrupt(struct machine *machine, unsigned line)
 {
 	for (uint32_t level = 0; level <= 1; level++)
