@@ -1,5 +1,7 @@
 #include "agent/cpus.h"
 
+#include <sched.h>
+
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -9,6 +11,24 @@
 #define ARRIVAL_RETRY_US 2000
 
 /* Brings one vCPU online. Under QEMU its file appears only once ACPI has announced it. */
+void cpus_use_one(void)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(0, &cpus);
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
+/* This includes those that come later. The kernel keeps to the process's cpuset by itself. */
+void cpus_use_all(void)
+{
+	cpu_set_t cpus;
+
+	memset(&cpus, 0xff, sizeof(cpus));
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 static int bring_online(uint32_t number, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *path = bh_format("/sys/devices/system/cpu/cpu%u/online", number);

@@ -8,6 +8,7 @@
 
 #include "agent/container/device_filter.h"
 #include "agent/container/group.h"
+#include "agent/cpus.h"
 
 #define EMPTY_GROUP GUEST_CGROUP_ROOT "/primed"
 #define FIRST_GROUP GROUP_PARENT "/1"	/* the host numbers containers from 1 */
@@ -47,6 +48,7 @@ static void clear_boot_litter(void)
 
 static int prime(struct bh_err *err)
 {
+	cpus_use_one();
 	clear_boot_litter();
 	if (patch_kernel(err) < 0)
 		return bh_err_result(err);

@@ -9,6 +9,7 @@
 #include "agent/clock.h"
 #include "agent/container/device_filter.h"
 #include "agent/container/namespaces.h"
+#include "agent/cpus.h"
 #include "agent/events.h"
 #include "agent/share/change_feed.h"
 #include "agent/share/mount.h"
@@ -169,6 +170,7 @@ static void init_launched(struct process *init, const struct bh_err *err)
 
 	container->built |= !err;
 	files_widen_read_ahead();
+	cpus_use_all();
 	container_answer(&init->call, err);
 	if (!err || !container->create_call)
 		return;

@@ -20,6 +20,7 @@
 #include "agent/container/sysctl.h"
 #include "agent/container/terminal.h"
 #include "agent/container/user.h"
+#include "agent/cpus.h"
 #include "agent/mounts/mount.h"
 #include "agent/mounts/rootfs.h"
 #include "agent/mounts/submounts.h"
@@ -74,6 +75,8 @@ static int detach(const struct launch *launch, struct bh_err *err)
 	for (size_t i = 0; i < bh_countof(fatal_signals); i++)
 		signal(fatal_signals[i], exit_on_signal);
 	umask(0);
+	if (!launch->is_init || launch->container->restore || launch->process->scheduler)
+		cpus_use_all();
 	return 0;
 }
 
@@ -217,6 +220,17 @@ static int open_volumes(const struct launch *launch, int *fd, struct bh_err *err
 	return bh_min(*fd, 0);
 }
 
+static int await_start(const struct launch *launch, int volumes_fd, struct bh_err *err)
+{
+	const Oci__Hooks *hooks = launch->container->spec->hooks;
+
+	if (await_go_ahead(launch, err) < 0 || files_catch_up_inside(volumes_fd, err) < 0)
+		return bh_err_result(err);
+	cpus_use_all();
+	return oci_hooks_run("startContainer", hooks->start_container, hooks->n_start_container,
+			     launch->container->hook_state, NULL, err);
+}
+
 static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 {
 	const Oci__Spec *spec = launch->container->spec;
@@ -234,11 +248,7 @@ static int prepare(const struct launch *launch, char **path, struct bh_err *err)
 	     program_find(launch->process->args[0], getenv("PATH"), path, err) < 0) ||
 	    report(launch, LAUNCH_READY, 0, -1, err) < 0)
 		return bh_err_result(err);
-	if (launch->is_init &&
-	    (await_go_ahead(launch, err) < 0 || files_catch_up_inside(volumes_fd, err) < 0 ||
-	     oci_hooks_run("startContainer", spec->hooks->start_container,
-			   spec->hooks->n_start_container, launch->container->hook_state, NULL,
-			   err) < 0))
+	if (launch->is_init && await_start(launch, volumes_fd, err) < 0)
 		return bh_err_result(err);
 	return launch->options && launch->options->suspendable ? monitor_fork(err) : 0;
 }

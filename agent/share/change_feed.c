@@ -31,7 +31,7 @@
  * mapping reads this much around it, so the first program gets little, or every guest would hold a
  * copy of all of it. Later files get what one request can carry, eight times the kernel's default.
  */
-#define READ_AHEAD_AT_FIRST "32"
+#define READ_AHEAD_AT_FIRST "24"
 #define READ_AHEAD "1024"
 
 static int replayer_fd = -1; /* a socket to the replayer */

@@ -2,6 +2,7 @@
  * bulkhead-stand-in: see runc/standin.h. Its stdio is the caller's: it may be a file, and it may
  * not be made non-blocking, since others share it. So each stream has a thread that blocks.
  */
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -344,6 +345,7 @@ int main(void)
 	standin_send(STANDIN_LINK_FD, STANDIN_READY, 0, NULL, NULL);
 	if (self.terminal)
 		send_window_size();
+	malloc_trim(0); /* compiling the filter has left much behind */
 
 	serve();
 	account_for_lost_output();

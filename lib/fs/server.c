@@ -141,6 +141,12 @@ bool fs_server_is_quick(struct fs_server *server, const struct fs_buffers *buffe
 	return fs_is_quick(server, buffers);
 }
 
+void fs_server_run_locked(struct fs_server *server, void (*run)(void *), void *argument)
+{
+	fs_guard(&server->core);
+	run(argument);
+}
+
 void fs_server_protect(struct fs_server *server, const Policy__Tree *tree)
 {
 	if (tree->n_refused > 0)

@@ -35,6 +35,9 @@ size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffe
 /* Guesses whether a request is one that the host's caches answer at once. */
 bool fs_server_is_quick(struct fs_server *server, const struct fs_buffers *buffers);
 
+/* Calls run while no parked request can be finished. It must not call the server. */
+void fs_server_run_locked(struct fs_server *server, void (*run)(void *), void *argument);
+
 /* Refuses, holds and hides in a tree from now on, as its description says. */
 void fs_server_protect(struct fs_server *server, const Policy__Tree *tree);
 

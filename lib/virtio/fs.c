@@ -104,6 +104,16 @@ struct fs_server *virtio_fs_server(struct virtio_device *device)
 	return fs_of(device)->server;
 }
 
+void virtio_fs_run_if_idle(struct virtio_device *device, void (*run)(void *), void *argument)
+{
+	struct virtio_fs *fs = fs_of(device);
+
+	if (virtio_workers_hold_if_idle(fs->workers)) {
+		fs_server_run_locked(fs->server, run, argument);
+		virtio_workers_release(fs->workers);
+	}
+}
+
 void virtio_fs_watch_replies(struct virtio_device *device, virtio_fs_reply_fn *show, void *context)
 {
 	fs_of(device)->show_reply = show;

@@ -28,6 +28,9 @@ int virtio_fs_new(struct bh_loop *loop, struct fs_config config, struct virtio_f
 struct virtio_workers *virtio_fs_workers(struct virtio_device *device);
 struct fs_server *virtio_fs_server(struct virtio_device *device);
 
+/* Calls run while the device cannot write to the guest's memory, unless it is serving a request. */
+void virtio_fs_run_if_idle(struct virtio_device *device, void (*run)(void *), void *argument);
+
 typedef void virtio_fs_reply_fn(void *context, const struct fs_buffers *buffers, size_t reply_size);
 
 /* Has workers show each reply, unless it was parked, before the guest gets it. Call it early. */

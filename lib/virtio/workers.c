@@ -367,6 +367,20 @@ bool virtio_workers_stop(struct virtio_workers *workers, int timeout_ms)
 	return true;
 }
 
+bool virtio_workers_hold_if_idle(struct virtio_workers *workers)
+{
+	pthread_mutex_lock(&workers->lock);
+	if (workers->busy == 0 && !workers->errands)
+		return true;
+	pthread_mutex_unlock(&workers->lock);
+	return false;
+}
+
+void virtio_workers_release(struct virtio_workers *workers)
+{
+	pthread_mutex_unlock(&workers->lock);
+}
+
 bool virtio_workers_are_serving(struct virtio_workers *workers)
 {
 	bh_guard(&workers->lock);

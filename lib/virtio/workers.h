@@ -61,5 +61,9 @@ bool virtio_workers_help(struct virtio_workers *workers, unsigned index,
 /* Takes no more chains, and waits for those being served. False if time runs out first. */
 bool virtio_workers_stop(struct virtio_workers *workers, int timeout_ms);
 
+/* Unless a chain is being served, keeps any from being taken until the release. */
+bool virtio_workers_hold_if_idle(struct virtio_workers *workers);
+void virtio_workers_release(struct virtio_workers *workers);
+
 /* False from the beginning of a stop. Thread-safe. */
 bool virtio_workers_are_serving(struct virtio_workers *workers);

@@ -40,6 +40,28 @@ private_mib_is_below() {
 }
 
 # bats test_tags=kvm-only
+@test "a vCPU that blocks in a frozen file system goes on with other work" {
+	settings '.max_vcpus = 1'
+	bundle
+	mkdir v
+	mke2fs -qt ext4 disk 8M
+	[[ -e /dev/loop-control ]] || modprobe loop
+	mount -o loop disk v
+	bind_mount v /v
+	launch c1
+	fsfreeze --freeze v
+	in_c1 'echo begun >/begun; exec /bin/mkdir /v/late' 3>&- &
+	await test -s "$ROOTFS/begun"
+	run in_c1 'until grep -qs mkdir /proc/[0-9]*/comm; do :; done; echo other >/other; cat /other'
+	fsfreeze --unfreeze v
+	assert_equal "$output" other
+	wait $!
+	[[ -d v/late ]]
+	rt delete --force c1
+	umount v
+}
+
+# bats test_tags=kvm-only
 @test "a NIC that its driver resets works again" {
 	ip netns add pod
 	ip link add out up type veth peer name eth0 netns pod

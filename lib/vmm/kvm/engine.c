@@ -178,6 +178,11 @@ static int prepare_clone(struct machine *machine, struct bh_err *err)
 	if (lists_fd >= 0 &&
 	    bh_read_fd(lists_fd, PAGE_LISTS_SIZE_MAX, &machine->page_lists, err) < 0)
 		return bh_wrap(err, "read the lists of pages to prefetch");
+	if (machine->trim.original) {
+		bh_buf_append(&machine->trim.pages, machine->page_lists.data,
+			      machine->page_lists.size);
+		trim_soon(machine);
+	}
 	machine->busy =
 		(struct busy_watch){ enable_huge_pages, reveal_balloon, machine->config->loop };
 	return busy_watch_start(&machine->busy, machine->config->vcpus, machine->config->vcpus_max,
@@ -326,6 +331,7 @@ static const struct jail_syscall kvm_run_syscalls[] = {
 static const struct jail_syscall kvm_syscalls[] = {
 	ALLOW_REQUEST(KVM_IRQ_LINE),
 	JAIL_ALLOW(poll),
+	JAIL_ALLOW_IF(tgkill, 2, VCPU_KICK_SIGNAL),
 	JAIL_ALLOW(timerfd_settime), /* for virtio_workers_hire */
 	/* For new devices and more memory. */
 	ALLOW_REQUEST(KVM_IOEVENTFD),
@@ -343,7 +349,6 @@ static const struct jail_syscall kvm_template_syscalls[] = {
 	JAIL_ALLOW(ftruncate),
 	JAIL_ALLOW(pread64),
 	JAIL_ALLOW(pwrite64),
-	JAIL_ALLOW(tgkill),
 	JAIL_END,
 };
 
@@ -356,7 +361,6 @@ static const struct jail_syscall kvm_vcpu_syscalls[] = {
 static const struct jail_syscall kvm_snapshot_syscalls[] = {
 	ARCH_SAVE_REQUESTS(ALLOW_REQUEST),
 	JAIL_ALLOW(pread64),
-	JAIL_ALLOW(tgkill),
 	JAIL_END,
 };
 

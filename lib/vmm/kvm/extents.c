@@ -132,6 +132,22 @@ int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_r
 	}
 }
 
+uint8_t *extents_map_again(uint64_t size, int fd, struct bh_reader list)
+{
+	uint8_t *ram = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct extent extent;
+
+	while (ram != MAP_FAILED) {
+		bh_read(&list, &extent, sizeof(extent));
+		if (extent.size == 0)
+			return ram;
+		if (mmap(ram + extent.offset, extent.size, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd,
+			 (off_t)extent.offset) == MAP_FAILED)
+			break;
+	}
+	return NULL;
+}
+
 void extents_mark_unsaved(struct bh_reader *list, struct page_map *map)
 {
 	struct extent extent;

@@ -21,3 +21,6 @@ int extents_restore(uint8_t *ram, uint64_t size, int fd, bool share, struct bh_r
 
 /* Fills an empty map from a list that has been restored, so that its extents count as unsaved. */
 void extents_mark_unsaved(struct bh_reader *list, struct page_map *map);
+
+/* Returns a read-only mapping of what extents_restore has accepted, or NULL. */
+uint8_t *extents_map_again(uint64_t size, int fd, struct bh_reader list);

@@ -7,6 +7,7 @@
 #include "vmm/kvm/busy.h"
 #include "vmm/kvm/ram.h"
 #include "vmm/kvm/serial.h"
+#include "vmm/kvm/trim.h"
 #include "vmm/kvm/vcpu.h"
 
 /*
@@ -44,6 +45,7 @@ struct machine {
 	struct ram ram;
 	struct bh_buf page_lists; /* until they are prefetched */
 	struct busy_watch busy;
+	struct trim trim;
 	uint64_t offered_bytes; /* of the spare RAM */
 	struct serial serial;
 	struct virtio_mmio slots[SLOT_COUNT];

@@ -11,6 +11,7 @@ kvm_dep = declare_dependency(
     'slots.c',
     'snapshot.c',
     'template.c',
+    'trim.c',
     'vcpu.c',
     'x86/acpi.c',
     'x86/aml.c',

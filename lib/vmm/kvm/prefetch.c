@@ -124,6 +124,24 @@ void prefetch_copy(const struct guest_mem *mem, struct bh_reader *lists)
 		madvise(host, run.size, MADV_POPULATE_WRITE);
 }
 
+void prefetch_drop_unchanged(const struct ram *ram, const uint8_t *original,
+			     struct bh_reader *lists)
+{
+	uint64_t budget = PREFETCH_COPIED_MAX * LAYOUT_PAGE_SIZE;
+	struct run run;
+	uint8_t *host;
+
+	while ((host = next_run(&ram->mem, lists, &budget, &run))) {
+		size_t start = (uintptr_t)host - (uintptr_t)ram->base;
+
+		if (start >= ram->size || (start | run.size) % LAYOUT_PAGE_SIZE)
+			continue;
+		for (size_t at = start; at < start + run.size; at += LAYOUT_PAGE_SIZE)
+			if (memcmp(ram->base + at, original + at, LAYOUT_PAGE_SIZE) == 0)
+				madvise(ram->base + at, LAYOUT_PAGE_SIZE, MADV_DONTNEED);
+	}
+}
+
 void prefetch_map(const struct guest_mem *mem, int vcpu_fd, struct bh_reader *lists)
 {
 	uint64_t budget = PREFETCH_MAPPED_MAX * LAYOUT_PAGE_SIZE;

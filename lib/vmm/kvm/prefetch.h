@@ -29,5 +29,9 @@ int prefetch_save_working_set(const struct guest_mem *mem, int pagemap_fd, int f
 /* Takes the next list, and makes its pages the clone's own. */
 void prefetch_copy(const struct guest_mem *mem, struct bh_reader *lists);
 
+/* Takes that list again, and gives up each copy that equals the same page of original. */
+void prefetch_drop_unchanged(const struct ram *ram, const uint8_t *original,
+			     struct bh_reader *lists);
+
 /* Takes the next list, and has KVM map its pages, which it can from Linux 6.11 on. */
 void prefetch_map(const struct guest_mem *mem, int vcpu_fd, struct bh_reader *lists);

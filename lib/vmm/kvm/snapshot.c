@@ -28,7 +28,7 @@ void machine_park_vcpus(struct machine *machine)
 		loop_calls_serve_one(&machine->calls);
 }
 
-static void unpark_vcpus(struct machine *machine)
+void machine_unpark_vcpus(struct machine *machine)
 {
 	for (unsigned i = 0; i < machine->parked_vcpus; i++)
 		vcpu_unpark(&machine->vcpus[i]);
@@ -93,7 +93,7 @@ int kvm_resume(struct engine *engine, struct bh_err *err)
 
 	if (slots_resume(machine, err) < 0)
 		return bh_err_result(err);
-	unpark_vcpus(machine);
+	machine_unpark_vcpus(machine);
 	return machine_start_vcpus(machine, err);
 }
 

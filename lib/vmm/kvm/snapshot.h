@@ -8,6 +8,7 @@ int machine_start_vcpus(struct machine *machine, struct bh_err *err);
 
 /* Returns once every vCPU's thread is parked between two instructions. */
 void machine_park_vcpus(struct machine *machine);
+void machine_unpark_vcpus(struct machine *machine);
 
 /* Parks the vCPUs and then pauses the devices. After a failure all of them run on. */
 int kvm_pause(struct engine *engine, struct bh_err *err);

@@ -101,6 +101,9 @@ static int restore_memory(struct machine *machine, struct bh_reader *in, struct 
 		return bh_err_result(err);
 	if (config->savable)
 		extents_mark_unsaved(&list, &config->snapshots.map);
+	else if (config->share_pages && !config->for_template && !config->has_disk)
+		machine->trim.original =
+			extents_map_again(machine->ram.size, config->template_memory_fd, list);
 	return 0;
 }
 

@@ -6,8 +6,6 @@
 
 #include "base/macro.h"
 
-#define KICK_SIGNAL SIGRTMIN
-
 int vcpu_init(struct vcpu *vcpu, int vm_fd, unsigned index, size_t run_size, struct bh_err *err)
 {
 	vcpu->index = index;
@@ -65,7 +63,7 @@ void *vcpu_run(void *argument)
 	int result;
 
 	sigemptyset(&kick);
-	sigaddset(&kick, KICK_SIGNAL);
+	sigaddset(&kick, VCPU_KICK_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
 	if (atomic_exchange(&vcpu->thread_id, gettid()) == 0)
 		vcpu->begin(vcpu);
@@ -87,9 +85,9 @@ void vcpu_park(struct vcpu *vcpu)
 {
 	const struct sigaction action = { .sa_handler = interrupt_only, .sa_flags = SA_RESTART };
 
-	sigaction(KICK_SIGNAL, &action, NULL);
+	sigaction(VCPU_KICK_SIGNAL, &action, NULL);
 	__atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_SEQ_CST);
-	tgkill(getpid(), vcpu->thread_id, KICK_SIGNAL);
+	tgkill(getpid(), vcpu->thread_id, VCPU_KICK_SIGNAL);
 }
 
 void vcpu_unpark(struct vcpu *vcpu)

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <semaphore.h>
+#include <signal.h>
 
 #include "vmm/kvm/io.h"
+
+#define VCPU_KICK_SIGNAL SIGUSR2
 
 /* What access returns on a thread whose vCPU another thread has taken over. */
 #define VCPU_REPLACED 1

@@ -10,6 +10,7 @@
 #define BLOCK "b"
 #define PARK "p"
 #define ANSWER "a"
+#define SLOW "s"
 
 static struct guest *guest;
 static struct ring *ring;
@@ -18,6 +19,7 @@ static struct fs_config server_config;
 static sem_t entered, released;
 static _Atomic uint64_t parked_token;
 static _Atomic unsigned running, running_at_reset;
+static _Atomic pid_t server_thread, helper_thread;
 
 const struct jail_syscall fs_server_syscalls[] = { JAIL_END };
 
@@ -36,11 +38,22 @@ void fs_server_free(struct fs_server *server)
 {
 }
 
+bool fs_server_is_quick(struct fs_server *server, const struct fs_buffers *buffers)
+{
+	return *(char *)buffers->in->iov_base != *SLOW;
+}
+
+void fs_server_run_locked(struct fs_server *server, void (*run)(void *), void *argument)
+{
+	run(argument);
+}
+
 size_t fs_server_handle(struct fs_server *server, const struct fs_buffers *buffers)
 {
 	char order = *(char *)buffers->in->iov_base;
 
 	running++;
+	server_thread = gettid();
 	parked_token = buffers->token;
 	sem_post(&entered);
 	if (order == *BLOCK)
@@ -136,6 +149,67 @@ static void a_reset_waits_for_running_requests(void **unused)
 	assert_int_equal(await_reply()->len, *ANSWER);
 }
 
+static void note_run(void *ran)
+{
+	*(bool *)ran = true;
+}
+
+/* Waits until the workers have answered the kicks of the device's start, and sleep. */
+static void settle(void)
+{
+	bool idle = false;
+
+	ring_offer(guest, ring, ANSWER, 1);
+	await_reply();
+	usleep(200000);
+	virtio_fs_run_if_idle(device, note_run, &idle);
+	assert_true(idle);
+}
+
+/* Offers a request as a vCPU does, without waking a worker. */
+static bool offer_and_help(const char *order, void *(*successor)(void *))
+{
+	int kick_fd = ring->config.kick_fd;
+
+	ring->config.kick_fd = -1;
+	ring_offer(guest, ring, order, 1);
+	ring->config.kick_fd = kick_fd;
+	return virtio_workers_help(virtio_fs_workers(device), 1,
+				   (struct virtio_helper){ successor });
+}
+
+static void a_helper_serves_only_quick_requests(void **unused)
+{
+	settle();
+	assert_true(offer_and_help(ANSWER, NULL));
+	assert_int_equal(server_thread, gettid());
+	assert_int_equal(ring_take(ring)->len, *ANSWER);
+
+	assert_true(offer_and_help(SLOW, NULL));
+	assert_int_equal(await_reply()->len, *SLOW);
+	assert_int_not_equal(server_thread, gettid());
+}
+
+static void *succeed_the_helper(void *unused)
+{
+	bool ran = false;
+
+	virtio_fs_run_if_idle(device, note_run, &ran);
+	offer_and_help(ANSWER, NULL);
+	if (!ran && await_reply()->len == (uint8_t)*ANSWER && server_thread != gettid())
+		helper_thread = gettid();
+	sem_post(&released);
+	return NULL;
+}
+
+static void a_helper_that_blocks_is_replaced_by_one_that_leaves_all_to_the_workers(void **unused)
+{
+	settle();
+	assert_false(offer_and_help(BLOCK, succeed_the_helper));
+	assert_int_equal(ring_take(ring)->len, *BLOCK);
+	assert_int_not_equal(helper_thread, 0);
+}
+
 #define fs_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -144,6 +218,8 @@ int main(void)
 		fs_test(blocked_requests_stall_no_other),
 		fs_test(a_parked_request_is_given_back_when_it_is_finished),
 		fs_test(a_reset_waits_for_running_requests),
+		fs_test(a_helper_serves_only_quick_requests),
+		fs_test(a_helper_that_blocks_is_replaced_by_one_that_leaves_all_to_the_workers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "base/alloc.h"
 #include "base/file.h"
 #include "unit.h"
 #include "vmm/kvm/prefetch.h"
@@ -137,10 +138,29 @@ static void a_guest_that_has_got_to_work_lists_nothing(void **unused)
 
 #define prefetch_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
+static void only_listed_copies_that_equal_the_original_are_dropped(void **unused)
+{
+	bh_auto(bh_freep) uint8_t *original = bh_alloc(PAGES, PAGE);
+	const struct ram machine = { .mem = mem, .base = ram, .size = PAGES * PAGE };
+
+	for (size_t page = 0; page < 4; page++)
+		ram[page * PAGE] = 0;
+	ram[2 * PAGE - 1] = 1;
+	for (size_t page = 0; page < 3; page++)
+		mark(page);
+	add_list(GPA);
+	prefetch_drop_unchanged(&machine, original, &(struct bh_reader){ lists.data, lists.size });
+	assert_int_equal(count_present(), 2);
+	assert_true(is_present(1) && is_present(3));
+	assert_int_equal(ram[2 * PAGE - 1], 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		prefetch_test(only_the_first_list_is_copied),
+		cmocka_unit_test_setup_teardown(
+			only_listed_copies_that_equal_the_original_are_dropped, set_up, tear_down),
 		prefetch_test(a_long_list_cannot_make_every_clone_large),
 		prefetch_test(pages_outside_ram_and_a_cut_list_are_skipped),
 		prefetch_test(
