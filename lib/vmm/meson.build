@@ -15,6 +15,7 @@ vmm_dep = declare_dependency(
     'qemu/ram.c',
     'qemu/snapshot.c',
     'qemu/state_stream.c',
+    'qemu/version.c',
     'qemu/x86/board.c',
     'qemu/x86/pci.c',
     'serve.c',

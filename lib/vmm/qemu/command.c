@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "vmm/qemu/machine.h"
+#include "vmm/qemu/version.h"
 
 void qemu_add(struct qemu_command *command, const char *option, const char *format, ...)
 {
@@ -30,8 +31,12 @@ static void add_console(struct qemu_command *command)
 static void add_accelerator(struct qemu_command *command, const struct launch *launch)
 {
 	/* With a thread for each vCPU, QEMU 7.2 can run code that another has patched away. */
-	qemu_add(command, "-accel", "%s",
-		 launch->engine == VM_ENGINE_QEMU_KVM ? "kvm" : "tcg,thread=single,tb-size=128");
+	const char *threads = command->emulator_version >= 10 ? "multi" : "single";
+
+	if (launch->engine == VM_ENGINE_QEMU_KVM)
+		qemu_add(command, "-accel", "kvm");
+	else
+		qemu_add(command, "-accel", "tcg,thread=%s,tb-size=128", threads);
 	if (launch->fds[LAUNCH_QTEST] < 0)
 		return;
 	qemu_add(command, "-chardev", "socket,id=qtest,fd=%d", launch->fds[LAUNCH_QTEST]);
@@ -81,6 +86,8 @@ char **qemu_command(char *program, const char *firmware_dir, const struct launch
 	command = (struct qemu_command){
 		4, { program, "-nodefaults", "-no-user-config", "-no-reboot" }
 	};
+	if (launch->engine == VM_ENGINE_QEMU_TCG)
+		command.emulator_version = qemu_major_version(program);
 	qemu_add(&command, "-sandbox", "on,spawn=deny");
 	qemu_add(&command, "-L", "%s", firmware_dir);
 	qemu_add_board(&command, launch);

@@ -8,6 +8,7 @@
 struct qemu_command {
 	size_t count;
 	char *argv[QEMU_ARGUMENTS_MAX + 1];
+	unsigned emulator_version; /* the major one; 0 unless it emulates */
 };
 
 /* Appends an option and its value. */

@@ -14,6 +14,7 @@ foreach name : [
   'kvm_vmlinux',
   'qemu_code_cache',
   'qemu_state_stream',
+  'qemu_version',
   'snapshot_pages',
 ]
   unit_tests += [['vmm-' + name, files(name + '.c'), vmm_dep]]

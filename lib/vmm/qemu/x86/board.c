@@ -19,7 +19,7 @@ static const char *processor_model(const struct launch *launch)
 
 /*
  * Returns how many vCPUs the board starts with. Linux takes an emulated board for a real one, and
- * ignores its empty places. So that has all its vCPUs, which share a thread and sleep until used.
+ * ignores its empty places. So that has all its vCPUs, which sleep until they are used.
  */
 static unsigned present_vcpus(const struct launch *launch)
 {
@@ -30,10 +30,12 @@ static void add_cmdline(struct qemu_command *command, const struct launch *launc
 {
 	bh_auto(bh_freep) char *cmdline = vm_kernel_cmdline(launch->engine, launch->vcpus,
 							    launch->mitigations, launch->debug);
+	/* QEMU 7 translates a library again for each address that it is loaded at. */
+	const char *layout = command->emulator_version == 7 ? " norandmaps" : "";
 
 	/* The kernel's own measurement is wrong many times over if QEMU is preempted during it. */
 	if (launch->engine == VM_ENGINE_QEMU_TCG && !launch->from_template)
-		qemu_add(command, "-append", "%s tsc_early_khz=%" PRIu64, cmdline,
+		qemu_add(command, "-append", "%s%s tsc_early_khz=%" PRIu64, cmdline, layout,
 			 tsc_measure_khz());
 	else
 		qemu_add(command, "-append", "%s", cmdline);
