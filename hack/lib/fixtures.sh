@@ -57,6 +57,24 @@ add_programs() {
 	add_with_dependencies "${packages[@]}"
 }
 
+# Adds npm, git, pip and make, and in /inputs what hack/bench has them work on. This takes npm.
+add_tools() {
+	local packages
+	use_suites bookworm
+	mapfile -t packages < <(packages_in bench-tools)
+	add_with_dependencies "${packages[@]}"
+	chroot . /usr/bin/python3 -m compileall -qq usr/lib/python3* || true
+	mkdir -p inputs/{app,repository}
+	npm install --prefix inputs/app --cache inputs/npm-cache --silent --no-audit --ignore-scripts \
+		--omit-lockfile-registry-resolved=false express@4.21.2
+	rm -r inputs/app/node_modules
+	git -C "$TOP" -c safe.directory="$TOP" archive "$FIRST_RELEASE" | tar -xC inputs/repository
+	git -C inputs/repository init -q
+	git -C inputs/repository add .
+	git -C inputs/repository -c user.name=a -c user.email=a@example.com commit -qm first
+	git -C inputs/repository gc -q
+}
+
 # What the example's Containerfile makes, without a registry to pull its base from.
 add_interpreter() {
 	local example=$TOP/docs/examples/interpreter packages
@@ -77,6 +95,7 @@ make_image() {
 	python) (cd rootfs && add_python) ;;
 	interpreter) (cd rootfs && add_interpreter) ;;
 	programs) (cd rootfs && add_programs) ;;
+	tools) (cd rootfs && add_tools) ;;
 	*) die "no image is called $1" ;;
 	esac
 	(cd rootfs && add_base_system)
@@ -91,7 +110,7 @@ make_image() {
 	rm -r rootfs manifest.json config.json
 }
 
-# image_folder busybox|pause|python|interpreter|programs
+# image_folder busybox|pause|python|interpreter|programs|tools
 image_folder() {
 	cached "image-$1-1" make_image "$1"
 }

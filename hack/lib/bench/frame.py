@@ -41,11 +41,14 @@ class Bench:
     def size(self, full: int, quick: int) -> int:
         return quick if self.options.quick else full
 
+    def rounds(self, usual: int) -> int:
+        return self.options.rounds or self.size(usual, min(usual, 3))
+
     def bundle(
         self, *args: str, image: str = "busybox", edit: Callable[[Any], object] | None = None
     ) -> Path:
         """runc's default spec over a writable root, which this benchmark's bundles have in common."""
-        rootfs = self.scratch / image
+        rootfs = self.scratch / image  # a path that is absolute names a root that exists
         if not rootfs.exists():
             rootfs.mkdir()
             system.call("tar", "-C", rootfs, "-xf", os.environ[f"BENCH_IMAGE_{image.upper()}"])
@@ -67,15 +70,16 @@ class Bench:
         rounds: int,
         baseline: str = "runc",
         slow: Container[str] = (),
+        warm_up: bool = True,
     ) -> Samples:
         """Warms each sampler up, then has them take turns, so that noise falls on all alike.
 
         The slow ones take only every fifth turn.
         """
         samples: Samples = {name: [] for name in samplers}
-        for sampler in samplers.values():
+        for sampler in samplers.values() if warm_up else ():
             sampler()
-        for turn in range(self.options.rounds or self.size(rounds, min(rounds, 3))):
+        for turn in range(self.rounds(rounds)):
             for name, sampler in samplers.items():
                 if name not in slow or turn % 5 == 0:
                     system.settle()
@@ -86,13 +90,13 @@ class Bench:
     def report(self, title: str, unit: str, samples: Samples, baseline: str = "runc") -> None:
         base = statistics.median(samples.get(baseline, [0]))
         ratio_heading = f"x {baseline}" if base > 0 else ""
-        print(f"\n{title}, in {unit}\n  {'':24}{'median':>10}{'p99':>10}{'n':>5}  {ratio_heading}")
+        print(f"\n{title}, in {unit}\n  {'':28}{'median':>10}{'p99':>10}{'n':>5}  {ratio_heading}")
         for name, values in samples.items():
             median = statistics.median(values)
             p99 = sorted(values)[math.ceil(0.99 * len(values)) - 1]
             ratio = f"{median / base:.2f}" if base > 0 else ""
             print(
-                f"  {name:24}{_figure(median):>10}{_figure(p99):>10}{len(values):5}  {ratio}",
+                f"  {name:28}{_figure(median):>10}{_figure(p99):>10}{len(values):5}  {ratio}",
                 flush=True,
             )
 

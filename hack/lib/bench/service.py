@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import CommandFailed, Runtime, call
+from bench.shell import with_data
 
 ENVD_PORT, INTERPRETER_PORT = 49983, 49999
 FILL_TIMEOUT_S = 300
@@ -18,9 +19,7 @@ Sandbox = dict[str, Any]
 
 class Service:
     def __init__(self, runtime: Runtime, data: Path) -> None:
-        settings = data.with_suffix(".json")
-        settings.write_text(json.dumps({"version": 1, "allow_emulation": True, "data_dir": str(data)}))
-        self.command = [*runtime.command, "--config", str(settings)]
+        self.command = with_data(runtime, data)
 
     def start(self, port: int, *options: str) -> None:
         command = [*self.command, "serve", "--listen", f"127.0.0.1:{port}", *options]

@@ -1,7 +1,6 @@
 """A shell that stays in a container or a named sandbox, and times commands there."""
 
 import json
-import os
 import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from typing import Any
 
 from bench import Bench, CommandFailed, Runtime, call
 
-# For each line, runs it and prints its status, the time that it took, and its errors or output.
+# For each line, runs it and prints its status, the time that it took, and its errors.
 WORKER = """
 import os, sys, time
 for line in sys.stdin:
@@ -49,7 +48,11 @@ class Shell:
 
 
 def in_container(
-    bench: Bench, runtime: Runtime, stack: ExitStack, image: str, edit: Callable[[Any], object]
+    bench: Bench,
+    runtime: Runtime,
+    stack: ExitStack,
+    image: str,
+    edit: Callable[[Any], object] | None = None,
 ) -> Shell:
     bundle = bench.bundle("python3", "-c", WORKER, image=image, edit=edit)
     container = runtime.prepare(bundle)
@@ -57,24 +60,14 @@ def in_container(
     return Shell(stack, *runtime.command, "run", "--bundle", bundle, container)
 
 
-def in_sandbox(runtime: Runtime, stack: ExitStack, data: Path, image: str) -> Shell:
-    """The data folder has the image, and gets the sandbox's disk."""
-    settings = json.loads(Path("/etc/bulkhead/config.json").read_text())
-    data.with_suffix(".json").write_text(json.dumps({**settings, "data_dir": str(data)}))
-    command = [*runtime.command, "--config", str(data.with_suffix(".json"))]
+def with_data(runtime: Runtime, data: Path) -> list[str]:
+    """Returns bulkhead's command, with settings that name a data folder."""
+    settings = data.with_suffix(".json")
+    settings.write_text(json.dumps({"version": 1, "allow_emulation": True, "data_dir": str(data)}))
+    return [*runtime.command, "--config", str(settings)]
+
+
+def in_sandbox(command: list[str], stack: ExitStack, image: str) -> Shell:
     call(*command, "sandbox", "create", "bench", "--image", image)
     stack.callback(call, *command, "sandbox", "remove", "bench")
     return Shell(stack, *command, "sandbox", "exec", "bench", "--", "python3", "-c", WORKER)
-
-
-def folder_on_disk(scratch: Path, stack: ExitStack) -> Path:
-    """Returns a folder on a disk's file system. The lab has none, so it gets an ext4 in a file."""
-    place = scratch / "place"
-    place.mkdir()
-    if call("findmnt", "-no", "FSTYPE", "-T", place).strip() not in ("ext4", "xfs", "btrfs"):
-        call("mke2fs", "-qt", "ext4", "-b", "4096", scratch / "ext4", "2G")
-        if "BULKHEAD_LAB" in os.environ:
-            call("modprobe", "loop")
-        call("mount", "-o", "loop", scratch / "ext4", place)
-        stack.callback(call, "umount", "--lazy", place)
-    return place

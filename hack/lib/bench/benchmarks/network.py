@@ -1,5 +1,6 @@
-"""One TCP stream from a guest to the host, beside QEMU's own virtio-net behind the same redirect."""
+"""One TCP stream from a guest to the host, direct and through the gate, beside QEMU's virtio-net."""
 
+import json
 import os
 import shutil
 import socket
@@ -11,11 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import Bench, call
+from bench import Bench, Runtime, call
 
 PORT = 5000
 MAC = "02:00:00:00:00:02"
-SERVER = ("nc", "-ll", "-p", str(PORT), "-e", "dd", "if=/dev/zero", "bs=128k", "status=none")
+GATED_HOST = "10.9.3.1"
+SENDER = ("dd", "if=/dev/zero", "bs=128k", "status=none")
+SERVER = ("nc", "-ll", "-p", str(PORT), "-e", *SENDER)
 GUEST_INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
@@ -95,9 +98,34 @@ def connect(address: str) -> socket.socket:
             time.sleep(0.5)
 
 
-def megabits_per_second(address: str, seconds: float) -> float:
+def start_gated(
+    bench: Bench, runtime: Runtime, stack: ExitStack
+) -> Callable[[], socket.socket]:
+    """A policy lets nothing in, so this container is the client. It connects again and again."""
+    namespace, _ = make_namespace(3, stack)
+    listener = stack.enter_context(socket.create_server((GATED_HOST, PORT)))
+    policy = Path("/etc/bulkhead/policies/bench.json")
+    policy.parent.mkdir(exist_ok=True)
+    policy.write_text(json.dumps({"version": 1, "allow": [GATED_HOST]}))
+
+    def edit(config: Any) -> None:
+        join(namespace, config)
+        config["annotations"] = {"io.bulkhead.policy": "bench"}
+
+    client = f"while :; do nc {GATED_HOST} {PORT} -e sh -c 'read go; exec {' '.join(SENDER)}'; done"
+    runtime.launch(bench.bundle("sh", "-c", client, edit=edit))
+
+    def accept() -> socket.socket:
+        stream, _ = listener.accept()
+        stream.sendall(b"go\n")
+        return stream
+
+    return accept
+
+
+def megabits_per_second(open_stream: Callable[[], socket.socket], seconds: float) -> float:
     room = bytearray(1 << 20)
-    with connect(address) as stream:
+    with open_stream() as stream:
         stream.recv_into(room)
         start, size = time.perf_counter(), 0
         while time.perf_counter() - start < seconds:
@@ -112,10 +140,13 @@ def run(bench: Bench) -> None:
         for number, runtime in enumerate(bench.only("bulkhead", "runc"), 1):
             namespace, address = make_namespace(number, stack)
             runtime.launch(bench.bundle(*SERVER, edit=partial(join, namespace)))
-            samplers[runtime.name] = partial(megabits_per_second, address, seconds)
+            samplers[runtime.name] = partial(megabits_per_second, partial(connect, address), seconds)
+        for runtime in bench.only("bulkhead"):
+            accept = start_gated(bench, runtime, stack)
+            samplers["bulkhead, through the gate"] = partial(megabits_per_second, accept, seconds)
         if bench.wants("qemu"):
             namespace, address = make_namespace(0, stack)
             start_qemu(bench, namespace, address, stack)
-            samplers["qemu virtio-net"] = partial(megabits_per_second, address, seconds)
+            samplers["qemu virtio-net"] = partial(megabits_per_second, partial(connect, address), seconds)
         title = "Send one TCP stream to the host"
         bench.compare(title, "Mbit/s", samplers, rounds=5, baseline="qemu virtio-net")
