@@ -1,5 +1,6 @@
 #include "agent/boot/boot.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <linux/random.h>
@@ -185,10 +186,26 @@ int guest_reseed(const ProtobufCBinaryData *entropy, struct bh_err *err)
 	return 0;
 }
 
+static void raise_limit(const Agent__Limit *limit)
+{
+	bh_auto(bh_freep) char *path = bh_format("/proc/sys/%s", limit->path);
+	bh_auto(bh_freep) char *value = bh_format("%" PRIu64, limit->value);
+	bh_auto(bh_buf_free) struct bh_buf old = { 0 };
+	struct bh_err err;
+
+	/* A kernel may be built without it, or have a higher default. */
+	if (bh_read_file(AT_FDCWD, path, BH_KIB, &old, &err) == 0 &&
+	    strtoull(bh_buf_text(&old), NULL, 10) < limit->value &&
+	    bh_write_setting(AT_FDCWD, path, value, &err) < 0)
+		bh_warn("%s", err.text);
+}
+
 int guest_setup(const Agent__SetupRequest *request, struct bh_err *err)
 {
 	if (request->debug)
 		bh_log_config.level = BH_LOG_DEBUG;
+	for (size_t i = 0; i < request->n_limits; i++)
+		raise_limit(request->limits[i]);
 	if (guest_reseed(&request->entropy, err) < 0 || share_mount(err) < 0)
 		return bh_err_result(err);
 	return request->savable ? 0 : files_start(err);

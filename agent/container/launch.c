@@ -104,7 +104,8 @@ static int open_terminal(const struct launch *launch, struct bh_err *err)
 		return bh_fail(err, errno, "setsid");
 	if (!launch->process->terminal)
 		return 0;
-	master_fd = terminal_open(launch->process, err);
+	master_fd = terminal_open(launch->process,
+				  launch->options && launch->options->bare_newlines, err);
 	if (master_fd < 0 || (launch->is_init && terminal_bind_console(err) < 0))
 		return bh_err_result(err);
 	return report(launch, LAUNCH_TERMINAL, 0, master_fd, err);

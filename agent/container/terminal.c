@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <termios.h>
 
 #define CONSOLE "/dev/console"
 
@@ -15,7 +16,17 @@ int terminal_resize(int master_fd, uint32_t rows, uint32_t columns, struct bh_er
 						       : 0;
 }
 
-int terminal_open(const Oci__Process *process, struct bh_err *err)
+static int stop_adding_returns(int fd)
+{
+	struct termios modes;
+
+	if (tcgetattr(fd, &modes) < 0)
+		return -1;
+	modes.c_oflag &= ~(tcflag_t)ONLCR;
+	return tcsetattr(fd, TCSANOW, &modes);
+}
+
+int terminal_open(const Oci__Process *process, bool bare_newlines, struct bh_err *err)
 {
 	bh_auto(bh_closep) int master_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
 	const Oci__ConsoleSize *size = process->console_size;
@@ -28,7 +39,7 @@ int terminal_open(const Oci__Process *process, struct bh_err *err)
 	fd = ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0 || ioctl(fd, TIOCSCTTY, 0) < 0 || fchown(fd, process->user->uid, -1) < 0 ||
 	    dup2(fd, STDIN_FILENO) < 0 || dup2(fd, STDOUT_FILENO) < 0 ||
-	    dup2(fd, STDERR_FILENO) < 0)
+	    dup2(fd, STDERR_FILENO) < 0 || (bare_newlines && stop_adding_returns(fd) < 0))
 		return bh_fail(err, errno, "set up the terminal");
 	return bh_take_fd(&master_fd);
 }

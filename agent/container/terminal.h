@@ -5,7 +5,7 @@
 #include "oci/oci.pb-c.h"
 
 /* Makes a new terminal our stdio and our session's own. Returns its master. */
-int terminal_open(const Oci__Process *process, struct bh_err *err);
+int terminal_open(const Oci__Process *process, bool bare_newlines, struct bh_err *err);
 
 /* Binds that terminal on /dev/console. */
 int terminal_bind_console(struct bh_err *err);

@@ -3,10 +3,12 @@
 #include <sys/mount.h>
 
 #include "agent/agent.h"
+#include "agent/boot/boot.h"
 #include "agent/mounts/copy.h"
 #include "base/alloc.h"
 #include "base/path.h"
 #include "oci/mount.h"
+#include "protocol/volume.h"
 
 #define ATIME_FLAGS (MS_NOATIME | MS_RELATIME | MS_STRICTATIME)
 #define CLONE_FLAGS (OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)
@@ -127,6 +129,23 @@ int mount_clone_shared(const char *share_path, struct bh_err *err)
 	return fd < 0 ? bh_fail(err, errno, "open %s in the share", share_path) : fd;
 }
 
+/* Returns the path in the container's own root that a bind shows, or NULL. */
+static const char *source_in_root(const Agent__Mount *request)
+{
+	return request->share_path ? NULL
+				   : bh_skip_prefix(request->spec->source ?: "", VOLUME_OWN_ROOT);
+}
+
+/* The mounts beneath it are not taken along, since the host lists each of them. */
+static int clone_in_root(const char *path, struct bh_err *err)
+{
+	bh_auto(bh_closep) int root_fd = open(GUEST_STAGE, O_PATH | O_CLOEXEC);
+	bh_auto(bh_closep) int source_fd = bh_open_in_root(root_fd, path, O_PATH);
+	int fd = source_fd < 0 ? -1 : open_tree(source_fd, "", CLONE_FLAGS | AT_EMPTY_PATH);
+
+	return fd < 0 ? bh_fail(err, source_fd < 0 ? -source_fd : errno, "open %s", path) : fd;
+}
+
 static int clone_source(const Agent__Mount *request, bool recursive, struct bh_err *err)
 {
 	const char *source = request->spec->source ?: "";
@@ -134,6 +153,8 @@ static int clone_source(const Agent__Mount *request, bool recursive, struct bh_e
 
 	if (request->share_path)
 		return mount_clone_shared(request->share_path, err);
+	if (source_in_root(request))
+		return clone_in_root(source_in_root(request), err);
 	fd = open_tree(AT_FDCWD, source, CLONE_FLAGS | (recursive ? AT_RECURSIVE : 0));
 	return fd < 0 ? bh_fail(err, errno, "open it in the guest") : fd;
 }
@@ -145,8 +166,6 @@ static int open_source(struct mount *mount, struct oci_mount_options *options, s
 	if (options->set & MS_REMOUNT)
 		return 0;
 	if (options->bind) {
-		if (request->share_path && !(options->cleared & MS_NODEV))
-			options->set |= MS_NODEV;
 		mount->fd = clone_source(request, options->recursive, err);
 		return mount->fd < 0
 			       ? mount->fd
@@ -172,6 +191,8 @@ int mount_gather(struct mount *mount, struct bh_err *err)
 {
 	struct oci_mount_options options;
 
+	if (source_in_root(mount->request))
+		return 0;
 	mount->gathered = true;
 	if (oci_mount_parse(mount->request->spec, &options, err) < 0 ||
 	    open_source(mount, &options, err) < 0)

@@ -55,7 +55,7 @@ static bool is_masked(const Oci__Linux *config, const char *path)
 	return false;
 }
 
-/* Returns a bind with the root's options: devices allowed, and the flags of the root's remount. */
+/* Returns a bind with the root's options, which are the flags of its remount. */
 static Agent__Mount *bind_like_root(const Agent__CreateRequest *request)
 {
 	const Oci__Mount *first = request->n_mounts ? request->mounts[0]->spec : NULL;
@@ -63,7 +63,6 @@ static Agent__Mount *bind_like_root(const Agent__CreateRequest *request)
 	Oci__Mount *spec = mount->spec = bh_message_new(&oci__mount__descriptor);
 
 	spec->type = bh_strdup("bind");
-	bh_strings_add(&spec->options, &spec->n_options, "dev");
 	for (size_t i = 0; first && bh_streq(first->destination, "/") && i < first->n_options; i++)
 		if (!bh_streq(first->options[i], "remount"))
 			bh_strings_add(&spec->options, &spec->n_options, first->options[i]);

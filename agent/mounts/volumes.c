@@ -9,13 +9,12 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/path.h"
+#include "protocol/volume.h"
 #include "protocol/volume.pb-c.h"
-
-#define VOLUMES_DIR "/bulkhead-volumes"
 
 static int open_volume(const Volume__LendRequest *request, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *path = bh_format(VOLUMES_DIR "/tmpfs-%" PRIu64, request->volume);
+	bh_auto(bh_freep) char *path = bh_format(VOLUME_DIR "/tmpfs-%" PRIu64, request->volume);
 	bh_auto(bh_freep) char *options =
 		bh_format("size=%" PRIu64 ",mode=%o,uid=%u,gid=%u", request->size_bytes,
 			  request->mode, request->uid, request->gid);
@@ -82,7 +81,7 @@ static int handle_lend(struct ttrpc_call *call, const void *message, struct bh_e
 {
 	const Volume__LendRequest *request = message;
 	bh_auto(bh_freep) char *path =
-		bh_format(VOLUMES_DIR "/%u/%u", request->container, request->slot);
+		bh_format(VOLUME_DIR "/%u/%u", request->container, request->slot);
 	bh_auto(bh_closep) int volume_fd = open_volume(request, err);
 	bh_auto(bh_closep) int part_fd = volume_fd < 0 ? -1 : open_subpath(volume_fd, request, err);
 	Volume__LendReply reply = VOLUME__LEND_REPLY__INIT;
@@ -101,7 +100,7 @@ static int handle_lend(struct ttrpc_call *call, const void *message, struct bh_e
 static int handle_reclaim(struct ttrpc_call *call, const void *message, struct bh_err *err)
 {
 	const Volume__ReclaimRequest *request = message;
-	bh_auto(bh_freep) char *folder = bh_format(VOLUMES_DIR "/%u", request->container);
+	bh_auto(bh_freep) char *folder = bh_format(VOLUME_DIR "/%u", request->container);
 	bh_auto(bh_close_dirp) DIR *slots = bh_open_dir(AT_FDCWD, folder);
 
 	for (struct dirent *slot; slots && (slot = bh_next_entry(slots));) {

@@ -104,15 +104,21 @@ static int open_events(struct bh_err *err)
 	return outputs_init(err);
 }
 
-static int enter_jail(struct bh_fds *fds, struct bh_err *err)
+static int enter_namespaces(struct bh_fds *fds, struct bh_err *err)
 {
 	if (namespace_enter(fds->fd[STANDIN_FD_NETWORK], CLONE_NEWNET) < 0)
 		return bh_fail(err, errno, "enter the network namespace");
 	if (setns(fds->fd[STANDIN_FD_MOUNTS], CLONE_NEWNS) < 0)
-		return bh_fail(err, errno, "enter the container's tree");
+		return bh_fail(err, errno, "enter the mount namespace");
 	bh_closep(&fds->fd[STANDIN_FD_NETWORK]);
 	bh_closep(&fds->fd[STANDIN_FD_MOUNTS]);
+	return 0;
+}
 
+static int enter_jail(struct bh_fds *fds, struct bh_err *err)
+{
+	if (enter_namespaces(fds, err) < 0)
+		return bh_err_result(err);
 	/* A container that shares our pid namespace must not reach the host through /proc/1. */
 	prctl(PR_SET_DUMPABLE, 0);
 	if (jail_keep_capabilities(0, err) < 0)
@@ -328,21 +334,35 @@ static void report_verdict(void)
 		continue;
 }
 
-int main(void)
+/* Obeys the supervisor until we are attached. */
+static bool start_up(void)
 {
-	struct standin_message message;
-	struct bh_fds fds = { 0 };
+	struct standin_message message = { STANDIN_STAGE };
 	struct bh_err err;
 
-	if (!standin_receive(STANDIN_LINK_FD, &message, &fds) || message.type != STANDIN_ATTACH)
-		return STANDIN_FAILURE_STATUS;
-	if (attach(message.value, &fds, &err) < 0) {
-		standin_send(STANDIN_LINK_FD, STANDIN_READY, err.code, err.text, NULL);
-		/* Our exit cancels a create, so it must wait until the cause has been read. */
-		standin_receive(STANDIN_LINK_FD, &message, NULL);
-		_exit(STANDIN_FAILURE_STATUS);
+	while (message.type == STANDIN_STAGE) {
+		struct bh_fds fds = { .fd = { -1, -1 } };
+
+		if (!standin_receive(STANDIN_LINK_FD, &message, &fds) ||
+		    (message.type != STANDIN_STAGE && message.type != STANDIN_ATTACH))
+			return false;
+		if ((message.type == STANDIN_STAGE ? enter_namespaces(&fds, &err)
+						   : attach(message.value, &fds, &err)) < 0) {
+			standin_send(STANDIN_LINK_FD, STANDIN_READY, err.code, err.text, NULL);
+			/* Our exit cancels a create, so it must wait until the cause has been read.
+			 */
+			standin_receive(STANDIN_LINK_FD, &message, NULL);
+			return false;
+		}
+		standin_send(STANDIN_LINK_FD, STANDIN_READY, 0, NULL, NULL);
 	}
-	standin_send(STANDIN_LINK_FD, STANDIN_READY, 0, NULL, NULL);
+	return true;
+}
+
+int main(void)
+{
+	if (!start_up())
+		_exit(STANDIN_FAILURE_STATUS);
 	if (self.terminal)
 		send_window_size();
 	malloc_trim(0); /* compiling the filter has left much behind */

@@ -59,6 +59,7 @@ static int create(struct supervisor *supervisor, const Supervisor__V1__CreateReq
 	const struct runc_create_options options = {
 		.sandbox = sandbox,
 		.container = { .bundle = request->bundle,
+			       .options = request->options,
 			       .restore = request->restore,
 			       .no_new_keyring = request->no_new_keyring },
 	};
@@ -158,7 +159,7 @@ static int handle_exec(struct ttrpc_call *call, const void *message, struct bh_e
 	bh_auto(process_releasep) struct process *held = NULL;
 	const Supervisor__V1__ExecRequest *request = message;
 	const struct exec_config config = { request->process, request->cgroup,
-					    request->ignore_paused };
+					    request->ignore_paused, .options = request->options };
 	struct runc_process *process;
 
 	if (!container || oci_process_check(request->process, err) < 0)

@@ -63,6 +63,8 @@ int caller_open(struct caller *caller, const struct caller_args *args, Oci__Proc
 	fd = terminal_open_input(&caller->terminal, process, args->detach, err);
 	if (fd < 0)
 		return bh_err_result(err);
+	caller->options.has_bare_newlines = caller->options.bare_newlines =
+		caller->terminal.bare_newlines;
 	return standin_spawn((int[]){ fd, STDOUT_FILENO, STDERR_FILENO }, process, &caller->standin,
 			     err);
 }

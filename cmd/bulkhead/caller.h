@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli.h"
+#include "protocol/agent.pb-c.h"
 #include "runc/standin.h"
 #include "runc/state.h"
 #include "terminal.h"
@@ -36,16 +37,18 @@ struct caller {
 	struct standin standin;
 	int master_fd; /* of the terminal that is to be sent */
 	struct terminal terminal;
+	Agent__ProcessOptions options; /* for the request, once the stand-in is started */
 
 	/* In the foreground. */
 	int signal_fd;
 	const struct state *state;
 	enum caller_job job;
 };
-#define CALLER_NONE                                  \
-	((struct caller){ .standin = STANDIN_NONE,   \
-			  .master_fd = -1,           \
-			  .terminal = TERMINAL_NONE, \
+#define CALLER_NONE                                                \
+	((struct caller){ .standin = STANDIN_NONE,                 \
+			  .master_fd = -1,                         \
+			  .terminal = TERMINAL_NONE,               \
+			  .options = AGENT__PROCESS_OPTIONS__INIT, \
 			  .signal_fd = -1 })
 
 /* Starts the stand-in. In the foreground, process gets the size of our terminal. */

@@ -73,7 +73,7 @@ static char *settings_path_for_supervisor(const struct globals *globals)
 	return number ? bh_format("/proc/%d/fd/%s", getpid(), number) : bh_strdup(globals->config);
 }
 
-static void complete_request(const struct creation *creation, const struct globals *globals,
+static void complete_request(struct creation *creation, const struct globals *globals,
 			     Supervisor__V1__CreateRequest *request)
 {
 	const struct standin *standin = &creation->caller.standin;
@@ -84,6 +84,7 @@ static void complete_request(const struct creation *creation, const struct globa
 	sandbox->policy = (char *)globals->policy;
 	sandbox->has_systemd_cgroup = sandbox->systemd_cgroup = globals->systemd_cgroup;
 	request->standin_pid = standin->pid;
+	request->options = &creation->caller.options;
 	request->has_joined_output = request->joined_output = standin->joined_output;
 	request->has_detach = request->detach = creation->caller.args->detach;
 }

@@ -77,6 +77,7 @@ int terminal_open_input(struct terminal *terminal, const Oci__Process *process, 
 	int fd;
 
 	terminal->raw_wanted = process->terminal;
+	terminal->bare_newlines = process->terminal && !isatty(STDOUT_FILENO);
 	terminal->in_pipeline = is_pipe(STDOUT_FILENO) || is_pipe(STDERR_FILENO);
 	if (detach && isatty(STDIN_FILENO))
 		return open_silence(err);
@@ -127,6 +128,8 @@ void terminal_take(struct terminal *terminal)
 		return;
 	raw = terminal->cooked;
 	cfmakeraw(&raw);
+	if (terminal->bare_newlines) /* the program that we feed may write to this terminal */
+		raw.c_oflag = terminal->cooked.c_oflag;
 	terminal->raw = tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
 	terminal_copy_size(terminal); /* only the foreground job hears of a resize */
 }

@@ -17,8 +17,9 @@ struct terminal {
 	int relay_fd; /* leads to the stand-in's stdin */
 	int pipe_fd; /* if that is a pipe: its other end, so that no write of ours raises SIGPIPE */
 	struct bh_buf typed;
-	bool in_pipeline; /* our output goes to another program, which may use the terminal too */
-	bool raw_wanted;  /* the process has a terminal of its own */
+	bool in_pipeline;   /* our output goes to another program, which may use the terminal too */
+	bool raw_wanted;    /* the process has a terminal of its own */
+	bool bare_newlines; /* which adds no carriage returns, as our stdout is no terminal */
 	bool raw;
 	struct termios cooked;
 };

@@ -40,6 +40,28 @@ int namespace_run(int (*work)(void *argument, struct bh_err *err), void *argumen
 	return job.result;
 }
 
+static const char *kind_of(int type)
+{
+	switch (type) {
+	case CLONE_NEWCGROUP:
+		return "a cgroup";
+	case CLONE_NEWIPC:
+		return "an IPC";
+	case CLONE_NEWNET:
+		return "a network";
+	case CLONE_NEWNS:
+		return "a mount";
+	case CLONE_NEWPID:
+		return "a pid";
+	case CLONE_NEWUSER:
+		return "a user";
+	case CLONE_NEWUTS:
+		return "a UTS";
+	default:
+		return "a time";
+	}
+}
+
 int namespace_open(const char *path, int type, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -47,8 +69,7 @@ int namespace_open(const char *path, int type, struct bh_err *err)
 	if (fd < 0)
 		return bh_fail(err, errno, "open the namespace %s", path);
 	if (ioctl(fd, NS_GET_NSTYPE) != type)
-		return bh_refuse(err, EINVAL, "%s is not a %s namespace", path,
-				 type == CLONE_NEWNET ? "network" : "UTS");
+		return bh_refuse(err, EINVAL, "%s is not %s namespace", path, kind_of(type));
 	return bh_take_fd(&fd);
 }
 

@@ -10,7 +10,7 @@
 int namespace_run(int (*work)(void *argument, struct bh_err *err), void *argument,
 		  struct bh_err *err);
 
-/* Returns the descriptor of the namespace at path, which must be CLONE_NEWNET or CLONE_NEWUTS. */
+/* Returns the descriptor of the namespace at path, which must be of that CLONE_NEW* type. */
 int namespace_open(const char *path, int type, struct bh_err *err);
 
 /* Returns the descriptor of the network namespace at path, or with NULL of a new one. */

@@ -93,6 +93,11 @@ static int place(struct cgroup *cgroup, const char *path, bool optional, struct 
 				err, EBUSY,
 				"container's cgroup is not empty: %s: end its processes, or set another cgroupsPath",
 				h->path);
+		else if (hierarchy_is_frozen(h))
+			return bh_refuse(
+				err, EBUSY,
+				"thaw %s, or set another cgroupsPath: container's cgroup unexpectedly frozen",
+				h->path);
 	}
 	return 0;
 }

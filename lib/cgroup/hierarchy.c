@@ -263,3 +263,21 @@ int cgroupfs_destroy(const char *dir, struct bh_err *err)
 	}
 	return result < 0 ? bh_fail(err, -result, "remove %s", dir) : 0;
 }
+
+/* Both files show the effect of the cgroups above too. The root has neither. */
+bool hierarchy_is_frozen(const struct hierarchy *hierarchy)
+{
+	bool v1 = hierarchy_has(hierarchy, "freezer");
+	bh_auto(bh_freep) char *dir = bh_strdup(hierarchy->path);
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	struct bh_err ignored;
+
+	if (!v1 && *hierarchy->controllers)
+		return false;
+	for (; strlen(dir) > strlen(hierarchy->mount); *strrchr(dir, '/') = '\0')
+		if (cgroupfs_read(dir, v1 ? "freezer.state" : "cgroup.events", &text, &ignored) ==
+		    0)
+			return v1 ? !bh_streq(bh_buf_text(&text), "THAWED")
+				  : bh_keyed_number(bh_buf_text(&text), "frozen");
+	return false;
+}

@@ -29,6 +29,9 @@ void hierarchies_free(struct hierarchies *all);
 /* Whether a v1 hierarchy carries the controller. */
 bool hierarchy_has(const struct hierarchy *hierarchy, const char *controller);
 
+/* Whether a process would freeze in the directory, which need not exist yet. */
+bool hierarchy_is_frozen(const struct hierarchy *hierarchy);
+
 /* Makes the directory and its parents, ready to take processes and limits. It may exist. */
 int hierarchy_make(const struct hierarchy *hierarchy, struct bh_err *err);
 

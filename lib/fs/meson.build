@@ -24,6 +24,7 @@ fs_dep = declare_dependency(
     'locks/waiter.c',
     'mappings/mapped.c',
     'mappings/writeback.c',
+    'nodes/device.c',
     'nodes/fd_cache.c',
     'nodes/guest_path.c',
     'nodes/handle.c',

@@ -12,6 +12,7 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW(getdents64),
 	JAIL_ALLOW(getxattr),
 	JAIL_ALLOW(fgetxattr),
+	JAIL_ALLOW(lgetxattr),
 	JAIL_ALLOW(listxattr),
 
 	/* Changing files. */

@@ -10,6 +10,7 @@
 #include "base/mountinfo.h"
 #include "base/path.h"
 #include "oci/id_map.h"
+#include "protocol/volume.h"
 
 /* In the kubelet's folder for a pod: EMPTY_DIRS/VOLUME, and SUBPATHS/VOLUME/CONTAINER/INDEX. */
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"
@@ -105,7 +106,7 @@ static int lend(struct agent_client *agent, Volume__LendRequest *request, Oci__M
 		return result;
 	drop_mappings(mount);
 	free(mount->source);
-	mount->source = bh_format(POD_VOLUME_DIR "/%u/%u%s", request->container, request->slot,
+	mount->source = bh_format(VOLUME_DIR "/%u/%u%s", request->container, request->slot,
 				  is_folder ? "/" : "");
 	return 0;
 }

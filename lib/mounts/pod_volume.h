@@ -7,9 +7,6 @@
 #include "guest/client.h"
 #include "oci/oci.pb-c.h"
 
-/* A bind whose source lies here is of the guest's own files. A final slash marks a folder. */
-#define POD_VOLUME_DIR "/bulkhead-volumes"
-
 /* Points the binds of such volumes at the guest's. Sets *lent if there are any, even on failure. */
 int pod_volumes_lend(struct agent_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
 		     struct bh_err *err);

@@ -13,8 +13,8 @@
 #include "base/path.h"
 #include "mounts/flags.h"
 #include "mounts/overlay.h"
-#include "mounts/pod_volume.h"
 #include "oci/id_map.h"
+#include "protocol/volume.h"
 
 #define SCRATCH_MOUNT_POINT "/proc"
 
@@ -293,7 +293,7 @@ int source_open(const Oci__Mount *mount, const struct share_rules *rules, struct
 		out->kind = SOURCE_REMOUNT;
 		out->read_only = options.set & MS_RDONLY;
 		out->writable = options.cleared & MS_RDONLY;
-	} else if (options.bind && bh_path_within(path, POD_VOLUME_DIR)) {
+	} else if (options.bind && bh_path_within(path, VOLUME_DIR)) {
 		out->kind = SOURCE_GUEST_PATH;
 		out->type = bh_streq(strrchr(path, '/'), "/") ? S_IFDIR : S_IFREG;
 		out->guest_path = bh_strdup(path);
@@ -318,8 +318,6 @@ int source_open(const Oci__Mount *mount, const struct share_rules *rules, struct
 		return bh_err_result(err);
 	out->host_flags = mount_flags_of_fd(out->mount_fd);
 	out->asked_flags = mount_flags_asked(&options);
-	if (!(options.cleared & MS_NODEV) && !(options.recursive_cleared & MOUNT_ATTR_NODEV))
-		out->asked_flags |= MS_NODEV;
 	return 0;
 }
 

@@ -23,7 +23,7 @@ struct source {
 	char *guest_path;	   /* for SOURCE_GUEST_PATH */
 	char *host_path;	   /* where a bind's files or an overlay's changes are, or NULL */
 	unsigned long host_flags;  /* for SOURCE_HOST: those of flags.h that mount_fd has */
-	unsigned long asked_flags; /* and those that the spec asks for, nodev by default */
+	unsigned long asked_flags; /* and those that the spec asks for */
 	bool copy_up;
 	bool read_only, writable; /* for SOURCE_REMOUNT: what it asks for */
 };

@@ -14,43 +14,10 @@
 #include "base/message.h"
 #include "base/namespace.h"
 #include "base/path.h"
+#include "mounts/assembly.h"
 #include "mounts/flags.h"
 #include "mounts/overmount.h"
-#include "mounts/private_folder.h"
-#include "mounts/source.h"
 #include "oci/id_map.h"
-
-struct entry {
-	const Oci__Mount *mount;
-	struct source source;
-	char *destination;  /* resolved */
-	int placeholder_fd; /* the empty tmpfs that stands where the guest mounts its own */
-	char *original;	    /* the share's path of the files that tmpcopyup copies */
-	bool masked;
-};
-
-/* A mount of the host's that came along with the root or a recursive bind. */
-struct submount {
-	char *path;
-	const struct source *parent;
-	unsigned long flags; /* of flags.h, with those that the spec asks of the parent */
-	bool masked;
-};
-
-struct assembly {
-	struct vm *vm;
-	const Oci__Spec *spec;
-	const char *bundle;
-	const struct share_rules *rules;
-	struct tree *tree;
-	int thread_fd; /* our folder in the host's /proc, which the VM's namespace lacks */
-	struct private_folder private;
-	struct source root;
-	struct entry *entries;
-	size_t count;
-	struct submount *submounts; /* those that need a mount of their own in the guest */
-	size_t submount_count;
-};
 
 static const Oci__Mount dev_mount = {
 	PROTOBUF_C_MESSAGE_INIT(&oci__mount__descriptor),
@@ -113,13 +80,16 @@ static int open_root(struct assembly *assembly, struct bh_err *err)
 
 static int open_sources(struct assembly *assembly, struct bh_err *err)
 {
+	const struct tree_origin *origin = assembly->origin;
 	const Oci__Spec *spec = assembly->spec;
 
 	assembly->thread_fd = open("/proc/thread-self", O_PATH | O_CLOEXEC);
 	if (assembly->thread_fd < 0)
 		return bh_fail(err, errno, "open /proc/thread-self");
-	if (chdir(assembly->bundle) < 0)
-		return bh_fail(err, errno, "chdir %s", assembly->bundle);
+	if (origin->staging && setns(origin->staging->namespace_fd, CLONE_NEWNS) < 0)
+		return bh_fail(err, errno, "enter the mount namespace of the hooks");
+	if (chdir(origin->bundle) < 0)
+		return bh_fail(err, errno, "chdir %s", origin->bundle);
 	if (private_folder_find(policy_private_folder(assembly->rules->policy), assembly->thread_fd,
 				&assembly->private, err) < 0 ||
 	    open_root(assembly, err) < 0)
@@ -143,17 +113,12 @@ static int add_part(struct tree *tree, const char *share_path, int fd)
 	return 0;
 }
 
-static bool covers(const struct entry *entry, const char *path)
-{
-	return entry->source.kind != SOURCE_REMOUNT && bh_path_within(path, entry->destination);
-}
-
 /* Returns the last of the first count mounts that a path lies in, or NULL for the root. */
 static const struct entry *find_entry(const struct assembly *assembly, size_t count,
 				      const char *path)
 {
 	while (count-- > 0)
-		if (covers(&assembly->entries[count], path))
+		if (entry_covers(&assembly->entries[count], path))
 			return &assembly->entries[count];
 	return NULL;
 }
@@ -232,6 +197,22 @@ static bool hides_guest_root(const struct assembly *assembly, const struct entry
 	       !find_entry(assembly, entry - assembly->entries, entry->destination);
 }
 
+/* Masked and read-only paths go by name, so a symlink could lead them past these file systems. */
+static int check_mount_point(int root_fd, const Oci__Mount *mount, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = -1;
+	struct stat point;
+
+	if (!bh_streq(mount->type, "proc") && !bh_streq(mount->type, "sysfs"))
+		return 0;
+	fd = bh_open_in_root(root_fd, mount->destination, O_PATH | O_NOFOLLOW);
+	if (fd >= 0 && fstat(fd, &point) == 0 && !S_ISDIR(point.st_mode))
+		return bh_refuse(err, EINVAL,
+				 "filesystem \"%s\" must be mounted on ordinary directory",
+				 mount->type);
+	return 0;
+}
+
 static int place(struct assembly *assembly, struct entry *entry, struct bh_err *err)
 {
 	const struct source *source = &entry->source;
@@ -239,7 +220,8 @@ static int place(struct assembly *assembly, struct entry *entry, struct bh_err *
 	bh_auto(bh_closep) int target_fd = -1;
 	mode_t mode;
 
-	if (bh_resolve_in_root(root_fd, entry->mount->destination, &entry->destination, err) < 0)
+	if (check_mount_point(root_fd, entry->mount, err) < 0 ||
+	    bh_resolve_in_root(root_fd, entry->mount->destination, &entry->destination, err) < 0)
 		return bh_err_result(err);
 	if (bh_streq(entry->destination, "/"))
 		return bh_refuse(err, ENOTSUP,
@@ -427,98 +409,15 @@ static int build(void *argument, struct bh_err *err)
 	return keep_namespace(assembly, err);
 }
 
-static bool is_hidden(const struct assembly *assembly, const struct entry *entry)
-{
-	for (const struct entry *e = entry + 1; e < assembly->entries + assembly->count; e++)
-		if (covers(e, entry->destination))
-			return true;
-	return entry->masked;
-}
-
-static void replace(char **field, const char *text)
-{
-	free(*field);
-	*field = bh_strdup(text);
-}
-
-static struct tree_mount describe(const struct assembly *assembly, struct entry *entry)
-{
-	Agent__Mount *mount = bh_message_new(&agent__mount__descriptor);
-
-	mount->spec = bh_message_copy(entry->mount);
-	replace(&mount->spec->destination, entry->destination);
-	if (entry->source.kind == SOURCE_HOST) {
-		replace(&mount->spec->type, "bind");
-		mount_flags_impose(mount->spec, entry->source.host_flags);
-		mount->share_path =
-			bh_format("%s%s", assembly->tree->root_share_path, entry->destination);
-	} else if (entry->source.kind == SOURCE_GUEST_PATH) {
-		replace(&mount->spec->source, entry->source.guest_path);
-	} else {
-		mount->share_path = bh_take(&entry->original);
-	}
-	return (struct tree_mount){
-		.message = mount,
-		.host_folder = entry->source.kind == SOURCE_HOST && entry->source.type == S_IFDIR,
-		.host_path = bh_take(&entry->source.host_path),
-		.socket_fd = bh_take_fd(&entry->source.socket_fd),
-	};
-}
-
-/* Adds a mount that the spec does not list, for the sake of its flags. */
-static Agent__Mount *add_mount(struct tree *tree, const char *destination, const char *option,
-			       unsigned long flags)
-{
-	Agent__Mount *mount = bh_message_new(&agent__mount__descriptor);
-
-	mount->spec = bh_message_new(&oci__mount__descriptor);
-	mount->spec->destination = bh_strdup(destination);
-	bh_strings_add(&mount->spec->options, &mount->spec->n_options, option);
-	mount_flags_impose(mount->spec, flags);
-	tree->mounts[tree->mount_count++] = (struct tree_mount){ mount, .socket_fd = -1 };
-	return mount;
-}
-
-static void describe_submounts(const struct assembly *assembly, const struct source *parent)
-{
-	for (size_t i = 0; i < assembly->submount_count; i++) {
-		const struct submount *submount = &assembly->submounts[i];
-		Agent__Mount *mount;
-
-		if (submount->parent != parent || submount->masked)
-			continue;
-		mount = add_mount(assembly->tree, submount->path, "dev", submount->flags);
-		mount->spec->type = bh_strdup("bind");
-		mount->share_path =
-			bh_format("%s%s", assembly->tree->root_share_path, submount->path);
-	}
-}
-
-static void describe_all(struct assembly *assembly)
-{
-	struct tree *tree = assembly->tree;
-
-	tree->mounts =
-		bh_alloc(1 + assembly->count + assembly->submount_count, sizeof(struct tree_mount));
-	if (assembly->root.host_flags)
-		add_mount(tree, "/", "remount", assembly->root.host_flags);
-	describe_submounts(assembly, &assembly->root);
-	for (struct entry *e = assembly->entries; e < assembly->entries + assembly->count; e++) {
-		if (is_hidden(assembly, e))
-			continue;
-		tree->mounts[tree->mount_count++] = describe(assembly, e);
-		describe_submounts(assembly, &e->source);
-	}
-}
-
-int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
-	       const struct share_rules *rules, struct tree **out, struct bh_err *err)
+int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec,
+	       const struct tree_origin *origin, const struct share_rules *rules, struct tree **out,
+	       struct bh_err *err)
 {
 	bh_auto(tree_freep) struct tree *tree = bh_new(struct tree);
 	bh_auto(assembly_close) struct assembly assembly = {
 		.vm = vm,
 		.spec = spec,
-		.bundle = bundle,
+		.origin = origin,
 		.rules = rules,
 		.tree = tree,
 		.thread_fd = -1,
@@ -532,7 +431,7 @@ int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char
 		tree_withdraw(tree, vm);
 		return bh_err_result(err);
 	}
-	describe_all(&assembly);
+	assembly_describe(&assembly);
 	*out = bh_take(&tree);
 	return 0;
 }

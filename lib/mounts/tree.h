@@ -8,6 +8,7 @@
 #include "base/err.h"
 #include "mounts/share.h"
 #include "mounts/share_check.h"
+#include "mounts/staging.h"
 #include "protocol/agent.pb-c.h"
 
 struct tree_mount {
@@ -28,13 +29,20 @@ struct tree {
 	int namespace_fd; /* a mount namespace with this tree as its root, for stand-ins */
 };
 
+/* Where the paths of a spec have their meaning. */
+struct tree_origin {
+	const char *bundle;	       /* relative ones start here */
+	const struct staging *staging; /* NULL for our own mount namespace */
+};
+
 /*
- * Builds a tree, which the VM cannot see until its parts are published. Relative paths in the spec
- * start at the bundle. If the spec's root has no path, the guest has a root of its own, and the
- * tree's is an empty, read-only folder that only holds the mounts.
+ * Builds a tree, which the VM cannot see until its parts are published. If the spec's root has no
+ * path, the guest has a root of its own, and the tree's is an empty, read-only folder that only
+ * holds the mounts.
  */
-int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec, const char *bundle,
-	       const struct share_rules *rules, struct tree **out, struct bh_err *err);
+int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec,
+	       const struct tree_origin *origin, const struct share_rules *rules, struct tree **out,
+	       struct bh_err *err);
 
 /*
  * Removes a tree from the share, and returns whether it did. A VM that is about to end can skip

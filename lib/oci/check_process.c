@@ -71,6 +71,33 @@ static void drop_unknown_capabilities(char **names, size_t *count)
 	*count = kept;
 }
 
+static bool lists(char *const *names, size_t count, const char *name)
+{
+	while (count-- > 0)
+		if (bh_streq(names[count], name))
+			return true;
+	return false;
+}
+
+/* The kernel makes a capability ambient only if it is both permitted and inheritable. */
+static void drop_unraisable_capabilities(Oci__Capabilities *sets)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < sets->n_ambient; i++) {
+		char *name = sets->ambient[i];
+
+		if (lists(sets->permitted, sets->n_permitted, name) &&
+		    lists(sets->inheritable, sets->n_inheritable, name)) {
+			sets->ambient[kept++] = name;
+			continue;
+		}
+		bh_warn("can't raise ambient capability %s: operation not permitted", name);
+		free(name);
+	}
+	sets->n_ambient = kept;
+}
+
 static void prune_capabilities(Oci__Capabilities *sets)
 {
 	drop_unknown_capabilities(sets->bounding, &sets->n_bounding);
@@ -78,6 +105,7 @@ static void prune_capabilities(Oci__Capabilities *sets)
 	drop_unknown_capabilities(sets->inheritable, &sets->n_inheritable);
 	drop_unknown_capabilities(sets->permitted, &sets->n_permitted);
 	drop_unknown_capabilities(sets->ambient, &sets->n_ambient);
+	drop_unraisable_capabilities(sets);
 }
 
 static int check_scheduler(const Oci__Scheduler *s, struct bh_err *err)

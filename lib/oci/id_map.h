@@ -18,3 +18,6 @@ uint32_t oci_outer_id(struct oci_id_map map, uint32_t id);
 
 /* Returns the descriptor of a new user namespace with these maps, and no process in it. */
 int oci_user_namespace_new(struct oci_id_map uids, struct oci_id_map gids, struct bh_err *err);
+
+/* Gives a section that has no mappings those of an existing user namespace. */
+int oci_take_id_maps(int namespace_fd, Oci__Linux *section, struct bh_err *err);

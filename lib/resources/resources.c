@@ -350,12 +350,6 @@ static void copy_device_rules(Oci__Resources *to, const Oci__Resources *from)
 		to->devices[i] = bh_message_copy(from->devices[i]);
 }
 
-/* Says whether a hook runs before the container exists. It may look for the stand-in's cgroup. */
-static bool has_early_hooks(const Oci__Hooks *hooks)
-{
-	return hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container;
-}
-
 static void remove_member(struct resources *r, struct member *member)
 {
 	struct sizing_demand demand;
@@ -385,8 +379,7 @@ int resources_add(struct resources *r, struct vm *vm, struct agent_client *agent
 	bh_guard(&r->lock);
 	bool owns_cgroup = comes_to_own_cgroup(r, spec);
 
-	if ((r->members || has_early_hooks(spec->hooks)) &&
-	    attach_queue_close(&r->attach_queue, err) < 0)
+	if (r->members && attach_queue_close(&r->attach_queue, err) < 0)
 		return bh_err_result(err);
 	if (merge(owns_cgroup ? r->limits : blank, spec->linux_->resources,
 		  zero_pids_is_unset(spec), &quota, err) < 0)
@@ -465,11 +458,9 @@ int resources_update(struct resources *r, struct vm *vm, struct agent_client *ag
 	return bh_err_result(err);
 }
 
-void resources_stop_adopting(struct resources *r)
+int resources_finish_adopting(struct resources *r, struct bh_err *err)
 {
-	struct bh_err ignored;
-
-	attach_queue_close(&r->attach_queue, &ignored);
+	return attach_queue_close(&r->attach_queue, err);
 }
 
 void resources_remove(struct resources *r, uint32_t container)

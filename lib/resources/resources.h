@@ -75,7 +75,7 @@ int resources_update(struct resources *resources, struct vm *vm, struct agent_cl
 		     uint32_t container, const Oci__Resources *changes, struct bh_err *err);
 
 /* Waits for the adoptions that were only begun. Call it before cgroup_remove. */
-void resources_stop_adopting(struct resources *resources);
+int resources_finish_adopting(struct resources *resources, struct bh_err *err);
 
 /* Forgets a container that is deleted, or whose creation failed. Call it before cgroup_remove. */
 void resources_remove(struct resources *resources, uint32_t container);

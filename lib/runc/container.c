@@ -71,7 +71,7 @@ static int record(struct runc_container *container, const char *bundle, struct b
 }
 
 static int prepare(struct runc_container *container, const struct runc_create_options *options,
-		   struct bh_err *err)
+		   const struct staging *staging, struct bh_err *err)
 {
 	struct container_config config = options->container;
 	bh_auto(bh_freep) char *hook_input = NULL;
@@ -81,43 +81,51 @@ static int prepare(struct runc_container *container, const struct runc_create_op
 		hook_input = state_for_hooks(container->state, CONTAINER_CREATED, 1);
 	config.dir = container->state->path;
 	config.hook_input = hook_input;
+	config.staging = staging->added_count > 0 ? staging : NULL;
 	config.host_pid = container->init->pid;
 	config.pod_member = !container->owns_sandbox;
 	return container_prepare(container->core, &config, err);
 }
 
-/* Podman gives the stand-in's UTS namespace to a pod's other members, so it needs the names. */
-static int attach_standin(struct runc_container *container, struct bh_err *err)
-{
-	const Oci__Spec *spec = container_spec(container->core);
-	const struct process_stdio stdio = { spec->process->terminal };
-
-	/* Once the stand-in is attached, entering that namespace would take CAP_SYS_PTRACE. */
-	if (uts_set_names(container->standin_pidfd, spec, err) < 0)
-		return bh_err_result(err);
-	return runc_process_attach(container->init, stdio, err);
-}
-
-static int run_create_hooks(struct runc_container *container, struct bh_err *err)
+/* Hooks find the container's namespaces through its stand-in. */
+static int run_create_hooks(struct runc_container *container, int mounts_fd, struct bh_err *err)
 {
 	const State__Record *record = container->state->record;
 	const Oci__Hooks *hooks = container_spec(container->core)->hooks;
-	const struct hook_place runtime = { record->bundle, -1, container->standin_pidfd };
-	const struct hook_place inside = { record->rootfs, sandbox_network_fd(container->sandbox),
-					   container->standin_pidfd };
-	bh_auto(bh_freep) char *input = NULL;
+	const struct hook_namespaces namespaces = { sandbox_network_fd(container->sandbox),
+						    mounts_fd };
+	const struct hook_place runtime = { record->bundle, container->standin_pidfd };
+	const struct hook_place inside = { record->rootfs, container->standin_pidfd, &namespaces };
+	bh_auto(bh_freep) char *input =
+		state_for_hooks(container->state, CONTAINER_CREATING, container->init->pid);
 
-	if (!hooks->n_prestart && !hooks->n_create_runtime && !hooks->n_create_container)
-		return 0;
-	if (runc_process_await_standin(container->init, err) < 0) /* hooks enter its namespaces */
-		return bh_err_result(err);
-	input = state_for_hooks(container->state, CONTAINER_CREATING, container->init->pid);
-	if (hooks_run("prestart", hooks->prestart, hooks->n_prestart, input, &runtime, err) < 0 ||
+	if (runc_process_stage(container->init, mounts_fd, err) < 0 ||
+	    hooks_run("prestart", hooks->prestart, hooks->n_prestart, input, &runtime, err) < 0 ||
 	    hooks_run("createRuntime", hooks->create_runtime, hooks->n_create_runtime, input,
 		      &runtime, err) < 0)
 		return bh_err_result(err);
 	return hooks_run("createContainer", hooks->create_container, hooks->n_create_container,
 			 input, &inside, err);
+}
+
+/* The hooks come first, since what they mount is to be part of the container's tree. */
+static int prepare_with_hooks(struct runc_container *container,
+			      const struct runc_create_options *options, struct bh_err *err)
+{
+	bh_auto(staging_close) struct staging staging = STAGING_NONE;
+	const Oci__Spec *spec = container_spec(container->core);
+	const Oci__Hooks *hooks = spec->hooks;
+
+	/* Podman gives the stand-in's UTS namespace to a pod's other members, so it needs the
+	 * names. */
+	if (uts_set_names(container->standin_pidfd, spec, err) < 0)
+		return bh_err_result(err);
+	if ((hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container) &&
+	    (staging_open(container->state->record->rootfs, &staging, err) < 0 ||
+	     run_create_hooks(container, staging.namespace_fd, err) < 0 ||
+	     staging_find_mounts(&staging, err) < 0))
+		return bh_err_result(err);
+	return prepare(container, options, &staging, err);
 }
 
 /* Once this has succeeded, a cancellation comes too late. */
@@ -134,6 +142,7 @@ static int commit(struct runc_container *container, struct bh_err *err)
 static int create(struct runc_container *container, const struct runc_create_options *options,
 		  struct bh_err *err)
 {
+	const struct process_stdio stdio = { container_spec(container->core)->process->terminal };
 	struct sandbox *sandbox = container->sandbox;
 	bh_guard(&container->operation);
 
@@ -145,8 +154,9 @@ static int create(struct runc_container *container, const struct runc_create_opt
 	if (container->owns_sandbox && (sandbox_adopt(sandbox, container->init->pid, err) < 0 ||
 					sandbox_start(sandbox, err) < 0))
 		return bh_err_result(err);
-	if (prepare(container, options, err) < 0 || attach_standin(container, err) < 0 ||
-	    run_create_hooks(container, err) < 0 || container_create(container->core, err) < 0)
+	if (prepare_with_hooks(container, options, err) < 0 ||
+	    runc_process_attach(container->init, stdio, err) < 0 ||
+	    container_create(container->core, err) < 0)
 		return bh_err_result(err);
 	if (runc_process_await_standin(container->init, err) < 0 ||
 	    state_save_status(container->state, CONTAINER_CREATED, err) < 0 ||
@@ -199,7 +209,7 @@ void runc_container_cancel(struct runc_container *container)
 
 static int run_poststart_hooks(const struct runc_container *container, struct bh_err *err)
 {
-	const struct hook_place place = { container->state->record->bundle, -1, -1 };
+	const struct hook_place place = { container->state->record->bundle, -1 };
 	const Oci__Hooks *hooks = container_spec(container->core)->hooks;
 	bh_auto(bh_freep) char *input =
 		state_for_hooks(container->state, CONTAINER_RUNNING, container->init->pid);

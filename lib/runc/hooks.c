@@ -1,7 +1,6 @@
 #include "runc/hooks.h"
 
 #include <sched.h>
-#include <sys/mount.h>
 
 #include "base/namespace.h"
 #include "oci/hook.h"
@@ -10,9 +9,9 @@ static int enter(const void *context)
 {
 	const struct hook_place *place = context;
 
-	if (place->network_fd >= 0 &&
-	    (namespace_enter(place->network_fd, CLONE_NEWNET) < 0 || unshare(CLONE_NEWNS) < 0 ||
-	     mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0))
+	if (place->namespaces &&
+	    (namespace_enter(place->namespaces->network_fd, CLONE_NEWNET) < 0 ||
+	     setns(place->namespaces->mounts_fd, CLONE_NEWNS) < 0))
 		return -1;
 	/* A bundle may be removed before its poststop hooks run. */
 	return place->cwd && chdir(place->cwd) < 0 && errno != ENOENT ? -1 : 0;

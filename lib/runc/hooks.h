@@ -4,12 +4,14 @@
 #include "base/err.h"
 #include "oci/oci.pb-c.h"
 
+struct hook_namespaces {
+	int network_fd, mounts_fd;
+};
+
 struct hook_place {
 	const char *cwd;
-	/* -1 for our own namespaces. Otherwise the hook joins this one, and its mounts stay
-	 * private. */
-	int network_fd;
 	int cancel_fd; /* the hook is killed once this is readable; or -1 */
+	const struct hook_namespaces *namespaces; /* NULL for our own */
 };
 
 int hook_run(const Oci__Hook *hook, const char *input, const struct hook_place *place,

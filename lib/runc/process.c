@@ -151,20 +151,31 @@ int runc_process_attach(struct runc_process *process, struct process_stdio stdio
 	return result < 0 ? bh_fail(err, -result, "reach the stand-in") : 0;
 }
 
-int runc_process_await_standin(struct runc_process *process, struct bh_err *err)
+int runc_process_await_standin(const struct runc_process *process, struct bh_err *err)
 {
 	struct standin_message message;
 
-	if (process->ready)
-		return 0;
 	if (bh_wait_fd(process->link_fd, POLLIN, STANDIN_START_MS) < 0 ||
 	    !standin_receive(process->link_fd, &message, NULL) || message.type != STANDIN_READY)
 		return bh_refuse(err, ECHILD, "the stand-in did not start");
-	process->ready = message.value == 0;
-	if (process->ready)
+	if (message.value == 0)
 		return 0;
 	bh_defang(message.text);
 	return bh_refuse(err, EIO, "start the stand-in: %s", message.text);
+}
+
+int runc_process_stage(struct runc_process *process, int mounts_fd, struct bh_err *err)
+{
+	struct sandbox *sandbox = process->container->sandbox;
+	const struct bh_fds fds = { 2,
+				    { [STANDIN_FD_MOUNTS] = mounts_fd,
+				      [STANDIN_FD_NETWORK] = sandbox_network_fd(sandbox) } };
+	int result = standin_send(process->link_fd, STANDIN_STAGE, 0, NULL, &fds);
+
+	if (result < 0)
+		return bh_fail(err, -result, "reach the stand-in");
+	return sandbox_adopt_now(sandbox, process->pid, err)
+		       ?: runc_process_await_standin(process, err);
 }
 
 /* Gives a stream that a background job still has open, and its file, to the init's stand-in. */

@@ -37,7 +37,6 @@ struct runc_process {
 	int link_fd;   /* -1 before, and after its end */
 	bool followed; /* the caller has been told of it, so a failure is the stand-in's to report
 			*/
-	bool ready;    /* its stand-in is in its jail; only the thread that starts it looks */
 	bool served;   /* its thread is running */
 	enum runc_flush flush;
 	struct bh_fds background_streams; /* which the init's stand-in copies */
@@ -72,12 +71,15 @@ struct process_owner runc_process_init(struct runc_process *process,
 				       struct runc_container *container);
 void runc_process_take_link(struct runc_process *process, struct standin *standin);
 
+/* Optional. Puts the stand-in in the cgroup, the network and this mount namespace, for hooks. */
+int runc_process_stage(struct runc_process *process, int mounts_fd, struct bh_err *err);
+
 /* Gives the stand-in its streams, and has it enter the cgroup and the container's namespaces. */
 int runc_process_attach(struct runc_process *process, struct process_stdio stdio,
 			struct bh_err *err);
 
-/* Waits until the stand-in has done so. It can be repeated. */
-int runc_process_await_standin(struct runc_process *process, struct bh_err *err);
+/* Waits until the stand-in has done so. */
+int runc_process_await_standin(const struct runc_process *process, struct bh_err *err);
 
 /* Starts its thread, once the guest agent knows the process. */
 int runc_process_follow(struct runc_process *process, struct bh_err *err);

@@ -168,7 +168,7 @@ static void run_poststop_hooks(const struct state *state)
 		return;
 	input = state_for_hooks(state, CONTAINER_STOPPED, 0);
 	for (size_t i = 0; i < record->n_poststop; i++) {
-		struct hook_place place = { record->bundle, -1, -1 };
+		struct hook_place place = { record->bundle, -1 };
 
 		if (hook_run(record->poststop[i], input, &place, &err) < 0)
 			bh_warn("error running poststop hook #%zu: %s", i, err.text);

@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "mounts/staging.h"
 #include "protocol/agent.pb-c.h"
 #include "protocol/checkpoint.pb-c.h"
 #include "sandbox/process.h"
@@ -42,6 +43,7 @@ struct container_config {
 	const char *hook_input;		      /* what the startContainer hooks read */
 	const Agent__ProcessOptions *options; /* of its init */
 	const Checkpoint__Options *restore;   /* what container_start is to restore */
+	const struct staging *staging;	      /* where hooks have mounted something in the root */
 	pid_t host_pid;	   /* a process whose namespaces other specs name to join the container's */
 	bool pod_member;   /* its volumes in memory are shared with the other members of a pod */
 	bool root_on_disk; /* the root is the sandbox's disk, and the spec's root.path is dropped */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "enforce/trust.h"
+#include "mounts/inner_bind.h"
 #include "mounts/pod_volume.h"
 #include "oci/spec.h"
 #include "sandbox/checkpoint.h"
@@ -57,6 +58,21 @@ static int run_steps(const struct step *steps, struct creation *c, struct bh_err
 	return result == 0 || result == -ECANCELED ? result : guest_explain(c->sandbox, err);
 }
 
+static int check_namespaces(void *context, struct bh_err *err)
+{
+	return translate_check_namespaces(((struct creation *)context)->container, err);
+}
+
+static int complete_mounts(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+
+	inner_binds_resolve(c->container->spec, c->config->bundle);
+	if (c->config->staging)
+		staging_add_binds(c->config->staging, c->container->spec);
+	return 0;
+}
+
 static int apply_policy(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -108,9 +124,10 @@ static int build_tree(void *context, struct bh_err *err)
 	struct creation *c = context;
 	struct container *container = c->container;
 	const struct share_rules rules = { enforcer_policy(c->sandbox->enforcer), c->config->dir };
+	const struct tree_origin origin = { c->config->bundle, c->config->staging };
 
-	if (tree_build(c->sandbox->vm, container->number, container->spec, c->config->bundle,
-		       &rules, &container->tree, err) < 0)
+	if (tree_build(c->sandbox->vm, container->number, container->spec, &origin, &rules,
+		       &container->tree, err) < 0)
 		return bh_blame_caller(err);
 	return 0;
 }
@@ -175,6 +192,8 @@ int container_prepare(struct container *container, const struct container_config
 {
 	static const struct step steps[] = {
 		{ "choose the root", choose_root },
+		{ "check the namespaces", check_namespaces },
+		{ "complete the mounts", complete_mounts },
 		{ "apply the policy", apply_policy },
 		{ "trust the gate", trust_gate },
 		{ "lend volumes", lend_volumes },

@@ -2,11 +2,21 @@
 #include <limits.h>
 #include <signal.h>
 
+#include "base/alloc.h"
 #include "base/message.h"
 #include "sandbox/internal.h"
 
 /* How long the guest gets to start a process, however short its timeout is. */
 #define LAUNCH_MIN_MS 5000
+
+static int check_cgroup(const char *path, struct bh_err *err)
+{
+	bh_auto(bh_freep) char *enclosed = bh_format("/%s/", path ?: "");
+
+	if (strstr(enclosed, "/../"))
+		return bh_refuse(err, EINVAL, "%s is not a sub cgroup path", path);
+	return 0;
+}
 
 /* Counts the exec as in flight, so that a delete waits for its outcome. */
 static int begin(struct process *process, const struct exec_config *config, struct bh_err *err)
@@ -109,7 +119,7 @@ int process_exec(struct process *process, const struct exec_config *config, stru
 {
 	int result;
 
-	if (begin(process, config, err) < 0)
+	if (check_cgroup(config->cgroup, err) < 0 || begin(process, config, err) < 0)
 		return bh_err_result(err);
 	result = run(process, config, err);
 	if (finish(process, result >= 0)) {

@@ -10,6 +10,7 @@
 #include "base/message.h"
 #include "guest/client.h"
 #include "sandbox/internal.h"
+#include "sandbox/kernel_limits.h"
 #include "sandbox/writeback.h"
 
 #define ENTROPY_SIZE 64
@@ -143,17 +144,18 @@ static void *watch_vm(void *argument)
 
 static int set_up(struct sandbox *sandbox, struct bh_err *err)
 {
+	bh_auto(bh_message_freep) Agent__SetupRequest *setup =
+		bh_message_new(&agent__setup_request__descriptor);
 	uint32_t timeout_s = sandbox->settings->file->boot_timeout_s;
-	Agent__SetupRequest setup = AGENT__SETUP_REQUEST__INIT;
-	uint8_t entropy[ENTROPY_SIZE];
 	int result;
 
-	if (getrandom(entropy, sizeof(entropy), 0) != sizeof(entropy))
+	setup->entropy = (ProtobufCBinaryData){ ENTROPY_SIZE, bh_alloc(ENTROPY_SIZE, 1) };
+	if (getrandom(setup->entropy.data, ENTROPY_SIZE, 0) != ENTROPY_SIZE)
 		return bh_fail(err, errno, "get entropy for the guest");
-	setup.entropy = (ProtobufCBinaryData){ .data = entropy, .len = sizeof(entropy) };
-	setup.has_savable = setup.savable = sandbox->saving.savable;
-	setup.has_debug = setup.debug = bh_log_config.level >= BH_LOG_DEBUG;
-	result = agent_setup(sandbox->agent, &setup, (int)timeout_s * 1000, err);
+	setup->has_savable = setup->savable = sandbox->saving.savable;
+	setup->has_debug = setup->debug = bh_log_config.level >= BH_LOG_DEBUG;
+	kernel_limits_add(setup);
+	result = agent_setup(sandbox->agent, setup, (int)timeout_s * 1000, err);
 	if (result == -ETIMEDOUT)
 		return bh_refuse(err, ETIMEDOUT, "the guest did not boot within %u s", timeout_s);
 	return result < 0 ? bh_wrap(err, "set up the guest") : 0;

@@ -259,6 +259,10 @@ int streams_flush(struct container *container, struct bh_err *err);
 
 /* translate.c */
 
+/* Checks the spec's paths of namespaces. If it has no id mappings, a user namespace lends its own.
+ */
+int translate_check_namespaces(struct container *container, struct bh_err *err);
+
 /* Puts the spec in the guest's terms, but for stdio and resources, or refuses it. */
 int translate_spec(struct container *container, Agent__CreateRequest **out, struct bh_err *err);
 

@@ -66,8 +66,8 @@ int lower_share(struct container *container, const struct container_config *conf
 		return bh_err_result(err);
 	if (!spec)
 		return 0;
-	if (tree_build(sandbox->vm, sandbox_next_number(sandbox), spec, "/", &rules,
-		       &container->lower, err) < 0)
+	if (tree_build(sandbox->vm, sandbox_next_number(sandbox), spec,
+		       &(struct tree_origin){ "/" }, &rules, &container->lower, err) < 0)
 		return bh_blame_caller(err);
 	if (!config->lower->tree &&
 	    vm_show_only_public(sandbox->vm, container->lower->number, err) < 0)

@@ -23,6 +23,7 @@ sandbox_dep = declare_dependency(
     'guest.c',
     'journal.c',
     'kept_modules.c',
+    'kernel_limits.c',
     'lower.c',
     'process.c',
     'record.c',

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/message.h"
+#include "oci/spec.h"
 #include "sandbox/internal.h"
 #include "sandbox/writeback.h"
 
@@ -274,6 +275,14 @@ static int check_in_guest(struct process *process, struct bh_err *err)
 	return bh_refuse(err, EBUSY, "the process has not been created yet");
 }
 
+/* Without a pid namespace of its own, a container's other processes would outlive its init. */
+static bool kills_alone(const struct process *process, int signal)
+{
+	const Oci__Namespace *pids = oci_find_namespace(process->container->spec, "pid");
+
+	return signal == SIGKILL && process_is_init(process) && (!pids || pids->path);
+}
+
 int process_signal(struct process *process, int signal, unsigned flags, struct bh_err *err)
 {
 	bool all = flags & AGENT_SIGNAL_ALL, group = !all && (flags & AGENT_SIGNAL_GROUP);
@@ -286,6 +295,8 @@ int process_signal(struct process *process, int signal, unsigned flags, struct b
 		 write_back_kill(process->container, process->number);
 	assured = note_signal(process, signal);
 	result = -ESRCH;
+	if (kills_alone(process, signal))
+		flags |= AGENT_SIGNAL_ALL;
 	if (all || !has_exited(process))
 		result = agent_signal(sandbox_of(process)->agent, process->number, signal,
 				      flags | (assured ? AGENT_SIGNAL_BRIEF : 0), err);

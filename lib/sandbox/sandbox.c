@@ -325,12 +325,13 @@ void sandbox_cancel(struct sandbox *sandbox)
 static void stop_parts(struct sandbox *sandbox)
 {
 	bh_guard(&sandbox->parts);
+	struct bh_err ignored;
 
 	guest_join(sandbox);
 	network_disconnect(sandbox->network);
 	network_free(bh_take(&sandbox->network));
 	if (sandbox->resources)
-		resources_stop_adopting(sandbox->resources);
+		resources_finish_adopting(sandbox->resources, &ignored);
 	audit_end(enforcer_audit(sandbox->enforcer));
 }
 
@@ -383,6 +384,12 @@ void sandbox_notify(const struct sandbox *sandbox, const char *text)
 int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err)
 {
 	return resources_adopt(sandbox->resources, pid, err);
+}
+
+int sandbox_adopt_now(struct sandbox *sandbox, pid_t pid, struct bh_err *err)
+{
+	return resources_finish_adopting(sandbox->resources, err)
+		       ?: sandbox_adopt(sandbox, pid, err);
 }
 
 void sandbox_show_oom(struct sandbox *sandbox)

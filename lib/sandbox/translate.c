@@ -1,9 +1,11 @@
+#include <sched.h>
 #include <stdio.h>
 #include <sys/utsname.h>
 #include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/namespace.h"
+#include "oci/id_map.h"
 #include "oci/names.h"
 #include "oci/seccomp.h"
 #include "oci/spec.h"
@@ -77,10 +79,6 @@ static int substitute_namespace(const Oci__Namespace *wanted, Oci__Spec *spec, s
 {
 	bool mapped = bh_streq(wanted->type, "user") && spec->linux_->n_uid_mappings > 0;
 
-	if (access(wanted->path, F_OK) < 0) {
-		bh_err_set(err, errno, true, "namespace path %s", wanted->path);
-		return bh_blame_caller(err);
-	}
 	if (bh_streq(wanted->type, "uts"))
 		return uts_inherit_names(spec, err);
 	if (bh_streq(wanted->type, "ipc") || bh_streq(wanted->type, "cgroup") || mapped)
@@ -108,6 +106,36 @@ static int translate_namespaces(struct container *container, Agent__CreateReques
 			share_namespace(request, wanted->type, owner);
 		else if (substitute_namespace(wanted, spec, err) < 0)
 			return bh_err_result(err);
+	}
+	return 0;
+}
+
+static int check_namespace(struct container *container, const Oci__Namespace *wanted,
+			   struct bh_err *err)
+{
+	int type = oci_value_of(oci_namespaces, wanted->type);
+	bh_auto(bh_closep) int fd = namespace_open(wanted->path, type, err);
+	Oci__Linux *linux_ = container->spec->linux_;
+
+	if (fd < 0)
+		return fd;
+	if (type != CLONE_NEWUSER || linux_->n_uid_mappings > 0 ||
+	    find_owner(container->sandbox, wanted) || namespace_is(fd, "/proc/self/ns/user"))
+		return 0;
+	return oci_take_id_maps(fd, linux_, err);
+}
+
+int translate_check_namespaces(struct container *container, struct bh_err *err)
+{
+	const Oci__Linux *linux_ = container->spec->linux_;
+
+	for (size_t i = 0; i < linux_->n_namespaces; i++) {
+		const Oci__Namespace *wanted = linux_->namespaces[i];
+
+		/* A member of a pod gets the guest's network, whatever has become of the path. */
+		if (wanted->path && !bh_streq(wanted->type, "network") &&
+		    check_namespace(container, wanted, err) < 0)
+			return bh_blame_caller(err);
 	}
 	return 0;
 }

@@ -126,6 +126,7 @@ static int start(struct caller *caller, const struct exec_args *args, const stru
 		return bh_err_result(err);
 	request.process = process;
 	request.standin_pid = caller->standin.pid;
+	request.options = &caller->options;
 	request.cgroup = (char *)args->cgroup;
 	request.has_ignore_paused = request.ignore_paused = args->ignore_paused;
 	request.has_joined_output = request.joined_output = caller->standin.joined_output;

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "fs/nodes/device.h"
 #include "fs/nodes/handle.h"
 #include "fs/nodes/public.h"
 #include "fs/nodes/superblock.h"
@@ -29,14 +30,14 @@ static int examine(struct fs_nodes *nodes, int dir_fd, const char *name, struct 
 	int result;
 
 	if (!out) {
-		result = fs_stat(dir_fd, name, &found->stat);
+		result = fs_stat_for_guest(dir_fd, name, &found->stat);
 		if (result < 0 || !fs_is_mount_root(&found->stat))
 			return result;
 	}
 	fd = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	result = fs_stat(fd, "", &found->stat);
+	result = fs_stat_for_guest(fd, "", &found->stat);
 	if (result == 0 && fs_is_mount_root(&found->stat))
 		result = fs_mount_examine(&nodes->mounts, fd, found);
 	if (result == 0 && out)
@@ -214,7 +215,7 @@ static int hand_over(struct fs_fd *fd, struct fs_fd **out, struct statx *stat)
 	int result = fd ? 0 : -ESTALE;
 
 	if (fd && stat)
-		result = fs_stat(fd->fd, "", stat);
+		result = fs_stat_for_guest(fd->fd, "", stat);
 	if (result == 0 && out)
 		*out = fd;
 	else

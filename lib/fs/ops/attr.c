@@ -2,13 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "fs/hold/change.h"
+#include "fs/nodes/device.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/place.h"
 #include "fs/request/acl.h"
 #include "fs/request/caller.h"
+#include "fs/request/statx.h"
 #include "fs/watch/propagate.h"
 
 static void set_validity(struct fs_server *server, struct fs_node *node, const struct statx *stat,
@@ -57,6 +60,34 @@ void fs_attr_fill(struct fs_server *server, struct fs_node *node, const struct s
 	set_validity(server, node, stat, out);
 }
 
+int fs_attr_reply(struct fs_request *request, const struct fuse_attr_out *out,
+		  const struct statx_timestamp *birth)
+{
+	const struct fuse_attr *attr = &out->attr;
+	struct fs_statx_out extended = { out->attr_valid, out->attr_valid_nsec };
+
+	if (request->header.opcode != FS_OPCODE_STATX)
+		return fs_reply(request, out, sizeof(*out));
+	extended.stat = (struct statx){
+		.stx_mask = STATX_BASIC_STATS | (birth ? STATX_BTIME : 0),
+		.stx_blksize = attr->blksize,
+		.stx_nlink = attr->nlink,
+		.stx_uid = attr->uid,
+		.stx_gid = attr->gid,
+		.stx_mode = (uint16_t)attr->mode,
+		.stx_ino = attr->ino,
+		.stx_size = attr->size,
+		.stx_blocks = attr->blocks,
+		.stx_atime = { (int64_t)attr->atime, attr->atimensec },
+		.stx_btime = birth ? *birth : (struct statx_timestamp){ 0 },
+		.stx_ctime = { (int64_t)attr->ctime, attr->ctimensec },
+		.stx_mtime = { (int64_t)attr->mtime, attr->mtimensec },
+		.stx_rdev_major = major(attr->rdev),
+		.stx_rdev_minor = minor(attr->rdev),
+	};
+	return fs_reply(request, &extended, sizeof(extended));
+}
+
 static int reply_attr(struct fs_server *server, struct fs_request *request,
 		      const struct statx *stat)
 {
@@ -64,7 +95,7 @@ static int reply_attr(struct fs_server *server, struct fs_request *request,
 	struct fuse_attr_out out;
 
 	fs_attr_fill(server, request->node, stat, &out);
-	return fs_reply(request, &out, sizeof(out));
+	return fs_attr_reply(request, &out, stat->stx_mask & STATX_BTIME ? &stat->stx_btime : NULL);
 }
 
 int fs_op_getattr(struct fs_server *server, struct fs_request *request)
@@ -237,7 +268,7 @@ int fs_op_setattr(struct fs_server *server, struct fs_request *request)
 		result = fs_acl_check(request, node, fd->fd, W_OK);
 	if (result < 0)
 		return result;
-	result = set_all(server, request, fd) ?: fs_stat(fd->fd, "", &stat);
+	result = set_all(server, request, fd) ?: fs_stat_for_guest(fd->fd, "", &stat);
 	if (result != 0)
 		return result;
 	fs_acl_examine(&server->nodes, node);

@@ -14,6 +14,7 @@
 #include "fs/ops/synthetic.h"
 #include "fs/ops/xattr.h"
 #include "fs/request/caller.h"
+#include "fs/request/statx.h"
 #include "fs/watch/poll.h"
 
 /* Linux 5.16 has the oldest protocol with all that the server relies on. */
@@ -108,6 +109,7 @@ static const struct op ops[] = {
 	[FUSE_BATCH_FORGET] = { fs_op_batch_forget, SIZE(batch_forget_in), 0,
 				NO_NODE | NO_REPLY | AS_ANYONE },
 	[FUSE_GETATTR] = { fs_op_getattr, 0, SIZE(attr_out) },
+	[FS_OPCODE_STATX] = { fs_op_getattr, 0, sizeof(struct fs_statx_out) },
 	[FUSE_SETATTR] = { fs_op_setattr, SIZE(setattr_in), SIZE(attr_out) },
 	[FUSE_READLINK] = { fs_op_readlink },
 	[FUSE_STATFS] = { fs_op_statfs, 0, SIZE(statfs_out) },

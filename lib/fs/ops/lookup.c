@@ -1,6 +1,7 @@
 #include "fs/ops/lookup.h"
 
 #include "base/clock.h"
+#include "fs/nodes/device.h"
 #include "fs/nodes/resolve.h"
 #include "fs/nodes/superblock.h"
 #include "fs/ops/attr.h"
@@ -80,7 +81,8 @@ static void start_watch(struct fs_server *server, struct fs_node *node, struct s
 	struct statx fresh;
 
 	if (fs_node_open(&server->nodes, node, FS_TO_READ, &fd, &fresh) == 0 &&
-	    fs_watch_attach(&server->watches, node, fd->fd) && fs_stat(fd->fd, "", &fresh) == 0)
+	    fs_watch_attach(&server->watches, node, fd->fd) &&
+	    fs_stat_for_guest(fd->fd, "", &fresh) == 0)
 		*stat = fresh;
 }
 

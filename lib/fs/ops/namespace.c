@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "fs/hold/change.h"
 #include "fs/hold/move.h"
+#include "fs/nodes/device.h"
 #include "fs/nodes/resolve.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/open.h"
@@ -52,18 +53,21 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 	const struct fuse_mknod_in *in = request->args;
 	bh_auto(fs_place_close) struct fs_place place = { 0 };
 	bool whiteout = S_ISCHR(in->mode) && in->rdev == 0;
+	bool device = (S_ISCHR(in->mode) || S_ISBLK(in->mode)) && !whiteout;
 	struct fs_site site;
 	int result = open_to_make(server, request, S_IFREG, &place, &site);
 	mode_t mode;
 
 	if (result != 0)
 		return result;
-	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout)
+	if (!S_ISREG(in->mode) && !S_ISFIFO(in->mode) && !S_ISSOCK(in->mode) && !whiteout &&
+	    !device)
 		return -EPERM;
 	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
 	journal_scope(journal_make(server->recorder.journal, site.dir_fd, site.name));
 	return reply_made(server, request, &place,
-			  fs_result(mknodat(site.dir_fd, site.name, mode, 0)));
+			  device ? fs_device_make(site.dir_fd, site.name, mode, in->rdev)
+				 : fs_result(mknodat(site.dir_fd, site.name, mode, 0)));
 }
 
 int fs_op_mkdir(struct fs_server *server, struct fs_request *request)

@@ -1,9 +1,11 @@
 #include "fs/ops/synthetic.h"
 
 #include "fs/nodes/superblock.h"
+#include "fs/ops/attr.h"
 #include "fs/ops/io.h"
 #include "fs/ops/locate.h"
 #include "fs/ops/lookup.h"
+#include "fs/request/statx.h"
 #include "protocol/fs_locate.h"
 
 static bool is_synthetic(uint64_t id)
@@ -76,7 +78,8 @@ static int serve_synthetic(struct fs_server *server, struct fs_request *request)
 	case FUSE_LOOKUP:
 		return look_up_bind_source(server, request);
 	case FUSE_GETATTR:
-		return fs_reply(request, &out, sizeof(out));
+	case FS_OPCODE_STATX:
+		return fs_attr_reply(request, &out, NULL);
 	case FUSE_GETXATTR:
 		return -ENODATA;
 	case FUSE_SYNCFS:
@@ -110,7 +113,8 @@ fs_handler *fs_synthetic_handler(const struct fs_request *request)
 
 	if (is_synthetic(header->nodeid))
 		return serve_synthetic;
-	if (header->nodeid & FS_STUB_BIT && header->opcode == FUSE_GETATTR)
+	if (header->nodeid & FS_STUB_BIT &&
+	    (header->opcode == FUSE_GETATTR || header->opcode == FS_OPCODE_STATX))
 		return mount_over_stub;
 	if (header->nodeid != FUSE_ROOT_ID)
 		return NULL;
