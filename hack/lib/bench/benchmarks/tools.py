@@ -14,7 +14,7 @@ NPM_CI = f"{NPM} ci --offline --cache /inputs/npm-cache --no-audit --no-fund --n
 PIP = "python3 -m pip install --no-index --no-cache-dir --no-compile"
 WHEEL = "/usr/share/python-wheels/setuptools-*.whl"
 MAKE = "make -C clone/lib/base CC=gcc CPPFLAGS='-D_GNU_SOURCE -I..'"
-OBJECTS = "alloc.o buffer.o err.o fd.o file.o log.o loop.o path.o"
+OBJECTS = "alloc.o buffer.o err.o fd.o file.o log.o process.o path.o"
 
 # Each is a title, what prepares it and loads its program, and what is timed.
 WORK = [
