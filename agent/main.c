@@ -13,6 +13,7 @@
 #include "agent/memory/memory.h"
 #include "agent/mounts/disk.h"
 #include "agent/mounts/volumes.h"
+#include "agent/net/annex.h"
 #include "agent/net/net.h"
 #include "agent/service.h"
 #include "agent/share/writeback.h"
@@ -69,6 +70,11 @@ int main(int argc, char **argv)
 
 	if (argc > 1 && bh_streq(argv[0], MODULES_HELPER) && guest_is_running())
 		return agent_load_module(argv[argc - 1], &err) < 0;
+	if (argc == 2 && bh_streq(argv[0], ANNEX_PROGRAM) && guest_is_running()) {
+		annex_run(argv[1], &err);
+		bh_error("annex: %s", err.text);
+		return EXIT_FAILURE;
+	}
 	if (!guest_is_new()) {
 		fputs("bulkhead-agent: runs only as the first process of a bulkhead guest\n",
 		      stderr);

@@ -54,14 +54,14 @@ char *address_of(const struct invocation *invocation, const char *folder, const 
 			 (uint64_t)hash);
 }
 
-static const char *path_of(const char *address)
+const char *address_path(const char *address)
 {
 	return bh_skip_prefix(address, SCHEME) ?: address;
 }
 
 static int open_socket(const char *address, struct sockaddr_un *name, struct bh_err *err)
 {
-	const char *path = path_of(address);
+	const char *path = address_path(address);
 	int fd;
 
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
@@ -140,7 +140,7 @@ void address_remove(const char *address)
 	const char *name = basename(address);
 
 	if (strlen(name) == NAME_LENGTH && strspn(name, "0123456789abcdef") == NAME_LENGTH)
-		unlink(path_of(address));
+		unlink(address_path(address));
 }
 
 int address_save(const char *bundle, const char *address, struct bh_err *err)

@@ -28,3 +28,6 @@ void address_remove(const char *address);
 /* BUNDLE/address, from which callers reconnect after a restart. The caller frees *out. */
 int address_save(const char *bundle, const char *address, struct bh_err *err);
 int address_load(const char *bundle, char **out, struct bh_err *err);
+
+/* Returns the path of an address's socket. */
+const char *address_path(const char *address);

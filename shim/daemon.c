@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/spawn.h"
 #include "json/json.h"
+#include "protocol/supervisor.pb-c.h"
 #include "shim.h"
 
 /* CRI-O sends no Shutdown after a failed Create, and a caller may die before it sends anything. */
@@ -25,6 +26,7 @@ static const struct ttrpc_service services[] = {
 	  service_word_error },
 	{ &task__task__descriptor, TASK_SERVICE_V3, service_methods, .threaded = true,
 	  service_word_error },
+	{ &supervisor__v1__supervisor__descriptor, NULL, observer_methods, .threaded = true },
 };
 
 void shim_close_if_idle(struct shim *shim)
@@ -155,7 +157,8 @@ int invocation_start(const struct invocation *invocation, struct bh_err *err)
 	if (json_load(AT_FDCWD, spec_path, &oci__spec__descriptor, 0, &spec, err) < 0)
 		return bh_err_result(err);
 	joined = pod_joined_by(invocation, spec);
-	address = address_find(invocation, joined ?: invocation->id);
+	address = joined ? NULL : pod_find_mate_address(invocation, spec);
+	address = address ?: address_find(invocation, joined ?: invocation->id);
 	if (!address && joined)
 		return bh_refuse(err, ESRCH, "its pod's sandbox, %s, is not running", joined);
 	bh_message_free(bh_take(&spec)); /* or the daemon would keep it for good */

@@ -23,6 +23,7 @@ shim_dep = declare_dependency(
     'idmap.c',
     'logger.c',
     'metrics.c',
+    'observers.c',
     'options.c',
     'pod.c',
     'proc.c',

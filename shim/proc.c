@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "guest/client.h"
+#include "runc/mates.h"
 #include "shim.h"
 
 /* How long a container's exit is held back for those of its execs, and for news of an OOM kill. */
@@ -75,7 +76,7 @@ static void wind_up(struct proc *init)
 		if (process_has_started(execs.items[i]))
 			proc_await_exit(proc_of(execs.items[i]), bh_left_ms(deadline_ms));
 	/* A guest that has ignored SIGKILL must not outlast the report that it has stopped. */
-	if (container->owns_sandbox)
+	if (!mates_leave(container))
 		sandbox_stop(container->sandbox);
 }
 

@@ -1,5 +1,5 @@
 /*
- * A running shim: one pod, or one container that is in none. Each call has a thread of its own, so
+ * A running shim: one pod, or one container with its mates. Each call has a thread of its own, so
  * the loop never waits for a guest. Locks nest as a task's life, a process's operation, and the
  * shim's lock, which is never held across anything that blocks.
  */
@@ -78,16 +78,29 @@ void shim_close_if_idle(struct shim *shim);
 extern const struct ttrpc_method service_methods[];
 void service_word_error(const char *method, const void *request, struct bh_err *err);
 
+/* observers.c */
+
+extern const struct ttrpc_method observer_methods[];
+
+/* Makes a container's folder lead to us, where a supervisor's has its socket. */
+int observers_invite(const struct shim *shim, const struct state *state, struct bh_err *err);
+
 /* pod.c */
 
 /* The id of the sandbox that a container joins, or NULL if it starts one. */
 const char *pod_joined_by(const struct invocation *invocation, const Oci__Spec *spec);
 
-/* Gives a reference to the sandbox of a running pod. */
-int pod_join(struct shim *shim, const char *id, struct sandbox **out, struct bh_err *err);
+/*
+ * Gives a reference to the sandbox for a new task, and its role there. settings is NULL in a pod.
+ */
+int pod_choose(struct task *task, const Oci__Spec *spec, const struct settings *settings,
+	       struct sandbox **out, enum runc_role *role, struct bh_err *err);
 
-/* Gives a sandbox that has not started, for the task that this shim was started for. */
-int pod_new(struct task *task, struct sandbox **out, struct bh_err *err);
+/*
+ * Returns the address of the shim whose container a spec wants to join, or NULL. The caller frees
+ * it.
+ */
+char *pod_find_mate_address(const struct invocation *invocation, const Oci__Spec *spec);
 
 /* task_list.c */
 

@@ -44,19 +44,19 @@ static bool names_systemd_unit(const char *cgroups_path)
 	       strchr(cgroups_path, ':') != strrchr(cgroups_path, ':');
 }
 
-/* Spawns the stand-in, and names the container in its pod's sandbox or in a new one. */
-static int name_container(struct task *task, const Task__CreateRequest *request, Oci__Spec **spec,
-			  struct proc **out, struct bh_err *err)
+/* Spawns the stand-in, and names the container in the sandbox that it joins or in a new one. */
+static int name_container(struct task *task, const Task__CreateRequest *request,
+			  const struct settings *settings, Oci__Spec **spec, struct proc **out,
+			  struct bh_err *err)
 {
-	const char *pod = pod_joined_by(task->shim->invocation, *spec);
 	bh_auto(proc_freep) struct proc *init = new_init(task, request);
 	bh_auto(bh_freep) char *root = task_state_root(task->bundle);
 	bh_auto(sandbox_releasep) struct sandbox *sandbox = NULL;
-	struct runc_container_config config = { NULL, *spec, &init->standin, &init->base, !pod };
+	struct runc_container_config config = { NULL, *spec, &init->standin, &init->base };
 	struct runc_container *container;
 	struct bh_err ignored;
 
-	if ((pod ? pod_join(task->shim, pod, &sandbox, err) : pod_new(task, &sandbox, err)) < 0 ||
+	if (pod_choose(task, *spec, settings, &sandbox, &config.role, err) < 0 ||
 	    /* containerd 2.0 runs no `start` for a pod's members, so their address is saved here.
 	     */
 	    address_save(task->bundle, task->shim->address, err) < 0)
@@ -65,6 +65,7 @@ static int name_container(struct task *task, const Task__CreateRequest *request,
 	if (rootfs_mount(task->bundle, request->rootfs, request->n_rootfs, err) == 0 &&
 	    proc_spawn(init, (*spec)->process, err) == 0 &&
 	    state_create(root, task->id, &config.state, err) == 0 &&
+	    observers_invite(task->shim, config.state, err) == 0 &&
 	    runc_container_new(sandbox, &config, &container, err) == 0) {
 		*spec = NULL;
 		*out = bh_take(&init);
@@ -132,12 +133,15 @@ static int create(struct task *task, const Task__CreateRequest *request, struct 
 	task->has_own_pids = pids && !pids->path;
 	if ((!pod_joined_by(task->shim->invocation, spec) &&
 	     settings_load(options.config_path, NULL, &settings, err) < 0) ||
-	    name_container(task, request, &spec, init, err) < 0)
+	    name_container(task, request, settings, &spec, init, err) < 0)
 		return bh_err_result(err);
 
 	bh_guard(&(*init)->operation);
 	task_set_init(task, *init);
-	if (create_container(*init, &options, bh_take(&settings), request->checkpoint, err) < 0) {
+	if (create_container(*init, &options,
+			     (*init)->base.container->role == RUNC_OWNER ? bh_take(&settings)
+									 : NULL,
+			     request->checkpoint, err) < 0) {
 		standin_abandon(&(*init)->standin);
 		return bh_err_result(err);
 	}

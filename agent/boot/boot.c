@@ -48,8 +48,10 @@ static const struct {
 	/* Gathering small pages into huge ones would make each fork copy memory that it shares. */
 	{ "/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs", "2147483647",
 	  true },
-	/* Each frame costs an exit. TCP sends large ones to near peers, and here those seem
-	   farther. */
+	/*
+	 * Each frame costs an exit. TCP sends large ones to near peers, and here those seem
+	 * farther.
+	 */
 	{ "/proc/sys/net/ipv4/tcp_tso_rtt_log", "12", true },
 	/* The kernel sizes most of these by the RAM that it boots with, which may grow later. */
 	{ "/proc/sys/kernel/threads-max", "4194304" },

@@ -17,8 +17,10 @@ static int load_file(int dir_fd, const char *path, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
 	int flags = strstr(path, ".ko.") ? MODULE_INIT_COMPRESSED_FILE : 0;
+	const char *options =
+		strstr(path, "/dummy.ko") ? "numdummies=0" : ""; /* as distributions set it */
 
-	if (fd < 0 || (syscall(SYS_finit_module, fd, "", flags) < 0 && errno != EEXIST))
+	if (fd < 0 || (syscall(SYS_finit_module, fd, options, flags) < 0 && errno != EEXIST))
 		return bh_fail(err, errno, "load module %s", path);
 	return 0;
 }

@@ -12,6 +12,7 @@
 #include "agent/container/container.h"
 #include "agent/container/group.h"
 #include "agent/mounts/submounts.h"
+#include "agent/net/claims.h"
 #include "agent/share/writeback.h"
 #include "agent/stream.h"
 #include "base/alloc.h"
@@ -44,7 +45,8 @@ static int await_host_commit(const struct criu_run *run, const Criu__Notice *not
 	group_fd = open(run->options->freeze_cgroup, O_PATH | O_CLOEXEC);
 	if (group_fd < 0)
 		return bh_fail(err, errno, "open the container's cgroup");
-	if (locks_save(group_fd, run->options->images_dir_fd, run->options->file_locks, err) < 0)
+	if (locks_save(group_fd, run->options->images_dir_fd, run->options->file_locks, err) < 0 ||
+	    claims_remove_from_image(run->options->images_dir_fd, err) < 0)
 		return bh_err_result(err);
 	writeback_flush(); /* the image leaves the pages of shared mappings to their files */
 	criu_save_probes(run->options->images_dir_fd);

@@ -11,6 +11,7 @@
 #include "agent/container/namespaces.h"
 #include "agent/cpus.h"
 #include "agent/events.h"
+#include "agent/net/annex.h"
 #include "agent/share/change_feed.h"
 #include "agent/share/mount.h"
 #include "agent/stream.h"
@@ -147,6 +148,10 @@ int container_launch(struct agent_container *container, struct process *process,
 {
 	process->owner = container;
 	launch->container = container->request;
+	launch->door_fd = -1;
+	if (container->request->claims_ports &&
+	    (launch->door_fd = annex_door(container->request->annex, err)) < 0)
+		return bh_err_result(err);
 	if (process_launch(process, launch, outer_uid(container, launch->process->user->uid), err) <
 	    0)
 		return bh_err_result(err);
@@ -230,6 +235,14 @@ static int plan_namespaces(struct agent_container *container, struct launch *lau
 	for (size_t i = 0; i < request->n_shared_namespaces; i++)
 		if (share_namespace(container, request->shared_namespaces[i], launch, err) < 0)
 			return bh_err_result(err);
+	if (request->annex) {
+		int pidfd = annex_pidfd(request->annex, err);
+
+		if (pidfd < 0)
+			return pidfd;
+		launch->joined[launch->joined_count++] =
+			(struct launch_namespace){ CLONE_NEWNET, pidfd };
+	}
 	container->has_user_namespace = namespaces_has_user(launch);
 	if (request->restore) /* criu makes and joins them */
 		launch->new_namespaces = launch->joined_count = 0;

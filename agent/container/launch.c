@@ -24,6 +24,7 @@
 #include "agent/mounts/mount.h"
 #include "agent/mounts/rootfs.h"
 #include "agent/mounts/submounts.h"
+#include "agent/net/claims.h"
 #include "agent/share/change_feed.h"
 #include "base/fd.h"
 #include "base/process.h"
@@ -63,7 +64,10 @@ static int detach(const struct launch *launch, struct bh_err *err)
 {
 	static const int fatal_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM };
 	int keep[LAUNCH_NAMESPACES_MAX + 1] = { launch->control_fd };
+	bool restores = launch->is_init && launch->container->restore;
 
+	if (launch->door_fd >= 0 && !restores && claims_install(launch->door_fd, err) < 0)
+		return bh_err_result(err);
 	for (int i = 0; i < 3; i++)
 		if (launch->stdio_fds[i] >= 0 && dup2(launch->stdio_fds[i], i) < 0)
 			return bh_fail(err, errno, "set up stdio");

@@ -26,6 +26,7 @@ struct launch {
 	size_t joined_count;
 
 	int control_fd;
+	int door_fd;	  /* see net/claims.h; or -1 */
 	int stdio_fds[3]; /* -1 with a terminal */
 };
 

@@ -87,6 +87,21 @@ static int make_cwd(int root_fd, const char *cwd, struct bh_err *err)
 	return fd < 0 && fd != -ELOOP && fd != -EACCES ? fd : 0;
 }
 
+/*
+ * The old root ends up on top of the new one, from where it is unmounted. That must not propagate
+ * to the peers of the shared volumes in it.
+ */
+static int pivot(int root_fd)
+{
+	bh_auto(bh_closep) int old_fd = open("/", O_PATH | O_CLOEXEC);
+	struct mount_attr private = { .propagation = MS_PRIVATE };
+
+	if (fchdir(root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+	    mount_setattr(old_fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &private, sizeof(private)) < 0)
+		return -1;
+	return umount2(".", MNT_DETACH) < 0 ? -1 : chdir("/");
+}
+
 int rootfs_enter(struct rootfs *rootfs, struct bh_err *err)
 {
 	int propagation = oci_value_of(oci_propagations, rootfs->spec->linux_->rootfs_propagation);
@@ -98,9 +113,7 @@ int rootfs_enter(struct rootfs *rootfs, struct bh_err *err)
 	if (attach_mounts(rootfs, err) < 0 ||
 	    make_cwd(rootfs->root_fd, rootfs->spec->process->cwd, err) < 0)
 		return bh_err_result(err);
-	/* The old root ends up on top of the new one, from where it is unmounted. */
-	if (fchdir(rootfs->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
-	    umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+	if (pivot(rootfs->root_fd) < 0)
 		return bh_fail(err, errno, "pivot_root");
 	if (propagation > 0 && mount(NULL, "/", NULL, propagation, NULL) < 0)
 		return bh_fail(err, errno, "set the root's propagation");

@@ -17,6 +17,7 @@
 #include "base/process.h"
 #include "protocol/fs_feed.h"
 #include "protocol/fs_locate.h"
+#include "protocol/volume.h"
 
 /* The binds that this process has added to its copy of a request. */
 static const Agent__Mount **added;
@@ -211,7 +212,11 @@ static void attach(pid_t pid, const char *source, const char *path, uint32_t fla
 
 void submounts_attach(const struct fs_feed_mount *mount)
 {
-	attach((pid_t)mount->pid, mount->paths, strchr(mount->paths, '\0') + 1, mount->flags);
+	const char *path = strchr(mount->paths, '\0') + 1;
+
+	/* From a hub, the mount propagates to the thread's container. */
+	attach(bh_path_within(path, VOLUME_DIR) ? 1 : (pid_t)mount->pid, mount->paths, path,
+	       mount->flags);
 }
 
 void submounts_attach_added(pid_t pid)

@@ -1,13 +1,17 @@
 /*
- * Makes a pod's volumes in memory. Containers control their contents, so no symlink may lead out.
+ * Makes a pod's volumes in memory, and the hubs through which mounts propagate. Containers control
+ * their contents, so no symlink may lead out.
  */
 #include "agent/mounts/volumes.h"
 
 #include <inttypes.h>
 #include <sys/mount.h>
 
+#include "agent/mounts/mount.h"
+#include "agent/mounts/submounts.h"
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/message.h"
 #include "base/path.h"
 #include "protocol/volume.h"
 #include "protocol/volume.pb-c.h"
@@ -23,7 +27,8 @@ static int open_volume(const Volume__LendRequest *request, struct bh_err *err)
 	if (access(path, F_OK) < 0) {
 		if (bh_make_dirs(path, 0755, err) < 0)
 			return bh_err_result(err);
-		if (mount("tmpfs", path, "tmpfs", MS_NODEV, options) < 0) {
+		if (mount("tmpfs", path, "tmpfs", 0, options) < 0 ||
+		    mount(NULL, path, NULL, MS_SHARED, NULL) < 0) {
 			bh_err_set(err, errno, true, "mount a tmpfs");
 			rmdir(path);
 			return bh_err_result(err);
@@ -70,7 +75,8 @@ static int bind_subpath(int part_fd, const char *path, bool is_folder, struct bh
 
 	if (target_fd < 0)
 		return target_fd;
-	mount_fd = open_tree(part_fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+	mount_fd = open_tree(part_fd, "",
+			     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
 	if (mount_fd < 0 || move_mount(mount_fd, "", target_fd, "",
 				       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return bh_fail(err, errno, "mount on %s", path);
@@ -106,6 +112,8 @@ static int handle_reclaim(struct ttrpc_call *call, const void *message, struct b
 	for (struct dirent *slot; slots && (slot = bh_next_entry(slots));) {
 		bh_auto(bh_freep) char *path = bh_format("%s/%s", folder, slot->d_name);
 
+		mount(NULL, path, NULL, MS_PRIVATE | MS_REC,
+		      NULL); /* or its peers would lose their mounts too */
 		/* If it stayed mounted, the volume's files would be removed with the folder. */
 		if (umount2(path, MNT_DETACH) < 0 && errno != EINVAL)
 			return bh_fail(err, errno, "unmount %s", path);
@@ -113,8 +121,37 @@ static int handle_reclaim(struct ttrpc_call *call, const void *message, struct b
 	return bh_remove_tree(AT_FDCWD, folder, err);
 }
 
+/* A job shares our mount namespace. */
+static int mount_hub(const void *message, void **reply, struct bh_err *err)
+{
+	const Volume__Hub *hub = bh_message_copy(message);
+	Agent__CreateRequest request = AGENT__CREATE_REQUEST__INIT;
+	bh_auto(bh_closep) int root_fd = open("/", O_PATH | O_CLOEXEC);
+	Oci__Linux linux_ = OCI__LINUX__INIT;
+	Oci__Spec spec = OCI__SPEC__INIT;
+
+	spec.linux_ = &linux_;
+	request.spec = &spec;
+	request.root_on_disk = true; /* which is to say that the tree's own root is not used */
+	request.root_share_path = hub->root_share_path;
+	request.mounts = hub->mounts;
+	request.n_mounts = hub->n_mounts;
+	if (submounts_locate(&request, err) < 0)
+		return bh_err_result(err);
+	for (size_t i = 0; i < request.n_mounts; i++)
+		if (mount_attach(&MOUNT_OF(request.mounts[i]), root_fd, err) < 0)
+			return bh_err_result(err);
+	return 0;
+}
+
+static int handle_add_hub(struct ttrpc_call *call, const void *hub, struct bh_err *err)
+{
+	return agent_job_answer(call, &(struct agent_job){ mount_hub, hub }, err);
+}
+
 static const struct ttrpc_method methods[] = {
 	{ "Lend", handle_lend },
+	{ "AddHub", handle_add_hub },
 	{ "Reclaim", handle_reclaim },
 	{ 0 },
 };

@@ -33,6 +33,8 @@ int net_program_attach(const struct net_program *program, enum bpf_prog_type typ
 
 	memset(&attributes, 0, sizeof(attributes));
 	attributes.prog_type = type;
+	if (type == BPF_PROG_TYPE_CGROUP_SOCK)
+		attributes.expected_attach_type = attach_type;
 	attributes.insns = (uintptr_t)program->code;
 	attributes.insn_cnt = program->count;
 	attributes.license = (uintptr_t) "";

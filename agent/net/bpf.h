@@ -1,4 +1,4 @@
-/* Just enough eBPF for two short programs: an assembler with labels, and a ring buffer. */
+/* Just enough eBPF for a few short programs: an assembler with labels, and a ring buffer. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -11,6 +11,7 @@
 #define BPF_MATH(op, dst, value)       ((struct bpf_insn){ BPF_ALU64 | (op) | BPF_K, dst, 0, 0, value })
 #define BPF_GET(size, dst, src, at)    ((struct bpf_insn){ BPF_LDX | BPF_MEM | (size), dst, src, at })
 #define BPF_PUT(size, dst, at, value)  ((struct bpf_insn){ BPF_ST | BPF_MEM | (size), dst, 0, at, value })
+#define BPF_STORE(size, dst, at, src)  ((struct bpf_insn){ BPF_STX | BPF_MEM | (size), dst, src, at })
 /* Loads into R0, in host order, from the packet whose context is in R6. It clobbers R1 to R5. */
 #define BPF_PACKET(size, at)           ((struct bpf_insn){ BPF_LD | BPF_ABS | (size), 0, 0, 0, at })
 #define BPF_HELPER(name)               ((struct bpf_insn){ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_##name })

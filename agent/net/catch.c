@@ -14,8 +14,8 @@
 #include "agent/net/net.h"
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "net/packet.h"
 #include "net/sysctl.h"
+#include "protocol/annex.h"
 
 #define RING_SIZE (64 * BH_KIB)
 #define REPLY_SIZE_MAX 65000
@@ -58,8 +58,7 @@ static struct held *find_syn(const struct net_endpoint *from, const struct net_e
 	return NULL;
 }
 
-/* Injects a raw packet on lo, and frees its bytes. The address given only chooses the route. */
-static void inject(const struct net_packet *about, struct bh_buf *bytes, int mark)
+void net_inject(const struct net_packet *about, struct bh_buf *bytes, int mark)
 {
 	int family = net_endpoint_family(&about->to);
 	bh_auto(bh_closep) int fd = socket(family, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
@@ -79,7 +78,7 @@ static void admit(const struct net_packet *syn)
 	struct bh_buf bytes = { 0 };
 
 	net_packet_write(syn, &bytes);
-	inject(syn, &bytes, NET_MARK_ADMIT);
+	net_inject(syn, &bytes, NET_MARK_ADMIT);
 }
 
 /*
@@ -96,7 +95,7 @@ static void refuse(const struct net_packet *packet, int cause)
 		net_packet_write_reset(packet, &bytes);
 	else
 		net_packet_write_unreachable(packet, cause, &bytes);
-	inject(packet, &bytes, NET_MARK_PASS);
+	net_inject(packet, &bytes, NET_MARK_PASS);
 }
 
 static void on_dialled(struct bh_watch *watch, uint32_t events)
@@ -129,7 +128,7 @@ static void on_reply(struct bh_watch *watch, uint32_t events)
 		return;
 	if (reply->size) {
 		net_packet_write_reply(&held->packet, reply->data, reply->size, &bytes);
-		inject(&held->packet, &bytes, NET_MARK_PASS);
+		net_inject(&held->packet, &bytes, NET_MARK_PASS);
 	} else {
 		refuse(&held->packet, ECONNREFUSED);
 	}
@@ -145,7 +144,7 @@ static void on_timeout(struct bh_timer *timer)
 static int ask_host(const struct net_packet *packet, struct bh_err *err)
 {
 	struct relay_request request = { RELAY_CONNECT, .to = packet->to, .from = packet->from };
-	bh_auto(bh_closep) int fd = agent_dial_host(RELAY_PORT_EGRESS, err);
+	bh_auto(bh_closep) int fd = agent_dial_host(annex_port(net_annex, RELAY_PORT_EGRESS), err);
 	bh_auto(bh_buf_free) struct bh_buf bytes = { 0 };
 
 	if (fd < 0)

@@ -13,6 +13,7 @@
 
 #include "agent/container/container.h"
 #include "agent/events.h"
+#include "agent/net/bridge.h"
 #include "agent/net/net.h"
 #include "agent/net/owners.h"
 #include "base/alloc.h"
@@ -35,7 +36,7 @@
 /* The wait before looking up whose sockets these are, which is slow. Most drains end sooner. */
 #define OWNERS_MS 200
 
-/* One thing that a drain waits for: a socket, a relayed connection or a neighbour. */
+/* One thing that a drain waits for: a socket, a relayed connection, a conduit or a neighbour. */
 struct item {
 	struct key {
 		struct net_endpoint local, remote;
@@ -99,12 +100,6 @@ static void update(struct bh_buf *items, void (*list)(struct bh_buf *out))
 	}
 }
 
-static void read_tcp_tables(bool (*visit)(const struct net_tcp_socket *, void *), void *context)
-{
-	net_tcp_table_read(AF_INET, visit, context);
-	net_tcp_table_read(AF_INET6, visit, context);
-}
-
 /*
  * Adds a closed socket that has yet to finish sending. Traffic on lo stays in the guest, or counts
  * as a relay's.
@@ -125,7 +120,7 @@ static bool add_closed_socket(const struct net_tcp_socket *socket, void *out)
 
 static void list_sockets(struct bh_buf *out)
 {
-	read_tcp_tables(add_closed_socket, out);
+	net_tcp_table_read(add_closed_socket, out);
 }
 
 static bool add_open_socket(const struct net_tcp_socket *socket, void *out)
@@ -151,6 +146,16 @@ static void add_relay(const struct relay_sender *sender, void *out)
 static void list_relays(struct bh_buf *out)
 {
 	relay_for_each_sender(&net_relays, add_relay, out);
+}
+
+static void add_conduit(const struct conduit *conduit, void *out)
+{
+	append(out, (struct item){ { .id = conduit->id }, conduit->progress, RELAY_STALL_MS });
+}
+
+static void list_conduits(struct bh_buf *out)
+{
+	bridges_for_each_busy(add_conduit, out);
 }
 
 struct search {
@@ -182,7 +187,7 @@ static void list_relays_of_closed_sockets(struct bh_buf *out)
 {
 	struct search search = { .out = out };
 
-	read_tcp_tables(add_open_socket, &search.open_sockets);
+	net_tcp_table_read(add_open_socket, &search.open_sockets);
 	sort(&search.open_sockets);
 	relay_for_each_sender(&net_relays, add_relay_if_closed, &search);
 	bh_buf_free(&search.open_sockets);
@@ -280,7 +285,8 @@ static bool is_busy(uint32_t link)
 
 static bool has_items(const struct net_drain *drain)
 {
-	return drain->sockets.size || drain->relays.size || drain->neighbours.size;
+	return drain->sockets.size || drain->relays.size || drain->conduits.size ||
+	       drain->neighbours.size;
 }
 
 /*
@@ -316,6 +322,7 @@ static void on_poll(struct bh_timer *timer)
 		drop_items_of_others(drain);
 	update(&drain->sockets, list_sockets);
 	update(&drain->relays, list_relays);
+	update(&drain->conduits, list_conduits);
 	update(&drain->neighbours, list_neighbours);
 	finish_or_wait(drain);
 }
@@ -333,7 +340,8 @@ void net_drain_start(struct net_drain *drain, uint32_t process, int status)
 	};
 	/* A program can connect, write and exit before the agent has had a turn. */
 	net_catch_accept_all();
-	net_sockets_accept_all();
+	bridges_catch_up();
+	list_conduits(&drain->conduits);
 	if (net_relays.count)
 		list_relays_of_closed_sockets(&drain->relays);
 	if (has_nics()) {
@@ -367,6 +375,7 @@ void net_drain_stop(struct net_drain *drain)
 	bh_timer_stop(agent_loop, &drain->poll);
 	bh_buf_free(&drain->sockets);
 	bh_buf_free(&drain->relays);
+	bh_buf_free(&drain->conduits);
 	bh_buf_free(&drain->neighbours);
 	events_post_exit(drain->process, drain->status, NULL);
 }

@@ -14,8 +14,8 @@ struct net_drain {
 	bool knows_owners; /* it has dropped the sockets that are other containers' */
 	uint32_t process;
 	int status;
-	int cut_by;				   /* the signal that shortened the wait */
-	struct bh_buf sockets, relays, neighbours; /* what it waits for */
+	int cut_by; /* the signal that shortened the wait */
+	struct bh_buf sockets, relays, conduits, neighbours; /* what it waits for */
 	int64_t started_ms;
 	int64_t nics_deadline_ms;
 	int64_t deadline_ms;

@@ -3,8 +3,10 @@
  * no port that a container might want, and leaves a guest's own loopback traffic to the kernel.
  */
 #include <net/ethernet.h>
+#include <netinet/icmp6.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
+#include <netinet/ip_icmp.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
 
@@ -12,6 +14,8 @@
 #include "agent/net/net.h"
 
 #define ATTACH_TCX_INGRESS 46 /* Linux 6.6 */
+#define ATTACH_TCX_EGRESS 47
+#define VERDICT_NEXT (-1)
 #define VERDICT_PASS 0
 #define VERDICT_DROP 2
 
@@ -32,6 +36,9 @@
 #define TCP_FLAGS_OFFSET 13
 #define SYN_SIZE_MAX 128
 #define QUERY_SIZE_MAX (sizeof(struct ip6_hdr) + sizeof(struct udphdr) + RELAY_DATAGRAM_MAX)
+/* A record's size is fixed when it is reserved, so datagrams come in two. */
+#define SMALL_DATAGRAM_SIZE 1536
+#define LARGE_DATAGRAM_SIZE (sizeof(struct ip6_hdr) + UINT16_MAX)
 
 enum label {
 	PASS = -100,
@@ -40,7 +47,8 @@ enum label {
 	LOCAL,
 	HOLD,
 	ADMIT,
-	SHORT
+	SHORT,
+	LARGE
 };
 
 struct family {
@@ -88,28 +96,36 @@ static void emit_pass_if_served(struct net_program *p, const struct family *fami
 		net_emit(p, BPF_GET(BPF_W, R0, FRAME, at), BPF_GET(BPF_W, R1, FRAME, at + size),
 			 BPF_IF_REG(BPF_JNE, R0, R1, HOLD));
 	net_label(p, LOCAL);
-	emit_lookup(p, protocol, tuple_size);
-	net_emit(p, BPF_IF(BPF_JEQ, R0, 0, HOLD), BPF_COPY(R1, R0), BPF_HELPER(sk_release),
-		 BPF_GOTO(PASS));
+	if (!net_is_icmp(protocol)) {
+		emit_lookup(p, protocol, tuple_size);
+		net_emit(p, BPF_IF(BPF_JEQ, R0, 0, HOLD), BPF_COPY(R1, R0), BPF_HELPER(sk_release));
+	}
+	net_emit(p, BPF_GOTO(PASS));
 	net_label(p, HOLD);
 }
 
-/* Copies at most size bytes of the IP packet to the ring, and drops it. */
-static void emit_hold(struct net_program *p, int ring_fd, int size)
+/*
+ * Copies at most size bytes of the IP packet to the ring, and drops it. head is 0, or the size of
+ * the struct net_caught_datagram that is to precede them.
+ */
+static void emit_hold(struct net_program *p, int ring_fd, int head, int size)
 {
-	net_emit(p, BPF_MAP(R1, ring_fd), BPF_SET(R2, size), BPF_SET(R3, 0),
-		 BPF_HELPER(ringbuf_reserve), BPF_IF(BPF_JEQ, R0, 0, DROP), BPF_COPY(SAVED, R0),
-		 /* In two steps, so that the verifier sees a length from 1 to size. */
-		 BPF_GET(BPF_W, R4, SKB, SKB_FIELD(len)), BPF_MATH(BPF_SUB, R4, ETH_HLEN + 1),
+	net_emit(p, BPF_MAP(R1, ring_fd), BPF_SET(R2, head + size), BPF_SET(R3, 0),
+		 BPF_HELPER(ringbuf_reserve), BPF_IF(BPF_JEQ, R0, 0, DROP), BPF_COPY(SAVED, R0));
+	if (head)
+		net_emit(p, BPF_GET(BPF_W, R0, SKB, SKB_FIELD(gso_size)),
+			 BPF_STORE(BPF_W, SAVED, 0, R0));
+	/* In two steps, so that the verifier sees a length from 1 to size. */
+	net_emit(p, BPF_GET(BPF_W, R4, SKB, SKB_FIELD(len)), BPF_MATH(BPF_SUB, R4, ETH_HLEN + 1),
 		 BPF_IF(BPF_JLT, R4, size, SHORT), BPF_SET(R4, size - 1));
 	net_label(p, SHORT);
 	net_emit(p, BPF_MATH(BPF_ADD, R4, 1), BPF_COPY(R1, SKB), BPF_SET(R2, ETH_HLEN),
-		 BPF_COPY(R3, SAVED), BPF_HELPER(skb_load_bytes), BPF_COPY(R1, SAVED),
-		 BPF_SET(R2, 0), BPF_HELPER(ringbuf_submit), BPF_GOTO(DROP));
+		 BPF_COPY(R3, SAVED), BPF_MATH(BPF_ADD, R3, head), BPF_HELPER(skb_load_bytes),
+		 BPF_COPY(R1, SAVED), BPF_SET(R2, 0), BPF_HELPER(ringbuf_submit), BPF_GOTO(DROP));
 }
 
-static void emit_case(struct net_program *p, const struct family *family, int protocol, int ring_fd,
-		      bool everything)
+/* Goes on at the label NEXT unless the packet is of that kind. */
+static void emit_match(struct net_program *p, const struct family *family, int protocol)
 {
 	net_emit(p, BPF_GET(BPF_W, R0, SKB, SKB_FIELD(protocol)),
 		 BPF_IF(BPF_JNE, R0, htons(family->ethertype), NEXT),
@@ -117,6 +133,12 @@ static void emit_case(struct net_program *p, const struct family *family, int pr
 		 BPF_IF(BPF_JNE, R0, protocol, NEXT));
 	if (family == &ipv4) /* with no options */
 		net_emit(p, BPF_PACKET(BPF_B, ETH_HLEN), BPF_IF(BPF_JNE, R0, 0x45, PASS));
+}
+
+static void emit_case(struct net_program *p, const struct family *family, int protocol, int ring_fd,
+		      bool everything)
+{
+	emit_match(p, family, protocol);
 	if (protocol == IPPROTO_TCP)
 		net_emit(p, BPF_PACKET(BPF_B, transport_at(family) + TCP_FLAGS_OFFSET),
 			 BPF_MATH(BPF_AND, R0, TH_SYN | TH_ACK), BPF_IF(BPF_JNE, R0, TH_SYN, PASS));
@@ -127,8 +149,8 @@ static void emit_case(struct net_program *p, const struct family *family, int pr
 		emit_pass_if_served(p, family, protocol);
 	else
 		net_emit(p, BPF_PACKET(BPF_W, destination_at(family)),
-			 BPF_IF(BPF_JNE, R0, RELAY_RESOLVER_ADDRESS, PASS));
-	emit_hold(p, ring_fd, protocol == IPPROTO_TCP ? SYN_SIZE_MAX : QUERY_SIZE_MAX);
+			 BPF_IF(BPF_JNE, R0, NET_RESOLVER_ADDRESS, PASS));
+	emit_hold(p, ring_fd, 0, protocol == IPPROTO_TCP ? SYN_SIZE_MAX : QUERY_SIZE_MAX);
 	net_label(p, NEXT);
 }
 
@@ -169,5 +191,54 @@ int net_filter_attach(int ring_fd, bool everything, struct bh_err *err)
 	if (net_program_attach(p, BPF_PROG_TYPE_SCHED_CLS, ATTACH_TCX_INGRESS,
 			       NETLINK_LOOPBACK_INDEX, err) < 0)
 		return bh_wrap(err, "filter lo with tcx, of Linux 6.6 and later");
+	return 0;
+}
+
+/*
+ * Goes on at the label ADMIT with a datagram that is for the host. DNS is left to the other filter.
+ */
+static void emit_datagram_case(struct net_program *p, const struct family *family, int protocol,
+			       bool on_loopback)
+{
+	emit_match(p, family, protocol);
+	if (protocol != IPPROTO_UDP)
+		net_emit(p, BPF_PACKET(BPF_B, transport_at(family)),
+			 BPF_IF(BPF_JNE, R0, family == &ipv4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST,
+				PASS));
+	else if (on_loopback)
+		net_emit(p, BPF_PACKET(BPF_H, transport_at(family) + offsetof(struct udphdr, dest)),
+			 BPF_IF(BPF_JEQ, R0, RELAY_DNS_PORT, PASS));
+	if (on_loopback)
+		emit_pass_if_served(p, family, protocol);
+	net_emit(p, BPF_GOTO(ADMIT));
+	net_label(p, NEXT);
+}
+
+int net_filter_attach_datagrams(int ring_fd, uint32_t link, struct bh_err *err)
+{
+	const int head = sizeof(struct net_caught_datagram);
+	struct net_program program = { 0 }, *p = &program;
+	bool on_loopback = link == NETLINK_LOOPBACK_INDEX;
+
+	net_emit(p, BPF_COPY(SKB, R1), BPF_GET(BPF_W, MARK, SKB, SKB_FIELD(mark)),
+		 BPF_IF(BPF_JEQ, MARK, NET_MARK_PASS, PASS));
+	emit_datagram_case(p, &ipv4, IPPROTO_UDP, on_loopback);
+	emit_datagram_case(p, &ipv4, IPPROTO_ICMP, on_loopback);
+	emit_datagram_case(p, &ipv6, IPPROTO_UDP, on_loopback);
+	emit_datagram_case(p, &ipv6, IPPROTO_ICMPV6, on_loopback);
+	net_emit(p, BPF_GOTO(PASS));
+	net_label(p, ADMIT);
+	net_emit(p, BPF_GET(BPF_W, R0, SKB, SKB_FIELD(len)),
+		 BPF_IF(BPF_JGT, R0, SMALL_DATAGRAM_SIZE, LARGE));
+	emit_hold(p, ring_fd, head, SMALL_DATAGRAM_SIZE);
+	net_label(p, LARGE);
+	emit_hold(p, ring_fd, head, LARGE_DATAGRAM_SIZE);
+	net_label(p, PASS);
+	net_emit(p, BPF_RETURN(VERDICT_NEXT));
+	net_label(p, DROP);
+	net_emit(p, BPF_RETURN(VERDICT_DROP));
+	if (net_program_attach(p, BPF_PROG_TYPE_SCHED_CLS,
+			       on_loopback ? ATTACH_TCX_INGRESS : ATTACH_TCX_EGRESS, link, err) < 0)
+		return bh_wrap(err, "filter datagrams");
 	return 0;
 }

@@ -1,4 +1,5 @@
 /* Gives the guest's interfaces the names, sysctls, addresses and routes of the host side's. */
+#include <net/ethernet.h>
 #include <net/if.h>
 #include <stdio.h>
 
@@ -15,13 +16,21 @@ static const Net__Link *find_link(const Net__Config *config, uint32_t host_index
 	return NULL;
 }
 
+/* Returns 0 for a link that the guest does not have yet. */
+static uint32_t index_of(const Net__Link *link)
+{
+	if (link->is_dummy)
+		return if_nametoindex(link->name);
+	return link->has_slot ? net_nic_index(link->slot) : NETLINK_LOOPBACK_INDEX;
+}
+
 static uint32_t guest_index(const void *config, uint32_t host_index)
 {
 	const Net__Link *link = find_link(config, host_index);
 
 	if (host_index == NETLINK_LOOPBACK_INDEX)
 		return host_index;
-	return link ? net_nic_index(link->slot) : 0;
+	return link ? index_of(link) : 0;
 }
 
 static struct nlmsghdr *begin_rename(struct netlink_message *message, uint32_t index,
@@ -55,7 +64,9 @@ static int set_identity(struct mnl_socket *netlink, const Net__Link *link, uint3
 	struct nlmsghdr *request = begin_rename(&message, index, link->name);
 
 	free_name(netlink, link->name, index);
-	mnl_attr_put(request, IFLA_ADDRESS, link->address.len, link->address.data);
+	if (memcmp(link->address.data, &(struct ether_addr){ 0 }, ETH_ALEN) !=
+	    0) /* as a tunnel's is */
+		mnl_attr_put(request, IFLA_ADDRESS, link->address.len, link->address.data);
 	mnl_attr_put_u32(request, IFLA_MTU, link->mtu);
 	return netlink_request(netlink, request);
 }
@@ -88,17 +99,19 @@ static int write_sysctls(const Net__Link *link, struct bh_err *err)
 static int apply_link(struct mnl_socket *netlink, const Net__Link *old, const Net__Link *link,
 		      struct bh_err *err)
 {
-	int index = link->has_slot ? (int)net_nic_index(link->slot) : NETLINK_LOOPBACK_INDEX;
+	int index = (int)index_of(link);
 	int result = 0;
 
-	if (index == 0) {
+	if (index == 0 || (link->is_dummy && !old)) {
 		old = NULL;
-		index = net_nic_attach(netlink, link->slot, err);
+		index = link->is_dummy ? net_dummy_add(netlink, link->name, err)
+				       : net_nic_attach(netlink, link->slot, err);
 	}
 	if (index < 0)
 		return index;
-	if (link->has_slot && (!old || !bh_streq(old->name, link->name) || old->mtu != link->mtu ||
-			       !same_bytes(&old->address, &link->address)))
+	if (link->has_address &&
+	    (!old || !bh_streq(old->name, link->name) || old->mtu != link->mtu ||
+	     !same_bytes(&old->address, &link->address)))
 		result = set_identity(netlink, link, index);
 	if (result < 0)
 		return bh_fail(err, -result, "set its name, address and MTU");
@@ -157,7 +170,8 @@ static size_t try_entries(struct mnl_socket *netlink, const Net__Config *good,
 		ipv6_is_off |= is_ipv6 && result == -EACCES; /* by the container's own sysctl */
 		if (result == 0 || result == -EEXIST || (is_ipv6 && ipv6_is_off))
 			continue;
-		if (!has_entry(good, &config->entries[i]))
+		/* A route that is only shown may be of a kind that this kernel lacks. */
+		if (!has_entry(good, &config->entries[i]) && !config->carries_datagrams)
 			bh_err_set(err, -result, true, "copy an IPv%d %s", is_ipv6 ? 6 : 4,
 				   net_entry_kind(entry));
 		refused++;
@@ -183,9 +197,14 @@ int net_links_apply(struct mnl_socket *netlink, const Net__Config *good, const N
 		    const Net__Config *new, struct bh_err *err)
 {
 	remove_old_entries(netlink, tried, new);
-	for (size_t i = 0; i < tried->n_links; i++)
-		if (tried->links[i]->has_slot && !find_link(new, tried->links[i]->index))
-			net_nic_detach(tried->links[i]->slot);
+	for (size_t i = 0; i < tried->n_links; i++) {
+		const Net__Link *old = tried->links[i], *now = find_link(new, old->index);
+
+		if (old->has_slot && !now)
+			net_nic_detach(old->slot);
+		if (old->is_dummy && (!now || !bh_streq(now->name, old->name)))
+			net_dummy_remove(netlink, old->name);
+	}
 	for (size_t i = 0; i < new->n_links; i++) {
 		const Net__Link *link = new->links[i];
 

@@ -1,6 +1,10 @@
 #include "agent/net/net.h"
 
+#include "agent/net/annex.h"
+#include "agent/net/bridge.h"
+#include "agent/net/ports.h"
 #include "base/message.h"
+#include "protocol/annex.h"
 
 /* The last configuration that was applied whole, and a later one that failed. */
 static Net__Config *good, *failed;
@@ -12,7 +16,9 @@ static int configure(struct ttrpc_call *call, const void *request, struct bh_err
 	const Net__Config *config = request;
 	int result;
 
-	if (netlink_open(0, &netlink, err) < 0 || net_catch_start(netlink, config->gated, err) < 0)
+	if (netlink_open(0, &netlink, err) < 0 ||
+	    (config->carries_datagrams && net_datagrams_start(netlink, err) < 0) ||
+	    net_catch_start(netlink, config->gated, err) < 0)
 		return bh_err_result(err);
 	result = net_links_apply(netlink, good ?: &bare, failed ?: good ?: &bare, config, err);
 	bh_message_free(bh_take(&failed));
@@ -51,9 +57,14 @@ static int dial(struct relay_set *set, const struct relay_call *call)
 {
 	if (call->request.kind == RELAY_INGRESS)
 		return dial_listener(&call->request);
-	if (call->request.kind != RELAY_LISTENERS)
+	if (call->request.kind == RELAY_UNIX)
+		return bridge_dial(&call->request);
+	if (call->request.kind == RELAY_PORTS)
+		ports_connect(call->stream_fd);
+	else if (call->request.kind == RELAY_CONDUITS)
+		bridges_connect(call->stream_fd);
+	else
 		return -EINVAL;
-	net_report_listeners(call->stream_fd);
 	return RELAY_TAKEN;
 }
 
@@ -67,22 +78,24 @@ static void on_stream(uint32_t host_port, int fd)
 void net_forget_host(void)
 {
 	relay_set_clear(&net_relays);
-	net_report_listeners(-1);
+	ports_connect(-1);
 }
 
 static int boot(struct bh_err *err)
 {
-	static struct agent_listener streams = { RELAY_PORT, on_stream };
+	static struct agent_listener streams = { .connected = on_stream };
 
+	streams.port = annex_port(net_annex, RELAY_PORT);
 	net_relays.loop = agent_loop;
 	return agent_listen(&streams, err);
 }
 
 static const struct ttrpc_method methods[] = {
-	{ "Configure", configure },
-	{ "AddSocket", net_socket_add },
-	{ "RemoveSocket", net_socket_remove },
-	{ 0 },
+	{ "Configure", configure },	{ "SetFirewall", net_firewall_set },
+	{ "AddSocket", bridge_add },	{ "RemoveSocket", bridge_remove },
+	{ "UseFifo", bridge_use_fifo }, { "DescribeBind", bridge_describe_bind },
+	{ "OpenAnnex", annex_open },	{ "CloseAnnex", annex_close },
+	{ "Drain", annex_drain },	{ 0 },
 };
 
 static const struct ttrpc_service rpc = { .descriptor = &net__network__descriptor,

@@ -110,6 +110,7 @@ static int make_loop(struct bh_err *err)
 	static struct bh_watch streams = { GATE_FD_STREAMS, on_stream };
 	static struct bh_watch control = { GATE_FD_CONTROL, on_control };
 
+	relays.confined = gate_policy != NULL;
 	if (bh_loop_new(&relays.loop, err) < 0 ||
 	    bh_loop_add(relays.loop, &streams, EPOLLIN, err) < 0)
 		return bh_err_result(err);

@@ -349,7 +349,8 @@ static bool start_up(void)
 		if ((message.type == STANDIN_STAGE ? enter_namespaces(&fds, &err)
 						   : attach(message.value, &fds, &err)) < 0) {
 			standin_send(STANDIN_LINK_FD, STANDIN_READY, err.code, err.text, NULL);
-			/* Our exit cancels a create, so it must wait until the cause has been read.
+			/*
+			 * Our exit cancels a create, so it must wait until the cause has been read.
 			 */
 			standin_receive(STANDIN_LINK_FD, &message, NULL);
 			return false;

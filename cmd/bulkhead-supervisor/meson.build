@@ -3,6 +3,8 @@ supervisor_program_dep = declare_dependency(
   link_with: static_library(
     'supervisor_program',
     'expiry.c',
+    'members.c',
+    'notify.c',
     'runc_service.c',
     'sandbox_service.c',
     'saving.c',

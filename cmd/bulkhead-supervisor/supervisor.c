@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/eventfd.h>
+#include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -11,13 +12,18 @@
 #include "sandbox/disk.h"
 #include "sandbox/record.h"
 
+void supervisor_wake(struct supervisor *supervisor)
+{
+	eventfd_write(supervisor->wake.fd, 1);
+}
+
 void supervisor_close(struct supervisor *supervisor)
 {
 	bh_guard(&supervisor->lock);
 
 	supervisor->closing = true;
 	pthread_cond_broadcast(&supervisor->changed);
-	eventfd_write(supervisor->wake.fd, 1);
+	supervisor_wake(supervisor);
 }
 
 static int take_sandbox(struct supervisor *supervisor, const Sandbox__V1__Config *config,
@@ -124,78 +130,103 @@ int supervisor_untether(struct supervisor *supervisor, struct bh_err *err)
 	return 0;
 }
 
-void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container)
+struct member *supervisor_add_member(struct supervisor *supervisor)
 {
-	bool closing;
+	struct member *mate = bh_new(struct member);
+	bh_guard(&supervisor->lock);
 
-	pthread_mutex_lock(&supervisor->lock);
-	supervisor->container = container;
-	closing = supervisor->closing;
-	pthread_mutex_unlock(&supervisor->lock);
-	eventfd_write(supervisor->wake.fd, 1);
-	if (closing)
-		runc_container_cancel(container);
+	*mate = MEMBER_OF(supervisor);
+	LL_PREPEND(supervisor->first.next, mate);
+	return mate;
 }
 
-struct runc_container *supervisor_await_container(struct supervisor *supervisor, struct bh_err *err)
+void supervisor_listen_for(struct member *mate, int listener_fd)
+{
+	bh_guard(&mate->supervisor->lock);
+
+	mate->listener_fd = listener_fd;
+	supervisor_wake(mate->supervisor);
+}
+
+static bool serves_runc(struct supervisor *supervisor)
 {
 	bh_guard(&supervisor->lock);
 
-	while (supervisor->container && !supervisor->settled && !supervisor->closing)
-		pthread_cond_wait(&supervisor->changed, &supervisor->lock);
-	if (supervisor->container && supervisor->settled)
-		return supervisor->container;
-	container_refuse_gone(err);
-	return NULL;
+	return supervisor->serves_runc;
 }
 
-static struct runc_container *runc_container_of(struct supervisor *supervisor)
+/* Calls visit for each member's container. Members are only ever added, and at the list's front. */
+static void visit_containers(struct supervisor *supervisor,
+			     void (*visit)(struct runc_container *container, const void *argument),
+			     const void *argument)
 {
-	bh_guard(&supervisor->lock);
+	for (struct member *member = &supervisor->first; member;) {
+		bh_auto(member_releasep) struct runc_container *container = member_hold(member);
 
-	return supervisor->container;
+		if (container)
+			visit(container, argument);
+		pthread_mutex_lock(&supervisor->lock);
+		member = member->next;
+		pthread_mutex_unlock(&supervisor->lock);
+	}
 }
 
 /* runc's callers look for an OOM kill in the host's cgroup. */
-static void on_oom(void *context, struct container *container)
+static void on_oom(void *supervisor, struct container *container)
 {
-	struct supervisor *supervisor = context;
+	if (serves_runc(supervisor))
+		container_show_oom(container);
+}
 
-	if (runc_container_of(supervisor))
-		sandbox_show_oom(supervisor->sandbox);
+static void notify(struct runc_container *container, const void *text)
+{
+	runc_process_notify(container->init, text);
 }
 
 static void on_notice(void *context, const char *text)
 {
 	struct supervisor *supervisor = context;
-	struct runc_container *container = runc_container_of(supervisor);
 
-	if (container)
-		runc_process_notify(container->init, text);
-	else
-		sandbox_notify(supervisor->sandbox, text);
+	visit_containers(supervisor, notify, text);
+	sandbox_notify(supervisor->sandbox, text);
 }
 
 /* With a stand-in we stay until that has written its output, and has ended. */
-static void on_guest_end(void *context)
+static void on_guest_end(void *supervisor)
 {
-	if (!runc_container_of(context))
-		supervisor_close(context);
+	if (!serves_runc(supervisor))
+		supervisor_close(supervisor);
+}
+
+static void *leave(void *member)
+{
+	member_leave(member);
+	return NULL;
 }
 
 static void standin_ended(struct bh_watch *watch, uint32_t events)
 {
-	bh_loop_quit(bh_container_of(watch, struct supervisor, standin)->loop);
+	struct supervisor *supervisor = bh_container_of(watch, struct supervisor, standin);
+	bh_guard(&supervisor->lock);
+	struct bh_err err;
+
+	bh_loop_remove(supervisor->loop, watch);
+	supervisor->has_leaver =
+		supervisor->first.shared_fd >= 0 &&
+		bh_thread_start(&supervisor->leaver, leave, &supervisor->first, &err) == 0;
+	if (!supervisor->has_leaver)
+		bh_loop_quit(supervisor->loop);
 }
 
 /* As under runc, a container that has started outlives a `run` that is killed. */
 static bool outlives_caller(struct supervisor *supervisor)
 {
-	struct runc_container *container = runc_container_of(supervisor);
+	bh_auto(member_releasep) struct runc_container *container = member_hold(&supervisor->first);
 	enum container_status status =
 		container ? container_status(container->core) : CONTAINER_CREATING;
 	bh_guard(&supervisor->lock);
 	bool outlives = (supervisor->detached && !supervisor->ends_with_caller) ||
+			supervisor->first.next ||
 			(status != CONTAINER_CREATING && status != CONTAINER_CREATED);
 
 	supervisor->closing |= !outlives; /* so that supervisor_detach fails from now on */
@@ -213,6 +244,21 @@ static void caller_ended(struct bh_watch *watch, uint32_t events)
 	bh_loop_quit(supervisor->loop);
 }
 
+/* Needs the lock. */
+static void update_server(struct member *mate)
+{
+	struct bh_err err;
+
+	if (mate->listener_fd >= 0) {
+		mate->server = ttrpc_server_new(mate->supervisor->loop);
+		ttrpc_server_register(mate->server, &runc_service, mate);
+		if (ttrpc_server_listen(mate->server, bh_take_fd(&mate->listener_fd), &err) < 0)
+			bh_error("serve a container: %s", err.text);
+	}
+	if (mate->server && !mate->container)
+		ttrpc_server_stop_listening(mate->server);
+}
+
 static void woken(struct bh_watch *watch, uint32_t events)
 {
 	struct supervisor *supervisor = bh_container_of(watch, struct supervisor, wake);
@@ -221,8 +267,10 @@ static void woken(struct bh_watch *watch, uint32_t events)
 	eventfd_t count;
 
 	eventfd_read(watch->fd, &count);
-	if (supervisor->container && !supervisor->standin.added) {
-		supervisor->standin.fd = supervisor->container->standin_pidfd;
+	for (struct member *mate = supervisor->first.next; mate; mate = mate->next)
+		update_server(mate);
+	if (supervisor->first.container && supervisor->standin.fd < 0) {
+		supervisor->standin.fd = supervisor->first.container->standin_pidfd;
 		if (bh_loop_add(supervisor->loop, &supervisor->standin, EPOLLIN, &err) < 0) {
 			bh_error("watch the stand-in: %s", err.text);
 			supervisor->closing = true;
@@ -241,34 +289,60 @@ static void destroy_record(const char *dir)
 		bh_warn("clean up: %s", err.text);
 }
 
+static void wind_up(struct runc_container *container, const void *abandoned)
+{
+	runc_container_cancel(container);
+	if (!*(const bool *)abandoned)
+		runc_container_drain(container);
+}
+
+static void dismiss(struct runc_container *container, const void *unused)
+{
+	runc_container_dismiss(container);
+}
+
+/* A call may add a member, but the loop gives that no server any more. */
+static void await_threads(struct supervisor *supervisor, struct ttrpc_server *server)
+{
+	struct member *mates;
+
+	ttrpc_server_drain(server);
+	pthread_mutex_lock(&supervisor->lock);
+	mates = supervisor->first.next;
+	pthread_mutex_unlock(&supervisor->lock);
+	for (; mates; mates = mates->next)
+		if (mates->server)
+			ttrpc_server_drain(mates->server);
+	if (supervisor->has_leaver)
+		pthread_join(supervisor->leaver, NULL);
+}
+
 /* A container of runc's keeps its record and its cgroup until `delete`, unless it was abandoned. */
 static void finish(struct supervisor *supervisor, struct ttrpc_server *server)
 {
-	struct runc_container *container;
+	struct runc_container *first;
 	struct bh_err err;
 
 	supervisor_close(supervisor);
 	eventfd_write(supervisor->closing_fd, 1);
-	container = runc_container_of(supervisor);
-	if (container)
-		runc_container_cancel(container);
-	if (container && !supervisor->abandoned)
-		runc_container_drain(container);
+	visit_containers(supervisor, wind_up, &supervisor->abandoned);
 	if (supervisor->ends_with_caller && supervisor->abandoned)
 		sandbox_abandon_disk(supervisor->sandbox);
 	sandbox_stop(supervisor->sandbox);
-	ttrpc_server_drain(server);
+	await_threads(supervisor, server);
 
-	container = runc_container_of(supervisor); /* a call may have just brought it */
-	if (!container && supervisor->dir)
+	first = supervisor->first.container; /* a call may have just brought it */
+	if (!supervisor->serves_runc && supervisor->dir)
 		destroy_record(supervisor->dir);
 	if (supervisor->temporary && (supervisor->abandoned || supervisor->visitor_killed) &&
 	    bh_remove_tree(AT_FDCWD, supervisor->temporary, &err) < 0)
 		bh_warn("clean up: %s", err.text);
-	if (container && supervisor->abandoned && runc_container_delete(container, &err) < 0)
-		bh_warn("clean up: %s", err.text);
-	if (container)
-		runc_container_dismiss(container);
+	if (first && supervisor->abandoned) {
+		bh_closep(&supervisor->first.shared_fd);
+		if (runc_container_delete(first, &err) < 0)
+			bh_warn("clean up: %s", err.text);
+	}
+	visit_containers(supervisor, dismiss, NULL);
 }
 
 static int serve(struct supervisor *supervisor, int *listener_fd, struct bh_err *err)
@@ -283,7 +357,7 @@ static int serve(struct supervisor *supervisor, int *listener_fd, struct bh_err 
 		return bh_err_result(err);
 	server = ttrpc_server_new(supervisor->loop);
 	ttrpc_server_register(server, &sandbox_service, supervisor);
-	ttrpc_server_register(server, &runc_service, supervisor);
+	ttrpc_server_register(server, &runc_service, &supervisor->first);
 	if (ttrpc_server_listen(server, bh_take_fd(listener_fd), err) < 0)
 		return bh_err_result(err);
 	bh_loop_run(supervisor->loop);
@@ -291,12 +365,26 @@ static int serve(struct supervisor *supervisor, int *listener_fd, struct bh_err 
 	return 0;
 }
 
+static void free_members(struct supervisor *supervisor)
+{
+	for (struct member *member = &supervisor->first, *next; member; member = next) {
+		next = member->next;
+		member_release(member->container);
+		ttrpc_server_free(member->server);
+		bh_closep(&member->listener_fd);
+		bh_closep(&member->notify_fd);
+		bh_closep(&member->shared_fd);
+		if (member != &supervisor->first)
+			free(member);
+	}
+}
+
 int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struct bh_err *err)
 {
 	static const struct sandbox_listener listener = { on_oom, on_notice, on_guest_end };
 	struct supervisor supervisor = {
 		.caller = { .fd = caller_pidfd, .ready = caller_ended },
-		.standin = { .ready = standin_ended },
+		.standin = { .fd = -1, .ready = standin_ended },
 		.wake = { .fd = eventfd(0, EFD_CLOEXEC), .ready = woken },
 		.closing_fd = eventfd(0, EFD_CLOEXEC),
 		.log_is_callers = log_is_callers,
@@ -306,10 +394,10 @@ int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struc
 	};
 	int result;
 
+	supervisor.first = MEMBER_OF(&supervisor);
 	supervisor.sandbox = sandbox_new(&listener, &supervisor);
 	result = serve(&supervisor, &listener_fd, err);
-	if (supervisor.container)
-		process_release(supervisor.container->init->process);
+	free_members(&supervisor);
 	sandbox_release(supervisor.sandbox);
 	bh_loop_free(supervisor.loop);
 	bh_closep(&supervisor.closing_fd);

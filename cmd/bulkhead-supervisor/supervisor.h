@@ -4,17 +4,18 @@
  */
 #pragma once
 
+#include "members.h"
 #include "protocol/sandbox.pb-c.h"
-#include "runc/container.h"
-#include "ttrpc/ttrpc.h"
 
 struct supervisor {
 	struct sandbox *sandbox;
 	struct bh_loop *loop;
 	struct bh_watch caller, standin;
 	struct bh_watch
-		wake;	/* an eventfd, by which other threads have the loop look at the rest */
-	int closing_fd; /* an eventfd that becomes readable when the loop has ended */
+		wake;	  /* an eventfd, by which other threads have the loop look at the rest */
+	int closing_fd;	  /* an eventfd that becomes readable when the loop has ended */
+	pthread_t leaver; /* takes the first member out of a sandbox that has had mates */
+	bool has_leaver;
 	bool log_is_callers;
 	bool abandoned; /* the caller has ended too early, so nothing may be left */
 
@@ -29,11 +30,12 @@ struct supervisor {
 	int expiry_fd; /* a timerfd */
 	unsigned visitors;
 	bool stops_unvisited;
-	bool deserted;			  /* it is stopping for lack of visitors */
-	bool visitor_killed;		  /* the last one has not waited for that */
-	char *temporary;		  /* the folder of a disk that is not kept, or NULL */
-	int temporary_lock_fd;		  /* keeps others from removing that */
-	struct runc_container *container; /* with a reference; only if Supervisor.Create has come */
+	bool deserted;	       /* it is stopping for lack of visitors */
+	bool visitor_killed;   /* the last one has not waited for that */
+	char *temporary;       /* the folder of a disk that is not kept, or NULL */
+	int temporary_lock_fd; /* keeps others from removing that */
+	bool serves_runc;      /* Supervisor.Create has come */
+	struct member first;   /* its mates follow it in the list */
 };
 
 /*
@@ -42,7 +44,10 @@ struct supervisor {
  */
 int supervisor_run(int listener_fd, int caller_pidfd, bool log_is_callers, struct bh_err *err);
 
-/* The rest is for the services, whose context is the supervisor. */
+/*
+ * The rest is for the services. The context of the first is the supervisor, and of the second a
+ * member.
+ */
 
 extern const struct ttrpc_service sandbox_service;
 extern const struct ttrpc_service runc_service;
@@ -63,12 +68,14 @@ int supervisor_detach(struct supervisor *supervisor, struct bh_err *err);
 /* Lets a sandbox that was to end with its caller outlive that. */
 int supervisor_untether(struct supervisor *supervisor, struct bh_err *err);
 
-/* Takes the reference to a container that is about to be created. The supervisor ends with it. */
-void supervisor_adopt(struct supervisor *supervisor, struct runc_container *container);
+/* Adds a member that has no container yet. */
+struct member *supervisor_add_member(struct supervisor *supervisor);
 
-/* Waits for that container's creation. Returns NULL, with err, if it has failed or never began. */
-struct runc_container *supervisor_await_container(struct supervisor *supervisor,
-						  struct bh_err *err);
+/* Has the loop serve a mate on a socket, which it takes, until the mate has left. */
+void supervisor_listen_for(struct member *mate, int listener_fd);
+
+/* Has the loop look at the members again. */
+void supervisor_wake(struct supervisor *supervisor);
 
 /* Has the loop end. */
 void supervisor_close(struct supervisor *supervisor);

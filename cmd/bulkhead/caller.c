@@ -4,12 +4,11 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "base/file.h"
 #include "base/message.h"
 #include "base/process.h"
+#include "base/unix_socket.h"
 #include "supervisor/client.h"
 
 static int check_args(const struct caller_args *args, bool terminal, struct bh_err *err)
@@ -73,10 +72,9 @@ static int send_descriptor(const char *path, const char *name, int sent_fd, stru
 {
 	bh_auto(bh_closep) int socket_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	bh_auto(bh_closep) int path_fd = open(path, O_PATH | O_CLOEXEC);
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	struct sockaddr_un address = bh_unix_address_at(path_fd, "");
 	ssize_t sent;
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path_fd);
 	if (socket_fd < 0 || path_fd < 0 ||
 	    connect(socket_fd, (struct sockaddr *)&address, sizeof(address)) < 0)
 		return bh_fail(err, errno, "dial unix %s", path);

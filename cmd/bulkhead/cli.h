@@ -52,6 +52,7 @@ struct globals {
 	const char *log;
 	const char *log_format;
 	const char *root; /* absolute, by the time that a command runs */
+	bool has_root;	  /* it was given */
 	const char *config;
 	const char *engine;
 	const char *policy;

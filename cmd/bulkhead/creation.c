@@ -8,7 +8,9 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "oci/spec.h"
+#include "readiness.h"
 #include "rootless.h"
+#include "runc/mates.h"
 #include "supervisor/client.h"
 
 static int load_bundle(const char *path, char **bundle, Oci__Spec **spec, struct bh_err *err)
@@ -41,7 +43,9 @@ static int destroy(struct creation *creation, struct bh_err *err)
 		return bh_err_result(err);
 	if (creation->supervisor_pidfd < 0)
 		return 0;
-	/* It has ended by now, unless it never got a request, and so has nothing to clean up. */
+	/* It has ended by now, unless it serves a mate, or has created nothing. */
+	if (creation->created && bh_process_await(creation->supervisor_pidfd, 0) < 0)
+		return 0;
 	bh_process_signal(creation->supervisor_pidfd, SIGKILL);
 	bh_process_reap(creation->supervisor_pidfd);
 	return 0;
@@ -89,30 +93,67 @@ static void complete_request(struct creation *creation, const struct globals *gl
 	request->has_detach = request->detach = creation->caller.args->detach;
 }
 
+static int spawn_supervisor(struct creation *creation, struct bh_err *err)
+{
+	creation->supervisor_pidfd =
+		supervisor_spawn(creation->state->dir_fd, creation->state->record->id, err);
+	return bh_min(creation->supervisor_pidfd, 0);
+}
+
+/* The supervisor that is there has its own settings, so we tell it which policy ours name. */
+static int join(const struct creation *creation, const struct globals *globals,
+		const struct state *wanted, Supervisor__V1__CreateRequest request,
+		struct bh_fds fds, struct bh_err *err)
+{
+	bh_auto(settings_freep) struct settings *settings = NULL;
+	Sandbox__V1__Config sandbox = *request.sandbox;
+
+	if (settings_load(globals->config, globals->engine, &settings, err) < 0)
+		return bh_err_result(err);
+	sandbox.policy = sandbox.policy ?: (char *)settings->policy;
+	request.sandbox = &sandbox;
+	return supervisor_join(wanted->dir_fd, creation->state->dir_fd, &request, fds, err);
+}
+
+/* wanted is the container whose namespaces the spec names, or NULL. */
+static int request_creation(struct creation *creation, const struct globals *globals,
+			    const struct state *wanted,
+			    const Supervisor__V1__CreateRequest *request, struct bh_err *err)
+{
+	const struct standin *standin = &creation->caller.standin;
+	const struct bh_fds fds = { 2, { standin->link_fd, standin->pidfd } };
+	int result = wanted ? join(creation, globals, wanted, *request, fds, err) : -EXDEV;
+
+	if (result != -EXDEV)
+		return result;
+	if (wanted && spawn_supervisor(creation, err) < 0)
+		return bh_err_result(err);
+	return supervisor_call(creation->state->dir_fd, "Create", request, &fds, NULL, err);
+}
+
 static int supervise(struct creation *creation, const struct globals *globals,
 		     const struct caller_args *args, Supervisor__V1__CreateRequest *request,
 		     struct bh_err *err)
 {
 	bh_auto(bh_freep) char *settings_path = settings_path_for_supervisor(globals);
-	struct standin *standin = &creation->caller.standin;
-	const char *id = request->sandbox->id;
-	struct bh_fds fds;
+	pid_t wanted_pid = mates_wanted_pid(request->sandbox->spec);
+	bh_auto(state_freep) struct state *wanted = NULL;
 	int result;
 
-	if (state_create(globals->root, id, &creation->state, err) < 0)
-		return bh_err_result(err);
+	if (wanted_pid)
+		state_find(globals->root, mates_is_wanted, &wanted_pid, &wanted);
 	/* The supervisor's program loads while we make the stand-in's namespaces. */
-	creation->supervisor_pidfd = supervisor_spawn(creation->state->dir_fd, id, err);
-	if (creation->supervisor_pidfd < 0 ||
+	if (state_create(globals->root, request->sandbox->id, &creation->state, err) < 0 ||
+	    (!wanted && spawn_supervisor(creation, err) < 0) ||
 	    caller_open(&creation->caller, args, request->sandbox->spec->process, err) < 0)
 		return bh_err_result(err);
 	complete_request(creation, globals, request);
 	request->sandbox->settings_path = settings_path;
-	fds = (struct bh_fds){ 2, { standin->link_fd, standin->pidfd } };
-	result = supervisor_call(creation->state->dir_fd, "Create", request, &fds, NULL, err);
-	bh_closep(&standin->link_fd);
+	result = request_creation(creation, globals, wanted, request, err);
+	bh_closep(&creation->caller.standin.link_fd);
 	if (result < 0 && err->reason == BH_REASON_STOPPED && !err->from_peer)
 		return bh_refuse(err, ECHILD, "the supervisor died");
+	creation->created = result == 0;
 	return result ?: caller_announce(&creation->caller, err);
 }
 
@@ -135,6 +176,7 @@ int creation_begin(struct creation *creation, const struct cli_call *call, struc
 	request.sandbox = &sandbox;
 	request.bundle = bundle;
 	request.has_no_new_keyring = request.no_new_keyring = args->no_new_keyring;
+	request.has_notifies = request.notifies = readiness_is_wanted();
 	request.restore = (Checkpoint__Options *)args->restore;
 	if (supervise(creation, call->globals, &args->caller, &request, err) == 0)
 		return 0;
@@ -149,6 +191,10 @@ int creation_run(struct creation *creation, bool keep, struct bh_err *err)
 
 	if (status == 0)
 		status = supervisor_call(creation->state->dir_fd, "Start", NULL, NULL, NULL, err);
+	if (status == 0)
+		status = readiness_relay(
+			creation->state,
+			creation->caller.args->detach ? creation->caller.standin.pid : 0, err);
 	if (status == 0)
 		status = caller_wait(&creation->caller, err);
 	if (status < 0 || !(keep || creation->caller.args->detach))

@@ -29,7 +29,8 @@ struct creation_args {
 struct creation {
 	struct caller caller;
 	struct state *state;
-	int supervisor_pidfd;
+	int supervisor_pidfd; /* -1 for a mate */
+	bool created;
 };
 #define CREATION_NONE ((struct creation){ .caller = CALLER_NONE, .supervisor_pidfd = -1 })
 

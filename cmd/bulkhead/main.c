@@ -206,6 +206,7 @@ static int dispatch(struct globals *globals, const struct cli_parse_result *pars
 		return print_help();
 	if (open_log(globals, &err) < 0 || choose_root(globals, &root, &err) < 0)
 		return report(&err, 1);
+	globals->has_root = globals->root != NULL;
 	globals->root = root;
 	return run_from(NULL, globals, words, is_help || parsed->help);
 }

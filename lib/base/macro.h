@@ -45,6 +45,13 @@
 		taken_;                                     \
 	})
 
+#define bh_swap(a, b)                         \
+	do {                                  \
+		__typeof__(*(a)) was_ = *(a); \
+		*(a) = *(b);                  \
+		*(b) = was_;                  \
+	} while (0)
+
 /* Moves a descriptor out of a variable, leaving -1. */
 static inline int bh_take_fd(int *fd)
 {

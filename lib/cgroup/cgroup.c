@@ -311,6 +311,32 @@ int cgroup_add(struct cgroup *cgroup, pid_t pid, struct bh_err *err)
 	return 0;
 }
 
+static int move_processes(const struct hierarchies *from, struct cgroup *to, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf list = { 0 };
+	char *rest, *pid;
+
+	if (from->count > 0 && cgroupfs_read(from->items[0].path, "cgroup.procs", &list, err) < 0)
+		return bh_err_result(err);
+	for (rest = list.size ? (char *)list.data : NULL; (pid = strsep(&rest, "\n"));)
+		if (cgroup_add(to, (pid_t)strtol(pid, NULL, 10), err) < 0 && err->code != ESRCH)
+			return bh_err_result(err);
+	return 0;
+}
+
+int cgroup_move(struct cgroup *cgroup, struct cgroup *to, struct bh_err *err)
+{
+	bh_guard(&cgroup->lock);
+
+	if (move_processes(&cgroup->hierarchies, to, err) < 0)
+		return bh_err_result(err);
+	bh_swap(&cgroup->foreign_oom_kills, &to->foreign_oom_kills);
+	bh_swap(&cgroup->hierarchies, &to->hierarchies);
+	bh_swap(&cgroup->scope, &to->scope);
+	bh_swap(&cgroup->record, &to->record);
+	return 0;
+}
+
 bool cgroup_has(struct cgroup *cgroup, const char *controller)
 {
 	return directory_of(cgroup, controller);

@@ -47,6 +47,11 @@ char *cgroup_available_cpus(const struct cgroup *cgroup);
  */
 int cgroup_add(struct cgroup *cgroup, pid_t pid, struct bh_err *err);
 
+/*
+ * Moves every process into another cgroup, which has been made. Then the two objects trade places.
+ */
+int cgroup_move(struct cgroup *cgroup, struct cgroup *to, struct bh_err *err);
+
 /* These need a cgroup_add first. A controller has its v2 name. */
 bool cgroup_has(struct cgroup *cgroup, const char *controller);
 int cgroup_set(struct cgroup *cgroup, const Oci__Resources *limits, struct bh_err *err);

@@ -37,6 +37,7 @@ fs_dep = declare_dependency(
     'nodes/resolve.c',
     'nodes/superblock.c',
     'ops/attr.c',
+    'ops/bridge.c',
     'ops/dispatch.c',
     'ops/held.c',
     'ops/io.c',

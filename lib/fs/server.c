@@ -18,6 +18,7 @@
 #include "fs/nodes/notice.h"
 #include "fs/nodes/types.h"
 #include "fs/nodes/upcalls.h"
+#include "fs/ops/bridge.h"
 #include "fs/ops/dispatch.h"
 #include "fs/ops/held.h"
 #include "fs/ops/listing.h"
@@ -118,6 +119,8 @@ void fs_server_free(struct fs_server *server)
 	if (!server)
 		return;
 	fs_server_reset(server);
+	if (server->bridging.active)
+		close(server->bridging.socket_fd);
 	fs_watches_destroy(&server->watches);
 	fs_write_backs_destroy(&server->write_backs);
 	fs_holding_destroy(&server->holding);
@@ -164,6 +167,11 @@ void fs_server_unprotect(struct fs_server *server, const char *folder)
 void fs_server_report_refusals(struct fs_server *server, int socket_fd)
 {
 	fs_protect_report_to(&server->protection, socket_fd);
+}
+
+void fs_server_bridge(struct fs_server *server, int socket_fd, bool only_named)
+{
+	fs_bridge_start(server, socket_fd, only_named);
 }
 
 void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config)

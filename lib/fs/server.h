@@ -47,6 +47,9 @@ void fs_server_unprotect(struct fs_server *server, const char *folder);
 /* Takes a SOCK_SEQPACKET socket, which gets the path of each refusal as one packet. */
 void fs_server_report_refusals(struct fs_server *server, int socket_fd);
 
+/* Takes the socket of protocol/fs_bridge.h. With only_named, it is not used for sockets. */
+void fs_server_bridge(struct fs_server *server, int socket_fd, bool only_named);
+
 /* Records the guest's changes from now on. Call it at most once. */
 void fs_server_keep_journal(struct fs_server *server, const struct fs_journal_config *config);
 

@@ -54,6 +54,11 @@ const struct jail_syscall fs_server_syscalls[] = {
 	JAIL_ALLOW_IF(fcntl, 1, F_OFD_SETLKW),
 	JAIL_ALLOW_IF(tgkill, 2, FS_LOCK_THREAD_SIGNAL),
 
+	/* Sockets and FIFOs in volumes. The supervisor makes each socket. */
+	JAIL_ALLOW(bind),
+	JAIL_ALLOW(recvmsg),
+	JAIL_ALLOW(sendmsg),
+
 	/* Acting for a caller. */
 	JAIL_ALLOW_IF(unshare, 0, CLONE_FS),
 	JAIL_ALLOW(fchdir),

@@ -305,6 +305,57 @@ int agent_remove_socket(struct agent_client *agent, const Net__Socket *socket, s
 	return call(agent, NETWORK, "RemoveSocket", socket, NULL, CHANGE_MS, err);
 }
 
+int agent_set_firewall(struct agent_client *agent, const Net__Firewall *firewall,
+		       struct bh_err *err)
+{
+	return call(agent, NETWORK, "SetFirewall", firewall, NULL, AGENT_TIMEOUT_MS, err);
+}
+
+int agent_use_fifo(struct agent_client *agent, uint32_t id, uint32_t thread, struct bh_err *err)
+{
+	Net__FifoUse request = NET__FIFO_USE__INIT;
+
+	request.id = id;
+	request.thread = thread;
+	return call(agent, NETWORK, "UseFifo", &request, NULL, CHANGE_MS, err);
+}
+
+int agent_describe_bind(struct agent_client *agent, uint32_t thread, struct bh_err *err)
+{
+	bh_auto(bh_message_freep) Net__Binding *reply = NULL;
+	Net__Thread request = NET__THREAD__INIT;
+
+	request.id = thread;
+	if (call(agent, NETWORK, "DescribeBind", &request, &reply, CHANGE_MS, err) < 0)
+		return bh_err_result(err);
+	return reply->kind == NET__SOCKET__KIND__DATAGRAM ? NET__SOCKET__KIND__DATAGRAM
+							  : NET__SOCKET__KIND__STREAM;
+}
+
+static int call_on_annex(struct agent_client *agent, const char *method, uint32_t number,
+			 struct bh_err *err)
+{
+	Net__Annex request = NET__ANNEX__INIT;
+
+	request.number = number;
+	return call(agent, NETWORK, method, &request, NULL, CHANGE_MS, err);
+}
+
+int agent_open_annex(struct agent_client *agent, uint32_t number, struct bh_err *err)
+{
+	return call_on_annex(agent, "OpenAnnex", number, err);
+}
+
+int agent_close_annex(struct agent_client *agent, uint32_t number, struct bh_err *err)
+{
+	return call_on_annex(agent, "CloseAnnex", number, err);
+}
+
+int agent_drain_annex(struct agent_client *annex, struct bh_err *err)
+{
+	return call(annex, NETWORK, "Drain", NULL, NULL, AGENT_TIMEOUT_MS, err);
+}
+
 int agent_mount_disk(struct agent_client *agent, struct bh_err *err)
 {
 	return call(agent, DISK, "Mount", NULL, NULL, AGENT_TIMEOUT_MS, err);
@@ -329,6 +380,11 @@ int agent_lend_volume(struct agent_client *agent, const Volume__LendRequest *req
 		return bh_err_result(err);
 	*is_folder = reply->is_folder;
 	return 0;
+}
+
+int agent_add_hub(struct agent_client *agent, const Volume__Hub *hub, struct bh_err *err)
+{
+	return call(agent, VOLUMES, "AddHub", hub, NULL, AGENT_TIMEOUT_MS, err);
 }
 
 int agent_reclaim_volumes(struct agent_client *agent, uint32_t container, struct bh_err *err)

@@ -15,7 +15,8 @@
 #include "protocol/network.pb-c.h"
 #include "protocol/volume.pb-c.h"
 
-/* The limit of a call that runs none of the tenant's programs. A starved guest is slow, not dead.
+/*
+ * The limit of a call that runs none of the tenant's programs. A starved guest is slow, not dead.
  */
 #define AGENT_TIMEOUT_MS 120000
 
@@ -80,7 +81,8 @@ int agent_processes(struct agent_client *agent, uint32_t container, Agent__Proce
 
 /* Processes */
 
-/* The limit is the process's own, or 0 for none. After ETIMEDOUT the process may yet come to run.
+/*
+ * The limit is the process's own, or 0 for none. After ETIMEDOUT the process may yet come to run.
  */
 int agent_exec(struct agent_client *agent, const Agent__ExecRequest *request, int timeout_ms,
 	       struct bh_err *err);
@@ -138,6 +140,19 @@ int agent_configure_network(struct agent_client *agent, const Net__Config *confi
 int agent_add_socket(struct agent_client *agent, const Net__Socket *socket, struct bh_err *err);
 int agent_remove_socket(struct agent_client *agent, const Net__Socket *socket, struct bh_err *err);
 
+int agent_set_firewall(struct agent_client *agent, const Net__Firewall *firewall,
+		       struct bh_err *err);
+int agent_use_fifo(struct agent_client *agent, uint32_t id, uint32_t thread, struct bh_err *err);
+
+/* Returns the Net__Socket__Kind of the socket that a thread is binding. */
+int agent_describe_bind(struct agent_client *agent, uint32_t thread, struct bh_err *err);
+
+int agent_open_annex(struct agent_client *agent, uint32_t number, struct bh_err *err);
+int agent_close_annex(struct agent_client *agent, uint32_t number, struct bh_err *err);
+
+/* Takes the client of an annex's own agent. */
+int agent_drain_annex(struct agent_client *annex, struct bh_err *err);
+
 /* The disk */
 
 int agent_mount_disk(struct agent_client *agent, struct bh_err *err);
@@ -150,6 +165,7 @@ int agent_stop_disk(struct agent_client *agent, struct bh_err *err);
 
 int agent_lend_volume(struct agent_client *agent, const Volume__LendRequest *request,
 		      bool *is_folder, struct bh_err *err);
+int agent_add_hub(struct agent_client *agent, const Volume__Hub *hub, struct bh_err *err);
 int agent_reclaim_volumes(struct agent_client *agent, uint32_t container, struct bh_err *err);
 
 /*

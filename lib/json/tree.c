@@ -105,6 +105,25 @@ struct json_node *json_node_ensure(struct json_node *object, const char *key,
 	return (struct json_node *)value;
 }
 
+void json_node_remove(struct json_node *object, const char *key)
+{
+	yajl_val parent = (yajl_val)object;
+	size_t kept = 0;
+
+	if (!YAJL_IS_OBJECT(parent))
+		return;
+	for (size_t i = 0; i < parent->u.object.len; i++) {
+		if (bh_streq(parent->u.object.keys[i], key)) {
+			free((char *)parent->u.object.keys[i]);
+			yajl_tree_free(parent->u.object.values[i]);
+			continue;
+		}
+		parent->u.object.keys[kept] = parent->u.object.keys[i];
+		parent->u.object.values[kept++] = parent->u.object.values[i];
+	}
+	parent->u.object.len = kept;
+}
+
 const char *json_node_text(struct json_node *object, const char *key)
 {
 	yajl_val value = (yajl_val)json_node_get(object, key, JSON_NODE_STRING);

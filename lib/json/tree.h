@@ -32,6 +32,9 @@ struct json_node *json_node_get(struct json_node *object, const char *key,
 struct json_node *json_node_ensure(struct json_node *object, const char *key,
 				   enum json_node_type type);
 
+/* Removes a member, if it is there. */
+void json_node_remove(struct json_node *object, const char *key);
+
 /* Returns the text of a member, or of an array's item, or NULL if that is not a string. */
 const char *json_node_text(struct json_node *object, const char *key);
 const char *json_node_item_text(struct json_node *array, size_t index);

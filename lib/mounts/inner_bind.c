@@ -23,7 +23,8 @@ static char *from_bundle(const char *bundle, const char *path)
 	return *path == '/' ? bh_strdup(path) : bh_format("%s/%s", bundle, path);
 }
 
-/* Returns where a bind's source lies in the root, or NULL. The image's symlinks stay in the root.
+/*
+ * Returns where a bind's source lies in the root, or NULL. The image's symlinks stay in the root.
  */
 static char *place_in_root(const Oci__Mount *mount, const char *bundle, const char *root)
 {

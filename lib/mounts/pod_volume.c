@@ -16,6 +16,11 @@
 #define EMPTY_DIRS "/volumes/kubernetes.io~empty-dir/"
 #define SUBPATHS "/volume-subpaths/"
 
+bool pod_volume_is_empty_dir(const char *path)
+{
+	return strstr(path, EMPTY_DIRS) != NULL;
+}
+
 /* Returns the path of the volume that a mount may be part of, or NULL. The caller frees it. */
 static char *whole_volume(const Oci__Mount *mount)
 {

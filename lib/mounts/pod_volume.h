@@ -10,3 +10,6 @@
 /* Points the binds of such volumes at the guest's. Sets *lent if there are any, even on failure. */
 int pod_volumes_lend(struct agent_client *agent, uint32_t container, Oci__Spec *spec, bool *lent,
 		     struct bh_err *err);
+
+/* Says whether a path of the host is an emptyDir, in memory or not, which is its pod's alone. */
+bool pod_volume_is_empty_dir(const char *path);

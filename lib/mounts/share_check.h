@@ -6,9 +6,13 @@
 
 #include "policy/policy.h"
 
-/* The names of the gate's bundles of trusted roots, in a container's folder. */
+/*
+ * What a container gets from its own folder: the gate's bundles of trusted roots, and
+ * NOTIFY_SOCKET.
+ */
 #define SHARE_TRUST_FILE "ca.pem"
 #define SHARE_JAVA_TRUST_FILE "ca.p12"
+#define SHARE_NOTIFY_SOCKET "notify.sock"
 
 struct share_rules {
 	const struct policy *policy; /* NULL allows everything */

@@ -219,14 +219,15 @@ static int open_bind(const char *path, const struct share_rules *rules, unsigned
 }
 
 /*
- * Whether a mount is of a bundle of our trusted roots, which is shared even if its folder is
+ * Whether a mount is of a file that we have made for it, which is shared even if its folder is
  * denied.
  */
-static bool is_trust_bundle(const Oci__Mount *mount, const struct share_rules *rules)
+static bool is_own_file(const Oci__Mount *mount, const struct share_rules *rules)
 {
 	const char *name = bh_skip_prefix(mount->source ?: "", rules->state_path);
 
-	return bh_streq(name, "/" SHARE_TRUST_FILE) || bh_streq(name, "/" SHARE_JAVA_TRUST_FILE);
+	return bh_streq(name, "/" SHARE_TRUST_FILE) || bh_streq(name, "/" SHARE_JAVA_TRUST_FILE) ||
+	       bh_streq(name, "/" SHARE_NOTIFY_SOCKET);
 }
 
 static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_options *options,
@@ -236,8 +237,8 @@ static int open_bind_mount(const Oci__Mount *mount, const struct oci_mount_optio
 	unsigned flags = (options->recursive ? SHARE_RECURSIVE : 0) |
 			 (mount_flags_asked(options) & MS_RDONLY ? 0 : SHARE_WRITABLE);
 
-	return open_bind(mount->source ?: "", is_trust_bundle(mount, rules) ? &none : rules, flags,
-			 out, err);
+	return open_bind(mount->source ?: "", is_own_file(mount, rules) ? &none : rules, flags, out,
+			 err);
 }
 
 /*

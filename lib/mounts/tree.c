@@ -436,6 +436,17 @@ int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec,
 	return 0;
 }
 
+Oci__Spec *tree_new_bare_spec(void)
+{
+	Oci__Spec *spec = bh_message_new(&oci__spec__descriptor);
+
+	spec->linux_ = bh_message_new(&oci__linux__descriptor);
+	spec->root = bh_message_new(&oci__root__descriptor);
+	spec->process = bh_message_new(&oci__process__descriptor);
+	spec->process->cwd = bh_strdup("/");
+	return spec;
+}
+
 bool tree_withdraw(const struct tree *tree, struct vm *vm)
 {
 	bh_auto(bh_freep) char *folder = bh_format("/%u", tree->number);

@@ -44,6 +44,9 @@ int tree_build(struct vm *vm, uint32_t number, const Oci__Spec *spec,
 	       const struct tree_origin *origin, const struct share_rules *rules, struct tree **out,
 	       struct bh_err *err);
 
+/* Returns a spec with no root and no mount yet, for a tree that is no container's. */
+Oci__Spec *tree_new_bare_spec(void);
+
 /*
  * Removes a tree from the share, and returns whether it did. A VM that is about to end can skip
  * this.

@@ -81,6 +81,14 @@ const char *net_endpoint_text(const struct net_endpoint *endpoint,
 	return out;
 }
 
+struct net_endpoint net_socket_name(int fd)
+{
+	union net_sockaddr name = { 0 };
+
+	getsockname(fd, &name.any, &(socklen_t){ sizeof(name) });
+	return net_endpoint_from_sockaddr(&name.any);
+}
+
 int net_socket_ends(int fd, struct net_endpoint *local, struct net_endpoint *remote)
 {
 	union net_sockaddr near = { 0 }, far = { 0 };
@@ -100,19 +108,24 @@ int net_socket(const struct net_endpoint *endpoint, int type)
 	return fd < 0 ? -errno : fd;
 }
 
-int net_listen(const struct net_endpoint *endpoint)
+int net_open_bound(const struct net_endpoint *endpoint, int type, bool reused)
 {
-	bh_auto(bh_closep) int fd = net_socket(endpoint, SOCK_STREAM);
-	int result;
+	bh_auto(bh_closep) int fd = net_socket(endpoint, type);
 
 	if (fd < 0)
 		return fd;
-	net_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	net_set_option(fd, SOL_SOCKET, SO_REUSEADDR, reused);
 	if (net_endpoint_family(endpoint) == AF_INET6)
 		net_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-	result = net_bind(fd, endpoint);
-	if (result < 0)
-		return result;
+	return net_bind(fd, endpoint) ?: bh_take_fd(&fd);
+}
+
+int net_listen(const struct net_endpoint *endpoint)
+{
+	bh_auto(bh_closep) int fd = net_open_bound(endpoint, SOCK_STREAM, true);
+
+	if (fd < 0)
+		return fd;
 	return listen(fd, SOMAXCONN) < 0 ? -errno : bh_take_fd(&fd);
 }
 
@@ -126,15 +139,14 @@ int net_dial(const struct net_endpoint *endpoint, int type)
 
 int net_accept(int listener_fd, struct net_endpoint *local, struct net_endpoint *remote)
 {
-	union net_sockaddr near = { 0 }, far = { 0 };
+	union net_sockaddr far = { 0 };
 	int fd = accept4(listener_fd, &far.any, &(socklen_t){ sizeof(far) },
 			 SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (fd < 0)
 		return -errno;
 	net_reset_on_close(fd, true);
-	getsockname(fd, &near.any, &(socklen_t){ sizeof(near) });
-	*local = net_endpoint_from_sockaddr(&near.any);
+	*local = net_socket_name(fd);
 	*remote = net_endpoint_from_sockaddr(&far.any);
 	return fd;
 }
@@ -164,6 +176,14 @@ int net_connect(int fd, const struct net_endpoint *endpoint)
 int net_set_option(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value)) < 0 ? -errno : 0;
+}
+
+int net_get_option(int fd, int level, int name)
+{
+	int value = 0;
+
+	getsockopt(fd, level, name, &value, &(socklen_t){ sizeof(value) });
+	return value;
 }
 
 int net_connect_result(int fd)

@@ -16,6 +16,9 @@ union net_sockaddr {
 	struct sockaddr_in6 in6;
 };
 
+/* Where Docker's resolver listens in a container's namespace. */
+#define NET_RESOLVER_ADDRESS 0x7f00000b
+
 #define NET_ENDPOINT_TEXT_SIZE (INET6_ADDRSTRLEN + sizeof("[]:65535"))
 
 /* Makes an endpoint. address has 4 bytes for AF_INET and 16 for AF_INET6. */
@@ -39,12 +42,17 @@ const char *net_address_text(const struct net_endpoint *endpoint,
 const char *net_endpoint_text(const struct net_endpoint *endpoint,
 			      char out[static NET_ENDPOINT_TEXT_SIZE]);
 
+/* Returns the port to which a socket is bound, with its address. */
+struct net_endpoint net_socket_name(int fd);
+
 /* Reads the two ends of a connected socket. Returns 0 or -errno. */
 int net_socket_ends(int fd, struct net_endpoint *local, struct net_endpoint *remote);
 
 /* These return a non-blocking, close-on-exec socket, or -errno. */
 int net_socket(const struct net_endpoint *endpoint, int type);
 int net_listen(const struct net_endpoint *endpoint);
+/* An IPv6 socket leaves the port of IPv4 alone. reused is SO_REUSEADDR. */
+int net_open_bound(const struct net_endpoint *endpoint, int type, bool reused);
 /*
  * Starts to connect a new socket, and returns it or -errno. The connection may still be in
  * progress.
@@ -61,5 +69,7 @@ void net_reset_on_close(int fd, bool reset);
 int net_bind(int fd, const struct net_endpoint *endpoint);
 int net_connect(int fd, const struct net_endpoint *endpoint);
 int net_set_option(int fd, int level, int name, int value);
+/* Returns the value of an option, or 0. */
+int net_get_option(int fd, int level, int name);
 /* Returns how a connection that was in progress ended, once its socket is writable. */
 int net_connect_result(int fd);

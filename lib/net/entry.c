@@ -5,7 +5,10 @@
 #include <linux/neighbour.h>
 #include <netinet/in.h>
 
-#define BIT(n) (UINT64_C(1) << (n))
+#define BIT NETLINK_BIT
+
+/* A router may have a million. Beyond these, the default route serves. */
+#define SHOWN_ROUTES_MAX 512
 
 /* Appends a copy of a dumped message as a request, without the attributes in a mask. */
 static struct nlmsghdr *append(struct bh_buf *out, const struct nlmsghdr *dumped,
@@ -13,21 +16,13 @@ static struct nlmsghdr *append(struct bh_buf *out, const struct nlmsghdr *dumped
 {
 	struct nlmsghdr *entry =
 		memset(bh_buf_reserve(out, dumped->nlmsg_len), 0, dumped->nlmsg_len);
-	const struct nlattr *attribute;
 
 	entry->nlmsg_len = MNL_NLMSG_HDRLEN;
 	entry->nlmsg_type = dumped->nlmsg_type;
 	entry->nlmsg_flags = NLM_F_CREATE | NLM_F_EXCL;
 	memcpy(mnl_nlmsg_put_extra_header(entry, header_size), mnl_nlmsg_get_payload(dumped),
 	       header_size);
-	mnl_attr_for_each(attribute, dumped, header_size) {
-		uint16_t type = mnl_attr_get_type(attribute);
-
-		if (type >= 64 || !(left_out & BIT(type)))
-			mnl_attr_put(entry, attribute->nla_type,
-				     mnl_attr_get_payload_len(attribute),
-				     mnl_attr_get_payload(attribute));
-	}
+	netlink_copy_attributes(entry, dumped, header_size, ~left_out);
 	bh_buf_commit(out, entry->nlmsg_len);
 	return entry;
 }
@@ -203,6 +198,87 @@ int net_entries_read_as_loopback(struct mnl_socket *netlink, struct bh_buf *out,
 			append_address(out, message, left_out | (has_peer ? BIT(IFA_ADDRESS) : 0)));
 		address->ifa_index = NETLINK_LOOPBACK_INDEX;
 		address->ifa_prefixlen = address->ifa_family == AF_INET ? 32 : 128;
+	}
+	return 0;
+}
+
+/* Returns the first address of a family on a link that is not link-local, or NULL. */
+static const struct nlattr *find_address(const struct bh_buf *addresses, uint8_t family,
+					 uint32_t link)
+{
+	netlink_for_each(message, addresses) {
+		const struct ifaddrmsg *address = mnl_nlmsg_get_payload(message);
+
+		if (message->nlmsg_type == RTM_NEWADDR &&
+		    (!family || address->ifa_family == family) && address->ifa_index == link &&
+		    address->ifa_scope != RT_SCOPE_LINK)
+			return netlink_attribute(message, sizeof(*address), IFA_LOCAL)
+				       ?: netlink_attribute(message, sizeof(*address), IFA_ADDRESS);
+	}
+	return NULL;
+}
+
+bool net_entries_address_link(const struct bh_buf *entries, uint32_t link)
+{
+	return find_address(entries, AF_UNSPEC, link) != NULL;
+}
+
+static uint32_t first_link_of(const struct nlmsghdr *route)
+{
+	const struct nlattr *link = netlink_attribute(route, sizeof(struct rtmsg), RTA_OIF);
+	const struct nlattr *hops = netlink_attribute(route, sizeof(struct rtmsg), RTA_MULTIPATH);
+
+	if (link)
+		return mnl_attr_get_u32(link);
+	return hops ? (uint32_t)((const struct rtnexthop *)mnl_attr_get_payload(hops))->rtnh_ifindex
+		    : 0;
+}
+
+static void append_caught_twin(struct bh_buf *out, const struct nlmsghdr *dumped,
+			       const struct bh_buf *addresses)
+{
+	const struct rtmsg *route = mnl_nlmsg_get_payload(dumped);
+	const struct rtmsg twin = {
+		route->rtm_family, route->rtm_dst_len, .rtm_table = NET_CAUGHT_TABLE,
+		RTPROT_BOOT,	   RT_SCOPE_HOST,      RTN_LOCAL
+	};
+	const struct nlattr *source =
+		netlink_attribute(dumped, sizeof(*route), RTA_PREFSRC)
+			?: find_address(addresses, route->rtm_family, first_link_of(dumped));
+	struct netlink_message message;
+	struct nlmsghdr *entry = netlink_begin(&message, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_APPEND,
+					       &twin, sizeof(twin));
+
+	if (!source)
+		return;
+	netlink_copy_attributes(entry, dumped, sizeof(*route), BIT(RTA_DST) | BIT(RTA_PRIORITY));
+	mnl_attr_put(entry, RTA_PREFSRC, mnl_attr_get_payload_len(source),
+		     mnl_attr_get_payload(source));
+	mnl_attr_put_u32(entry, RTA_OIF, NETLINK_LOOPBACK_INDEX);
+	bh_buf_append(out, entry, entry->nlmsg_len);
+}
+
+int net_entries_read_for_show(struct mnl_socket *netlink, struct bh_buf *out, struct bh_err *err)
+{
+	bh_auto(bh_buf_free) struct bh_buf addresses = { 0 }, routes = { 0 };
+	size_t count = 0;
+
+	if (dump(netlink, RTM_GETADDR, &addresses, err) < 0 ||
+	    dump(netlink, RTM_GETROUTE, &routes, err) < 0)
+		return bh_err_result(err);
+	netlink_for_each(message, &addresses)
+		copy_address(out, message, &routes);
+	netlink_for_each(message, &routes) {
+		const struct rtmsg *route = mnl_nlmsg_get_payload(message);
+
+		if (!is_ip(route->rtm_family) || route->rtm_type != RTN_UNICAST ||
+		    route->rtm_table == RT_TABLE_LOCAL || route->rtm_flags & RTM_F_CLONED ||
+		    (route->rtm_dst_len > 0 && ++count > SHOWN_ROUTES_MAX))
+			continue;
+		if (route->rtm_table == RT_TABLE_MAIN)
+			copy_route(out, message);
+		if (route->rtm_table == RT_TABLE_MAIN || route->rtm_dst_len > 0)
+			append_caught_twin(out, message, &addresses);
 	}
 	return 0;
 }

@@ -17,6 +17,20 @@ int net_entries_read(struct mnl_socket *netlink, struct bh_buf *out, struct bh_e
 int net_entries_read_as_loopback(struct mnl_socket *netlink, struct bh_buf *out,
 				 struct bh_err *err);
 
+/*
+ * The table that leads what a gated guest sends to lo, with the source address that its route has.
+ */
+#define NET_CAUGHT_TABLE 101
+
+/*
+ * Appends the addresses and the plain routes of the main table, for a guest that shows them but
+ * sends nothing through them. Each route has a twin in NET_CAUGHT_TABLE.
+ */
+int net_entries_read_for_show(struct mnl_socket *netlink, struct bh_buf *out, struct bh_err *err);
+
+/* Says whether any of these entries gives a link an address that is not link-local. */
+bool net_entries_address_link(const struct bh_buf *entries, uint32_t link);
+
 /* Gives the index that a link has on the other side, or 0 if it is not there. */
 typedef uint32_t net_link_map(const void *context, uint32_t index);
 

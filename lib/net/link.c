@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <linux/virtio_net.h>
+#include <netpacket/packet.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
@@ -30,6 +31,9 @@ static struct net_link parse_link(const struct nlmsghdr *message)
 			link.mtu = mnl_attr_get_u32(attribute);
 		else if (type == IFLA_MASTER)
 			link.enslaved = true;
+		else if (type == IFLA_LINKINFO)
+			link.is_veth =
+				bh_streq(netlink_nested_text(attribute, IFLA_INFO_KIND), "veth");
 	}
 	return link;
 }
@@ -84,5 +88,15 @@ int net_tap_open(struct mnl_socket *netlink, uint32_t *index, struct bh_err *err
 	result = netlink_set_up(netlink, *index, true);
 	if (result < 0)
 		return bh_fail(err, -result, "set %s up", tap.ifr_name);
+	return bh_take_fd(&fd);
+}
+
+int net_link_take_multicast(uint32_t index, struct bh_err *err)
+{
+	bh_auto(bh_closep) int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+	const struct packet_mreq all = { (int)index, PACKET_MR_ALLMULTI };
+
+	if (fd < 0 || setsockopt(fd, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &all, sizeof(all)) < 0)
+		return bh_fail(err, errno, "receive multicast");
 	return bh_take_fd(&fd);
 }

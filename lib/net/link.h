@@ -17,6 +17,7 @@ struct net_link {
 	uint32_t mtu;
 	bool up;
 	bool enslaved; /* to a bridge or a bond */
+	bool is_veth;
 };
 
 struct net_links {
@@ -33,3 +34,6 @@ const struct net_link *net_links_find(const struct net_links *links, uint32_t in
  * Returns its non-blocking descriptor; the tap goes when that is closed.
  */
 int net_tap_open(struct mnl_socket *netlink, uint32_t *index, struct bh_err *err);
+
+/* Has a link take every multicast frame, until the returned descriptor is closed. */
+int net_link_take_multicast(uint32_t index, struct bh_err *err);

@@ -9,15 +9,20 @@
 #define DATAGRAM_SIZE (32 * BH_KIB)
 #define DUMP_TRIES 16
 
-int netlink_open(unsigned groups, struct mnl_socket **out, struct bh_err *err)
+int netlink_open_family(int family, unsigned groups, struct mnl_socket **out, struct bh_err *err)
 {
 	bh_auto(netlink_closep) struct mnl_socket *netlink =
-		mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | (groups ? SOCK_NONBLOCK : 0));
+		mnl_socket_open2(family, SOCK_CLOEXEC | (groups ? SOCK_NONBLOCK : 0));
 
 	if (!netlink || mnl_socket_bind(netlink, groups, MNL_SOCKET_AUTOPID) < 0)
 		return bh_fail(err, errno, "open a netlink socket");
 	*out = bh_take(&netlink);
 	return 0;
+}
+
+int netlink_open(unsigned groups, struct mnl_socket **out, struct bh_err *err)
+{
+	return netlink_open_family(NETLINK_ROUTE, groups, out, err);
 }
 
 struct nlmsghdr *netlink_begin(struct netlink_message *message, uint16_t type, uint16_t flags,
@@ -80,20 +85,27 @@ static int receive_dump(struct mnl_socket *netlink, struct bh_buf *out)
 	}
 }
 
-int netlink_dump(struct mnl_socket *netlink, uint16_t type, const void *header, size_t header_size,
-		 struct bh_buf *out)
+int netlink_dump_request(struct mnl_socket *netlink, const struct nlmsghdr *request,
+			 struct bh_buf *out)
 {
-	struct netlink_message request;
 	int result = -EINTR;
 
-	netlink_begin(&request, type, 0, header, header_size);
 	for (int i = 0; i < DUMP_TRIES && result == -EINTR; i++) {
 		bh_buf_free(out);
-		result = send_request(netlink, &request.header, NLM_F_DUMP);
+		result = send_request(netlink, request, NLM_F_DUMP);
 		if (result == 0)
 			result = receive_dump(netlink, out);
 	}
 	return bh_min(result, 0);
+}
+
+int netlink_dump(struct mnl_socket *netlink, uint16_t type, const void *header, size_t header_size,
+		 struct bh_buf *out)
+{
+	struct netlink_message request;
+
+	return netlink_dump_request(netlink, netlink_begin(&request, type, 0, header, header_size),
+				    out);
 }
 
 void netlink_drain(struct mnl_socket *netlink)
@@ -113,6 +125,36 @@ const struct nlattr *netlink_attribute(const struct nlmsghdr *message, size_t he
 		if (mnl_attr_get_type(attribute) == type)
 			return attribute;
 	return NULL;
+}
+
+const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type)
+{
+	const struct nlattr *attribute;
+
+	if (!nest)
+		return NULL;
+	mnl_attr_for_each_nested(attribute, nest)
+		if (mnl_attr_get_type(attribute) == type)
+			return attribute;
+	return NULL;
+}
+
+const char *netlink_nested_text(const struct nlattr *nest, uint16_t type)
+{
+	const struct nlattr *attribute = netlink_nested(nest, type);
+
+	return attribute ? mnl_attr_get_str(attribute) : NULL;
+}
+
+void netlink_copy_attributes(struct nlmsghdr *to, const struct nlmsghdr *from, size_t header_size,
+			     uint64_t wanted)
+{
+	const struct nlattr *attribute;
+
+	mnl_attr_for_each(attribute, from, header_size)
+		if (wanted & NETLINK_BIT(bh_min(mnl_attr_get_type(attribute), 63)))
+			mnl_attr_put(to, attribute->nla_type, mnl_attr_get_payload_len(attribute),
+				     mnl_attr_get_payload(attribute));
 }
 
 int netlink_set_up(struct mnl_socket *netlink, uint32_t index, bool up)

@@ -1,4 +1,4 @@
-/* Routing netlink, in the calling thread's network namespace. The kernel is trusted. */
+/* Netlink, in the calling thread's network namespace. The kernel is trusted. */
 #pragma once
 
 #include <libmnl/libmnl.h>
@@ -18,6 +18,9 @@ struct netlink_message {
 /* Opens a socket. With groups, a mask of RTMGRP_*, it is a non-blocking one for notifications. */
 int netlink_open(unsigned groups, struct mnl_socket **out, struct bh_err *err);
 
+/* The same for another family than NETLINK_ROUTE. */
+int netlink_open_family(int family, unsigned groups, struct mnl_socket **out, struct bh_err *err);
+
 static inline void netlink_close(struct mnl_socket *netlink)
 {
 	if (netlink)
@@ -36,12 +39,29 @@ int netlink_request(struct mnl_socket *netlink, const struct nlmsghdr *request);
 int netlink_dump(struct mnl_socket *netlink, uint16_t type, const void *header, size_t header_size,
 		 struct bh_buf *out);
 
+/* The same for a request that has attributes. */
+int netlink_dump_request(struct mnl_socket *netlink, const struct nlmsghdr *request,
+			 struct bh_buf *out);
+
 /* Discards the notifications that wait. */
 void netlink_drain(struct mnl_socket *netlink);
 
 /* Returns an attribute of a message whose family's header has header_size bytes, or NULL. */
 const struct nlattr *netlink_attribute(const struct nlmsghdr *message, size_t header_size,
 				       uint16_t type);
+
+/* Each returns an attribute within another, which may be NULL, or else NULL. */
+const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type);
+const char *netlink_nested_text(const struct nlattr *nest, uint16_t type);
+
+#define NETLINK_BIT(type) (UINT64_C(1) << (type))
+
+/*
+ * Appends to a message those attributes of another whose bits are set. The last bit stands for all
+ * above.
+ */
+void netlink_copy_attributes(struct nlmsghdr *to, const struct nlmsghdr *from, size_t header_size,
+			     uint64_t wanted);
 
 /* Sets a link up or down. Returns 0 or -errno. */
 int netlink_set_up(struct mnl_socket *netlink, uint32_t index, bool up);

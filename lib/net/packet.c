@@ -47,6 +47,8 @@ static bool parse(const void *data, size_t size, bool head_only, struct net_pack
 	if (r.overrun)
 		return false;
 	r = (struct bh_reader){ out->segment, size };
+	if (net_is_icmp(out->protocol))
+		return out->segment_size >= sizeof(struct icmphdr);
 	out->from.port = bh_read_be16(&r);
 	out->to.port = bh_read_be16(&r);
 	if (out->protocol == IPPROTO_TCP)

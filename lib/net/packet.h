@@ -5,16 +5,19 @@
 #include "net/endpoint.h"
 
 struct net_packet {
-	uint8_t protocol; /* IPPROTO_TCP or IPPROTO_UDP */
+	uint8_t protocol; /* that of TCP, UDP or either ICMP, which has no ports */
 	struct net_endpoint from, to;
 	/* The transport header and what follows it, in the parsed bytes. */
 	const uint8_t *segment;
 	size_t segment_size;
 };
 
-/*
- * Parses a TCP or UDP packet that has no IP option or extension header. Bytes after it are ignored.
- */
+static inline bool net_is_icmp(uint8_t protocol)
+{
+	return protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6;
+}
+
+/* Parses a packet that has no IP option or extension header. Bytes after it are ignored. */
 bool net_packet_parse(const void *data, size_t size, struct net_packet *out);
 /* Parses the start of a TCP packet. Of its segment, only a struct tcphdr may be read. */
 bool net_packet_parse_tcp_head(const void *data, size_t size, struct net_packet *out);

@@ -34,12 +34,9 @@ static bool parse_line(const char *line, int family, struct net_tcp_socket *out)
 	return true;
 }
 
-void net_tcp_table_read(int family, bool (*visit)(const struct net_tcp_socket *, void *context),
-			void *context)
+static void read_table(const char *path, int family, net_table_visitor *visit, void *context)
 {
-	FILE *table = fopen(family == AF_INET ? "/proc/thread-self/net/tcp"
-					      : "/proc/thread-self/net/tcp6",
-			    "re");
+	FILE *table = fopen(path, "re");
 	struct net_tcp_socket socket;
 	char line[256];
 
@@ -49,4 +46,16 @@ void net_tcp_table_read(int family, bool (*visit)(const struct net_tcp_socket *,
 		if (parse_line(line, family, &socket) && !visit(&socket, context))
 			break;
 	fclose(table);
+}
+
+void net_tcp_table_read(net_table_visitor *visit, void *context)
+{
+	read_table("/proc/thread-self/net/tcp", AF_INET, visit, context);
+	read_table("/proc/thread-self/net/tcp6", AF_INET6, visit, context);
+}
+
+void net_udp_table_read(net_table_visitor *visit, void *context)
+{
+	read_table("/proc/thread-self/net/udp", AF_INET, visit, context);
+	read_table("/proc/thread-self/net/udp6", AF_INET6, visit, context);
 }

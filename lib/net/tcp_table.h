@@ -10,6 +10,11 @@ struct net_tcp_socket {
 	bool has_file;		 /* false before it is accepted, and after it is closed */
 };
 
-/* Visits the sockets of one family, the listeners first, until visit returns false. */
-void net_tcp_table_read(int family, bool (*visit)(const struct net_tcp_socket *, void *context),
-			void *context);
+/* Returns false to skip the rest of a family's sockets. */
+typedef bool net_table_visitor(const struct net_tcp_socket *socket, void *context);
+
+/* Visits the sockets of each family, the listeners first. */
+void net_tcp_table_read(net_table_visitor *visit, void *context);
+
+/* Visits the UDP sockets that have a port, whose table has the same form. */
+void net_udp_table_read(net_table_visitor *visit, void *context);

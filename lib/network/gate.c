@@ -12,6 +12,7 @@
 #include "jail/jail.h"
 #include "network/internal.h"
 #include "policy/headers.h"
+#include "protocol/annex.h"
 #include "protocol/gate_channel.h"
 
 #define STEP_TIMEOUT_MS 60000
@@ -172,7 +173,8 @@ int net_gate_prepare(struct network *network, struct bh_err *err)
 
 	if (access(path, X_OK) < 0 || (gate->program_fd = open(path, O_PATH | O_CLOEXEC)) < 0)
 		return bh_fail(err, errno, "run %s", path);
-	gate->streams.fd = vm_listen(network->config.vm, RELAY_PORT_EGRESS, err);
+	gate->streams.fd = vm_listen(network->config.vm,
+				     annex_port(network->config.annex, RELAY_PORT_EGRESS), err);
 	if (gate->streams.fd < 0)
 		return gate->streams.fd;
 	gate->has_policy = policy_gates(network->config.policy);

@@ -1,29 +1,15 @@
 /*
- * Listens on the host side wherever the guest listens, and relays what connects. In gated mode
+ * Opens a port on the host side wherever the guest has one, and relays what connects. In gated mode
  * every connection to the guest comes this way. In direct mode, only those made from inside the
- * namespace do, as kubectl port-forward's are. The guest's reports are hostile.
+ * namespace do, as kubectl port-forward's are. The guest's messages are hostile.
  */
-#include <utlist.h>
+#include <limits.h>
 
 #include "base/alloc.h"
-#include "base/fd.h"
 #include "base/log.h"
 #include "network/internal.h"
 
-struct net_port {
-	struct network *network;
-	struct net_endpoint endpoint;
-	struct bh_watch watch; /* with no descriptor if the address was taken */
-	uint16_t published;    /* the guest's port, if it is open by request and not by a report */
-	struct net_port *next;
-};
-
-static int connect_to_agent(struct network *network, struct bh_err *err)
-{
-	uint32_t port = RELAY_HOST_PORT_FIRST + network->ingress.streams++ % RELAY_HOST_PORT_COUNT;
-
-	return vm_connect(network->config.vm, port, RELAY_PORT, false, err);
-}
+#define WARNINGS_MAX 256
 
 static void on_connection(struct bh_watch *watch, uint32_t events)
 {
@@ -37,7 +23,7 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 		bh_auto(bh_closep) int socket_fd = fd;
 
 		request.to.port = port->published ?: request.to.port;
-		stream_fd = connect_to_agent(network, &err);
+		stream_fd = net_dial_agent(network, &err);
 		if (stream_fd >= 0)
 			relay_forward(&network->relays, stream_fd, &request,
 				      bh_take_fd(&socket_fd));
@@ -51,127 +37,185 @@ static void on_connection(struct bh_watch *watch, uint32_t events)
 static void exempt_from_redirect(struct network *network, const struct net_endpoint *endpoint)
 {
 	bh_auto(net_links_free) struct net_links links = { 0 };
-	struct net_listeners *taken = network->ingress.taken;
-	struct net_endpoint port = { .port = endpoint->port };
+	uint8_t *spared = network->ingress.spared, bit = 1 << endpoint->port % CHAR_BIT;
 	struct bh_err err;
 
-	if (!taken || net_endpoint_is_loopback(endpoint) || !net_listeners_add(taken, port) ||
+	if (!spared || net_endpoint_is_loopback(endpoint) ||
+	    spared[endpoint->port / CHAR_BIT] & bit ||
 	    net_links_read(network->netlink, &links, &err) < 0)
 		return;
+	spared[endpoint->port / CHAR_BIT] |= bit;
 	for (size_t i = 0; i < links.count; i++)
 		net_redirect_spare_port(network->netlink, links.items[i].index, endpoint->port);
 }
 
-static void open_port(struct network *network, const struct net_endpoint *endpoint)
+static struct net_port *find_port(const struct network *network, struct port_key key)
 {
-	struct net_port *port = bh_new(struct net_port);
-	char text[NET_ENDPOINT_TEXT_SIZE];
-	int fd = net_listen(endpoint);
+	struct net_port *port;
+
+	HASH_FIND(hh, network->ingress.ports, &key, sizeof(key), port);
+	return port;
+}
+
+static void close_port(struct network *network, struct net_port *port)
+{
+	HASH_DEL(network->ingress.ports, port);
+	bh_loop_close(network->loop, &port->watch);
+	free(port);
+}
+
+/* Takes fd, or passes on its -errno. */
+static int add_port(struct network *network, const struct port_key *key, int fd,
+		    struct net_port **out)
+{
+	bool is_tcp = key->protocol == IPPROTO_TCP;
+	struct net_port *port;
 	struct bh_err err;
 
-	*port = (struct net_port){ network, *endpoint, { bh_max(fd, -1), on_connection } };
-	LL_PREPEND(network->ingress.ports, port);
-	/* Edge-triggered, so that running out of descriptors does not make the loop spin. */
-	if (fd >= 0 && bh_loop_add(network->loop, &port->watch, EPOLLIN | EPOLLET, &err) == 0)
-		exempt_from_redirect(network, endpoint);
-	else if (fd < 0 && network->gated && network->ingress.warnings++ < NET_LISTENERS_MAX)
+	if (fd < 0)
+		return fd;
+	port = bh_new(struct net_port);
+	*port = (struct net_port){ *key,
+				   network,
+				   { fd, is_tcp ? on_connection : net_datagrams_receive } };
+	HASH_ADD(hh, network->ingress.ports, key, sizeof(*key), port);
+	/*
+	 * A listener is edge-triggered, so that running out of descriptors does not make the loop
+	 * spin.
+	 */
+	if (HASH_COUNT(network->ingress.ports) > PORTS_MAX ||
+	    bh_loop_add(network->loop, &port->watch, EPOLLIN | (is_tcp ? EPOLLET : 0), &err) < 0) {
+		close_port(network, port);
+		return -ENOBUFS;
+	}
+	*out = port;
+	return 0;
+}
+
+static int open_port(struct network *network, const struct port_message *message)
+{
+	const struct port_key *key = &message->key;
+	struct net_port *port = find_port(network, *key);
+	char text[NET_ENDPOINT_TEXT_SIZE];
+	int result;
+
+	if (port && !port->is_ephemeral)
+		return 0;
+	if (port)
+		close_port(network, port);
+	result = add_port(network, key,
+			  key->protocol == IPPROTO_TCP
+				  ? net_listen(&key->local)
+				  : net_datagrams_open(key, false, message->flags & PORT_REUSED),
+			  &port);
+	if (result == 0 && key->protocol == IPPROTO_TCP)
+		exempt_from_redirect(network, &key->local);
+	if (result < 0 && !(message->flags & PORT_AWAITED) && network->gated &&
+	    network->ingress.warnings++ < WARNINGS_MAX)
 		bh_warn("the container's listener on %s is not reachable from outside: %s",
-			net_endpoint_text(endpoint, text), strerror(-fd));
+			net_endpoint_text(&key->local, text), strerror(-result));
+	return result;
 }
 
-static bool is_open(const struct net_ingress *ingress, const struct net_endpoint *endpoint)
+static int probe_port(struct port_key *key)
 {
-	for (const struct net_port *port = ingress->ports; port; port = port->next)
-		if (net_endpoint_equal(&port->endpoint, endpoint))
-			return true;
-	return false;
+	bool is_tcp = key->protocol == IPPROTO_TCP;
+	bh_auto(bh_closep) int fd = net_open_bound(&key->local, is_tcp ? SOCK_STREAM : SOCK_DGRAM,
+						   is_tcp && key->local.port);
+
+	if (fd >= 0)
+		key->local = net_socket_name(fd);
+	return bh_min(fd, 0);
 }
 
-/* Closes every port that is not in wanted, which may be NULL. */
-static void close_ports_but(struct network *network, const struct net_listeners *wanted)
+/* A port that the guest has not opened here, as a client's is, gets any free one. */
+static void send_datagram(struct network *network, const struct port_message *message,
+			  struct bh_reader payload)
 {
-	struct net_port **link = &network->ingress.ports, *port;
+	struct port_key anywhere = port_key_anywhere(message->key);
+	struct net_port *port = find_port(network, message->key) ?: find_port(network, anywhere);
 
-	while ((port = *link)) {
-		if (wanted && (port->published || net_listeners_contain(wanted, &port->endpoint))) {
-			link = &port->next;
-			continue;
-		}
-		*link = port->next;
-		bh_loop_close(network->loop, &port->watch);
-		free(port);
+	if (!port) {
+		if (add_port(network, &anywhere, net_datagrams_open(&anywhere, true, false),
+			     &port) < 0)
+			return;
+		port->is_ephemeral = true;
+	}
+	net_datagrams_send(port, message, payload);
+}
+
+bool net_ingress_receive(struct channel *channel, struct bh_reader bytes)
+{
+	struct network *network = bh_container_of(channel, struct network, ingress.channel);
+	struct port_message message;
+	struct net_port *port;
+
+	if (!port_message_read(&bytes, &message) ||
+	    (message.key.protocol != IPPROTO_TCP && !network->carries_datagrams))
+		return false;
+	switch (message.op) {
+	case PORT_OPEN:
+	case PORT_PROBE:
+		message.error = -(message.op == PORT_OPEN ? open_port(network, &message)
+							  : probe_port(&message.key));
+		message.op = PORT_ANSWER;
+		channel_send(channel, &message, sizeof(message), NULL, 0);
+		return true;
+	case PORT_CLOSE:
+		port = find_port(network, message.key);
+		if (port && !port->published)
+			close_port(network, port);
+		return true;
+	case PORT_DATAGRAM:
+		if (message.key.protocol != IPPROTO_TCP)
+			send_datagram(network, &message, bytes);
+		return true;
+	default:
+		return false;
 	}
 }
 
-static void follow_report(struct network *network, const struct net_listeners *wanted)
+static void on_end(struct channel *channel)
 {
-	close_ports_but(network, wanted);
-	for (uint32_t i = 0; i < wanted->count; i++)
-		if (!is_open(&network->ingress, &wanted->items[i]))
-			open_port(network, &wanted->items[i]);
-}
-
-static void on_report(struct bh_watch *watch, uint32_t events)
-{
-	struct network *network = bh_container_of(watch, struct network, ingress.reports);
-	struct bh_buf *report = &network->ingress.report;
-	size_t wanted = sizeof(struct net_listeners) - report->size;
-	ssize_t size =
-		bh_receive(watch->fd, bh_buf_reserve(report, wanted), wanted, NULL, MSG_DONTWAIT);
-
-	if (size == -EAGAIN)
-		return;
-	if (size > 0)
-		bh_buf_commit(report, size);
-	if (size > 0 && (size_t)size < wanted)
-		return;
-	if (size > 0 && net_listeners_are_valid((const void *)report->data))
-		follow_report(network, (const void *)report->data);
-	else
-		net_ingress_stop(network);
-	bh_buf_free(report);
+	net_ingress_stop(bh_container_of(channel, struct network, ingress.channel));
 }
 
 int net_ingress_start(struct network *network, struct bh_err *err)
 {
-	struct relay_request request = { .kind = RELAY_LISTENERS };
-	struct bh_watch *reports = &network->ingress.reports;
-	ssize_t sent;
+	struct channel *channel = &network->ingress.channel;
 
-	if (reports->fd >= 0 || network->config.no_ingress)
+	if (channel->loop || network->config.no_ingress)
 		return 0;
 	if (network->gated && net_namespace_is_claimed())
-		network->ingress.taken = bh_new(struct net_listeners);
-	*reports = (struct bh_watch){ connect_to_agent(network, err), on_report };
-	if (reports->fd < 0)
+		network->ingress.spared = bh_alloc(1, (UINT16_MAX + 1) / CHAR_BIT);
+	*channel = (struct channel){ .received = net_ingress_receive, .ended = on_end };
+	if (net_open_channel(network, channel, RELAY_PORTS, err) < 0)
 		return bh_wrap(err, "ask for the guest's listeners");
-	sent = bh_send(reports->fd, &request, sizeof(request), NULL, MSG_DONTWAIT);
-	if (sent < 0)
-		return bh_fail(err, (int)-sent, "ask for the guest's listeners");
-	return bh_loop_add(network->loop, reports, EPOLLIN, err);
+	return 0;
 }
 
 int net_ingress_publish(struct network *network, const struct net_publication *ports,
 			struct bh_err *err)
 {
 	char text[NET_ENDPOINT_TEXT_SIZE];
-	int fd = net_listen(&ports->host);
-	struct net_port *port;
+	struct net_port *port = NULL;
+	int result = add_port(network, &(struct port_key){ IPPROTO_TCP, ports->host },
+			      net_listen(&ports->host), &port);
 
-	if (fd < 0) {
-		bh_err_set(err, -fd, true, "publish %s", net_endpoint_text(&ports->host, text));
+	if (result != 0) {
+		bh_err_set(err, -result, true, "publish %s", net_endpoint_text(&ports->host, text));
 		return bh_blame_caller(err);
 	}
-	port = bh_new(struct net_port);
-	*port = (struct net_port){ network, ports->host, { fd, on_connection }, ports->guest_port };
-	LL_PREPEND(network->ingress.ports, port);
-	return bh_loop_add(network->loop, &port->watch, EPOLLIN | EPOLLET, err);
+	port->published = ports->guest_port;
+	return 0;
 }
 
 void net_ingress_stop(struct network *network)
 {
-	bh_loop_close(network->loop, &network->ingress.reports);
-	bh_buf_free(&network->ingress.report);
-	free(bh_take(&network->ingress.taken));
-	close_ports_but(network, NULL);
+	struct net_port *port, *next;
+
+	channel_close(&network->ingress.channel);
+	free(bh_take(&network->ingress.spared));
+	HASH_ITER(hh, network->ingress.ports, port, next)
+		close_port(network, port);
 }

@@ -22,9 +22,8 @@
  */
 #define WARNINGS_MAX 100
 #define ADDRESS_GROUPS (RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR)
-#define ALL_GROUPS                                                                             \
-	(ADDRESS_GROUPS | RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | \
-	 RTMGRP_IPV4_RULE | 1 << (RTNLGRP_IPV6_RULE - 1))
+#define SHOWN_GROUPS (ADDRESS_GROUPS | RTMGRP_LINK | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE)
+#define ALL_GROUPS (SHOWN_GROUPS | RTMGRP_NEIGH | RTMGRP_IPV4_RULE | 1 << (RTNLGRP_IPV6_RULE - 1))
 
 /* Returns the slot of a link's NIC, or for link 0 a free slot. Returns -1 if there is none. */
 static int find_slot(const struct net_mirror *mirror, uint32_t link)
@@ -39,7 +38,7 @@ static int add_nic(struct network *network, const struct net_link *link, struct 
 {
 	struct net_mirror *mirror = &network->mirror;
 	int slot = find_slot(mirror, 0);
-	bh_auto(bh_closep) int tap_fd = -1, flows_fd = -1;
+	bh_auto(bh_closep) int tap_fd = -1, flows_fd = -1, multicast_fd = -1;
 	uint32_t tap = 0;
 
 	if (link->type != ARPHRD_ETHER)
@@ -52,13 +51,24 @@ static int add_nic(struct network *network, const struct net_link *link, struct 
 	flows_fd = net_flows_create();
 	if (flows_fd < 0)
 		return bh_fail(err, -flows_fd, "make a table of connections");
+	/* The groups that the guest joins are unknown here. A veth passes every frame as it is. */
+	if (!link->is_veth && (multicast_fd = net_link_take_multicast(link->index, err)) < 0)
+		return multicast_fd;
 	tap_fd = net_tap_open(network->netlink, &tap, err);
 	if (tap_fd < 0 || vm_set_nic(network->config.vm, slot, tap_fd, flows_fd, err) < 0 ||
 	    net_redirect_add(network->netlink, link->index, tap, &mirror->ports, err) < 0)
 		return bh_err_result(err);
-	mirror->nics[slot] =
-		(struct net_nic){ link->index, bh_take_fd(&tap_fd), bh_take_fd(&flows_fd) };
+	mirror->nics[slot] = (struct net_nic){ link->index, bh_take_fd(&tap_fd),
+					       bh_take_fd(&flows_fd), bh_take_fd(&multicast_fd) };
 	return 0;
+}
+
+static void close_nic(struct net_nic *nic)
+{
+	bh_closep(&nic->tap_fd);
+	bh_closep(&nic->flows_fd);
+	bh_closep(&nic->multicast_fd);
+	nic->link = 0;
 }
 
 static void drop_vanished_nics(struct network *network, const struct net_links *links)
@@ -70,9 +80,7 @@ static void drop_vanished_nics(struct network *network, const struct net_links *
 		if (!nic->link || net_links_find(links, nic->link))
 			continue;
 		vm_set_nic(network->config.vm, slot, -1, -1, &ignored);
-		bh_closep(&nic->tap_fd);
-		bh_closep(&nic->flows_fd);
-		nic->link = 0;
+		close_nic(nic);
 	}
 }
 
@@ -129,6 +137,23 @@ static void reserve_guest_ports(Net__Link *loopback, const Oci__Linux *spec)
 	net_sysctls_add(loopback, "ipv4/ip_local_reserved_ports", ports);
 }
 
+static Net__Link *add_link(Net__Config *config, const struct net_link *link)
+{
+	Net__Link *out = bh_message_new(&net__link__descriptor);
+
+	out->index = link->index;
+	out->name = bh_strdup(link->name);
+	if (link->index != NETLINK_LOOPBACK_INDEX) {
+		out->has_address = out->has_mtu = out->has_up = true;
+		out->address =
+			(ProtobufCBinaryData){ ETH_ALEN, copy_bytes(link->address, ETH_ALEN) };
+		out->mtu = link->mtu;
+		out->up = link->up;
+	}
+	config->links = bh_realloc(config->links, config->n_links + 1, sizeof(void *));
+	return config->links[config->n_links++] = out;
+}
+
 static void describe_link(struct network *network, const struct net_link *link, Net__Config *config)
 {
 	int slot = find_slot(&network->mirror, link->index);
@@ -136,37 +161,36 @@ static void describe_link(struct network *network, const struct net_link *link, 
 
 	if (slot < 0 && link->index != NETLINK_LOOPBACK_INDEX)
 		return;
-	out = bh_message_new(&net__link__descriptor);
-	out->index = link->index;
-	out->name = bh_strdup(link->name);
-	if (slot >= 0) {
-		out->has_slot = out->has_address = out->has_mtu = out->has_up = true;
+	out = add_link(config, link);
+	out->has_slot = slot >= 0;
+	if (out->has_slot)
 		out->slot = slot;
-		out->address =
-			(ProtobufCBinaryData){ ETH_ALEN, copy_bytes(link->address, ETH_ALEN) };
-		out->mtu = link->mtu;
-		out->up = link->up;
-	} else {
+	else
 		reserve_guest_ports(out, network->config.spec->linux_);
-	}
 	net_sysctls_collect(out, network->config.spec->linux_);
-	config->links = bh_realloc(config->links, config->n_links + 1, sizeof(void *));
-	config->links[config->n_links++] = out;
 }
 
-static uint32_t keep_mirrored(const void *mirror, uint32_t link)
+static void describe_dummy(const struct net_link *link, Net__Config *config)
 {
-	return link == NETLINK_LOOPBACK_INDEX || find_slot(mirror, link) >= 0 ? link : 0;
+	Net__Link *out = add_link(config, link);
+
+	out->has_is_dummy = out->is_dummy = true;
 }
 
-static int describe_entries(struct network *network, Net__Config *config, struct bh_err *err)
+static uint32_t keep_described(const void *context, uint32_t link)
 {
-	bh_auto(bh_buf_free) struct bh_buf entries = { 0 };
-	int result = network->gated ? net_entries_read_as_loopback(network->netlink, &entries, err)
-				    : net_entries_read(network->netlink, &entries, err);
+	const Net__Config *config = context;
 
-	netlink_for_each(entry, &entries) {
-		if (!net_entry_map_links(entry, keep_mirrored, &network->mirror))
+	for (size_t i = 0; i < config->n_links; i++)
+		if (config->links[i]->index == link)
+			return link;
+	return link == NETLINK_LOOPBACK_INDEX ? link : 0;
+}
+
+static void describe_entries(const struct bh_buf *entries, Net__Config *config)
+{
+	netlink_for_each(entry, entries) {
+		if (!net_entry_map_links(entry, keep_described, config))
 			continue;
 		config->entries = bh_realloc(config->entries, config->n_entries + 1,
 					     sizeof(*config->entries));
@@ -174,7 +198,6 @@ static int describe_entries(struct network *network, Net__Config *config, struct
 			(ProtobufCBinaryData){ entry->nlmsg_len,
 					       copy_bytes(entry, entry->nlmsg_len) };
 	}
-	return result;
 }
 
 static int send_if_changed(struct network *network, const Net__Config *config, struct bh_err *err)
@@ -193,16 +216,43 @@ static int send_if_changed(struct network *network, const Net__Config *config, s
 	return 0;
 }
 
-static int describe_links(struct network *network, Net__Config *config, struct bh_err *err)
+static int describe(struct network *network, Net__Config *config, struct bh_err *err)
 {
 	bh_auto(net_links_free) struct net_links links = { 0 };
+	bh_auto(bh_buf_free) struct bh_buf entries = { 0 };
+	int result = 0;
 
-	if (net_links_read(network->netlink, &links, err) < 0 ||
-	    update_nics(network, &links, err) < 0)
-		return bh_err_result(err);
-	for (size_t i = 0; i < links.count; i++)
-		describe_link(network, &links.items[i], config);
-	return 0;
+	if (!network->gated || network->carries_datagrams)
+		result = net_links_read(network->netlink, &links, err);
+	if (!network->gated)
+		result = result ?: update_nics(network, &links, err) ?: net_entries_read(network->netlink, &entries, err);
+	else if (network->carries_datagrams)
+		result = result ?: net_entries_read_for_show(network->netlink, &entries, err);
+	else
+		result = net_entries_read_as_loopback(network->netlink, &entries, err);
+	for (size_t i = 0; i < links.count; i++) {
+		const struct net_link *link = &links.items[i];
+
+		if (!network->gated)
+			describe_link(network, link, config);
+		else if (link->index != NETLINK_LOOPBACK_INDEX &&
+			 net_entries_address_link(&entries, link->index))
+			describe_dummy(link, config);
+	}
+	describe_entries(&entries, config);
+	return result;
+}
+
+static void update_soon(struct network *network)
+{
+	if (!network->mirror.pending)
+		bh_timer_start(network->loop, &network->mirror.debounce, DEBOUNCE_MS);
+	network->mirror.pending = true;
+}
+
+static void on_rules_changed(struct bh_watch *watch, uint32_t events)
+{
+	update_soon(bh_container_of(watch, struct network, firewall.changed));
 }
 
 static int copy_to_guest(struct network *network, struct bh_err *err)
@@ -215,15 +265,16 @@ static int copy_to_guest(struct network *network, struct bh_err *err)
 	mirror->pending = false;
 	config->has_gated = true;
 	config->gated = network->gated;
-	if ((!network->gated && describe_links(network, config, err) < 0) ||
-	    describe_entries(network, config, err) < 0)
+	config->has_carries_datagrams = config->carries_datagrams = network->carries_datagrams;
+	if (describe(network, config, err) < 0)
 		return bh_err_result(err);
 	if (network->gated)
 		return send_if_changed(network, config, err);
 	/* A guest starts with a bare loopback, so an empty namespace needs no call. */
 	if (!mirror->ports_reserved && config->n_entries == 0)
 		return 0;
-	if (net_resolver_start(network, err) < 0 || send_if_changed(network, config, err) < 0)
+	if (net_resolver_start(network, err) < 0 || send_if_changed(network, config, err) < 0 ||
+	    net_firewall_update(network, on_rules_changed, err) < 0)
 		return bh_err_result(err);
 	return net_ingress_start(network, err);
 }
@@ -257,16 +308,17 @@ static void on_changed(struct bh_watch *watch, uint32_t events)
 	struct network *network = bh_container_of(watch, struct network, mirror.changed);
 
 	netlink_drain(network->mirror.changes);
-	if (!network->mirror.pending)
-		bh_timer_start(network->loop, &network->mirror.debounce, DEBOUNCE_MS);
-	network->mirror.pending = true;
+	update_soon(network);
 }
 
 static int subscribe(struct network *network, struct bh_err *err)
 {
 	struct net_mirror *mirror = &network->mirror;
 
-	if (netlink_open(network->gated ? ADDRESS_GROUPS : ALL_GROUPS, &mirror->changes, err) < 0)
+	if (netlink_open(network->carries_datagrams ? SHOWN_GROUPS
+			 : network->gated	    ? ADDRESS_GROUPS
+						    : ALL_GROUPS,
+			 &mirror->changes, err) < 0)
 		return bh_err_result(err);
 	mirror->changed = (struct bh_watch){ mnl_socket_get_fd(mirror->changes), on_changed };
 	mirror->debounce.expired = on_debounced;
@@ -281,7 +333,11 @@ int net_mirror_update(struct network *network, struct bh_err *err)
 		bool stale = mirror->pending || mirror->retry_ms ||
 			     bh_wait_fd(mirror->changed.fd, EPOLLIN, 0) > 0;
 
-		return stale ? follow_changes(network, err) : 0;
+		if (stale)
+			return follow_changes(network, err);
+		return network->firewall.started
+			       ? net_firewall_update(network, on_rules_changed, err)
+			       : 0;
 	}
 	if ((!mirror->changes && subscribe(network, err) < 0) || copy_to_guest(network, err) < 0)
 		return bh_err_result(err);
@@ -314,8 +370,7 @@ void net_mirror_stop(struct network *network)
 		/* A namespace that was made for us ends with us, and tc is slow to take apart. */
 		if (network->config.origin != NETWORK_NEW)
 			net_redirect_remove(network->netlink, mirror->nics[slot].link);
-		bh_closep(&mirror->nics[slot].tap_fd);
-		bh_closep(&mirror->nics[slot].flows_fd);
+		close_nic(&mirror->nics[slot]);
 	}
 	if (mirror->ports_reserved)
 		net_ports_restore(&mirror->ports);

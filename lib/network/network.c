@@ -1,26 +1,30 @@
 #include "network/network.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/namespace.h"
+#include "net/tcp_table.h"
 #include "network/internal.h"
 #include "oci/spec.h"
 
+static bool note_server(const struct net_tcp_socket *socket, void *found)
+{
+	struct net_endpoint resolver = net_endpoint_ipv4(NET_RESOLVER_ADDRESS, socket->local.port);
+
+	*(bool *)found |=
+		socket->state == TCP_LISTEN && !net_endpoint_equal(&socket->local, &resolver);
+	return socket->state == TCP_LISTEN;
+}
+
 static bool has_servers(void)
 {
-	bh_auto(bh_freep) struct net_listeners *listeners = bh_new(struct net_listeners);
+	bool found = false;
 
-	net_listeners_read(listeners);
-	for (uint32_t i = 0; i < listeners->count; i++) {
-		struct net_endpoint resolver =
-			net_endpoint_ipv4(RELAY_RESOLVER_ADDRESS, listeners->items[i].port);
-
-		if (!net_endpoint_equal(&listeners->items[i], &resolver))
-			return true;
-	}
-	return false;
+	net_tcp_table_read(note_server, &found);
+	return found;
 }
 
 /* Whether other processes use the namespace, and would lose their network to a redirect. */
@@ -44,10 +48,15 @@ static int prepare(void *argument, struct bh_err *err)
 	int result = 0;
 
 	network->loop = net_worker_loop(network->worker);
-	network->relays = (struct relay_set){ .loop = network->loop, .dial = net_services_dial };
-	if (!policy_gates(network->config.policy) && !is_in_use(&network->config))
+	network->relays = (struct relay_set){ .loop = network->loop,
+					      .dial = net_services_dial,
+					      .confined = network->config.policy != NULL };
+	if (!network->config.annex && !policy_gates(network->config.policy) &&
+	    !is_in_use(&network->config))
 		network->claim_fd = net_namespace_claim();
 	network->gated = network->claim_fd < 0;
+	network->carries_datagrams = network->gated && !policy_gates(network->config.policy) &&
+				     !network->config.no_ingress;
 	bh_debug("network mode: %s", network->gated ? "gated" : "direct");
 	if (netlink_open(0, &network->netlink, err) < 0)
 		return bh_err_result(err);
@@ -87,7 +96,9 @@ int network_new(const struct network_config *config, struct network **out, struc
 	network->config.libexec_dir = bh_strdup(config->libexec_dir);
 	network->claim_fd = network->gate.pidfd = network->gate.control.fd = -1;
 	network->gate.program_fd = network->gate.streams.fd = -1;
-	network->resolver_streams.fd = network->unix_streams.fd = network->ingress.reports.fd = -1;
+	network->resolver_streams.fd = network->bridges.streams.fd = network->bridges.upcalls_fd =
+		-1;
+	network->bridges.only_named = config->policy || config->no_ingress;
 	if (net_worker_new(config->namespace_fd, &network->worker, err) < 0 ||
 	    net_worker_call(network->worker, prepare, network, err) < 0)
 		return bh_err_result(err);
@@ -100,6 +111,11 @@ int network_new(const struct network_config *config, struct network **out, struc
 const Gate__Authority *network_authority(const struct network *network)
 {
 	return network->gate.authority;
+}
+
+bool network_shares_ports(const struct network *network)
+{
+	return network->gated && !network->config.no_ingress;
 }
 
 static int start(void *argument, struct bh_err *err)
@@ -183,7 +199,9 @@ static int stop(void *argument, struct bh_err *unused)
 	struct network *network = argument;
 
 	disconnect(network, NULL);
-	net_services_stop(network);
+	bh_loop_close(network->loop, &network->resolver_streams);
+	net_bridges_stop(network);
+	net_firewall_stop(network);
 	net_mirror_stop(network);
 	return 0;
 }
@@ -192,6 +210,7 @@ void network_free(struct network *network)
 {
 	if (!network)
 		return;
+	net_upcalls_stop(network);
 	if (network->worker)
 		net_worker_call(network->worker, stop, network, NULL);
 	net_worker_free(network->worker);

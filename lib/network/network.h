@@ -37,6 +37,7 @@ struct network_config {
 	enum network_origin origin;
 	struct vm *vm;
 	struct agent_client *agent;
+	uint32_t annex; /* the guest's namespace that agent serves: see protocol/annex.h */
 	const char *libexec_dir;
 
 	/*
@@ -55,8 +56,10 @@ struct network_config {
 	/* Optional. Tells the user of a failure that no call returns, on the network's thread. */
 	void (*notify)(void *context, const char *text);
 
-	/* Called for each new process before it does any work: the moment to put it in a cgroup.
-	 * That may be on the network's thread, at any time until network_disconnect. */
+	/*
+	 * Called for each new process before it does any work: the moment to put it in a cgroup.
+	 * That may be on the network's thread, at any time until network_disconnect.
+	 */
 	int (*adopt)(void *context, pid_t pid, struct bh_err *err);
 	void *context;
 };
@@ -68,6 +71,9 @@ int network_new(const struct network_config *config, struct network **out, struc
 
 /* Returns what containers must trust to get secrets added, or NULL if they need nothing. */
 const Gate__Authority *network_authority(const struct network *network);
+
+/* Says whether a port that the guest binds must be free on the host side too. */
+bool network_shares_ports(const struct network *network);
 
 /*
  * Reads the namespace, connects the guest to it, and follows its changes from then on. Call it
@@ -81,7 +87,8 @@ int network_start(struct network *network, struct bh_err *err);
  */
 int network_set_egress(struct network *network, const Policy__File *file, struct bh_err *err);
 
-/* Listens on the host side until the network ends, whether or not the guest does. Gated mode only.
+/*
+ * Listens on the host side until the network ends, whether or not the guest does. Gated mode only.
  */
 int network_publish(struct network *network, const struct net_publication *ports,
 		    struct bh_err *err);
@@ -95,6 +102,12 @@ int network_publish(struct network *network, const struct net_publication *ports
  */
 int network_add_socket(struct network *network, uint32_t container, int path_fd,
 		       char guest_path[static NETWORK_SOCKET_PATH_SIZE], struct bh_err *err);
+
+/*
+ * From now on joins the sockets and FIFOs in the guest's volumes to the host's. Under a policy, or
+ * with no_ingress, that is done only for a FIFO that is mounted by name.
+ */
+int network_bridge_volumes(struct network *network, struct bh_err *err);
 
 /* Takes away the sockets that were added for a container. */
 void network_remove_sockets(struct network *network, uint32_t container);

@@ -114,7 +114,8 @@ static int read_maps(int pidfd, Oci__Linux *section, struct bh_err *err)
 	return read_map(dir_fd, "gid_map", &section->gid_mappings, &section->n_gid_mappings, err);
 }
 
-/* The maps show only in a process of that namespace. One that is dead will do, until it is reaped.
+/*
+ * The maps show only in a process of that namespace. One that is dead will do, until it is reaped.
  */
 int oci_take_id_maps(int namespace_fd, Oci__Linux *section, struct bh_err *err)
 {

@@ -21,8 +21,7 @@ enum standin_message_type {
 	STANDIN_MARK = 7,   /* value: enum standin_mark; text: the offsets in stdout and stderr */
 	STANDIN_ADOPT = 8,  /* with the descriptors of another stand-in's STANDIN_HAND_OVER */
 	STANDIN_NOTICE = 11, /* text: a warning for its stderr */
-	STANDIN_STAGE = 12,  /* before STANDIN_ATTACH: with the two namespaces in which hooks are to
-				find it */
+	STANDIN_STAGE = 12,  /* before STANDIN_ATTACH: with the two namespaces for hooks */
 
 	/* From it. */
 	STANDIN_READY = 4,     /* value: 0, or an errno with text */

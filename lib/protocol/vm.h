@@ -20,9 +20,9 @@ static inline struct ether_addr vm_nic_address(unsigned slot)
 	return (struct ether_addr){ { 0x02, 'b', 'h', 0, 0, (uint8_t)slot } };
 }
 
-#define VSOCK_CONNECTIONS_MAX 8192
+#define VSOCK_CONNECTIONS_MAX 39936
 /* The network may use this many, for connections that do not retry. The rest is kept for stdio. */
-#define VSOCK_ACCEPTED_MAX 1536
+#define VSOCK_ACCEPTED_MAX 33280
 
 #define VM_PAGE_BYTES UINT64_C(4096)
 

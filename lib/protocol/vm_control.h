@@ -13,7 +13,7 @@
 #define CONTROL_FD 3
 
 /* Raised with every change to this file, since an upgrade can fall between the two execs. */
-#define CONTROL_VERSION 13
+#define CONTROL_VERSION 14
 
 /* How bulkhead-vm exits. An engine calls _exit with one, from any thread, after logging why. */
 enum engine_exit {
@@ -85,6 +85,7 @@ enum control_type {
 	CONTROL_PROTECT,     /* a file with a packed policy.Tree */
 	CONTROL_UNPROTECT,   /* nothing */
 	CONTROL_REFUSALS,    /* a SOCK_SEQPACKET socket */
+	CONTROL_BRIDGE,	     /* a SOCK_SEQPACKET socket */
 	CONTROL_SET_OWNER,   /* nothing */
 	CONTROL_JOURNAL,     /* a journal's two files, and a file of vm_keep_journal's paths */
 	CONTROL_ONLY_PUBLIC, /* nothing; container is the tree's number */
@@ -108,6 +109,7 @@ struct control_request {
 	uint32_t container;
 	char folder[16];
 	bool retry;
+	bool only_named;
 	uint64_t total_bytes;
 	uint32_t lost_layers; /* bits for the layers that a snapshot cannot refer to */
 	struct fs_owner owner;

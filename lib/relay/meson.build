@@ -1,6 +1,8 @@
 relay_dep = declare_dependency(
   link_with: static_library(
     'relay',
+    'channel.c',
+    'conduit.c',
     'link.c',
     'relay.c',
     'socket.c',

@@ -220,8 +220,11 @@ static bool dial(struct relay *relay)
 {
 	struct bh_buf *datagram = &relay->received;
 	struct relay_call call = { relay->request, datagram->data, relay->stream.fd };
-	int fd = relay->set->dial(relay->set, &call);
+	int fd;
 
+	if (call.request.kind == RELAY_PORTS || call.request.kind == RELAY_CONDUITS)
+		bh_loop_remove(relay->set->loop, &relay->stream); /* a channel will watch it */
+	fd = relay->set->dial(relay->set, &call);
 	if (fd == RELAY_TAKEN) {
 		bh_loop_remove(relay->set->loop, &relay->stream);
 		relay->stream.fd = -1;
@@ -292,8 +295,9 @@ static struct relay *relay_new(struct relay_set *set, int stream_fd, int socket_
 	if (socket_fd >= 0)
 		relay_socket_init(&relay->link.socket, socket_fd);
 	DL_APPEND(set->relays, relay);
-	if (++set->count > RELAY_CONNECTIONS_MAX || !watch(relay, &relay->stream) ||
-	    (socket_fd >= 0 && !watch(relay, &relay->socket))) {
+	if (++set->count >
+		    (set->confined ? RELAY_CONFINED_CONNECTIONS_MAX : RELAY_CONNECTIONS_MAX) ||
+	    !watch(relay, &relay->stream) || (socket_fd >= 0 && !watch(relay, &relay->socket))) {
 		relay_free(relay);
 		return NULL;
 	}

@@ -17,11 +17,11 @@
 #define RELAY_HOST_PORT_FIRST 0x40000000
 #define RELAY_HOST_PORT_COUNT 0x40000000
 
-/* Where Docker's resolver listens in a container's namespace. */
-#define RELAY_RESOLVER_ADDRESS 0x7f00000b
 #define RELAY_DNS_PORT 53
 
-#define RELAY_CONNECTIONS_MAX 1024
+#define RELAY_CONNECTIONS_MAX 32768
+/* What a guest under a policy can make the host hold. */
+#define RELAY_CONFINED_CONNECTIONS_MAX 1024
 #define RELAY_DATAGRAM_MAX 1232
 #define RELAY_TIMEOUT_MS 30000
 
@@ -33,13 +33,16 @@ enum relay_kind {
 	/*
 	 * To the host's RELAY_PORT: a connection to the unix socket with this id. Any process in
 	 * the guest can reach that port, so the address in `to` is a key that only the agent is
-	 * told.
+	 * told. To the guest: a connection to the guest's socket with this id.
 	 */
 	RELAY_UNIX,
 	/* To the guest: a connection that `from` made to `to`. */
 	RELAY_INGRESS,
-	/* To the guest, which answers with a struct net_listeners now and after each change. */
-	RELAY_LISTENERS,
+	/* To the guest. Each stream becomes a channel: that of ports.h, and that of conduit.h. */
+	RELAY_PORTS,
+	RELAY_CONDUITS,
+	/* To the host's RELAY_PORT, with an id and a key: the guest's socket has been closed. */
+	RELAY_UNIX_GONE,
 };
 
 struct relay_request {
@@ -65,7 +68,8 @@ struct relay_set {
 	struct bh_loop *loop;
 	/* Returns a non-blocking socket, whose connection may be in progress, or -errno. */
 	int (*dial)(struct relay_set *set, const struct relay_call *call);
-	bool quiet; /* see struct relay_link */
+	bool quiet;    /* see struct relay_link */
+	bool confined; /* it has the lower limit */
 	struct relay *relays;
 	unsigned count;
 	uint64_t last_id;

@@ -16,9 +16,8 @@
 
 void relay_socket_init(struct relay_socket *socket, int fd)
 {
-	int family = 0;
+	int family = net_get_option(fd, SOL_SOCKET, SO_DOMAIN);
 
-	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
 	*socket = (struct relay_socket){ .fd = fd, .is_unix = family == AF_UNIX };
 	if (socket->is_unix) {
 		net_set_option(fd, SOL_SOCKET, SO_PEEK_OFF, 0);

@@ -35,4 +35,5 @@ struct resources {
 	bool pod;
 	bool enforcing; /* resources_enforce has been called, so the agent is there */
 	bool pinned;	/* the host's cgroup has a cpuset, from a pod's containers */
+	bool shared;	/* it has had several containers, though it is no pod */
 };

@@ -13,6 +13,8 @@
 #include "resources/quota.h"
 #include "resources/vcpus.h"
 
+#define DEFAULT_PERIOD_US 100000
+
 /* Says whether the spec is older than version 1.3, in which a pids limit of 0 became a limit. */
 static bool zero_pids_is_unset(const Oci__Spec *spec)
 {
@@ -214,6 +216,22 @@ static int64_t pod_quota(const struct resources *r, int64_t each)
 	return each * bh_max(count, 1);
 }
 
+/* Sums the containers' CPU quotas for a period, or returns -1 if one of them has none. */
+static int64_t shared_quota(const struct resources *r, uint64_t period)
+{
+	double sum = 0;
+
+	for (const struct member *member = r->members; member; member = member->next) {
+		const Oci__Cpu *cpu = member->quota->cpu;
+
+		if (cpu->quota <= 0)
+			return -1;
+		sum += (double)cpu->quota * (double)(period ?: DEFAULT_PERIOD_US) /
+		       (double)(cpu->period ?: DEFAULT_PERIOD_US);
+	}
+	return sum < (double)INT64_MAX ? (int64_t)sum : -1;
+}
+
 /* Writes a quota to the host's cgroup. Only the sandbox's own quota bounds CPU time there. */
 static int set_host_limits(struct resources *r, const Oci__Resources *quota, const char *pod_cpus,
 			   struct bh_err *err)
@@ -226,7 +244,9 @@ static int set_host_limits(struct resources *r, const Oci__Resources *quota, con
 		*cpu = (Oci__Cpu){ cpu->base, .cpus = cpu->cpus, .mems = cpu->mems };
 	if (r->pod && cpu->quota > 0)
 		cpu->quota = pod_quota(r, cpu->quota);
-	if (r->pod) {
+	if (r->shared && cpu->quota > 0)
+		cpu->quota = shared_quota(r, cpu->period);
+	if (r->pod || r->shared) {
 		free(cpu->cpus);
 		cpu->cpus = bh_strdup(pod_cpus);
 	}
@@ -253,7 +273,7 @@ static char *pod_cpuset(const struct resources *r)
 
 static int enforce(struct resources *r, struct bh_err *err)
 {
-	bh_auto(bh_freep) char *pod_cpus = r->pod ? pod_cpuset(r) : NULL;
+	bh_auto(bh_freep) char *pod_cpus = r->pod || r->shared ? pod_cpuset(r) : NULL;
 
 	if (pod_cpus && *pod_cpus) {
 		r->pinned = true;
@@ -386,6 +406,10 @@ int resources_add(struct resources *r, struct vm *vm, struct agent_client *agent
 		return bh_wrap(err, "linux.resources");
 	/* Only an engine can add another container, so the sandbox's annotations were true. */
 	r->pod |= r->claims_pod && !owns_cgroup;
+	if (!r->pod && r->members && !r->shared) {
+		r->shared = true;
+		r->pinned = r->limits->cpu->cpus != NULL;
+	}
 	member = bh_new(struct member);
 	*member = (struct member){
 		.container = request->container,
@@ -461,6 +485,22 @@ int resources_update(struct resources *r, struct vm *vm, struct agent_client *ag
 int resources_finish_adopting(struct resources *r, struct bh_err *err)
 {
 	return attach_queue_close(&r->attach_queue, err);
+}
+
+int resources_pass_to(struct resources *r, struct vm *vm, uint32_t container, struct cgroup *cgroup,
+		      struct bh_err *err)
+{
+	struct sizing_demand demand;
+	bh_guard(&r->lock);
+
+	if (cgroup_move(r->cgroup, cgroup, err) < 0)
+		return bh_err_result(err);
+	for (struct member *member = r->members; member; member = member->next) {
+		member->owns_cgroup = member->container == container;
+		set_quota(r, member, bh_message_copy(member->quota));
+	}
+	demand = total_demand(r);
+	return memory_fit(r->memory, vm, &demand, r->limits->memory, err) ?: enforce(r, err);
 }
 
 void resources_remove(struct resources *r, uint32_t container)

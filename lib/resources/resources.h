@@ -77,6 +77,13 @@ int resources_update(struct resources *resources, struct vm *vm, struct agent_cl
 /* Waits for the adoptions that were only begun. Call it before cgroup_remove. */
 int resources_finish_adopting(struct resources *resources, struct bh_err *err);
 
+/*
+ * Makes a container's own cgroup and limits the sandbox's, as the container that had those is
+ * going. cgroup then stands for the one that the sandbox has left.
+ */
+int resources_pass_to(struct resources *resources, struct vm *vm, uint32_t container,
+		      struct cgroup *cgroup, struct bh_err *err);
+
 /* Forgets a container that is deleted, or whose creation failed. Call it before cgroup_remove. */
 void resources_remove(struct resources *resources, uint32_t container);
 

@@ -9,6 +9,8 @@
 #include "base/message.h"
 #include "base/process.h"
 #include "runc/hooks.h"
+#include "runc/mates.h"
+#include "sandbox/mate.h"
 #include "sandbox/uts.h"
 
 /* How long stand-ins get for the last output of processes that have been killed. */
@@ -29,7 +31,8 @@ int runc_container_new(struct sandbox *sandbox, const struct runc_container_conf
 	pthread_cond_init(&container->changed, NULL);
 	container->sandbox = sandbox;
 	container->init = init;
-	container->owns_sandbox = config->owns_sandbox;
+	container->role = config->role;
+	container->owns_sandbox = config->role == RUNC_OWNER;
 	owner = runc_process_init(init, container);
 	if (container_new(sandbox, config->state->record->id, config->spec, &owner, &init->process,
 			  err) < 0)
@@ -83,7 +86,7 @@ static int prepare(struct runc_container *container, const struct runc_create_op
 	config.hook_input = hook_input;
 	config.staging = staging->added_count > 0 ? staging : NULL;
 	config.host_pid = container->init->pid;
-	config.pod_member = !container->owns_sandbox;
+	config.pod_member = container->role == RUNC_POD_MEMBER;
 	return container_prepare(container->core, &config, err);
 }
 
@@ -92,7 +95,7 @@ static int run_create_hooks(struct runc_container *container, int mounts_fd, str
 {
 	const State__Record *record = container->state->record;
 	const Oci__Hooks *hooks = container_spec(container->core)->hooks;
-	const struct hook_namespaces namespaces = { sandbox_network_fd(container->sandbox),
+	const struct hook_namespaces namespaces = { container_network_fd(container->core),
 						    mounts_fd };
 	const struct hook_place runtime = { record->bundle, container->standin_pidfd };
 	const struct hook_place inside = { record->rootfs, container->standin_pidfd, &namespaces };
@@ -116,8 +119,10 @@ static int prepare_with_hooks(struct runc_container *container,
 	const Oci__Spec *spec = container_spec(container->core);
 	const Oci__Hooks *hooks = spec->hooks;
 
-	/* Podman gives the stand-in's UTS namespace to a pod's other members, so it needs the
-	 * names. */
+	/*
+	 * Podman gives the stand-in's UTS namespace to a pod's other members, so it needs the
+	 * names.
+	 */
 	if (uts_set_names(container->standin_pidfd, spec, err) < 0)
 		return bh_err_result(err);
 	if ((hooks->n_prestart || hooks->n_create_runtime || hooks->n_create_container) &&
@@ -149,10 +154,14 @@ static int create(struct runc_container *container, const struct runc_create_opt
 	if ((container->owns_sandbox && sandbox_prepare(sandbox, options->sandbox, err) < 0) ||
 	    record(container, options->container.bundle, err) < 0)
 		return bh_err_result(err);
-	/* The stand-in goes first: it keeps a systemd scope alive, should the VM's processes fail.
+	/*
+	 * The stand-in goes first: it keeps a systemd scope alive, should the VM's processes fail.
 	 */
 	if (container->owns_sandbox && (sandbox_adopt(sandbox, container->init->pid, err) < 0 ||
 					sandbox_start(sandbox, err) < 0))
+		return bh_err_result(err);
+	if (container->role == RUNC_MATE && mate_join(container->core, container->state->dir_fd,
+						      options->sandbox->systemd_cgroup, err) < 0)
 		return bh_err_result(err);
 	if (prepare_with_hooks(container, options, err) < 0 ||
 	    runc_process_attach(container->init, stdio, err) < 0 ||
@@ -163,6 +172,18 @@ static int create(struct runc_container *container, const struct runc_create_opt
 	    commit(container, err) < 0)
 		return bh_err_result(err);
 	return runc_process_follow(container->init, err);
+}
+
+static int create_mate(struct runc_container *container, const struct runc_create_options *options,
+		       struct bh_err *err)
+{
+	bh_guard(&mates_lock);
+
+	if (create(container, options, err) < 0 ||
+	    (options->joined && options->joined(options->context, err) < 0))
+		return bh_err_result(err);
+	container->may_inherit = true;
+	return 0;
 }
 
 static bool is_cancelled(struct runc_container *container)
@@ -177,7 +198,7 @@ int runc_container_create(struct runc_container *container,
 {
 	struct bh_err later;
 
-	if (create(container, options, err) == 0)
+	if ((container->role == RUNC_MATE ? create_mate : create)(container, options, err) == 0)
 		return 0;
 	if (is_cancelled(container))
 		bh_err_set(err, ECANCELED, false, "the container's creation was cancelled");
@@ -286,7 +307,7 @@ void runc_container_dismiss(struct runc_container *container)
 int runc_container_delete(struct runc_container *container, struct bh_err *err)
 {
 	/* This comes before the lock, which a start that waits for the guest holds. */
-	if (container->owns_sandbox)
+	if (!mates_leave(container))
 		sandbox_stop(container->sandbox);
 	container_delete(container->core);
 	runc_container_drain(container);

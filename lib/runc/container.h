@@ -5,18 +5,28 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/thread.h"
 #include "runc/process.h"
 #include "runc/state.h"
 #include "sandbox/container.h"
+
+enum runc_role {
+	RUNC_OWNER,	 /* the sandbox starts for it */
+	RUNC_POD_MEMBER, /* it is in a Kubernetes pod, which ends with its owner */
+	RUNC_MATE,	 /* see sandbox/mate.h */
+};
 
 /* It lasts as long as its init: keep it with process_hold(container->init->process). */
 struct runc_container {
 	struct container *core;
 	struct sandbox *sandbox;
 	struct runc_process *init;
-	bool owns_sandbox; /* which starts for it, and stops when it is deleted */
-	int standin_pidfd; /* of its init */
+	enum runc_role role;
+	atomic_bool owns_sandbox; /* which stops when it is deleted, unless a mate inherits it */
+	bool may_inherit;	  /* under mates_lock */
+	int standin_pidfd;	  /* of its init */
 
 	pthread_mutex_t operation; /* for a change of status, and for the record */
 	struct state *state;
@@ -33,7 +43,7 @@ struct runc_container_config {
 	Oci__Spec *spec;	   /* as oci_spec_load leaves it */
 	struct standin *standin;   /* for its init */
 	struct runc_process *init; /* with its ops set */
-	bool owns_sandbox;
+	enum runc_role role;
 };
 
 /*
@@ -44,8 +54,12 @@ int runc_container_new(struct sandbox *sandbox, const struct runc_container_conf
 		       struct runc_container **out, struct bh_err *err);
 
 struct runc_create_options {
-	const struct sandbox_config *sandbox; /* if it owns its sandbox */
+	const struct sandbox_config *sandbox; /* for an owner; a mate takes only systemd_cgroup */
 	struct container_config container;    /* but for dir, hook_input, host_pid and pod_member */
+
+	/* Optional. The last step for a mate, during which no container leaves the sandbox. */
+	int (*joined)(void *context, struct bh_err *err);
+	void *context;
 };
 
 /* After a failure the container is deleted, and its stand-in is dead, though not reaped. */

@@ -10,6 +10,8 @@ runc_dep = declare_dependency(
     'runc',
     'container.c',
     'hooks.c',
+    'mates.c',
+    'observe.c',
     'process.c',
     'standin.c',
     'state.c',

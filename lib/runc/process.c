@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <utlist.h>
 
+#include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "guest/client.h"
@@ -96,6 +97,20 @@ static const struct process_listener listener = {
 	.release = release,
 };
 
+static void free_plain(struct runc_process *process)
+{
+	free(process);
+}
+
+struct runc_process *runc_process_alloc(void)
+{
+	static const struct runc_process_ops ops = { .free = free_plain };
+	struct runc_process *process = bh_new(struct runc_process);
+
+	process->ops = &ops;
+	return process;
+}
+
 struct runc_process *runc_process_of(const struct process *process)
 {
 	return process_context(process, &listener);
@@ -139,11 +154,11 @@ int runc_process_attach(struct runc_process *process, struct process_stdio stdio
 	int result;
 
 	stdio.joined_output = process->joined_output;
-	if (sandbox_adopt(container->sandbox, process->pid, err) < 0 ||
+	if (container_adopt(container->core, process->pid, err) < 0 ||
 	    process_open_streams(process->process, &stdio, &streams, err) < 0)
 		return bh_err_result(err);
 	all.fd[STANDIN_FD_MOUNTS] = container_mount_namespace_fd(container->core);
-	all.fd[STANDIN_FD_NETWORK] = sandbox_network_fd(container->sandbox);
+	all.fd[STANDIN_FD_NETWORK] = container_network_fd(container->core);
 	for (size_t i = 0; i < streams.count; i++)
 		all.fd[all.count++] = streams.fd[i];
 	result = standin_send(process->link_fd, STANDIN_ATTACH,
@@ -166,15 +181,15 @@ int runc_process_await_standin(const struct runc_process *process, struct bh_err
 
 int runc_process_stage(struct runc_process *process, int mounts_fd, struct bh_err *err)
 {
-	struct sandbox *sandbox = process->container->sandbox;
+	struct container *core = process->container->core;
 	const struct bh_fds fds = { 2,
 				    { [STANDIN_FD_MOUNTS] = mounts_fd,
-				      [STANDIN_FD_NETWORK] = sandbox_network_fd(sandbox) } };
+				      [STANDIN_FD_NETWORK] = container_network_fd(core) } };
 	int result = standin_send(process->link_fd, STANDIN_STAGE, 0, NULL, &fds);
 
 	if (result < 0)
 		return bh_fail(err, -result, "reach the stand-in");
-	return sandbox_adopt_now(sandbox, process->pid, err)
+	return container_adopt_now(core, process->pid, err)
 		       ?: runc_process_await_standin(process, err);
 }
 
@@ -312,12 +327,15 @@ int runc_process_exec(struct runc_process *process, const struct exec_config *co
 	return bh_err_result(err);
 }
 
-pid_t runc_process_live_pid(struct runc_process *process)
+pid_t runc_process_live_pid(struct process *process)
 {
-	bool exited = process_wait(process->process, 0, NULL);
-	bh_guard(&process->container->lock);
+	struct runc_process *adapted = runc_process_of(process);
 
-	return exited ? 0 : process->pid;
+	if (!adapted || process_wait(process, 0, NULL))
+		return 0;
+
+	bh_guard(&adapted->container->lock);
+	return adapted->pid;
 }
 
 void runc_process_notify(struct runc_process *process, const char *text)

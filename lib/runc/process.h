@@ -44,6 +44,9 @@ struct runc_process {
 	struct runc_process *next; /* among those that are served */
 };
 
+/* Allocates one for an owner that has nothing to add to it. */
+struct runc_process *runc_process_alloc(void);
+
 /* Declares an exec, and gives a reference to process->process. name may be NULL. */
 int runc_process_new(struct runc_process *process, struct runc_container *container,
 		     const char *name, struct bh_err *err);
@@ -56,12 +59,13 @@ int runc_process_exec(struct runc_process *process, const struct exec_config *co
 struct runc_process *runc_process_of(const struct process *process);
 
 /* Returns the stand-in's pid while the process is alive, or else 0. */
-pid_t runc_process_live_pid(struct runc_process *process);
+pid_t runc_process_live_pid(struct process *process);
 
 /* Has the stand-in write a warning to its stderr. */
 void runc_process_notify(struct runc_process *process, const char *text);
 
-/* Gives the background jobs of an exec that has exited grace_ms to close its output, then cuts it.
+/*
+ * Gives the background jobs of an exec that has exited grace_ms to close its output, then cuts it.
  */
 void runc_process_end_output(struct runc_process *process, int grace_ms);
 

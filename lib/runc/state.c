@@ -1,19 +1,25 @@
 #include "runc/state.h"
 
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "guest/client.h"
 #include "json/json.h"
 #include "oci/spec.h"
 #include "runc/hooks.h"
 
-#define RECORD_NAME "bulkhead.json"
 #define RUNC_RECORD_NAME "state.json"
+#define SHARED_NAME "shared"
+
+/* By then a supervisor has given up on a guest that will not let go of a container. */
+#define LEAVE_MS (SANDBOX_WRITE_BACK_MS + 2 * AGENT_TIMEOUT_MS)
 
 void state_free(struct state *state)
 {
@@ -75,7 +81,8 @@ int state_reload(struct state *state, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) State__Record *record = NULL;
 
-	if (json_load(state->dir_fd, RECORD_NAME, &state__record__descriptor, 0, &record, err) < 0)
+	if (json_load(state->dir_fd, STATE_RECORD_NAME, &state__record__descriptor, 0, &record,
+		      err) < 0)
 		return bh_wrap(err, "load the state in %s", state->path);
 	if (record->version > STATE_VERSION)
 		return bh_refuse(err, ENOTSUP,
@@ -101,6 +108,23 @@ int state_load(const char *root, const char *id, struct state **out, struct bh_e
 	return 0;
 }
 
+bool state_find(const char *root, state_filter *matches, void *context, struct state **out)
+{
+	bh_auto(bh_close_dirp) DIR *dir = opendir(root);
+	struct bh_err ignored; /* it is not a container of ours */
+
+	for (const struct dirent *entry; dir && (entry = bh_next_entry(dir));) {
+		bh_auto(state_freep) struct state *state = NULL;
+
+		if (state_load(root, entry->d_name, &state, &ignored) == 0 &&
+		    matches(state, context)) {
+			*out = bh_take(&state);
+			return true;
+		}
+	}
+	return false;
+}
+
 int state_save_status(struct state *state, enum container_status status, struct bh_err *err)
 {
 	bh_auto(bh_freep) char *text = NULL;
@@ -108,7 +132,7 @@ int state_save_status(struct state *state, enum container_status status, struct 
 	free(state->record->status);
 	state->record->status = bh_strdup(container_status_name(status));
 	text = json_encode(state->record, 0);
-	if (bh_replace_file(state->dir_fd, RECORD_NAME, text, strlen(text), 0600, err) < 0)
+	if (bh_replace_file(state->dir_fd, STATE_RECORD_NAME, text, strlen(text), 0600, err) < 0)
 		return bh_wrap(err, "save the state in %s", state->path);
 	return 0;
 }
@@ -189,13 +213,34 @@ static int remove_remains(const struct state *state, struct bh_err *err)
 	return bh_remove_tree(AT_FDCWD, state->path, err);
 }
 
+int state_mark_shared(const struct state *state, struct bh_err *err)
+{
+	int fd = -1;
+
+	if (mkfifoat(state->dir_fd, SHARED_NAME, 0600) == 0 || errno == EEXIST)
+		fd = openat(state->dir_fd, SHARED_NAME, O_RDWR | O_CLOEXEC);
+	return fd < 0 ? bh_fail(err, errno, "mark %s", state->path) : fd;
+}
+
+/* The read finds the end at once if the FIFO has no writer. */
+static void await_leaving(const struct state *state)
+{
+	bh_auto(bh_closep) int fd =
+		openat(state->dir_fd, SHARED_NAME, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd >= 0 && read(fd, &(char){ 0 }, 1) < 0)
+		bh_wait_fd(fd, POLLIN, LEAVE_MS);
+}
+
 int state_stop(const struct state *state, struct bh_err *loss, struct bh_err *err)
 {
 	bh_auto(bh_message_freep) State__Sandbox *sandbox = NULL;
 
 	/* A supervisor ends once its stand-in has, and takes its VM along. */
-	if (state_load_sandbox(state, &sandbox, err) < 0 ||
-	    host_process_end(state->record->standin, 0, err) < 0)
+	if (host_process_end(state->record->standin, 0, err) < 0)
+		return bh_err_result(err);
+	await_leaving(state);
+	if (state_load_sandbox(state, &sandbox, err) < 0)
 		return bh_err_result(err);
 	return sandbox_record_stop(state->dir_fd, sandbox, loss, err);
 }

@@ -11,6 +11,7 @@
 #include "sandbox/status.h"
 
 #define STATE_VERSION 2
+#define STATE_RECORD_NAME "bulkhead.json"
 
 struct state {
 	char *path;
@@ -26,6 +27,11 @@ int state_open_new(const char *path, const char *id, struct state **out, struct 
 
 /* -ENOENT if there is no such container of ours. */
 int state_load(const char *root, const char *id, struct state **out, struct bh_err *err);
+
+typedef bool state_filter(const struct state *state, void *context);
+
+/* Loads the first container in a root that matches. Returns false if there is none. */
+bool state_find(const char *root, state_filter *matches, void *context, struct state **out);
 
 /* Reads the record again. It stays as it was on failure. */
 int state_reload(struct state *state, struct bh_err *err);
@@ -43,6 +49,12 @@ int state_load_sandbox(const struct state *state, State__Sandbox **out, struct b
 
 /* The spec's state document, which hooks read. pid is left out if it is 0. The caller frees it. */
 char *state_for_hooks(const struct state *state, enum container_status status, pid_t pid);
+
+/*
+ * Marks a container whose sandbox may outlive it. Until the returned descriptor is closed,
+ * state_stop waits, since the sandbox's record may be passing to another.
+ */
+int state_mark_shared(const struct state *state, struct bh_err *err);
 
 /* Ends the recorded processes. If that loses stores to shared mappings, loss->code is not 0. */
 int state_stop(const struct state *state, struct bh_err *loss, struct bh_err *err);

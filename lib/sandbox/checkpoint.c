@@ -388,6 +388,8 @@ int container_checkpoint(struct container *container, const Checkpoint__Options 
 	if (status != CONTAINER_RUNNING)
 		return bh_refuse(err, EBUSY, "container cannot be checkpointed in %s state",
 				 container_status_name(status));
+	if (container->annex)
+		return bh_refuse(err, ENOTSUP, ANNEX_CHECKPOINT_TEXT);
 	if (checkpoint_folder_draft(options->image_path, options->parent_path, &showing.image,
 				    err) < 0 ||
 	    make_room(&showing, container->sandbox, err) < 0 ||

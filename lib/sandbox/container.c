@@ -69,6 +69,7 @@ void container_release(struct container *container)
 	bh_closep(&container->root_claim_fd);
 	tree_free(container->tree);
 	tree_free(container->lower);
+	cgroup_free(container->cgroup);
 	bh_message_free(container->request);
 	bh_message_free(container->spec);
 	sandbox_release(container->sandbox);
@@ -175,7 +176,7 @@ static int run_program(struct container *container, struct bh_err *err)
 	struct process *init;
 	int result;
 
-	if (sandbox_sync_network(sandbox, err) < 0)
+	if (sandbox_sync_network(sandbox, container, err) < 0)
 		return bh_err_result(err);
 	if (!container->for_commands)
 		audit_record(sandbox_audit(sandbox),
@@ -392,5 +393,6 @@ void container_delete(struct container *container)
 	if (!await_execs(container))
 		give_up_on_guest(container, "the guest does not answer an exec");
 	conclude_processes(container);
+	annex_leave(container);
 	container_delist(container);
 }

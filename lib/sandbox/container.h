@@ -92,3 +92,13 @@ struct sandbox *container_sandbox(const struct container *container);
 
 /* Returns a mount namespace whose root is the host's copy of a prepared container's files. */
 int container_mount_namespace_fd(const struct container *container);
+
+/* Returns its network namespace on the host, once the sandbox has started. */
+int container_network_fd(const struct container *container);
+
+/* Each puts a host process in the container's cgroup there. The first may only begin to. */
+int container_adopt(struct container *container, pid_t pid, struct bh_err *err);
+int container_adopt_now(struct container *container, pid_t pid, struct bh_err *err);
+
+/* Makes that cgroup show an OOM kill, for callers that watch it. */
+void container_show_oom(struct container *container);

@@ -1,4 +1,6 @@
 /* Creating a container. The host's part is done while the guest boots. */
+#include <sys/stat.h>
+
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -89,7 +91,8 @@ static int trust_gate(void *context, struct bh_err *err)
 
 	if (sandbox_check_running(c->sandbox, err) < 0)
 		return bh_err_result(err);
-	authority = c->sandbox->saving.savable ? NULL : network_authority(c->sandbox->network);
+	authority = c->sandbox->saving.savable ? NULL
+					       : network_authority(container_network(c->container));
 	return authority ? trust_mount(authority, c->config->dir, c->container->spec, err) : 0;
 }
 
@@ -157,6 +160,13 @@ static int publish_tree(void *context, struct bh_err *err)
 	return share_publish(c->sandbox->vm, tree->parts, tree->part_count, err);
 }
 
+static int use_hubs(void *context, struct bh_err *err)
+{
+	struct creation *c = context;
+
+	return hubs_redirect(c->container, c->config, err);
+}
+
 static int translate(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
@@ -166,6 +176,8 @@ static int translate(void *context, struct bh_err *err)
 		return bh_err_result(err);
 	request = c->container->request;
 	request->has_root_on_disk = request->root_on_disk = c->config->root_on_disk;
+	request->has_annex = c->container->annex != NULL;
+	request->annex = annex_number(c->container);
 	request->lower = lower_describe(c->container, c->config);
 	request->setup = bh_message_copy(c->config->setup);
 	request->options = bh_message_copy(c->config->options);
@@ -183,6 +195,8 @@ static int offer_checkpoint(void *context, struct bh_err *err)
 
 	if (!c->config->restore)
 		return 0;
+	if (container->annex)
+		return bh_refuse(err, ENOTSUP, ANNEX_CHECKPOINT_TEXT);
 	return restore_begin(container, c->config->bundle, c->config->restore, container->request,
 			     &container->restore, err);
 }
@@ -201,6 +215,7 @@ int container_prepare(struct container *container, const struct container_config
 		{ "share the lower files", share_lower },
 		{ "keep the journal", keep_journal },
 		{ "publish the tree", publish_tree },
+		{ "use hubs", use_hubs },
 		{ "translate the spec", translate },
 		{ "offer the checkpoint", offer_checkpoint },
 		{ 0 },
@@ -225,14 +240,31 @@ static int mount_disk(void *context, struct bh_err *err)
 	return c->container->request->root_on_disk ? sandbox_mount_disk(c->sandbox, err) : 0;
 }
 
+/* Most containers have only files of the host's, such as /etc/hosts, which cannot be joined. */
+static bool may_hold_fifos(const struct tree *tree)
+{
+	struct stat source;
+
+	for (const struct tree_mount *m = tree->mounts; m < tree->mounts + tree->mount_count; m++)
+		if (m->host_folder ||
+		    (m->host_path && stat(m->host_path, &source) == 0 && S_ISFIFO(source.st_mode)))
+			return true;
+	return false;
+}
+
 /* A unix socket that is bound by name is replaced by one in the guest that leads to it. */
-static int relay_sockets(void *context, struct bh_err *err)
+static int connect_to_network(void *context, struct bh_err *err)
 {
 	struct creation *c = context;
 	const struct tree *tree = c->container->tree;
 	bh_guard(&c->sandbox->parts);
 
 	if (sandbox_check_running(c->sandbox, err) < 0)
+		return bh_err_result(err);
+	c->container->request->has_claims_ports = c->container->request->claims_ports =
+		network_shares_ports(container_network(c->container));
+	if (!c->sandbox->saving.savable && may_hold_fifos(tree) &&
+	    network_bridge_volumes(c->sandbox->network, err) < 0)
 		return bh_err_result(err);
 	for (size_t i = 0; i < tree->mount_count; i++) {
 		Agent__Mount *mount = c->container->request->mounts[i];
@@ -291,7 +323,7 @@ int container_create(struct container *container, struct bh_err *err)
 	static const struct step steps[] = {
 		{ "await the guest", await_guest },
 		{ "mount the disk", mount_disk },
-		{ "relay sockets", relay_sockets },
+		{ "connect to the network", connect_to_network },
 		{ "create in the guest", create_in_guest },
 		{ "copy the certificates", copy_trust },
 		{ "enforce the limits", enforce_limits },

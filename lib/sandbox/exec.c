@@ -99,7 +99,7 @@ static int run(struct process *process, const struct exec_config *config, struct
 	int result;
 
 	clock_sync_catch_up(sandbox->clock);
-	if (sandbox_sync_network(sandbox, err) < 0)
+	if (sandbox_sync_network(sandbox, container, err) < 0)
 		return bh_err_result(err);
 	request.container = container->number;
 	request.process = process->number;

@@ -33,7 +33,8 @@ struct sandbox_disk {
 	bool stopped;
 };
 
-/* What a sandbox that can be saved has besides. The first three are constant once it is prepared.
+/*
+ * What a sandbox that can be saved has besides. The first three are constant once it is prepared.
  */
 struct sandbox_saving {
 	bool savable;
@@ -73,8 +74,13 @@ struct sandbox {
 
 	pthread_mutex_t parts;	 /* held while the sandbox starts or stops, and for these: */
 	struct network *network; /* NULL once it has stopped */
+	struct annex *annexes;
 	pthread_t threads[2];
 	size_t thread_count;
+
+	pthread_mutex_t
+		hubs_lock; /* taken after a container's operation, and held while a hub is made */
+	struct hub *hubs;
 
 	struct clock_sync
 		*_Atomic clock; /* NULL until a container has brought the guest the time */
@@ -102,7 +108,10 @@ struct container {
 	Oci__Spec *spec;
 	pid_t host_pid;
 	struct tree *tree;
-	struct tree *lower; /* or NULL */
+	struct tree *lower;	 /* or NULL */
+	struct cgroup *cgroup;	 /* a mate's, on the host; or NULL */
+	atomic_bool owns_cgroup; /* that has become the sandbox's */
+	struct annex *annex;	 /* or NULL; it changes under the operation and the parts lock */
 	bool for_commands; /* its init only serves its execs, of which the first counts as its start
 			    */
 	atomic_flag has_had_exec;
@@ -171,8 +180,15 @@ struct process {
 /* Fails unless the sandbox has started, and has neither ended nor been stopped. */
 int sandbox_check_running(struct sandbox *sandbox, struct bh_err *err);
 
-/* Brings the guest's network up to date with the host's side, before a program starts. */
-int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err);
+/* Brings a container's network, or with NULL the guest's own, up to date with the host's side. */
+int sandbox_sync_network(struct sandbox *sandbox, const struct container *container,
+			 struct bh_err *err);
+
+/* Returns the path of the network namespace that a spec asks for, or NULL for a new one. */
+const char *sandbox_network_path(const Oci__Spec *spec);
+
+/* Describes a network for that namespace, but for its descriptor. */
+struct network_config sandbox_network_config(struct sandbox *sandbox, const Oci__Spec *spec);
 
 /* Starts to keep the clock of a guest that has just been given this time, unless that is done. */
 int sandbox_follow_clock(struct sandbox *sandbox, struct host_time set_at, struct bh_err *err);
@@ -198,6 +214,32 @@ void guest_join(struct sandbox *sandbox);
 int guest_explain(struct sandbox *sandbox, struct bh_err *err);
 
 bool guest_has_ended(struct sandbox *sandbox);
+
+/* annex.c */
+
+#define ANNEX_CHECKPOINT_TEXT \
+	"a container that shares another's virtual machine, but not its network, can have no checkpoint: share the network too"
+
+/* Gives a mate an annex, unless its network is the sandbox's. */
+int annex_enter(struct container *container, struct bh_err *err);
+void annex_drain(struct container *container);
+void annex_leave(struct container *container);
+
+/* Returns the number of a container's annex, or 0. */
+uint32_t annex_number(const struct container *container);
+
+/* These two need the parts lock. */
+struct network *container_network(const struct container *container);
+void annexes_stop(struct sandbox *sandbox);
+
+/* hub.c */
+
+/*
+ * Points the binds through which mounts are to propagate at hubs, in a container's published tree.
+ */
+int hubs_redirect(struct container *container, const struct container_config *config,
+		  struct bh_err *err);
+void hubs_free(struct sandbox *sandbox);
 
 /* container.c */
 
@@ -259,7 +301,8 @@ int streams_flush(struct container *container, struct bh_err *err);
 
 /* translate.c */
 
-/* Checks the spec's paths of namespaces. If it has no id mappings, a user namespace lends its own.
+/*
+ * Checks the spec's paths of namespaces. If it has no id mappings, a user namespace lends its own.
  */
 int translate_check_namespaces(struct container *container, struct bh_err *err);
 

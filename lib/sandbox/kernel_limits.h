@@ -1,4 +1,5 @@
-/* The limits that hold for a whole kernel, which a container cannot set. A guest gets the host's.
+/*
+ * The limits that hold for a whole kernel, which a container cannot set. A guest gets the host's.
  */
 #pragma once
 

@@ -19,12 +19,9 @@ static void add_bind(Oci__Spec *spec, const char *source, const char *destinatio
 /* A path may have gone since a sandbox was described. */
 static Oci__Spec *spec_of(const Root__Lower *lower)
 {
-	Oci__Spec *spec = bh_message_new(&oci__spec__descriptor);
-	Oci__Linux *linux_ = spec->linux_ = bh_message_new(&oci__linux__descriptor);
+	Oci__Spec *spec = tree_new_bare_spec();
+	Oci__Linux *linux_ = spec->linux_;
 
-	spec->root = bh_message_new(&oci__root__descriptor);
-	spec->process = bh_message_new(&oci__process__descriptor);
-	spec->process->cwd = bh_strdup("/");
 	if (lower->tree)
 		add_bind(spec, lower->tree, TREE_PLACE);
 	for (size_t i = 0; !lower->tree && i < lower->n_paths; i++)

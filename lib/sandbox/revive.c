@@ -305,7 +305,7 @@ static int wake(struct sandbox *sandbox, struct bh_err *err)
 			return bh_err_result(err);
 	sandbox->saving.asleep = false;
 	vm_record_working_set(sandbox->vm);
-	return listen_to_guest(sandbox, err) ?: sandbox_sync_network(sandbox, err);
+	return listen_to_guest(sandbox, err) ?: sandbox_sync_network(sandbox, NULL, err);
 }
 
 int sandbox_wake(struct sandbox *sandbox, struct bh_err *err)

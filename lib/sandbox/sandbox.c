@@ -23,6 +23,7 @@ struct sandbox *sandbox_new(const struct sandbox_listener *listener, void *conte
 	sandbox->dir_fd = sandbox->notice_fd = sandbox->network_fd = -1;
 	pthread_mutex_init(&sandbox->parts, NULL);
 	pthread_mutex_init(&sandbox->lock, NULL);
+	pthread_mutex_init(&sandbox->hubs_lock, NULL);
 	pthread_mutex_init(&sandbox->disk.lock, NULL);
 	pthread_mutex_init(&sandbox->saving.events, NULL);
 	pthread_cond_init(&sandbox->changed, NULL);
@@ -39,6 +40,7 @@ void sandbox_release(struct sandbox *sandbox)
 {
 	if (!sandbox || atomic_fetch_sub(&sandbox->references, 1) > 1)
 		return;
+	hubs_free(sandbox);
 	clock_sync_free(sandbox->clock);
 	agent_client_free(sandbox->agent);
 	vm_free(sandbox->vm);
@@ -204,13 +206,19 @@ static void notify(void *sandbox, const char *text)
 	sandbox_notify(sandbox, text);
 }
 
-static int open_network(void *context, struct bh_err *err)
+const char *sandbox_network_path(const Oci__Spec *spec)
 {
-	struct sandbox *sandbox = context;
-	const char *path = joined_network_path(sandbox->spec);
-	struct network_config config = {
-		.spec = sandbox->spec,
-		.origin = path ? NETWORK_JOINED : NETWORK_NEW,
+	return oci_find_namespace(spec, "network") ? joined_network_path(spec)
+						   : "/proc/self/ns/net";
+}
+
+struct network_config sandbox_network_config(struct sandbox *sandbox, const Oci__Spec *spec)
+{
+	return (struct network_config){
+		.spec = spec,
+		.origin = !oci_find_namespace(spec, "network") ? NETWORK_INHERITED
+			  : joined_network_path(spec)	       ? NETWORK_JOINED
+							       : NETWORK_NEW,
 		.vm = sandbox->vm,
 		.agent = sandbox->agent,
 		.libexec_dir = sandbox->settings->libexec_dir,
@@ -221,15 +229,18 @@ static int open_network(void *context, struct bh_err *err)
 		.adopt = adopt_gate,
 		.context = sandbox,
 	};
+}
+
+static int open_network(void *context, struct bh_err *err)
+{
+	struct sandbox *sandbox = context;
+	struct network_config config = sandbox_network_config(sandbox, sandbox->spec);
 
 	if (sandbox->saving.savable)
 		config.authority_key = gate_key_for_network(&sandbox->saving.key);
 	config.trusts_gate = sandbox->saving.saved && sandbox->saving.saved->trusts_gate;
-	if (!oci_find_namespace(config.spec, "network")) {
-		config.origin = NETWORK_INHERITED;
-		path = "/proc/self/ns/net";
-	}
-	config.namespace_fd = sandbox->network_fd = namespace_open_network(path, err);
+	config.namespace_fd = sandbox->network_fd =
+		namespace_open_network(sandbox_network_path(sandbox->spec), err);
 	if (config.namespace_fd < 0)
 		return bh_err_result(err);
 	return network_new(&config, &sandbox->network, err);
@@ -269,13 +280,14 @@ int sandbox_await_ready(struct sandbox *sandbox, struct bh_err *err)
 	return check_running(sandbox, err);
 }
 
-int sandbox_sync_network(struct sandbox *sandbox, struct bh_err *err)
+int sandbox_sync_network(struct sandbox *sandbox, const struct container *container,
+			 struct bh_err *err)
 {
 	bh_guard(&sandbox->parts);
 
 	if (sandbox_check_running(sandbox, err) < 0)
 		return bh_err_result(err);
-	if (network_start(sandbox->network, err) == 0)
+	if (network_start(container ? container_network(container) : sandbox->network, err) == 0)
 		return 0;
 	bh_err_prepend(err, "connect the guest to its network");
 	return guest_explain(sandbox, err);
@@ -328,6 +340,7 @@ static void stop_parts(struct sandbox *sandbox)
 	struct bh_err ignored;
 
 	guest_join(sandbox);
+	annexes_stop(sandbox);
 	network_disconnect(sandbox->network);
 	network_free(bh_take(&sandbox->network));
 	if (sandbox->resources)
@@ -384,20 +397,4 @@ void sandbox_notify(const struct sandbox *sandbox, const char *text)
 int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err)
 {
 	return resources_adopt(sandbox->resources, pid, err);
-}
-
-int sandbox_adopt_now(struct sandbox *sandbox, pid_t pid, struct bh_err *err)
-{
-	return resources_finish_adopting(sandbox->resources, err)
-		       ?: sandbox_adopt(sandbox, pid, err);
-}
-
-void sandbox_show_oom(struct sandbox *sandbox)
-{
-	resources_report_oom(sandbox->resources);
-}
-
-int sandbox_network_fd(const struct sandbox *sandbox)
-{
-	return sandbox->network_fd;
 }

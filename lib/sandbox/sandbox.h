@@ -103,12 +103,5 @@ int sandbox_dial_envd(struct sandbox *sandbox, struct bh_err *err);
 /* Writes a line to the descriptor for notices, if it has one. */
 void sandbox_notify(const struct sandbox *sandbox, const char *text);
 
-/* Each puts a host process in the sandbox's cgroup. The first may only begin to. */
+/* Puts a host process in the sandbox's cgroup. */
 int sandbox_adopt(struct sandbox *sandbox, pid_t pid, struct bh_err *err);
-int sandbox_adopt_now(struct sandbox *sandbox, pid_t pid, struct bh_err *err);
-
-/* Makes the host's cgroup show an OOM kill, for callers that watch it there. */
-void sandbox_show_oom(struct sandbox *sandbox);
-
-/* Returns the network namespace of a sandbox that has started. It stays the sandbox's. */
-int sandbox_network_fd(const struct sandbox *sandbox);

@@ -4,32 +4,22 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/process.h"
 #include "base/spawn.h"
+#include "base/unix_socket.h"
 #include "protocol/supervisor_launch.h"
 #include "sandbox/record.h"
 #include "settings/programs.h"
 #include "ttrpc/ttrpc.h"
 
-/* Names the socket through the folder's descriptor, since a socket's path must be short. */
-static struct sockaddr_un socket_address(int dir_fd)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-
-	snprintf(address.sun_path, sizeof(address.sun_path),
-		 "/proc/self/fd/%d/" SUPERVISOR_SOCKET_NAME, dir_fd);
-	return address;
-}
-
 static int listen_in(int dir_fd, struct bh_err *err)
 {
 	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct sockaddr_un address = socket_address(dir_fd);
+	struct sockaddr_un address = bh_unix_address_at(dir_fd, SUPERVISOR_SOCKET_NAME);
 
 	unlinkat(dir_fd, SUPERVISOR_SOCKET_NAME, 0); /* one that an earlier supervisor left */
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
@@ -117,7 +107,7 @@ static int call(int dir_fd, const struct ttrpc_request *request, void *reply, st
 {
 	bh_auto(bh_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	bh_auto(ttrpc_client_freep) struct ttrpc_client *client = NULL;
-	struct sockaddr_un address = socket_address(dir_fd);
+	struct sockaddr_un address = bh_unix_address_at(dir_fd, SUPERVISOR_SOCKET_NAME);
 	int result = -ENOTCONN;
 
 	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0) {
@@ -161,6 +151,23 @@ int supervisor_call(int dir_fd, const char *method, const void *message, const s
 					       message, fds };
 
 	return call(dir_fd, &request, reply, err);
+}
+
+int supervisor_join(int wanted_dir_fd, int dir_fd, const Supervisor__V1__CreateRequest *request,
+		    struct bh_fds standin, struct bh_err *err)
+{
+	bh_auto(bh_closep) int mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+	bh_auto(bh_closep) int caller_fd = bh_process_open(getpid());
+	bh_auto(bh_closep) int listener_fd = listen_in(dir_fd, err);
+
+	if (listener_fd < 0)
+		return listener_fd;
+	if (mounts_fd < 0 || caller_fd < 0)
+		return bh_fail(err, EMFILE, "open our own pidfd and mount namespace");
+	standin.fd[standin.count++] = listener_fd;
+	standin.fd[standin.count++] = caller_fd;
+	standin.fd[standin.count++] = mounts_fd;
+	return supervisor_call(wanted_dir_fd, "Join", request, &standin, NULL, err);
 }
 
 void supervised_close(struct supervised *process)
@@ -226,4 +233,17 @@ int supervisor_stop(int dir_fd, struct bh_err *err)
 		return 0;
 	*err = failure;
 	return bh_wrap(err, "the sandbox has stopped, but not cleanly");
+}
+
+/* A shim has one socket, to which each of its containers' folders has a link. */
+int supervisor_observe(int dir_fd, const char *id, const char *method, void *reply,
+		       struct bh_err *err)
+{
+	Supervisor__V1__ContainerRef request = SUPERVISOR__V1__CONTAINER_REF__INIT;
+	bh_auto(bh_freep) char *counterpart = bh_format("%sOf", method);
+
+	if (readlinkat(dir_fd, SUPERVISOR_SOCKET_NAME, &(char){ 0 }, 1) < 0)
+		return supervisor_call(dir_fd, method, NULL, NULL, reply, err);
+	request.id = (char *)id;
+	return supervisor_call(dir_fd, counterpart, &request, NULL, reply, err);
 }

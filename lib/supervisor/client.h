@@ -35,6 +35,10 @@ int supervisor_call(int dir_fd, const char *method, const void *message, const s
 int supervisor_ask(int dir_fd, const char *method, const void *message, int timeout_ms, void *reply,
 		   struct bh_err *err);
 
+/* Calls Join, with a new socket in the mate's folder. standin is its link and its pidfd. */
+int supervisor_join(int wanted_dir_fd, int dir_fd, const Supervisor__V1__CreateRequest *request,
+		    struct bh_fds standin, struct bh_err *err);
+
 /* A process that we have asked a supervisor for. */
 struct supervised {
 	uint32_t number;
@@ -54,3 +58,7 @@ void supervised_close(struct supervised *process);
 
 /* Stops the folder's sandbox, if it has one, and cleans up after it, even if it does not answer. */
 int supervisor_stop(int dir_fd, struct bh_err *err);
+
+/* Calls Processes or Stats, or its counterpart if the container is a shim's. */
+int supervisor_observe(int dir_fd, const char *id, const char *method, void *reply,
+		       struct bh_err *err);

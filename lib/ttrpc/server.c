@@ -192,15 +192,20 @@ static void unlock_and_free_if_unused(struct ttrpc_server *server)
 		free(server);
 }
 
+void ttrpc_server_stop_listening(struct ttrpc_server *server)
+{
+	bh_timer_stop(server->loop, &server->listen_again);
+	bh_loop_close(server->loop, &server->listener);
+	bh_closep(&server->reserve_fd);
+}
+
 void ttrpc_server_free(struct ttrpc_server *server)
 {
 	struct connection *connection, *next;
 
 	if (!server)
 		return;
-	bh_timer_stop(server->loop, &server->listen_again);
-	bh_loop_close(server->loop, &server->listener);
-	bh_closep(&server->reserve_fd);
+	ttrpc_server_stop_listening(server);
 	DL_FOREACH_SAFE(server->connections, connection, next)
 		connection_close(connection);
 	pthread_mutex_lock(&server->lock);

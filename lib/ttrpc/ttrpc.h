@@ -99,6 +99,9 @@ void ttrpc_server_register(struct ttrpc_server *server, const struct ttrpc_servi
 int ttrpc_server_listen(struct ttrpc_server *server, int fd, struct bh_err *err);
 int ttrpc_server_serve(struct ttrpc_server *server, int fd, struct bh_err *err);
 
+/* Closes the listening socket. Connections go on. */
+void ttrpc_server_stop_listening(struct ttrpc_server *server);
+
 /* Blocks until every threaded handler has returned. */
 void ttrpc_server_drain(struct ttrpc_server *server);
 

@@ -12,7 +12,8 @@
 #define VIRTIO_FS_WORKERS_MAX 128
 
 struct virtio_fs_threads {
-	/* They are jailed, with these calls besides their own and the server's. NULL for no jail.
+	/*
+	 * They are jailed, with these calls besides their own and the server's. NULL for no jail.
 	 */
 	const struct jail_syscall *syscalls;
 	bool run_vcpus; /* as helpers */

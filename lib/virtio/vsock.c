@@ -2,6 +2,7 @@
 
 #include <linux/virtio_ids.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <uthash.h>
 #include <utlist.h>
@@ -11,11 +12,12 @@
 #include "virtio/vsock_stream.h"
 
 #define HOST_CID 2
+#define ACCEPTED_FLOOR 1536
 #define CHAIN_MAX 64	/* buffers in one packet */
 #define BATCH_MAX 256	/* packets before the loop's other work has a turn */
 #define REFUSALS_MAX 64 /* beyond these, the guest's packets wait */
 
-/* The first of each kind get a wide window, which caps the network's backlogs at 62 MiB. */
+/* The first of each kind get a wide window, and the rest a narrow one, to bound the backlogs. */
 #define WIDE_CONNECTIONS 64
 #define WIDE_WINDOW (256 * BH_KIB)
 #define NARROW_WINDOW (32 * BH_KIB)
@@ -47,6 +49,7 @@ struct vsock {
 	struct connection *by_ports;
 	struct connection *turns; /* those that may have a packet, in the order of their turns */
 	size_t counts[2];	  /* by whether they retry */
+	size_t accepted_max;
 	struct listener *listeners;
 	struct vsock_ports refusals[REFUSALS_MAX]; /* resets owed where there is no connection */
 	size_t refusal_count;
@@ -196,7 +199,7 @@ static void on_stream_changed(struct vsock_stream *stream);
 static bool has_room(const struct vsock *vsock, bool retry)
 {
 	return vsock->counts[false] + vsock->counts[true] < VSOCK_CONNECTIONS_MAX &&
-	       (retry || vsock->counts[false] < VSOCK_ACCEPTED_MAX);
+	       (retry || vsock->counts[false] < vsock->accepted_max);
 }
 
 /* Takes fd. */
@@ -465,10 +468,19 @@ static const struct virtio_device_ops vsock_ops = {
 	.restore = vsock_restore,
 };
 
+size_t virtio_vsock_accepted_max(void)
+{
+	struct rlimit files = { 0 };
+
+	(void)getrlimit(RLIMIT_NOFILE, &files);
+	return bh_max(ACCEPTED_FLOOR, bh_min(files.rlim_max / 8, VSOCK_ACCEPTED_MAX));
+}
+
 struct virtio_device *virtio_vsock_new(struct bh_loop *loop)
 {
 	struct vsock *vsock = bh_new(struct vsock);
 
 	vsock->device = (struct virtio_device){ .ops = &vsock_ops, .loop = loop };
+	vsock->accepted_max = virtio_vsock_accepted_max();
 	return &vsock->device;
 }

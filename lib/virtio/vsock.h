@@ -12,6 +12,12 @@
 /* The event queue, which is never used, comes after these. */
 #define VSOCK_DATA_QUEUES 2
 
+/*
+ * Returns VSOCK_ACCEPTED_MAX, or less if those would take the descriptors that files and stdio
+ * need.
+ */
+size_t virtio_vsock_accepted_max(void);
+
 struct virtio_device *virtio_vsock_new(struct bh_loop *loop);
 
 /*

@@ -112,7 +112,8 @@ static void serve_queue(struct virtio_workers *workers, unsigned index)
 	}
 }
 
-/* While a request blocks, more are likely to. Leaving those to the workers also limits the threads.
+/*
+ * While a request blocks, more are likely to. Leaving those to the workers also limits the threads.
  */
 static bool begin_errand(struct virtio_workers *workers, unsigned index, struct errand *errand,
 			 struct iovec *iov, struct virtqueue_chain *chain)

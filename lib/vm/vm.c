@@ -275,6 +275,13 @@ int vm_refusals(struct vm *vm, struct bh_err *err)
 	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
 }
 
+int vm_bridge_requests(struct vm *vm, bool only_named, struct bh_err *err)
+{
+	struct control_request request = { .type = CONTROL_BRIDGE, .only_named = only_named };
+
+	return request_socket(vm, SOCK_SEQPACKET, &request, true, err);
+}
+
 int vm_write_back_status(struct vm *vm, uint32_t container, int timeout_ms,
 			 struct fs_write_back_status *out, struct bh_err *err)
 {

@@ -97,7 +97,8 @@ int vm_connect_checked(struct vm *vm, uint32_t host_port, uint32_t guest_port, s
  */
 int vm_listen(struct vm *vm, uint32_t host_port, struct bh_err *err);
 
-/* Has the file server refuse, hold and hide files in a tree. Call it before the guest can reach it.
+/*
+ * Has the file server refuse, hold and hide files in a tree. Call it before the guest can reach it.
  */
 int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err);
 
@@ -124,6 +125,12 @@ int vm_unprotect(struct vm *vm, const char *folder, struct bh_err *err);
  * share. Refusals wait while it is not read.
  */
 int vm_refusals(struct vm *vm, struct bh_err *err);
+
+/*
+ * Returns the socket of protocol/fs_bridge.h. With only_named, it is used only for FIFOs that are
+ * mounts.
+ */
+int vm_bridge_requests(struct vm *vm, bool only_named, struct bh_err *err);
 
 struct fs_write_back_status;
 

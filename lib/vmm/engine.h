@@ -69,7 +69,8 @@ struct engine_ops {
 	 * filter. It makes no thread, since that would have none either.
 	 */
 	int (*create)(struct engine_machine *machine, struct engine **out, struct bh_err *err);
-	/* What the file server's threads need besides their own calls, and whether they run vCPUs.
+	/*
+	 * What the file server's threads need besides their own calls, and whether they run vCPUs.
 	 */
 	struct virtio_fs_threads file_threads;
 	/* What the event loop's thread needs afterwards, beyond the devices' own calls. */

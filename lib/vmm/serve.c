@@ -159,6 +159,10 @@ static int carry_out(struct server *server, const struct control_request *reques
 		fs_server_report_refusals(virtio_fs_server(server->machine.fs),
 					  bh_take_fd(&fds[0]));
 		return 0;
+	case CONTROL_BRIDGE:
+		fs_server_bridge(virtio_fs_server(server->machine.fs), bh_take_fd(&fds[0]),
+				 request->only_named);
+		return 0;
 	case CONTROL_SET_OWNER:
 		fs_server_set_owner(virtio_fs_server(server->machine.fs), &request->owner);
 		return 0;

@@ -5,10 +5,14 @@ no_network = declare_dependency(
 )
 no_vm = declare_dependency(link_args: '-Wl,--wrap=vm_write_back_status,--wrap=resources_relieve')
 no_diff = declare_dependency(link_args: '-Wl,--wrap=confined_run')
+no_sockets = declare_dependency(
+  link_args: '-Wl,--wrap=socket,--wrap=net_open_bound,--wrap=net_listen,--wrap=net_services_listen,--wrap=agent_add_socket',
+)
 no_threads = declare_dependency(link_args: '-Wl,--wrap=bh_thread_start')
 fuzz_targets = [
   ['agent', files('agent.c'), [shim_dep, no_vm]],
   ['blk', files('blk.c'), virtio_dep],
+  ['channel', files('channel.c'), [network_dep, no_sockets]],
   ['config', files('config.c'), sandbox_dep],
   ['copy', files('copy.c'), copy_dep],
   ['dns', files('dns.c'), gate_dep],

@@ -3,7 +3,7 @@
 #include "base/thread.h"
 #include "commands.h"
 #include "guest/stats.h"
-#include "runc/state.h"
+#include "lookup.h"
 #include "supervisor/client.h"
 #include "units.h"
 
@@ -47,7 +47,7 @@ static int print_stats(const struct state *state, struct bh_err *err)
 	bh_auto(bh_message_freep) Agent__ContainerStats *stats = NULL;
 	struct json_writer *event;
 
-	if (supervisor_call(state->dir_fd, "Stats", NULL, NULL, &stats, err) < 0)
+	if (supervisor_observe(state->dir_fd, state->record->id, "Stats", &stats, err) < 0)
 		return bh_err_result(err);
 	event = begin_event(state, "stats");
 	stats_put_json(event, "data", stats);
@@ -83,6 +83,7 @@ static int print_oom_kills(const struct state *state, struct bh_err *err)
 {
 	Supervisor__V1__OomKills seen = SUPERVISOR__V1__OOM_KILLS__INIT;
 
+	seen.id = state->record->id;
 	for (;;) {
 		bh_auto(bh_message_freep) Supervisor__V1__OomKills *kills = NULL;
 
@@ -102,6 +103,7 @@ static void *print_violations(void *argument)
 	Supervisor__V1__Violations seen = SUPERVISOR__V1__VIOLATIONS__INIT;
 	struct bh_err err;
 
+	seen.id = state->record->id;
 	for (;;) {
 		bh_auto(bh_message_freep) Supervisor__V1__Violations *news = NULL;
 
@@ -163,7 +165,7 @@ static int events_run(const struct cli_call *call, struct bh_err *err)
 		return bh_wrap(err, "--interval");
 	if (interval_ms == 0)
 		return bh_refuse(err, EINVAL, "duration interval must be greater than 0");
-	if (state_load(call->globals->root, call->operands[0], &state, err) < 0)
+	if (lookup_container(call->globals, call->operands[0], &state, err) < 0)
 		return bh_err_result(err);
 	if (state_status(state) == CONTAINER_STOPPED)
 		return bh_refuse(err, ESRCH, "container with id %s is not running",

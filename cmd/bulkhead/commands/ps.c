@@ -2,7 +2,7 @@
 
 #include "base/message.h"
 #include "commands.h"
-#include "runc/state.h"
+#include "lookup.h"
 #include "supervisor/client.h"
 
 struct ps_args {
@@ -43,14 +43,14 @@ static int ps_run(const struct cli_call *call, struct bh_err *err)
 	char **unknown = call->operands + 1 + bh_streq(call->operands[1], "-ef");
 	int json = cli_format_is_json(args->format, err);
 
-	if (json < 0 || state_load(call->globals->root, call->operands[0], &state, err) < 0)
+	if (json < 0 || lookup_container(call->globals, call->operands[0], &state, err) < 0)
 		return bh_err_result(err);
 	if (!json && *unknown)
 		return bh_refuse(
 			err, ENOTSUP,
 			"\"%s\": the host's ps cannot see into a virtual machine; exec ps in the container",
 			*unknown);
-	if (supervisor_call(state->dir_fd, "Processes", NULL, NULL, &list, err) < 0 &&
+	if (supervisor_observe(state->dir_fd, state->record->id, "Processes", &list, err) < 0 &&
 	    err->code != ESRCH)
 		return bh_err_result(err);
 	(json ? print_json : print_table)(list);

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "json/tree.h"
 
-#define SHIM "containerd-shim-bulkhead-v2"
 #define SHIM_TYPE "io.containerd.bulkhead.v2"
 
 /* Our part of a TOML file lies between these lines, so that a later run can replace it. */
@@ -55,9 +54,12 @@ char *setup_docker_default_script(const char *daemon_json)
 	const char *config =
 		json_node_text(json_node_get(runtime, "options", JSON_NODE_OBJECT), "ConfigPath");
 
-	if (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SHIM))
-		return setup_script((const char *[]){ "bulkhead", "--config", config },
-				    config ? 3 : 1);
+	if (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SETUP_SHIM)) {
+		bh_auto(bh_freep) char *beside =
+			bh_format("%.*sbulkhead", (int)(basename(type) - type), type);
+
+		return setup_script((const char *[]){ beside, "--config", config }, config ? 3 : 1);
+	}
 	if (*path && (bh_skip_prefix(basename(path), "bulkhead") || bh_streq(name, "bulkhead")))
 		return script_with_arguments(
 			path, json_node_get(runtime, "runtimeArgs", JSON_NODE_ARRAY));
@@ -101,6 +103,38 @@ static int set_docker_default(const char *old, struct json_node *root,
 	return 0;
 }
 
+/* The shim takes no flags, so a runtime that has any stays with the program. */
+static int set_docker_program(struct json_node *runtime, const struct setup_runtime *wanted,
+			      struct bh_err *err)
+{
+	const char *type = json_node_text(runtime, "runtimeType");
+	bool has_flags = wanted->policy ||
+			 json_node_count(json_node_get(runtime, "runtimeArgs", JSON_NODE_ARRAY));
+	bool is_shim = wanted->shim && !has_flags;
+	const char *key = is_shim ? "runtimeType" : "path";
+	struct json_node *value;
+
+	if (type && !has_flags &&
+	    (bh_streq(type, SHIM_TYPE) || bh_streq(basename(type), SETUP_SHIM)))
+		return 0;
+	if (json_node_get(runtime, "runtimeType", JSON_NODE_ANY))
+		return bh_refuse(err, EEXIST,
+				 "runtimes.%s already has a runtimeType: remove that runtime first",
+				 wanted->name);
+	value = json_node_ensure(runtime, key, JSON_NODE_STRING);
+	if (!value)
+		return bh_refuse(
+			err, EINVAL,
+			"runtimes.%s.%s cannot be set, since part of it has another type: correct that",
+			wanted->name, key);
+	json_node_set_text(value, is_shim ? wanted->shim : wanted->path);
+	if (is_shim) {
+		json_node_remove(runtime, "path");
+		json_node_remove(runtime, "runtimeArgs");
+	}
+	return 0;
+}
+
 static int merge_docker(const char *old, const struct setup_runtime *wanted, struct bh_buf *out,
 			struct bh_err *err)
 {
@@ -109,21 +143,9 @@ static int merge_docker(const char *old, const struct setup_runtime *wanted, str
 	struct json_node *runtime =
 		json_node_ensure(json_node_ensure(root, "runtimes", JSON_NODE_OBJECT), wanted->name,
 				 JSON_NODE_OBJECT);
-	struct json_node *value = json_node_ensure(runtime, "path", JSON_NODE_STRING);
 
-	if (!root)
-		return bh_err_result(err);
-	if (!value)
-		return bh_refuse(
-			err, EINVAL,
-			"runtimes.%s.path cannot be set, since part of it has another type: correct that",
-			wanted->name);
-	if (json_node_get(runtime, "runtimeType", JSON_NODE_ANY))
-		return bh_refuse(err, EEXIST,
-				 "runtimes.%s already has a runtimeType: remove that runtime first",
-				 wanted->name);
-	json_node_set_text(value, wanted->path);
-	if ((wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
+	if (!root || set_docker_program(runtime, wanted, err) < 0 ||
+	    (wanted->policy && set_docker_policy(runtime, wanted->policy, err) < 0) ||
 	    (wanted->is_default && set_docker_default(old, root, wanted, err) < 0))
 		return bh_err_result(err);
 	return json_tree_write(root, out, err);
@@ -287,9 +309,9 @@ static int merge_containerd(const char *old, const struct setup_runtime *runtime
 }
 
 static const struct setup_client clients[] = {
-	{ "containerd", "/etc/containerd/config.toml", SHIM, "systemctl restart containerd",
+	{ "containerd", "/etc/containerd/config.toml", SETUP_SHIM, "systemctl restart containerd",
 	  merge_containerd },
-	{ "crio", "/etc/crio/crio.conf.d/50-bulkhead.conf", SHIM, "systemctl restart crio",
+	{ "crio", "/etc/crio/crio.conf.d/50-bulkhead.conf", SETUP_SHIM, "systemctl restart crio",
 	  merge_crio },
 	{ "docker", SETUP_DOCKER_FILE, "bulkhead", "systemctl reload docker", merge_docker },
 	{ "podman", "/etc/containers/containers.conf.d/50-bulkhead.conf", "bulkhead", NULL,

@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/err.h"
 
+#define SETUP_SHIM "containerd-shim-bulkhead-v2"
 #define SETUP_DOCKER_FILE "/etc/docker/daemon.json"
 
 /* The runtime that a client is to know. */
@@ -14,6 +15,7 @@ struct setup_runtime {
 	const char *path;   /* of the program */
 	const char *policy; /* the installed policy of all its containers, or NULL */
 	bool is_default;
+	const char *shim; /* its path, for a Docker that can be told of a shim; or NULL */
 };
 
 struct setup_client {

@@ -2,14 +2,23 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/process.h"
+#include "base/spawn.h"
 #include "commands.h"
 #include "policy/file.h"
 #include "setup/builds.h"
 #include "setup/clients.h"
 
 #define BACKUP_SUFFIX ".before-bulkhead"
+
+/*
+ * The first Docker whose daemon.json can give a shim a name. Docker 23 takes only its type, by
+ * --runtime.
+ */
+#define DOCKER_WITH_SHIMS 24
 
 struct setup_args {
 	bool write, is_default;
@@ -162,13 +171,41 @@ static char *choose_file(const struct setup *setup)
 			 setup->args->policy);
 }
 
+/* Returns the major version of the installed dockerd, or 0 if it does not say. */
+static long docker_version(void)
+{
+	bh_auto(bh_buf_free) struct bh_buf text = { 0 };
+	char *argv[] = { "sh", "-c", "exec dockerd --version", NULL };
+	bh_auto(bh_fds_close) struct bh_fds ends = { 0 };
+	bh_auto(bh_closep) int pidfd = -1;
+	struct bh_err ignored;
+
+	if (pipe2(ends.fd, O_CLOEXEC) < 0)
+		return 0;
+	ends.count = 2;
+	if (bh_spawn_program(&(struct bh_program){ "/bin/sh", argv, environ,
+						   (int[]){ BH_FD_NULL, ends.fd[1], BH_FD_NULL },
+						   3 },
+			     &pidfd, &ignored) < 0)
+		return 0;
+	bh_closep(&ends.fd[1]);
+	bh_read_fd(ends.fd[0], BH_KIB, &text, &ignored);
+	bh_process_reap(pidfd);
+	return strtol(bh_skip_prefix(bh_buf_text(&text), "Docker version ") ?: "", NULL, 10);
+}
+
 static int merge(struct setup *setup, struct bh_err *err)
 {
+	bh_auto(bh_freep) char *shim = NULL;
 	const struct setup_args *args = setup->args;
 	const char *old = bh_buf_text(&setup->old);
-	const struct setup_runtime runtime = { setup->name, setup->program, args->policy,
-					       args->is_default };
+	struct setup_runtime runtime = { setup->name, setup->program, args->policy,
+					 args->is_default };
 
+	if (is_for(setup, "docker") && docker_version() >= DOCKER_WITH_SHIMS &&
+	    find_program(SETUP_SHIM, &shim, err) < 0)
+		return bh_err_result(err);
+	runtime.shim = shim;
 	if (setup->client->merge(bh_skip_prefix(old, BH_BYTE_ORDER_MARK) ?: old, &runtime,
 				 &setup->new, err) < 0)
 		return bh_wrap(err, "%s", setup->file);

@@ -6,7 +6,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
-/* Its value is "c" or "b", and then " MAJOR:MINOR". The host's files keep it, so it never changes.
+/*
+ * Its value is "c" or "b", and then " MAJOR:MINOR". The host's files keep it, so it never changes.
  */
 #define ATTRIBUTE "user.bulkhead.device"
 #define VALUE_SIZE 24

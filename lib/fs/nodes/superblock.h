@@ -16,14 +16,13 @@
 #pragma once
 
 #include "fs/nodes/mount.h"
+#include "protocol/fs_bridge.h"
 
 /* With this bit set, a node's id names the node's stub. */
 #define FS_STUB_BIT (UINT64_C(1) << 30)
 
 /* A synthetic directory's id has a device in its high half, and this plus a kind in its low one. */
 #define FS_SYNTHETIC_ID UINT32_C(0xfffffff0)
-/* A synthetic directory's name is this prefix and then its id in hexadecimal. */
-#define FS_SYNTHETIC_PREFIX "@"
 
 /* Decides on which superblock a file that was found in dir lies. It needs no lock. */
 void fs_superblock_assign(const struct fs_mount_table *table, const struct fs_node *dir,

@@ -78,6 +78,8 @@ struct fs_node {
 	atomic_bool superseded;	   /* its names lead to another node, unknown to the guest */
 	atomic_bool acl_restricts; /* the directory has a hidden ACL that may deny a search */
 	atomic_bool outside_trees; /* nothing in the directory can be held or hidden */
+	atomic_bool bridged;	   /* the agent may look it up by its id: see ops/bridge.h */
+	atomic_bool serves;	   /* it is a socket that a server in the guest has made */
 	bool mount_root;
 	bool bind_source;  /* the agent bind-mounts it onto its place: see superblock.h */
 	bool stub;	   /* it is a bind source that FS_LOCATE did not report */

@@ -8,7 +8,7 @@
 #include "fs/hold/change.h"
 #include "fs/nodes/device.h"
 #include "fs/nodes/resolve.h"
-#include "fs/ops/place.h"
+#include "fs/ops/bridge.h"
 #include "fs/request/acl.h"
 #include "fs/request/caller.h"
 #include "fs/request/statx.h"
@@ -19,6 +19,8 @@ static void set_validity(struct fs_server *server, struct fs_node *node, const s
 {
 	/* Set-id files are not cached: the guest would not see a write clear the bits. */
 	if (S_ISREG(stat->stx_mode) && stat->stx_mode & (S_ISUID | S_ISGID))
+		return;
+	if (fs_bridge_covers(server, node))
 		return;
 	if (fs_is_dir(node) && (node->acl_restricts || fs_watch_is_shared(node)))
 		return;
@@ -106,6 +108,8 @@ int fs_op_getattr(struct fs_server *server, struct fs_request *request)
 	if (result < 0)
 		return result;
 	fs_acl_examine(&server->nodes, request->node);
+	if (request->header.opcode == FUSE_GETATTR)
+		fs_bridge_use(server, request);
 	return fs_acl_check_search(&server->nodes, request) ?: reply_attr(server, request, &stat);
 }
 

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "fs/locks/lock.h"
 #include "fs/ops/attr.h"
+#include "fs/ops/bridge.h"
 #include "fs/ops/io.h"
 #include "fs/ops/ioctl.h"
 #include "fs/ops/leased_io.h"
@@ -42,7 +43,7 @@ enum {
 	NO_NODE = 1 << 0, /* the header's node need not exist */
 	NO_REPLY = 1 << 1,
 	AS_ANYONE = 1 << 2, /* the caller's ids make no difference */
-	SLOW = 1 << 3,	    /* it waits for the disk */
+	SLOW = 1 << 3,	    /* it waits for the disk, or for the supervisor */
 };
 
 struct op {
@@ -113,7 +114,7 @@ static const struct op ops[] = {
 	[FUSE_SETATTR] = { fs_op_setattr, SIZE(setattr_in), SIZE(attr_out) },
 	[FUSE_READLINK] = { fs_op_readlink },
 	[FUSE_STATFS] = { fs_op_statfs, 0, SIZE(statfs_out) },
-	[FUSE_MKNOD] = { fs_op_mknod, SIZE(mknod_in), SIZE(entry_out) },
+	[FUSE_MKNOD] = { fs_op_mknod, SIZE(mknod_in), SIZE(entry_out), SLOW },
 	[FUSE_MKDIR] = { fs_op_mkdir, SIZE(mkdir_in), SIZE(entry_out) },
 	[FUSE_SYMLINK] = { fs_op_symlink, 0, SIZE(entry_out) },
 	[FUSE_LINK] = { fs_op_link, SIZE(link_in), SIZE(entry_out) },
@@ -163,7 +164,7 @@ bool fs_is_quick(struct fs_server *server, const struct fs_buffers *buffers)
 
 	fs_guard(&server->core);
 	node = fs_ids_find(&server->nodes.ids, request.header.nodeid);
-	return !node || node->mount.local;
+	return !node || (node->mount.local && !fs_bridge_covers(server, node));
 }
 
 static int run_op(struct fs_server *server, struct fs_request *request, const struct op *op)

@@ -8,6 +8,7 @@
 #include "fs/hold/move.h"
 #include "fs/nodes/device.h"
 #include "fs/nodes/resolve.h"
+#include "fs/ops/bridge.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/open.h"
 #include "fs/ops/place.h"
@@ -32,20 +33,30 @@ static int open_to_make(struct fs_server *server, struct fs_request *request, mo
 		       ?: fs_hold_prepare(&place->folder, place->name, type, site);
 }
 
-/* Answers a request that makes a name. made is 0 or -errno. */
-static int reply_made(struct fs_server *server, struct fs_request *request,
-		      const struct fs_place *place, int made)
+/* Answers a request that has made a name. socket_fd is what is bound to that, or -1. */
+static int reply_new(struct fs_server *server, struct fs_request *request,
+		     const struct fs_place *place, int socket_fd)
 {
 	struct fuse_entry_out out;
 	struct fs_site site;
-	int result = made ?: fs_folder_resolve(&place->folder, place->name, &site) ?: fs_entry_look_up(server, place, &out);
+	int result = fs_folder_resolve(&place->folder, place->name, &site)
+			     ?: fs_entry_look_up(server, place, &out);
 
 	if (result != 0)
 		return result;
 	fs_owners_note_new(&server->owners, request, site.dir_fd, site.name, &out.attr);
 	fs_propagate_name(&server->watches, FS_FEED_CREATE, S_ISDIR(out.attr.mode), place->dir,
 			  place->name, NULL, NULL);
+	if (socket_fd >= 0)
+		fs_bridge_hand_over(server, request, out.nodeid, socket_fd);
 	return fs_reply(request, &out, sizeof(out));
+}
+
+/* made is 0 or -errno. */
+static int reply_made(struct fs_server *server, struct fs_request *request,
+		      const struct fs_place *place, int made)
+{
+	return made ?: reply_new(server, request, place, -1);
 }
 
 int fs_op_mknod(struct fs_server *server, struct fs_request *request)
@@ -56,6 +67,7 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 	bool device = (S_ISCHR(in->mode) || S_ISBLK(in->mode)) && !whiteout;
 	struct fs_site site;
 	int result = open_to_make(server, request, S_IFREG, &place, &site);
+	bh_auto(bh_closep) int socket_fd = -1;
 	mode_t mode;
 
 	if (result != 0)
@@ -65,6 +77,9 @@ int fs_op_mknod(struct fs_server *server, struct fs_request *request)
 		return -EPERM;
 	mode = (in->mode & S_IFMT) | prepare_mode(&place, in->mode, in->umask, DEFFILEMODE);
 	journal_scope(journal_make(server->recorder.journal, site.dir_fd, site.name));
+	socket_fd = fs_bridge_bind(server, request, site.dir_fd, site.name, mode);
+	if (socket_fd != -ENOSYS)
+		return socket_fd < 0 ? socket_fd : reply_new(server, request, &place, socket_fd);
 	return reply_made(server, request, &place,
 			  device ? fs_device_make(site.dir_fd, site.name, mode, in->rdev)
 				 : fs_result(mknodat(site.dir_fd, site.name, mode, 0)));

@@ -23,6 +23,14 @@ struct fs_session {
 	struct fs_listing *listings;   /* the directories that the guest is reading */
 };
 
+/* See bridge.h. The rest is constant once active is set. */
+struct fs_bridging {
+	atomic_bool active;
+	bool only_named;
+	int socket_fd;
+	pthread_mutex_t lock; /* held from a request until its answer */
+};
+
 struct fs_server {
 	struct fs_core core;
 	struct fs_upcalls upcalls;
@@ -41,6 +49,7 @@ struct fs_server {
 	struct fs_watches watches;
 	struct fs_locks locks;
 	struct fs_background background;
+	struct fs_bridging bridging;
 	struct fs_session session;
 };
 

@@ -49,24 +49,31 @@ static int look_up_synthetic(struct fs_server *server, struct fs_request *reques
 	return fs_reply(request, &out, sizeof(out));
 }
 
-/* Returns a bind source with a reference, even if the guest has not looked it up yet. */
+/*
+ * Returns a bind source or a bridged node with a reference, even if the guest has not looked it up
+ * yet.
+ */
 static struct fs_node *find_bind_source(struct fs_server *server, uint64_t id)
 {
 	fs_guard(&server->core);
 	struct fs_node *node = fs_ids_find(&server->nodes.ids, id);
 
-	return node && node->bind_source ? fs_node_get(node) : NULL;
+	return node && (node->bind_source || node->bridged) ? fs_node_get(node) : NULL;
 }
 
-static int look_up_bind_source(struct fs_server *server, struct fs_request *request)
+/* A socket can be bound only to a name that is missing, so the guest must not remember that one. */
+static int look_up_by_id(struct fs_server *server, struct fs_request *request, const char *prefix)
 {
 	struct fuse_entry_out out;
+	int result;
 
-	request->other = find_bind_source(server, id_in_name(request, ""));
+	request->other = find_bind_source(server, id_in_name(request, prefix));
 	if (!request->other || fs_synthetic_id(&request->other->mount) != request->header.nodeid)
 		return -ENOENT;
-	return fs_entry_of_bind_source(server, request->other, &out)
-		       ?: fs_reply(request, &out, sizeof(out));
+	result = fs_entry_of_bind_source(server, request->other, &out);
+	if (*prefix)
+		out.entry_valid = 0;
+	return result ?: fs_reply(request, &out, sizeof(out));
 }
 
 static int serve_synthetic(struct fs_server *server, struct fs_request *request)
@@ -76,7 +83,9 @@ static int serve_synthetic(struct fs_server *server, struct fs_request *request)
 
 	switch (request->header.opcode) {
 	case FUSE_LOOKUP:
-		return look_up_bind_source(server, request);
+		return look_up_by_id(server, request, "");
+	case FUSE_MKNOD:
+		return look_up_by_id(server, request, FS_BIND_PREFIX);
 	case FUSE_GETATTR:
 	case FS_OPCODE_STATX:
 		return fs_attr_reply(request, &out, NULL);

@@ -31,7 +31,8 @@ void arch_interrupt(struct machine *machine, unsigned line);
  */
 int arch_serve_exit(struct machine *machine, struct vcpu *vcpu, struct bh_err *err);
 
-/* Places size bytes of boot memory in at most two regions, and returns the spare region's address.
+/*
+ * Places size bytes of boot memory in at most two regions, and returns the spare region's address.
  */
 uint64_t arch_place_ram(uint64_t size, struct guest_mem_region regions[static 2]);
 

@@ -154,7 +154,8 @@ static int wire_kicks(struct machine *machine, enum machine_slot slot, struct bh
 	return 0;
 }
 
-/* Has KVM drop acknowledgements of interrupts by itself. It signals an eventfd that nobody reads.
+/*
+ * Has KVM drop acknowledgements of interrupts by itself. It signals an eventfd that nobody reads.
  */
 static int drop_acknowledgements(struct machine *machine, enum machine_slot slot,
 				 struct bh_err *err)

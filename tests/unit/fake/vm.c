@@ -216,6 +216,11 @@ int vm_refusals(struct vm *vm, struct bh_err *err)
 	return add_listener(vm, __func__, err);
 }
 
+int vm_bridge_requests(struct vm *vm, bool only_named, struct bh_err *err)
+{
+	return add_listener(vm, __func__, err);
+}
+
 int vm_protect(struct vm *vm, const Policy__Tree *tree, struct bh_err *err)
 {
 	return serve(vm, __func__, err);

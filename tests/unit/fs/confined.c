@@ -1,4 +1,5 @@
-/* A hostile guest kernel reaches nothing outside the share, and changes nothing that is read-only.
+/*
+ * A hostile guest kernel reaches nothing outside the share, and changes nothing that is read-only.
  */
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -171,8 +172,9 @@ static void devices_and_fifos_are_never_opened_or_made(void **unused)
 		assert_int_equal(ask(FUSE_SETATTR, node, ARGS(setattr, FATTR_SIZE))->error,
 				 -EINVAL);
 	}
-	assert_int_equal(ask(FUSE_MKNOD, ROOT, ARGS(mknod, S_IFCHR, 0x103), "c")->error, -EPERM);
-	assert_int_equal(ask(FUSE_MKNOD, ROOT, ARGS(mknod, S_IFBLK, 0), "b")->error, -EPERM);
+	assert_int_equal(ask(FUSE_MKNOD, ROOT, ARGS(mknod, S_IFCHR, 0x103), "c")->error, 0);
+	assert_int_equal(ask(FUSE_MKNOD, ROOT, ARGS(mknod, S_IFBLK, 0), "b")->error, 0);
+	assert_true(host("test -f c -a -f b"));
 	assert_int_equal(ask(FUSE_MKNOD, ROOT, ARGS(mknod, S_IFCHR, 0), "whiteout")->error, 0);
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "net/listeners.h"
 #include "relay/relay.h"
 #include "unit.h"
 
@@ -132,23 +131,13 @@ static void connections_are_capped(void **unused)
 	bh_auto(bh_closep) int stream_fd = pair(SOCK_STREAM, &fd);
 	struct rlimit limit;
 
+	set.confined = true;
 	getrlimit(RLIMIT_NOFILE, &limit);
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
-	for (int i = 0; i < RELAY_CONNECTIONS_MAX + 10; i++)
+	for (int i = 0; i < RELAY_CONFINED_CONNECTIONS_MAX + 10; i++)
 		relay_serve(&set, dup(stream_fd));
-	assert_int_equal(set.count, RELAY_CONNECTIONS_MAX);
-}
-
-static void a_guests_list_of_listeners_is_checked(void **unused)
-{
-	struct net_listeners listeners = { 1, { { .port = 80 } } };
-
-	assert_true(net_listeners_are_valid(&listeners));
-	listeners.items[0].port = 0x10050;
-	assert_false(net_listeners_are_valid(&listeners));
-	listeners.count = NET_LISTENERS_MAX + 1;
-	assert_false(net_listeners_are_valid(&listeners));
+	assert_int_equal(set.count, RELAY_CONFINED_CONNECTIONS_MAX);
 }
 
 int main(void)
@@ -165,8 +154,6 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_frame_that_makes_no_sense_ends_the_connection,
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(connections_are_capped, set_up, tear_down),
-		cmocka_unit_test_setup_teardown(a_guests_list_of_listeners_is_checked, set_up,
-						tear_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

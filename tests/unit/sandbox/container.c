@@ -279,7 +279,7 @@ static void a_namespace_that_is_missing_is_the_callers_fault(void **unused)
 		(void *)oci_find_namespace(container_spec(container->container), "uts");
 
 	uts->path = bh_strdup("/absent");
-	assert_fails(do_create(container, &err), ENOENT, "namespace path /absent");
+	assert_fails(do_create(container, &err), ENOENT, "namespace /absent");
 	assert_int_equal(err.kind, BH_ERR_INVALID);
 }
 

@@ -356,7 +356,7 @@ static void network_traffic_cannot_take_every_connection(void **unused)
 	getrlimit(RLIMIT_NOFILE, &files);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	listen_on_host();
-	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++) {
+	for (size_t i = 0; i < virtio_vsock_accepted_max(); i++) {
 		usual.src_port++;
 		send_op(OP(REQUEST));
 		assert_in_range(expect(OP(RESPONSE))->header.buf_alloc, 1,
@@ -371,7 +371,7 @@ static void network_traffic_cannot_take_every_connection(void **unused)
 		-EMFILE);
 	dial(true);
 	expect(OP(REQUEST));
-	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++)
+	for (size_t i = 0; i < virtio_vsock_accepted_max(); i++)
 		close(streams[i]);
 }
 
@@ -382,7 +382,7 @@ static void stdio_leaves_the_network_its_connections(void **unused)
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-	for (uint32_t i = 0; i < VSOCK_ACCEPTED_MAX; i++) {
+	for (uint32_t i = 0; i < virtio_vsock_accepted_max(); i++) {
 		int pair[2];
 
 		assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
@@ -401,7 +401,7 @@ static void stdio_leaves_the_network_its_connections(void **unused)
 	assert_int_equal(virtio_vsock_connect(device, dup(streams[0]), HOST_PORT, GUEST_PORT + 1,
 					      false, &err),
 			 0);
-	for (size_t i = 0; i < VSOCK_ACCEPTED_MAX; i++)
+	for (size_t i = 0; i < virtio_vsock_accepted_max(); i++)
 		close(streams[i]);
 }
 

@@ -125,10 +125,10 @@ static void only_a_vm_that_lacks_vcpus_may_create_one(void **unused)
 	assert_int_equal(status_of(&create, try_on_the_loop), 0);
 }
 
-static void a_file_worker_dies_on_a_call_outside_its_list_and_can_send_nothing(void **unused)
+static void a_file_worker_dies_on_a_call_outside_its_list_and_can_connect_nowhere(void **unused)
 {
 	assert_all_forbidden(try_on_a_worker);
-	assert_int_equal(status_of(&(struct attempt){ SYS_sendmsg, -1 }, try_on_a_worker),
+	assert_int_equal(status_of(&(struct attempt){ SYS_connect, -1 }, try_on_a_worker),
 			 KILLED_BY_FILTER);
 }
 
@@ -139,7 +139,7 @@ int main(void)
 		cmocka_unit_test(the_loop_dies_on_a_call_outside_its_list_and_can_open_nothing),
 		cmocka_unit_test(only_a_vm_that_lacks_vcpus_may_create_one),
 		cmocka_unit_test(
-			a_file_worker_dies_on_a_call_outside_its_list_and_can_send_nothing),
+			a_file_worker_dies_on_a_call_outside_its_list_and_can_connect_nowhere),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
