@@ -79,3 +79,16 @@ manage() {
 	assert_equal "$(bulkhead image pull --quiet "docker-daemon:$IMAGE")" "$IMAGE"
 	assert_equal "$(bulkhead image list --format json | jq -r '.[].digest')" "$(docker image inspect --format '{{.Id}}' "$IMAGE")"
 }
+
+@test "bulkhead ps and events find a container by the start of its id, also when the shim runs it" {
+	local id
+	id=$(docker_run -d --network none "$IMAGE" sleep 4242)
+	bulkhead ps "${id:0:12}" | grep 'sleep 4242'
+	ctr -n moby images import "$(image_archive busybox)"
+	ctr -n moby run -d --runtime io.containerd.bulkhead.v2 --cgroup "$CGROUP/by-shim" --memory-limit $((64 << 20)) \
+		"$IMAGE" by-shim sleep 4343 3>&- 4>&-
+	run bash -c 'bulkhead ps by-s; bulkhead events --stats by-s | jq .data.memory.usage.limit'
+	ctr -n moby tasks delete --force by-shim
+	ctr -n moby containers delete by-shim
+	assert_contains "$output" $'sleep 4343\n'$((64 << 20))
+}

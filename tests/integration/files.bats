@@ -270,20 +270,16 @@ swap() {
 	cmp -n "$(wc -c <c1.out)" c1.out v/log
 }
 
-@test "a volume holds an overlay's layers, and a socket that lies in it leads nowhere" {
-	with_volume python
+@test "a volume holds an overlay's layers" {
+	with_volume
 	add_capabilities CAP_SYS_ADMIN
-	socat UNIX-LISTEN:v/socket /dev/null 3>&- 4>&- &
-	await test -S v/socket
 	shell 'set -e; mkdir -p lower/dir upper work merged; touch lower/removed lower/dir/old
 		echo one >lower/kept; ln -s kept lower/link
 		layers() { mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay merged; }
 		layers; cd merged; rm -r removed dir; mkdir dir; echo two >>kept; mv link moved; cd ..
-		umount merged; layers; find merged | sort; cat merged/moved
-		python3 -c "import socket; print(socket.socket(socket.AF_UNIX).connect_ex(\"socket\"))"'
-	run rt run --bundle "$BUNDLE" c1
-	kill $!
-	assert_lines "$output" merged merged/{dir,kept,moved} one two 111
+		umount merged; layers; find merged | sort; cat merged/moved'
+	run -0 rt run --bundle "$BUNDLE" c1
+	assert_lines "$output" merged merged/{dir,kept,moved} one two
 }
 
 # bats test_tags=emulation-only

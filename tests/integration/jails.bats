@@ -39,19 +39,19 @@ descriptors() {
 }
 
 # bats test_tags=kvm,both
-@test "in bulkhead-vm only file workers hold capabilities or open files, and only the rest send or run vCPUs" {
-	local vm engine_calls='' holds='eventfd eventpoll fanotify guest io_uring mountinfo pipe socket'
+@test "in bulkhead-vm only file workers hold capabilities or open files, and no thread connects" {
+	local vm engine_calls='' holds='eventfd eventpoll fanotify guest io_uring mountinfo pipe socket timerfd'
 	if [[ $BULKHEAD_ENGINE == kvm ]]; then
 		engine_calls=' kvm'
-		holds='eventfd eventpoll fanotify io_uring kvm-vcpu kvm-vm mountinfo pipe socket'
+		holds='eventfd eventpoll fanotify io_uring kvm-vcpu kvm-vm mountinfo pipe socket timerfd'
 	fi
 	launch c1 7>secret
 	vm=$(pid_of bulkhead-vm)
 	# Those that the file server holds in the share come and go, as does the one that times a new clone.
 	assert_equal "$(descriptors "$vm" '^/$|^/1(/|$)|^/extras|signalfd')" "$holds"
 	assert_lines "$(views "$vm")" \
-		"sees:; user 0; capabilities 0; survives:$engine_calls sendmsg" \
-		"sees:; user 0; capabilities $FILE_CAPABILITIES; survives: open"
+		"sees:; user 0; capabilities 0; survives: sendmsg" \
+		"sees:; user 0; capabilities $FILE_CAPABILITIES; survives:$engine_calls open sendmsg"
 	rt exec c1 touch /still-served
 }
 

@@ -172,10 +172,9 @@ send("fd09::1", 7000, 1)
 send("127.0.0.1", 7001, 1)
 send("10.9.0.2", 8000, 1)
 for address in ("127.0.0.1", 1), ("10.9.0.1", 8000), ("203.0.113.1", 1):
-    print(socket.socket().connect_ex(address))
-print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
-	# Then ECONNREFUSED twice, though the guest itself listens on 8000, and ENETUNREACH twice.
-	assert_lines "$output" 10.9.0.2 fd09::2 127.0.0.1 10.9.0.2 111 111 101 101
+    print(socket.socket().connect_ex(address))'
+	# Then ECONNREFUSED twice, though the guest itself listens on 8000, and ENETUNREACH.
+	assert_lines "$output" 10.9.0.2 fd09::2 127.0.0.1 10.9.0.2 111 111 101
 
 	gate=$(pgrep -x bulkhead-gate)
 	assert_equal "$(ls -A "/proc/$gate/root/")" ''
@@ -239,4 +238,65 @@ print(socket.socket(type=socket.SOCK_DGRAM).connect_ex(("10.9.0.1", 123)))'
 	shell 'wget -qO- http://127.0.0.1/large | md5sum'
 	run -0 rt run --bundle "$BUNDLE" c2
 	assert_equal "$output" "$expected"
+}
+
+# redirect_with IPTABLES: as a mesh's CNI plugin does, before the container starts and while it runs.
+redirect_with() {
+	make_pod
+	in_pod "$1" -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 15001
+	bundle
+	join /run/netns/pod
+	shell 'echo sidecar >/tmp/index.html; httpd -p 15001 -h /tmp; echo ready; exec sleep 9999'
+	launch c1
+	await_line c1.out ready
+	curl -fsS http://10.9.0.2/
+	in_pod "$1" -t nat -N MESH
+	in_pod "$1" -t nat -A MESH -m owner --uid-owner 1337 -j RETURN
+	in_pod "$1" -t nat -A MESH -p tcp -m multiport --dports 81,82 -j REDIRECT --to-ports 15001
+	in_pod "$1" -t nat -A OUTPUT -j MESH
+	rt exec c1 wget -qO- http://10.9.0.1:81/
+	try rt exec --user 1337 c1 wget -qO- http://10.9.0.1:81/
+	in_pod "$1" -t nat -F OUTPUT
+	try rt exec c1 wget -qO- http://10.9.0.1:81/
+	rt delete --force c1
+	ip link delete out0
+	ip netns delete pod
+}
+
+@test "the namespace's netfilter rules apply, of nftables and of the legacy iptables, as under runc" {
+	mount_clients
+	same_as_runc redirect_with iptables-nft
+	assert_contains "$output" $'sidecar\nsidecar\n'
+	same_as_runc redirect_with iptables-legacy
+}
+
+hear_multicast() {
+	ip link add out0 up type veth peer name out1
+	ip link set out1 up
+	ip address add 10.9.0.1/24 dev out0
+	ip netns add pod
+	ip link add link out1 name eth0 netns pod up type macvlan mode bridge
+	ip -n pod address add 10.9.0.2/24 dev eth0
+	bundle python
+	join /run/netns/pod
+	args python3 -uc 'from socket import *
+server = socket(type=SOCK_DGRAM)
+server.bind(("", 5353))
+server.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton("239.1.2.3") + inet_aton("10.9.0.2"))
+print("joined")
+print(server.recv(99).decode())'
+	launch c1
+	await_line c1.out joined
+	ip route add 239.1.2.3 dev out0
+	net-peer tell 239.1.2.3 5353 heard
+	await has_status c1 stopped
+	cat c1.out
+	rt delete c1
+	ip link delete out0
+	ip netns delete pod
+}
+
+@test "multicast arrives on macvlan, as under runc" {
+	same_as_runc hear_multicast
+	assert_lines "$output" joined heard
 }

@@ -53,21 +53,25 @@ pod_names() {
 	podman --runtime "$RUNTIME" pod create --name team --infra-name infra --infra-image "$IMAGE" --infra-command 'sleep 100000' \
 		--network none --cgroup-parent "$CGROUP/podman" --share-parent=false >/dev/null
 	podman_run --rm --pod team "$IMAGE" hostname
+	podman_run -d --pod team --name web "$IMAGE" httpd -f -h /etc >/dev/null
+	await podman exec web nc localhost 80 -e true
+	podman_run --rm --pod team --pid container:web "$IMAGE" sh -c 'pidof httpd; nc localhost 80 -e true; echo $?'
+	[[ $RUNTIME == runc ]] || assert_equal "$(pgrep -cx bulkhead-vm)" 1
 	pid=$(podman inspect --format '{{.State.Pid}}' infra)
 	podman_run --rm --network none --uts "ns:/proc/$pid/ns/uts" "$IMAGE" hostname
 	podman pod rm --force --time 0 team >/dev/null
 }
 
-@test "the members of a pod get its name, as under runc" {
+@test "the members of a pod get its name, and share its guest, as under runc" {
 	same_as_runc pod_names
-	assert_lines "$output" team team
+	assert_lines "$output" team 1 0 team
 }
 
-@test "both ways that the manual gives in place of podman top list the container's processes" {
+@test "bulkhead ps lists a container's processes, by the start of its id" {
 	local id
 	id=$(podman_run -d --network none "$IMAGE" sh -c 'sleep 4242 & wait')
 	await eval 'podman exec "$id" ps | grep -E "root +(\{busybox\} )?sleep 4242"'
-	bulkhead ps "$id" | grep -E '[0-9] +sleep 4242'
+	bulkhead ps "${id:0:12}" | grep -E '[0-9] +sleep 4242'
 }
 
 @test "podman cp copies to and from the container, and never touches the host's files" {

@@ -34,6 +34,26 @@ load lib/clients
 	assert_lines "$(cat real.json.before-bulkhead*)" "$old" '{}'
 }
 
+# pretend_docker VERSION
+pretend_docker() {
+	printf '#!/bin/sh\necho Docker version %s, build 0\n' "$1" >dockerd
+	chmod +x dockerd
+	PATH=$PWD:$PATH
+}
+
+@test "Docker 24 and later get the shim, unless the runtime has flags" {
+	pretend_docker 23.0.6
+	bulkhead setup docker --write --file daemon.json
+	assert_equal "$(jq -r .runtimes.bulkhead.path daemon.json)" "$BULKHEAD_PREFIX/bin/bulkhead"
+	pretend_docker 28.0.1
+	bulkhead setup docker --write --file daemon.json
+	assert_equal "$(jq -c .runtimes.bulkhead daemon.json)" \
+		"{\"runtimeType\":\"$BULKHEAD_PREFIX/bin/containerd-shim-bulkhead-v2\"}"
+	echo '{"runtimes": {"bulkhead": {"path": "/old", "runtimeArgs": ["--debug"]}}}' >daemon.json
+	bulkhead setup docker --write --file daemon.json
+	assert_equal "$(jq -c '.runtimes.bulkhead | keys' daemon.json)" '["path","runtimeArgs"]'
+}
+
 @test "a file that setup cannot merge into is named and left alone" {
 	local case
 	for case in 'docker {"a": ' 'docker []' 'docker {"runtimes": 1}' "docker {\"a\": $(printf '[%.0s' {1..200})$(printf ']%.0s' {1..200})}" \

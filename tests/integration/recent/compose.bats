@@ -55,3 +55,21 @@ run_project() {
 	assert_equal "$(<boot.runc)" "$(host_boot_id)"
 	refute cmp -s boot.runc boot.bulkhead
 }
+
+join_by_shim() {
+	docker_run -d --name web --memory 64m "$IMAGE" httpd -f -h /etc >/dev/null
+	await docker exec web nc localhost 80 -e true
+	docker_run -d --name mate --network container:web "$IMAGE" httpd -f -p 81 >/dev/null
+	await docker exec web nc localhost 81 -e true
+	docker_run --rm --pid container:web "$IMAGE" pidof httpd
+	[[ $RUNTIME == runc ]] || assert_equal "$(pgrep -cx bulkhead-vm)" 1
+	docker stats --no-stream --format '{{.MemUsage}}' web | sed 's/.* //'
+	docker rm --force web
+	docker exec mate nc localhost 81 -e true
+	docker rm --force mate
+}
+
+@test "containers join one another under the shim, and stats shows a container's own limit, as under runc" {
+	same_as_runc join_by_shim
+	assert_lines "$output" 1 64MiB web mate
+}
