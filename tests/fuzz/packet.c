@@ -65,7 +65,8 @@ static struct view receive(const uint8_t *data, size_t size)
 
 static void check_copy(struct view copy, struct view sent)
 {
-	size_t checksum = sent.protocol == IPPROTO_TCP ? 16 : 6, rest = checksum + 2;
+	size_t checksum = sent.protocol == IPPROTO_TCP ? 16 : sent.protocol == IPPROTO_UDP ? 6 : 2;
+	size_t rest = checksum + 2;
 
 	assert(copy.ipv6 == sent.ipv6 && copy.protocol == sent.protocol);
 	assert(memcmp(copy.from, sent.from, 2 * sent.address_size) == 0);
@@ -133,6 +134,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!net_packet_parse(data, size, &packet))
 		return 0;
 	sent = decode(data);
+	if (net_is_icmp(packet.protocol)) { /* it has no ports, and is only copied */
+		net_packet_write(&packet, &copy);
+		check_copy(receive(copy.data, copy.size), sent);
+		return 0;
+	}
 	assert(packet.from.port == number_at(sent.segment, 2));
 	assert(packet.to.port == number_at(sent.segment + 2, 2));
 	assert(net_packet_parse_tcp_head(data, size, &head) == (sent.protocol == IPPROTO_TCP));
