@@ -16,6 +16,8 @@
 
 /* A program hears of a close just before it happens. */
 #define RECHECK_MS 50
+/* With many sockets a look is slow, so the pause before the next is this many times as long. */
+#define PAUSE_FACTOR 10
 /* A UDP port is opened before its bind, which may fail. */
 #define BIND_MS 2000
 /* No table lists the sockets that wait for the answer to a ping. */
@@ -47,6 +49,7 @@ static struct bh_timer soon = { on_timer }, recheck = { on_timer }, expiry = { o
 static struct port *ports;
 static struct question *questions;
 static bool follows_udp, is_claimed;
+static int pause_ms = RECHECK_MS;
 
 static struct port *find(struct port_key key)
 {
@@ -177,6 +180,7 @@ static void expire_by(int64_t deadline_ms)
 
 static void look(void)
 {
+	int64_t start_ms = bh_now_ms();
 	struct port *port, *next;
 
 	HASH_ITER(hh, ports, port, next)
@@ -184,6 +188,7 @@ static void look(void)
 	net_tcp_table_read(note_tcp, NULL);
 	if (follows_udp)
 		net_udp_table_read(note_udp, NULL);
+	pause_ms = (int)bh_max(RECHECK_MS, (bh_now_ms() - start_ms) * PAUSE_FACTOR);
 	HASH_ITER(hh, ports, port, next) {
 		if (port->seen)
 			continue;
@@ -209,9 +214,9 @@ static void on_change(const void *data, size_t size)
 	if (!is_claimed)
 		bh_timer_start(agent_loop, &soon, 0);
 	if (!is_claimed || !recheck.prev)
-		bh_timer_start(agent_loop, &recheck, RECHECK_MS);
+		bh_timer_start(agent_loop, &recheck, pause_ms);
 	else
-		expire_by(bh_deadline_ms(2 * RECHECK_MS));
+		expire_by(bh_deadline_ms(pause_ms + RECHECK_MS));
 }
 
 /* Ends a program with a record in the ring at the label CHANGE, and none at DONE. */

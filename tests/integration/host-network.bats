@@ -32,6 +32,7 @@ look_around() {
 	rt run --bundle "$BUNDLE" c1
 }
 
+# bats test_tags=kvm
 @test "programs find the interfaces and routes, and ping is answered, as under runc" {
 	same_as_runc look_around
 	assert_contains "$output" 'default via 10.9.0.1'
@@ -54,7 +55,6 @@ use_ports() {
 	in_pod net-peer ask 127.0.0.1 8002 9000
 }
 
-# bats test_tags=kvm
 @test "datagrams travel both ways, a taken port is refused, and a thousand ports open, as under runc" {
 	same_as_runc use_ports
 	assert_contains "$output" 'taken EADDRINUSE EADDRINUSE'
